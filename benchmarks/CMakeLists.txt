@@ -1,0 +1,32 @@
+# The binding libraries come from the Python that is being built for.
+foreach(peer nanobind pybind11)
+  set(flag --cmakedir)
+  if(peer STREQUAL nanobind)
+    set(flag --cmake_dir)
+  endif()
+  execute_process(COMMAND "${Python_EXECUTABLE}" -m ${peer} ${flag}
+                  OUTPUT_VARIABLE ${peer}_DIR OUTPUT_STRIP_TRAILING_WHITESPACE
+                  COMMAND_ERROR_IS_FATAL ANY)
+  find_package(${peer} CONFIG REQUIRED)
+endforeach()
+
+# Every module gets the same compiler flags.
+add_compile_options(-fno-plt)
+include_directories("${PROJECT_SOURCE_DIR}")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python")
+set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)
+
+ndbridge_add_module(bench_ndbridge EXCLUDE_FROM_ALL modules/ndbridge.cc)
+Python_add_library(bench_floor MODULE WITH_SOABI EXCLUDE_FROM_ALL modules/floor.cc)
+target_link_libraries(bench_floor PRIVATE Python::NumPy)
+nanobind_add_module(bench_nanobind NOMINSIZE NB_SUPPRESS_WARNINGS modules/nanobind.cc)
+pybind11_add_module(bench_pybind11 NO_EXTRAS EXCLUDE_FROM_ALL modules/pybind11.cc)
+set_target_properties(bench_nanobind PROPERTIES EXCLUDE_FROM_ALL ON)
+
+# Never linked: the benchmark times their compile commands.
+add_library(bench_minimal OBJECT EXCLUDE_FROM_ALL
+            modules/minimal_ndbridge.cc modules/minimal_pybind11.cc)
+target_link_libraries(bench_minimal PRIVATE ndbridge::python pybind11::headers)
+
+add_custom_target(benchmarks
+  DEPENDS bench_ndbridge bench_floor bench_nanobind bench_pybind11)

@@ -1,0 +1,81 @@
+"""The cost of one zero-copy crossing, called from Python."""
+
+from collections.abc import Callable
+
+import bench_floor as floor
+import bench_nanobind as nanobind
+import bench_ndbridge as ours
+import bench_pybind11 as pybind11
+import ml_dtypes
+import numpy as np
+from harness import at_most, per_call, race, table
+
+ROUNDS = 60
+COLUMNS = ("ndbridge", "floor", "nanobind", "pybind11")
+
+
+def row(title: str, limit: float | None, **timers: Callable[[], float]) -> list[object]:
+    times = race(timers, ROUNDS)
+    ratio = times["ndbridge"].best / times["floor"].best
+    return [
+        title,
+        *(times.get(column, "") for column in COLUMNS),
+        at_most(ratio, limit, "floor") if limit else f"{ratio:.2f}x floor",
+    ]
+
+
+def measure() -> str:
+    small = np.ones((16, 16), np.float32)
+    narrow = small.astype(ml_dtypes.bfloat16)
+    huge = np.empty((16384, 16384), np.float32)
+    rows = [
+        row(
+            "C++ tensor to ndarray",
+            1.25,
+            ndbridge=per_call(ours.export),
+            floor=per_call(floor.export),
+            nanobind=per_call(nanobind.export),
+            pybind11=per_call(pybind11.export),
+        ),
+        row(
+            "the same, bfloat16",
+            1.25,
+            ndbridge=per_call(ours.export_bfloat16),
+            floor=per_call(floor.export),
+        ),
+        row(
+            "ndarray to owning C++ tensor",
+            1.5,
+            ndbridge=per_call(ours.own, small),
+            floor=per_call(floor.own, small),
+            nanobind=per_call(nanobind.own, small),
+            pybind11=per_call(pybind11.own, small),
+        ),
+        *(
+            row(
+                title,
+                1.5,
+                ndbridge=per_call(ours.own, array),
+                floor=per_call(floor.own, array),
+            )
+            for title, array in (
+                ("the same, bfloat16", narrow),
+                ("the same, 1 GiB", huge),
+            )
+        ),
+        row(
+            "the same, requiring float32 in C order",
+            None,
+            ndbridge=per_call(ours.own_checked, small),
+            floor=per_call(floor.own, small),
+            nanobind=per_call(nanobind.own_checked, small),
+            pybind11=per_call(pybind11.own_checked, small),
+        ),
+        row(
+            "ndarray borrowed for one call",
+            1.5,
+            ndbridge=per_call(ours.borrow, small),
+            floor=per_call(floor.borrow, small),
+        ),
+    ]
+    return table(["Nanoseconds per call", *COLUMNS, "Result"], rows)

@@ -1,0 +1,56 @@
+"""Side-by-side timing, and Markdown tables of the results."""
+
+import statistics
+import timeit
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Nanoseconds for one call: the fastest round, and the median one."""
+
+    best: float
+    median: float
+
+    def __str__(self) -> str:
+        return f"{self.median:,.0f}"
+
+
+def race(timers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, Timing]:
+    """Runs the timers in turn, so that noise falls on all of them alike."""
+    samples: dict[str, list[float]] = {name: [] for name in timers}
+    for _ in range(rounds):
+        for name, timer in timers.items():
+            samples[name].append(timer())
+    return {
+        name: Timing(min(times), statistics.median(times))
+        for name, times in samples.items()
+    }
+
+
+def per_call(
+    function: Callable[..., object], *argument: object, number: int = 20_000
+) -> Callable[[], float]:
+    """A timer for `function`, with one argument or none, from a Python loop."""
+    timer = timeit.Timer(
+        "f(x)" if argument else "f()",
+        setup="f, x = given",
+        globals={"given": (function, argument[0] if argument else None)},
+    )
+    return lambda: timer.timeit(number) / number * 1e9
+
+
+def at_most(ratio: float, limit: float, what: str) -> str:
+    missed = "" if ratio <= limit else ", **missed**"
+    return f"{ratio:.2f}x {what} (target ≤ {limit:g}{missed})"
+
+
+def faster(ratio: float, limit: float, what: str) -> str:
+    missed = "" if ratio >= limit else ", **missed**"
+    return f"{ratio:,.1f}x faster than {what} (target ≥ {limit:g}{missed})"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)

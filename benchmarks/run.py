@@ -1,0 +1,49 @@
+"""Runs the benchmarks, and prints their tables."""
+
+import argparse
+import importlib
+import importlib.metadata
+import os
+import platform
+import re
+from pathlib import Path
+
+SECTIONS = ("crossings", "releases", "footprint")
+PACKAGES = ("numpy", "ml_dtypes", "nanobind", "pybind11")
+MANUAL = Path(__file__).parents[1] / "docs" / "performance.md"
+
+
+def machine() -> str:
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = ", ".join(f"{p} {importlib.metadata.version(p)}" for p in PACKAGES)
+    return (
+        f"{cpu[1] if cpu else platform.machine()}, {os.cpu_count()} cores; "
+        f"Python {platform.python_version()}, {versions}."
+    )
+
+
+def write(section: str, text: str) -> None:
+    start, end = f"<!-- {section} -->\n", f"<!-- /{section} -->"
+    before, rest = MANUAL.read_text().split(start)
+    MANUAL.write_text(f"{before}{start}{text}\n{rest[rest.index(end) :]}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("--only", action="append", choices=SECTIONS)
+    parser.add_argument("--write", action="store_true", help=f"update {MANUAL.name}")
+    options = parser.parse_args()
+    for section in ("machine", *(options.only or SECTIONS)):
+        measure = (
+            machine
+            if section == "machine"
+            else importlib.import_module(section).measure
+        )
+        text = measure()
+        print(text, end="\n\n", flush=True)
+        if options.write:
+            write(section, text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,234 @@
+#include "ndbridge/convert/conform.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "ndbridge/convert/internal/conform.h"
+#include "ndbridge/convert/internal/converter.h"
+#include "ndbridge/convert/internal/engine.h"
+#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/counters.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
+
+namespace ndbridge::inline v1 {
+namespace internal {
+namespace {
+
+bool HasShape(const TensorView& view, const Require& require) {
+  if (!require.shape.has_value()) return true;
+  const absl::Span<const int64_t> shape = require.shape->span();
+  if (shape.size() != view.rank() || require.shape->unfit_axis() >= 0) {
+    return false;
+  }
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != -1 && shape[axis] != view.shape[axis]) return false;
+  }
+  return true;
+}
+
+// Pinned and managed memory serve wherever "cpu" is asked for.
+bool IsOnDevice(const TensorView& view, const Require& require) {
+  return !require.device.has_value() || *require.device == view.device ||
+         (*require.device == Device{} && view.device.host_readable());
+}
+
+bool WantsPacked(const TensorView& view, const Require& require) {
+  return Info(require.dtype.value_or(view.dtype)).sub_byte() &&
+         require.packed.value_or(view.packed && require.order != Order::kF);
+}
+
+CopyReason FindReason(const TensorView& view, const Require& require,
+                      bool byte_swapped) {
+  if (!IsOnDevice(view, require)) return CopyReason::kDevice;
+  if (require.dtype.has_value() &&
+      Info(*require.dtype).storage != Info(view.dtype).storage) {
+    return CopyReason::kDType;
+  }
+  if (byte_swapped) return CopyReason::kByteOrder;
+  if (require.packed.has_value() && WantsPacked(view, require) != view.packed) {
+    return CopyReason::kPacking;
+  }
+  if (require.writable && !view.writable) return CopyReason::kReadOnly;
+  if (!view.HasOrder(require.order)) return CopyReason::kOrder;
+  const bool start_is_aligned =
+      require.alignment == 0 ||
+      (reinterpret_cast<uintptr_t>(view.data) & (require.alignment - 1)) == 0 ||
+      view.size() == 0;
+  if (!start_is_aligned ||
+      (view.device.host_readable() && !ElementsAreAligned(view))) {
+    return CopyReason::kAlignment;
+  }
+  return CopyReason::kNone;
+}
+
+std::string Explain(CopyReason reason, const TensorView& view,
+                    const Require& require) {
+  const std::string what = Summary(view);
+  switch (reason) {
+    case CopyReason::kDType:
+      return absl::StrCat("got ", what, " where ",
+                          Info(require.dtype.value_or(view.dtype)).name,
+                          " is required");
+    case CopyReason::kOrder:
+      return absl::StrCat("got ", what, " with strides ",
+                          FormatDims(view.byte_strides), " where ",
+                          require.order == Order::kF   ? "F order"
+                          : require.order == Order::kC ? "C order"
+                                                       : "another layout",
+                          " is required");
+    case CopyReason::kAlignment:
+      return absl::StrCat(
+          "got ", what, " at 0x", absl::Hex(view.data), " with strides ",
+          FormatDims(view.byte_strides), " where an alignment of ",
+          std::max<size_t>(require.alignment, Info(view.dtype).alignment()),
+          " bytes is required");
+    case CopyReason::kByteOrder:
+      return absl::StrCat(what, " is not in native byte order");
+    case CopyReason::kPacking:
+      return absl::StrCat("got ", view.packed ? "packed " : "padded ", what,
+                          " where ", view.packed ? "padded" : "packed",
+                          " data is required");
+    case CopyReason::kReadOnly:
+      return absl::StrCat(what, " is read-only");
+    case CopyReason::kDevice:
+      return absl::StrCat(
+          "got ", what, " on ", DeviceName(view.device), " where ",
+          DeviceName(require.device.value_or(Device{})), " is required");
+    case CopyReason::kStrings:
+      return "strings and resources have no zero-copy view";
+    default:
+      return "the source has no memory to share";
+  }
+}
+
+absl::Status CheckRequire(const Tensor& tensor, const Require& require,
+                          const SourceFacts& facts) {
+  const TensorView& view = tensor.view();
+  NDBRIDGE_RETURN_IF_ERROR(CheckAlignment(require.alignment));
+  if (require.shape.has_value() && !HasShape(view, require)) {
+    return ValueError("got ", Summary(view), " where shape ",
+                      FormatDims(require.shape->span()), " is required");
+  }
+  if (!require.dtype.has_value()) return absl::OkStatus();
+  const DType target = *require.dtype;
+  NDBRIDGE_RETURN_IF_ERROR(CheckShape(target, view.shape));
+  if (facts.guessed_dtype && Info(view.dtype).kind == DTypeKind::kSigned &&
+      Info(target).kind == DTypeKind::kUnsigned) {
+    return absl::OkStatus();  // The values decide, one by one.
+  }
+  return CheckCast(view.dtype, target, tensor.quantization() != nullptr);
+}
+
+absl::StatusOr<Tensor> CopyStrings(const TensorView& view,
+                                   const AllocateOptions& options) {
+  std::vector<std::string_view> cells(view.size());
+  int64_t strides[kMaxRank];
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      TensorView dense,
+      DenseView(view.dtype, view.shape, options.order, false, strides));
+  dense.data = cells.data();
+  NDBRIDGE_RETURN_IF_ERROR(RunCopy(dense, view, {}, RunDirectly));
+  return AllocateStrings(cells, view.shape, options);
+}
+
+absl::StatusOr<Tensor> MakeCopy(const TensorView& view, const Require& require,
+                                bool byte_swapped, Waiter waiter) {
+  const Device target = require.device.value_or(view.device);
+  if (!view.device.host_readable() || !target.host_readable() ||
+      (target != view.device && target != Device{})) {
+    return BufferError("cannot copy ", Summary(view), " from ",
+                       DeviceName(view.device), " to ", DeviceName(target));
+  }
+  AllocateOptions options = {.order = require.order,
+                             .alignment = require.alignment,
+                             .packed = WantsPacked(view, require)};
+  if (require.order == Order::kAny && !options.packed &&
+      !view.HasOrder(Order::kC) && view.HasOrder(Order::kF)) {
+    options.order = Order::kF;
+  }
+  if (view.dtype == DType::kString) return CopyStrings(view, options);
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor copy,
+                            Tensor::Allocate(require.dtype.value_or(view.dtype),
+                                             view.shape, options));
+  NDBRIDGE_RETURN_IF_ERROR(
+      RunCopy(copy.view(), view, {.swap_source = byte_swapped}, waiter));
+  return copy;
+}
+
+}  // namespace
+
+bool Meets(const TensorView& view, const Require& require) {
+  return require.copy != Copy::kAlways &&
+         require.dtype.value_or(view.dtype) == view.dtype &&
+         (require.alignment & (require.alignment - 1)) == 0 &&
+         require.alignment <= kMaxAlignment && HasShape(view, require) &&
+         FindReason(view, require, false) == CopyReason::kNone;
+}
+
+absl::Status CheckCopyAllowed(CopyReason reason, const TensorView& view,
+                              const Require& require) {
+  if (require.copy == Copy::kAlways ||
+      (require.copy == Copy::kIfNeeded && !require.writable)) {
+    return absl::OkStatus();
+  }
+  return CopyRequiredError(
+      reason, absl::StrCat(Explain(reason, view, require),
+                           require.copy == Copy::kNever
+                               ? ", and a copy is forbidden"
+                               : ", and writes to a copy would not reach the "
+                                 "source"));
+}
+
+absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
+                                     const Require& require,
+                                     const SourceFacts& facts, Waiter waiter) {
+  if (!tensor) return NullTensorError();
+  NDBRIDGE_RETURN_IF_ERROR(CheckRequire(tensor, require, facts));
+  const TensorView& view = tensor.view();
+  CopyReason needed = FindReason(view, require, facts.byte_swapped);
+  if (needed == CopyReason::kNone) needed = facts.must_copy;
+  const CopyReason reason = require.copy == Copy::kAlways
+                                ? CopyReason::kRequested
+                            : facts.copied != CopyReason::kNone ? facts.copied
+                                                                : needed;
+  const DType dtype = require.dtype.value_or(view.dtype);
+  if (reason != CopyReason::kNone) {
+    NDBRIDGE_RETURN_IF_ERROR(CheckCopyAllowed(reason, view, require));
+  } else if (dtype == view.dtype && tensor.copy_reason() == reason) {
+    return tensor;
+  }
+
+  Tensor result;
+  if (needed != CopyReason::kNone ||
+      (require.copy == Copy::kAlways && !facts.private_copy)) {
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        result, MakeCopy(view, require, facts.byte_swapped, waiter));
+  } else {
+    TensorView relabelled = view;
+    relabelled.dtype = dtype;
+    NDBRIDGE_ASSIGN_OR_RETURN(result, Alias(tensor, relabelled));
+  }
+  TensorRep* rep = TensorAccess::Get(result);
+  rep->copy_reason = reason;
+  if (dtype == view.dtype ||
+      (Info(dtype).quantized() &&
+       Info(dtype).storage == Info(view.dtype).storage)) {
+    rep->quantization = TensorAccess::Get(tensor)->quantization;
+  }
+  if (reason != CopyReason::kNone) CountCopy(rep->view.nbytes());
+  return result;
+}
+
+}  // namespace internal
+
+absl::StatusOr<Tensor> Conform(const Tensor& tensor, const Require& require) {
+  return internal::ConformSource(tensor, require, {}, internal::RunDirectly);
+}
+
+}  // namespace ndbridge::inline v1

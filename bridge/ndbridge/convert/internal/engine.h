@@ -1,0 +1,21 @@
+// The strided copy.
+
+#ifndef NDBRIDGE_CONVERT_INTERNAL_ENGINE_H_
+#define NDBRIDGE_CONVERT_INTERNAL_ENGINE_H_
+
+#include "absl/status/status.h"
+#include "ndbridge/convert/internal/converter.h"
+#include "ndbridge/convert/internal/waiter.h"
+#include "ndbridge/core/tensor_view.h"
+
+namespace ndbridge::inline v1::internal {
+
+// Converts each element of `source` into `destination`. Both are valid host
+// views of one shape that do not overlap; elements may be misaligned. Fails
+// only if an integer does not fit, and then has written part of the result.
+absl::Status RunCopy(const TensorView& destination, const TensorView& source,
+                     const Conversion& conversion, Waiter waiter);
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_CONVERT_INTERNAL_ENGINE_H_

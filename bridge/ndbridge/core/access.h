@@ -1,0 +1,125 @@
+// Typed access to elements: checked once, then free in the inner loop.
+
+#ifndef NDBRIDGE_CORE_ACCESS_H_
+#define NDBRIDGE_CORE_ACCESS_H_
+
+#include <array>
+#include <cassert>
+#include <complex>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "ndbridge/core/dtype.h"
+#include "ndbridge/core/tensor_view.h"
+
+namespace ndbridge::inline v1 {
+namespace internal {
+
+template <class T>
+consteval DType BuiltInDType() {
+  if constexpr (std::is_same_v<T, std::string_view>) {
+    return DType::kString;
+  } else {
+    constexpr bool kComplex = std::is_same_v<T, std::complex<float>> ||
+                              std::is_same_v<T, std::complex<double>>;
+    static_assert(kComplex || (std::is_arithmetic_v<T> && sizeof(T) <= 8),
+                  "specialize ndbridge::kDTypeOf for this element type");
+    const DTypeKind kind = kComplex                      ? DTypeKind::kComplex
+                           : std::is_same_v<T, bool>     ? DTypeKind::kBool
+                           : std::is_floating_point_v<T> ? DTypeKind::kFloat
+                           : std::is_signed_v<T>         ? DTypeKind::kSigned
+                                                         : DTypeKind::kUnsigned;
+    size_t row = 0;
+    while (kDTypeTable[row].kind != kind ||
+           kDTypeTable[row].bits != 8 * sizeof(T)) {
+      ++row;
+    }
+    return kDTypeTable[row].dtype;
+  }
+}
+
+struct AccessRequest {
+  DType dtype;
+  size_t itemsize;
+  size_t alignment;
+  bool write;
+  int rank;  // -1 asks for any rank, in C order.
+};
+
+absl::Status CheckAccess(const TensorView& view, const AccessRequest& request);
+
+}  // namespace internal
+
+// The dtype of a C++ element type. Specialize it for a runtime's own types:
+//
+//   template <>
+//   inline constexpr auto ndbridge::kDTypeOf<MyBf16> = DType::kBfloat16;
+template <class T>
+inline constexpr DType kDTypeOf = internal::BuiltInDType<T>();
+
+// Strided elements of a known type and rank. It borrows the view's memory,
+// but not the view. Copy it freely, to any thread.
+template <class T, size_t kRank>
+class Accessor {
+ public:
+  // Fails with InvalidArgument unless `view` has this dtype and rank, is
+  // aligned, unpacked host memory, and is writable or `T` is const. Integers
+  // also read the quantized types that they store. Name a `dtype` to see its
+  // bits as another type of the same size: uint16_t for bfloat16.
+  static absl::StatusOr<Accessor> Create(
+      const TensorView& view, DType dtype = kDTypeOf<std::remove_const_t<T>>) {
+    absl::Status status = internal::CheckAccess(
+        view, {dtype, sizeof(T), alignof(T), !std::is_const_v<T>, kRank});
+    if (!status.ok()) return status;
+    return Accessor(view);
+  }
+
+  int64_t length(size_t axis) const { return shape_[axis]; }
+
+  // Indices must be in range; only builds without NDEBUG check.
+  template <std::integral... Indices>
+    requires(sizeof...(Indices) == kRank)
+  T& operator()(Indices... indices) const {
+    const std::array<int64_t, kRank> index = {static_cast<int64_t>(indices)...};
+    int64_t offset = 0;
+    for (size_t axis = 0; axis != kRank; ++axis) {
+      assert(index[axis] >= 0 && index[axis] < shape_[axis]);
+      offset += index[axis] * byte_strides_[axis];
+    }
+    return *reinterpret_cast<T*>(data_ + offset);
+  }
+
+ private:
+  explicit Accessor(const TensorView& view)
+      : data_(static_cast<char*>(view.data)) {
+    for (size_t axis = 0; axis != kRank; ++axis) {
+      shape_[axis] = view.shape[axis];
+      byte_strides_[axis] = view.byte_strides[axis];
+    }
+  }
+
+  char* data_;
+  std::array<int64_t, kRank> shape_;
+  std::array<int64_t, kRank> byte_strides_;
+};
+
+// All elements of a view of any rank, borrowed. Any thread. Fails as
+// Accessor::Create does, and if the view is not in C order.
+template <class T>
+absl::StatusOr<absl::Span<T>> Flat(
+    const TensorView& view, DType dtype = kDTypeOf<std::remove_const_t<T>>) {
+  absl::Status status = internal::CheckAccess(
+      view, {dtype, sizeof(T), alignof(T), !std::is_const_v<T>, -1});
+  if (!status.ok()) return status;
+  return absl::Span<T>(static_cast<T*>(view.data), view.size());
+}
+
+}  // namespace ndbridge::inline v1
+
+#endif  // NDBRIDGE_CORE_ACCESS_H_

@@ -1,0 +1,43 @@
+// Where memory lives. Plain values, safe on any thread.
+
+#ifndef NDBRIDGE_CORE_DEVICE_H_
+#define NDBRIDGE_CORE_DEVICE_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace ndbridge::inline v1 {
+
+// DLPack's device numbers. Any other DLPack number may be cast to this type:
+// such tensors pass through with their metadata, and are never read.
+enum class DeviceType : int32_t {
+  kCpu = 1,
+  kCuda = 2,
+  kCudaHost = 3,  // Pinned host memory.
+  kCudaManaged = 13,
+};
+
+struct Device {
+  DeviceType type = DeviceType::kCpu;
+  int32_t index = 0;
+
+  // Whether ordinary loads and stores reach the memory.
+  constexpr bool host_readable() const {
+    return type == DeviceType::kCpu || type == DeviceType::kCudaHost ||
+           type == DeviceType::kCudaManaged;
+  }
+  friend constexpr bool operator==(Device, Device) = default;
+};
+
+// "cpu", "cuda:0", "cuda_host", "rocm:1" and so on.
+std::string DeviceName(Device device);
+
+// The reverse of DeviceName; a missing index is 0. Fails with InvalidArgument.
+absl::StatusOr<Device> ParseDevice(std::string_view name);
+
+}  // namespace ndbridge::inline v1
+
+#endif  // NDBRIDGE_CORE_DEVICE_H_

@@ -1,0 +1,112 @@
+// Lengths or strides, given in any integer type.
+
+#ifndef NDBRIDGE_CORE_DIMS_H_
+#define NDBRIDGE_CORE_DIMS_H_
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <utility>
+
+#include "absl/types/span.h"
+
+namespace ndbridge::inline v1 {
+
+// The most axes that a tensor can have.
+inline constexpr size_t kMaxRank = 64;
+
+// A value type that owns its numbers: `{rows, columns}`, or a copy of any
+// container of integers. Up to six take no allocation.
+//
+// Construction does not fail. A number that does not fit in int64_t is
+// remembered, and the call that receives the Dims reports its axis.
+// Thread-compatible.
+class Dims {
+ public:
+  // User-provided, so that `Dims{}` does not zero the unused storage.
+  Dims() {}  // NOLINT(modernize-use-equals-default)
+
+  template <std::integral... Ints>
+    requires(sizeof...(Ints) > 0)
+  Dims(Ints... values) {  // NOLINT(google-explicit-constructor)
+    int64_t* out = Resize(sizeof...(Ints));
+    int axis = 0;
+    (Store(out, axis++, values), ...);
+  }
+
+  template <class Range>
+    requires std::integral<
+        std::iter_value_t<decltype(std::begin(std::declval<const Range&>()))>>
+  Dims(const Range& values) {  // NOLINT(google-explicit-constructor)
+    // One axis past the limit is enough to get the value refused.
+    const size_t count = std::min<size_t>(std::size(values), kMaxRank + 1);
+    int64_t* out = Resize(count);
+    auto value = std::begin(values);
+    for (size_t axis = 0; axis < count; ++axis, ++value) {
+      Store(out, static_cast<int>(axis), *value);
+    }
+  }
+
+  Dims(const Dims& other) : Dims(other.span()) {
+    unfit_axis_ = other.unfit_axis_;
+  }
+  Dims& operator=(const Dims& other) {
+    if (this != &other) {
+      std::copy_n(other.span().data(), other.size_, Resize(other.size_));
+      unfit_axis_ = other.unfit_axis_;
+    }
+    return *this;
+  }
+  ~Dims() { delete[] heap_; }
+
+  // Each number multiplied by `factor`: turns element strides into bytes.
+  Dims Times(int64_t factor) const {
+    Dims result = *this;
+    int64_t* out = result.heap_ != nullptr ? result.heap_ : result.inline_;
+    for (uint32_t axis = 0; axis < size_; ++axis) {
+      if (__builtin_mul_overflow(out[axis], factor, &out[axis])) {
+        result.MarkUnfit(static_cast<int>(axis));
+      }
+    }
+    return result;
+  }
+
+  // Valid while this object lives and is not assigned to.
+  absl::Span<const int64_t> span() const {
+    return {heap_ != nullptr ? heap_ : inline_, size_};
+  }
+
+  // The first axis whose number did not fit, or -1.
+  int unfit_axis() const { return unfit_axis_; }
+
+ private:
+  static constexpr size_t kInlineRank = 6;
+
+  int64_t* Resize(size_t count) {
+    if (count > kInlineRank && heap_ == nullptr) {
+      heap_ = new int64_t[kMaxRank + 1];
+    }
+    size_ = static_cast<uint32_t>(count);
+    return heap_ != nullptr ? heap_ : inline_;
+  }
+
+  template <class Int>
+  void Store(int64_t* out, int axis, Int value) {
+    if (__builtin_add_overflow(+value, 0, &out[axis])) MarkUnfit(axis);
+  }
+
+  void MarkUnfit(int axis) {
+    if (unfit_axis_ < 0) unfit_axis_ = axis;
+  }
+
+  uint32_t size_ = 0;
+  int32_t unfit_axis_ = -1;
+  int64_t* heap_ = nullptr;
+  int64_t inline_[kInlineRank];
+};
+
+}  // namespace ndbridge::inline v1
+
+#endif  // NDBRIDGE_CORE_DIMS_H_

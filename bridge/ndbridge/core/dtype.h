@@ -1,0 +1,169 @@
+// Element types, and the one table that spells them for every other system.
+// Everything here is constant data: safe on any thread, and never freed.
+
+#ifndef NDBRIDGE_CORE_DTYPE_H_
+#define NDBRIDGE_CORE_DTYPE_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "absl/types/span.h"
+
+namespace ndbridge::inline v1 {
+
+// The numbers cross between separately built binaries: add types at the end.
+enum class DType : uint8_t {
+  kBool,
+  kInt8,
+  kInt16,
+  kInt32,
+  kInt64,
+  kUInt8,
+  kUInt16,
+  kUInt32,
+  kUInt64,
+  kFloat16,
+  kFloat32,
+  kFloat64,
+  kComplex64,
+  kComplex128,
+  kBfloat16,
+  kFloat8E3M4,
+  kFloat8E4M3,
+  kFloat8E4M3B11Fnuz,
+  kFloat8E4M3Fn,
+  kFloat8E4M3Fnuz,
+  kFloat8E5M2,
+  kFloat8E5M2Fnuz,
+  kFloat8E8M0Fnu,
+  kFloat6E2M3Fn,
+  kFloat6E3M2Fn,
+  kFloat4E2M1Fn,
+  kInt2,
+  kInt4,
+  kUInt2,
+  kUInt4,
+  kQInt8,
+  kQUInt8,
+  kQInt16,
+  kQUInt16,
+  kQInt32,
+  kString,    // Each element is a std::string_view.
+  kResource,  // Each element is one byte of a serialized handle.
+};
+
+// A cast may keep its kind or move down this list, from kBool to kComplex.
+enum class DTypeKind : uint8_t {
+  kBool,
+  kUnsigned,
+  kSigned,
+  kFloat,
+  kComplex,
+  kOpaque,  // Strings and resources.
+};
+
+// One row of the table. A system that lacks the type has null or -1.
+struct DTypeInfo {
+  DType dtype;
+  const char* name;
+  DTypeKind kind;
+  int bits;                 // Of one packed element.
+  DType storage;            // The integers under a quantized type; else itself.
+  const char* numpy;        // The scalar type that NumPy sees, with its module.
+  int dlpack;               // DLDataTypeCode; the width is `bits`.
+  const char* buffer;       // Format in the buffer protocol.
+  int tensorflow;           // TF_DataType.
+  int onnx;                 // TensorProto.DataType.
+  const char* safetensors;  // The "dtype" of a header entry.
+
+  // Bytes in one element that is not packed.
+  constexpr int itemsize() const { return (bits + 7) >> 3; }
+  // What the address of an element must be a multiple of.
+  constexpr int alignment() const {
+    return kind == DTypeKind::kComplex || dtype == DType::kString
+               ? itemsize() / 2
+               : itemsize();
+  }
+  constexpr bool quantized() const { return storage != dtype; }
+  constexpr bool sub_byte() const { return bits < 8; }
+};
+
+namespace internal {
+
+inline constexpr size_t kDTypeCount = static_cast<size_t>(DType::kResource) + 1;
+
+constexpr std::array<DTypeInfo, kDTypeCount> MakeDTypeTable() {
+  using enum DType;
+  using Kind = DTypeKind;
+  // clang-format off
+  return {{
+    // dtype             name                  kind           bits  storage             numpy                       dlpack buffer    TF ONNX  safetensors
+    {kBool,              "bool",               Kind::kBool,      8, kBool,              "numpy.bool",                    6, "?",     10,  9, "BOOL"},
+    {kInt8,              "int8",               Kind::kSigned,    8, kInt8,              "numpy.int8",                    0, "b",      6,  3, "I8"},
+    {kInt16,             "int16",              Kind::kSigned,   16, kInt16,             "numpy.int16",                   0, "h",      5,  5, "I16"},
+    {kInt32,             "int32",              Kind::kSigned,   32, kInt32,             "numpy.int32",                   0, "i",      3,  6, "I32"},
+    {kInt64,             "int64",              Kind::kSigned,   64, kInt64,             "numpy.int64",                   0, "q",      9,  7, "I64"},
+    {kUInt8,             "uint8",              Kind::kUnsigned,  8, kUInt8,             "numpy.uint8",                   1, "B",      4,  2, "U8"},
+    {kUInt16,            "uint16",             Kind::kUnsigned, 16, kUInt16,            "numpy.uint16",                  1, "H",     17,  4, "U16"},
+    {kUInt32,            "uint32",             Kind::kUnsigned, 32, kUInt32,            "numpy.uint32",                  1, "I",     22, 12, "U32"},
+    {kUInt64,            "uint64",             Kind::kUnsigned, 64, kUInt64,            "numpy.uint64",                  1, "Q",     23, 13, "U64"},
+    {kFloat16,           "float16",            Kind::kFloat,    16, kFloat16,           "numpy.float16",                 2, "e",     19, 10, "F16"},
+    {kFloat32,           "float32",            Kind::kFloat,    32, kFloat32,           "numpy.float32",                 2, "f",      1,  1, "F32"},
+    {kFloat64,           "float64",            Kind::kFloat,    64, kFloat64,           "numpy.float64",                 2, "d",      2, 11, "F64"},
+    {kComplex64,         "complex64",          Kind::kComplex,  64, kComplex64,         "numpy.complex64",               5, "Zf",     8, 14, "C64"},
+    {kComplex128,        "complex128",         Kind::kComplex, 128, kComplex128,        "numpy.complex128",              5, "Zd",    18, 15, nullptr},
+    {kBfloat16,          "bfloat16",           Kind::kFloat,    16, kBfloat16,          "ml_dtypes.bfloat16",            4, nullptr, 14, 16, "BF16"},
+    {kFloat8E3M4,        "float8_e3m4",        Kind::kFloat,     8, kFloat8E3M4,        "ml_dtypes.float8_e3m4",         7, nullptr, -1, -1, nullptr},
+    {kFloat8E4M3,        "float8_e4m3",        Kind::kFloat,     8, kFloat8E4M3,        "ml_dtypes.float8_e4m3",         8, nullptr, -1, -1, nullptr},
+    {kFloat8E4M3B11Fnuz, "float8_e4m3b11fnuz", Kind::kFloat,     8, kFloat8E4M3B11Fnuz, "ml_dtypes.float8_e4m3b11fnuz",  9, nullptr, 27, -1, nullptr},
+    {kFloat8E4M3Fn,      "float8_e4m3fn",      Kind::kFloat,     8, kFloat8E4M3Fn,      "ml_dtypes.float8_e4m3fn",      10, nullptr, 25, 17, "F8_E4M3"},
+    {kFloat8E4M3Fnuz,    "float8_e4m3fnuz",    Kind::kFloat,     8, kFloat8E4M3Fnuz,    "ml_dtypes.float8_e4m3fnuz",    11, nullptr, 26, 18, "F8_E4M3FNUZ"},
+    {kFloat8E5M2,        "float8_e5m2",        Kind::kFloat,     8, kFloat8E5M2,        "ml_dtypes.float8_e5m2",        12, nullptr, 24, 19, "F8_E5M2"},
+    {kFloat8E5M2Fnuz,    "float8_e5m2fnuz",    Kind::kFloat,     8, kFloat8E5M2Fnuz,    "ml_dtypes.float8_e5m2fnuz",    13, nullptr, 28, 20, "F8_E5M2FNUZ"},
+    {kFloat8E8M0Fnu,     "float8_e8m0fnu",     Kind::kFloat,     8, kFloat8E8M0Fnu,     "ml_dtypes.float8_e8m0fnu",     14, nullptr, -1, 24, "F8_E8M0"},
+    {kFloat6E2M3Fn,      "float6_e2m3fn",      Kind::kFloat,     6, kFloat6E2M3Fn,      "ml_dtypes.float6_e2m3fn",      15, nullptr, -1, -1, "F6_E2M3"},
+    {kFloat6E3M2Fn,      "float6_e3m2fn",      Kind::kFloat,     6, kFloat6E3M2Fn,      "ml_dtypes.float6_e3m2fn",      16, nullptr, -1, -1, "F6_E3M2"},
+    {kFloat4E2M1Fn,      "float4_e2m1fn",      Kind::kFloat,     4, kFloat4E2M1Fn,      "ml_dtypes.float4_e2m1fn",      17, nullptr, 33, 23, "F4"},
+    {kInt2,              "int2",               Kind::kSigned,    2, kInt2,              "ml_dtypes.int2",                0, nullptr, 31, 26, nullptr},
+    {kInt4,              "int4",               Kind::kSigned,    4, kInt4,              "ml_dtypes.int4",                0, nullptr, 29, 22, nullptr},
+    {kUInt2,             "uint2",              Kind::kUnsigned,  2, kUInt2,             "ml_dtypes.uint2",               1, nullptr, 32, 25, nullptr},
+    {kUInt4,             "uint4",              Kind::kUnsigned,  4, kUInt4,             "ml_dtypes.uint4",               1, nullptr, 30, 21, nullptr},
+    {kQInt8,             "qint8",              Kind::kSigned,    8, kInt8,              "numpy.int8",                    0, "b",     11,  3, "I8"},
+    {kQUInt8,            "quint8",             Kind::kUnsigned,  8, kUInt8,             "numpy.uint8",                   1, "B",     12,  2, "U8"},
+    {kQInt16,            "qint16",             Kind::kSigned,   16, kInt16,             "numpy.int16",                   0, "h",     15,  5, "I16"},
+    {kQUInt16,           "quint16",            Kind::kUnsigned, 16, kUInt16,            "numpy.uint16",                  1, "H",     16,  4, "U16"},
+    {kQInt32,            "qint32",             Kind::kSigned,   32, kInt32,             "numpy.int32",                   0, "i",     13,  6, "I32"},
+    {kString,            "string",             Kind::kOpaque,  128, kString,            "numpy.object_",                -1, nullptr,  7,  8, nullptr},
+    {kResource,          "resource",           Kind::kOpaque,    8, kResource,          "numpy.void",                   -1, nullptr, 20, -1, nullptr},
+  }};
+  // clang-format on
+}
+
+inline constexpr auto kDTypeTable = MakeDTypeTable();
+
+}  // namespace internal
+
+// The row of `dtype`, which must be one of the enumerators.
+constexpr const DTypeInfo& Info(DType dtype) {
+  return internal::kDTypeTable[static_cast<size_t>(dtype)];
+}
+
+// Every row, in the order of the enumerators.
+constexpr absl::Span<const DTypeInfo> AllDTypes() {
+  return {internal::kDTypeTable.data(), internal::kDTypeCount};
+}
+
+// Reverse lookups; empty if no row has that spelling. Where a quantized type
+// shares a spelling with its storage type, the storage type is returned.
+std::optional<DType> DTypeFromName(std::string_view name);
+std::optional<DType> DTypeFromDLPack(int code, int bits);
+std::optional<DType> DTypeFromTensorFlow(int data_type);
+std::optional<DType> DTypeFromOnnx(int data_type);
+std::optional<DType> DTypeFromSafetensors(std::string_view name);
+
+}  // namespace ndbridge::inline v1
+
+#endif  // NDBRIDGE_CORE_DTYPE_H_

@@ -1,0 +1,74 @@
+// Ways to make a Tensor that only the library needs.
+
+#ifndef NDBRIDGE_CORE_INTERNAL_BLOCKS_H_
+#define NDBRIDGE_CORE_INTERNAL_BLOCKS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <new>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "ndbridge/core/internal/tensor_rep.h"
+#include "ndbridge/core/tensor.h"
+#include "ndbridge/core/tensor_view.h"
+
+namespace ndbridge::inline v1::internal {
+
+inline constexpr size_t kDefaultAlignment = 64;
+inline constexpr size_t kMaxAlignment = size_t{1} << 21;
+
+// Accepts 0 and the powers of two up to kMaxAlignment.
+absl::Status CheckAlignment(size_t alignment);
+
+// A block with `tail_bytes` after its strides, or null. The caller sets
+// `release`, `destroy` and the view, and counts the block as live.
+inline TensorRep* AllocateRep(size_t rank, size_t tail_bytes) {
+  void* memory =
+      std::malloc(sizeof(TensorRep) + 2 * rank * sizeof(int64_t) + tail_bytes);
+  if (memory == nullptr) return nullptr;
+  auto* rep = new (memory) TensorRep;
+  rep->rank = static_cast<uint8_t>(rank);
+  return rep;
+}
+
+inline void DeallocateRep(TensorRep* rep) {
+  rep->~TensorRep();
+  std::free(rep);
+}
+
+// `view` with its shape and strides copied to `dims`, which has room for both.
+inline TensorView CopyView(const TensorView& view, int64_t* dims) {
+  const size_t rank = view.rank();
+  for (size_t axis = 0; axis < rank; ++axis) {
+    dims[axis] = view.shape[axis];
+    dims[rank + axis] = view.byte_strides[axis];
+    // Ranks are small: a vectorized loop or a call to memcpy is slower.
+    asm("");
+  }
+  return {view.data,   view.dtype,   view.writable,      view.packed,
+          view.device, {dims, rank}, {dims + rank, rank}};
+}
+
+// Records a valid view of the block's rank.
+inline void StoreView(TensorRep* rep, const TensorView& view) {
+  rep->view = CopyView(view, rep->dims());
+}
+
+// Another valid view of `parent`'s memory, with no scale and no copy reason.
+// An alias of an alias holds the original, so round trips build no chain.
+absl::StatusOr<Tensor> Alias(const Tensor& parent, const TensorView& view);
+
+// Tensor::FromStrings, with `values` in the order that `options` names.
+absl::StatusOr<Tensor> AllocateStrings(
+    absl::Span<const std::string_view> values, const Dims& shape,
+    const AllocateOptions& options);
+
+// The error for a null Tensor.
+absl::Status NullTensorError();
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_CORE_INTERNAL_BLOCKS_H_

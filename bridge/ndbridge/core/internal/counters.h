@@ -1,0 +1,31 @@
+// What this binary has counted. `ndbridge.stats()` adds up every binary's.
+
+#ifndef NDBRIDGE_CORE_INTERNAL_COUNTERS_H_
+#define NDBRIDGE_CORE_INTERNAL_COUNTERS_H_
+
+#include <atomic>
+#include <cstdint>
+
+namespace ndbridge::inline v1::internal {
+
+// Part of the ABI between extension modules.
+struct Counters {
+  std::atomic<Counters*> next;
+  // Live owners, in two parts: the second changes only under the GIL, so the
+  // hottest crossings need no locked instruction.
+  std::atomic<int64_t> live;
+  std::atomic<int64_t> live_under_gil;
+  std::atomic<int64_t> copies;
+  std::atomic<int64_t> bytes_copied;
+};
+
+[[gnu::visibility("hidden")]] extern Counters counters;
+
+inline void CountCopy(int64_t bytes) {
+  counters.copies.fetch_add(1, std::memory_order_relaxed);
+  counters.bytes_copied.fetch_add(bytes, std::memory_order_relaxed);
+}
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_CORE_INTERNAL_COUNTERS_H_

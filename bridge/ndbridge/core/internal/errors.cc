@@ -1,0 +1,89 @@
+#include "ndbridge/core/internal/errors.h"
+
+#include <cstddef>
+#include <iterator>
+#include <string>
+
+#include "absl/strings/cord.h"
+
+namespace ndbridge::inline v1 {
+namespace {
+
+constexpr char kExceptionKey[] = "ndbridge/exception";
+constexpr char kCopyReasonKey[] = "ndbridge/copy_reason";
+
+constexpr const char* kReasonNames[] = {
+    "none",    "requested", "dtype",  "order",   "alignment", "byteorder",
+    "packing", "readonly",  "device", "strings", "sequence"};
+
+}  // namespace
+
+const char* CopyReasonName(CopyReason reason) {
+  return kReasonNames[static_cast<size_t>(reason)];
+}
+
+CopyReason RequiredCopyReason(const absl::Status& status) {
+  const auto name = status.GetPayload(kCopyReasonKey);
+  for (size_t i = 0; name.has_value() && i < std::size(kReasonNames); ++i) {
+    if (*name == kReasonNames[i]) return static_cast<CopyReason>(i);
+  }
+  return CopyReason::kNone;
+}
+
+namespace internal {
+
+absl::Status MakeError(ErrorKind kind, const std::string& message) {
+  switch (kind) {
+    case ErrorKind::kOverflow:
+      return absl::OutOfRangeError(message);
+    case ErrorKind::kMemory:
+      return absl::ResourceExhaustedError(message);
+    case ErrorKind::kRuntime:
+      return absl::FailedPreconditionError(message);
+    case ErrorKind::kValue:
+      return absl::InvalidArgumentError(message);
+    case ErrorKind::kType:
+    case ErrorKind::kBuffer:
+      break;
+  }
+  absl::Status status = absl::InvalidArgumentError(message);
+  status.SetPayload(
+      kExceptionKey,
+      absl::Cord(kind == ErrorKind::kType ? "TypeError" : "BufferError"));
+  return status;
+}
+
+ErrorKind KindOf(const absl::Status& status) {
+  if (const auto name = status.GetPayload(kExceptionKey); name.has_value()) {
+    return *name == "TypeError" ? ErrorKind::kType : ErrorKind::kBuffer;
+  }
+  switch (status.code()) {
+    case absl::StatusCode::kInvalidArgument:
+      return ErrorKind::kValue;
+    case absl::StatusCode::kOutOfRange:
+      return ErrorKind::kOverflow;
+    case absl::StatusCode::kResourceExhausted:
+      return ErrorKind::kMemory;
+    default:
+      return ErrorKind::kRuntime;
+  }
+}
+
+absl::Status CopyRequiredError(CopyReason reason, const std::string& message) {
+  absl::Status status = absl::FailedPreconditionError(message);
+  status.SetPayload(kCopyReasonKey, absl::Cord(CopyReasonName(reason)));
+  return status;
+}
+
+absl::Status WithContext(const absl::Status& status,
+                         const std::string& context) {
+  absl::Status result(status.code(),
+                      absl::StrCat(context, ": ", status.message()));
+  status.ForEachPayload([&](absl::string_view key, const absl::Cord& value) {
+    result.SetPayload(key, value);
+  });
+  return result;
+}
+
+}  // namespace internal
+}  // namespace ndbridge::inline v1

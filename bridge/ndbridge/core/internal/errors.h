@@ -1,0 +1,59 @@
+// Statuses that know which Python exception they become.
+
+#ifndef NDBRIDGE_CORE_INTERNAL_ERRORS_H_
+#define NDBRIDGE_CORE_INTERNAL_ERRORS_H_
+
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "ndbridge/core/copy_reason.h"
+#include "ndbridge/core/internal/status_macros.h"
+
+namespace ndbridge::inline v1::internal {
+
+enum class ErrorKind : uint8_t {
+  kValue,     // InvalidArgument
+  kType,      // InvalidArgument
+  kBuffer,    // InvalidArgument
+  kOverflow,  // OutOfRange
+  kMemory,    // ResourceExhausted
+  kRuntime,   // FailedPrecondition
+};
+
+absl::Status MakeError(ErrorKind kind, const std::string& message);
+
+// For any status that is not OK, ours or a runtime's.
+ErrorKind KindOf(const absl::Status& status);
+
+// Out of line and cold, so that formatting stays out of the hot paths.
+template <ErrorKind kKind>
+struct ErrorMaker {
+  template <class... Pieces>
+  [[gnu::cold, gnu::noinline]] absl::Status operator()(
+      const Pieces&... pieces) const {
+    return MakeError(kKind, absl::StrCat(pieces...));
+  }
+};
+
+// NOLINTBEGIN(readability-identifier-naming): used as functions.
+inline constexpr ErrorMaker<ErrorKind::kValue> ValueError;
+inline constexpr ErrorMaker<ErrorKind::kType> TypeError;
+inline constexpr ErrorMaker<ErrorKind::kBuffer> BufferError;
+inline constexpr ErrorMaker<ErrorKind::kOverflow> OverflowError;
+inline constexpr ErrorMaker<ErrorKind::kMemory> MemoryError;
+inline constexpr ErrorMaker<ErrorKind::kRuntime> RuntimeError;
+// NOLINTEND(readability-identifier-naming)
+
+// FailedPrecondition, from which RequiredCopyReason reads `reason`.
+absl::Status CopyRequiredError(CopyReason reason, const std::string& message);
+
+// `status` with "context: " before its message, and its payloads kept.
+absl::Status WithContext(const absl::Status& status,
+                         const std::string& context);
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_CORE_INTERNAL_ERRORS_H_

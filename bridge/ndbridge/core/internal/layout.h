@@ -1,0 +1,81 @@
+// Checked layout arithmetic. Once a view has passed CheckView, every sum and
+// product of its lengths and strides fits in int64_t.
+
+#ifndef NDBRIDGE_CORE_INTERNAL_LAYOUT_H_
+#define NDBRIDGE_CORE_INTERNAL_LAYOUT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "ndbridge/core/dims.h"
+#include "ndbridge/core/dtype.h"
+#include "ndbridge/core/tensor_spec.h"
+#include "ndbridge/core/tensor_view.h"
+
+namespace ndbridge::inline v1::internal {
+
+// The dtype is known, and the lengths are neither negative nor too large.
+absl::Status CheckShape(DType dtype, absl::Span<const int64_t> shape);
+
+// The same, and the strides, the packing and the address make sense.
+absl::Status CheckView(const TensorView& view);
+
+// The same for a spec, with its scale.
+absl::Status CheckSpec(const TensorSpec& spec);
+
+// The parameters suit a valid tensor of this dtype and shape.
+absl::Status CheckQuantization(const Quantization& quantization, DType dtype,
+                               absl::Span<const int64_t> shape);
+
+// The view of a valid spec. It may point into `spec` and `dense_strides`.
+TensorView ViewOf(const TensorSpec& spec, int64_t (&dense_strides)[kMaxRank]);
+
+// The layout of a new tensor, without data. It points into `shape` and
+// `strides`.
+absl::StatusOr<TensorView> DenseView(DType dtype, const Dims& shape,
+                                     Order order, bool packed,
+                                     int64_t (&strides)[kMaxRank]);
+
+// For a valid shape. Order::kAny means Order::kC.
+void FillDenseStrides(absl::Span<const int64_t> shape, int64_t itemsize,
+                      Order order, int64_t* strides);
+
+inline int64_t DenseBytes(DType dtype, bool packed, int64_t count) {
+  const DTypeInfo& info = Info(dtype);
+  if (!packed) return count * info.itemsize();
+  return count / 8 * info.bits + (count % 8 * info.bits + 7) / 8;
+}
+
+// Whether every element's address is a multiple of the dtype's alignment.
+inline bool ElementsAreAligned(const TensorView& view) {
+  auto bits = reinterpret_cast<uintptr_t>(view.data);
+  for (size_t axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] > 1) bits |= view.byte_strides[axis];
+  }
+  return (bits & (Info(view.dtype).alignment() - 1)) == 0 || view.size() == 0;
+}
+
+// The addresses [begin, end) that a valid view spans.
+struct Extent {
+  uintptr_t begin;
+  uintptr_t end;
+};
+Extent ExtentOf(const TensorView& view);
+
+// The smallest and largest values of an integer dtype.
+struct IntegerRange {
+  int64_t min;
+  uint64_t max;
+};
+IntegerRange RangeOf(DType dtype);
+
+std::string FormatDims(absl::Span<const int64_t> dims);  // "(2, 3)"
+std::string Summary(const TensorView& view);  // "float32 of shape (2, 3)"
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_CORE_INTERNAL_LAYOUT_H_

@@ -1,0 +1,85 @@
+// The heap block behind a Tensor:
+//
+//   [TensorRep][shape][strides][owner, or the elements]
+
+#ifndef NDBRIDGE_CORE_INTERNAL_TENSOR_REP_H_
+#define NDBRIDGE_CORE_INTERNAL_TENSOR_REP_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "ndbridge/core/copy_reason.h"
+#include "ndbridge/core/tensor_spec.h"
+#include "ndbridge/core/tensor_view.h"
+
+namespace ndbridge::inline v1::internal {
+
+struct TensorAccess;
+
+// A link in the decref cache. Part of the ABI between extension modules.
+struct ReleaseNode {
+  ReleaseNode* next;
+  void (*run)(ReleaseNode*);  // Called once, with the GIL. Frees the node.
+};
+
+enum class OwnerKind : uint8_t {
+  kPlain,     // Destroyed at once, on any thread.
+  kBlocking,  // Destroyed without the GIL.
+  kPython,    // Destroyed with the GIL.
+  kAlias,     // The owner is a Tensor of one of the other kinds.
+};
+
+struct TensorRep {
+  // User-provided, so that nothing is zeroed only to be overwritten.
+  TensorRep() {}  // NOLINT(modernize-use-equals-default)
+
+  void Ref() { references.fetch_add(1, std::memory_order_relaxed); }
+
+  // Returns whether that was the last reference.
+  bool Unref() {
+    return references.load(std::memory_order_acquire) == 1 ||
+           references.fetch_sub(1, std::memory_order_acq_rel) == 1;
+  }
+
+  int64_t* dims() { return reinterpret_cast<int64_t*>(this + 1); }
+
+  // The first address after the strides that is a multiple of `alignment`.
+  char* tail(size_t alignment) {
+    char* end = reinterpret_cast<char*>(dims() + 2 * size_t{rank});
+    return end + (-reinterpret_cast<uintptr_t>(end) & (alignment - 1));
+  }
+
+  template <class Owner>
+  Owner* owner() {
+    return reinterpret_cast<Owner*>(tail(alignof(Owner)));
+  }
+
+  ReleaseNode node;  // First, so that a node's address is its block's.
+  // Called with the last reference, on any thread. Calls `destroy`, now or
+  // through the decref cache.
+  void (*release)(TensorRep*);
+  // Destroys the owner and frees the block, under the rule of `kind`.
+  void (*destroy)(TensorRep*);
+  std::atomic<uint32_t> references{1};
+  OwnerKind kind = OwnerKind::kPlain;
+  CopyReason copy_reason = CopyReason::kNone;
+  uint8_t rank;
+  TensorView view;
+  std::shared_ptr<const Quantization> quantization;
+};
+
+// Frees a block from NewBlock whose owner is gone.
+void FreeRep(TensorRep* rep);
+
+// Makes `destroy` the way that the block ends.
+void SetOwner(TensorRep* rep, void (*destroy)(TensorRep*), bool may_block);
+
+// Lets the Python layer take over the release of blocking owners. Without a
+// handler they are destroyed at once.
+void SetBlockingReleaseHandler(void (*handler)(TensorRep*));
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_CORE_INTERNAL_TENSOR_REP_H_

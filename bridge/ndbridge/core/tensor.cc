@@ -1,0 +1,99 @@
+#include "ndbridge/core/tensor.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
+
+namespace ndbridge::inline v1 {
+namespace {
+
+using internal::TensorAccess;
+
+// Filling a large buffer is mostly page faults unless it has huge pages.
+void AdviseHugePages(char* data, size_t bytes) {
+  if (bytes < size_t{4} << 20) return;
+  const size_t offset = reinterpret_cast<uintptr_t>(data) % getpagesize();
+  madvise(data - offset, bytes + offset, MADV_HUGEPAGE);  // Only a hint.
+}
+
+// A dense tensor in one block, with `extra_bytes` after its elements.
+absl::StatusOr<Tensor> AllocateDense(DType dtype, const Dims& shape,
+                                     const AllocateOptions& options,
+                                     size_t extra_bytes) {
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckAlignment(options.alignment));
+  int64_t strides[kMaxRank];
+  NDBRIDGE_ASSIGN_OR_RETURN(TensorView view,
+                            internal::DenseView(dtype, shape, options.order,
+                                                options.packed, strides));
+  const size_t alignment =
+      std::max(options.alignment, internal::kDefaultAlignment);
+  size_t bytes = 0;
+  Tensor block;
+  if (!__builtin_add_overflow(view.nbytes(), extra_bytes, &bytes) &&
+      bytes <= PTRDIFF_MAX / 2) {
+    block = internal::NewBlock(bytes, alignment, view.rank());
+  }
+  if (!block) {
+    return internal::MemoryError("cannot allocate ", view.nbytes(),
+                                 " bytes for ", internal::Summary(view));
+  }
+  internal::TensorRep* rep = TensorAccess::Get(block);
+  view.data = rep->tail(alignment);
+  view.writable = dtype != DType::kString;
+  AdviseHugePages(rep->tail(alignment), bytes);
+  internal::StoreView(rep, view);
+  return block;
+}
+
+}  // namespace
+
+absl::StatusOr<Tensor> Tensor::Allocate(DType dtype, const Dims& shape,
+                                        const AllocateOptions& options) {
+  if (dtype == DType::kString) {
+    return internal::TypeError(
+        "a string tensor cannot be allocated without its values");
+  }
+  return AllocateDense(dtype, shape, options, 0);
+}
+
+absl::StatusOr<Tensor> Tensor::FromStrings(
+    absl::Span<const std::string_view> values, const Dims& shape) {
+  return internal::AllocateStrings(values, shape, {});
+}
+
+absl::StatusOr<Tensor> internal::AllocateStrings(
+    absl::Span<const std::string_view> values, const Dims& shape,
+    const AllocateOptions& options) {
+  size_t text_bytes = 0;
+  for (std::string_view value : values) text_bytes += value.size();
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Tensor tensor, AllocateDense(DType::kString, shape, options, text_bytes));
+  const TensorView& view = tensor.view();
+  if (static_cast<size_t>(view.size()) != values.size()) {
+    return ValueError(values.size(), " strings do not fill shape ",
+                      FormatDims(view.shape));
+  }
+  auto* cell = static_cast<std::string_view*>(view.data);
+  char* text = reinterpret_cast<char*>(cell + values.size());
+  for (std::string_view value : values) {
+    new (cell++) std::string_view(text, value.size());
+    text = std::copy(value.begin(), value.end(), text);
+  }
+  return tensor;
+}
+
+Lease Tensor::Detach() && {
+  return {std::exchange(rep_, nullptr), [](void* context) {
+            const Tensor dropped(static_cast<internal::TensorRep*>(context));
+          }};
+}
+
+}  // namespace ndbridge::inline v1

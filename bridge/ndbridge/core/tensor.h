@@ -1,0 +1,180 @@
+// The owning tensor handle.
+
+#ifndef NDBRIDGE_CORE_TENSOR_H_
+#define NDBRIDGE_CORE_TENSOR_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "ndbridge/core/copy_reason.h"
+#include "ndbridge/core/dims.h"
+#include "ndbridge/core/dtype.h"
+#include "ndbridge/core/internal/tensor_rep.h"
+#include "ndbridge/core/tensor_spec.h"
+#include "ndbridge/core/tensor_view.h"
+
+namespace ndbridge::inline v1 {
+
+struct AllocateOptions {
+  Order order = Order::kC;  // kAny means kC.
+  size_t alignment = 64;    // A power of two up to 2 MiB. Less means 64.
+  bool packed = false;      // For sub-byte types, in C order.
+};
+
+// One reference to a tensor, for C runtimes that take a deallocator. Call
+// `release(context)` exactly once, on any thread.
+struct Lease {
+  void* context;
+  void (*release)(void* context);
+};
+
+// A counted reference to memory and its layout, the size of one pointer.
+//
+// Copies share the memory. Any thread may copy or destroy a Tensor, with or
+// without the GIL, under any lock, before or after Python's exit. The layout
+// never changes; access to the elements is the caller's to synchronize.
+//
+// A default-constructed or moved-from Tensor is null. It may be assigned,
+// tested, destroyed, or passed to a function that returns a Status.
+class Tensor {
+ public:
+  // A writable tensor with undefined contents. Fails with InvalidArgument for
+  // a bad shape or option, and with ResourceExhausted.
+  static absl::StatusOr<Tensor> Allocate(DType dtype, const Dims& shape,
+                                         const AllocateOptions& options = {});
+
+  // A read-only string tensor with a copy of `values`, in C order. Fails as
+  // Allocate does, or if the number of values does not match `shape`.
+  static absl::StatusOr<Tensor> FromStrings(
+      absl::Span<const std::string_view> values, const Dims& shape);
+
+  // A tensor over `spec.data`, kept valid by `owner`: a std::vector, a smart
+  // pointer, or any object whose memory follows it when it is moved. `owner`
+  // is destroyed exactly once: with the last reference, or here on failure
+  // (InvalidArgument for a bad spec, ResourceExhausted).
+  template <class Owner>
+    requires(!std::is_lvalue_reference_v<Owner> && !std::is_const_v<Owner>)
+  static absl::StatusOr<Tensor> Wrap(Owner&& owner, const TensorSpec& spec);
+
+  // The same for a class with TensorTraits. Passes on Describe's error.
+  template <internal::Describable T>
+  static absl::StatusOr<Tensor> Wrap(T tensor);
+
+  Tensor() = default;
+  Tensor(const Tensor& other) : rep_(other.rep_) {
+    if (rep_ != nullptr) rep_->Ref();
+  }
+  Tensor(Tensor&& other) noexcept : rep_(std::exchange(other.rep_, nullptr)) {}
+  Tensor& operator=(Tensor other) noexcept {
+    std::swap(rep_, other.rep_);
+    return *this;
+  }
+  ~Tensor() {
+    if (rep_ != nullptr && rep_->Unref()) rep_->release(rep_);
+  }
+
+  explicit operator bool() const { return rep_ != nullptr; }
+
+  // Valid while any copy of this Tensor lives.
+  const TensorView& view() const& { return rep_->view; }
+  const TensorView& view() const&& = delete;
+
+  // Why the call that returned this tensor made a copy, or kNone.
+  CopyReason copy_reason() const { return rep_->copy_reason; }
+
+  // Null if there is no scale. Valid while any copy of this Tensor lives.
+  const Quantization* quantization() const { return rep_->quantization.get(); }
+
+  // Turns this reference into a Lease, and leaves the Tensor null.
+  Lease Detach() &&;
+
+ private:
+  friend struct internal::TensorAccess;
+
+  explicit Tensor(internal::TensorRep* rep) : rep_(rep) {}
+
+  internal::TensorRep* rep_ = nullptr;
+};
+
+// Implementation details follow.
+
+namespace internal {
+
+struct TensorAccess {
+  static Tensor Adopt(TensorRep* rep) { return Tensor(rep); }
+  static TensorRep* Get(const Tensor& tensor) { return tensor.rep_; }
+  static TensorRep* Take(Tensor& tensor) {
+    return std::exchange(tensor.rep_, nullptr);
+  }
+};
+
+// Moves `owner` into a block that is ready for FinishBlock.
+template <class Owner>
+Owner& EmplaceOwner(Tensor& block, Owner& owner) {
+  TensorRep* rep = TensorAccess::Get(block);
+  Owner* placed = new (rep->owner<Owner>()) Owner(std::move(owner));
+  SetOwner(
+      rep,
+      [](TensorRep* dying) {
+        dying->owner<Owner>()->~Owner();
+        FreeRep(dying);
+      },
+      DestructorMayBlock<Owner>);
+  return *placed;
+}
+
+// A block with room for an owner and for `rank` axes, or null.
+Tensor NewBlock(size_t owner_size, size_t owner_alignment, size_t rank);
+
+// Checks `spec` and records it in `block`.
+absl::StatusOr<Tensor> FinishBlock(Tensor block, const TensorSpec& spec);
+
+absl::Status NoMemoryForBlock();
+
+}  // namespace internal
+
+template <class Owner>
+  requires(!std::is_lvalue_reference_v<Owner> && !std::is_const_v<Owner>)
+absl::StatusOr<Tensor> Tensor::Wrap(Owner&& owner, const TensorSpec& spec) {
+  Tensor block = internal::NewBlock(sizeof(Owner), alignof(Owner),
+                                    spec.shape.span().size());
+  if (!block) {
+    [[maybe_unused]] const Owner dropped(std::forward<Owner>(owner));
+    return internal::NoMemoryForBlock();
+  }
+  const uintptr_t offset = reinterpret_cast<uintptr_t>(spec.data) -
+                           reinterpret_cast<uintptr_t>(std::addressof(owner));
+  Owner& placed = internal::EmplaceOwner(block, owner);
+  if (offset >= sizeof(Owner)) {
+    return internal::FinishBlock(std::move(block), spec);
+  }
+  // The elements are inside the owner, as in std::array, and moved with it.
+  TensorSpec moved = spec;
+  moved.data = reinterpret_cast<char*>(std::addressof(placed)) + offset;
+  return internal::FinishBlock(std::move(block), moved);
+}
+
+template <internal::Describable T>
+absl::StatusOr<Tensor> Tensor::Wrap(T tensor) {
+  // The block's size depends on the rank, and the address on the block.
+  const absl::StatusOr<TensorSpec> before = TensorTraits<T>::Describe(tensor);
+  Tensor block = internal::NewBlock(
+      sizeof(T), alignof(T), before.ok() ? before->shape.span().size() : 0);
+  if (!block) return internal::NoMemoryForBlock();
+  const T& placed = internal::EmplaceOwner(block, tensor);
+  if (!before.ok()) return before.status();
+  const absl::StatusOr<TensorSpec> after = TensorTraits<T>::Describe(placed);
+  if (!after.ok()) return after.status();
+  return internal::FinishBlock(std::move(block), *after);
+}
+
+}  // namespace ndbridge::inline v1
+
+#endif  // NDBRIDGE_CORE_TENSOR_H_

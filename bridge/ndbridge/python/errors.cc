@@ -1,0 +1,134 @@
+#include "ndbridge/python/errors.h"
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/strings/cord.h"
+#include "absl/strings/str_cat.h"
+#include "ndbridge/core/copy_reason.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/gil.h"
+#include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/owners.h"
+#include "ndbridge/python/internal/shared_state.h"
+#include "ndbridge/python/release.h"
+
+namespace ndbridge::inline v1 {
+namespace {
+
+using internal::ErrorKind;
+
+constexpr char kOriginalKey[] = "ndbridge/python_exception";
+
+// The bytes of a payload. They hold their own address, so a copy that was
+// serialized and read back is recognised and never followed.
+struct Original {
+  const Original* self;
+  PyObject* exception;
+};
+
+absl::Cord KeepException(PyRef exception) {
+  auto* original = new Original{};
+  *original = {original, exception.release()};
+  return absl::MakeCordFromExternal(
+      {reinterpret_cast<const char*>(original), sizeof(Original)}, [original] {
+        // A status may be dropped under any lock.
+        internal::DropLater(original->exception);
+        delete original;
+      });
+}
+
+// Borrowed from `status`, or null.
+PyObject* KeptException(const absl::Status& status) {
+  const auto payload = status.GetPayload(kOriginalKey);
+  if (!payload.has_value()) return nullptr;
+  const auto flat = payload->TryFlat();
+  if (!flat.has_value() || flat->size() != sizeof(Original)) return nullptr;
+  Original original;
+  flat->copy(reinterpret_cast<char*>(&original), sizeof original);
+  return static_cast<const void*>(original.self) == flat->data()
+             ? original.exception
+             : nullptr;
+}
+
+PyObject* ExceptionType(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::kValue:
+      return PyExc_ValueError;
+    case ErrorKind::kType:
+      return PyExc_TypeError;
+    case ErrorKind::kBuffer:
+      return PyExc_BufferError;
+    case ErrorKind::kOverflow:
+      return PyExc_OverflowError;
+    case ErrorKind::kMemory:
+      return PyExc_MemoryError;
+    case ErrorKind::kRuntime:
+      break;
+  }
+  return PyExc_RuntimeError;
+}
+
+absl::Status StatusFor(PyObject* exception, const std::string& message) {
+  for (ErrorKind kind :
+       {ErrorKind::kType, ErrorKind::kBuffer, ErrorKind::kValue,
+        ErrorKind::kOverflow, ErrorKind::kMemory}) {
+    if (PyErr_GivenExceptionMatches(exception, ExceptionType(kind)) != 0) {
+      return internal::MakeError(kind, message);
+    }
+  }
+  return absl::UnknownError(message);
+}
+
+void RaiseCopyRequired(PyObject* message, CopyReason reason) {
+  const PyRef error = PyRef::Steal(
+      PyObject_CallOneArg(internal::Shared().copy_required_error, message));
+  if (!error) return;
+  const PyRef name = PyRef::Steal(PyUnicode_FromString(CopyReasonName(reason)));
+  if (name && PyObject_SetAttrString(error.get(), "reason", name.get()) == 0) {
+    PyErr_SetObject(PyExceptionInstance_Class(error.get()), error.get());
+  }
+}
+
+}  // namespace
+
+PyObject* Raise(const absl::Status& status) {
+  if (PyObject* original = KeptException(status)) {
+    PyErr_Restore(Py_NewRef(Py_TYPE(original)), Py_NewRef(original),
+                  PyException_GetTraceback(original));
+    return nullptr;
+  }
+  if (status.ok()) {
+    PyErr_SetString(PyExc_SystemError, "ndbridge::Raise got an OK status");
+    return nullptr;
+  }
+  const absl::string_view text = status.message();
+  const PyRef message = PyRef::Steal(PyUnicode_DecodeUTF8(
+      text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
+  if (!message) return nullptr;
+  const CopyReason reason = RequiredCopyReason(status);
+  if (reason != CopyReason::kNone && Initialize().ok()) {
+    RaiseCopyRequired(message.get(), reason);
+  } else {
+    PyErr_SetObject(ExceptionType(internal::KindOf(status)), message.get());
+  }
+  return nullptr;
+}
+
+absl::Status StatusFromPythonError() {
+  PyRef exception = internal::TakeException();
+  if (!exception) return absl::InternalError("no Python exception is set");
+  absl::Status status = StatusFor(
+      exception.get(), absl::StrCat(internal::TypeName(exception.get()), ": ",
+                                    internal::Str(exception.get())));
+  // Another interpreter's objects cannot go through our cache.
+  if (internal::HoldsGil()) {
+    status.SetPayload(kOriginalKey, KeepException(std::move(exception)));
+  } else {
+    Py_DECREF(exception.release());
+  }
+  return status;
+}
+
+}  // namespace ndbridge::inline v1

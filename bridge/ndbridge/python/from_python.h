@@ -1,0 +1,97 @@
+// From Python objects to runtime tensors. Every function needs the GIL, and
+// may run any Python code, so hold no lock.
+
+#ifndef NDBRIDGE_PYTHON_FROM_PYTHON_H_
+#define NDBRIDGE_PYTHON_FROM_PYTHON_H_
+
+#include <Python.h>
+
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "ndbridge/convert/require.h"
+#include "ndbridge/core/tensor.h"
+#include "ndbridge/core/tensor_spec.h"
+#include "ndbridge/python/py_ref.h"
+
+namespace ndbridge::inline v1 {
+namespace internal {
+
+struct BorrowAccess;
+
+// Null `require` is the same as the default one, and faster.
+absl::StatusOr<Tensor> ImportTensor(PyObject* object, const Require* require);
+
+template <class T>
+absl::StatusOr<T> ImportAs(PyObject* object, const Require* require) {
+  if constexpr (std::is_same_v<T, Tensor>) {
+    return ImportTensor(object, require);
+  } else {
+    absl::StatusOr<Tensor> tensor = [&] {
+      if constexpr (requires(Require r) { TensorTraits<T>::Constrain(r); }) {
+        Require constrained = require != nullptr ? *require : Require();
+        TensorTraits<T>::Constrain(constrained);
+        return ImportTensor(object, &constrained);
+      } else {
+        return ImportTensor(object, require);
+      }
+    }();
+    if (!tensor.ok()) return tensor.status();
+    return TensorTraits<T>::Adopt(*std::move(tensor));
+  }
+}
+
+}  // namespace internal
+
+// A tensor with the values of `object`: an array, or a list, a scalar or
+// anything else that NumPy turns into one. `T` is Tensor, or a class with
+// TensorTraits. The result shares the object's memory where `require` allows,
+// and then owns a reference to it, which any thread may drop.
+//
+// Fails as Conform does, with InvalidArgument for an object or dtype that has
+// no tensor form, and with Python's errors.
+template <class T = Tensor>
+absl::StatusOr<T> FromPython(PyObject* object, const Require& require) {
+  return internal::ImportAs<T>(object, &require);
+}
+template <class T = Tensor>
+absl::StatusOr<T> FromPython(PyObject* object) {
+  return internal::ImportAs<T>(object, nullptr);
+}
+
+// The result of Borrow. Valid while the caller keeps the object alive, as it
+// does with an argument for the length of a call. It may be read and destroyed
+// without the GIL.
+class Borrowed {
+ public:
+  // User-provided, so that the storage is not zeroed.
+  Borrowed() {}  // NOLINT(modernize-use-equals-default)
+  Borrowed(Borrowed&& other) noexcept;
+  Borrowed& operator=(Borrowed&&) = delete;
+
+  const TensorView& view() const& { return view_; }
+  const TensorView& view() const&& = delete;
+
+  // Why the view is of a copy, or kNone.
+  CopyReason copy_reason() const {
+    return tensor_ ? tensor_.copy_reason() : CopyReason::kNone;
+  }
+
+ private:
+  friend struct internal::BorrowAccess;
+
+  TensorView view_;
+  Tensor tensor_;  // Null if the view is of the object itself.
+  int64_t dims_[2 * kMaxRank];
+};
+
+// FromPython for one call. An array that meets `require` costs no allocation
+// and no reference. Fails as FromPython does.
+absl::StatusOr<Borrowed> Borrow(PyObject* object, const Require& require);
+absl::StatusOr<Borrowed> Borrow(PyObject* object);
+
+}  // namespace ndbridge::inline v1
+
+#endif  // NDBRIDGE_PYTHON_FROM_PYTHON_H_

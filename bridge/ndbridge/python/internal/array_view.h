@@ -1,0 +1,73 @@
+// Reading an ndarray. Inline, because this is the hottest path of all.
+
+#ifndef NDBRIDGE_PYTHON_INTERNAL_ARRAY_VIEW_H_
+#define NDBRIDGE_PYTHON_INTERNAL_ARRAY_VIEW_H_
+
+#include <atomic>
+#include <cstddef>
+
+#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/tensor_view.h"
+#include "ndbridge/python/internal/numpy_api.h"
+#include "ndbridge/python/internal/numpy_dtypes.h"
+#include "ndbridge/python/internal/owners.h"
+#include "ndbridge/python/internal/releaser.h"
+
+namespace ndbridge::inline v1::internal {
+
+// The shape and strides are the array's own: copy them before any Python runs.
+inline TensorView ViewOfArray(PyObject* object, DType dtype) {
+  PyArrayObject* array = AsArray(object);
+  const auto rank = static_cast<size_t>(PyArray_NDIM(array));
+  // NumPy marks the results of broadcast_arrays, which it means to make
+  // read-only, with its top flag, and exports those as read-only itself.
+  const int flags = PyArray_FLAGS(array);
+  return {.data = PyArray_DATA(array),
+          .dtype = dtype,
+          .writable = (flags & NPY_ARRAY_WRITEABLE) != 0 && flags >= 0,
+          .shape = {PyArray_DIMS(array), rank},
+          .byte_strides = {PyArray_STRIDES(array), rank}};
+}
+
+// Whether `object` is an exact ndarray. False before Initialize.
+inline bool IsExactArray(PyObject* object) {
+  return object != nullptr && Py_TYPE(object) == numpy_cache.array_type.load(
+                                                     std::memory_order_acquire);
+}
+
+// Whether an exact array is aligned and native, with a numeric dtype that has
+// been seen before. If so, sets `dtype`.
+inline bool IsPlainArray(PyObject* object, DType& dtype) {
+  PyArrayObject* array = AsArray(object);
+  const auto number = static_cast<size_t>(PyArray_TYPE(array));
+  if (number >= NumpyCache::kTypeNumbers) return false;
+  const int known =
+      numpy_cache.by_type_number[number].load(std::memory_order_relaxed);
+  dtype = static_cast<DType>(known - 1);
+  return known != 0 && PyArray_ISALIGNED(array) && PyArray_ISNOTSWAPPED(array);
+}
+
+// Borrowed; null if the array owns its memory.
+inline PyObject* MemoryOwner(PyObject* array) {
+  return PyArray_CHKFLAGS(AsArray(array), NPY_ARRAY_OWNDATA)
+             ? nullptr
+             : PyArray_BASE(AsArray(array));
+}
+
+// A tensor over `view` of `array`, or null. An array of our own making is
+// skipped in favour of its tensor, so round trips build no chain.
+inline Tensor WrapArray(PyObject* array, const TensorView& view) {
+  PyObject* base = MemoryOwner(array);
+  if (base != nullptr) [[unlikely]] {
+    // NumPy makes a view's base the last array in the chain.
+    if (IsExactArray(base)) base = MemoryOwner(base);
+    if (const Tensor* parent = TensorInReleaser(base)) {
+      return Alias(*parent, view).value_or(Tensor());
+    }
+  }
+  return WrapObject(array, view);
+}
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_PYTHON_INTERNAL_ARRAY_VIEW_H_

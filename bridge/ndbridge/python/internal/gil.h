@@ -1,0 +1,82 @@
+// The GIL, and threads that outlive the interpreter. On free-threaded builds
+// "holding the GIL" means having an attached thread state.
+
+#ifndef NDBRIDGE_PYTHON_INTERNAL_GIL_H_
+#define NDBRIDGE_PYTHON_INTERNAL_GIL_H_
+
+#include <Python.h>
+
+#include <atomic>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "ndbridge/python/internal/shared_state.h"
+
+namespace ndbridge::inline v1::internal {
+
+// Whether this thread holds the GIL of the live main interpreter. Safe on any
+// thread at any time. PyGILState_Check is not: it says yes on every thread
+// after finalization, or once a sub-interpreter has existed.
+inline bool HoldsGil() {
+#if PY_VERSION_HEX >= 0x030D0000
+  const PyThreadState* thread = PyThreadState_GetUnchecked();
+#else
+  const PyThreadState* thread = _PyThreadState_UncheckedGet();
+#endif
+  if (thread == nullptr) return false;
+#if PY_VERSION_HEX < 0x030C0000
+  // Here the state is that of the GIL's holder, whichever thread asks.
+  if (thread != PyGILState_GetThisThreadState()) return false;
+#endif
+  const SharedState* state = shared_state.load(std::memory_order_acquire);
+  return thread->interp ==
+         (state != nullptr ? state->interpreter.load(std::memory_order_relaxed)
+                           : PyInterpreterState_Main());
+}
+
+inline bool IsFinalizing() {
+#if PY_VERSION_HEX >= 0x030D0000
+  return Py_IsFinalizing() != 0;
+#else
+  return _Py_IsFinalizing() != 0;
+#endif
+}
+
+[[noreturn]] void ParkForever();
+
+// Calls `function`, which may take the GIL. Older CPythons end a thread that
+// asks for it during finalization by unwinding its stack, which aborts the
+// process at the first noexcept frame. This parks the thread instead, as newer
+// CPythons do. `function` must not throw.
+template <class Function>
+[[gnu::noinline]] void ParkIfEnded(Function function) {
+  struct Guard {
+    bool returned = false;
+    ~Guard() {
+      if (!returned) ParkForever();
+    }
+  } guard;
+  function();
+  guard.returned = true;
+}
+
+// Releases the GIL, which the caller holds, for its own lifetime.
+class GilReleased {
+ public:
+  GilReleased() : thread_(PyEval_SaveThread()) {}
+  GilReleased(const GilReleased&) = delete;
+  GilReleased& operator=(const GilReleased&) = delete;
+  ~GilReleased() {
+    ParkIfEnded([this] { PyEval_RestoreThread(thread_); });
+  }
+
+ private:
+  PyThreadState* thread_;
+};
+
+// A Waiter for callers that hold the GIL.
+absl::Status WithoutGil(absl::FunctionRef<absl::Status()> work);
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_PYTHON_INTERNAL_GIL_H_

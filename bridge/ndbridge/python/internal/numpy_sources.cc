@@ -1,0 +1,141 @@
+// The sources that NumPy reads for us.
+
+#include <utility>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/array_view.h"
+#include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/sources.h"
+#include "ndbridge/python/internal/strings.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+// Null if numpy.ma was never imported, and so nothing can be masked.
+PyRef MaskedArrayType() {
+  static constinit Name module("numpy.ma");
+  PyRef type = LoadedAttribute(module, "MaskedArray");
+  return type && PyType_Check(type.get()) ? std::move(type) : PyRef();
+}
+
+// NumPy would take a masked array's data and drop its mask, in a list too.
+absl::Status RefuseMasks(PyObject* object, PyObject* masked, size_t depth) {
+  if (PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(masked))) {
+    return TypeError("a ", TypeName(object), " would lose its mask; pass its ",
+                     ".filled() values, or its .data and .mask apart");
+  }
+  if (!PyList_Check(object) && !PyTuple_Check(object)) return absl::OkStatus();
+  if (depth == kMaxRank) {
+    return ValueError("lists are nested deeper than ", kMaxRank, " levels");
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef items,
+                            Checked(PySequence_Tuple(object)));
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items.get()); ++i) {
+    PyObject* item = PyTuple_GET_ITEM(items.get(), i);
+    if (PyFloat_CheckExact(item) || PyLong_CheckExact(item)) continue;
+    NDBRIDGE_RETURN_IF_ERROR(RefuseMasks(item, masked, depth + 1));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RefuseMasks(PyObject* object) {
+  const PyRef masked = MaskedArrayType();
+  return masked ? RefuseMasks(object, masked.get(), 0) : absl::OkStatus();
+}
+
+// `descriptor` is borrowed, and may be null.
+absl::StatusOr<PyRef> AnyToArray(PyObject* object, PyObject* descriptor,
+                                 int flags) {
+  return Checked(PyArray_FromAny(object, AsDescr(Py_XNewRef(descriptor)), 0, 0,
+                                 flags, nullptr));
+}
+
+// The new array that NumPy builds from Python values.
+absl::StatusOr<PyRef> BuildArray(PyObject* values, const Require& require) {
+  NDBRIDGE_RETURN_IF_ERROR(RefuseMasks(values));
+  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * objects, DescriptorOf(DType::kString));
+  if (require.dtype == DType::kString) return AnyToArray(values, objects, 0);
+  // Fixed-width text would drop trailing NULs, turn numbers into digits, and
+  // pad every item to the longest.
+  PyRef first = PyRef::NewRef(values);
+  for (size_t depth = 0; depth <= kMaxRank; ++depth) {
+    if (!PyList_Check(first.get()) && !PyTuple_Check(first.get())) break;
+    if (PySequence_Fast_GET_SIZE(first.get()) == 0) {
+      // No value suggests a dtype; bool casts to every number.
+      if (!require.dtype.has_value()) break;
+      NDBRIDGE_ASSIGN_OR_RETURN(PyObject * booleans,
+                                DescriptorOf(DType::kBool));
+      return AnyToArray(values, booleans, 0);
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(first,
+                              Checked(PySequence_GetItem(first.get(), 0)));
+  }
+  if (PyBytes_Check(first.get()) || PyUnicode_Check(first.get())) {
+    return AnyToArray(values, objects, 0);
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(PyRef array, AnyToArray(values, nullptr, 0));
+  if (!PyArray_ISSTRING(AsArray(array.get()))) return array;
+  return AnyToArray(values, objects, 0);
+}
+
+// NumPy wraps what it does not understand in an array of rank 0.
+bool IsBoxed(PyObject* object, PyObject* converted) {
+  PyArrayObject* array = AsArray(converted);
+  return PyArray_NDIM(array) == 0 && PyArray_TYPE(array) == NPY_OBJECT &&
+         *static_cast<PyObject**>(PyArray_DATA(array)) == object &&
+         !PyBytes_Check(object) && !PyUnicode_Check(object) &&
+         !PyLong_Check(object);
+}
+
+}  // namespace
+
+absl::StatusOr<Source> OpenArray(PyObject* array) {
+  if (!IsExactArray(array)) NDBRIDGE_RETURN_IF_ERROR(RefuseMasks(array));
+  const PyRef descriptor =
+      PyRef::NewRef(AsObject(PyArray_DESCR(AsArray(array))));
+  NDBRIDGE_ASSIGN_OR_RETURN(const NumpyDType type, Classify(descriptor.get()));
+  if (type.dtype == DType::kString) {
+    NDBRIDGE_ASSIGN_OR_RETURN(Tensor strings, StringsFromNumpy(array));
+    return Source{LocalTensor(std::move(strings)),
+                  {.copied = CopyReason::kStrings, .private_copy = true}};
+  }
+  if (AsObject(PyArray_DESCR(AsArray(array))) != descriptor.get()) {
+    return RuntimeError("the array's dtype changed while it was being read");
+  }
+  Tensor tensor = WrapArray(array, ViewOfArray(array, type.dtype));
+  if (!tensor) return NoMemoryForBlock();
+  return Source{
+      LocalTensor(std::move(tensor)),
+      {.byte_swapped = type.byte_swapped,
+       .must_copy = type.dtype == DType::kResource ? CopyReason::kStrings
+                                                   : CopyReason::kNone}};
+}
+
+absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
+                                        const Require& require) {
+  const bool values = PyList_Check(object) || PyArray_IsAnyScalar(object);
+  absl::StatusOr<PyRef> array =
+      values ? BuildArray(object, require)
+             : AnyToArray(object, nullptr, NPY_ARRAY_ENSURENOCOPY);
+  // NumPy refuses to share with a ValueError. An `__array__` that knows no
+  // `copy` argument gives a TypeError.
+  const bool shared = !values && array.ok();
+  if (!values && absl::IsInvalidArgument(array.status())) {
+    array = AnyToArray(object, nullptr, 0);
+  }
+  if (!array.ok()) return array.status();
+  if (IsBoxed(object, array->get())) {
+    return TypeError("cannot make a tensor from an object of type ",
+                     TypeName(object));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenArray(array->get()));
+  if (!shared && source.facts.copied == CopyReason::kNone) {
+    source.facts.copied = CopyReason::kSequence;
+    // A NumPy record scalar is a view of its array.
+    source.facts.private_copy = values && !PyArray_IsScalar(object, Void);
+    source.facts.guessed_dtype = values && !PyArray_IsScalar(object, Generic);
+  }
+  return source;
+}
+
+}  // namespace ndbridge::inline v1::internal

@@ -1,0 +1,76 @@
+// Small helpers over the CPython API. All need the GIL.
+
+#ifndef NDBRIDGE_PYTHON_INTERNAL_OBJECTS_H_
+#define NDBRIDGE_PYTHON_INTERNAL_OBJECTS_H_
+
+#include <Python.h>
+
+#include <atomic>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "ndbridge/python/errors.h"
+#include "ndbridge/python/py_ref.h"
+
+namespace ndbridge::inline v1::internal {
+
+// The result of a CPython call that returns a new reference or null.
+inline absl::StatusOr<PyRef> Checked(PyObject* result) {
+  if (result == nullptr) return StatusFromPythonError();
+  return PyRef::Steal(result);
+}
+
+// The result of a CPython call that returns a negative number on failure.
+inline absl::Status CheckedCode(int code) {
+  return code < 0 ? StatusFromPythonError() : absl::OkStatus();
+}
+
+// An interned string, made on first use and never freed.
+class Name {
+ public:
+  // NOLINTNEXTLINE(google-explicit-constructor): for lists of names.
+  constexpr Name(const char* text) : text_(text) {}
+
+  // Borrowed. Null, with an exception set, if memory ran out.
+  PyObject* get() {
+    PyObject* object = object_.load(std::memory_order_acquire);
+    if (object == nullptr) [[unlikely]] {
+      object = PyUnicode_InternFromString(text_);
+      object_.store(object, std::memory_order_release);
+    }
+    return object;
+  }
+
+  // Null if it has not been made yet.
+  PyObject* peek() const { return object_.load(std::memory_order_relaxed); }
+
+  const char* text() const { return text_; }
+
+ private:
+  const char* text_;
+  std::atomic<PyObject*> object_ = nullptr;
+};
+
+// Imports `module` and returns one of its attributes.
+absl::StatusOr<PyRef> ImportAttribute(const char* module, const char* name);
+
+// An attribute of a module that is already imported, or null. No error is set.
+PyRef LoadedAttribute(Name& module, const char* name);
+
+// Clears the current exception and returns it with its traceback, or null.
+PyRef TakeException();
+
+// The UTF-8 of a str, borrowed from it.
+absl::StatusOr<std::string_view> Utf8(PyObject* text);
+
+// `str(object)`, for messages. Never fails.
+std::string Str(PyObject* object);
+
+inline const char* TypeName(PyObject* object) {
+  return Py_TYPE(object)->tp_name;
+}
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_PYTHON_INTERNAL_OBJECTS_H_

@@ -1,0 +1,61 @@
+#include "ndbridge/python/internal/releaser.h"
+
+#include <cstddef>
+#include <utility>
+
+#include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/owners.h"
+#include "ndbridge/python/internal/shared_state.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+void Deallocate(PyObject* self) {
+  auto* releaser = reinterpret_cast<Releaser*>(self);
+  if (releaser->destroy == nullptr) {
+    ReleaseNow(std::move(*releaser->owner<Tensor>()));
+  } else {
+    releaser->destroy(releaser);
+    CountLive(-1);
+  }
+  PyObject_Free(self);
+}
+
+// NumPy lets WRITEABLE be set again only if the base grants a writable buffer,
+// and never looks into it. An empty one exposes no gap between strides.
+int GetBuffer(PyObject* self, Py_buffer* buffer, int flags) {
+  const bool writable = reinterpret_cast<Releaser*>(self)->writable;
+  return PyBuffer_FillInfo(buffer, self, self, 0, writable ? 0 : 1, flags);
+}
+
+PyBufferProcs buffer_procs = {GetBuffer, nullptr};
+
+}  // namespace
+
+// Static, so that free-threaded builds do not contend for its count.
+PyTypeObject releaser_type = {
+    .ob_base = {PyObject_HEAD_INIT(nullptr) 0},
+    .tp_name = "ndbridge.Releaser",
+    .tp_basicsize = sizeof(Releaser),
+    .tp_dealloc = Deallocate,
+    .tp_as_buffer = &buffer_procs,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_doc = "Keeps a runtime's memory alive under NumPy arrays.",
+};
+
+absl::Status ReadyReleaserType() {
+  return CheckedCode(PyType_Ready(&releaser_type));
+}
+
+Releaser* AllocateReleaser(size_t owner_bytes, void (*destroy)(Releaser*)) {
+  auto* releaser =
+      static_cast<Releaser*>(PyObject_Malloc(sizeof(Releaser) + owner_bytes));
+  if (releaser == nullptr) return nullptr;
+  PyObject_Init(&releaser->header, &releaser_type);
+  releaser->destroy = destroy;
+  releaser->writable = false;
+  if (destroy != nullptr) CountLive(1);
+  return releaser;
+}
+
+}  // namespace ndbridge::inline v1::internal

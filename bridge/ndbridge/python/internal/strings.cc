@@ -1,0 +1,84 @@
+#include "ndbridge/python/internal/strings.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "ndbridge/convert/conform.h"
+#include "ndbridge/core/internal/counters.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
+#include "ndbridge/python/internal/numpy_api.h"
+#include "ndbridge/python/internal/objects.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+absl::Status NotAString(PyObject* item, int64_t flat_index,
+                        absl::Span<const int64_t> shape) {
+  std::vector<int64_t> index(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0; flat_index /= shape[axis]) {
+    index[axis] = flat_index % shape[axis];
+  }
+  if (PyLong_Check(item) && PyLong_AsLongLong(item) == -1 &&
+      PyErr_Occurred() != nullptr) {
+    PyErr_Clear();
+    return OverflowError("the integer at index ", FormatDims(index),
+                         " does not fit in int64");
+  }
+  return TypeError("an array of objects or text must hold only bytes or str, ",
+                   "but index ", FormatDims(index), " holds ", TypeName(item));
+}
+
+}  // namespace
+
+absl::StatusOr<PyRef> StringsToNumpy(const Tensor& tensor) {
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const Tensor dense,
+      Conform(tensor, {.device = Device{}, .order = Order::kC}));
+  const TensorView& view = dense.view();
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyRef array, Checked(PyArray_SimpleNew(static_cast<int>(view.rank()),
+                                             view.shape.data(), NPY_OBJECT)));
+  auto* items = static_cast<PyObject**>(PyArray_DATA(AsArray(array.get())));
+  int64_t bytes = 0;
+  for (std::string_view value : absl::MakeSpan(
+           static_cast<const std::string_view*>(view.data), view.size())) {
+    const auto size = static_cast<Py_ssize_t>(value.size());
+    *items = PyBytes_FromStringAndSize(value.data(), size);
+    if (*items++ == nullptr) return StatusFromPythonError();
+    bytes += size;
+  }
+  CountCopy(bytes);
+  return array;
+}
+
+absl::StatusOr<Tensor> StringsFromNumpy(PyObject* array) {
+  // NumPy decodes each of its text types. The private copy also keeps the
+  // items alive, whatever other threads do to `array`.
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef objects,
+      Checked(PyArray_FromArray(
+          AsArray(array), PyArray_DescrFromType(NPY_OBJECT),
+          NPY_ARRAY_CARRAY | NPY_ARRAY_ENSURECOPY | NPY_ARRAY_ENSUREARRAY)));
+  PyArrayObject* dense = AsArray(objects.get());
+  const absl::Span<const int64_t> shape(PyArray_DIMS(dense),
+                                        PyArray_NDIM(dense));
+  auto* items = static_cast<PyObject**>(PyArray_DATA(dense));
+  std::vector<std::string_view> values(PyArray_SIZE(dense));
+  for (size_t i = 0; i < values.size(); ++i) {
+    PyObject* item = items[i] != nullptr ? items[i] : Py_None;
+    if (PyBytes_Check(item)) {
+      values[i] = {PyBytes_AS_STRING(item),
+                   static_cast<size_t>(PyBytes_GET_SIZE(item))};
+    } else if (PyUnicode_Check(item)) {
+      NDBRIDGE_ASSIGN_OR_RETURN(values[i], Utf8(item));
+    } else {
+      return NotAString(item, static_cast<int64_t>(i), shape);
+    }
+  }
+  return Tensor::FromStrings(values, shape);
+}
+
+}  // namespace ndbridge::inline v1::internal

@@ -1,0 +1,49 @@
+// An owned Python reference.
+
+#ifndef NDBRIDGE_PYTHON_PY_REF_H_
+#define NDBRIDGE_PYTHON_PY_REF_H_
+
+#include <Python.h>
+
+#include <utility>
+
+namespace ndbridge::inline v1 {
+namespace internal {
+void DropReference(PyObject* object);
+}  // namespace internal
+
+// Owns one reference, or none. It may be moved and destroyed on any thread:
+// with the GIL the reference is dropped at once, and otherwise through the
+// decref cache.
+class PyRef {
+ public:
+  // Takes over a new reference, or null. Any thread.
+  static PyRef Steal(PyObject* object) { return PyRef(object); }
+  // Adds a reference to `object`, which may be null. Needs the GIL.
+  static PyRef NewRef(PyObject* object) { return PyRef(Py_XNewRef(object)); }
+
+  PyRef() = default;
+  PyRef(PyRef&& other) noexcept : object_(other.release()) {}
+  PyRef& operator=(PyRef&& other) noexcept {
+    PyRef dropped(std::exchange(object_, other.release()));
+    return *this;
+  }
+  ~PyRef() {
+    if (object_ != nullptr) internal::DropReference(object_);
+  }
+
+  explicit operator bool() const { return object_ != nullptr; }
+  // Borrowed from this PyRef.
+  PyObject* get() const { return object_; }
+  // Hands the reference to the caller.
+  [[nodiscard]] PyObject* release() { return std::exchange(object_, nullptr); }
+
+ private:
+  explicit PyRef(PyObject* object) : object_(object) {}
+
+  PyObject* object_ = nullptr;
+};
+
+}  // namespace ndbridge::inline v1
+
+#endif  // NDBRIDGE_PYTHON_PY_REF_H_

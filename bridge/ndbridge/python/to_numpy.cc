@@ -1,0 +1,213 @@
+#include "ndbridge/python/to_numpy.h"
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "ndbridge/convert/internal/conform.h"
+#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
+#include "ndbridge/python/internal/gil.h"
+#include "ndbridge/python/internal/numpy_api.h"
+#include "ndbridge/python/internal/numpy_dtypes.h"
+#include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/owners.h"
+#include "ndbridge/python/internal/strings.h"
+
+namespace ndbridge::inline v1 {
+namespace internal {
+namespace {
+
+// The descriptor of a type that NumPy can view and has already seen, or null.
+PyObject* KnownDescriptor(DType dtype, NumpyOptions options) {
+  if (dtype >= DType::kString || options.tagged) return nullptr;
+  return numpy_cache.descriptors[static_cast<size_t>(dtype)].load(
+      std::memory_order_acquire);
+}
+
+// Consumes `releaser`. Null `strides` mean C order.
+[[gnu::always_inline]] inline absl::StatusOr<PyRef> NewArray(
+    Releaser* releaser, PyObject* descriptor, const void* data,
+    absl::Span<const int64_t> shape, const int64_t* strides, bool writable) {
+  // Given null, NumPy would allocate and own a buffer.
+  alignas(64) static char nothing;
+  releaser->writable = writable;
+  PyObject* array = PyArray_NewFromDescr(
+      &PyArray_Type, AsDescr(Py_NewRef(descriptor)),
+      static_cast<int>(shape.size()), shape.data(), strides,
+      data != nullptr ? const_cast<void*>(data) : &nothing,
+      writable ? NPY_ARRAY_WRITEABLE : 0, nullptr);
+  if (array == nullptr) [[unlikely]] {
+    const PyRef dropped = PyRef::Steal(&releaser->header);
+    return StatusFromPythonError();
+  }
+  // Steals the releaser, even on failure.
+  if (PyArray_SetBaseObject(AsArray(array), &releaser->header) < 0)
+      [[unlikely]] {
+    const PyRef dropped = PyRef::Steal(array);
+    return StatusFromPythonError();
+  }
+  return PyRef::Steal(array);
+}
+
+absl::StatusOr<PyRef> ViewTensor(Tensor& tensor, PyObject* descriptor) {
+  Releaser* releaser = AllocateReleaser(sizeof(Tensor), nullptr);
+  if (releaser == nullptr) return NoMemoryForBlock();
+  const TensorView& view = tensor.view();
+  new (releaser->owner<Tensor>()) Tensor(std::move(tensor));
+  return NewArray(releaser, descriptor, view.data, view.shape,
+                  view.byte_strides.data(), view.writable);
+}
+
+[[gnu::noinline]] absl::StatusOr<PyRef> ConvertThenView(Tensor tensor,
+                                                        NumpyOptions options) {
+  if (!tensor) return NullTensorError();
+  LocalTensor source(std::move(tensor));
+  const TensorView& view = source.tensor.view();
+  const Require require = {
+      .device = Device{}, .packed = false, .copy = options.copy};
+  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * descriptor,
+                            DescriptorOf(view.dtype, options.tagged));
+  if (view.dtype == DType::kString) {
+    NDBRIDGE_RETURN_IF_ERROR(
+        CheckCopyAllowed(CopyReason::kStrings, view, require));
+    return StringsToNumpy(source.tensor);
+  }
+  const bool resource = view.dtype == DType::kResource;
+  if (!resource && !view.packed && view.device.host_readable() &&
+      options.copy != Copy::kAlways) {
+    return ViewTensor(source.tensor, descriptor);
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Tensor copy, ConformSource(source.tensor, require,
+                                 {.must_copy = resource ? CopyReason::kStrings
+                                                        : CopyReason::kNone},
+                                 WithoutGil));
+  return ViewTensor(copy, descriptor);
+}
+
+// Whether `spec` is valid host memory, small enough that nothing can overflow.
+// Whatever else it is, the full check finds out.
+bool IsPlain(const TensorSpec& spec) {
+  const absl::Span<const int64_t> shape = spec.shape.span();
+  const absl::Span<const int64_t> strides = spec.byte_strides.span();
+  if (spec.data == nullptr || spec.packed || spec.device != Device{} ||
+      spec.quantization != nullptr || shape.size() > kMaxRank ||
+      (spec.shape.unfit_axis() & spec.byte_strides.unfit_axis()) >= 0 ||
+      (!strides.empty() && strides.size() != shape.size())) {
+    return false;
+  }
+  uint64_t bytes = 16;
+  for (uint64_t length : shape) {
+    if (__builtin_mul_overflow(bytes, length, &bytes) || length == 0) {
+      return false;
+    }
+  }
+  uint64_t large = bytes;
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    uint64_t reach = 0;
+    if (__builtin_mul_overflow(static_cast<uint64_t>(strides[axis]),
+                               static_cast<uint64_t>(shape[axis]), &reach)) {
+      return false;
+    }
+    large |= reach;
+  }
+  return (large | reinterpret_cast<uintptr_t>(spec.data)) >> 56 == 0;
+}
+
+[[gnu::noinline]] absl::StatusOr<PyRef> CheckThenFinish(Releaser* releaser,
+                                                        const TensorSpec& spec,
+                                                        NumpyOptions options) {
+  ReleaserGuard guard(releaser);
+  NDBRIDGE_RETURN_IF_ERROR(CheckSpec(spec));
+  int64_t dense_strides[kMaxRank];
+  const TensorView view = ViewOf(spec, dense_strides);
+  if (options.copy != Copy::kAlways && !view.packed &&
+      view.device.host_readable() &&
+      Info(view.dtype).kind != DTypeKind::kOpaque) {
+    NDBRIDGE_ASSIGN_OR_RETURN(PyObject * descriptor,
+                              DescriptorOf(view.dtype, options.tagged));
+    return NewArray(guard.release(), descriptor, view.data, view.shape,
+                    view.byte_strides.data(), view.writable);
+  }
+  Tensor tensor = WrapObject(&releaser->header, view);
+  if (!tensor) return NoMemoryForBlock();
+  return ConvertThenView(std::move(tensor), options);
+}
+
+// Calls its function when it is destroyed.
+class ReleaseCall {
+ public:
+  explicit ReleaseCall(absl::AnyInvocable<void() &&> call)
+      : call_(std::move(call)) {}
+  ReleaseCall(ReleaseCall&& other) noexcept
+      : call_(std::exchange(other.call_, nullptr)) {}
+  ~ReleaseCall() {
+    if (call_) ParkIfEnded([this] { std::move(call_)(); });
+  }
+
+ private:
+  absl::AnyInvocable<void() &&> call_;
+};
+
+}  // namespace
+
+Releaser* NewReleaser(size_t owner_bytes, void (*destroy)(Releaser*),
+                      absl::Status& error) {
+  if (absl::Status status = EnsureInitialized(); !status.ok()) [[unlikely]] {
+    error = std::move(status);
+    return nullptr;
+  }
+  Releaser* releaser = AllocateReleaser(owner_bytes, destroy);
+  if (releaser == nullptr) [[unlikely]] {
+    error = NoMemoryForBlock();
+  }
+  return releaser;
+}
+
+absl::StatusOr<PyRef> FinishArray(Releaser* releaser, const TensorSpec& spec,
+                                  NumpyOptions options) {
+  PyObject* descriptor = KnownDescriptor(spec.dtype, options);
+  if (descriptor == nullptr || options.copy == Copy::kAlways || !IsPlain(spec))
+      [[unlikely]] {
+    return CheckThenFinish(releaser, spec, options);
+  }
+  const absl::Span<const int64_t> strides = spec.byte_strides.span();
+  return NewArray(releaser, descriptor, spec.data, spec.shape.span(),
+                  strides.empty() ? nullptr : strides.data(), spec.writable);
+}
+
+absl::StatusOr<PyRef> FinishArray(Releaser* releaser,
+                                  const absl::StatusOr<TensorSpec>& spec,
+                                  NumpyOptions options) {
+  if (spec.ok()) return FinishArray(releaser, *spec, options);
+  const ReleaserGuard dropped(releaser);
+  return spec.status();
+}
+
+}  // namespace internal
+
+absl::StatusOr<PyRef> ToNumpy(Tensor tensor, NumpyOptions options) {
+  NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
+  if (tensor && options.copy != Copy::kAlways) [[likely]] {
+    const TensorView& view = tensor.view();
+    PyObject* descriptor = internal::KnownDescriptor(view.dtype, options);
+    if (descriptor != nullptr && !view.packed && view.device == Device{}) {
+      return internal::ViewTensor(tensor, descriptor);
+    }
+  }
+  return internal::ConvertThenView(std::move(tensor), options);
+}
+
+absl::StatusOr<PyRef> ArrayFromMemory(const TensorSpec& spec,
+                                      absl::AnyInvocable<void() &&> release) {
+  internal::ReleaseCall owner(std::move(release));
+  absl::Status error;
+  internal::Releaser* releaser = internal::MoveIntoReleaser(owner, error);
+  if (releaser == nullptr) return error;
+  return internal::FinishArray(releaser, spec, {.copy = Copy::kNever});
+}
+
+}  // namespace ndbridge::inline v1

@@ -1,0 +1,56 @@
+# Each dependency is the parent project's target if there is one, else an
+# installed package, else a pinned download.
+
+include(FetchContent)
+
+# `apt` and `conda` are the packages that make the download unnecessary.
+function(_ndbridge_download name url apt conda)
+  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+  set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+  set(CMAKE_POLICY_VERSION_MINIMUM 3.5)
+  set(BUILD_TESTING OFF)
+  set(archive "${CMAKE_BINARY_DIR}/_deps/${name}.tar.gz")
+  string(TOUPPER "${name}" upper)
+  if(NOT EXISTS "${archive}" AND NOT FETCHCONTENT_SOURCE_DIR_${upper})
+    message(STATUS "ndbridge: downloading ${url}")
+    file(DOWNLOAD "${url}" "${archive}" STATUS status TLS_VERIFY ON
+         INACTIVITY_TIMEOUT 30)
+    list(POP_FRONT status code)
+    if(code)
+      file(REMOVE "${archive}")
+      message(FATAL_ERROR
+        "ndbridge needs ${name}. It is not installed, and downloading it "
+        "failed (${status}). Install ${apt}, or conda-forge's ${conda}.")
+    endif()
+  endif()
+  FetchContent_Declare(${name} URL "${archive}" DOWNLOAD_EXTRACT_TIMESTAMP ON
+                       SYSTEM ${ARGN})
+  FetchContent_MakeAvailable(${name})
+  set(${name}_SOURCE_DIR "${${name}_SOURCE_DIR}" PARENT_SCOPE)
+endfunction()
+
+if(NOT TARGET Threads::Threads)
+  find_package(Threads REQUIRED GLOBAL)
+endif()
+
+if(NOT TARGET absl::statusor)
+  find_package(absl CONFIG QUIET GLOBAL)
+endif()
+if(NOT TARGET absl::statusor)
+  set(ABSL_PROPAGATE_CXX_STD ON)
+  _ndbridge_download(absl
+    https://github.com/abseil/abseil-cpp/archive/refs/tags/20250512.1.tar.gz
+    "apt's libabsl-dev" libabseil)
+endif()
+
+if(NDBRIDGE_PYTHON AND NOT TARGET Python::NumPy)
+  find_package(Python 3.11 GLOBAL COMPONENTS Interpreter Development.Module NumPy
+               OPTIONAL_COMPONENTS Development.Embed)
+  if(NOT Python_FOUND OR Python_NumPy_VERSION VERSION_LESS 2)
+    message(FATAL_ERROR
+      "ndbridge needs Python 3.11 or later with its headers (apt's "
+      "python3-dev) and NumPy 2 (pip's or conda-forge's numpy). Name the "
+      "interpreter with -DPython_EXECUTABLE=..., or build without Python with "
+      "-DNDBRIDGE_PYTHON=OFF.")
+  endif()
+endif()

@@ -1,0 +1,31 @@
+# The library's targets: one for each folder under NDBRIDGE_INCLUDE_DIR.
+# Abseil has no stable ABI, so they are always compiled in the build that uses
+# them, as static libraries with hidden symbols.
+
+function(_ndbridge_library folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+       "${NDBRIDGE_INCLUDE_DIR}/ndbridge/${folder}/*.cc")
+  set(target ndbridge_${folder})
+  add_library(${target} STATIC EXCLUDE_FROM_ALL ${sources})
+  add_library(ndbridge::${folder} ALIAS ${target})
+  target_include_directories(${target} PUBLIC "${NDBRIDGE_INCLUDE_DIR}")
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_compile_options(${target} PRIVATE -fno-plt)
+  target_link_libraries(${target} ${ARGN})
+  set_target_properties(${target} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON
+    CXX_VISIBILITY_PRESET hidden
+    VISIBILITY_INLINES_HIDDEN ON)
+endfunction()
+
+_ndbridge_library(core
+  PUBLIC absl::span absl::status absl::statusor absl::strings
+  PRIVATE absl::cord Threads::Threads)
+
+_ndbridge_library(convert PUBLIC ndbridge::core absl::function_ref)
+
+if(NDBRIDGE_PYTHON)
+  _ndbridge_library(python
+    PUBLIC ndbridge::convert absl::any_invocable Python::Module
+    PRIVATE Python::NumPy absl::cord ${CMAKE_DL_LIBS})
+endif()

@@ -1,0 +1,2 @@
+ndbridge_add_module(example_runtime runtime/module.cc runtime/runtime.cc)
+target_include_directories(example_runtime PRIVATE "${PROJECT_SOURCE_DIR}")

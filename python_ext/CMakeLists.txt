@@ -1,0 +1,22 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+ndbridge_add_module(_core ${sources})
+target_include_directories(_core PRIVATE "${PROJECT_SOURCE_DIR}")
+target_link_libraries(_core PRIVATE Python::NumPy)
+target_compile_options(_core PRIVATE -fno-plt)
+target_compile_definitions(_core PRIVATE NDBRIDGE_VERSION="${PROJECT_VERSION}")
+target_link_options(_core PRIVATE
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION ndbridge)
+endif()
+
+# Makes the package importable from the build folder.
+set(package "${PROJECT_BINARY_DIR}/python/ndbridge")
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
+file(MAKE_DIRECTORY "${package}")
+file(GLOB files CONFIGURE_DEPENDS ndbridge/*.py ndbridge/*.pyi ndbridge/py.typed)
+foreach(file IN LISTS files)
+  cmake_path(GET file FILENAME name)
+  file(CREATE_LINK "${file}" "${package}/${name}" SYMBOLIC COPY_ON_ERROR)
+endforeach()

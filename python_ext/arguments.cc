@@ -1,0 +1,149 @@
+#include "python_ext/arguments.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/numpy_api.h"
+#include "python_ext/dtype_type.h"
+
+namespace ndbridge::python_ext {
+namespace {
+
+using internal::Checked;
+using internal::TypeError;
+using internal::TypeName;
+using internal::ValueError;
+
+// The position of `keyword` in `names`, or their count.
+size_t FindName(PyObject* keyword, absl::Span<Name> names, size_t first) {
+  // Keywords that are written in source code are interned.
+  for (size_t i = first; i < names.size(); ++i) {
+    if (names[i].peek() == keyword) return i;
+  }
+  for (size_t i = first; i < names.size(); ++i) {
+    if (PyUnicode_CompareWithASCIIString(keyword, names[i].text()) == 0) {
+      if (names[i].get() == nullptr) PyErr_Clear();
+      return i;
+    }
+  }
+  return names.size();
+}
+
+absl::StatusOr<int64_t> ParseInteger(PyObject* value) {
+  const Py_ssize_t number = PyNumber_AsSsize_t(value, PyExc_ValueError);
+  if (number == -1 && PyErr_Occurred() != nullptr) {
+    return StatusFromPythonError();
+  }
+  return number;
+}
+
+}  // namespace
+
+absl::Status BindArguments(const char* function, const Call& call,
+                           absl::Span<Name> names, Arity arity,
+                           PyObject** values) {
+  if (static_cast<size_t>(call.positional) > arity.positional) {
+    return TypeError(function, "() takes at most ", arity.positional,
+                     " positional arguments, but got ", call.positional);
+  }
+  std::copy_n(call.arguments, call.positional, values);
+  const Py_ssize_t keywords =
+      call.keywords == nullptr ? 0 : PyTuple_GET_SIZE(call.keywords);
+  for (Py_ssize_t k = 0; k < keywords; ++k) {
+    PyObject* keyword = PyTuple_GET_ITEM(call.keywords, k);
+    const size_t i = FindName(keyword, names, arity.positional_only);
+    if (i == names.size() || values[i] != nullptr) {
+      return TypeError(function, "() got ",
+                       i == names.size() ? "an unexpected keyword argument '"
+                                         : "multiple values for argument '",
+                       internal::Str(keyword), "'");
+    }
+    values[i] = call.arguments[call.positional + k];
+  }
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (values[i] != nullptr) continue;
+    if (i < arity.required) {
+      return TypeError(function, "() is missing the argument '",
+                       names[i].text(), "'");
+    }
+    values[i] = Py_None;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<bool>> ParseFlag(PyObject* value,
+                                              const char* name) {
+  if (value == Py_None) return std::optional<bool>();
+  if (!PyLong_Check(value) && !PyArray_IsScalar(value, Bool)) {
+    return TypeError(name, " must be True or False, not ", TypeName(value));
+  }
+  const int truth = PyObject_IsTrue(value);
+  if (truth < 0) return StatusFromPythonError();
+  return std::optional(truth != 0);
+}
+
+absl::StatusOr<Copy> ParseCopy(PyObject* value) {
+  if (value == Py_None) return Copy::kIfNeeded;
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto flag, ParseFlag(value, "copy"));
+  return flag == true ? Copy::kAlways : Copy::kNever;
+}
+
+absl::StatusOr<Order> ParseOrder(PyObject* value) {
+  if (value == Py_None) return Order::kAny;
+  if (PyUnicode_Check(value)) {
+    if (PyUnicode_CompareWithASCIIString(value, "C") == 0) return Order::kC;
+    if (PyUnicode_CompareWithASCIIString(value, "F") == 0) return Order::kF;
+  }
+  return ValueError("order must be 'C', 'F' or None, not ",
+                    internal::Str(value));
+}
+
+absl::StatusOr<size_t> ParseAlignment(PyObject* value) {
+  if (value == Py_None) return 0;
+  NDBRIDGE_ASSIGN_OR_RETURN(const int64_t alignment, ParseInteger(value));
+  if (alignment < 0) {
+    return ValueError("alignment must be a power of two, not ", alignment);
+  }
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckAlignment(alignment));
+  return alignment;
+}
+
+absl::StatusOr<std::optional<DType>> ParseOptionalDType(PyObject* value) {
+  if (value == Py_None) return std::optional<DType>();
+  NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ParseDType(value));
+  return std::optional(dtype);
+}
+
+absl::StatusOr<std::optional<Device>> ParseOptionalDevice(PyObject* value) {
+  if (value == Py_None) return std::optional<Device>();
+  if (!PyUnicode_Check(value)) {
+    return TypeError("device must be a str such as 'cpu' or 'cuda:0', not ",
+                     TypeName(value));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const std::string_view name, internal::Utf8(value));
+  NDBRIDGE_ASSIGN_OR_RETURN(const Device device, ParseDevice(name));
+  return std::optional(device);
+}
+
+absl::StatusOr<Dims> ParseShape(PyObject* value) {
+  if (value == Py_None) return TypeError("shape cannot be None");
+  int64_t lengths[kMaxRank];
+  const int rank = PyArray_IntpFromSequence(value, lengths, kMaxRank);
+  if (rank < 0) return StatusFromPythonError();
+  if (static_cast<size_t>(rank) > kMaxRank) {
+    return ValueError("rank ", rank, " is above the limit of ", kMaxRank);
+  }
+  return Dims(absl::MakeSpan(lengths, rank));
+}
+
+absl::StatusOr<PyRef> TupleOf(absl::Span<const int64_t> values) {
+  return Checked(
+      PyArray_IntTupleFromIntp(static_cast<int>(values.size()), values.data()));
+}
+
+}  // namespace ndbridge::python_ext

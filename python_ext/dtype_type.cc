@@ -1,0 +1,170 @@
+#include "python_ext/dtype_type.h"
+
+#include <cstddef>
+#include <string_view>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/numpy_dtypes.h"
+#include "python_ext/arguments.h"
+
+namespace ndbridge::python_ext {
+namespace {
+
+using internal::Checked;
+using internal::CheckedCode;
+
+struct Object {
+  PyObject header;
+  DType dtype;
+};
+
+Object* objects[internal::kDTypeCount];
+
+const DTypeInfo& InfoOf(PyObject* self) {
+  return Info(reinterpret_cast<Object*>(self)->dtype);
+}
+
+PyObject* GetName(PyObject* self) {
+  return PyUnicode_FromString(InfoOf(self).name);
+}
+
+absl::StatusOr<PyRef> GetNumpy(PyObject* self) {
+  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * descriptor,
+                            internal::DescriptorOf(InfoOf(self).dtype));
+  return PyRef::NewRef(descriptor);
+}
+
+// As with np.dtype, `tensor.dtype == "float32"` holds.
+PyObject* Compare(PyObject* self, PyObject* other, int operation) {
+  return Enter([&]() -> absl::StatusOr<PyRef> {
+    if (operation == Py_EQ || operation == Py_NE) {
+      const absl::StatusOr<DType> dtype = ParseDType(other);
+      if (dtype.ok()) {
+        const bool equal = *dtype == InfoOf(self).dtype;
+        return Checked(PyBool_FromLong(equal == (operation == Py_EQ)));
+      }
+      if (!absl::IsInvalidArgument(dtype.status())) return dtype.status();
+    }
+    return PyRef::NewRef(Py_NotImplemented);
+  });
+}
+
+Py_hash_t Hash(PyObject* self) {
+  const PyRef name = PyRef::Steal(GetName(self));
+  return name ? PyObject_Hash(name.get()) : -1;
+}
+
+absl::StatusOr<PyRef> Reduce(PyObject* self) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef lookup,
+                            internal::ImportAttribute("ndbridge", "dtype"));
+  return Checked(Py_BuildValue("O(s)", lookup.get(), InfoOf(self).name));
+}
+
+// For the manual's table and the tests.
+absl::StatusOr<PyRef> Row(PyObject* self) {
+  const DTypeInfo& info = InfoOf(self);
+  return Checked(Py_BuildValue(
+      "{sssssiszsisisz}", "storage", Info(info.storage).name, "numpy",
+      info.numpy, "dlpack", info.dlpack, "buffer", info.buffer, "tensorflow",
+      info.tensorflow, "onnx", info.onnx, "safetensors", info.safetensors));
+}
+
+PyGetSetDef properties[] = {
+    {"name", [](PyObject* self, void*) { return GetName(self); }, nullptr,
+     "The name, such as 'bfloat16'."},
+    {"bits",
+     [](PyObject* self, void*) { return PyLong_FromLong(InfoOf(self).bits); },
+     nullptr, "The width of one packed element."},
+    {"numpy",
+     [](PyObject* self, void*) {
+       return Enter([&] { return GetNumpy(self); });
+     },
+     nullptr, "The np.dtype that arrays of this type have."},
+    {}};
+
+PyMethodDef methods[] = {
+    Method<Reduce>("__reduce__", nullptr), Method<Row>("_row", nullptr), {}};
+
+PyTypeObject type = {
+    .ob_base = {PyObject_HEAD_INIT(nullptr) 0},
+    .tp_name = "ndbridge.DType",
+    .tp_basicsize = sizeof(Object),
+    .tp_repr =
+        [](PyObject* self) {
+          return PyUnicode_FromFormat("ndbridge.dtype('%s')",
+                                      InfoOf(self).name);
+        },
+    .tp_hash = Hash,
+    .tp_str = GetName,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_doc = "An element type. Get one from ndbridge.dtype().",
+    .tp_richcompare = Compare,
+    .tp_methods = methods,
+    .tp_getset = properties,
+};
+
+absl::StatusOr<PyRef> Lookup(const Call& call) {
+  static constinit Name names[] = {"name_or_numpy_dtype"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("dtype", call, names, {0, 1, 1}));
+  NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ParseDType(values[0]));
+  return PyRef::NewRef(DTypeObject(dtype));
+}
+
+absl::StatusOr<PyRef> All(PyObject* /*module*/) {
+  NDBRIDGE_ASSIGN_OR_RETURN(PyRef all,
+                            Checked(PyTuple_New(internal::kDTypeCount)));
+  for (size_t i = 0; i < internal::kDTypeCount; ++i) {
+    PyTuple_SET_ITEM(all.get(), i, Py_NewRef(&objects[i]->header));
+  }
+  return all;
+}
+
+PyMethodDef functions[] = {
+    Method<Lookup>("dtype", R"(dtype(name_or_numpy_dtype)
+--
+
+The DType for a name such as 'qint8', or for anything that np.dtype takes.
+
+Raises TypeError if tensors cannot have that type.)"),
+    Method<All>("dtypes", "dtypes()\n--\n\nEvery DType, in a tuple."),
+    {}};
+
+}  // namespace
+
+absl::Status AddDTypes(PyObject* module) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckedCode(PyModule_AddType(module, &type)));
+  for (const DTypeInfo& info : AllDTypes()) {
+    Object*& object = objects[static_cast<size_t>(info.dtype)];
+    if (object != nullptr) continue;
+    object = PyObject_New(Object, &type);
+    if (object == nullptr) return StatusFromPythonError();
+    object->dtype = info.dtype;
+  }
+  return CheckedCode(PyModule_AddFunctions(module, functions));
+}
+
+PyObject* DTypeObject(DType dtype) {
+  return &objects[static_cast<size_t>(dtype)]->header;
+}
+
+absl::StatusOr<DType> ParseDType(PyObject* value) {
+  if (Py_IS_TYPE(value, &type)) return InfoOf(value).dtype;
+  if (value == Py_None) return internal::TypeError("dtype cannot be None");
+  if (PyUnicode_Check(value)) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const std::string_view name,
+                              internal::Utf8(value));
+    if (const auto dtype = DTypeFromName(name)) return *dtype;
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef descriptor,
+                            internal::ToDescriptor(value));
+  NDBRIDGE_ASSIGN_OR_RETURN(const internal::NumpyDType found,
+                            internal::Classify(descriptor.get()));
+  if (found.byte_swapped) {
+    return internal::TypeError("tensors are in native byte order, unlike ",
+                               internal::Str(descriptor.get()));
+  }
+  return found.dtype;
+}
+
+}  // namespace ndbridge::python_ext

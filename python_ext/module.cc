@@ -1,0 +1,180 @@
+// ndbridge._core: the package's functions.
+
+#include <Python.h>
+
+#include <utility>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/ndbridge.h"
+#include "ndbridge/python/internal/shared_state.h"
+#include "python_ext/arguments.h"
+#include "python_ext/dtype_type.h"
+#include "python_ext/tensor_type.h"
+
+namespace ndbridge::python_ext {
+namespace {
+
+using internal::Checked;
+using internal::CheckedCode;
+
+bool HasOnlyAnObject(const Call& call) {
+  return call.positional == 1 && call.keywords == nullptr &&
+         !Py_IS_TYPE(call.arguments[0], &tensor_type);
+}
+
+absl::StatusOr<PyRef> AsTensor(const Call& call) {
+  if (HasOnlyAnObject(call)) {
+    return NewTensorObject(FromPython(call.arguments[0]));
+  }
+  static constinit Name names[] = {"obj",      "dtype",  "order",  "alignment",
+                                   "writable", "packed", "device", "copy"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("as_tensor", call, names, {1, 1, 1}));
+  const auto [object, dtype, order, alignment, writable, packed, device, copy] =
+      values;
+  Require require;
+  NDBRIDGE_ASSIGN_OR_RETURN(require.dtype, ParseOptionalDType(dtype));
+  NDBRIDGE_ASSIGN_OR_RETURN(require.order, ParseOrder(order));
+  NDBRIDGE_ASSIGN_OR_RETURN(require.alignment, ParseAlignment(alignment));
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto write, ParseFlag(writable, "writable"));
+  require.writable = write == true;
+  NDBRIDGE_ASSIGN_OR_RETURN(require.packed, ParseFlag(packed, "packed"));
+  NDBRIDGE_ASSIGN_OR_RETURN(require.device, ParseOptionalDevice(device));
+  NDBRIDGE_ASSIGN_OR_RETURN(require.copy, ParseCopy(copy));
+  return NewTensorObject(Import(object, require));
+}
+
+absl::StatusOr<PyRef> ToNumpyFunction(const Call& call) {
+  if (HasOnlyAnObject(call)) return ImportToNumpy(call.arguments[0], Require());
+  static constinit Name names[] = {"obj", "dtype", "order", "copy"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("to_numpy", call, names, {1, 1, 1}));
+  const auto [object, dtype, order, copy] = values;
+  Require require;
+  NDBRIDGE_ASSIGN_OR_RETURN(require.dtype, ParseOptionalDType(dtype));
+  NDBRIDGE_ASSIGN_OR_RETURN(require.order, ParseOrder(order));
+  NDBRIDGE_ASSIGN_OR_RETURN(require.copy, ParseCopy(copy));
+  return ImportToNumpy(object, require);
+}
+
+absl::StatusOr<PyRef> Empty(const Call& call) {
+  static constinit Name names[] = {"shape", "dtype", "alignment"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("empty", call, names, {0, 2, 2}));
+  NDBRIDGE_ASSIGN_OR_RETURN(const Dims shape, ParseShape(values[0]));
+  NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ParseDType(values[1]));
+  NDBRIDGE_ASSIGN_OR_RETURN(const size_t alignment, ParseAlignment(values[2]));
+  if (Info(dtype).kind == DTypeKind::kOpaque) {
+    return internal::TypeError("empty() makes arrays of numbers, not of ",
+                               Info(dtype).name);
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Tensor tensor, Tensor::Allocate(dtype, shape, {.alignment = alignment}));
+  return ToNumpy(std::move(tensor));
+}
+
+absl::StatusOr<PyRef> Drain(PyObject* /*module*/) {
+  return Checked(PyLong_FromSize_t(DrainDecrefCache()));
+}
+
+PyTypeObject* stats_type = nullptr;
+
+PyStructSequence_Field stats_fields[] = {
+    {"live", "Tensors, and owners under arrays, that are not yet released."},
+    {"pending", "Releases that wait in the decref cache."},
+    {"copies", "Copies made so far."},
+    {"bytes_copied", "The size of those copies."},
+    {}};
+
+PyStructSequence_Desc stats_description = {
+    "ndbridge.Stats", "Counters of every module that uses ndbridge.",
+    stats_fields, 4};
+
+absl::StatusOr<PyRef> GetStats(PyObject* /*module*/) {
+  const internal::Stats stats = internal::ReadStats();
+  return Checked(PyObject_CallFunction(reinterpret_cast<PyObject*>(stats_type),
+                                       "((nnnn))", stats.live, stats.pending,
+                                       stats.copies, stats.bytes_copied));
+}
+
+PyMethodDef functions[] = {
+    Method<AsTensor>(
+        "as_tensor",
+        R"(as_tensor(obj, /, *, dtype=None, order=None, alignment=0, writable=False, packed=None, device=None, copy=None)
+--
+
+A Tensor that shares the memory of `obj` if the requirements allow.
+
+obj: an array, a Tensor, a list, a scalar, or an object with `__array__`.
+dtype: reached by a cast that NumPy calls same_kind. An integer that does not
+    fit raises OverflowError.
+order: 'C', 'F', or None for any strides.
+alignment: of the first element, in bytes.
+writable: writes must reach `obj`, so a copy is refused unless `copy=True`.
+packed: whether sub-byte elements must, or must not, share bytes.
+device: such as 'cpu'.
+copy: None if needed, True always, False never (CopyRequiredError).
+
+The result's `copy_reason` says why it is a copy.)"),
+    Method<ToNumpyFunction>(
+        "to_numpy", R"(to_numpy(obj, /, *, dtype=None, order=None, copy=None)
+--
+
+An array that shares the memory of `obj` if the requirements allow.
+
+The arguments are those of as_tensor.)"),
+    Method<Empty>("empty", R"(empty(shape, dtype, *, alignment=64)
+--
+
+A new array with undefined contents, whose data is aligned to `alignment`.)"),
+    Method<Drain>("drain", R"(drain()
+--
+
+Runs the releases that are waiting, and returns how many.
+
+They also run by themselves; this only makes the moment certain.)"),
+    Method<GetStats>("stats", R"(stats()
+--
+
+The current counters, summed over every module that uses ndbridge.)"),
+    {}};
+
+absl::Status SetUp(PyObject* module) {
+  NDBRIDGE_RETURN_IF_ERROR(Initialize());
+  NDBRIDGE_RETURN_IF_ERROR(AddDTypes(module));
+  NDBRIDGE_RETURN_IF_ERROR(AddTensorType(module));
+  if (stats_type == nullptr) {
+    stats_type = PyStructSequence_NewType(&stats_description);
+    if (stats_type == nullptr) return StatusFromPythonError();
+  }
+  NDBRIDGE_RETURN_IF_ERROR(CheckedCode(PyModule_AddType(module, stats_type)));
+  NDBRIDGE_RETURN_IF_ERROR(CheckedCode(
+      PyModule_AddStringConstant(module, "__version__", NDBRIDGE_VERSION)));
+  return CheckedCode(PyModule_AddObjectRef(
+      module, "CopyRequiredError", internal::Shared().copy_required_error));
+}
+
+int Execute(PyObject* module) {
+  const absl::Status status = SetUp(module);
+  if (!status.ok()) Raise(status);
+  return status.ok() ? 0 : -1;
+}
+
+PyModuleDef_Slot slots[] = {{Py_mod_exec, reinterpret_cast<void*>(Execute)},
+#ifdef Py_GIL_DISABLED
+                            {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+                            {}};
+
+PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT,
+                          .m_name = "ndbridge._core",
+                          .m_methods = functions,
+                          .m_slots = slots};
+
+}  // namespace
+}  // namespace ndbridge::python_ext
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier): Python chooses the name.
+PyMODINIT_FUNC PyInit__core() {
+  return PyModuleDef_Init(&ndbridge::python_ext::definition);
+}

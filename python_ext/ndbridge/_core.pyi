@@ -1,0 +1,124 @@
+from collections.abc import Sequence
+from typing import Any, Final, Literal, SupportsIndex, TypeAlias, final
+
+import numpy as np
+import numpy.typing as npt
+from _typeshed import structseq
+
+_DTypeLike: TypeAlias = DType | npt.DTypeLike
+_Order: TypeAlias = Literal["C", "F"] | None
+_CopyReason: TypeAlias = Literal[
+    "requested",
+    "dtype",
+    "order",
+    "alignment",
+    "byteorder",
+    "packing",
+    "readonly",
+    "device",
+    "strings",
+    "sequence",
+]
+_Scale: TypeAlias = float | tuple[float, ...]
+_ZeroPoint: TypeAlias = int | tuple[int, ...]
+
+__version__: str
+
+class CopyRequiredError(BufferError, ValueError):
+    reason: _CopyReason
+
+@final
+class DType:
+    @property
+    def name(self) -> str: ...
+    @property
+    def bits(self) -> int: ...
+    @property
+    def numpy(self) -> np.dtype[Any]: ...
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+    def _row(self) -> dict[str, str | int | None]: ...
+
+@final
+class Quantization(structseq[Any], tuple[_Scale, _ZeroPoint, int | None]):
+    __match_args__: Final = ("scale", "zero_point", "axis")
+    @property
+    def scale(self) -> _Scale: ...
+    @property
+    def zero_point(self) -> _ZeroPoint: ...
+    @property
+    def axis(self) -> int | None: ...
+
+@final
+class Stats(structseq[int], tuple[int, int, int, int]):
+    __match_args__: Final = ("live", "pending", "copies", "bytes_copied")
+    @property
+    def live(self) -> int: ...
+    @property
+    def pending(self) -> int: ...
+    @property
+    def copies(self) -> int: ...
+    @property
+    def bytes_copied(self) -> int: ...
+
+@final
+class Tensor:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def data_ptr(self) -> int: ...
+    @property
+    def readonly(self) -> bool: ...
+    @property
+    def packed(self) -> bool: ...
+    @property
+    def quantization(self) -> Quantization | None: ...
+    @property
+    def device(self) -> str: ...
+    @property
+    def copy_reason(self) -> _CopyReason | None: ...
+    def numpy(
+        self, *, copy: bool | None = None, tagged: bool = False
+    ) -> npt.NDArray[Any]: ...
+    def __array__(
+        self, dtype: npt.DTypeLike | None = None, copy: bool | None = None
+    ) -> npt.NDArray[Any]: ...
+
+def as_tensor(
+    obj: object,
+    /,
+    *,
+    dtype: _DTypeLike | None = None,
+    order: _Order = None,
+    alignment: int = 0,
+    writable: bool = False,
+    packed: bool | None = None,
+    device: str | None = None,
+    copy: bool | None = None,
+) -> Tensor: ...
+def to_numpy(
+    obj: object,
+    /,
+    *,
+    dtype: _DTypeLike | None = None,
+    order: _Order = None,
+    copy: bool | None = None,
+) -> npt.NDArray[Any]: ...
+def empty(
+    shape: SupportsIndex | Sequence[SupportsIndex],
+    dtype: _DTypeLike,
+    *,
+    alignment: int = 64,
+) -> npt.NDArray[Any]: ...
+def dtype(name_or_numpy_dtype: _DTypeLike) -> DType: ...
+def dtypes() -> tuple[DType, ...]: ...
+def drain() -> int: ...
+def stats() -> Stats: ...

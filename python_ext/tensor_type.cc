@@ -1,0 +1,247 @@
+#include "python_ext/tensor_type.h"
+
+#include <new>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "ndbridge/convert/internal/conform.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
+#include "ndbridge/python/from_python.h"
+#include "ndbridge/python/internal/gil.h"
+#include "ndbridge/python/internal/owners.h"
+#include "ndbridge/python/to_numpy.h"
+#include "python_ext/arguments.h"
+#include "python_ext/dtype_type.h"
+
+namespace ndbridge::python_ext {
+namespace {
+
+using internal::Checked;
+using internal::CheckedCode;
+
+PyTypeObject* quantization_type = nullptr;
+
+PyStructSequence_Field quantization_fields[] = {
+    {"scale", "A float, or with an axis, a tuple of them."},
+    {"zero_point", "An int, or with an axis, a tuple of them."},
+    {"axis", "None if one scale serves the whole tensor."},
+    {}};
+
+PyStructSequence_Desc quantization_description = {
+    "ndbridge.Quantization",
+    "What stored integers stand for: (stored - zero_point) * scale.",
+    quantization_fields, 3};
+
+absl::StatusOr<PyRef> GetQuantization(const Tensor& tensor) {
+  const Quantization* q = tensor.quantization();
+  if (q == nullptr) return PyRef::NewRef(Py_None);
+  const auto count = static_cast<Py_ssize_t>(q->scales.size());
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef scales, Checked(PyTuple_New(count)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef zeros, Checked(PyTuple_New(count)));
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    NDBRIDGE_ASSIGN_OR_RETURN(PyRef scale,
+                              Checked(PyFloat_FromDouble(q->scales[i])));
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        PyRef zero, Checked(PyLong_FromLong(
+                        q->zero_points.empty() ? 0 : q->zero_points[i])));
+    PyTuple_SET_ITEM(scales.get(), i, scale.release());
+    PyTuple_SET_ITEM(zeros.get(), i, zero.release());
+  }
+  auto* type = reinterpret_cast<PyObject*>(quantization_type);
+  if (q->axis.has_value()) {
+    return Checked(PyObject_CallFunction(type, "((OOi))", scales.get(),
+                                         zeros.get(), *q->axis));
+  }
+  return Checked(
+      PyObject_CallFunction(type, "((OOO))", PyTuple_GET_ITEM(scales.get(), 0),
+                            PyTuple_GET_ITEM(zeros.get(), 0), Py_None));
+}
+
+absl::StatusOr<PyRef> Repr(const Tensor& tensor) {
+  const TensorView& view = tensor.view();
+  std::string text = absl::StrCat("<ndbridge.Tensor ", Info(view.dtype).name,
+                                  " shape=", internal::FormatDims(view.shape),
+                                  " device=", DeviceName(view.device));
+  if (!view.HasOrder(Order::kC)) {
+    absl::StrAppend(&text,
+                    " strides=", internal::FormatDims(view.byte_strides));
+  }
+  if (view.packed) text += " packed";
+  if (!view.writable) text += " readonly";
+  if (const Quantization* q = tensor.quantization()) {
+    text += q->axis.has_value() ? absl::StrCat(" quantized_axis=", *q->axis)
+                                : absl::StrCat(" scale=", q->scales[0]);
+  }
+  if (tensor.copy_reason() != CopyReason::kNone) {
+    absl::StrAppend(&text,
+                    " copy_reason=", CopyReasonName(tensor.copy_reason()));
+  }
+  return Checked(PyUnicode_FromFormat("%s>", text.c_str()));
+}
+
+absl::StatusOr<PyRef> Numpy(const Call& call) {
+  if (call.positional == 0 && call.keywords == nullptr) {
+    return ToNumpy(TensorOf(call.self));
+  }
+  static constinit Name names[] = {"copy", "tagged"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values, Bind("numpy", call, names, {}));
+  NDBRIDGE_ASSIGN_OR_RETURN(const Copy copy, ParseCopy(values[0]));
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto tagged, ParseFlag(values[1], "tagged"));
+  return ToNumpy(TensorOf(call.self), {.copy = copy, .tagged = tagged == true});
+}
+
+absl::StatusOr<PyRef> DunderArray(const Call& call) {
+  static constinit Name names[] = {"dtype", "copy"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("__array__", call, names, {0, 0, 2}));
+  NDBRIDGE_ASSIGN_OR_RETURN(const Copy copy, ParseCopy(values[1]));
+  NDBRIDGE_ASSIGN_OR_RETURN(PyRef array,
+                            ToNumpy(TensorOf(call.self), {.copy = copy}));
+  if (values[0] == Py_None) return array;
+  // This protocol casts by NumPy's rules, not by ours.
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef asarray,
+                            internal::ImportAttribute("numpy", "asarray"));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef options,
+      Checked(Py_BuildValue("{sOsO}", "dtype", values[0], "copy",
+                            copy == Copy::kNever ? Py_False : Py_None)));
+  PyObject* argument = array.get();
+  return Checked(
+      PyObject_VectorcallDict(asarray.get(), &argument, 1, options.get()));
+}
+
+template <auto kGet>
+PyGetSetDef Property(const char* name, const char* doc) {
+  return {name,
+          [](PyObject* self, void*) {
+            return Enter([&] { return kGet(TensorOf(self)); });
+          },
+          nullptr, doc};
+}
+
+absl::StatusOr<PyRef> GetShape(const Tensor& t) {
+  return TupleOf(t.view().shape);
+}
+absl::StatusOr<PyRef> GetStrides(const Tensor& t) {
+  return TupleOf(t.view().byte_strides);
+}
+absl::StatusOr<PyRef> GetRank(const Tensor& t) {
+  return Checked(PyLong_FromSize_t(t.view().rank()));
+}
+absl::StatusOr<PyRef> GetDType(const Tensor& t) {
+  return PyRef::NewRef(DTypeObject(t.view().dtype));
+}
+absl::StatusOr<PyRef> GetBytes(const Tensor& t) {
+  return Checked(PyLong_FromLongLong(t.view().nbytes()));
+}
+absl::StatusOr<PyRef> GetData(const Tensor& t) {
+  return Checked(PyLong_FromVoidPtr(t.view().data));
+}
+absl::StatusOr<PyRef> GetReadOnly(const Tensor& t) {
+  return Checked(PyBool_FromLong(!t.view().writable));
+}
+absl::StatusOr<PyRef> GetPacked(const Tensor& t) {
+  return Checked(PyBool_FromLong(t.view().packed));
+}
+absl::StatusOr<PyRef> GetDevice(const Tensor& t) {
+  return Checked(PyUnicode_FromString(DeviceName(t.view().device).c_str()));
+}
+absl::StatusOr<PyRef> GetCopyReason(const Tensor& t) {
+  if (t.copy_reason() == CopyReason::kNone) return PyRef::NewRef(Py_None);
+  return Checked(PyUnicode_FromString(CopyReasonName(t.copy_reason())));
+}
+
+PyGetSetDef properties[] = {
+    Property<GetShape>("shape", "The length of each axis."),
+    Property<GetStrides>("strides", "In bytes; in elements if `packed`."),
+    Property<GetRank>("ndim", "The number of axes."),
+    Property<GetDType>("dtype", "The element type."),
+    Property<GetBytes>("nbytes", "The bytes that the elements fill if dense."),
+    Property<GetData>("data_ptr", "The address of the first element."),
+    Property<GetReadOnly>("readonly", "Whether writing is forbidden."),
+    Property<GetPacked>("packed", "Whether sub-byte elements share bytes."),
+    Property<GetQuantization>("quantization", "A Quantization, or None."),
+    Property<GetDevice>("device", "Such as 'cpu' or 'cuda:0'."),
+    Property<GetCopyReason>(
+        "copy_reason", "Why this is a copy; None if it shares its source."),
+    {}};
+
+PyMethodDef methods[] = {
+    Method<Numpy>("numpy", R"(numpy($self, /, *, copy=None, tagged=False)
+--
+
+An array over this tensor's memory, which the array keeps alive.
+
+Strings, resources, packed data and device memory need a copy, which
+`copy=False` refuses. A quantized type shows as its storage integers, or with
+`tagged=True` as a one-field record that imports back as that type.)"),
+    Method<DunderArray>("__array__",
+                        "__array__($self, /, dtype=None, copy=None)\n--\n\n"
+                        "NumPy's conversion protocol."),
+    {}};
+
+void Deallocate(PyObject* self) {
+  internal::ReleaseNow(
+      std::move(reinterpret_cast<TensorObject*>(self)->tensor));
+  PyObject_Free(self);
+}
+
+}  // namespace
+
+PyTypeObject tensor_type = {
+    .ob_base = {PyObject_HEAD_INIT(nullptr) 0},
+    .tp_name = "ndbridge.Tensor",
+    .tp_basicsize = sizeof(TensorObject),
+    .tp_dealloc = Deallocate,
+    .tp_repr =
+        [](PyObject* self) {
+          return Enter([&] { return Repr(TensorOf(self)); });
+        },
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_doc =
+        "A handle to memory and its layout. Get one from ndbridge.as_tensor().",
+    .tp_methods = methods,
+    .tp_getset = properties,
+};
+
+absl::Status AddTensorType(PyObject* module) {
+  if (quantization_type == nullptr) {
+    quantization_type = PyStructSequence_NewType(&quantization_description);
+    if (quantization_type == nullptr) return StatusFromPythonError();
+  }
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckedCode(PyModule_AddType(module, quantization_type)));
+  return CheckedCode(PyModule_AddType(module, &tensor_type));
+}
+
+absl::StatusOr<PyRef> NewTensorObject(absl::StatusOr<Tensor> tensor) {
+  if (!tensor.ok()) return tensor.status();
+  auto* object = PyObject_New(TensorObject, &tensor_type);
+  if (object == nullptr) return StatusFromPythonError();
+  new (&object->tensor) Tensor(*std::move(tensor));
+  return PyRef::Steal(&object->header);
+}
+
+absl::StatusOr<Tensor> Import(PyObject* object, const Require& require) {
+  if (!Py_IS_TYPE(object, &tensor_type)) return FromPython(object, require);
+  return internal::ConformSource(TensorOf(object), require, {},
+                                 internal::WithoutGil);
+}
+
+absl::StatusOr<PyRef> ImportToNumpy(PyObject* object, Require require) {
+  require.device = Device{};
+  require.packed = false;
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, Import(object, require));
+  const bool strings = tensor.view().dtype == DType::kString;
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyRef array,
+      ToNumpy(std::move(tensor),
+              {.copy = require.copy == Copy::kNever ? Copy::kNever
+                                                    : Copy::kIfNeeded}));
+  if (!strings || require.order != Order::kF) return array;
+  return Checked(PyObject_CallMethod(array.get(), "copy", "s", "F"));
+}
+
+}  // namespace ndbridge::python_ext

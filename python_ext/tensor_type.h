@@ -1,0 +1,41 @@
+// ndbridge.Tensor. Everything needs the GIL.
+
+#ifndef PYTHON_EXT_TENSOR_TYPE_H_
+#define PYTHON_EXT_TENSOR_TYPE_H_
+
+#include <Python.h>
+
+#include "absl/status/statusor.h"
+#include "ndbridge/convert/require.h"
+#include "ndbridge/core/tensor.h"
+#include "ndbridge/python/py_ref.h"
+
+namespace ndbridge::python_ext {
+
+struct TensorObject {
+  PyObject header;
+  Tensor tensor;
+};
+
+extern PyTypeObject tensor_type;
+
+// Adds Tensor and Quantization to `module`.
+absl::Status AddTensorType(PyObject* module);
+
+// `object` must be an ndbridge.Tensor.
+inline const Tensor& TensorOf(PyObject* object) {
+  return reinterpret_cast<TensorObject*>(object)->tensor;
+}
+
+// A new ndbridge.Tensor, or the error that `tensor` holds.
+absl::StatusOr<PyRef> NewTensorObject(absl::StatusOr<Tensor> tensor);
+
+// FromPython, for any object or an ndbridge.Tensor.
+absl::StatusOr<Tensor> Import(PyObject* object, const Require& require);
+
+// `ndbridge.to_numpy`, with its arguments read.
+absl::StatusOr<PyRef> ImportToNumpy(PyObject* object, Require require);
+
+}  // namespace ndbridge::python_ext
+
+#endif  // PYTHON_EXT_TENSOR_TYPE_H_
