@@ -30,7 +30,7 @@ def race(timers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, Ti
 
 
 def per_call(
-    function: Callable[..., object], *argument: object, number: int = 20_000
+    function: Callable[..., object], *argument: object, number: int = 1000
 ) -> Callable[[], float]:
     """A timer for `function`, with one argument or none, from a Python loop."""
     timer = timeit.Timer(

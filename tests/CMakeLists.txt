@@ -1,0 +1,42 @@
+find_package(GTest CONFIG REQUIRED)
+include_directories("${PROJECT_SOURCE_DIR}")
+add_custom_target(cpp_tests)
+
+# One program for each folder under cpp/.
+function(ndbridge_add_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS cpp/${folder}/*.cc)
+  add_executable(${folder}_test ${sources})
+  target_link_libraries(${folder}_test PRIVATE GTest::gmock ${ARGN})
+  add_dependencies(cpp_tests ${folder}_test)
+  add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
+  set_tests_properties(${folder} PROPERTIES ENVIRONMENT
+    "LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/lsan.supp:print_suppressions=0;ASAN_OPTIONS=allocator_may_return_null=1:malloc_context_size=2")
+endfunction()
+
+ndbridge_add_tests(core ndbridge::convert GTest::gtest_main)
+ndbridge_add_tests(python ndbridge::python Python::Python)
+target_compile_definitions(python_test PRIVATE PYTHON="${Python_EXECUTABLE}")
+set_target_properties(python_test PROPERTIES ENABLE_EXPORTS ON)
+
+# An extension module that lets pytest act as a runtime would.
+ndbridge_add_module(probe modules/probe.cc)
+target_compile_definitions(probe PRIVATE PROBE_NAME=probe)
+
+# Every C++ block in the docs is compiled, and pytest runs it.
+file(GLOB pages CONFIGURE_DEPENDS
+     "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
+set(extract "${PROJECT_SOURCE_DIR}/tools/doc_examples.py")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages} "${extract}")
+execute_process(COMMAND "${Python_EXECUTABLE}" "${extract}" "${CMAKE_CURRENT_BINARY_DIR}/docs"
+                OUTPUT_VARIABLE examples COMMAND_ERROR_IS_FATAL ANY)
+foreach(source IN LISTS examples)
+  cmake_path(GET source STEM name)
+  if(name MATCHES "^docs_")
+    add_executable(${name} "${source}")
+    target_link_libraries(${name} PRIVATE ndbridge::convert)
+    set_target_properties(${name} PROPERTIES
+      RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/docs")
+  else()
+    ndbridge_add_module(${name} "${source}")
+  endif()
+endforeach()

@@ -46,7 +46,10 @@ class Dropper {
       auto next = std::chrono::steady_clock::now();
       for (size_t i = 0; i < handles_.size(); ++i) {
         if (i % batch == 0) {
-          next += std::chrono::microseconds(gap_us);
+          // A worker that was held up does not hurry to catch up.
+          const std::chrono::microseconds gap(gap_us);
+          const auto now = std::chrono::steady_clock::now();
+          next = (next + gap > now ? next : now) + gap;
           std::this_thread::sleep_until(next);
         }
         times_[2 * i] = Now();

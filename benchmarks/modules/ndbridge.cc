@@ -16,10 +16,7 @@ struct Typed : bench::RuntimeTensor {};
 template <ndbridge::DType kDType>
 struct ndbridge::TensorTraits<Typed<kDType>> {
   static TensorSpec Describe(const Typed<kDType>& t) {
-    return {.data = t.buffer.get(),
-            .dtype = kDType,
-            .shape = t.shape,
-            .writable = true};
+    return {t.buffer.get(), kDType, t.shape};
   }
 };
 

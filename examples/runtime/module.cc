@@ -24,9 +24,7 @@ constexpr ndbridge::DType kDTypes[] = {ndbridge::DType::kFloat32,
 template <>
 struct ndbridge::TensorTraits<example::Tensor> {
   static TensorSpec Describe(const example::Tensor& t) {
-    return {.data = t.data.get(),
-            .dtype = kDTypes[static_cast<int>(t.type)],
-            .shape = t.shape};
+    return {t.data.get(), kDTypes[static_cast<int>(t.type)], t.shape};
   }
   static void Constrain(Require& require) { require.order = Order::kC; }
   static absl::StatusOr<example::Tensor> Adopt(Tensor tensor) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <type_traits>
 #include <vector>
 
 #include "ndbridge/core/device.h"
@@ -30,15 +31,30 @@ struct Quantization {
 // A description of memory that somebody else owns. A value type, checked by
 // the call that receives it. The fields mean what they do in TensorView.
 struct TensorSpec {
-  // The type of the pointer says nothing about `writable`.
-  const void* data = nullptr;
-  DType dtype = DType::kFloat32;
-  Dims shape = {};
-  Dims byte_strides = {};  // None for C order.
-  bool writable = false;
+  // `{pointer, dtype, shape}`. A pointer to const gives a read-only tensor,
+  // and no strides mean C order. (Not an aggregate, because GCC would zero it
+  // first, which takes a sixth of a crossing's time.)
+  template <class Element, class Shape = Dims>
+  TensorSpec(Element* elements, DType type, const Shape& lengths,
+             const Dims& strides)
+      : TensorSpec(elements, type, lengths) {
+    byte_strides = strides;
+  }
+  template <class Element, class Shape = Dims>
+  TensorSpec(Element* elements, DType type, const Shape& lengths)
+      : data(elements),
+        dtype(type),
+        writable(!std::is_const_v<Element>),
+        shape(lengths) {}
+
+  const void* data;
+  DType dtype;
+  bool writable;
   bool packed = false;
-  Device device = {};
-  std::shared_ptr<const Quantization> quantization = {};
+  Device device;
+  Dims shape;
+  Dims byte_strides;
+  std::shared_ptr<const Quantization> quantization;
 };
 
 // Specialize this to let a runtime's own class cross the bridge. The class

@@ -50,9 +50,9 @@ absl::StatusOr<Tensor> ImportTensor(PyObject* object, const Require* require) {
   if (state != nullptr && IsExactArray(object)) [[likely]] {
     DrainIfPending(*state);
     if (DType dtype{}; IsPlainArray(object, dtype)) [[likely]] {
-      const TensorView view = ViewOfArray(object, dtype);
-      if (require == nullptr || Meets(view, *require)) [[likely]] {
-        Tensor tensor = WrapArray(object, view);
+      if (require == nullptr || Meets(ViewOfArray(object, dtype), *require))
+          [[likely]] {
+        Tensor tensor = WrapArray(object, ViewOfArray(object, dtype));
         if (!tensor) return NoMemoryForBlock();
         return tensor;
       }
@@ -61,49 +61,49 @@ absl::StatusOr<Tensor> ImportTensor(PyObject* object, const Require* require) {
   return ImportAnything(object, require);
 }
 
-struct BorrowAccess {
-  static void Point(Borrowed& borrowed, const TensorView& view) {
-    borrowed.view_ = CopyView(view, borrowed.dims_);
-  }
+struct BorrowAccess {};
 
-  [[gnu::noinline]] static void Import(absl::StatusOr<Borrowed>& result,
-                                       PyObject* object,
-                                       const Require* require) {
-    absl::StatusOr<Tensor> tensor = ImportAnything(object, require);
-    if (!tensor.ok()) {
-      result = tensor.status();
-      return;
+namespace {
+
+[[gnu::noinline]] absl::StatusOr<Borrowed> BorrowAnything(
+    PyObject* object, const Require* require) {
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, ImportAnything(object, require));
+  return absl::StatusOr<Borrowed>(absl::in_place, BorrowAccess(),
+                                  std::move(tensor));
+}
+
+absl::StatusOr<Borrowed> BorrowObject(PyObject* object,
+                                      const Require* require) {
+  if (DType dtype{}; IsExactArray(object) && IsPlainArray(object, dtype))
+      [[likely]] {
+    const TensorView view = ViewOfArray(object, dtype);
+    if (require == nullptr || Meets(view, *require)) [[likely]] {
+      return absl::StatusOr<Borrowed>(absl::in_place, BorrowAccess(), view);
     }
-    result->tensor_ = *std::move(tensor);
-    result->view_ = result->tensor_.view();
   }
+  return BorrowAnything(object, require);
+}
 
-  [[gnu::always_inline]] static absl::StatusOr<Borrowed> Make(
-      PyObject* object, const Require* require) {
-    absl::StatusOr<Borrowed> result(absl::in_place);
-    if (DType dtype{}; IsExactArray(object) && IsPlainArray(object, dtype))
-        [[likely]] {
-      Point(*result, ViewOfArray(object, dtype));
-      if (require == nullptr || Meets(result->view_, *require)) return result;
-    }
-    Import(result, object, require);
-    return result;
-  }
-};
-
+}  // namespace
 }  // namespace internal
 
+Borrowed::Borrowed(internal::BorrowAccess, const TensorView& view)
+    : view_(internal::CopyView(view, dims_)) {}
+
+Borrowed::Borrowed(internal::BorrowAccess, Tensor tensor)
+    : view_(tensor.view()), tensor_(std::move(tensor)) {}
+
 Borrowed::Borrowed(Borrowed&& other) noexcept
-    : tensor_(std::move(other.tensor_)) {
-  internal::BorrowAccess::Point(*this, other.view_);
+    : view_(internal::CopyView(other.view_, dims_)),
+      tensor_(std::move(other.tensor_)) {}
+
+[[gnu::flatten]] absl::StatusOr<Borrowed> Borrow(PyObject* object,
+                                                 const Require& require) {
+  return internal::BorrowObject(object, &require);
 }
 
-absl::StatusOr<Borrowed> Borrow(PyObject* object, const Require& require) {
-  return internal::BorrowAccess::Make(object, &require);
-}
-
-absl::StatusOr<Borrowed> Borrow(PyObject* object) {
-  return internal::BorrowAccess::Make(object, nullptr);
+[[gnu::flatten]] absl::StatusOr<Borrowed> Borrow(PyObject* object) {
+  return internal::BorrowObject(object, nullptr);
 }
 
 }  // namespace ndbridge::inline v1

@@ -66,8 +66,9 @@ absl::StatusOr<T> FromPython(PyObject* object) {
 // without the GIL.
 class Borrowed {
  public:
-  // User-provided, so that the storage is not zeroed.
-  Borrowed() {}  // NOLINT(modernize-use-equals-default)
+  // For Borrow alone, which makes the result in its place.
+  Borrowed(internal::BorrowAccess, const TensorView& view);
+  Borrowed(internal::BorrowAccess, Tensor tensor);
   Borrowed(Borrowed&& other) noexcept;
   Borrowed& operator=(Borrowed&&) = delete;
 
@@ -80,8 +81,6 @@ class Borrowed {
   }
 
  private:
-  friend struct internal::BorrowAccess;
-
   TensorView view_;
   Tensor tensor_;  // Null if the view is of the object itself.
   int64_t dims_[2 * kMaxRank];

@@ -43,12 +43,8 @@ PyObject* KnownDescriptor(DType dtype, NumpyOptions options) {
     const PyRef dropped = PyRef::Steal(&releaser->header);
     return StatusFromPythonError();
   }
-  // Steals the releaser, even on failure.
-  if (PyArray_SetBaseObject(AsArray(array), &releaser->header) < 0)
-      [[unlikely]] {
-    const PyRef dropped = PyRef::Steal(array);
-    return StatusFromPythonError();
-  }
+  // All that PyArray_SetBaseObject would do for a new array and this base.
+  reinterpret_cast<PyArrayObject_fields*>(array)->base = &releaser->header;
   return PyRef::Steal(array);
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <utility>
 
 #include "ndbridge/core/internal/counters.h"
@@ -33,7 +34,8 @@ absl::Status CheckAlignment(size_t alignment) {
 }
 
 void FreeRep(TensorRep* rep) {
-  DeallocateRep(rep);
+  rep->~TensorRep();
+  std::free(rep);
   counters.live.fetch_sub(1, std::memory_order_relaxed);
 }
 

@@ -23,20 +23,18 @@ inline constexpr size_t kMaxAlignment = size_t{1} << 21;
 // Accepts 0 and the powers of two up to kMaxAlignment.
 absl::Status CheckAlignment(size_t alignment);
 
-// A block with `tail_bytes` after its strides, or null. The caller sets
-// `release`, `destroy` and the view, and counts the block as live.
-inline TensorRep* AllocateRep(size_t rank, size_t tail_bytes) {
-  void* memory =
-      std::malloc(sizeof(TensorRep) + 2 * rank * sizeof(int64_t) + tail_bytes);
-  if (memory == nullptr) return nullptr;
+inline TensorRep* ConstructRep(void* memory, size_t rank) {
   auto* rep = new (memory) TensorRep;
   rep->rank = static_cast<uint8_t>(rank);
   return rep;
 }
 
-inline void DeallocateRep(TensorRep* rep) {
-  rep->~TensorRep();
-  std::free(rep);
+// A block with `tail_bytes` after its strides, or null. The caller sets
+// `release`, `destroy` and the view, and counts the block as live.
+inline TensorRep* AllocateRep(size_t rank, size_t tail_bytes) {
+  void* memory =
+      std::malloc(sizeof(TensorRep) + 2 * rank * sizeof(int64_t) + tail_bytes);
+  return memory == nullptr ? nullptr : ConstructRep(memory, rank);
 }
 
 // `view` with its shape and strides copied to `dims`, which has room for both.

@@ -48,6 +48,7 @@ struct TensorRep {
   // The first address after the strides that is a multiple of `alignment`.
   char* tail(size_t alignment) {
     char* end = reinterpret_cast<char*>(dims() + 2 * size_t{rank});
+    if (alignment <= alignof(int64_t)) return end;
     return end + (-reinterpret_cast<uintptr_t>(end) & (alignment - 1));
   }
 

@@ -56,13 +56,15 @@ inline PyObject* MemoryOwner(PyObject* array) {
 
 // A tensor over `view` of `array`, or null. An array of our own making is
 // skipped in favour of its tensor, so round trips build no chain.
-inline Tensor WrapArray(PyObject* array, const TensorView& view) {
+[[gnu::always_inline]] inline Tensor WrapArray(PyObject* array,
+                                               const TensorView& view) {
   PyObject* base = MemoryOwner(array);
   if (base != nullptr) [[unlikely]] {
     // NumPy makes a view's base the last array in the chain.
     if (IsExactArray(base)) base = MemoryOwner(base);
     if (const Tensor* parent = TensorInReleaser(base)) {
-      return Alias(*parent, view).value_or(Tensor());
+      // A copy, so that `view` can stay in registers on the usual path.
+      return Alias(*parent, TensorView(view)).value_or(Tensor());
     }
   }
   return WrapObject(array, view);

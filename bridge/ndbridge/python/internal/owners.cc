@@ -11,6 +11,9 @@
 
 namespace ndbridge::inline v1 {
 namespace internal {
+
+constinit SpareBlocks spare_reps;
+
 namespace {
 
 struct DecrefNode {
@@ -65,10 +68,8 @@ void ReleaseThroughCache(TensorRep* rep) {
 }
 
 void ReleaseObject(TensorRep* rep) {
-  PyObject* object = *rep->owner<PyObject*>();
-  if (HoldsGil() && HasOtherReferences(object)) {
-    FreePythonRep(rep);
-    Py_DECREF(object);
+  if (HoldsGil() && HasOtherReferences(*rep->owner<PyObject*>())) {
+    DestroyObjectRep(rep);
   } else {
     ReleaseThroughCache(rep);
   }

@@ -5,11 +5,16 @@
 
 #include <Python.h>
 
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <new>
 #include <utility>
 
 #include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/python/internal/shared_state.h"
+#include "ndbridge/python/internal/spare_blocks.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -26,42 +31,64 @@ void ReleaseThroughCache(TensorRep* rep);
 // The `release` of a block that owns a PyObject*.
 void ReleaseObject(TensorRep* rep);
 
-// Frees a block whose owner needed the GIL, and is gone.
-inline void FreePythonRep(TensorRep* rep) {
-  DeallocateRep(rep);
+// Blocks with an owner of one word and at most this rank have one size.
+inline constexpr size_t kSmallRank = 4;
+[[gnu::visibility("hidden")]] extern SpareBlocks spare_reps;
+
+template <class Owner>
+TensorRep* AllocatePythonRep(size_t rank) {
+  if (sizeof(Owner) != sizeof(void*) || rank > kSmallRank) {
+    return AllocateRep(rank, sizeof(Owner));
+  }
+  if (void* spare = spare_reps.Take()) return ConstructRep(spare, rank);
+  return AllocateRep(rank,
+                     sizeof(Owner) + 2 * (kSmallRank - rank) * sizeof(int64_t));
+}
+
+// Frees a block from AllocatePythonRep whose owner is gone.
+template <class Owner>
+void FreePythonRep(TensorRep* rep) {
+  const bool small = sizeof(Owner) == sizeof(void*) && rep->rank <= kSmallRank;
+  rep->~TensorRep();
+  if (!small || !spare_reps.Keep(rep)) std::free(rep);
   CountLive(-1);
 }
 
 // A tensor over the valid `view`, with an owner whose destructor needs the
 // GIL. Null if memory ran out, and then `owner` is untouched. Needs the GIL.
 template <class Owner>
-Tensor WrapPythonOwner(Owner& owner, const TensorView& view) {
+[[gnu::always_inline]] inline Tensor WrapPythonOwner(Owner& owner,
+                                                     const TensorView& view) {
   static_assert(alignof(Owner) <= alignof(int64_t));
-  TensorRep* rep = AllocateRep(view.rank(), sizeof(Owner));
+  TensorRep* rep = AllocatePythonRep<Owner>(view.rank());
   if (rep == nullptr) return {};
   new (rep->owner<Owner>()) Owner(std::move(owner));
   rep->kind = OwnerKind::kPython;
   rep->release = ReleaseThroughCache;
   rep->destroy = [](TensorRep* dying) {
     dying->owner<Owner>()->~Owner();
-    FreePythonRep(dying);
+    FreePythonRep<Owner>(dying);
   };
   StoreView(rep, view);
   CountLive(1);
   return TensorAccess::Adopt(rep);
 }
 
-// The same for a new reference to `object`.
-inline Tensor WrapObject(PyObject* object, const TensorView& view) {
+// The `destroy` of a block that owns a PyObject*.
+inline void DestroyObjectRep(TensorRep* rep) {
+  PyObject* object = *rep->owner<PyObject*>();
+  FreePythonRep<PyObject*>(rep);
+  Py_DECREF(object);
+}
+
+// WrapPythonOwner for a new reference to `object`.
+[[gnu::always_inline]] inline Tensor WrapObject(PyObject* object,
+                                                const TensorView& view) {
   Tensor tensor = WrapPythonOwner(object, view);
   if (TensorRep* rep = TensorAccess::Get(tensor)) [[likely]] {
     Py_INCREF(object);
     rep->release = ReleaseObject;
-    rep->destroy = [](TensorRep* dying) {
-      PyObject* owner = *dying->owner<PyObject*>();
-      FreePythonRep(dying);
-      Py_DECREF(owner);
-    };
+    rep->destroy = DestroyObjectRep;
   }
   return tensor;
 }

@@ -1,14 +1,20 @@
 #include "ndbridge/python/internal/releaser.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <utility>
 
 #include "ndbridge/python/internal/objects.h"
 #include "ndbridge/python/internal/owners.h"
 #include "ndbridge/python/internal/shared_state.h"
+#include "ndbridge/python/internal/spare_blocks.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
+
+// Most owners fit in this, and their blocks are interchangeable.
+constexpr size_t kSmallOwner = 64;
+constinit SpareBlocks spare;
 
 void Deallocate(PyObject* self) {
   auto* releaser = reinterpret_cast<Releaser*>(self);
@@ -18,7 +24,7 @@ void Deallocate(PyObject* self) {
     releaser->destroy(releaser);
     CountLive(-1);
   }
-  PyObject_Free(self);
+  if (!releaser->small || !spare.Keep(self)) PyObject_Free(self);
 }
 
 // NumPy lets WRITEABLE be set again only if the base grants a writable buffer,
@@ -48,12 +54,18 @@ absl::Status ReadyReleaserType() {
 }
 
 Releaser* AllocateReleaser(size_t owner_bytes, void (*destroy)(Releaser*)) {
-  auto* releaser =
-      static_cast<Releaser*>(PyObject_Malloc(sizeof(Releaser) + owner_bytes));
-  if (releaser == nullptr) return nullptr;
+  const bool small = owner_bytes <= kSmallOwner;
+  void* memory = small ? spare.Take() : nullptr;
+  if (memory == nullptr) {
+    memory =
+        PyObject_Malloc(sizeof(Releaser) + std::max(owner_bytes, kSmallOwner));
+    if (memory == nullptr) return nullptr;
+  }
+  auto* releaser = static_cast<Releaser*>(memory);
   PyObject_Init(&releaser->header, &releaser_type);
   releaser->destroy = destroy;
   releaser->writable = false;
+  releaser->small = small;
   if (destroy != nullptr) CountLive(1);
   return releaser;
 }

@@ -20,6 +20,8 @@ struct Releaser {
   template <class Owner>
   Owner* owner() {
     char* end = reinterpret_cast<char*>(this + 1);
+    if (alignof(Owner) <= alignof(Releaser))
+      return reinterpret_cast<Owner*>(end);
     return reinterpret_cast<Owner*>(
         end + (-reinterpret_cast<uintptr_t>(end) & (alignof(Owner) - 1)));
   }
@@ -27,6 +29,7 @@ struct Releaser {
   PyObject header;
   void (*destroy)(Releaser*);  // Destroys the owner. Null if it is a Tensor.
   bool writable;
+  bool small;
 };
 
 [[gnu::visibility("hidden")]] extern PyTypeObject releaser_type;

@@ -1,0 +1,30 @@
+import gc
+
+import ndbridge as nb
+import pytest
+from hypothesis import HealthCheck, settings
+from support import wait_until
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def nothing_leaks():
+    before = nb.stats().live
+    yield
+
+    def released():
+        nb.drain()
+        if nb.stats().live > before:
+            gc.collect()
+        return nb.stats().live <= before
+
+    assert wait_until(released), nb.stats()

@@ -1,0 +1,25 @@
+"""The docs' examples run, and their tables are the library's."""
+
+import doc_examples
+import dtype_table
+import pytest
+from support import BUILD, ROOT, run, run_python
+
+PYTHON = dict(doc_examples.examples("python"))
+
+
+@pytest.mark.parametrize("name", PYTHON)
+def test_python_example(name):
+    assert run_python("-c", PYTHON[name]) == ""
+
+
+@pytest.mark.parametrize("name", dict(doc_examples.examples("cpp")))
+def test_cpp_example(name):
+    if name.startswith("docs_"):
+        run(BUILD / "docs" / name)
+    else:
+        assert any(f"import {name}" in code for code in PYTHON.values())
+
+
+def test_the_dtype_table():
+    assert dtype_table.table() in (ROOT / "docs/dtypes.md").read_text()
