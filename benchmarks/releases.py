@@ -78,6 +78,6 @@ def measure() -> str:
     ]
     return (
         table(["Nanoseconds", "ndbridge", "nanobind", "pybind11", "Result"], rows)
-        + f"\n\nUnder 50,000 releases a second, the busy thread slows by {slowdown:.1f}%"
-        " (target ≤ 5%)."
+        + f"\n\nUnder 50,000 releases a second, the busy thread slows by "
+        f"{slowdown:.1f}% (target ≤ 5%)."
     )
