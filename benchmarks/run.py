@@ -8,8 +8,8 @@ import platform
 import re
 from pathlib import Path
 
-SECTIONS = ("crossings", "releases", "footprint")
-PACKAGES = ("numpy", "ml_dtypes", "nanobind", "pybind11")
+SECTIONS = ("crossings", "torch_crossings", "releases", "footprint")
+PACKAGES = ("numpy", "ml_dtypes", "nanobind", "pybind11", "torch")
 MANUAL = Path(__file__).parents[1] / "docs" / "performance.md"
 
 

@@ -54,3 +54,44 @@ if(NDBRIDGE_PYTHON AND NOT TARGET Python::NumPy)
       "-DNDBRIDGE_PYTHON=OFF.")
   endif()
 endif()
+
+function(_ndbridge_dlpack_is_recent result folder)
+  file(STRINGS "${folder}/dlpack/dlpack.h" found REGEX "DLPackExchangeAPIHeader")
+  if(NOT found)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+# Only the library's own sources read the header, so a parent's copy that is
+# older than 1.3 is passed over, and does no harm.
+set(_ndbridge_hints "")
+if(TARGET dlpack::dlpack)
+  get_target_property(_ndbridge_hints dlpack::dlpack INTERFACE_INCLUDE_DIRECTORIES)
+  string(REGEX REPLACE "\\$<BUILD_INTERFACE:([^>]*)>" "\\1" _ndbridge_hints
+         "${_ndbridge_hints}")
+endif()
+# apache-tvm-ffi, from DLPack's maintainers, is how pip can supply it.
+find_package(Python QUIET COMPONENTS Interpreter)
+if(Python_Interpreter_FOUND)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c
+      "import importlib.util as u, sys; s = u.find_spec('tvm_ffi'); print(sys.prefix, *(s.submodule_search_locations if s else ()), sep=';', end='')"
+    OUTPUT_VARIABLE _ndbridge_prefixes)
+  list(TRANSFORM _ndbridge_prefixes APPEND /include)
+  list(APPEND _ndbridge_hints ${_ndbridge_prefixes})
+endif()
+find_path(NDBRIDGE_DLPACK_INCLUDE_DIR dlpack/dlpack.h HINTS ${_ndbridge_hints}
+          VALIDATOR _ndbridge_dlpack_is_recent)
+if(NOT NDBRIDGE_DLPACK_INCLUDE_DIR)
+  _ndbridge_download(dlpack
+    https://github.com/dmlc/dlpack/archive/refs/tags/v1.3.tar.gz
+    "pip's apache-tvm-ffi (apt's libdlpack-dev must be 1.3 or later)" dlpack
+    SOURCE_SUBDIR include)
+  set(NDBRIDGE_DLPACK_INCLUDE_DIR "${dlpack_SOURCE_DIR}/include")
+endif()
+# A copy, because the rest of that folder could shadow other dependencies.
+configure_file("${NDBRIDGE_DLPACK_INCLUDE_DIR}/dlpack/dlpack.h"
+               "${CMAKE_CURRENT_BINARY_DIR}/ndbridge_dlpack/dlpack/dlpack.h" COPYONLY)
+add_library(ndbridge_dlpack INTERFACE)
+target_include_directories(ndbridge_dlpack SYSTEM INTERFACE
+                           "${CMAKE_CURRENT_BINARY_DIR}/ndbridge_dlpack")

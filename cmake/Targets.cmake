@@ -20,12 +20,12 @@ endfunction()
 
 _ndbridge_library(core
   PUBLIC absl::span absl::status absl::statusor absl::strings
-  PRIVATE absl::cord Threads::Threads)
+  PRIVATE absl::cord ndbridge_dlpack Threads::Threads)
 
 _ndbridge_library(convert PUBLIC ndbridge::core absl::function_ref)
 
 if(NDBRIDGE_PYTHON)
   _ndbridge_library(python
     PUBLIC ndbridge::convert absl::any_invocable Python::Module
-    PRIVATE Python::NumPy absl::cord ${CMAKE_DL_LIBS})
+    PRIVATE Python::NumPy ndbridge_dlpack absl::cord ${CMAKE_DL_LIBS})
 endif()

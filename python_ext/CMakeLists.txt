@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 ndbridge_add_module(_core ${sources})
 target_include_directories(_core PRIVATE "${PROJECT_SOURCE_DIR}")
-target_link_libraries(_core PRIVATE Python::NumPy)
+target_link_libraries(_core PRIVATE Python::NumPy ndbridge_dlpack)
 target_compile_options(_core PRIVATE -fno-plt)
 target_compile_definitions(_core PRIVATE NDBRIDGE_VERSION="${PROJECT_VERSION}")
 target_link_options(_core PRIVATE

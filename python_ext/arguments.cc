@@ -76,23 +76,6 @@ absl::Status BindArguments(const char* function, const Call& call,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::optional<bool>> ParseFlag(PyObject* value,
-                                              const char* name) {
-  if (value == Py_None) return std::optional<bool>();
-  if (!PyLong_Check(value) && !PyArray_IsScalar(value, Bool)) {
-    return TypeError(name, " must be True or False, not ", TypeName(value));
-  }
-  const int truth = PyObject_IsTrue(value);
-  if (truth < 0) return StatusFromPythonError();
-  return std::optional(truth != 0);
-}
-
-absl::StatusOr<Copy> ParseCopy(PyObject* value) {
-  if (value == Py_None) return Copy::kIfNeeded;
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto flag, ParseFlag(value, "copy"));
-  return flag == true ? Copy::kAlways : Copy::kNever;
-}
-
 absl::StatusOr<Order> ParseOrder(PyObject* value) {
   if (value == Py_None) return Order::kAny;
   if (PyUnicode_Check(value)) {

@@ -8,7 +8,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <new>
 #include <optional>
 
 #include "absl/status/statusor.h"
@@ -19,7 +18,10 @@
 
 namespace ndbridge::python_ext {
 
+using internal::Enter;
 using internal::Name;
+using internal::ParseCopy;
+using internal::ParseFlag;
 
 // The arguments of a vectorcall.
 struct Call {
@@ -53,16 +55,6 @@ absl::StatusOr<std::array<PyObject*, kCount>> Bind(const char* function,
   return values;
 }
 
-// Runs `function` for Python: no C++ exception and no Status gets out.
-template <class Function>
-PyObject* Enter(Function function) {
-  try {
-    return ReturnOrRaise(function());
-  } catch (const std::bad_alloc&) {
-    return PyErr_NoMemory();
-  }
-}
-
 template <absl::StatusOr<PyRef> (*kFunction)(const Call&)>
 PyMethodDef Method(const char* name, const char* doc) {
   auto* entry = +[](PyObject* self, PyObject* const* arguments,
@@ -85,9 +77,6 @@ PyMethodDef Method(const char* name, const char* doc) {
 }
 
 // Each reads None as the argument's default.
-absl::StatusOr<std::optional<bool>> ParseFlag(PyObject* value,
-                                              const char* name);
-absl::StatusOr<Copy> ParseCopy(PyObject* value);
 absl::StatusOr<Order> ParseOrder(PyObject* value);
 absl::StatusOr<size_t> ParseAlignment(PyObject* value);
 absl::StatusOr<std::optional<DType>> ParseOptionalDType(PyObject* value);

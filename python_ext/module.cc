@@ -9,6 +9,8 @@
 #include "ndbridge/python/internal/shared_state.h"
 #include "python_ext/arguments.h"
 #include "python_ext/dtype_type.h"
+#include "python_ext/protocols.h"
+#include "python_ext/quantization.h"
 #include "python_ext/tensor_type.h"
 
 namespace ndbridge::python_ext {
@@ -105,7 +107,8 @@ PyMethodDef functions[] = {
 
 A Tensor that shares the memory of `obj` if the requirements allow.
 
-obj: an array, a Tensor, a list, a scalar, or an object with `__array__`.
+obj: an array, a tensor of any framework with DLPack, a capsule, a buffer, a
+    list, a scalar, or an object with `__array__`.
 dtype: reached by a cast that NumPy calls same_kind. An integer that does not
     fit raises OverflowError.
 order: 'C', 'F', or None for any strides.
@@ -143,6 +146,9 @@ absl::Status SetUp(PyObject* module) {
   NDBRIDGE_RETURN_IF_ERROR(Initialize());
   NDBRIDGE_RETURN_IF_ERROR(AddDTypes(module));
   NDBRIDGE_RETURN_IF_ERROR(AddTensorType(module));
+  NDBRIDGE_RETURN_IF_ERROR(AddQuantization(module));
+  NDBRIDGE_RETURN_IF_ERROR(AddPickleHelpers(module));
+  NDBRIDGE_RETURN_IF_ERROR(PublishExchangeTables());
   if (stats_type == nullptr) {
     stats_type = PyStructSequence_NewType(&stats_description);
     if (stats_type == nullptr) return StatusFromPythonError();
@@ -155,9 +161,7 @@ absl::Status SetUp(PyObject* module) {
 }
 
 int Execute(PyObject* module) {
-  const absl::Status status = SetUp(module);
-  if (!status.ok()) Raise(status);
-  return status.ok() ? 0 : -1;
+  return internal::EnterForCode([&] { return SetUp(module); });
 }
 
 PyModuleDef_Slot slots[] = {{Py_mod_exec, reinterpret_cast<void*>(Execute)},

@@ -1,5 +1,6 @@
 #include "python_ext/tensor_type.h"
 
+#include <memory>
 #include <new>
 #include <string>
 #include <utility>
@@ -9,55 +10,20 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/python/from_python.h"
+#include "ndbridge/python/internal/capsules.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/owners.h"
 #include "ndbridge/python/to_numpy.h"
 #include "python_ext/arguments.h"
 #include "python_ext/dtype_type.h"
+#include "python_ext/protocols.h"
+#include "python_ext/quantization.h"
 
 namespace ndbridge::python_ext {
 namespace {
 
 using internal::Checked;
 using internal::CheckedCode;
-
-PyTypeObject* quantization_type = nullptr;
-
-PyStructSequence_Field quantization_fields[] = {
-    {"scale", "A float, or with an axis, a tuple of them."},
-    {"zero_point", "An int, or with an axis, a tuple of them."},
-    {"axis", "None if one scale serves the whole tensor."},
-    {}};
-
-PyStructSequence_Desc quantization_description = {
-    "ndbridge.Quantization",
-    "What stored integers stand for: (stored - zero_point) * scale.",
-    quantization_fields, 3};
-
-absl::StatusOr<PyRef> GetQuantization(const Tensor& tensor) {
-  const Quantization* q = tensor.quantization();
-  if (q == nullptr) return PyRef::NewRef(Py_None);
-  const auto count = static_cast<Py_ssize_t>(q->scales.size());
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef scales, Checked(PyTuple_New(count)));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef zeros, Checked(PyTuple_New(count)));
-  for (Py_ssize_t i = 0; i < count; ++i) {
-    NDBRIDGE_ASSIGN_OR_RETURN(PyRef scale,
-                              Checked(PyFloat_FromDouble(q->scales[i])));
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        PyRef zero, Checked(PyLong_FromLong(
-                        q->zero_points.empty() ? 0 : q->zero_points[i])));
-    PyTuple_SET_ITEM(scales.get(), i, scale.release());
-    PyTuple_SET_ITEM(zeros.get(), i, zero.release());
-  }
-  auto* type = reinterpret_cast<PyObject*>(quantization_type);
-  if (q->axis.has_value()) {
-    return Checked(PyObject_CallFunction(type, "((OOi))", scales.get(),
-                                         zeros.get(), *q->axis));
-  }
-  return Checked(
-      PyObject_CallFunction(type, "((OOO))", PyTuple_GET_ITEM(scales.get(), 0),
-                            PyTuple_GET_ITEM(zeros.get(), 0), Py_None));
-}
 
 absl::StatusOr<PyRef> Repr(const Tensor& tensor) {
   const TensorView& view = tensor.view();
@@ -110,6 +76,17 @@ absl::StatusOr<PyRef> DunderArray(const Call& call) {
   PyObject* argument = array.get();
   return Checked(
       PyObject_VectorcallDict(asarray.get(), &argument, 1, options.get()));
+}
+
+absl::StatusOr<PyRef> Reduce(const Call& call) {
+  static constinit Name names[] = {"protocol"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("__reduce_ex__", call, names, {1, 1, 1}));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef reduce,
+      internal::ImportAttribute("ndbridge._pickle", "reduce"));
+  return Checked(PyObject_CallFunctionObjArgs(reduce.get(), call.self,
+                                              values[0], nullptr));
 }
 
 template <auto kGet>
@@ -180,11 +157,19 @@ Strings, resources, packed data and device memory need a copy, which
     Method<DunderArray>("__array__",
                         "__array__($self, /, dtype=None, copy=None)\n--\n\n"
                         "NumPy's conversion protocol."),
+    Method<Reduce>("__reduce_ex__",
+                   "__reduce_ex__($self, protocol, /)\n--\n\n"
+                   "Pickles the elements; with protocol 5, as one buffer."),
+    internal::DLPackMethod(),
+    internal::DLPackDeviceMethod(),
     {}};
 
+PyBufferProcs buffer_procs = {GetBuffer, nullptr};
+
 void Deallocate(PyObject* self) {
-  internal::ReleaseNow(
-      std::move(reinterpret_cast<TensorObject*>(self)->tensor));
+  auto* object = reinterpret_cast<TensorObject*>(self);
+  if (DLManagedTensor* lent = object->lent) internal::DeleteNow(lent);
+  internal::ReleaseNow(std::move(object->tensor));
   PyObject_Free(self);
 }
 
@@ -199,6 +184,7 @@ PyTypeObject tensor_type = {
         [](PyObject* self) {
           return Enter([&] { return Repr(TensorOf(self)); });
         },
+    .tp_as_buffer = &buffer_procs,
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_doc =
         "A handle to memory and its layout. Get one from ndbridge.as_tensor().",
@@ -207,12 +193,6 @@ PyTypeObject tensor_type = {
 };
 
 absl::Status AddTensorType(PyObject* module) {
-  if (quantization_type == nullptr) {
-    quantization_type = PyStructSequence_NewType(&quantization_description);
-    if (quantization_type == nullptr) return StatusFromPythonError();
-  }
-  NDBRIDGE_RETURN_IF_ERROR(
-      CheckedCode(PyModule_AddType(module, quantization_type)));
   return CheckedCode(PyModule_AddType(module, &tensor_type));
 }
 
@@ -221,6 +201,7 @@ absl::StatusOr<PyRef> NewTensorObject(absl::StatusOr<Tensor> tensor) {
   auto* object = PyObject_New(TensorObject, &tensor_type);
   if (object == nullptr) return StatusFromPythonError();
   new (&object->tensor) Tensor(*std::move(tensor));
+  std::construct_at(&object->lent, nullptr);
   return PyRef::Steal(&object->header);
 }
 

@@ -5,8 +5,11 @@
 
 #include <Python.h>
 
+#include <atomic>
+
 #include "absl/status/statusor.h"
 #include "ndbridge/convert/require.h"
+#include "ndbridge/core/dlpack.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/python/py_ref.h"
 
@@ -14,12 +17,13 @@ namespace ndbridge::python_ext {
 
 struct TensorObject {
   PyObject header;
-  Tensor tensor;
+  Tensor tensor;                       // Up to here, an internal::TensorHolder.
+  std::atomic<DLManagedTensor*> lent;  // Backs the DLTensors that it lends.
 };
 
 extern PyTypeObject tensor_type;
 
-// Adds Tensor and Quantization to `module`.
+// Adds Tensor to `module`.
 absl::Status AddTensorType(PyObject* module);
 
 // `object` must be an ndbridge.Tensor.

@@ -6,7 +6,7 @@ add_custom_target(cpp_tests)
 function(ndbridge_add_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS cpp/${folder}/*.cc)
   add_executable(${folder}_test ${sources})
-  target_link_libraries(${folder}_test PRIVATE GTest::gmock ${ARGN})
+  target_link_libraries(${folder}_test PRIVATE GTest::gmock ndbridge_dlpack ${ARGN})
   add_dependencies(cpp_tests ${folder}_test)
   add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT

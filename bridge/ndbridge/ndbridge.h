@@ -9,12 +9,15 @@
 // IWYU pragma: begin_exports
 #include "ndbridge/convert/conform.h"
 #include "ndbridge/core/access.h"
+#include "ndbridge/core/dlpack.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/python/errors.h"
+#include "ndbridge/python/exchange.h"
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/py_ref.h"
 #include "ndbridge/python/release.h"
 #include "ndbridge/python/to_numpy.h"
+#include "ndbridge/python/values.h"
 // IWYU pragma: end_exports
 
 #endif  // NDBRIDGE_NDBRIDGE_H_

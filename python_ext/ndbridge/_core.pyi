@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any, Final, Literal, SupportsIndex, TypeAlias, final
+from typing import Any, ClassVar, Final, Literal, SupportsIndex, TypeAlias, final
 
 import numpy as np
 import numpy.typing as npt
@@ -91,7 +91,30 @@ class Tensor:
     def __array__(
         self, dtype: npt.DTypeLike | None = None, copy: bool | None = None
     ) -> npt.NDArray[Any]: ...
+    __dlpack_c_exchange_api__: ClassVar[object]
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def __reduce_ex__(self, protocol: SupportsIndex, /) -> tuple[Any, ...]: ...
 
+def _to_bytes(tensor: Tensor, /) -> tuple[str, Tensor]: ...
+def _from_bytes(
+    data: memoryview,
+    dtype: str,
+    shape: tuple[int, ...],
+    order: str,
+    packed: bool,
+    readonly: bool,
+    quantization: tuple[_Scale, _ZeroPoint, int | None] | None,
+    /,
+) -> Tensor: ...
 def as_tensor(
     obj: object,
     /,

@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <deque>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -121,6 +122,51 @@ PyObject* RoundTrip(PyObject* /*module*/, PyObject* object) {
       ndbridge::ToNumpy(*std::move(tensor), {.tagged = true}));
 }
 
+PyObject* Like(PyObject* /*module*/, PyObject* arguments) {
+  PyObject* like = nullptr;
+  PyObject* object = nullptr;
+  if (PyArg_ParseTuple(arguments, "OO", &like, &object) == 0) return nullptr;
+  auto value = ndbridge::ValueFromPython(object);
+  if (!value.ok()) return ndbridge::Raise(value.status());
+  return ndbridge::ReturnOrRaise(ndbridge::ValueToPython(*value, like));
+}
+
+// Ready once a Python callable returns; it needs the GIL to get there.
+class CallbackEvent : public ndbridge::ReadyEvent {
+ public:
+  explicit CallbackEvent(PyObject* callback)
+      : callback_(ndbridge::PyRef::NewRef(callback)) {}
+
+  absl::Status Wait() const override {
+    absl::Status status;
+    std::thread([&] {
+      const PyGILState_STATE gil = PyGILState_Ensure();
+      if (!ndbridge::PyRef::Steal(PyObject_CallNoArgs(callback_.get()))) {
+        status = ndbridge::StatusFromPythonError();
+      }
+      PyGILState_Release(gil);
+    }).join();
+    return status;
+  }
+
+ private:
+  ndbridge::PyRef callback_;
+};
+
+// An ndbridge.Tensor over an array that `callback` will fill.
+PyObject* Pending(PyObject* /*module*/, PyObject* arguments) {
+  PyObject* array = nullptr;
+  PyObject* callback = nullptr;
+  if (PyArg_ParseTuple(arguments, "OO", &array, &callback) == 0) return nullptr;
+  auto source = ndbridge::FromPython(array);
+  if (!source.ok()) return ndbridge::Raise(source.status());
+  const ndbridge::TensorView& view = source->view();
+  ndbridge::TensorSpec spec(view.data, view.dtype, view.shape);
+  spec.ready = std::make_shared<CallbackEvent>(callback);
+  return ndbridge::ReturnOrRaise(
+      ndbridge::ToPython(Tensor::Wrap(*std::move(source), spec).value()));
+}
+
 // Calls `function`, and drops its result in a destructor.
 PyObject* CallAndDrop(PyObject* /*module*/, PyObject* function) {
   if (!ndbridge::PyRef::Steal(PyObject_CallNoArgs(function))) return nullptr;
@@ -142,6 +188,8 @@ PyMethodDef functions[] = {
     {"blocking_array", BlockingArray, METH_NOARGS},
     {"drop_blocking_tensor", DropBlockingTensor, METH_NOARGS},
     {"round_trip", RoundTrip, METH_O},
+    {"like", Like, METH_VARARGS},
+    {"pending", Pending, METH_VARARGS},
     {"call_and_drop", CallAndDrop, METH_O},
     {"decref_on_worker", DecrefOnWorker, METH_O},
     {}};

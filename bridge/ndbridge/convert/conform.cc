@@ -204,22 +204,26 @@ absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
     return tensor;
   }
 
+  const TensorRep& source = *TensorAccess::Get(tensor);
   Tensor result;
   if (needed != CopyReason::kNone ||
       (require.copy == Copy::kAlways && !facts.private_copy)) {
+    NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, waiter));
     NDBRIDGE_ASSIGN_OR_RETURN(
         result, MakeCopy(view, require, facts.byte_swapped, waiter));
   } else {
     TensorView relabelled = view;
     relabelled.dtype = dtype;
     NDBRIDGE_ASSIGN_OR_RETURN(result, Alias(tensor, relabelled));
+    TensorAccess::Get(result)->handle_offset = source.handle_offset;
+    TensorAccess::Get(result)->ready = source.ready;
   }
   TensorRep* rep = TensorAccess::Get(result);
   rep->copy_reason = reason;
   if (dtype == view.dtype ||
       (Info(dtype).quantized() &&
        Info(dtype).storage == Info(view.dtype).storage)) {
-    rep->quantization = TensorAccess::Get(tensor)->quantization;
+    rep->quantization = source.quantization;
   }
   if (reason != CopyReason::kNone) CountCopy(rep->view.nbytes());
   return result;

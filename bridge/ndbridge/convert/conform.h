@@ -10,7 +10,8 @@
 namespace ndbridge::inline v1 {
 
 // A tensor that meets `require`. It shares the memory of `tensor` if it can;
-// otherwise it is a writable copy whose copy_reason() says why. Any thread.
+// otherwise it is a writable copy whose copy_reason() says why. A copy waits
+// for the tensor's ReadyEvent, and passes on its error. Any thread.
 //
 // Fails with FailedPrecondition if a needed copy is forbidden (see
 // RequiredCopyReason), InvalidArgument for a wrong shape or a cast that is not

@@ -90,6 +90,11 @@ absl::StatusOr<Tensor> internal::AllocateStrings(
   return tensor;
 }
 
+absl::Status Tensor::Wait() const {
+  if (rep_ == nullptr) return internal::NullTensorError();
+  return rep_->ready != nullptr ? rep_->ready->Wait() : absl::OkStatus();
+}
+
 Lease Tensor::Detach() && {
   return {std::exchange(rep_, nullptr), [](void* context) {
             const Tensor dropped(static_cast<internal::TensorRep*>(context));

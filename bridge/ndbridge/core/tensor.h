@@ -92,6 +92,10 @@ class Tensor {
   // Null if there is no scale. Valid while any copy of this Tensor lives.
   const Quantization* quantization() const { return rep_->quantization.get(); }
 
+  // Blocks until the elements are defined, and returns the ReadyEvent's error.
+  // Tensors from FromPython are defined already.
+  absl::Status Wait() const;
+
   // Turns this reference into a Lease, and leaves the Tensor null.
   Lease Detach() &&;
 
@@ -138,6 +142,28 @@ absl::StatusOr<Tensor> FinishBlock(Tensor block, const TensorSpec& spec);
 
 absl::Status NoMemoryForBlock();
 
+// Tensor::Wrap, with `room(rank)` more bytes at RoomAfterOwner.
+template <class T>
+absl::StatusOr<Tensor> WrapDescribed(T& tensor, size_t (*room)(size_t rank)) {
+  // The block's size depends on the rank, and the address on the block.
+  const absl::StatusOr<TensorSpec> before = TensorTraits<T>::Describe(tensor);
+  const size_t rank = before.ok() ? before->shape.span().size() : 0;
+  Tensor block =
+      NewBlock(sizeof(T) + alignof(int64_t) + room(rank), alignof(T), rank);
+  if (!block) return NoMemoryForBlock();
+  const T& placed = EmplaceOwner(block, tensor);
+  if (!before.ok()) return before.status();
+  const absl::StatusOr<TensorSpec> after = TensorTraits<T>::Describe(placed);
+  if (!after.ok()) return after.status();
+  return FinishBlock(std::move(block), *after);
+}
+
+template <class T>
+void* RoomAfterOwner(TensorRep* rep) {
+  return rep->tail(alignof(T)) + sizeof(T) +
+         (-sizeof(T) & (alignof(int64_t) - 1));
+}
+
 }  // namespace internal
 
 template <class Owner>
@@ -163,16 +189,7 @@ absl::StatusOr<Tensor> Tensor::Wrap(Owner&& owner, const TensorSpec& spec) {
 
 template <internal::Describable T>
 absl::StatusOr<Tensor> Tensor::Wrap(T tensor) {
-  // The block's size depends on the rank, and the address on the block.
-  const absl::StatusOr<TensorSpec> before = TensorTraits<T>::Describe(tensor);
-  Tensor block = internal::NewBlock(
-      sizeof(T), alignof(T), before.ok() ? before->shape.span().size() : 0);
-  if (!block) return internal::NoMemoryForBlock();
-  const T& placed = internal::EmplaceOwner(block, tensor);
-  if (!before.ok()) return before.status();
-  const absl::StatusOr<TensorSpec> after = TensorTraits<T>::Describe(placed);
-  if (!after.ok()) return after.status();
-  return internal::FinishBlock(std::move(block), *after);
+  return internal::WrapDescribed(tensor, [](size_t) { return size_t{0}; });
 }
 
 }  // namespace ndbridge::inline v1

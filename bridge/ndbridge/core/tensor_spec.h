@@ -12,6 +12,7 @@
 #include "ndbridge/core/device.h"
 #include "ndbridge/core/dims.h"
 #include "ndbridge/core/dtype.h"
+#include "ndbridge/core/ready_event.h"
 
 namespace ndbridge::inline v1 {
 
@@ -55,6 +56,7 @@ struct TensorSpec {
   Dims shape;
   Dims byte_strides;
   std::shared_ptr<const Quantization> quantization;
+  std::shared_ptr<const ReadyEvent> ready;  // Null if defined already.
 };
 
 // Specialize this to let a runtime's own class cross the bridge. The class
@@ -74,8 +76,8 @@ struct TensorSpec {
 //     // Optional: what every import must meet, beside the caller's Require.
 //     static void Constrain(Require&);
 //
-//     // Optional: the destructor waits, say for a worker. It then never runs
-//     // under the GIL.
+//     // Optional: the destructor waits, say for a worker. Once Python is in
+//     // the process, it then runs through the decref cache, without the GIL.
 //     static constexpr bool kDestructorMayBlock = true;
 //   };
 //

@@ -39,19 +39,6 @@ absl::Cord KeepException(PyRef exception) {
       });
 }
 
-// Borrowed from `status`, or null.
-PyObject* KeptException(const absl::Status& status) {
-  const auto payload = status.GetPayload(kOriginalKey);
-  if (!payload.has_value()) return nullptr;
-  const auto flat = payload->TryFlat();
-  if (!flat.has_value() || flat->size() != sizeof(Original)) return nullptr;
-  Original original;
-  flat->copy(reinterpret_cast<char*>(&original), sizeof original);
-  return static_cast<const void*>(original.self) == flat->data()
-             ? original.exception
-             : nullptr;
-}
-
 PyObject* ExceptionType(ErrorKind kind) {
   switch (kind) {
     case ErrorKind::kValue:
@@ -93,8 +80,20 @@ void RaiseCopyRequired(PyObject* message, CopyReason reason) {
 
 }  // namespace
 
+PyObject* internal::KeptException(const absl::Status& status) {
+  const auto payload = status.GetPayload(kOriginalKey);
+  if (!payload.has_value()) return nullptr;
+  const auto flat = payload->TryFlat();
+  if (!flat.has_value() || flat->size() != sizeof(Original)) return nullptr;
+  Original original;
+  flat->copy(reinterpret_cast<char*>(&original), sizeof original);
+  return static_cast<const void*>(original.self) == flat->data()
+             ? original.exception
+             : nullptr;
+}
+
 PyObject* Raise(const absl::Status& status) {
-  if (PyObject* original = KeptException(status)) {
+  if (PyObject* original = internal::KeptException(status)) {
     PyErr_Restore(Py_NewRef(Py_TYPE(original)), Py_NewRef(original),
                   PyException_GetTraceback(original));
     return nullptr;

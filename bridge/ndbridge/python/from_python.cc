@@ -27,22 +27,17 @@ namespace {
   DrainIfPending(Shared());
   static const auto* const kDefault = new Require();
   const Require& require = given != nullptr ? *given : *kDefault;
-  const absl::StatusOr<Source> source = OpenSource(object, require);
+  absl::StatusOr<Source> source = OpenSource(object, require);
   if (!source.ok()) return source.status();
-  return ConformSource(source->held.tensor, require, source->facts, WithoutGil);
+  Tensor& tensor = source->held.tensor;
+  NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, WithoutGil));
+  if (source->facts == SourceFacts() && Meets(tensor.view(), require)) {
+    return std::move(tensor);
+  }
+  return ConformSource(tensor, require, source->facts, WithoutGil);
 }
 
 }  // namespace
-
-absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require) {
-  if (PyArray_Check(object)) return OpenArray(object);
-  if (PyTuple_Check(object)) {
-    return TypeError("expected one tensor, got a tuple of ",
-                     PyTuple_GET_SIZE(object),
-                     " items; to make one tensor of them, pass a list");
-  }
-  return OpenThroughNumpy(object, require);
-}
 
 absl::StatusOr<Tensor> ImportTensor(PyObject* object, const Require* require) {
   // No ndarray exists in a sub-interpreter or after a restart.
@@ -59,6 +54,24 @@ absl::StatusOr<Tensor> ImportTensor(PyObject* object, const Require* require) {
     }
   }
   return ImportAnything(object, require);
+}
+
+absl::StatusOr<Tensor> ImportOnto(Device device, PyObject* object,
+                                  const Require& require) {
+  NDBRIDGE_RETURN_IF_ERROR(EnsureInitialized());
+  if (object == nullptr) return ImportAnything(object, &require);
+  DrainIfPending(Shared());
+  Require anywhere = require;
+  anywhere.device.reset();
+  NDBRIDGE_ASSIGN_OR_RETURN(const Source source, OpenSource(object, anywhere));
+  const Tensor& tensor = source.held.tensor;
+  if (tensor.view().device != device) {
+    return ValueError("cannot assign a tensor on ",
+                      DeviceName(tensor.view().device), " to one on ",
+                      DeviceName(device));
+  }
+  NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, WithoutGil));
+  return ConformSource(tensor, require, source.facts, WithoutGil);
 }
 
 struct BorrowAccess {};

@@ -24,13 +24,20 @@ struct BorrowAccess;
 // Null `require` is the same as the default one, and faster.
 absl::StatusOr<Tensor> ImportTensor(PyObject* object, const Require* require);
 
+// The same, but an object on another device is an error.
+absl::StatusOr<Tensor> ImportOnto(Device device, PyObject* object,
+                                  const Require& require);
+
+template <class T>
+concept Constrained = requires(Require r) { TensorTraits<T>::Constrain(r); };
+
 template <class T>
 absl::StatusOr<T> ImportAs(PyObject* object, const Require* require) {
   if constexpr (std::is_same_v<T, Tensor>) {
     return ImportTensor(object, require);
   } else {
     absl::StatusOr<Tensor> tensor = [&] {
-      if constexpr (requires(Require r) { TensorTraits<T>::Constrain(r); }) {
+      if constexpr (Constrained<T>) {
         Require constrained = require != nullptr ? *require : Require();
         TensorTraits<T>::Constrain(constrained);
         return ImportTensor(object, &constrained);
@@ -45,10 +52,11 @@ absl::StatusOr<T> ImportAs(PyObject* object, const Require* require) {
 
 }  // namespace internal
 
-// A tensor with the values of `object`: an array, or a list, a scalar or
-// anything else that NumPy turns into one. `T` is Tensor, or a class with
-// TensorTraits. The result shares the object's memory where `require` allows,
-// and then owns a reference to it, which any thread may drop.
+// A tensor with the values of `object`: an array, a DLPack producer or
+// capsule, a buffer, or anything else that NumPy turns into an array. `T` is
+// Tensor, or a class with TensorTraits. The result shares the object's memory
+// where `require` allows, and then owns a reference to it, which any thread may
+// drop.
 //
 // Fails as Conform does, with InvalidArgument for an object or dtype that has
 // no tensor form, and with Python's errors.
@@ -59,6 +67,32 @@ absl::StatusOr<T> FromPython(PyObject* object, const Require& require) {
 template <class T = Tensor>
 absl::StatusOr<T> FromPython(PyObject* object) {
   return internal::ImportAs<T>(object, nullptr);
+}
+
+// Replaces `destination`, which is not null, with FromPython's result. The
+// object must be on the same device, type and index. On any failure, a deleted
+// destination included, `destination` is untouched; a capsule is still
+// consumed.
+template <class T>
+absl::Status AssignFromPython(T& destination, PyObject* object,
+                              Require require = {}) {
+  if constexpr (std::is_same_v<T, Tensor>) {
+    if (!destination) return destination.Wait();
+    auto tensor =
+        internal::ImportOnto(destination.view().device, object, require);
+    if (tensor.ok()) destination = *std::move(tensor);
+    return tensor.status();
+  } else {
+    const absl::StatusOr<TensorSpec> spec =
+        TensorTraits<T>::Describe(destination);
+    if (!spec.ok()) return spec.status();
+    if constexpr (internal::Constrained<T>) TensorTraits<T>::Constrain(require);
+    auto tensor = internal::ImportOnto(spec->device, object, require);
+    if (!tensor.ok()) return tensor.status();
+    absl::StatusOr<T> adopted = TensorTraits<T>::Adopt(*std::move(tensor));
+    if (adopted.ok()) destination = *std::move(adopted);
+    return adopted.status();
+  }
 }
 
 // The result of Borrow. Valid while the caller keeps the object alive, as it

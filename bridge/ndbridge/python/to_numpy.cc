@@ -61,6 +61,7 @@ absl::StatusOr<PyRef> ViewTensor(Tensor& tensor, PyObject* descriptor) {
                                                         NumpyOptions options) {
   if (!tensor) return NullTensorError();
   LocalTensor source(std::move(tensor));
+  NDBRIDGE_RETURN_IF_ERROR(AwaitReady(source.tensor, WithoutGil));
   const TensorView& view = source.tensor.view();
   const Require require = {
       .device = Device{}, .packed = false, .copy = options.copy};
@@ -90,7 +91,8 @@ bool IsPlain(const TensorSpec& spec) {
   const absl::Span<const int64_t> shape = spec.shape.span();
   const absl::Span<const int64_t> strides = spec.byte_strides.span();
   if (spec.data == nullptr || spec.packed || spec.device != Device{} ||
-      spec.quantization != nullptr || shape.size() > kMaxRank ||
+      spec.quantization != nullptr || spec.ready != nullptr ||
+      shape.size() > kMaxRank ||
       (spec.shape.unfit_axis() & spec.byte_strides.unfit_axis()) >= 0 ||
       (!strides.empty() && strides.size() != shape.size())) {
     return false;
@@ -118,6 +120,9 @@ bool IsPlain(const TensorSpec& spec) {
                                                         NumpyOptions options) {
   ReleaserGuard guard(releaser);
   NDBRIDGE_RETURN_IF_ERROR(CheckSpec(spec));
+  if (spec.ready != nullptr) {
+    NDBRIDGE_RETURN_IF_ERROR(WithoutGil([&] { return spec.ready->Wait(); }));
+  }
   int64_t dense_strides[kMaxRank];
   const TensorView view = ViewOf(spec, dense_strides);
   if (options.copy != Copy::kAlways && !view.packed &&
@@ -190,7 +195,8 @@ absl::StatusOr<PyRef> ToNumpy(Tensor tensor, NumpyOptions options) {
   if (tensor && options.copy != Copy::kAlways) [[likely]] {
     const TensorView& view = tensor.view();
     PyObject* descriptor = internal::KnownDescriptor(view.dtype, options);
-    if (descriptor != nullptr && !view.packed && view.device == Device{}) {
+    if (descriptor != nullptr && !view.packed && view.device == Device{} &&
+        internal::TensorAccess::Get(tensor)->ready == nullptr) {
       return internal::ViewTensor(tensor, descriptor);
     }
   }

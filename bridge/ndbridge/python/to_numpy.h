@@ -29,10 +29,11 @@ struct NumpyOptions {
 
 // An array over the tensor's memory, with its strides and its read-only flag.
 // The array's base holds `tensor` until the last view is gone; on failure it
-// is dropped here.
+// is dropped here. Waits for its ReadyEvent without the GIL.
 //
 // Fails with FailedPrecondition if a needed copy is forbidden, with
-// InvalidArgument for a bad description, and with Python's errors.
+// InvalidArgument for a bad description, and with the event's and Python's
+// errors.
 absl::StatusOr<PyRef> ToNumpy(Tensor tensor, NumpyOptions options = {});
 
 // The same for a class with TensorTraits. Passes on Describe's error.

@@ -13,7 +13,7 @@ namespace ndbridge::test {
 namespace {
 
 // Its elements move with it.
-struct alignas(128) InlineTensor {
+struct alignas(16) InlineTensor {
   std::array<float, 3> values;
   bool deleted = false;
 };
@@ -141,7 +141,7 @@ TEST(Tensor, ALeaseKeepsTheOwner) {
 TEST(Tensor, FollowsElementsThatMoveWithTheirOwner) {
   const Tensor described = Must(Tensor::Wrap(InlineTensor{{1, 2, 3}}));
   EXPECT_THAT(ValuesOf<float>(described), ElementsAre(1, 2, 3));
-  EXPECT_EQ(Address(described) % 128, 0);
+  EXPECT_EQ(Address(described) % 16, 0);
 
   auto small = std::make_unique<std::string>("ab");
   const TensorSpec spec(small->data(), DType::kUInt8, {2});

@@ -37,7 +37,7 @@ TEST_F(FromPythonTest, OwnsATemporaryArray) {
 
 TEST_F(FromPythonTest, AppliesTheTraitsBesideTheCallersRequire) {
   const auto result = Must(FromPython<AlignedTensor>(
-      Eval("np.ones(1 << 24, 'f4')").get(), {.dtype = DType::kFloat32}));
+      Eval("np.ones(1 << 24, 'f4')[1:]").get(), {.dtype = DType::kFloat32}));
   EXPECT_EQ(result.tensor.copy_reason(), CopyReason::kAlignment);
   EXPECT_EQ(reinterpret_cast<uintptr_t>(result.tensor.view().data) % 64, 0);
 }

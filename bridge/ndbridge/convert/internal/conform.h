@@ -21,11 +21,19 @@ struct SourceFacts {
   bool guessed_dtype = false;
   // Copy even if everything matches, for this reason.
   CopyReason must_copy = CopyReason::kNone;
+
+  friend bool operator==(const SourceFacts&, const SourceFacts&) = default;
 };
 
 absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
                                      const Require& require,
                                      const SourceFacts& facts, Waiter waiter);
+
+// Tensor::Wait, through `waiter` if there is an event.
+inline absl::Status AwaitReady(const Tensor& tensor, Waiter waiter) {
+  if (TensorAccess::Get(tensor)->ready == nullptr) return absl::OkStatus();
+  return waiter([&] { return tensor.Wait(); });
+}
 
 // Whether `view` certainly meets `require` as it is. Formats no error.
 bool Meets(const TensorView& view, const Require& require);

@@ -69,6 +69,7 @@ absl::StatusOr<Tensor> FinishBlock(Tensor block, const TensorSpec& spec) {
   int64_t dense_strides[kMaxRank];
   StoreView(rep, ViewOf(spec, dense_strides));
   rep->quantization = spec.quantization;
+  rep->ready = spec.ready;
   return block;
 }
 

@@ -55,7 +55,7 @@ inline void StoreView(TensorRep* rep, const TensorView& view) {
   rep->view = CopyView(view, rep->dims());
 }
 
-// Another valid view of `parent`'s memory, with no scale and no copy reason.
+// Another valid view of `parent`'s memory, with nothing but that view.
 // An alias of an alias holds the original, so round trips build no chain.
 absl::StatusOr<Tensor> Alias(const Tensor& parent, const TensorView& view);
 

@@ -34,7 +34,31 @@ absl::Status CheckPacking(const TensorView& view) {
   return absl::OkStatus();
 }
 
-// For a view whose shape is valid.
+}  // namespace
+
+absl::Status CheckShape(DType dtype, absl::Span<const int64_t> shape) {
+  if (static_cast<size_t>(dtype) >= kDTypeCount) {
+    return TypeError("unknown dtype number ", static_cast<int>(dtype));
+  }
+  if (shape.size() > kMaxRank) {
+    return ValueError("the rank is above the limit of ", kMaxRank, " axes");
+  }
+  // As in NumPy, an empty axis does not excuse the others.
+  int64_t bytes = Info(dtype).itemsize();
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] < 0) {
+      return ValueError("axis ", axis, " has the negative length ",
+                        shape[axis]);
+    }
+    if (__builtin_mul_overflow(bytes, std::max<int64_t>(shape[axis], 1),
+                               &bytes)) {
+      return ValueError("the size of ", Info(dtype).name, " of shape ",
+                        FormatDims(shape), " overflows int64 at axis ", axis);
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckMemory(const TensorView& view) {
   if (view.byte_strides.size() != view.rank()) {
     return ValueError("shape ", FormatDims(view.shape), " came with ",
@@ -63,31 +87,6 @@ absl::Status CheckMemory(const TensorView& view) {
     return ValueError(Summary(view), " with strides ",
                       FormatDims(view.byte_strides),
                       " runs off the address space");
-  }
-  return absl::OkStatus();
-}
-
-}  // namespace
-
-absl::Status CheckShape(DType dtype, absl::Span<const int64_t> shape) {
-  if (static_cast<size_t>(dtype) >= kDTypeCount) {
-    return TypeError("unknown dtype number ", static_cast<int>(dtype));
-  }
-  if (shape.size() > kMaxRank) {
-    return ValueError("the rank is above the limit of ", kMaxRank, " axes");
-  }
-  // As in NumPy, an empty axis does not excuse the others.
-  int64_t bytes = Info(dtype).itemsize();
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] < 0) {
-      return ValueError("axis ", axis, " has the negative length ",
-                        shape[axis]);
-    }
-    if (__builtin_mul_overflow(bytes, std::max<int64_t>(shape[axis], 1),
-                               &bytes)) {
-      return ValueError("the size of ", Info(dtype).name, " of shape ",
-                        FormatDims(shape), " overflows int64 at axis ", axis);
-    }
   }
   return absl::OkStatus();
 }

@@ -21,7 +21,10 @@ namespace ndbridge::inline v1::internal {
 // The dtype is known, and the lengths are neither negative nor too large.
 absl::Status CheckShape(DType dtype, absl::Span<const int64_t> shape);
 
-// The same, and the strides, the packing and the address make sense.
+// The strides, the packing and the address make sense, for a valid shape.
+absl::Status CheckMemory(const TensorView& view);
+
+// Both.
 absl::Status CheckView(const TensorView& view);
 
 // The same for a spec, with its scale.

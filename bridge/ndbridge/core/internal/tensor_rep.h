@@ -68,7 +68,11 @@ struct TensorRep {
   CopyReason copy_reason = CopyReason::kNone;
   uint8_t rank;
   TensorView view;
+  // How much of `view.data` is an offset, on devices whose pointers may be
+  // handles. DLPack gets the two apart again.
+  uint64_t handle_offset = 0;
   std::shared_ptr<const Quantization> quantization;
+  std::shared_ptr<const ReadyEvent> ready;
 };
 
 // Frees a block from NewBlock whose owner is gone.

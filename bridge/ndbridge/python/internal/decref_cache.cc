@@ -91,7 +91,8 @@ constinit SharedState own_state = {.size = sizeof(SharedState),
                                    .run_now = RunNow,
                                    .drain = Drain,
                                    .head = nullptr,
-                                   .pending = 0};
+                                   .pending = 0,
+                                   .package = nullptr};
 
 }  // namespace
 

@@ -78,6 +78,22 @@ absl::StatusOr<PyRef> BuildArray(PyObject* values, const Require& require) {
   return AnyToArray(values, objects, 0);
 }
 
+// An array over the object's own memory. A refusal is a ValueError, or from an
+// `__array__` that knows no `copy` argument, a TypeError.
+absl::StatusOr<PyRef> ShareArray(PyObject* object) {
+  static constinit Name name("__array__");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method, OptionalAttribute(object, name));
+  if (!method) return AnyToArray(object, nullptr, NPY_ARRAY_ENSURENOCOPY);
+  // Called directly, because NumPy would warn the user of our question.
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef keywords,
+                            Checked(Py_BuildValue("{sO}", "copy", Py_False)));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyRef array,
+      Checked(PyObject_VectorcallDict(method.get(), nullptr, 0, keywords.get())));
+  if (PyArray_Check(array.get())) return array;
+  return TypeError("__array__ returned ", TypeName(array.get()));
+}
+
 // NumPy wraps what it does not understand in an array of rank 0.
 bool IsBoxed(PyObject* object, PyObject* converted) {
   PyArrayObject* array = AsArray(converted);
@@ -116,9 +132,7 @@ absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
   const bool values = PyList_Check(object) || PyArray_IsAnyScalar(object);
   absl::StatusOr<PyRef> array =
       values ? BuildArray(object, require)
-             : AnyToArray(object, nullptr, NPY_ARRAY_ENSURENOCOPY);
-  // NumPy refuses to share with a ValueError. An `__array__` that knows no
-  // `copy` argument gives a TypeError.
+             : ShareArray(object);
   const bool shared = !values && array.ok();
   if (!values && absl::IsInvalidArgument(array.status())) {
     array = AnyToArray(object, nullptr, 0);

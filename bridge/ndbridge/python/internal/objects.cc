@@ -3,7 +3,8 @@
 #include <string>
 #include <string_view>
 
-#include "ndbridge/core/internal/status_macros.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/numpy_api.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -11,6 +12,14 @@ absl::StatusOr<PyRef> ImportAttribute(const char* module, const char* name) {
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef imported,
                             Checked(PyImport_ImportModule(module)));
   return Checked(PyObject_GetAttrString(imported.get(), name));
+}
+
+absl::StatusOr<PyRef> CallImported(const char* module, const char* function,
+                                   absl::StatusOr<PyRef> argument) {
+  if (!argument.ok()) return argument.status();
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef callable,
+                            ImportAttribute(module, function));
+  return Checked(PyObject_CallOneArg(callable.get(), argument->get()));
 }
 
 PyRef LoadedAttribute(Name& module, const char* name) {
@@ -21,6 +30,48 @@ PyRef LoadedAttribute(Name& module, const char* name) {
       loaded ? PyObject_GetAttrString(loaded.get(), name) : nullptr);
   if (!attribute) PyErr_Clear();
   return attribute;
+}
+
+bool IsLoadedSubtype(PyTypeObject* type, Name& module, const char* name) {
+  const PyRef base = LoadedAttribute(module, name);
+  return base && PyType_Check(base.get()) &&
+         PyType_IsSubtype(type, reinterpret_cast<PyTypeObject*>(base.get())) !=
+             0;
+}
+
+absl::StatusOr<PyRef> OptionalAttribute(PyObject* object, Name& name) {
+  PyObject* key = name.get();
+  PyObject* value = key == nullptr ? nullptr : PyObject_GetAttr(object, key);
+  if (value != nullptr || PyErr_ExceptionMatches(PyExc_AttributeError) == 0) {
+    return Checked(value);
+  }
+  PyErr_Clear();
+  return PyRef();
+}
+
+absl::StatusOr<std::optional<bool>> ParseFlag(PyObject* value,
+                                              const char* name) {
+  if (value == Py_None) return std::optional<bool>();
+  if (!PyLong_Check(value) && !PyArray_IsScalar(value, Bool)) {
+    return TypeError(name, " must be True or False, not ", TypeName(value));
+  }
+  const int truth = PyObject_IsTrue(value);
+  if (truth < 0) return StatusFromPythonError();
+  return std::optional(truth != 0);
+}
+
+absl::StatusOr<Copy> ParseCopy(PyObject* value) {
+  if (value == Py_None) return Copy::kIfNeeded;
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto flag, ParseFlag(value, "copy"));
+  return flag == true ? Copy::kAlways : Copy::kNever;
+}
+
+void AddNote(const absl::Status& status, const std::string& note) {
+  PyObject* exception = KeptException(status);
+  if (exception != nullptr && !PyRef::Steal(PyObject_CallMethod(
+                                  exception, "add_note", "s", note.c_str()))) {
+    PyErr_Clear();
+  }
 }
 
 PyRef TakeException() {

@@ -6,10 +6,13 @@
 #include <Python.h>
 
 #include <atomic>
+#include <new>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "ndbridge/convert/require.h"
 #include "ndbridge/python/errors.h"
 #include "ndbridge/python/py_ref.h"
 
@@ -55,8 +58,52 @@ class Name {
 // Imports `module` and returns one of its attributes.
 absl::StatusOr<PyRef> ImportAttribute(const char* module, const char* name);
 
+// Calls that attribute with `argument`, unless `argument` is an error.
+absl::StatusOr<PyRef> CallImported(const char* module, const char* function,
+                                   absl::StatusOr<PyRef> argument);
+
 // An attribute of a module that is already imported, or null. No error is set.
 PyRef LoadedAttribute(Name& module, const char* name);
+
+// Whether `type` derives from a class of a module that is already imported.
+bool IsLoadedSubtype(PyTypeObject* type, Name& module, const char* name);
+
+// An attribute, or null if there is none.
+absl::StatusOr<PyRef> OptionalAttribute(PyObject* object, Name& name);
+
+// Arguments for which None is the default.
+absl::StatusOr<std::optional<bool>> ParseFlag(PyObject* value,
+                                              const char* name);
+absl::StatusOr<Copy> ParseCopy(PyObject* value);
+
+// Runs `function` for Python: neither a Status nor std::bad_alloc gets out.
+template <class Function>
+PyObject* Enter(Function function) {
+  try {
+    return ReturnOrRaise(function());
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  }
+}
+
+// The same for a function without a result. Returns 0 or -1.
+template <class Function>
+int EnterForCode(Function function) {
+  try {
+    const absl::Status status = function();
+    if (status.ok()) return 0;
+    Raise(status);
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  }
+  return -1;
+}
+
+// The Python exception that `status` came from, borrowed from it, or null.
+PyObject* KeptException(const absl::Status& status);
+
+// Adds `note` to that exception, if there is one.
+void AddNote(const absl::Status& status, const std::string& note);
 
 // Clears the current exception and returns it with its traceback, or null.
 PyRef TakeException();

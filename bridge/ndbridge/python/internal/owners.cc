@@ -49,10 +49,9 @@ bool HasOtherReferences([[maybe_unused]] PyObject* object) {
 #endif
 }
 
-// A runtime's worker may destroy its own tensor, but Python's threads may not
-// wait for it.
+// Whoever drops the tensor, a DLPack consumer perhaps, must not wait for it.
 void ReleaseBlockingOwner(TensorRep* rep) {
-  (HoldsGil() ? ReleaseThroughCache : rep->destroy)(rep);
+  (Shared().interpreter != nullptr ? ReleaseThroughCache : rep->destroy)(rep);
 }
 
 }  // namespace

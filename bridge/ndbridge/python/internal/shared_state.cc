@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/capsules.h"
 #include "ndbridge/python/internal/decref_cache.h"
 #include "ndbridge/python/internal/numpy_dtypes.h"
 #include "ndbridge/python/internal/objects.h"
@@ -119,6 +120,7 @@ absl::Status Initialize() {
   NDBRIDGE_ASSIGN_OR_RETURN(internal::SharedState * state,
                             internal::FindOrPublishState());
   NDBRIDGE_RETURN_IF_ERROR(internal::ReadyReleaserType());
+  NDBRIDGE_RETURN_IF_ERROR(internal::ReadyExporterType());
   // The calls above may have let another thread in.
   if (shared_state != nullptr) return absl::OkStatus();
   internal::Counters* first = state->counters;

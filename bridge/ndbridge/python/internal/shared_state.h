@@ -17,6 +17,8 @@
 
 namespace ndbridge::inline v1::internal {
 
+struct PackageApi;
+
 // A C ABI. Fields may be added at the end, behind a check of `size`; any other
 // change needs a new name.
 inline constexpr char kSharedStateName[] = "ndbridge.shared_state.v1";
@@ -33,6 +35,7 @@ struct SharedState {
   size_t (*drain)();
   std::atomic<ReleaseNode*> head;
   std::atomic<int64_t> pending;
+  std::atomic<const PackageApi*> package;  // Null until it is imported.
 };
 
 static_assert(offsetof(SharedState, pending) == 8 * sizeof(void*));

@@ -10,6 +10,7 @@
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/convert/require.h"
 #include "ndbridge/python/internal/owners.h"
+#include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -27,6 +28,11 @@ absl::StatusOr<Source> OpenArray(PyObject* array);
 // A list, a scalar, or whatever else NumPy turns into an array.
 absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
                                         const Require& require);
+
+// The object's `__array_namespace__`, or null.
+absl::StatusOr<PyRef> ArrayNamespaceMethod(PyObject* object);
+
+bool IsTensorFlowTensor(PyObject* object);
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -1,0 +1,26 @@
+// For tensors whose elements are still being computed.
+
+#ifndef NDBRIDGE_CORE_READY_EVENT_H_
+#define NDBRIDGE_CORE_READY_EVENT_H_
+
+#include "absl/status/status.h"
+
+namespace ndbridge::inline v1 {
+
+// Says when a tensor's elements are defined. A runtime implements it over its
+// own future, and sets TensorSpec::ready. Whatever reads the elements or shows
+// them to Python waits first, without the GIL, and passes on the error.
+//
+// Shared by every copy of the tensor, and destroyed on any thread.
+class ReadyEvent {
+ public:
+  virtual ~ReadyEvent() = default;
+
+  // Blocks until the elements are defined, or returns why they never will be.
+  // Called any number of times, from any threads at once.
+  virtual absl::Status Wait() const = 0;
+};
+
+}  // namespace ndbridge::inline v1
+
+#endif  // NDBRIDGE_CORE_READY_EVENT_H_

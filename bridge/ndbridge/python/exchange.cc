@@ -1,0 +1,123 @@
+#include "ndbridge/python/exchange.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/capsules.h"
+#include "ndbridge/python/internal/exchange_table.h"
+#include "ndbridge/python/internal/gil.h"
+#include "ndbridge/python/internal/numpy_api.h"
+#include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/portable_tensor.h"
+#include "ndbridge/python/to_numpy.h"
+
+namespace ndbridge::inline v1 {
+namespace internal {
+namespace {
+
+// torch aborts on a negative stride, and writes to read-only memory.
+absl::StatusOr<PyRef> ToTableOwner(const Tensor& tensor, ExchangeTable table) {
+  const TensorView& view = tensor.view();
+  NDBRIDGE_RETURN_IF_ERROR(CheckExportable(view.dtype));
+  SourceFacts facts = {.must_copy = ExportObstacle(view, table.torch)};
+  if (table.torch &&
+      std::ranges::any_of(view.byte_strides, [](int64_t s) { return s < 0; })) {
+    facts.must_copy = CopyReason::kOrder;
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Tensor safe, ConformSource(tensor, {.packed = table.torch || view.packed},
+                                 facts, WithoutGil));
+  NDBRIDGE_RETURN_IF_ERROR(AwaitReady(safe, WithoutGil));
+  return GiveThroughTable(std::move(safe), table);
+}
+
+// TensorFlow takes only C order, and aborts on use below 64-byte alignment.
+absl::StatusOr<PyRef> ToTensorFlow(const Tensor& tensor) {
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const Tensor safe,
+      ConformSource(tensor, {.order = Order::kC, .alignment = 64}, {},
+                    WithoutGil));
+  return CallImported("tensorflow.experimental.dlpack", "from_dlpack",
+                      ToCapsule(safe, {.legacy = true}));
+}
+
+// JAX refuses every layout that is not dense.
+absl::StatusOr<PyRef> ToNamespace(const Tensor& tensor,
+                                  PyObject* get_namespace) {
+  const Order order = tensor.view().HasOrder(Order::kF) ? Order::kF : Order::kC;
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Tensor dense, ConformSource(tensor, {.order = order}, {}, WithoutGil));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef exporter,
+                            NewExporter(std::move(dense)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
+                            Checked(PyObject_CallNoArgs(get_namespace)));
+  return Checked(
+      PyObject_CallMethod(module.get(), "from_dlpack", "O", exporter.get()));
+}
+
+// An Array has one axis, so other ranks become a pyarrow.Tensor.
+absl::StatusOr<PyRef> ToArrow(Tensor tensor, bool like_array) {
+  if (like_array && tensor.view().rank() == 1) {
+    return CallImported("pyarrow", "array", ToNumpy(std::move(tensor)));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Tensor dense,
+      ConformSource(tensor, {.order = Order::kC}, {}, WithoutGil));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef array, ToNumpy(std::move(dense)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef type,
+                            ImportAttribute("pyarrow", "Tensor"));
+  return Checked(
+      PyObject_CallMethod(type.get(), "from_numpy", "O", array.get()));
+}
+
+}  // namespace
+}  // namespace internal
+
+absl::StatusOr<PyRef> ToPython(Tensor tensor) {
+  NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
+  if (!tensor) return internal::NullTensorError();
+  const auto& package = internal::Shared().package;
+  if (package == nullptr) {
+    NDBRIDGE_RETURN_IF_ERROR(
+        internal::Checked(PyImport_ImportModule("ndbridge")).status());
+  }
+  if (package == nullptr) {
+    return internal::RuntimeError(
+        "the ndbridge package that was imported does not match this module");
+  }
+  const internal::PortableTensor portable =
+      internal::ToPortable(std::move(tensor));
+  return internal::Checked(package.load()->wrap(&portable));
+}
+
+absl::StatusOr<PyRef> ToPythonLike(PyObject* like, Tensor tensor) {
+  using internal::IsLoadedSubtype;
+  NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
+  if (!tensor) return internal::NullTensorError();
+  if (like == nullptr) return internal::ValueError("`like` is null");
+  if (PyArray_Check(like) || PyArray_IsAnyScalar(like)) {
+    return ToNumpy(std::move(tensor));
+  }
+  PyTypeObject* type = Py_TYPE(like);
+  const internal::PackageApi* package = internal::Shared().package;
+  if (package != nullptr && type == package->tensor_type) {
+    return ToPython(std::move(tensor));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto table,
+                            internal::FindExchangeTable(type));
+  if (table.api != nullptr) return internal::ToTableOwner(tensor, table);
+  if (internal::IsTensorFlowTensor(like)) return internal::ToTensorFlow(tensor);
+  static constinit internal::Name arrow("pyarrow");
+  const bool arrow_array = IsLoadedSubtype(type, arrow, "Array");
+  if (arrow_array || IsLoadedSubtype(type, arrow, "Tensor")) {
+    return internal::ToArrow(std::move(tensor), arrow_array);
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef get_namespace,
+                            internal::ArrayNamespaceMethod(like));
+  if (get_namespace) return internal::ToNamespace(tensor, get_namespace.get());
+  return ToNumpy(std::move(tensor));
+}
+
+}  // namespace ndbridge::inline v1

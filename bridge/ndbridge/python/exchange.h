@@ -1,0 +1,44 @@
+// Giving tensors to other frameworks. FromPython takes theirs. Everything needs
+// the GIL. A class with TensorTraits goes through Tensor::Wrap first.
+
+#ifndef NDBRIDGE_PYTHON_EXCHANGE_H_
+#define NDBRIDGE_PYTHON_EXCHANGE_H_
+
+#include <Python.h>
+
+#include "absl/status/statusor.h"
+#include "ndbridge/convert/require.h"
+#include "ndbridge/core/tensor.h"
+#include "ndbridge/python/py_ref.h"
+
+namespace ndbridge::inline v1 {
+
+struct CapsuleOptions {
+  // A "dltensor" capsule, as TensorFlow and JAX need. It has no flags, so
+  // read-only or padded data needs a copy.
+  bool legacy = false;
+  Copy copy = Copy::kIfNeeded;
+};
+
+// A DLPack capsule, which holds `tensor` until it is consumed or destroyed.
+// Waits for the tensor's ReadyEvent without the GIL. Fails as ToDLPack does,
+// except that a layout which DLPack cannot express is copied if `copy` allows.
+absl::StatusOr<PyRef> ToCapsule(const Tensor& tensor,
+                                CapsuleOptions options = {});
+
+// An `ndbridge.Tensor` that holds `tensor`, with its scale and its ReadyEvent.
+// Never copies or waits. Fails if the ndbridge package cannot be imported.
+absl::StatusOr<PyRef> ToPython(Tensor tensor);
+
+// `tensor` in the framework of `like`, which is borrowed: torch, JAX,
+// TensorFlow, pyarrow, ndbridge, or any other with DLPack's C exchange API or
+// `__array_namespace__`. For anything else, NumPy.
+//
+// Shares the memory unless that framework would crash on its layout or ignore
+// that it is read-only. Fails as ToCapsule does, and with the framework's
+// errors.
+absl::StatusOr<PyRef> ToPythonLike(PyObject* like, Tensor tensor);
+
+}  // namespace ndbridge::inline v1
+
+#endif  // NDBRIDGE_PYTHON_EXCHANGE_H_

@@ -1,0 +1,35 @@
+// Using another framework's DLPack C exchange table. Everything needs the GIL.
+
+#ifndef NDBRIDGE_PYTHON_INTERNAL_EXCHANGE_TABLE_H_
+#define NDBRIDGE_PYTHON_INTERNAL_EXCHANGE_TABLE_H_
+
+#include <Python.h>
+
+#include "absl/status/statusor.h"
+#include "ndbridge/core/internal/dlpack.h"
+#include "ndbridge/python/internal/sources.h"
+
+namespace ndbridge::inline v1::internal {
+
+inline constexpr char kExchangeCapsuleName[] = "dlpack_exchange_api";
+
+struct ExchangeTable {
+  const DLPackExchangeAPI* api = nullptr;  // Null if the type has none.
+  bool torch = false;
+};
+
+// The table of a type that FindExchangeTable has seen. A few loads.
+ExchangeTable KnownExchangeTable(PyTypeObject* type);
+
+absl::StatusOr<ExchangeTable> FindExchangeTable(PyTypeObject* type);
+
+// Makes the checks that torch's table skips. The table does not synchronize,
+// so the result is of use only if it is on the CPU.
+absl::StatusOr<Source> OpenThroughTable(PyObject* object, ExchangeTable table);
+
+// The table's own kind of object, for a tensor that is ready.
+absl::StatusOr<PyRef> GiveThroughTable(Tensor tensor, ExchangeTable table);
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_PYTHON_INTERNAL_EXCHANGE_TABLE_H_

@@ -1,0 +1,92 @@
+// Choosing the way in for each kind of object.
+
+#include "ndbridge/python/internal/sources.h"
+
+#include <utility>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/capsules.h"
+#include "ndbridge/python/internal/exchange_table.h"
+#include "ndbridge/python/internal/numpy_api.h"
+#include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/portable_tensor.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+// Through `__dlpack__`, or else through NumPy, which also reads the buffer
+// protocol and the array interface.
+absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
+                                            const Require& require) {
+  static constinit Name dunder_dlpack("__dlpack__");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,
+                            OptionalAttribute(object, dunder_dlpack));
+  if (!method) {
+    if (IsTensorFlowTensor(object)) {
+      // It refuses strings and some numbers, which `__array__` then copies.
+      const absl::StatusOr<PyRef> capsule = CallImported(
+          "tensorflow.experimental.dlpack", "to_dlpack", PyRef::NewRef(object));
+      if (capsule.ok()) return OpenSource(capsule->get(), require);
+    }
+    return OpenThroughNumpy(object, require);
+  }
+  absl::StatusOr<Source> source = OpenProducer(object, method.get(), require);
+  if (source.ok()) return source;
+  // JAX has dtypes and shardings that only its `__array__` exports. Other
+  // producers get no second try: pyarrow's would turn nulls into NaNs.
+  const absl::StatusOr<PyRef> array_api = ArrayNamespaceMethod(object);
+  if (!array_api.ok() || !*array_api) return source;
+  absl::StatusOr<Source> second = OpenThroughNumpy(object, require);
+  return second.ok() ? std::move(second) : std::move(source);
+}
+
+}  // namespace
+
+absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require) {
+  PyTypeObject* type = Py_TYPE(object);
+  ExchangeTable table = KnownExchangeTable(type);
+  if (table.api == nullptr) {
+    if (PyArray_Check(object)) return OpenArray(object);
+    if (const PackageApi* package = Shared().package;
+        package != nullptr && type == package->tensor_type) {
+      NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor,
+                                FromPortable(package->unwrap(object)));
+      return Source{LocalTensor(std::move(tensor))};
+    }
+    if (PyCapsule_CheckExact(object)) return OpenCapsule(object);
+    if (PyTuple_Check(object)) {
+      return TypeError("expected one tensor, got a tuple of ",
+                       PyTuple_GET_SIZE(object),
+                       " items; to make one tensor of them, pass a list");
+    }
+    // NumPy would read bytes as one string.
+    if (PyBytes_CheckExact(object) && require.dtype != DType::kString) {
+      NDBRIDGE_ASSIGN_OR_RETURN(const PyRef memory,
+                                Checked(PyMemoryView_FromObject(object)));
+      return OpenThroughNumpy(memory.get(), require);
+    }
+    if (PyList_Check(object) || PyArray_IsAnyScalar(object)) {
+      return OpenThroughNumpy(object, require);
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(table, FindExchangeTable(type));
+  }
+  if (table.api != nullptr) {
+    absl::StatusOr<Source> source = OpenThroughTable(object, table);
+    if (!source.ok() || source->held.tensor.view().device == Device{}) {
+      return source;
+    }
+  }
+  return OpenThroughProtocols(object, require);
+}
+
+absl::StatusOr<PyRef> ArrayNamespaceMethod(PyObject* object) {
+  static constinit Name name("__array_namespace__");
+  return OptionalAttribute(object, name);
+}
+
+bool IsTensorFlowTensor(PyObject* object) {
+  static constinit Name module("tensorflow");
+  return IsLoadedSubtype(Py_TYPE(object), module, "Tensor");
+}
+
+}  // namespace ndbridge::inline v1::internal

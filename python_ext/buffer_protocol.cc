@@ -1,0 +1,77 @@
+#include <cstdint>
+
+#include "ndbridge/convert/internal/conform.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
+#include "ndbridge/python/internal/gil.h"
+#include "ndbridge/python/internal/objects.h"
+#include "python_ext/protocols.h"
+#include "python_ext/tensor_type.h"
+
+namespace ndbridge::python_ext {
+namespace {
+
+using internal::BufferError;
+
+absl::Status CheckRequest(const TensorView& view, int flags) {
+  const auto asks = [flags](int wanted) { return (flags & wanted) == wanted; };
+  const DTypeInfo& info = Info(view.dtype);
+  if (!view.device.host_readable()) {
+    return BufferError("memory on ", DeviceName(view.device), " has no buffer");
+  }
+  // A request for plain bytes, such as file.write's, needs no format.
+  if (info.kind == DTypeKind::kOpaque ||
+      (info.buffer == nullptr && (asks(PyBUF_FORMAT) || view.packed) &&
+       (flags & ~PyBUF_WRITABLE) != 0)) {
+    return BufferError("the buffer protocol has no format for ", info.name,
+                       "; use .numpy() or DLPack");
+  }
+  if (asks(PyBUF_WRITABLE) && !view.writable) {
+    return BufferError(internal::Summary(view), " is read-only");
+  }
+  const bool c = view.HasOrder(Order::kC);
+  const bool f = view.HasOrder(Order::kF);
+  if (((!asks(PyBUF_STRIDES) || asks(PyBUF_C_CONTIGUOUS)) && !c) ||
+      (asks(PyBUF_F_CONTIGUOUS) && !f) ||
+      (asks(PyBUF_ANY_CONTIGUOUS) && !c && !f)) {
+    return BufferError(internal::Summary(view), " with strides ",
+                       internal::FormatDims(view.byte_strides),
+                       " is not contiguous in the order that was asked for");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+int GetBuffer(PyObject* self, Py_buffer* buffer, int flags) {
+  const Tensor& tensor = TensorOf(self);
+  const TensorView& view = tensor.view();
+  buffer->obj = internal::Enter([&]() -> absl::StatusOr<PyRef> {
+    NDBRIDGE_RETURN_IF_ERROR(CheckRequest(view, flags));
+    NDBRIDGE_RETURN_IF_ERROR(
+        internal::AwaitReady(tensor, internal::WithoutGil));
+    return PyRef::NewRef(self);
+  });
+  if (buffer->obj == nullptr) return -1;
+  const DTypeInfo& info = Info(view.dtype);
+  const bool shaped = (flags & PyBUF_ND) == PyBUF_ND;
+  const bool strided = (flags & PyBUF_STRIDES) == PyBUF_STRIDES;
+  const bool has_axes = view.rank() > 0;
+  *buffer = {
+      .buf = view.data != nullptr ? view.data : self,
+      .obj = self,
+      .len = view.nbytes(),
+      .itemsize = info.itemsize(),
+      .readonly = view.writable ? 0 : 1,
+      .ndim = shaped ? static_cast<int>(view.rank()) : 1,
+      .format = (flags & PyBUF_FORMAT) != 0 ? const_cast<char*>(info.buffer)
+                                            : nullptr,
+      .shape = shaped && has_axes ? const_cast<int64_t*>(view.shape.data())
+                                  : nullptr,
+      .strides = strided && has_axes
+                     ? const_cast<int64_t*>(view.byte_strides.data())
+                     : nullptr};
+  return 0;
+}
+
+}  // namespace ndbridge::python_ext

@@ -1,0 +1,138 @@
+// The tables through which C code reaches an ndbridge.Tensor.
+
+#include <atomic>
+#include <string>
+#include <utility>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/capsules.h"
+#include "ndbridge/python/internal/exchange_table.h"
+#include "ndbridge/python/internal/gil.h"
+#include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/portable_tensor.h"
+#include "python_ext/protocols.h"
+#include "python_ext/tensor_type.h"
+
+namespace ndbridge::python_ext {
+namespace {
+
+using internal::EnterForCode;
+
+absl::StatusOr<DLManagedTensorVersioned*> AllocateLike(const DLTensor& like) {
+  internal::DLPackLayout layout;
+  NDBRIDGE_RETURN_IF_ERROR(layout.ReadPrototype(like, /*padded=*/false));
+  const TensorView& view = layout.view;
+  if (view.device != Device{}) {
+    return internal::BufferError("cannot allocate on ",
+                                 DeviceName(view.device));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Tensor tensor,
+      Tensor::Allocate(view.dtype, view.shape, {.packed = view.packed}));
+  return ToDLPack(std::move(tensor));
+}
+
+// The one entry that runs without the GIL.
+int Allocate(DLTensor* prototype, DLManagedTensorVersioned** out, void* context,
+             void (*set_error)(void*, const char*, const char*)) {
+  try {
+    const auto managed = AllocateLike(*prototype);
+    if (managed.ok()) {
+      *out = *managed;
+      return 0;
+    }
+    set_error(context,
+              absl::IsResourceExhausted(managed.status()) ? "MemoryError"
+                                                          : "ValueError",
+              std::string(managed.status().message()).c_str());
+  } catch (const std::bad_alloc&) {
+    set_error(context, "MemoryError", "out of memory");
+  }
+  return -1;
+}
+
+// "No sync" is about streams: a consumer cannot know of a ReadyEvent.
+template <class Managed>
+absl::StatusOr<Managed*> Export(void* pointer) {
+  auto* object = static_cast<PyObject*>(pointer);
+  if (!Py_IS_TYPE(object, &tensor_type)) {
+    return internal::TypeError("expected ndbridge.Tensor, got ",
+                               internal::TypeName(object));
+  }
+  NDBRIDGE_RETURN_IF_ERROR(
+      internal::AwaitReady(TensorOf(object), internal::WithoutGil));
+  return internal::ExportInto<Managed>(nullptr, TensorOf(object));
+}
+
+int FromObject(void* object, DLManagedTensorVersioned** out) {
+  return EnterForCode([&]() -> absl::Status {
+    NDBRIDGE_ASSIGN_OR_RETURN(*out, Export<DLManagedTensorVersioned>(object));
+    return absl::OkStatus();
+  });
+}
+
+int ToObject(DLManagedTensorVersioned* managed, void** out) {
+  *out = internal::Enter([&]() -> absl::StatusOr<PyRef> {
+    NDBRIDGE_ASSIGN_OR_RETURN(const internal::Source source,
+                              internal::OpenManaged(managed));
+    return NewTensorObject(internal::ConformSource(
+        source.held.tensor, Require(), {}, internal::WithoutGil));
+  });
+  return *out == nullptr ? -1 : 0;
+}
+
+// A bare DLTensor has no flags, so it follows the legacy struct's rules. The
+// object keeps the export that the shape and strides point into.
+int BorrowFromObject(void* object, DLTensor* out) {
+  return EnterForCode([&]() -> absl::Status {
+    auto* tensor = static_cast<TensorObject*>(object);
+    if (!Py_IS_TYPE(static_cast<PyObject*>(object), &tensor_type) ||
+        tensor->lent == nullptr) {
+      NDBRIDGE_ASSIGN_OR_RETURN(DLManagedTensor * fresh,
+                                Export<DLManagedTensor>(object));
+      DLManagedTensor* none = nullptr;
+      if (!tensor->lent.compare_exchange_strong(none, fresh)) {
+        fresh->deleter(fresh);
+      }
+    }
+    *out = tensor->lent.load()->dl_tensor;
+    return absl::OkStatus();
+  });
+}
+
+// Every export is finished, so the default stream will do.
+int CurrentWorkStream(DLDeviceType /*type*/, int32_t /*index*/, void** out) {
+  *out = nullptr;
+  return 0;
+}
+
+DLPackExchangeAPI exchange_api = {{internal::kDLPackVersion, nullptr},
+                                  Allocate,
+                                  FromObject,
+                                  ToObject,
+                                  BorrowFromObject,
+                                  CurrentWorkStream};
+
+const internal::PackageApi kPackageApi = {
+    &tensor_type,
+    [](PyObject* object) { return internal::ToPortable(TensorOf(object)); },
+    [](const internal::PortableTensor* portable) {
+      return internal::Enter(
+          [&] { return NewTensorObject(internal::FromPortable(*portable)); });
+    }};
+
+}  // namespace
+
+absl::Status PublishExchangeTables() {
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef capsule,
+      internal::Checked(PyCapsule_New(
+          &exchange_api, internal::kExchangeCapsuleName, nullptr)));
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckedCode(PyDict_SetItemString(
+      tensor_type.tp_dict, "__dlpack_c_exchange_api__", capsule.get())));
+  PyType_Modified(&tensor_type);
+  internal::Shared().package = &kPackageApi;
+  return absl::OkStatus();
+}
+
+}  // namespace ndbridge::python_ext

@@ -1,0 +1,108 @@
+// Between a tensor and its bytes. The format is in ndbridge/_pickle.py.
+
+#include <bit>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "ndbridge/convert/internal/conform.h"
+#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
+#include "ndbridge/python/from_python.h"
+#include "ndbridge/python/internal/gil.h"
+#include "python_ext/arguments.h"
+#include "python_ext/dtype_type.h"
+#include "python_ext/protocols.h"
+#include "python_ext/quantization.h"
+#include "python_ext/tensor_type.h"
+
+static_assert(std::endian::native == std::endian::little,
+              "pickles hold little-endian elements");
+
+namespace ndbridge::python_ext {
+namespace {
+
+using internal::TensorAccess;
+
+// The order, "C" or "F", and a uint8 tensor over the elements in that order.
+absl::StatusOr<PyRef> ToBytes(const Call& call) {
+  static constinit Name names[] = {"tensor"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("_to_bytes", call, names, {1, 1, 1}));
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor dense,
+                            Import(values[0], {.device = Device{}}));
+  if (dense.view().dtype == DType::kString) {
+    return internal::TypeError("strings have no plain bytes");
+  }
+  const bool f =
+      !dense.view().HasOrder(Order::kC) && dense.view().HasOrder(Order::kF);
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      dense,
+      internal::ConformSource(dense, {.order = f ? Order::kF : Order::kC}, {},
+                              internal::WithoutGil));
+  NDBRIDGE_RETURN_IF_ERROR(internal::AwaitReady(dense, internal::WithoutGil));
+  const int64_t length = dense.view().nbytes();
+  const int64_t stride = 1;
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef bytes,
+      NewTensorObject(internal::Alias(dense, {.data = dense.view().data,
+                                              .dtype = DType::kUInt8,
+                                              .writable = dense.view().writable,
+                                              .shape = {&length, 1},
+                                              .byte_strides = {&stride, 1}})));
+  return internal::Checked(Py_BuildValue("sO", f ? "F" : "C", bytes.get()));
+}
+
+// The reverse. Shares `data` unless it is misaligned.
+absl::StatusOr<PyRef> FromBytes(const Call& call) {
+  static constinit Name names[] = {"data",   "dtype",    "shape",       "order",
+                                   "packed", "readonly", "quantization"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("_from_bytes", call, names, {7, 7, 7}));
+  NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ParseDType(values[1]));
+  NDBRIDGE_ASSIGN_OR_RETURN(const Dims shape, ParseShape(values[2]));
+  NDBRIDGE_ASSIGN_OR_RETURN(const Order order, ParseOrder(values[3]));
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto packed, ParseFlag(values[4], "packed"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto readonly,
+                            ParseFlag(values[5], "readonly"));
+  if (dtype == DType::kString) {
+    return internal::TypeError("strings have no plain bytes");
+  }
+  int64_t strides[kMaxRank];
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      TensorView view,
+      internal::DenseView(dtype, shape, order, packed == true, strides));
+  std::shared_ptr<const Quantization> quantization;
+  if (values[6] != Py_None) {
+    NDBRIDGE_ASSIGN_OR_RETURN(quantization, ParseQuantization(values[6], view));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const Tensor bytes,
+      FromPython(values[0], {.dtype = DType::kUInt8,
+                             .device = Device{},
+                             .order = Order::kC,
+                             .alignment = size_t(Info(dtype).alignment())}));
+  if (bytes.view().nbytes() != view.nbytes()) {
+    return internal::ValueError(internal::Summary(view), " needs ",
+                                view.nbytes(), " bytes, but has ",
+                                bytes.view().nbytes());
+  }
+  view.data = bytes.view().data;
+  view.writable = readonly != true && bytes.view().writable;
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, internal::Alias(bytes, view));
+  TensorAccess::Get(tensor)->quantization = std::move(quantization);
+  return NewTensorObject(std::move(tensor));
+}
+
+PyMethodDef functions[] = {Method<ToBytes>("_to_bytes", nullptr),
+                           Method<FromBytes>("_from_bytes", nullptr),
+                           {}};
+
+}  // namespace
+
+absl::Status AddPickleHelpers(PyObject* module) {
+  return internal::CheckedCode(PyModule_AddFunctions(module, functions));
+}
+
+}  // namespace ndbridge::python_ext

@@ -1,0 +1,24 @@
+// The protocols of ndbridge.Tensor that are more than a method. Everything
+// needs the GIL.
+
+#ifndef PYTHON_EXT_PROTOCOLS_H_
+#define PYTHON_EXT_PROTOCOLS_H_
+
+#include <Python.h>
+
+#include "absl/status/status.h"
+
+namespace ndbridge::python_ext {
+
+int GetBuffer(PyObject* self, Py_buffer* buffer, int flags);
+
+// Gives the Tensor type its `__dlpack_c_exchange_api__`, and offers the type to
+// other extension modules.
+absl::Status PublishExchangeTables();
+
+// Adds the helpers of ndbridge/_pickle.py to `module`.
+absl::Status AddPickleHelpers(PyObject* module);
+
+}  // namespace ndbridge::python_ext
+
+#endif  // PYTHON_EXT_PROTOCOLS_H_

@@ -1,0 +1,122 @@
+#include "python_ext/quantization.h"
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "ndbridge/core/access.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
+#include "ndbridge/python/from_python.h"
+#include "python_ext/arguments.h"
+
+namespace ndbridge::python_ext {
+namespace {
+
+using internal::Checked;
+using internal::CheckedCode;
+
+PyTypeObject* quantization_type = nullptr;
+
+PyStructSequence_Field quantization_fields[] = {
+    {"scale", "A float, or with an axis, a tuple of them."},
+    {"zero_point", "An int, or with an axis, a tuple of them."},
+    {"axis", "None if one scale serves the whole tensor."},
+    {}};
+
+PyStructSequence_Desc quantization_description = {
+    "ndbridge.Quantization",
+    "What stored integers stand for: (stored - zero_point) * scale.",
+    quantization_fields, 3};
+
+// One number, which is repeated `count` times, or a sequence of them.
+template <class T>
+absl::StatusOr<std::vector<T>> ParseNumbers(PyObject* value, int64_t count,
+                                            const char* name) {
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef source, Checked(PyTuple_Check(value) ? PySequence_List(value)
+                                                       : Py_NewRef(value)));
+  const absl::StatusOr<Tensor> tensor = FromPython(
+      source.get(),
+      {.dtype = kDTypeOf<T>, .device = Device{}, .order = Order::kC});
+  if (!tensor.ok()) return internal::WithContext(tensor.status(), name);
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values, Flat<const T>(tensor->view()));
+  if (tensor->view().rank() == 0) return std::vector<T>(count, values[0]);
+  if (tensor->view().rank() > 1) {
+    return internal::ValueError(name, " must have at most one axis");
+  }
+  return std::vector<T>(values.begin(), values.end());
+}
+
+}  // namespace
+
+absl::Status AddQuantization(PyObject* module) {
+  if (quantization_type == nullptr) {
+    quantization_type = PyStructSequence_NewType(&quantization_description);
+    if (quantization_type == nullptr) return StatusFromPythonError();
+  }
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckedCode(PyModule_AddType(module, quantization_type)));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<PyRef> GetQuantization(const Tensor& tensor) {
+  const Quantization* q = tensor.quantization();
+  if (q == nullptr) return PyRef::NewRef(Py_None);
+  const auto count = static_cast<Py_ssize_t>(q->scales.size());
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef scales, Checked(PyTuple_New(count)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef zeros, Checked(PyTuple_New(count)));
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    NDBRIDGE_ASSIGN_OR_RETURN(PyRef scale,
+                              Checked(PyFloat_FromDouble(q->scales[i])));
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        PyRef zero, Checked(PyLong_FromLong(
+                        q->zero_points.empty() ? 0 : q->zero_points[i])));
+    PyTuple_SET_ITEM(scales.get(), i, scale.release());
+    PyTuple_SET_ITEM(zeros.get(), i, zero.release());
+  }
+  auto* type = reinterpret_cast<PyObject*>(quantization_type);
+  if (q->axis.has_value()) {
+    return Checked(PyObject_CallFunction(type, "((OOi))", scales.get(),
+                                         zeros.get(), *q->axis));
+  }
+  return Checked(
+      PyObject_CallFunction(type, "((OOO))", PyTuple_GET_ITEM(scales.get(), 0),
+                            PyTuple_GET_ITEM(zeros.get(), 0), Py_None));
+}
+
+absl::StatusOr<std::shared_ptr<const Quantization>> ParseQuantization(
+    PyObject* triple, const TensorView& view) {
+  PyObject* scale = nullptr;
+  PyObject* zero_point = nullptr;
+  PyObject* axis_object = nullptr;
+  if (!PyTuple_Check(triple)) {
+    return internal::TypeError("expected (scale, zero_point, axis)");
+  }
+  if (PyArg_ParseTuple(triple, "OOO", &scale, &zero_point, &axis_object) == 0) {
+    return StatusFromPythonError();
+  }
+  auto result = std::make_shared<Quantization>();
+  int64_t count = 1;
+  if (axis_object != Py_None) {
+    int axis = 0;
+    if (PyArg_Parse(axis_object, "i", &axis) == 0)
+      return StatusFromPythonError();
+    const int rank = static_cast<int>(view.rank());
+    if (axis < 0 && axis >= -rank) axis += rank;
+    result->axis = axis;
+    // An empty tensor's other axes can be too long to allocate for.
+    if (axis >= 0 && axis < rank && view.size() != 0) count = view.shape[axis];
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(result->scales,
+                            ParseNumbers<float>(scale, count, "scale"));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      result->zero_points,
+      ParseNumbers<int32_t>(zero_point, result->scales.size(), "zero_point"));
+  NDBRIDGE_RETURN_IF_ERROR(
+      internal::CheckQuantization(*result, view.dtype, view.shape));
+  return result;
+}
+
+}  // namespace ndbridge::python_ext

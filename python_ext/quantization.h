@@ -1,0 +1,29 @@
+// ndbridge.Quantization. Everything needs the GIL.
+
+#ifndef PYTHON_EXT_QUANTIZATION_H_
+#define PYTHON_EXT_QUANTIZATION_H_
+
+#include <Python.h>
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "ndbridge/core/tensor.h"
+#include "ndbridge/python/py_ref.h"
+
+namespace ndbridge::python_ext {
+
+// Adds Quantization to `module`.
+absl::Status AddQuantization(PyObject* module);
+
+// The tensor's Quantization, or None.
+absl::StatusOr<PyRef> GetQuantization(const Tensor& tensor);
+
+// From `(scale, zero_point, axis)`, checked against the dtype and shape of
+// `view`. With an axis, a single scale or zero point serves every index.
+absl::StatusOr<std::shared_ptr<const Quantization>> ParseQuantization(
+    PyObject* triple, const TensorView& view);
+
+}  // namespace ndbridge::python_ext
+
+#endif  // PYTHON_EXT_QUANTIZATION_H_

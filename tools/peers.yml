@@ -1,0 +1,16 @@
+# The frameworks that `./dev test --peers` and `./dev bench` run against.
+dependencies:
+  - python=3.12
+  - pip>=25.1
+  - dlpack=1.3
+  - pytorch-cpu=2.10
+  - jax=0.9
+  - tensorflow-cpu=2.19
+  - onnx
+  - onnxruntime=1.24
+  - pyarrow=23
+  - pillow
+  - distributed
+  - matplotlib-base
+  - pytest
+  - hypothesis
