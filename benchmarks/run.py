@@ -6,10 +6,11 @@ import importlib.metadata
 import os
 import platform
 import re
+from collections.abc import Callable
 from pathlib import Path
 
-SECTIONS = ("crossings", "torch_crossings", "releases", "footprint")
-PACKAGES = ("numpy", "ml_dtypes", "nanobind", "pybind11", "torch")
+SECTIONS = ("crossings", "torch_crossings", "releases", "copy_tables", "footprint")
+PACKAGES = ("numpy", "ml_dtypes", "nanobind", "pybind11", "torch", "jax")
 MANUAL = Path(__file__).parents[1] / "docs" / "performance.md"
 
 
@@ -34,12 +35,13 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help=f"update {MANUAL.name}")
     options = parser.parse_args()
     for section in ("machine", *(options.only or SECTIONS)):
-        measure = (
+        measure: Callable[..., str] = (
             machine
             if section == "machine"
             else importlib.import_module(section).measure
         )
-        text = measure()
+        chart = options.write and section == "copy_tables"
+        text = measure(MANUAL.with_name("copies.png")) if chart else measure()
         print(text, end="\n\n", flush=True)
         if options.write:
             write(section, text)

@@ -43,6 +43,22 @@ if(NOT TARGET absl::statusor)
     "apt's libabsl-dev" libabseil)
 endif()
 
+if(NOT TARGET hwy AND NOT TARGET hwy::hwy)
+  find_package(hwy CONFIG QUIET GLOBAL)
+endif()
+if(TARGET hwy)
+  set(NDBRIDGE_HIGHWAY_TARGET hwy)
+elseif(TARGET hwy::hwy)
+  set(NDBRIDGE_HIGHWAY_TARGET hwy::hwy)
+else()
+  _ndbridge_download(highway
+    https://github.com/google/highway/archive/refs/tags/1.0.3.tar.gz
+    "apt's libhwy-dev" libhwy SOURCE_SUBDIR hwy)
+  add_library(ndbridge_highway INTERFACE)
+  target_include_directories(ndbridge_highway INTERFACE "${highway_SOURCE_DIR}")
+  set(NDBRIDGE_HIGHWAY_TARGET ndbridge_highway)
+endif()
+
 if(NDBRIDGE_PYTHON AND NOT TARGET Python::NumPy)
   find_package(Python 3.11 GLOBAL COMPONENTS Interpreter Development.Module NumPy
                OPTIONAL_COMPONENTS Development.Embed)

@@ -22,7 +22,16 @@ _ndbridge_library(core
   PUBLIC absl::span absl::status absl::statusor absl::strings
   PRIVATE absl::cord ndbridge_dlpack Threads::Threads)
 
-_ndbridge_library(convert PUBLIC ndbridge::core absl::function_ref)
+_ndbridge_library(convert
+  PUBLIC ndbridge::core absl::function_ref
+  PRIVATE Threads::Threads)
+# Highway's headers alone; kernels.cc says why.
+target_include_directories(ndbridge_convert SYSTEM PRIVATE
+  "$<TARGET_PROPERTY:${NDBRIDGE_HIGHWAY_TARGET},INTERFACE_INCLUDE_DIRECTORIES>")
+# The kernels rely on the vectorizer and on exact rounding in every build type.
+set_source_files_properties(
+  "${NDBRIDGE_INCLUDE_DIR}/ndbridge/convert/internal/kernels.cc" PROPERTIES
+  COMPILE_OPTIONS "-O3;-fno-fast-math;-fno-trapping-math;-ffp-contract=off")
 
 if(NDBRIDGE_PYTHON)
   _ndbridge_library(python

@@ -8,6 +8,7 @@
 #include "ndbridge/ndbridge.h"
 #include "ndbridge/python/internal/shared_state.h"
 #include "python_ext/arguments.h"
+#include "python_ext/copies.h"
 #include "python_ext/dtype_type.h"
 #include "python_ext/protocols.h"
 #include "python_ext/quantization.h"
@@ -148,6 +149,8 @@ absl::Status SetUp(PyObject* module) {
   NDBRIDGE_RETURN_IF_ERROR(AddTensorType(module));
   NDBRIDGE_RETURN_IF_ERROR(AddQuantization(module));
   NDBRIDGE_RETURN_IF_ERROR(AddPickleHelpers(module));
+  NDBRIDGE_RETURN_IF_ERROR(AddCopyFunctions(module));
+  NDBRIDGE_RETURN_IF_ERROR(AddAllocatorFunctions(module));
   NDBRIDGE_RETURN_IF_ERROR(PublishExchangeTables());
   if (stats_type == nullptr) {
     stats_type = PyStructSequence_NewType(&stats_description);

@@ -75,7 +75,14 @@ absl::StatusOr<PyRef> FromBytes(const Call& call) {
       internal::DenseView(dtype, shape, order, packed == true, strides));
   std::shared_ptr<const Quantization> quantization;
   if (values[6] != Py_None) {
-    NDBRIDGE_ASSIGN_OR_RETURN(quantization, ParseQuantization(values[6], view));
+    PyObject* triple = values[6];
+    if (!PyTuple_Check(triple) || PyTuple_GET_SIZE(triple) != 3) {
+      return internal::TypeError("expected (scale, zero_point, axis)");
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        quantization, ParseQuantization(PyTuple_GET_ITEM(triple, 0),
+                                        PyTuple_GET_ITEM(triple, 1),
+                                        PyTuple_GET_ITEM(triple, 2), view));
   }
   NDBRIDGE_ASSIGN_OR_RETURN(
       const Tensor bytes,

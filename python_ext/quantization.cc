@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -34,6 +35,9 @@ PyStructSequence_Desc quantization_description = {
 template <class T>
 absl::StatusOr<std::vector<T>> ParseNumbers(PyObject* value, int64_t count,
                                             const char* name) {
+  if (std::is_same_v<T, float> && PyFloat_CheckExact(value)) {
+    return std::vector<T>(count, static_cast<T>(PyFloat_AS_DOUBLE(value)));
+  }
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef source, Checked(PyTuple_Check(value) ? PySequence_List(value)
                                                        : Py_NewRef(value)));
@@ -61,8 +65,7 @@ absl::Status AddQuantization(PyObject* module) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<PyRef> GetQuantization(const Tensor& tensor) {
-  const Quantization* q = tensor.quantization();
+absl::StatusOr<PyRef> QuantizationObject(const Quantization* q) {
   if (q == nullptr) return PyRef::NewRef(Py_None);
   const auto count = static_cast<Py_ssize_t>(q->scales.size());
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef scales, Checked(PyTuple_New(count)));
@@ -87,16 +90,8 @@ absl::StatusOr<PyRef> GetQuantization(const Tensor& tensor) {
 }
 
 absl::StatusOr<std::shared_ptr<const Quantization>> ParseQuantization(
-    PyObject* triple, const TensorView& view) {
-  PyObject* scale = nullptr;
-  PyObject* zero_point = nullptr;
-  PyObject* axis_object = nullptr;
-  if (!PyTuple_Check(triple)) {
-    return internal::TypeError("expected (scale, zero_point, axis)");
-  }
-  if (PyArg_ParseTuple(triple, "OOO", &scale, &zero_point, &axis_object) == 0) {
-    return StatusFromPythonError();
-  }
+    PyObject* scale, PyObject* zero_point, PyObject* axis_object,
+    const TensorView& view) {
   auto result = std::make_shared<Quantization>();
   int64_t count = 1;
   if (axis_object != Py_None) {
@@ -111,9 +106,12 @@ absl::StatusOr<std::shared_ptr<const Quantization>> ParseQuantization(
   }
   NDBRIDGE_ASSIGN_OR_RETURN(result->scales,
                             ParseNumbers<float>(scale, count, "scale"));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      result->zero_points,
-      ParseNumbers<int32_t>(zero_point, result->scales.size(), "zero_point"));
+  result->zero_points.assign(result->scales.size(), 0);
+  if (zero_point != Py_None) {
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        result->zero_points,
+        ParseNumbers<int32_t>(zero_point, result->scales.size(), "zero_point"));
+  }
   NDBRIDGE_RETURN_IF_ERROR(
       internal::CheckQuantization(*result, view.dtype, view.shape));
   return result;

@@ -16,13 +16,14 @@ namespace ndbridge::python_ext {
 // Adds Quantization to `module`.
 absl::Status AddQuantization(PyObject* module);
 
-// The tensor's Quantization, or None.
-absl::StatusOr<PyRef> GetQuantization(const Tensor& tensor);
+// None if `q` is null.
+absl::StatusOr<PyRef> QuantizationObject(const Quantization* q);
 
-// From `(scale, zero_point, axis)`, checked against the dtype and shape of
+// Checked against the dtype and shape of
 // `view`. With an axis, a single scale or zero point serves every index.
 absl::StatusOr<std::shared_ptr<const Quantization>> ParseQuantization(
-    PyObject* triple, const TensorView& view);
+    PyObject* scale, PyObject* zero_point, PyObject* axis_object,
+    const TensorView& view);
 
 }  // namespace ndbridge::python_ext
 

@@ -122,6 +122,9 @@ absl::StatusOr<PyRef> GetReadOnly(const Tensor& t) {
 absl::StatusOr<PyRef> GetPacked(const Tensor& t) {
   return Checked(PyBool_FromLong(t.view().packed));
 }
+absl::StatusOr<PyRef> GetQuantization(const Tensor& t) {
+  return QuantizationObject(t.quantization());
+}
 absl::StatusOr<PyRef> GetDevice(const Tensor& t) {
   return Checked(PyUnicode_FromString(DeviceName(t.view().device).c_str()));
 }

@@ -1,8 +1,10 @@
 import gc
+import itertools
 
 import ndbridge as nb
 import pytest
 from hypothesis import HealthCheck, settings
+from ndbridge import _core
 from support import wait_until
 
 settings.register_profile(
@@ -14,6 +16,17 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+TARGETS = list(itertools.takewhile(bool, map(_core._use_target, itertools.count())))
+_core._use_target(0)
+
+
+@pytest.fixture(params=TARGETS)
+def simd_target(request):
+    _core._use_target(TARGETS.index(request.param))
+    yield
+    _core._use_target(0)
 
 
 @pytest.fixture(autouse=True)

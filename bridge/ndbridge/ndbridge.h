@@ -8,6 +8,8 @@
 
 // IWYU pragma: begin_exports
 #include "ndbridge/convert/conform.h"
+#include "ndbridge/convert/copy.h"
+#include "ndbridge/convert/quantize.h"
 #include "ndbridge/core/access.h"
 #include "ndbridge/core/dlpack.h"
 #include "ndbridge/core/tensor.h"

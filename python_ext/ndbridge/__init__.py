@@ -1,5 +1,9 @@
 """Share tensors between a C++ runtime and NumPy, without copies."""
 
+import contextlib as _contextlib
+from collections.abc import Iterator as _Iterator
+
+from ndbridge import _core
 from ndbridge._core import (
     CopyRequiredError,
     DType,
@@ -7,10 +11,15 @@ from ndbridge._core import (
     Stats,
     Tensor,
     as_tensor,
+    copy_into,
+    dequantize,
     drain,
     dtype,
     dtypes,
     empty,
+    quantization_from_range,
+    quantize,
+    set_num_threads,
     stats,
     to_numpy,
 )
@@ -22,11 +31,31 @@ __all__ = [
     "Quantization",
     "Stats",
     "Tensor",
+    "aligned_allocations",
     "as_tensor",
+    "copy_into",
+    "dequantize",
     "drain",
     "dtype",
     "dtypes",
     "empty",
+    "quantization_from_range",
+    "quantize",
+    "set_num_threads",
     "stats",
     "to_numpy",
 ]
+
+
+@_contextlib.contextmanager
+def aligned_allocations(alignment: int = 64) -> _Iterator[None]:
+    """Makes NumPy align the arrays that it allocates within the block.
+
+    It holds for this thread or task. The arrays stay aligned when resized, and
+    may outlive the block.
+    """
+    previous = _core._set_allocator(alignment)
+    try:
+        yield
+    finally:
+        _core._set_allocator(previous)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 os.environ["JAX_ENABLE_X64"] = "1"
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # It rounds differently.
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
 import jax

@@ -1,9 +1,7 @@
 #include "ndbridge/convert/internal/converter.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
-#include <cstring>
 
 #include "ndbridge/convert/internal/float_format.h"
 #include "ndbridge/core/internal/errors.h"
@@ -12,78 +10,16 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-// Holds every value of every real dtype exactly.
-using Exact = long double;
+bool IsSigned(DType dtype) { return Info(dtype).kind == DTypeKind::kSigned; }
 
-template <class T>
-T Load(const void* source) {
-  T value;
-  std::memcpy(&value, source, sizeof value);
-  return value;
+bool IsInteger(DType dtype) {
+  return IsSigned(dtype) || Info(dtype).kind == DTypeKind::kUnsigned;
 }
 
-Exact Decode(const FloatFormat& f, int code) {
-  if (f.specials == Specials::kExponentOnly) {
-    return code > f.largest ? NAN : std::ldexp(1.0, code - f.bias);
-  }
-  const int sign = 1 << (f.bits - 1);
-  const int magnitude = code & (sign - 1);
-  if (f.specials == Specials::kNanAtMinusZero && code == sign) return NAN;
-  const int exponent = std::max(magnitude >> f.mantissa_bits, 1);
-  Exact value = std::ldexp(magnitude - ((exponent - 1) << f.mantissa_bits),
-                           exponent - f.bias - f.mantissa_bits);
-  if (magnitude > f.largest) {
-    value = f.specials == Specials::kIeee && magnitude == f.largest + 1
-                ? INFINITY
-                : NAN;
-  }
-  return (code & sign) != 0 ? -value : value;
-}
-
-int Encode(const FloatFormat& f, Exact value) {
-  if (f.specials == Specials::kExponentOnly) {
-    if (!(value > 0) || std::isinf(value)) return 0xFF;
-    return std::clamp(std::ilogb(value * 4 / 3) + f.bias, 0, 0xFF);
-  }
-  const int sign_bit = 1 << (f.bits - 1);
-  const int sign = std::signbit(value) ? sign_bit : 0;
-  if (std::isnan(value)) {
-    if (f.specials == Specials::kNone) return sign ^ sign_bit;
-    return f.specials == Specials::kNanAtMinusZero ? sign_bit : sign_bit - 1;
-  }
-  value = std::min<Exact>(std::abs(value), 1e39);
-  const int exponent = std::max(std::ilogb(value), 1 - f.bias);
-  const int code = static_cast<int>(std::rint(
-                       std::ldexp(value, f.mantissa_bits - exponent))) +
-                   ((exponent + f.bias - 1) << f.mantissa_bits);
-  if (f.specials == Specials::kNanAtMinusZero) {
-    return code == 0 ? 0 : code > f.largest ? sign_bit : sign | code;
-  }
-  return sign | std::min(code, f.largest + (f.specials != Specials::kNone));
-}
-
-Exact ReadReal(const DTypeInfo& info, const void* source) {
-  uint64_t raw = 0;
-  std::memcpy(&raw, source, std::min(info.itemsize(), 8));
-  if (info.dtype == DType::kFloat32 || info.dtype == DType::kComplex64) {
-    return Load<float>(source);
-  }
-  if (info.dtype == DType::kFloat64 || info.dtype == DType::kComplex128) {
-    return Load<double>(source);
-  }
-  if (info.kind == DTypeKind::kBool) return raw != 0;
-  const int spare = 64 - info.bits;
-  raw <<= spare;
-  if (info.kind == DTypeKind::kSigned)
-    return static_cast<int64_t>(raw) >> spare;
-  if (info.kind == DTypeKind::kUnsigned) return raw >> spare;
-  return Decode(FormatOf(info.dtype), static_cast<int>(raw >> spare));
-}
-
-template <class T>
-void WriteParts(Exact real, Exact imaginary, int bytes, void* destination) {
-  const T parts[2] = {static_cast<T>(real), static_cast<T>(imaginary)};
-  std::memcpy(destination, parts, bytes);
+// The C++ type that an integer type is computed in.
+DType Carrier(DType dtype) {
+  if (!Info(dtype).sub_byte()) return dtype;
+  return IsSigned(dtype) ? DType::kInt8 : DType::kUInt8;
 }
 
 }  // namespace
@@ -108,34 +44,97 @@ absl::Status CheckCast(DType from, DType to, bool scaled) {
                    advice);
 }
 
-bool ConvertElement(DType from, const void* source, DType to,
-                    void* destination) {
-  const DTypeInfo& in = Info(from);
-  const DTypeInfo& out = Info(to);
-  if (in.storage == out.storage) {
-    std::memcpy(destination, source, in.itemsize());
-    return true;
-  }
-  const Exact real = ReadReal(in, source);
-  const Exact imaginary =
-      in.kind == DTypeKind::kComplex
-          ? ReadReal(in, static_cast<const char*>(source) + in.alignment())
-          : 0;
-  uint64_t raw = 0;
-  if (IsNarrowFloat(to)) {
-    raw = Encode(FormatOf(to), real);
-  } else if (out.kind >= DTypeKind::kFloat) {
-    (out.alignment() == 4
-         ? WriteParts<float>
-         : WriteParts<double>)(real, imaginary, out.itemsize(), destination);
-    return true;
+bool CanOverflow(DType from, DType to) {
+  if (!IsInteger(from) || !IsInteger(to)) return false;
+  return RangeOf(from).min < RangeOf(to).min ||
+         RangeOf(from).max > RangeOf(to).max;
+}
+
+Converter::Converter(DType from, DType to, const Conversion& conversion)
+    : kernels_(ActiveKernels()),
+      source_size_(Info(from).itemsize()),
+      destination_size_(Info(to).itemsize()),
+      // Only floats of 8 bits or fewer saturate.
+      parameters_{.saturate = conversion.saturate && Info(to).bits <= 8,
+                  .scales = conversion.scales,
+                  .zero_points = conversion.zero_points} {
+  from = Info(from).storage;
+  to = Info(to).storage;
+  if (from == to && conversion.swap_source == conversion.swap_destination)
+    return;
+  if (conversion.swap_source) Add(kernels_.swap(from));
+  if (conversion.scales == nullptr) {
+    if (from != to) AddCastTo(to, AddDecode(from));
+  } else if (IsInteger(from)) {
+    Add(kernels_.dequantize(AddDecode(from)));
+    AddCastTo(to, DType::kFloat32);
   } else {
-    const IntegerRange range = RangeOf(to);
-    if (real < range.min || real > range.max) return false;
-    raw = real < 0 ? static_cast<int64_t>(real) : static_cast<uint64_t>(real);
-    raw &= ~uint64_t{0} >> (64 - out.bits);
+    AddCastTo(DType::kFloat32, AddDecode(from));
+    parameters_.min = static_cast<int32_t>(RangeOf(to).min);
+    parameters_.max = static_cast<int32_t>(RangeOf(to).max);
+    Add(kernels_.quantize(Carrier(to)));
+    AddCastTo(to, Carrier(to));
   }
-  std::memcpy(destination, &raw, out.itemsize());
+  if (conversion.swap_destination) Add(kernels_.swap(to));
+}
+
+void Converter::Add(Step step, int bits) {
+  bits_[step_count_] = bits;
+  steps_[step_count_++] = step;
+}
+
+// Returns the C++ type that the values then have.
+DType Converter::AddDecode(DType from) {
+  if (IsNarrowFloat(from)) {
+    Add(kernels_.decode(from));
+    return DType::kFloat32;
+  }
+  if (Info(from).sub_byte())
+    Add(kernels_.widen(IsSigned(from)), Info(from).bits);
+  return Carrier(from);
+}
+
+void Converter::AddCastTo(DType to, DType from) {
+  if (IsNarrowFloat(to)) {
+    if (from != DType::kFloat32) Add(kernels_.to_odd_float(from));
+    Add(kernels_.encode(to));
+    return;
+  }
+  if (from != Carrier(to)) Add(kernels_.cast(from, Carrier(to)));
+  if (Info(to).sub_byte()) Add(kernels_.narrow(IsSigned(to)), Info(to).bits);
+}
+
+bool Converter::Run(const char* source, char* destination, int64_t count,
+                    int64_t channel, int64_t channel_step) const {
+  // Between steps the values stay in the first-level cache.
+  constexpr int64_t kChunk = 512;
+  alignas(64) char buffers[2][kChunk * 16];
+  StepParameters parameters = parameters_;
+  parameters.per_element = channel_step != 0;
+  // Stores that straddle cache lines are slow: one short chunk aligns them.
+  const auto gap =
+      static_cast<int64_t>(-reinterpret_cast<uintptr_t>(destination) % 64);
+  const int64_t head = count >= 2 * kChunk ? gap / destination_size_ : 0;
+  for (int64_t done = 0; done < count;) {
+    const int64_t n = done < head        ? head
+                      : step_count_ == 1 ? count - done
+                                         : std::min(kChunk, count - done);
+    if (parameters_.scales != nullptr) {
+      const int64_t index = channel + done * channel_step;
+      parameters.scales = parameters_.scales + index;
+      parameters.zero_points = parameters_.zero_points + index;
+    }
+    const char* in = source + done * source_size_;
+    for (int step = 0; step < step_count_; ++step) {
+      char* out = step + 1 == step_count_
+                      ? destination + done * destination_size_
+                      : buffers[step % 2];
+      parameters.bits = bits_[step];
+      if (!steps_[step](in, out, n, parameters)) return false;
+      in = out;
+    }
+    done += n;
+  }
   return true;
 }
 

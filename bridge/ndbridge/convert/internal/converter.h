@@ -1,23 +1,64 @@
-// Casts of dense runs of elements.
+// Turns dense runs of one dtype into another, through a short chain of kernels.
 
 #ifndef NDBRIDGE_CONVERT_INTERNAL_CONVERTER_H_
 #define NDBRIDGE_CONVERT_INTERNAL_CONVERTER_H_
 
+#include <cstdint>
+
 #include "absl/status/status.h"
+#include "ndbridge/convert/internal/kernels.h"
 #include "ndbridge/core/dtype.h"
 
 namespace ndbridge::inline v1::internal {
 
+// What happens to each element, beside the change of dtype.
 struct Conversion {
   bool swap_source = false;
+  bool swap_destination = false;
+  bool saturate = false;
+  // Only find out whether every integer fits; write nothing.
+  bool dry_run = false;
+  // If set, a float source is quantized, and an integer one dequantized.
+  const float* scales = nullptr;
+  const int32_t* zero_points = nullptr;
+  int axis = -1;  // Along which those two advance.
 };
 
 // Whether the cast is allowed. `scaled` says that the source has a scale.
 absl::Status CheckCast(DType from, DType to, bool scaled);
 
-// Converts one element. Returns false if an integer does not fit.
-bool ConvertElement(DType from, const void* source, DType to,
-                    void* destination);
+// Whether some value of `from` is an integer that `to` cannot hold.
+bool CanOverflow(DType from, DType to);
+
+// Immutable, so threads can share one.
+class Converter {
+ public:
+  // For a cast that CheckCast allows, signed to unsigned, or a scaled one.
+  Converter(DType from, DType to, const Conversion& conversion);
+
+  // Whether the bytes stay as they are. Then Run must not be called.
+  bool is_identity() const { return step_count_ == 0; }
+
+  // The first element has scale number `channel`, and each next one
+  // `channel_step` more: 0 or 1. Returns false if an integer does not fit.
+  bool Run(const char* source, char* destination, int64_t count,
+           int64_t channel, int64_t channel_step) const;
+
+ private:
+  static constexpr int kMaxSteps = 6;
+
+  void Add(Step step, int bits = 0);
+  DType AddDecode(DType from);
+  void AddCastTo(DType to, DType from);
+
+  const Kernels& kernels_;
+  int source_size_;
+  int destination_size_;
+  StepParameters parameters_;
+  int step_count_ = 0;
+  Step steps_[kMaxSteps];
+  int bits_[kMaxSteps];
+};
 
 }  // namespace ndbridge::inline v1::internal
 

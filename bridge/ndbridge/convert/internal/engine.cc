@@ -1,70 +1,148 @@
 #include "ndbridge/convert/internal/engine.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
+#include <memory>
 
-#include "ndbridge/core/dims.h"
+#include "ndbridge/convert/internal/kernels.h"
+#include "ndbridge/convert/internal/tiling.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
-void Read(const TensorView& view, int64_t offset, bool swap, char* element) {
-  const DTypeInfo& info = Info(view.dtype);
-  const auto* data = static_cast<const uint8_t*>(view.data);
-  if (view.packed) {
-    element[0] = 0;
-    for (int64_t i = 0, bit = offset * info.bits; i < info.bits; ++i, ++bit) {
-      element[0] |= (data[bit / 8] >> bit % 8 & 1) << i;
-    }
-    return;
-  }
-  std::memcpy(element, data + offset, info.itemsize());
-  for (int part = 0; swap && part < info.itemsize(); part += info.alignment()) {
-    std::reverse(element + part, element + part + info.alignment());
+// Below this, a copy ends sooner than the GIL would come back.
+constexpr int64_t kLongCopyBytes = int64_t{512} << 10;
+
+void Describe(const TensorView& destination, const TensorView& source,
+              const Conversion& conversion, CopyJob& job) {
+  job.to = static_cast<char*>(destination.data);
+  job.from = static_cast<char*>(source.data);
+  job.channel = 0;
+  job.to_size = Info(destination.dtype).itemsize();
+  job.from_size = Info(source.dtype).itemsize();
+  job.dry_run = conversion.dry_run;
+  job.rank = source.rank();
+  for (size_t i = 0; i < job.rank; ++i) {
+    job.axes[i] = {source.shape[i], destination.byte_strides[i],
+                   source.byte_strides[i],
+                   static_cast<int>(i) == conversion.axis ? 1 : 0};
   }
 }
 
-void Write(const TensorView& view, int64_t offset, const char* element) {
-  const DTypeInfo& info = Info(view.dtype);
-  auto* data = static_cast<uint8_t*>(view.data);
-  if (!view.packed) {
-    std::memcpy(data + offset, element, info.itemsize());
-    return;
+// Packed data is in C order, with the strides of its padded form. So it is cut
+// into slabs along its leading axes, and a padded buffer stands in for each.
+class PackedCopy {
+ public:
+  PackedCopy(const TensorView& destination, const TensorView& source,
+             const CopyJob& whole, const Converter& converter)
+      : destination_(destination),
+        source_(source),
+        whole_(whole),
+        converter_(converter) {}
+
+  CopyResult Run() {
+    room_ = std::min(source_.size(), kSlab);
+    const std::unique_ptr<char, decltype(&std::free)> memory(
+        static_cast<char*>(std::malloc(2 * room_)), std::free);
+    if (memory == nullptr) return CopyResult::kNoMemory;
+    buffers_ = memory.get();
+    return Visit(0, source_.size(), {});
   }
-  for (int64_t i = 0, bit = offset * info.bits; i < info.bits; ++i, ++bit) {
-    if (bit % 8 == 0) data[bit / 8] = 0;
-    data[bit / 8] |= (element[0] >> i & 1) << bit % 8;
+
+ private:
+  static constexpr int64_t kSlab = int64_t{64} << 10;
+
+  struct Offsets {
+    int64_t to = 0;
+    int64_t from = 0;
+    int64_t channel = 0;
+  };
+
+  // Copies the `count` elements that `axis` and those after it span.
+  CopyResult Visit(size_t axis, int64_t count, Offsets at) {
+    if (axis == whole_.rank) return RunSlab(axis, 1, 1, at);
+    const Axis& a = whole_.axes[axis];
+    const int64_t inner = count / a.length;
+    const int64_t step = std::max<int64_t>(kSlab / inner, 1);
+    for (int64_t i = 0; i < a.length; i += step) {
+      const Offsets here = {at.to + i * a.to, at.from + i * a.from,
+                            at.channel + i * a.channel};
+      const int64_t length = std::min(step, a.length - i);
+      const CopyResult result =
+          inner > kSlab ? Visit(axis + 1, inner, here)
+                        : RunSlab(axis, length, length * inner, here);
+      if (result != CopyResult::kDone) return result;
+    }
+    return CopyResult::kDone;
   }
+
+  CopyResult RunSlab(size_t axis, int64_t length, int64_t count, Offsets at) {
+    CopyJob job = whole_;
+    job.rank -= axis;
+    std::copy_n(whole_.axes + axis, job.rank, job.axes);
+    job.axes[0].length = length;
+    job.channel = at.channel;
+    job.to = destination_.packed ? buffers_ : whole_.to + at.to;
+    job.from = source_.packed ? buffers_ + room_ : whole_.from + at.from;
+    const Kernels& kernels = ActiveKernels();
+    if (source_.packed) {
+      kernels.unpack(Info(source_.dtype).bits, whole_.from, job.from, at.from,
+                     count);
+    }
+    const CopyResult result = RunTiles(job, converter_);
+    if (destination_.packed && !job.dry_run && result == CopyResult::kDone) {
+      kernels.pack(Info(destination_.dtype).bits, buffers_, whole_.to, at.to,
+                   count);
+    }
+    return result;
+  }
+
+  const TensorView& destination_;
+  const TensorView& source_;
+  const CopyJob& whole_;
+  const Converter& converter_;
+  char* buffers_ = nullptr;
+  int64_t room_ = 0;
+};
+
+absl::Status CopyNow(const TensorView& destination, const TensorView& source,
+                     const Conversion& conversion) {
+  const Converter converter(source.dtype, destination.dtype, conversion);
+  if (destination.packed && source.packed && converter.is_identity()) {
+    std::memcpy(destination.data, source.data, source.nbytes());
+    return absl::OkStatus();
+  }
+  CopyJob job;
+  Describe(destination, source, conversion, job);
+  const CopyResult result =
+      destination.packed || source.packed
+          ? PackedCopy(destination, source, job, converter).Run()
+          : RunTiles(job, converter);
+  if (result == CopyResult::kNoMemory) {
+    return MemoryError("cannot allocate a buffer to copy ", Summary(source));
+  }
+  if (result == CopyResult::kOverflow) {
+    const IntegerRange range = RangeOf(destination.dtype);
+    return OverflowError("a value in ", Summary(source), " does not fit in ",
+                         Info(destination.dtype).name, ", which holds ",
+                         range.min, " to ", range.max);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status RunCopy(const TensorView& destination, const TensorView& source,
-                     const Conversion& conversion, Waiter /*waiter*/) {
-  int64_t index[kMaxRank] = {};
-  int64_t from = 0;
-  int64_t to = 0;
-  for (int64_t left = source.size(); left > 0; --left) {
-    char in[16];
-    char out[16];
-    Read(source, from, conversion.swap_source, in);
-    if (!ConvertElement(source.dtype, in, destination.dtype, out)) {
-      return OverflowError("a value of ", Info(source.dtype).name,
-                           " does not fit in ", Info(destination.dtype).name);
-    }
-    Write(destination, to, out);
-    for (size_t axis = source.rank(); axis-- > 0;) {
-      const int64_t step =
-          index[axis] + 1 < source.shape[axis] ? 1 : -index[axis];
-      index[axis] += step;
-      from += step * source.byte_strides[axis];
-      to += step * destination.byte_strides[axis];
-      if (step == 1) break;
-    }
-  }
-  return absl::OkStatus();
+                     const Conversion& conversion, Waiter waiter) {
+  const int64_t bytes = std::max(destination.nbytes(), source.nbytes());
+  if (bytes == 0) return absl::OkStatus();
+  if (bytes < kLongCopyBytes) return CopyNow(destination, source, conversion);
+  return waiter([&] { return CopyNow(destination, source, conversion); });
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -12,7 +12,8 @@ namespace ndbridge::inline v1::internal {
 
 // Converts each element of `source` into `destination`. Both are valid host
 // views of one shape that do not overlap; elements may be misaligned. Fails
-// only if an integer does not fit, and then has written part of the result.
+// if an integer does not fit or memory runs out, and may then have written part
+// of the result. A long copy goes through `waiter`.
 absl::Status RunCopy(const TensorView& destination, const TensorView& source,
                      const Conversion& conversion, Waiter waiter);
 

@@ -82,14 +82,15 @@ absl::StatusOr<PyRef> BuildArray(PyObject* values, const Require& require) {
 // `__array__` that knows no `copy` argument, a TypeError.
 absl::StatusOr<PyRef> ShareArray(PyObject* object) {
   static constinit Name name("__array__");
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method, OptionalAttribute(object, name));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,
+                            OptionalAttribute(object, name));
   if (!method) return AnyToArray(object, nullptr, NPY_ARRAY_ENSURENOCOPY);
   // Called directly, because NumPy would warn the user of our question.
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef keywords,
                             Checked(Py_BuildValue("{sO}", "copy", Py_False)));
   NDBRIDGE_ASSIGN_OR_RETURN(
-      PyRef array,
-      Checked(PyObject_VectorcallDict(method.get(), nullptr, 0, keywords.get())));
+      PyRef array, Checked(PyObject_VectorcallDict(method.get(), nullptr, 0,
+                                                   keywords.get())));
   if (PyArray_Check(array.get())) return array;
   return TypeError("__array__ returned ", TypeName(array.get()));
 }
@@ -131,8 +132,7 @@ absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
                                         const Require& require) {
   const bool values = PyList_Check(object) || PyArray_IsAnyScalar(object);
   absl::StatusOr<PyRef> array =
-      values ? BuildArray(object, require)
-             : ShareArray(object);
+      values ? BuildArray(object, require) : ShareArray(object);
   const bool shared = !values && array.ok();
   if (!values && absl::IsInvalidArgument(array.status())) {
     array = AnyToArray(object, nullptr, 0);

@@ -1,0 +1,85 @@
+#include "ndbridge/convert/copy.h"
+
+#include <cstddef>
+
+#include "ndbridge/convert/internal/copy.h"
+#include "ndbridge/convert/internal/engine.h"
+#include "ndbridge/core/internal/counters.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
+
+namespace ndbridge::inline v1 {
+namespace internal {
+namespace {
+
+absl::Status CheckOperands(const TensorView& destination,
+                           const TensorView& source) {
+  if (destination.shape != source.shape) {
+    return ValueError("cannot copy ", Summary(source), " into ",
+                      Summary(destination));
+  }
+  if (!destination.device.host_readable() || !source.device.host_readable()) {
+    return BufferError("cannot copy from ", DeviceName(source.device), " to ",
+                       DeviceName(destination.device));
+  }
+  if (destination.dtype == DType::kString) {
+    return TypeError("a string tensor cannot be written to");
+  }
+  if (!destination.writable) {
+    return ValueError("the destination, ", Summary(destination),
+                      ", is read-only");
+  }
+  for (size_t axis = 0; axis < destination.rank(); ++axis) {
+    if (destination.byte_strides[axis] == 0 && destination.shape[axis] > 1 &&
+        destination.size() != 0) {
+      return ValueError("the destination repeats its elements along axis ",
+                        axis);
+    }
+  }
+  return absl::OkStatus();
+}
+
+bool MayOverlap(const TensorView& a, const TensorView& b) {
+  const Extent first = ExtentOf(a);
+  const Extent second = ExtentOf(b);
+  return first.begin < second.end && second.begin < first.end;
+}
+
+}  // namespace
+
+absl::Status CopyViews(const TensorView& destination, const TensorView& source,
+                       Conversion conversion, bool scaled, Waiter waiter) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckOperands(destination, source));
+  NDBRIDGE_RETURN_IF_ERROR(CheckCast(source.dtype, destination.dtype, scaled));
+  if (MayOverlap(destination, source)) {
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const Tensor staged,
+        Tensor::Allocate(destination.dtype, destination.shape,
+                         {.packed = destination.packed}));
+    NDBRIDGE_RETURN_IF_ERROR(
+        RunCopy(staged.view(), source, conversion, waiter));
+    NDBRIDGE_RETURN_IF_ERROR(RunCopy(destination, staged.view(), {}, waiter));
+  } else {
+    if (CanOverflow(source.dtype, destination.dtype)) {
+      Conversion trial = conversion;
+      trial.dry_run = true;
+      NDBRIDGE_RETURN_IF_ERROR(RunCopy(destination, source, trial, waiter));
+    }
+    NDBRIDGE_RETURN_IF_ERROR(RunCopy(destination, source, conversion, waiter));
+  }
+  CountCopy(destination.nbytes());
+  return absl::OkStatus();
+}
+
+}  // namespace internal
+
+absl::Status CopyInto(const TensorView& destination, const TensorView& source,
+                      CopyOptions options) {
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckView(destination));
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckView(source));
+  return internal::CopyViews(destination, source,
+                             {.saturate = options.saturate},
+                             /*scaled=*/false, internal::RunDirectly);
+}
+
+}  // namespace ndbridge::inline v1

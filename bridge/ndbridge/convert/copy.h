@@ -1,0 +1,35 @@
+// Copies into memory that the caller already has.
+
+#ifndef NDBRIDGE_CONVERT_COPY_H_
+#define NDBRIDGE_CONVERT_COPY_H_
+
+#include "absl/status/status.h"
+#include "ndbridge/core/tensor_view.h"
+
+namespace ndbridge::inline v1 {
+
+struct CopyOptions {
+  // A value too large for an fp8 type, infinity included, becomes its largest
+  // finite value instead of infinity or NaN.
+  bool saturate = false;
+};
+
+// Casts and reorders `source` into `destination`, in one pass. Both are
+// borrowed, on the host, and of one shape. They may be misaligned, and may
+// overlap, which takes a temporary. Any thread; a view has no ReadyEvent, so
+// wait first.
+//
+// Fails with InvalidArgument for a bad view or a cast that Conform refuses,
+// OutOfRange for an integer that does not fit, or ResourceExhausted. After the
+// first two, `destination` is untouched.
+absl::Status CopyInto(const TensorView& destination, const TensorView& source,
+                      CopyOptions options = {});
+
+// The most threads that one of this binary's large copies may use. The default
+// is the number of usable cores, up to 8. Any thread. Fails with
+// InvalidArgument outside 1 to 256.
+absl::Status SetNumThreads(int count);
+
+}  // namespace ndbridge::inline v1
+
+#endif  // NDBRIDGE_CONVERT_COPY_H_

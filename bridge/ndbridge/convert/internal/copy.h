@@ -1,0 +1,29 @@
+// The public copies, for callers that hold the GIL.
+
+#ifndef NDBRIDGE_CONVERT_INTERNAL_COPY_H_
+#define NDBRIDGE_CONVERT_INTERNAL_COPY_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "ndbridge/convert/internal/converter.h"
+#include "ndbridge/convert/internal/waiter.h"
+#include "ndbridge/core/tensor.h"
+
+namespace ndbridge::inline v1::internal {
+
+// CopyInto for valid views. `scaled` says that the source has a scale.
+absl::Status CopyViews(const TensorView& destination, const TensorView& source,
+                       Conversion conversion, bool scaled, Waiter waiter);
+
+absl::StatusOr<Tensor> QuantizeWith(
+    const Tensor& tensor, DType dtype,
+    std::shared_ptr<const Quantization> quantization, bool byte_swapped,
+    Waiter waiter);
+
+absl::StatusOr<Tensor> DequantizeWith(const Tensor& tensor, DType dtype,
+                                      Waiter waiter);
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_CONVERT_INTERNAL_COPY_H_

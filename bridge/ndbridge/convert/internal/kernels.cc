@@ -1,0 +1,144 @@
+// Compiles the kernels for each of Highway's targets, and chooses among them.
+//
+// Only Highway's headers are used. Its library calibrates a timer when it is
+// loaded, which would make `import ndbridge` four times slower, so the choice
+// of target asks the compiler's run-time instead.
+
+#include "ndbridge/convert/internal/kernels.h"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+// Everything but the baseline, SSE4, AVX2 and AVX3.
+#define HWY_DISABLED_TARGETS \
+  ((((1LL << 15) - 1) | HWY_SSSE3) & ~(HWY_SSE4 | HWY_AVX2 | HWY_AVX3))
+#if defined(__x86_64__)
+#define HWY_COMPILE_ALL_ATTAINABLE
+#else
+#define HWY_COMPILE_ONLY_STATIC
+#endif
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ndbridge/convert/internal/kernels.cc"
+// clang-format off
+#include "hwy/foreach_target.h"  // NOLINT(bugprone-suspicious-include)
+#include "hwy/highway.h"
+// clang-format on
+#include "hwy/cache_control.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ndbridge::inline v1::internal::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// An element at any address, which may alias anything.
+template <class T>
+struct [[gnu::packed, gnu::may_alias]] Cell {
+  T value;
+};
+template <class T>
+const Cell<T>* In(const char* data) {
+  return reinterpret_cast<const Cell<T>*>(data);
+}
+template <class T>
+Cell<T>* Out(char* data) {
+  return reinterpret_cast<Cell<T>*>(data);
+}
+
+#include "ndbridge/convert/internal/simd/casts.inc"
+#include "ndbridge/convert/internal/simd/floats.inc"
+#include "ndbridge/convert/internal/simd/moves.inc"
+#include "ndbridge/convert/internal/simd/packing.inc"
+
+#define NDBRIDGE_TEXT(name) NDBRIDGE_TEXT_EXPANDED(name)
+#define NDBRIDGE_TEXT_EXPANDED(name) #name
+
+constexpr Kernels kKernels = {NDBRIDGE_TEXT(HWY_NAMESPACE),
+                              FindCast,
+                              FindToOddFloat,
+                              FindEncode,
+                              FindDecode,
+                              FindNarrow,
+                              FindWiden,
+                              FindQuantize,
+                              FindDequantize,
+                              FindSwap,
+                              FindMove,
+                              Stream,
+                              Fence,
+                              Pack,
+                              Unpack};
+
+}  // namespace
+}  // namespace ndbridge::inline v1::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ndbridge::inline v1::internal {
+namespace {
+
+struct Targets {
+  Targets() {
+#if defined(__x86_64__)
+    __builtin_cpu_init();
+    [[maybe_unused]] const bool sse4 = __builtin_cpu_supports("sse4.2") &&
+                                       __builtin_cpu_supports("aes") &&
+                                       __builtin_cpu_supports("pclmul");
+    // Every processor with these also has F16C.
+    [[maybe_unused]] const bool avx2 = sse4 && __builtin_cpu_supports("avx2") &&
+                                       __builtin_cpu_supports("bmi2") &&
+                                       __builtin_cpu_supports("fma");
+#if HWY_TARGETS & HWY_AVX3
+    if (avx2 && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512bw")) {
+      Add(&N_AVX3::kKernels);
+    }
+#endif
+#if HWY_TARGETS & HWY_AVX2
+    if (avx2) Add(&N_AVX2::kKernels);
+#endif
+#if HWY_TARGETS & HWY_SSE4
+    if (sse4) Add(&N_SSE4::kKernels);
+#endif
+#endif
+    Add(&HWY_NAMESPACE::kKernels);  // What the compiler's flags assume.
+  }
+
+  void Add(const Kernels* kernels) {
+    if (std::find(all, all + count, kernels) == all + count)
+      all[count++] = kernels;
+  }
+
+  const Kernels* all[4] = {};
+  size_t count = 0;
+};
+
+constinit std::atomic<const Kernels*> active = nullptr;
+
+}  // namespace
+
+absl::Span<const Kernels* const> SupportedKernels() {
+  static const Targets kTargets;
+  return {kTargets.all, kTargets.count};
+}
+
+const Kernels& ActiveKernels() {
+  if (active.load(std::memory_order_relaxed) == nullptr) {
+    SetActiveKernels(SupportedKernels()[0]);
+  }
+  return *active.load(std::memory_order_relaxed);
+}
+
+void SetActiveKernels(const Kernels* kernels) { active = kernels; }
+
+}  // namespace ndbridge::inline v1::internal
+#endif  // HWY_ONCE

@@ -1,0 +1,248 @@
+// Part of kernels.cc: steps between the types that C++ has. They are plain
+// loops, which the compiler vectorizes for the current target.
+
+template <class T>
+struct Complex {
+  T real;
+  T imaginary;
+};
+enum class Bool : uint8_t {};  // Any byte but 0 is true.
+
+template <class T>
+constexpr bool kIsComplex = std::is_class_v<T>;
+
+// Calls `visit` with a value of the C++ type for `dtype`, if there is one.
+template <class Visitor>
+HWY_INLINE Step WithType(DType dtype, Visitor visit) {
+  switch (dtype) {
+    case DType::kBool:
+      return visit(Bool());
+    case DType::kInt8:
+      return visit(int8_t());
+    case DType::kInt16:
+      return visit(int16_t());
+    case DType::kInt32:
+      return visit(int32_t());
+    case DType::kInt64:
+      return visit(int64_t());
+    case DType::kUInt8:
+      return visit(uint8_t());
+    case DType::kUInt16:
+      return visit(uint16_t());
+    case DType::kUInt32:
+      return visit(uint32_t());
+    case DType::kUInt64:
+      return visit(uint64_t());
+    case DType::kFloat32:
+      return visit(float());
+    case DType::kFloat64:
+      return visit(double());
+    case DType::kComplex64:
+      return visit(Complex<float>());
+    case DType::kComplex128:
+      return visit(Complex<double>());
+    default:
+      return nullptr;
+  }
+}
+
+template <class From, class To>
+bool Cast(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
+          size_t count, const StepParameters& /*parameters*/) {
+  using Raw = std::conditional_t<std::is_same_v<From, Bool>, uint8_t, From>;
+  Raw outside = 0;
+  for (size_t i = 0; i < count; ++i) {
+    Raw value = In<Raw>(source)[i].value;
+    if constexpr (std::is_same_v<From, Bool>) value = value != 0;
+    if constexpr (kIsComplex<To>) {
+      using Part = decltype(To::real);
+      Out<Part>(destination)[2 * i].value = static_cast<Part>(value);
+      Out<Part>(destination)[2 * i + 1].value = 0;
+    } else {
+      Out<To>(destination)[i].value = static_cast<To>(value);
+    }
+    if constexpr (std::is_integral_v<From> && std::is_integral_v<To>) {
+      outside |= static_cast<Raw>(!std::in_range<To>(value));
+    }
+  }
+  return outside == 0;
+}
+
+template <class From, class To>
+bool CastComplex(const char* source, char* destination, size_t count,
+                 const StepParameters& parameters) {
+  return Cast<decltype(From::real), decltype(To::real)>(source, destination,
+                                                        2 * count, parameters);
+}
+
+Step FindCast(DType from, DType to) {
+  return WithType(from, [to]<class From>(From) HWY_ATTR {
+    return WithType(to, []<class To>(To) HWY_ATTR -> Step {
+      if constexpr (std::is_same_v<From, To> || std::is_same_v<To, Bool> ||
+                    (kIsComplex<From> && !kIsComplex<To>) ||
+                    (std::is_floating_point_v<From> &&
+                     std::is_integral_v<To>)) {
+        return nullptr;
+      } else if constexpr (kIsComplex<From>) {
+        return CastComplex<From, To>;
+      } else {
+        return Cast<From, To>;
+      }
+    });
+  });
+}
+
+template <class From>
+bool ToOddFloat(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
+                size_t count, const StepParameters& /*parameters*/) {
+  for (size_t i = 0; i < count; ++i) {
+    From value = In<From>(source)[i].value;
+    if constexpr (std::is_integral_v<From> && sizeof(From) == 8) {
+      // Too wide for a double: fold the low bits into one that it keeps.
+      const From high = value >> 53;
+      const From folded = (value | ((value & 0x7FF) + 0x7FF)) & ~From{0x7FF};
+      value = high == 0 || high == ~From{0} ? value : folded;
+    }
+    const auto exact = static_cast<double>(value);
+    const auto nearest = static_cast<float>(exact);
+    const double error = std::abs(double{nearest}) - std::abs(exact);
+    const uint32_t bits =
+        std::bit_cast<uint32_t>(nearest) - (error > 0 ? 1 : 0);
+    Out<uint32_t>(destination)[i].value = bits | (std::abs(error) > 0 ? 1 : 0);
+  }
+  return true;
+}
+
+Step FindToOddFloat(DType from) {
+  return WithType(from, []<class From>(From) HWY_ATTR -> Step {
+    if constexpr (kIsComplex<From> || std::is_same_v<From, float>) {
+      return nullptr;
+    } else if constexpr (sizeof(From) < 4) {
+      return Cast<From, float>;
+    } else {
+      return ToOddFloat<From>;
+    }
+  });
+}
+
+template <class T>
+bool Widen(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
+           size_t count, const StepParameters& parameters) {
+  const uint8_t mask = (1 << parameters.bits) - 1;
+  const uint8_t sign = std::is_signed_v<T> ? 1 << (parameters.bits - 1) : 0;
+  for (size_t i = 0; i < count; ++i) {
+    destination[i] = static_cast<char>(((source[i] & mask) ^ sign) - sign);
+  }
+  return true;
+}
+
+template <class T>
+bool Narrow(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
+            size_t count, const StepParameters& parameters) {
+  const uint8_t mask = (1 << parameters.bits) - 1;
+  const uint8_t sign = std::is_signed_v<T> ? 1 << (parameters.bits - 1) : 0;
+  uint8_t seen = 0;
+  for (size_t i = 0; i < count; ++i) {
+    seen |= static_cast<uint8_t>(source[i] + sign);
+    destination[i] = static_cast<char>(source[i] & mask);
+  }
+  return seen <= mask;
+}
+
+Step FindWiden(bool is_signed) {
+  return is_signed ? Widen<int8_t> : Widen<uint8_t>;
+}
+Step FindNarrow(bool is_signed) {
+  return is_signed ? Narrow<int8_t> : Narrow<uint8_t>;
+}
+
+// `element(i, scale, zero_point)` for each index, in a loop that vectorizes.
+template <class Element>
+HWY_INLINE void ForEachScaled(size_t count, const StepParameters& parameters,
+                              Element element) {
+  const float* HWY_RESTRICT scales = parameters.scales;
+  const int32_t* HWY_RESTRICT zero_points = parameters.zero_points;
+  if (parameters.per_element) {
+    for (size_t i = 0; i < count; ++i) element(i, scales[i], zero_points[i]);
+    return;
+  }
+  const float scale = scales[0];
+  const int32_t zero_point = zero_points[0];
+  for (size_t i = 0; i < count; ++i) element(i, scale, zero_point);
+}
+
+template <class To>
+bool Quantize(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
+              size_t count, const StepParameters& parameters) {
+  using Real = std::conditional_t<sizeof(To) == 4, double, float>;
+  using Bits = std::conditional_t<sizeof(To) == 4, uint64_t, uint32_t>;
+  // Adding this rounds to even, and leaves the integer in the low bits.
+  constexpr Real kRound =
+      3 * (Bits{1} << (std::numeric_limits<Real>::digits - 2));
+  const auto min = static_cast<Real>(parameters.min);
+  const auto max = static_cast<Real>(parameters.max);
+  ForEachScaled(count, parameters,
+                [=](size_t i, float scale, int32_t zero_point) HWY_ATTR {
+                  const Real low = min - static_cast<Real>(zero_point);
+                  const Real high = max - static_cast<Real>(zero_point);
+                  Real x = In<float>(source)[i].value / scale;
+                  x = x > low ? x : low;  // NaN too, as in ONNX Runtime.
+                  x = x < high ? x : high;
+                  Out<To>(destination)[i].value = static_cast<To>(
+                      std::bit_cast<Bits>(x + kRound) + zero_point);
+                });
+  return true;
+}
+
+template <class From>
+bool Dequantize(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
+                size_t count, const StepParameters& parameters) {
+  using Wide = std::conditional_t<sizeof(From) == 4, int64_t, int32_t>;
+  ForEachScaled(
+      count, parameters,
+      [=](size_t i, float scale, int32_t zero_point) HWY_ATTR {
+        const Wide steps = Wide{In<From>(source)[i].value} - zero_point;
+        Out<float>(destination)[i].value = static_cast<float>(steps) * scale;
+      });
+  return true;
+}
+
+template <class T>
+concept QuantizedStorage =
+    std::is_integral_v<T> && (sizeof(T) <= 2 || std::is_same_v<T, int32_t>);
+
+Step FindQuantize(DType to) {
+  return WithType(to, []<class To>(To) HWY_ATTR -> Step {
+    if constexpr (QuantizedStorage<To>) return Quantize<To>;
+    return nullptr;
+  });
+}
+
+Step FindDequantize(DType from) {
+  return WithType(from, []<class From>(From) HWY_ATTR -> Step {
+    if constexpr (QuantizedStorage<From>) return Dequantize<From>;
+    return nullptr;
+  });
+}
+
+HWY_INLINE uint16_t Swapped(uint16_t x) { return __builtin_bswap16(x); }
+HWY_INLINE uint32_t Swapped(uint32_t x) { return __builtin_bswap32(x); }
+HWY_INLINE uint64_t Swapped(uint64_t x) { return __builtin_bswap64(x); }
+
+template <class T, size_t kParts>
+bool Swap(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
+          size_t count, const StepParameters& /*parameters*/) {
+  for (size_t i = 0; i < kParts * count; ++i) {
+    Out<T>(destination)[i].value = Swapped(In<T>(source)[i].value);
+  }
+  return true;
+}
+
+Step FindSwap(DType dtype) {
+  if (dtype == DType::kComplex64) return Swap<uint32_t, 2>;
+  if (dtype == DType::kComplex128) return Swap<uint64_t, 2>;
+  const int size = Info(dtype).itemsize();
+  return size == 2   ? Swap<uint16_t, 1>
+         : size == 4 ? Swap<uint32_t, 1>
+                     : Swap<uint64_t, 1>;
+}

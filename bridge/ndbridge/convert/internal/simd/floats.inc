@@ -1,0 +1,279 @@
+// Part of kernels.cc: between float32 and the narrower floats.
+
+using DU32 = hn::ScalableTag<uint32_t>;
+using DI32 = hn::ScalableTag<int32_t>;
+using DF32 = hn::ScalableTag<float>;
+using VU32 = hn::Vec<DU32>;
+using VI32 = hn::Vec<DI32>;
+
+// Highway's emulation of float16 has no infinity or NaN.
+#undef NDBRIDGE_HAS_F16C
+#define NDBRIDGE_HAS_F16C (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)
+
+// Runs `block(in, out)` over groups of `kCount` elements. The last few go
+// through padded buffers.
+template <size_t kCount, size_t kInSize, size_t kOutSize, class Block>
+HWY_INLINE bool ForEachBlock(const char* HWY_RESTRICT source,
+                             char* HWY_RESTRICT destination, size_t count,
+                             Block block) {
+  size_t i = 0;
+  for (; i + kCount <= count; i += kCount) {
+    block(source + i * kInSize, destination + i * kOutSize);
+  }
+  if (i < count) {
+    char in[kCount * kInSize] = {};
+    char out[kCount * kOutSize];
+    std::memcpy(in, source + i * kInSize, (count - i) * kInSize);
+    block(in, out);
+    std::memcpy(destination + i * kOutSize, out, (count - i) * kOutSize);
+  }
+  return true;
+}
+
+// Loads and stores at any address.
+template <class D>
+HWY_INLINE hn::Vec<D> Get(D d, const char* data) {
+#if HWY_TARGET == HWY_SCALAR
+  return hn::Set(d, In<hn::TFromD<D>>(data)->value);
+#else
+  return hn::BitCast(d, hn::LoadU(hn::Repartition<uint8_t, D>(),
+                                  reinterpret_cast<const uint8_t*>(data)));
+#endif
+}
+template <class D>
+HWY_INLINE void Put(hn::Vec<D> v, D /*d*/, char* data) {
+#if HWY_TARGET == HWY_SCALAR
+  Out<hn::TFromD<D>>(data)->value = hn::GetLane(v);
+#else
+  const hn::Repartition<uint8_t, D> bytes;
+  hn::StoreU(hn::BitCast(bytes, v), bytes, reinterpret_cast<uint8_t*>(data));
+#endif
+}
+
+constexpr size_t kFloatLanes = hn::MaxLanes(DU32());
+
+// `code(bits)` gives the codes for a vector of float32 bit patterns.
+template <class Code, class Function>
+HWY_INLINE bool EncodeWith(const char* source, char* destination, size_t count,
+                           Function code) {
+  return ForEachBlock<kFloatLanes, 4, sizeof(Code)>(
+      source, destination, count, [&](const char* in, char* out) HWY_ATTR {
+        const hn::Rebind<Code, DU32> narrow;
+        Put(hn::TruncateTo(narrow, hn::BitCast(DU32(), code(Get(DI32(), in)))),
+            narrow, out);
+      });
+}
+
+// `bits(codes)` is the reverse.
+template <class Code, class Function>
+HWY_INLINE bool DecodeWith(const char* source, char* destination, size_t count,
+                           Function bits) {
+  return ForEachBlock<kFloatLanes, sizeof(Code), 4>(
+      source, destination, count, [&](const char* in, char* out) HWY_ATTR {
+        const auto codes = Get(hn::Rebind<Code, DU32>(), in);
+        Put(bits(hn::PromoteTo(DI32(), codes)), DI32(), out);
+      });
+}
+
+HWY_INLINE VI32 Splat(int64_t value) {
+  return hn::Set(DI32(), static_cast<int32_t>(value));
+}
+template <int kBits>
+HWY_INLINE VI32 Down(VI32 v) {
+  return hn::BitCast(DI32(), hn::ShiftRight<kBits>(hn::BitCast(DU32(), v)));
+}
+
+constexpr int32_t kInfinity = 0x7F800000;
+constexpr int32_t kQuietNan = 0x7FC00000;
+
+template <DType kTo>
+bool Encode(const char* source, char* destination, size_t count,
+            const StepParameters& parameters) {
+  static constexpr FloatFormat kF = FormatOf(kTo);
+  constexpr int kShift = 23 - kF.mantissa_bits;
+  constexpr int kSign = 1 << (kF.bits - 1);
+  constexpr int32_t kRebias = (127 - kF.bias) << 23;
+  constexpr int32_t kSmallestNormal = kRebias + (1 << 23);
+  // Whatever is too large becomes the value of this code, read as if finite.
+  const bool saturate = parameters.saturate || kF.specials == Specials::kNone;
+  const VI32 limit =
+      Splat(((kF.largest + (saturate ? 0 : 1)) << kShift) + kRebias);
+  using Code = std::conditional_t<kF.bits == 16, uint16_t, uint8_t>;
+  return EncodeWith<Code>(source, destination, count, [&](VI32 x) HWY_ATTR {
+    const VI32 magnitude = hn::And(x, Splat(INT32_MAX));
+    const VI32 clamped = hn::Min(magnitude, limit);
+    // Adding a power of two that is 2^kShift times larger makes the processor
+    // round, subnormals too, and leaves the mantissa in the low bits.
+    const VI32 power = hn::Add(
+        hn::Max(hn::And(clamped, Splat(kInfinity)), Splat(kSmallestNormal)),
+        Splat(kShift << 23));
+    const VI32 sum = hn::BitCast(DI32(), hn::Add(hn::BitCast(DF32(), clamped),
+                                                 hn::BitCast(DF32(), power)));
+    // The store drops the high bits.
+    VI32 code = hn::Add(hn::Sub(sum, Splat((kSmallestNormal >> kShift) +
+                                           (kShift << kF.mantissa_bits))),
+                        Down<kShift>(power));
+    const VI32 sign = hn::And(Down<32 - kF.bits>(x), Splat(kSign));
+    const auto nan = hn::Gt(magnitude, Splat(kInfinity));
+    if constexpr (kF.specials == Specials::kNanAtMinusZero) {
+      const auto zero = hn::Eq(hn::And(code, Splat(0xFF)), Splat(0));
+      code = hn::Or(code, hn::IfThenZeroElse(zero, sign));
+      return hn::IfThenElse(nan, Splat(kSign), code);
+    } else if constexpr (kF.specials == Specials::kNone) {
+      // As in ml_dtypes, NaN becomes a zero of the other sign.
+      return hn::Xor(hn::IfThenElse(nan, Splat(kSign), code), sign);
+    } else {
+      return hn::Or(hn::IfThenElse(nan, Splat(kSign - 1), code), sign);
+    }
+  });
+}
+
+bool EncodeBfloat16(const char* source, char* destination, size_t count,
+                    const StepParameters& /*parameters*/) {
+  return EncodeWith<uint16_t>(source, destination, count, [](VI32 x) HWY_ATTR {
+    const VI32 odd = hn::And(Down<16>(x), Splat(1));
+    const VI32 rounded = hn::Add(hn::Add(x, Splat(0x7FFF)), odd);
+    const auto nan = hn::RebindMask(DI32(), hn::IsNaN(hn::BitCast(DF32(), x)));
+    return Down<16>(hn::IfThenElse(nan, Splat(kQuietNan), rounded));
+  });
+}
+
+// Ties go up. Zero and negative numbers have no code, and become NaN.
+bool EncodeExponent(const char* source, char* destination, size_t count,
+                    const StepParameters& parameters) {
+  const VI32 limit = Splat(parameters.saturate ? 0xFE << 23 : kInfinity);
+  return EncodeWith<uint8_t>(source, destination, count, [&](VI32 x) HWY_ATTR {
+    // The tie between the two smallest codes is a float32 subnormal.
+    const VI32 code = hn::IfThenZeroElse(
+        hn::Lt(x, Splat(0x600000)),
+        Down<23>(hn::Add(hn::Min(x, limit), Splat(0x400000))));
+    const auto nan = hn::Or(hn::Lt(x, Splat(1)), hn::Gt(x, Splat(kInfinity)));
+    return hn::IfThenElse(nan, Splat(0xFF), code);
+  });
+}
+
+template <DType kFrom>
+bool Decode(const char* source, char* destination, size_t count,
+            const StepParameters& /*parameters*/) {
+  static constexpr FloatFormat kF = FormatOf(kFrom);
+  constexpr int kSign = 1 << (kF.bits - 1);
+  const auto unit = hn::Set(
+      DF32(), std::bit_cast<float>((128 - kF.bias - kF.mantissa_bits) << 23));
+  using Code = std::conditional_t<kF.bits == 16, uint16_t, uint8_t>;
+  return DecodeWith<Code>(source, destination, count, [&](VI32 code) HWY_ATTR {
+    const VI32 magnitude = hn::And(code, Splat(kSign - 1));
+    const VI32 normal = hn::Add(hn::ShiftLeft<23 - kF.mantissa_bits>(magnitude),
+                                Splat((127 - kF.bias) << 23));
+    const auto subnormal = hn::Mul(hn::ConvertTo(DF32(), magnitude), unit);
+    VI32 x = hn::IfThenElse(hn::Lt(magnitude, Splat(1 << kF.mantissa_bits)),
+                            hn::BitCast(DI32(), subnormal), normal);
+    const auto special = hn::Gt(magnitude, Splat(kF.largest));
+    if constexpr (kF.specials == Specials::kIeee) {
+      x = hn::IfThenElse(special, hn::Or(x, Splat(kInfinity)), x);
+    } else if constexpr (kF.specials == Specials::kNanOnly) {
+      x = hn::IfThenElse(special, Splat(kQuietNan), x);
+    } else if constexpr (kF.specials == Specials::kNanAtMinusZero) {
+      x = hn::IfThenElse(hn::Eq(code, Splat(kSign)), Splat(kQuietNan), x);
+    }
+    return hn::Or(x,
+                  hn::And(hn::ShiftLeft<32 - kF.bits>(code), Splat(INT32_MIN)));
+  });
+}
+
+bool DecodeBfloat16(const char* source, char* destination, size_t count,
+                    const StepParameters& /*parameters*/) {
+  return DecodeWith<uint16_t>(source, destination, count,
+                              [](VI32 code)
+                                  HWY_ATTR { return hn::ShiftLeft<16>(code); });
+}
+
+bool DecodeExponent(const char* source, char* destination, size_t count,
+                    const StepParameters& /*parameters*/) {
+  return DecodeWith<uint8_t>(
+      source, destination, count, [](VI32 code) HWY_ATTR {
+        return hn::IfThenElse(
+            hn::Eq(code, Splat(0xFF)), Splat(kQuietNan),
+            hn::Max(hn::ShiftLeft<23>(code), Splat(0x400000)));
+      });
+}
+
+#if NDBRIDGE_HAS_F16C
+using DF16 = hn::Rebind<hwy::float16_t, DF32>;
+
+bool EncodeHalf(const char* source, char* destination, size_t count,
+                const StepParameters& /*parameters*/) {
+  return ForEachBlock<kFloatLanes, 4, 2>(
+      source, destination, count, [](const char* in, char* out) HWY_ATTR {
+        Put(hn::DemoteTo(DF16(), Get(DF32(), in)), DF16(), out);
+      });
+}
+
+bool DecodeHalf(const char* source, char* destination, size_t count,
+                const StepParameters& /*parameters*/) {
+  return ForEachBlock<kFloatLanes, 2, 4>(
+      source, destination, count, [](const char* in, char* out) HWY_ATTR {
+        Put(hn::PromoteTo(DF32(), Get(DF16(), in)), DF32(), out);
+      });
+}
+
+// Shifted into a float16, the code is right but for a power of two. That takes
+// half the instructions of Decode.
+bool DecodeE4M3FnThroughHalf(const char* source, char* destination,
+                             size_t count,
+                             const StepParameters& /*parameters*/) {
+  return ForEachBlock<2 * kFloatLanes, 1, 4>(
+      source, destination, count, [](const char* in, char* out) HWY_ATTR {
+        const hn::ScalableTag<int16_t> d;
+        const hn::Half<decltype(d)> half;
+        const auto shifted = hn::ShiftLeft<7>(
+            hn::PromoteTo(d, Get(hn::Rebind<int8_t, decltype(d)>(), in)));
+        const auto mask = hn::Set(d, 0x3F80);
+        const auto bits = hn::IfThenElse(
+            hn::Eq(hn::And(shifted, mask), mask), hn::Set(d, 0x7E00),
+            hn::AndNot(hn::Set(d, 0x4000), shifted));
+        for (const auto part :
+             {hn::LowerHalf(half, bits), hn::UpperHalf(half, bits)}) {
+          const auto x = hn::PromoteTo(DF32(), hn::BitCast(DF16(), part));
+          Put(hn::Mul(x, hn::Set(DF32(), 256)), DF32(), out);
+          out += 4 * kFloatLanes;
+        }
+      });
+}
+#endif
+
+struct Codec {
+  Step encode;
+  Step decode;
+};
+
+template <DType kDType>
+constexpr Codec CodecOf() {
+  if constexpr (!IsNarrowFloat(kDType)) {
+    return {};
+  } else if constexpr (kDType == DType::kBfloat16) {
+    return {EncodeBfloat16, DecodeBfloat16};
+  } else if constexpr (kDType == DType::kFloat8E8M0Fnu) {
+    return {EncodeExponent, DecodeExponent};
+#if NDBRIDGE_HAS_F16C
+  } else if constexpr (kDType == DType::kFloat16) {
+    return {EncodeHalf, DecodeHalf};
+  } else if constexpr (kDType == DType::kFloat8E4M3Fn) {
+    return {Encode<kDType>, DecodeE4M3FnThroughHalf};
+#endif
+  } else {
+    return {Encode<kDType>, Decode<kDType>};
+  }
+}
+
+template <size_t... kRows>
+Codec FindCodec(DType dtype, std::index_sequence<kRows...>) {
+  static constexpr Codec kCodecs[] = {CodecOf<static_cast<DType>(kRows)>()...};
+  return kCodecs[static_cast<size_t>(dtype)];
+}
+
+Step FindEncode(DType to) {
+  return FindCodec(to, std::make_index_sequence<kDTypeCount>()).encode;
+}
+Step FindDecode(DType from) {
+  return FindCodec(from, std::make_index_sequence<kDTypeCount>()).decode;
+}

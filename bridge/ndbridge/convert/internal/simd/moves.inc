@@ -1,0 +1,297 @@
+// Part of kernels.cc: two-dimensional copies that change no bits.
+
+struct Bytes16 {
+  uint64_t halves[2];
+};
+
+template <class T>
+void MoveOneByOne(Plane to, Plane from, int64_t rows, int64_t columns) {
+  // Keep the inner loop long.
+  if (columns < 8 && rows > columns) {
+    std::swap(rows, columns);
+    std::swap(to.row, to.column);
+    std::swap(from.row, from.column);
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    const char* HWY_RESTRICT in = from.data + r * from.row;
+    char* HWY_RESTRICT out = to.data + r * to.row;
+    constexpr int64_t kSize = sizeof(T);
+    if (to.column == kSize && from.column == -kSize) {
+      for (int64_t c = 0; c < columns; ++c) Out<T>(out)[c] = In<T>(in)[-c];
+    } else if (to.column == kSize && from.column == 0) {
+      const T value = In<T>(in)->value;
+      for (int64_t c = 0; c < columns; ++c) Out<T>(out)[c].value = value;
+    } else {
+#pragma GCC unroll 4
+      for (int64_t c = 0; c < columns; ++c) {
+        *Out<T>(out + c * to.column) = *In<T>(in + c * from.column);
+      }
+    }
+  }
+}
+
+#if HWY_TARGET != HWY_SCALAR
+
+// 16-byte elements move as whole blocks, of any lane type.
+template <class T>
+using LaneOf = std::conditional_t<sizeof(T) == 16, uint64_t, T>;
+
+// Transposes the 16-byte blocks of as many vectors as each has blocks.
+template <class D, class V>
+HWY_INLINE void TransposeBlocks(D d, V* v) {
+  constexpr size_t kBlocks = hn::MaxLanes(D()) * sizeof(hn::TFromD<D>) / 16;
+  if constexpr (kBlocks == 2) {
+    const V low = hn::ConcatLowerLower(d, v[1], v[0]);
+    v[1] = hn::ConcatUpperUpper(d, v[1], v[0]);
+    v[0] = low;
+  } else if constexpr (kBlocks == 4) {
+    const V even[] = {hn::ConcatLowerLower(d, v[2], v[0]),
+                      hn::ConcatUpperUpper(d, v[2], v[0])};
+    const V odd[] = {hn::ConcatLowerLower(d, v[3], v[1]),
+                     hn::ConcatUpperUpper(d, v[3], v[1])};
+    for (size_t i = 0; i < 2; ++i) {
+      v[2 * i] = hn::OddEvenBlocks(hn::SwapAdjacentBlocks(odd[i]), even[i]);
+      v[2 * i + 1] = hn::OddEvenBlocks(odd[i], hn::SwapAdjacentBlocks(even[i]));
+    }
+  }
+}
+
+// A square with sides of one vector. Each cache line is touched once, so
+// strides that are powers of two cause no conflict misses.
+template <class T, size_t kBytes>
+HWY_INLINE void TransposeSquare(char* HWY_RESTRICT out, int64_t out_stride,
+                                const char* HWY_RESTRICT in,
+                                int64_t in_stride) {
+  const hn::FixedTag<LaneOf<T>, kBytes / sizeof(LaneOf<T>)> d;
+  using V = hn::Vec<decltype(d)>;
+  constexpr size_t kSide = 16 / sizeof(T);  // Of a square within one block.
+  constexpr size_t kBlocks = kBytes / 16;
+  V squares[kSide][kBlocks];
+#pragma GCC unroll 4
+  for (size_t group = 0; group < kBlocks; ++group) {
+    V v[kSide];
+#pragma GCC unroll 16
+    for (size_t i = 0; i < kSide; ++i, in += in_stride) v[i] = Get(d, in);
+#pragma GCC unroll 4
+    for (size_t round = 1; round < kSide; round *= 2) {
+      V next[kSide];
+#pragma GCC unroll 8
+      for (size_t i = 0; i < kSide / 2; ++i) {
+        next[2 * i] = hn::InterleaveLower(d, v[i], v[i + kSide / 2]);
+        next[2 * i + 1] = hn::InterleaveUpper(d, v[i], v[i + kSide / 2]);
+      }
+#pragma GCC unroll 16
+      for (size_t i = 0; i < kSide; ++i) v[i] = next[i];
+    }
+#pragma GCC unroll 16
+    for (size_t i = 0; i < kSide; ++i) squares[i][group] = v[i];
+  }
+#pragma GCC unroll 16
+  for (size_t i = 0; i < kSide; ++i, out += out_stride) {
+    TransposeBlocks(d, squares[i]);
+#pragma GCC unroll 4
+    for (size_t block = 0; block < kBlocks; ++block) {
+      Put(squares[i][block], d, out + block * kSide * out_stride);
+    }
+  }
+}
+
+// The starts of squares of `side` elements that cover `length`. They overlap
+// at both ends, so that those in between begin on a vector boundary.
+class Starts {
+ public:
+  HWY_INLINE Starts(int64_t length, int64_t side, int64_t itemsize,
+                    const char* data)
+      : last_(length - side), side_(side) {
+    const int64_t offset =
+        reinterpret_cast<uintptr_t>(data) % (side * itemsize);
+    second_ = length >= 8 * side ? side - offset / itemsize : side;
+  }
+
+  // Negative after the last.
+  HWY_INLINE int64_t After(int64_t start) const {
+    if (start == last_) return -1;
+    return std::min(start == 0 ? second_ : start + side_, last_);
+  }
+
+ private:
+  int64_t last_;
+  int64_t side_;
+  int64_t second_;
+};
+
+// `to` is dense along its columns, and `from` along its rows.
+template <class T, size_t kBytes>
+HWY_NOINLINE void Transpose(Plane to, Plane from, int64_t rows,
+                            int64_t columns) {
+  constexpr int64_t kSize = sizeof(T);
+  constexpr int64_t kSide = kBytes / kSize;
+  if (rows < kSide || columns < kSide) {
+    if constexpr (kBytes > 16) {
+      Transpose<T, kBytes / 2>(to, from, rows, columns);
+    } else {
+      MoveOneByOne<T>(to, from, rows, columns);
+    }
+    return;
+  }
+  const Starts row_starts(rows, kSide, kSize, from.data);
+  const Starts column_starts(columns, kSide, kSize, to.data);
+  for (int64_t c = 0; c >= 0; c = column_starts.After(c)) {
+    for (int64_t r = 0; r >= 0; r = row_starts.After(r)) {
+      TransposeSquare<T, kBytes>(to.data + r * to.row + c * kSize, to.row,
+                                 from.data + c * from.column + r * kSize,
+                                 from.column);
+    }
+  }
+}
+
+// Splits pixels of `kPitch` elements into the first `rows` planes. Returns the
+// columns done.
+template <class T, int kPitch>
+int64_t Deinterleave(Plane to, Plane from, int64_t rows, int64_t columns) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  // The last pixel's unused elements may not exist.
+  const int64_t whole = rows < kPitch ? columns - 1 : columns;
+  if (whole < kLanes) return 0;
+  const Starts starts(whole, kLanes, sizeof(T), to.data);
+  for (int64_t c = 0; c >= 0; c = starts.After(c)) {
+    const auto* in = reinterpret_cast<const T*>(from.data + c * from.column);
+    hn::Vec<decltype(d)> v[4];
+    if constexpr (kPitch == 2) hn::LoadInterleaved2(d, in, v[0], v[1]);
+    if constexpr (kPitch == 3) hn::LoadInterleaved3(d, in, v[0], v[1], v[2]);
+    if constexpr (kPitch == 4)
+      hn::LoadInterleaved4(d, in, v[0], v[1], v[2], v[3]);
+#pragma GCC unroll 4
+    for (int r = 0; r < kPitch; ++r) {
+      if (r < rows) Put(v[r], d, to.data + r * to.row + c * sizeof(T));
+    }
+  }
+  return whole;
+}
+
+// Every second element. Returns the columns done.
+template <class T>
+int64_t TakeEven(Plane to, Plane from, int64_t columns) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  if (columns <= kLanes) return 0;
+  const Starts starts(columns - 1, kLanes, sizeof(T), to.data);
+  for (int64_t c = 0; c >= 0; c = starts.After(c)) {
+    const char* in = from.data + 2 * c * sizeof(T);
+    Put(hn::ConcatEven(d, Get(d, in + kLanes * sizeof(T)), Get(d, in)), d,
+        to.data + c * sizeof(T));
+  }
+  return columns - 1;
+}
+
+// Joins `kPlanes` planes into dense pixels. Returns the rows done.
+template <class T, int kPlanes>
+int64_t Interleave(Plane to, Plane from, int64_t rows) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  int64_t r = 0;
+  for (; r + kLanes <= rows; r += kLanes) {
+    const char* in = from.data + r * sizeof(T);
+    auto* out = reinterpret_cast<T*>(to.data + r * to.row);
+    const auto a = Get(d, in);
+    const auto b = Get(d, in + from.column);
+    if constexpr (kPlanes == 2) {
+      hn::StoreInterleaved2(a, b, d, out);
+    } else if constexpr (kPlanes == 3) {
+      hn::StoreInterleaved3(a, b, Get(d, in + 2 * from.column), d, out);
+    } else {
+      hn::StoreInterleaved4(a, b, Get(d, in + 2 * from.column),
+                            Get(d, in + 3 * from.column), d, out);
+    }
+  }
+  return r;
+}
+
+// The layouts of two to four channels. Returns false for any other.
+template <class T>
+bool MoveChannels(Plane to, Plane from, int64_t rows, int64_t columns) {
+  constexpr int64_t kSize = sizeof(T);
+  const int64_t pitch = from.column / kSize;
+  if (pitch >= 2 && pitch <= 4 && from.column % kSize == 0) {
+    // Either the rows are the channels, or each row is a slice with a step.
+    const int64_t planes = from.row == kSize && rows <= pitch ? rows : 1;
+    for (int64_t r = 0; r < rows; r += planes) {
+      const int64_t done =
+          pitch == 4    ? Deinterleave<T, 4>(to, from, planes, columns)
+          : pitch == 3  ? Deinterleave<T, 3>(to, from, planes, columns)
+          : planes == 2 ? Deinterleave<T, 2>(to, from, planes, columns)
+                        : TakeEven<T>(to, from, columns);
+      MoveOneByOne<T>({to.data + done * kSize, to.row, kSize},
+                      {from.data + done * from.column, from.row, from.column},
+                      planes, columns - done);
+      to.data += to.row;
+      from.data += from.row;
+    }
+    return true;
+  }
+  if (columns < 2 || columns > 4 || from.row != kSize ||
+      to.row != columns * kSize) {
+    return false;
+  }
+  const int64_t done = columns == 2   ? Interleave<T, 2>(to, from, rows)
+                       : columns == 3 ? Interleave<T, 3>(to, from, rows)
+                                      : Interleave<T, 4>(to, from, rows);
+  to.data += done * to.row;
+  from.data += done * kSize;
+  MoveOneByOne<T>(to, from, rows - done, columns);
+  return true;
+}
+
+#endif  // HWY_TARGET != HWY_SCALAR
+
+template <class T>
+void MoveAny(Plane to, Plane from, int64_t rows, int64_t columns) {
+  constexpr int64_t kSize = sizeof(T);
+  if (to.column == kSize && from.column == kSize && columns > 4) {
+    for (int64_t r = 0; r < rows; ++r) {
+      std::memcpy(to.data + r * to.row, from.data + r * from.row,
+                  columns * kSize);
+    }
+    return;
+  }
+#if HWY_TARGET != HWY_SCALAR
+  if (to.column == kSize) {
+    if constexpr (kSize <= 8) {
+      if (MoveChannels<T>(to, from, rows, columns)) return;
+    }
+    if (from.row == kSize) {
+      Transpose<T, std::min<size_t>(HWY_MAX_BYTES, 64)>(to, from, rows,
+                                                        columns);
+      return;
+    }
+  }
+#endif
+  MoveOneByOne<T>(to, from, rows, columns);
+}
+
+Move FindMove(int itemsize) {
+  return itemsize == 1   ? MoveAny<uint8_t>
+         : itemsize == 2 ? MoveAny<uint16_t>
+         : itemsize == 4 ? MoveAny<uint32_t>
+         : itemsize == 8 ? MoveAny<uint64_t>
+                         : MoveAny<Bytes16>;
+}
+
+void Stream(char* destination, const char* source, size_t bytes) {
+  constexpr size_t kLine = 64;
+  const size_t head =
+      std::min(bytes, -reinterpret_cast<uintptr_t>(destination) % kLine);
+  if (head != 0) std::memcpy(destination, source, head);
+  size_t i = head;
+  for (; i + kLine <= bytes; i += kLine) {
+    const hn::CappedTag<uint32_t, kLine / 4> d;
+    for (size_t part = i; part < i + kLine; part += 4 * hn::MaxLanes(d)) {
+      hn::Stream(Get(d, source + part), d,
+                 reinterpret_cast<uint32_t*>(destination + part));
+    }
+  }
+  if (i != bytes) std::memcpy(destination + i, source + i, bytes - i);
+}
+
+void Fence() { hwy::FlushStream(); }

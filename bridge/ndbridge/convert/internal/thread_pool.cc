@@ -1,0 +1,127 @@
+#include "ndbridge/convert/internal/thread_pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <new>
+
+#include "ndbridge/convert/copy.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/threads.h"
+
+namespace ndbridge::inline v1 {
+namespace internal {
+namespace {
+
+constexpr int kMaxThreads = 256;
+// A copy is bound by memory, which a few cores can saturate.
+constexpr int kDefaultThreads = 8;
+// An idle helper ends, so that a later fork finds no thread to warn of.
+constexpr std::chrono::seconds kIdleLimit{1};
+
+constinit std::atomic<int> thread_count = 0;
+
+struct Job {
+  void Work() {
+    for (int64_t i = next++; i < count; i = next++) task(i);
+  }
+
+  absl::FunctionRef<void(int64_t)> task;
+  int64_t count;
+  std::atomic<int64_t> next = 0;
+};
+
+class Pool {
+ public:
+  // Never destroyed: helpers outlive static destructors.
+  static Pool& Get() {
+    alignas(Pool) static char storage[sizeof(Pool)];
+    static Pool* const pool = [] {
+      // A child has none of the helpers, and perhaps a locked mutex.
+      pthread_atfork(nullptr, nullptr, [] { new (storage) Pool; });
+      return new (storage) Pool;
+    }();
+    return *pool;
+  }
+
+  void Run(Job& job, int helpers) {
+    const bool shared = Offer(job, helpers);
+    job.Work();
+    if (!shared) return;
+    std::unique_lock lock(mutex_);
+    seats_ = 0;
+    finished_.wait(lock, [this] { return working_ == 0; });
+    job_ = nullptr;
+  }
+
+ private:
+  bool Offer(Job& job, int helpers) {
+    const std::lock_guard lock(mutex_);
+    if (job_ != nullptr) return false;
+    job_ = &job;
+    seats_ = helpers;
+    for (int i = 0; i < std::min(helpers, alive_); ++i) offered_.notify_one();
+    while (alive_ < helpers && StartThread("ndbridge-copy", Help, this))
+      ++alive_;
+    return true;
+  }
+
+  static void* Help(void* argument) {
+    Pool& pool = *static_cast<Pool*>(argument);
+    std::unique_lock lock(pool.mutex_);
+    while (pool.offered_.wait_for(lock, kIdleLimit,
+                                  [&] { return pool.seats_ > 0; })) {
+      --pool.seats_;
+      ++pool.working_;
+      Job& job = *pool.job_;
+      lock.unlock();
+      job.Work();
+      lock.lock();
+      if (--pool.working_ == 0) pool.finished_.notify_one();
+    }
+    --pool.alive_;
+    return nullptr;
+  }
+
+  std::mutex mutex_;
+  std::condition_variable offered_;
+  std::condition_variable finished_;
+  Job* job_ = nullptr;
+  int seats_ = 0;  // Helpers that may still join the job.
+  int working_ = 0;
+  int alive_ = 0;
+};
+
+}  // namespace
+
+int ThreadCount() {
+  if (const int chosen = thread_count) return chosen;
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return kDefaultThreads;
+  return std::min(CPU_COUNT(&cores), kDefaultThreads);
+}
+
+void ParallelFor(int64_t count, int threads,
+                 absl::FunctionRef<void(int64_t)> task) {
+  Job job = {task, count};
+  Pool::Get().Run(job, threads - 1);
+}
+
+}  // namespace internal
+
+absl::Status SetNumThreads(int count) {
+  if (count < 1 || count > internal::kMaxThreads) {
+    return internal::ValueError("the number of threads must be from 1 to ",
+                                internal::kMaxThreads, ", not ", count);
+  }
+  internal::thread_count = count;
+  return absl::OkStatus();
+}
+
+}  // namespace ndbridge::inline v1

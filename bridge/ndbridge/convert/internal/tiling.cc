@@ -1,0 +1,320 @@
+#include "ndbridge/convert/internal/tiling.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <utility>
+
+#include "ndbridge/convert/internal/kernels.h"
+#include "ndbridge/convert/internal/thread_pool.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+constexpr int64_t kLine = 64;
+// A destination this large would only evict itself from the caches.
+constexpr int64_t kStreamBytes = int64_t{24} << 20;
+// One this small stays in the second-level cache.
+constexpr int64_t kCachedBytes = int64_t{512} << 10;
+// Waking a thread costs as much as copying a few hundred KiB.
+constexpr int64_t kBytesPerThread = int64_t{1} << 20;
+// A tile that passes through a buffer stays in the first-level cache, and a
+// transposed one in the second.
+constexpr int64_t kTileBytes = int64_t{16} << 10;
+constexpr int64_t kTransposedTileBytes = int64_t{512} << 10;
+
+// Leaves the fewest axes, from the largest stride in the destination down.
+void Simplify(CopyJob& job) {
+  size_t rank = 0;
+  for (size_t i = 0; i < job.rank; ++i) {
+    Axis axis = job.axes[i];
+    if (axis.length == 1) continue;
+    if (axis.to < 0 && axis.channel == 0) {
+      job.to += (axis.length - 1) * axis.to;
+      job.from += (axis.length - 1) * axis.from;
+      axis = {axis.length, -axis.to, -axis.from, 0};
+    }
+    size_t place = rank++;
+    for (; place > 0 && job.axes[place - 1].to < axis.to; --place) {
+      job.axes[place] = job.axes[place - 1];
+    }
+    job.axes[place] = axis;
+  }
+  job.rank = 0;
+  for (size_t i = 0; i < rank; ++i) {
+    const Axis inner = job.axes[i];
+    Axis* outer = job.rank > 0 ? &job.axes[job.rank - 1] : nullptr;
+    if (outer != nullptr && outer->channel == 0 && inner.channel == 0 &&
+        outer->to == __int128{inner.to} * inner.length &&
+        outer->from == __int128{inner.from} * inner.length) {
+      *outer = {outer->length * inner.length, inner.to, inner.from, 0};
+    } else {
+      job.axes[job.rank++] = inner;
+    }
+  }
+}
+
+Axis TakeAxis(CopyJob& job, size_t index) {
+  const Axis axis = job.axes[index];
+  std::copy(job.axes + index + 1, job.axes + job.rank--, job.axes + index);
+  return axis;
+}
+
+// Cuts an axis into pieces. The first is short by `skew`, so that the others
+// start on a cache line.
+struct Cuts {
+  int64_t count() const { return (length + skew + piece - 1) / piece; }
+  int64_t start(int64_t index) const {
+    return std::clamp<int64_t>(index * piece - skew, 0, length);
+  }
+
+  int64_t length;
+  int64_t piece;
+  int64_t skew = 0;
+};
+
+Cuts CutAtLines(int64_t length, int64_t piece, const char* data, int itemsize) {
+  if (length <= piece) return {length, length};
+  const auto offset =
+      static_cast<int64_t>(reinterpret_cast<uintptr_t>(data) % kLine);
+  return {length, piece, piece * itemsize > kLine ? offset / itemsize : 0};
+}
+
+// Columns are the destination's densest axis. Rows are the source's, or if
+// that is the same axis, the destination's next.
+class Tiling {
+ public:
+  Tiling(CopyJob& job, const Converter& converter);
+
+  int threads() const { return threads_; }
+  int64_t tile_count() const { return tile_count_; }
+
+  CopyResult Run(int64_t first_tile, int64_t end_tile) const;
+
+ private:
+  void ChooseAxes();
+  void ChooseTiles(int64_t elements);
+  bool RunTile(Plane to, Plane from, int64_t rows, int64_t columns,
+               int64_t channel, char* scratch) const;
+
+  // Rows of a buffer. A power of two would map them to the same cache sets.
+  int64_t Pitch(int64_t columns, int itemsize) const {
+    const int64_t bytes = columns * itemsize;
+    return transposes_ && bytes >= 256
+               ? (bytes + kLine - 1) / kLine * kLine | kLine
+               : bytes;
+  }
+
+  CopyJob& job_;
+  const Converter& converter_;
+  const Kernels& kernels_ = ActiveKernels();
+  Axis row_ = {1, 0, 0, 0};
+  Axis column_;
+  Cuts row_cuts_;
+  Cuts column_cuts_;
+  bool transposes_ = false;
+  bool streams_ = false;
+  bool gathers_ = false;   // The source goes through a buffer.
+  bool scatters_ = false;  // The destination does.
+  int64_t gather_bytes_ = 0;
+  int64_t scatter_bytes_ = 0;
+  int threads_ = 1;
+  int64_t tile_count_;
+};
+
+Tiling::Tiling(CopyJob& job, const Converter& converter)
+    : job_(job), converter_(converter) {
+  Simplify(job);
+  int64_t elements = 1;
+  for (size_t i = 0; i < job.rank; ++i) elements *= job.axes[i].length;
+  ChooseAxes();
+  ChooseTiles(elements);
+  tile_count_ = row_cuts_.count() * column_cuts_.count();
+  for (size_t i = 0; i < job.rank; ++i) tile_count_ *= job.axes[i].length;
+}
+
+void Tiling::ChooseAxes() {
+  column_ = job_.rank > 0 ? TakeAxis(job_, job_.rank - 1)
+                          : Axis{1, job_.to_size, job_.from_size, 0};
+  if (job_.rank == 0) return;
+  size_t partner = job_.rank - 1;
+  int64_t densest = std::abs(column_.from);
+  for (size_t i = 0; i < job_.rank; ++i) {
+    const int64_t stride = std::abs(job_.axes[i].from);
+    if (stride != 0 && stride < densest) {
+      densest = stride;
+      partner = i;
+      transposes_ = true;
+    }
+  }
+  row_ = TakeAxis(job_, partner);
+  if (transposes_ && row_.from < 0 && row_.channel == 0) {
+    job_.to += (row_.length - 1) * row_.to;
+    job_.from += (row_.length - 1) * row_.from;
+    row_ = {row_.length, -row_.to, -row_.from, 0};
+  }
+}
+
+void Tiling::ChooseTiles(int64_t elements) {
+  const int widest = std::max(job_.to_size, job_.from_size);
+  if (const int64_t shares = elements / (kBytesPerThread / widest);
+      shares > 1) {
+    threads_ = static_cast<int>(std::min<int64_t>(shares, ThreadCount()));
+  }
+  const bool identity = converter_.is_identity();
+  const bool dense_source = column_.from == job_.from_size;
+  const bool dense_destination = column_.to == job_.to_size;
+  const bool dense_rows = row_.to == column_.length * column_.to;
+  const bool short_rows = column_.length < 32 && row_.length > 1;
+  // memcpy streams by itself, and a few planes are written faster directly.
+  streams_ =
+      dense_destination && !job_.dry_run && (dense_rows || !short_rows) &&
+      elements >= kStreamBytes / job_.to_size && !(identity && dense_source) &&
+      !(identity && transposes_ && row_.length <= 4);
+  gathers_ = !identity && (!dense_source || short_rows);
+  scatters_ =
+      streams_ || job_.dry_run ||
+      (!identity && (!dense_destination || (short_rows && !dense_rows)));
+  const bool squares = transposes_ && row_.length > 4 && column_.length > 4;
+  // Rows a multiple of 1 KiB apart evict each other before they are written.
+  if (squares && dense_destination && row_.to % 1024 == 0 &&
+      elements >= kCachedBytes / job_.to_size) {
+    scatters_ = true;
+  }
+
+  int64_t columns = std::min(column_.length, kTileBytes / widest);
+  int64_t rows = 0;
+  if (squares) {
+    // By measurement: memory wants long runs on both sides, and the last-level
+    // cache wants them in the destination.
+    const bool long_runs = streams_ || !scatters_;
+    columns = long_runs ? std::min(1024 / job_.to_size, 512) : 1024;
+    const int64_t bytes = (identity ? 0 : job_.from_size) + job_.to_size;
+    rows = std::min<int64_t>((long_runs ? 1024 : 256) / job_.from_size,
+                             kTransposedTileBytes / columns / bytes);
+    // A narrow plane gets tiles of a useful size too.
+    columns =
+        std::max(columns, kTileBytes / widest / row_.length / kLine * kLine);
+  } else if (!gathers_ && !scatters_ && !short_rows &&
+             (!transposes_ || (dense_destination && row_.length <= 4))) {
+    // Nothing is read twice: one tile for each thread.
+    const int64_t share = (elements + threads_ - 1) / threads_;
+    rows = transposes_ ? row_.length
+                       : std::max<int64_t>(share / column_.length, 1);
+    columns = (share + rows - 1) / rows;
+    if (transposes_) columns = std::min(columns, kCachedBytes / 8 / widest);
+  } else if (transposes_ && row_.length <= 4) {
+    rows = row_.length;
+    columns = kTileBytes / widest / rows / kLine * kLine;
+  } else {
+    rows = kTileBytes / widest / columns;
+  }
+  column_cuts_ = CutAtLines(column_.length, columns, job_.to, job_.to_size);
+  row_cuts_ = squares ? CutAtLines(row_.length, rows, job_.from, job_.from_size)
+                      : Cuts{row_.length, std::min(rows, row_.length)};
+  const auto buffer_bytes = [&](int itemsize) {
+    const int64_t bytes = row_cuts_.piece * Pitch(column_cuts_.piece, itemsize);
+    return (bytes + kLine - 1) / kLine * kLine;
+  };
+  if (gathers_) gather_bytes_ = buffer_bytes(job_.from_size);
+  if (scatters_) scatter_bytes_ = buffer_bytes(job_.to_size);
+}
+
+CopyResult Tiling::Run(int64_t first_tile, int64_t end_tile) const {
+  std::unique_ptr<char, decltype(&std::free)> memory(nullptr, std::free);
+  char* scratch = nullptr;
+  if (gathers_ || scatters_) {
+    memory.reset(static_cast<char*>(
+        std::malloc(gather_bytes_ + scatter_bytes_ + kLine)));
+    if (memory == nullptr) return CopyResult::kNoMemory;
+    scratch = memory.get() + -reinterpret_cast<uintptr_t>(memory.get()) % kLine;
+  }
+  const int64_t column_tiles = column_cuts_.count();
+  const int64_t row_tiles = row_cuts_.count();
+  bool fits = true;
+  for (int64_t tile = first_tile; tile < end_tile && fits; ++tile) {
+    // Tiles follow one another in the source.
+    const int64_t i = (transposes_ ? tile : tile / column_tiles) % row_tiles;
+    const int64_t j = (transposes_ ? tile / row_tiles : tile) % column_tiles;
+    const int64_t r = row_cuts_.start(i);
+    const int64_t c = column_cuts_.start(j);
+    Plane to = {job_.to + r * row_.to + c * column_.to, row_.to, column_.to};
+    Plane from = {job_.from + r * row_.from + c * column_.from, row_.from,
+                  column_.from};
+    int64_t channel = job_.channel + r * row_.channel + c * column_.channel;
+    int64_t outer = tile / column_tiles / row_tiles;
+    for (size_t k = job_.rank; k-- > 0; outer /= job_.axes[k].length) {
+      const int64_t index = outer % job_.axes[k].length;
+      to.data += index * job_.axes[k].to;
+      from.data += index * job_.axes[k].from;
+      channel += index * job_.axes[k].channel;
+    }
+    fits = RunTile(to, from, row_cuts_.start(i + 1) - r,
+                   column_cuts_.start(j + 1) - c, channel, scratch);
+  }
+  if (streams_) kernels_.fence();
+  return fits ? CopyResult::kDone : CopyResult::kOverflow;
+}
+
+bool Tiling::RunTile(Plane to, Plane from, int64_t rows, int64_t columns,
+                     int64_t channel, char* scratch) const {
+  const int from_size = job_.from_size;
+  const int to_size = job_.to_size;
+  const Plane out = scatters_ ? Plane{scratch + gather_bytes_,
+                                      Pitch(columns, to_size), to_size}
+                              : to;
+  if (converter_.is_identity()) {
+    kernels_.move(to_size)(out, from, rows, columns);
+  } else {
+    if (gathers_) {
+      const Plane buffer = {scratch, Pitch(columns, from_size), from_size};
+      kernels_.move(from_size)(buffer, from, rows, columns);
+      from = buffer;
+    }
+    const bool one_run = from.row == columns * from_size &&
+                         out.row == columns * to_size && row_.channel == 0 &&
+                         column_.channel == 0;
+    for (int64_t r = 0; r < (one_run ? 1 : rows); ++r) {
+      if (!converter_.Run(from.data + r * from.row, out.data + r * out.row,
+                          one_run ? rows * columns : columns,
+                          channel + r * row_.channel, column_.channel)) {
+        return false;
+      }
+    }
+  }
+  if (!scatters_ || job_.dry_run) return true;
+  if (!streams_) {
+    kernels_.move(to_size)(to, out, rows, columns);
+  } else if (to.row == out.row && to.row == columns * to_size) {
+    kernels_.stream(to.data, out.data, rows * to.row);
+  } else {
+    for (int64_t r = 0; r < rows; ++r) {
+      kernels_.stream(to.data + r * to.row, out.data + r * out.row,
+                      columns * to_size);
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+CopyResult RunTiles(CopyJob& job, const Converter& converter) {
+  const Tiling tiling(job, converter);
+  const int64_t tiles = tiling.tile_count();
+  if (tiling.threads() == 1) return tiling.Run(0, tiles);
+  // More tasks than threads, so that a late thread holds nobody up.
+  const int64_t tasks = std::min<int64_t>(tiles, 4 * tiling.threads());
+  std::atomic<CopyResult> result = CopyResult::kDone;
+  ParallelFor(tasks, tiling.threads(), [&](int64_t task) {
+    const auto boundary = [&](int64_t t) {
+      return tiles / tasks * t + std::min(t, tiles % tasks);
+    };
+    const CopyResult own = tiling.Run(boundary(task), boundary(task + 1));
+    if (own != CopyResult::kDone) result = own;
+  });
+  return result;
+}
+
+}  // namespace ndbridge::inline v1::internal

@@ -1,0 +1,121 @@
+#include "ndbridge/convert/quantize.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "ndbridge/convert/internal/conform.h"
+#include "ndbridge/convert/internal/copy.h"
+#include "ndbridge/convert/internal/engine.h"
+#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/counters.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
+
+namespace ndbridge::inline v1 {
+namespace internal {
+namespace {
+
+absl::StatusOr<Tensor> Rescale(const Tensor& tensor, DType dtype,
+                               const Quantization& quantization,
+                               bool byte_swapped, Waiter waiter) {
+  const TensorView& view = tensor.view();
+  if (!view.device.host_readable()) {
+    return BufferError("the host cannot read memory on ",
+                       DeviceName(view.device));
+  }
+  NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, waiter));
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor result, Tensor::Allocate(dtype, view.shape));
+  const std::vector<int32_t> zeros(
+      quantization.zero_points.empty() ? quantization.scales.size() : 0);
+  const Conversion conversion = {
+      .swap_source = byte_swapped,
+      .scales = quantization.scales.data(),
+      .zero_points =
+          zeros.empty() ? quantization.zero_points.data() : zeros.data(),
+      .axis = quantization.axis.value_or(-1)};
+  NDBRIDGE_RETURN_IF_ERROR(RunCopy(result.view(), view, conversion, waiter));
+  TensorAccess::Get(result)->copy_reason = CopyReason::kDType;
+  CountCopy(result.view().nbytes());
+  return result;
+}
+
+}  // namespace
+
+absl::StatusOr<Tensor> QuantizeWith(
+    const Tensor& tensor, DType dtype,
+    std::shared_ptr<const Quantization> quantization, bool byte_swapped,
+    Waiter waiter) {
+  if (!tensor) return NullTensorError();
+  const TensorView& view = tensor.view();
+  if (Info(view.dtype).kind != DTypeKind::kFloat) {
+    return TypeError("only floats can be quantized, not ", Summary(view));
+  }
+  NDBRIDGE_RETURN_IF_ERROR(CheckShape(dtype, view.shape));
+  NDBRIDGE_RETURN_IF_ERROR(CheckQuantization(*quantization, dtype, view.shape));
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor result, Rescale(tensor, dtype, *quantization,
+                                                   byte_swapped, waiter));
+  TensorAccess::Get(result)->quantization = std::move(quantization);
+  return result;
+}
+
+absl::StatusOr<Tensor> DequantizeWith(const Tensor& tensor, DType dtype,
+                                      Waiter waiter) {
+  if (!tensor) return NullTensorError();
+  if (tensor.quantization() == nullptr) {
+    return ValueError(Summary(tensor.view()),
+                      " carries no scale to dequantize with");
+  }
+  NDBRIDGE_RETURN_IF_ERROR(CheckShape(dtype, tensor.view().shape));
+  if (Info(dtype).kind != DTypeKind::kFloat) {
+    return TypeError("dequantized values are floats, not ", Info(dtype).name);
+  }
+  return Rescale(tensor, dtype, *tensor.quantization(), false, waiter);
+}
+
+}  // namespace internal
+
+absl::StatusOr<Tensor> Quantize(const Tensor& tensor, DType dtype,
+                                const Quantization& quantization) {
+  return internal::QuantizeWith(tensor, dtype,
+                                std::make_shared<Quantization>(quantization),
+                                false, internal::RunDirectly);
+}
+
+absl::StatusOr<Tensor> Dequantize(const Tensor& tensor, DType dtype) {
+  return internal::DequantizeWith(tensor, dtype, internal::RunDirectly);
+}
+
+absl::StatusOr<Quantization> QuantizationFromRange(float min, float max,
+                                                   DType dtype,
+                                                   RangeMode mode) {
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckShape(dtype, {}));
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckQuantization({{1.0F}}, dtype, {}));
+  if (!std::isfinite(min) || !std::isfinite(max) || min > max) {
+    return internal::ValueError("[", min, ", ", max, "] is not a finite range");
+  }
+  const float least_span =
+      std::max({1.0F, std::abs(min), std::abs(max)}) * 0.01F;
+  const double low = std::min(min, 0.0F);
+  const double high =
+      std::max({0.0F, max, static_cast<float>(low) + least_span});
+  const internal::IntegerRange range = internal::RangeOf(dtype);
+  const auto top = static_cast<double>(range.max);
+  const auto bottom = static_cast<double>(
+      range.min + (mode == RangeMode::kScaledNarrow ? 1 : 0));
+  double scale = (high - low) / (top - bottom);
+  double zero_point = bottom - std::round(low / scale);
+  if (mode != RangeMode::kMinFirst) {
+    scale = std::max(bottom < 0 ? low / bottom : 0, high / top);
+    zero_point = 0;
+  }
+  Quantization result = {{static_cast<float>(scale)},
+                         {static_cast<int32_t>(zero_point)}};
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckQuantization(result, dtype, {}));
+  return result;
+}
+
+}  // namespace ndbridge::inline v1

@@ -1,0 +1,120 @@
+// A NumPy memory handler whose arrays come out aligned.
+//
+// It takes a little more from NumPy's default handler, and so keeps its cache
+// of small blocks, its lazy zeroing and its huge pages.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/status_macros.h"
+#include "ndbridge/python/internal/numpy_api.h"
+#include "python_ext/arguments.h"
+#include "python_ext/copies.h"
+
+namespace ndbridge::python_ext {
+namespace {
+
+constexpr char kCapsuleName[] = "mem_handler";
+
+// Just before the data.
+struct Header {
+  size_t offset;  // From the start of the block.
+  size_t size;
+};
+
+const PyDataMemAllocator* numpy = nullptr;
+
+// A handler's context is its alignment. Blocks are aligned to a Header, so that
+// much room is enough for the header too.
+size_t AlignmentOf(void* context) { return reinterpret_cast<size_t>(context); }
+
+size_t OffsetIn(void* block, size_t alignment) {
+  return alignment - (reinterpret_cast<uintptr_t>(block) & (alignment - 1));
+}
+
+Header& HeaderOf(void* data) { return static_cast<Header*>(data)[-1]; }
+
+void* Place(void* block, size_t size, size_t alignment) {
+  if (block == nullptr) return nullptr;
+  const size_t offset = OffsetIn(block, alignment);
+  void* data = static_cast<char*>(block) + offset;
+  HeaderOf(data) = {offset, size};
+  return data;
+}
+
+// NumPy's sizes are below 2^63, so adding an alignment cannot overflow.
+void* Malloc(void* context, size_t size) {
+  const size_t alignment = AlignmentOf(context);
+  return Place(numpy->malloc(numpy->ctx, size + alignment), size, alignment);
+}
+
+void* Calloc(void* context, size_t count, size_t itemsize) {
+  const size_t alignment = AlignmentOf(context);
+  ptrdiff_t size = 0;
+  if (__builtin_mul_overflow(count, itemsize, &size)) return nullptr;
+  return Place(numpy->calloc(numpy->ctx, size + alignment, 1), size, alignment);
+}
+
+void* Realloc(void* context, void* data, size_t size) {
+  if (data == nullptr) return Malloc(context, size);
+  const size_t alignment = AlignmentOf(context);
+  const Header old = HeaderOf(data);
+  auto* block = static_cast<char*>(numpy->realloc(
+      numpy->ctx, static_cast<char*>(data) - old.offset, size + alignment));
+  if (block == nullptr) return nullptr;
+  if (const size_t offset = OffsetIn(block, alignment); offset != old.offset) {
+    std::memmove(block + offset, block + old.offset, std::min(size, old.size));
+  }
+  return Place(block, size, alignment);
+}
+
+void Free(void* context, void* data, size_t /*size*/) {
+  if (data == nullptr) return;
+  const Header header = HeaderOf(data);
+  numpy->free(numpy->ctx, static_cast<char*>(data) - header.offset,
+              header.size + AlignmentOf(context));
+}
+
+// One for each power of two. Arrays keep their handler, so none is ever freed.
+std::array<PyDataMem_Handler, std::bit_width(internal::kMaxAlignment)> handlers;
+
+// Takes an alignment, or what an earlier call returned.
+absl::StatusOr<PyRef> SetAllocator(const Call& call) {
+  static constinit Name names[] = {"handler"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("_set_allocator", call, names, {1, 1, 1}));
+  PyRef capsule = PyRef::NewRef(values[0]);
+  if (PyCapsule_IsValid(values[0], kCapsuleName) == 0) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const size_t alignment,
+                              ParseAlignment(values[0]));
+    const int power = std::countr_zero(std::max(alignment, sizeof(Header)));
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        capsule, internal::Checked(
+                     PyCapsule_New(&handlers[power], kCapsuleName, nullptr)));
+  }
+  return internal::Checked(PyDataMem_SetHandler(capsule.get()));
+}
+
+PyMethodDef functions[] = {Method<SetAllocator>("_set_allocator", nullptr), {}};
+
+}  // namespace
+
+absl::Status AddAllocatorFunctions(PyObject* module) {
+  void* handler = PyCapsule_GetPointer(PyDataMem_DefaultHandler, kCapsuleName);
+  if (handler == nullptr) return StatusFromPythonError();
+  numpy = &static_cast<PyDataMem_Handler*>(handler)->allocator;
+  for (size_t power = 0; power < handlers.size(); ++power) {
+    handlers[power] = {"ndbridge_aligned",
+                       1,
+                       {reinterpret_cast<void*>(size_t{1} << power), Malloc,
+                        Calloc, Realloc, Free}};
+  }
+  return internal::CheckedCode(PyModule_AddFunctions(module, functions));
+}
+
+}  // namespace ndbridge::python_ext

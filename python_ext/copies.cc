@@ -1,0 +1,207 @@
+#include "python_ext/copies.h"
+
+#include <string_view>
+#include <utility>
+
+#include "ndbridge/convert/copy.h"
+#include "ndbridge/convert/internal/copy.h"
+#include "ndbridge/convert/internal/kernels.h"
+#include "ndbridge/convert/quantize.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/gil.h"
+#include "ndbridge/python/internal/sources.h"
+#include "python_ext/arguments.h"
+#include "python_ext/dtype_type.h"
+#include "python_ext/quantization.h"
+#include "python_ext/tensor_type.h"
+
+namespace ndbridge::python_ext {
+namespace {
+
+using internal::Source;
+using internal::WithoutGil;
+
+// The object as it is, perhaps byte-swapped or misaligned, once it is defined.
+absl::StatusOr<Source> Open(PyObject* object, const Require& require) {
+  absl::StatusOr<Source> source =
+      Py_IS_TYPE(object, &tensor_type)
+          ? Source{internal::LocalTensor(TensorOf(object))}
+          : internal::OpenSource(object, require);
+  if (!source.ok()) return source;
+  NDBRIDGE_RETURN_IF_ERROR(
+      internal::AwaitReady(source->held.tensor, WithoutGil));
+  return source;
+}
+
+absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
+  static constinit Name names[] = {"destination", "source", "saturate"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("copy_into", call, names, {2, 2, 2}));
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto saturate,
+                            ParseFlag(values[2], "saturate"));
+  static const Require kInPlace = {.writable = true};
+  static const Require kAny = {};
+  NDBRIDGE_ASSIGN_OR_RETURN(const Source to, Open(values[0], kInPlace));
+  const TensorView& destination = to.held.tensor.view();
+  if (to.facts.copied != CopyReason::kNone) {
+    return internal::CheckCopyAllowed(to.facts.copied, destination, kInPlace);
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(Source from, Open(values[1], kAny));
+  // Python's integers go into unsigned types too.
+  if (from.facts.guessed_dtype &&
+      Info(destination.dtype).kind < DTypeKind::kFloat) {
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        from.held.tensor,
+        internal::ConformSource(from.held.tensor, {.dtype = destination.dtype},
+                                from.facts, WithoutGil));
+  }
+  const Tensor& source = from.held.tensor;
+  NDBRIDGE_RETURN_IF_ERROR(
+      internal::CopyViews(destination, source.view(),
+                          {.swap_source = from.facts.byte_swapped,
+                           .swap_destination = to.facts.byte_swapped,
+                           .saturate = saturate == true},
+                          source.quantization() != nullptr, WithoutGil));
+  return PyRef::NewRef(Py_None);
+}
+
+absl::StatusOr<PyRef> QuantizeFunction(const Call& call) {
+  static constinit Name names[] = {"x", "scale", "zero_point", "dtype", "axis"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("quantize", call, names, {0, 2, 3}));
+  const auto [x, scale, zero_point, dtype_object, axis] = values;
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto dtype, ParseOptionalDType(dtype_object));
+  NDBRIDGE_ASSIGN_OR_RETURN(const Source source, Open(x, Require()));
+  TensorView result = source.held.tensor.view();
+  result.dtype = dtype.value_or(DType::kQInt8);
+  NDBRIDGE_ASSIGN_OR_RETURN(auto quantization,
+                            ParseQuantization(scale, zero_point, axis, result));
+  return NewTensorObject(internal::QuantizeWith(
+      source.held.tensor, result.dtype, std::move(quantization),
+      source.facts.byte_swapped, WithoutGil));
+}
+
+absl::StatusOr<PyRef> DequantizeFunction(const Call& call) {
+  static constinit Name names[] = {"tensor", "scale", "zero_point", "dtype",
+                                   "axis"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("dequantize", call, names, {0, 1, 3}));
+  const auto [object, scale, zero_point, dtype_object, axis] = values;
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto dtype, ParseOptionalDType(dtype_object));
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, Import(object, Require()));
+  if (scale != Py_None) {
+    NDBRIDGE_RETURN_IF_ERROR(internal::AwaitReady(tensor, WithoutGil));
+    NDBRIDGE_ASSIGN_OR_RETURN(tensor, internal::Alias(tensor, tensor.view()));
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        internal::TensorAccess::Get(tensor)->quantization,
+        ParseQuantization(scale, zero_point, axis, tensor.view()));
+  } else if (zero_point != Py_None || axis != Py_None) {
+    return internal::TypeError("zero_point and axis need a scale");
+  }
+  return NewTensorObject(internal::DequantizeWith(
+      tensor, dtype.value_or(DType::kFloat32), WithoutGil));
+}
+
+absl::StatusOr<RangeMode> ParseMode(PyObject* mode, bool narrow) {
+  std::string_view name = "MIN_COMBINED";
+  if (mode != Py_None) {
+    NDBRIDGE_ASSIGN_OR_RETURN(name, internal::Utf8(mode));
+  }
+  if (name == "SCALED")
+    return narrow ? RangeMode::kScaledNarrow : RangeMode::kScaled;
+  if (name != "MIN_COMBINED" && name != "MIN_FIRST") {
+    return internal::ValueError(
+        "mode must be MIN_COMBINED, MIN_FIRST or SCALED");
+  }
+  if (narrow) return internal::ValueError("narrow_range needs the mode SCALED");
+  return RangeMode::kMinFirst;
+}
+
+absl::StatusOr<PyRef> FromRangeFunction(const Call& call) {
+  static constinit Name names[] = {"min", "max", "dtype", "mode",
+                                   "narrow_range"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values, Bind("quantization_from_range",
+                                                    call, names, {0, 2, 2}));
+  float min = 0;
+  float max = 0;
+  if (PyArg_Parse(values[0], "f", &min) == 0 ||
+      PyArg_Parse(values[1], "f", &max) == 0) {
+    return StatusFromPythonError();
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto dtype, ParseOptionalDType(values[2]));
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto narrow,
+                            ParseFlag(values[4], "narrow_range"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const RangeMode mode,
+                            ParseMode(values[3], narrow == true));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const Quantization result,
+      QuantizationFromRange(min, max, dtype.value_or(DType::kQInt8), mode));
+  return QuantizationObject(&result);
+}
+
+absl::StatusOr<PyRef> SetThreads(const Call& call) {
+  static constinit Name names[] = {"n"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("set_num_threads", call, names, {0, 1, 1}));
+  int count = 0;
+  if (PyArg_Parse(values[0], "i", &count) == 0) return StatusFromPythonError();
+  NDBRIDGE_RETURN_IF_ERROR(SetNumThreads(count));
+  return PyRef::NewRef(Py_None);
+}
+
+// For tests: switches to the nth SIMD target, and returns its name or None.
+PyObject* UseTarget(PyObject* /*module*/, PyObject* number) {
+  const size_t index = PyLong_AsSize_t(number);
+  if (PyErr_Occurred() != nullptr) return nullptr;
+  const auto targets = internal::SupportedKernels();
+  if (index >= targets.size()) Py_RETURN_NONE;
+  internal::SetActiveKernels(targets[index]);
+  return PyUnicode_FromString(targets[index]->target);
+}
+
+PyMethodDef functions[] = {
+    Method<CopyIntoFunction>(
+        "copy_into", R"(copy_into(destination, source, /, *, saturate=False)
+--
+
+Casts and reorders `source` into `destination`, which has the same shape.
+
+The two may overlap. An integer that does not fit raises OverflowError, and
+leaves `destination` as it was. `saturate` clamps overflow in fp8 types.)"),
+    Method<QuantizeFunction>(
+        "quantize",
+        R"(quantize(x, scale, zero_point=0, *, dtype='qint8', axis=None)
+--
+
+A Tensor of clamp(round(x / scale) + zero_point), with ties to even.
+
+With `axis`, `scale` and `zero_point` may hold a value for each index along it.
+The result carries them in its `quantization`.)"),
+    Method<DequantizeFunction>(
+        "dequantize",
+        R"(dequantize(tensor, scale=None, zero_point=None, *, dtype='float32', axis=None)
+--
+
+A Tensor of (tensor - zero_point) * scale.
+
+Without `scale`, the tensor's own `quantization` is used.)"),
+    Method<FromRangeFunction>(
+        "quantization_from_range",
+        R"(quantization_from_range(min, max, *, dtype='qint8', mode='MIN_COMBINED', narrow_range=False)
+--
+
+The Quantization for a range and mode of tf.quantization.quantize.)"),
+    Method<SetThreads>("set_num_threads", R"(set_num_threads(n)
+--
+
+Sets the most threads that one of this package's large copies may use.)"),
+    {"_use_target", UseTarget, METH_O, nullptr},
+    {}};
+
+}  // namespace
+
+absl::Status AddCopyFunctions(PyObject* module) {
+  return internal::CheckedCode(PyModule_AddFunctions(module, functions));
+}
+
+}  // namespace ndbridge::python_ext

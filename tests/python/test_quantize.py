@@ -1,0 +1,70 @@
+import ml_dtypes as md
+import ndbridge as nb
+import numpy as np
+import probe
+import pytest
+from support import QUANTIZED, SUB_BYTE, assert_same, byte_swapped
+
+TARGETS = [*QUANTIZED, nb.dtype("int8"), *(d for d in SUB_BYTE if "int" in d.name)]
+
+
+@pytest.mark.usefixtures("simd_target")
+@pytest.mark.parametrize("dtype", TARGETS, ids=str)
+@pytest.mark.parametrize("axis", [None, 0, 1, -1])
+def test_onnxs_formula(dtype, axis):
+    rng, limits = np.random.default_rng(0), md.iinfo(dtype.numpy)
+    x = (rng.integers(-600, 600, (1100, 7, 3)) / 8).astype("f4").T  # Many ties.
+    x[0, 0, :2] = np.inf, -np.inf
+    count = () if axis is None else x.shape[axis]
+    scale = rng.choice(np.float32([0.25, 0.5, 0.3]), count)
+    zero = rng.integers(0, 2, count)
+    tensor = nb.quantize(byte_swapped(x), scale, zero, dtype=dtype, axis=axis)
+
+    along = [-1 if axis is not None and a == axis % 3 else 1 for a in range(3)]
+    scale, zero = scale.reshape(along), zero.reshape(along)
+    stored = (np.rint(x / scale) + zero).clip(limits.min, limits.max).astype("i8")
+    assert tensor.dtype == dtype
+    assert_same(tensor.numpy(), stored.astype(dtype.numpy))
+    expected = (stored - zero).astype("f4") * scale
+    for form in (nb.as_tensor(tensor, order="F"), nb.as_tensor(tensor, packed=True)):
+        assert_same(nb.dequantize(form).numpy(), expected)
+    assert_same(
+        nb.dequantize(tensor, dtype="bfloat16").numpy(), expected.astype(md.bfloat16)
+    )
+
+
+def test_the_scale_travels_with_the_tensor():
+    tensor = nb.quantize([[1.0, np.nan]], (0.5, 0.25), 1, axis=1)
+    assert tensor.numpy().tolist() == [[3, -128]]
+    assert probe.like(tensor, tensor).quantization == ((0.5, 0.25), (1, 1), 1)
+    assert nb.quantize(1.0, 0.5).quantization == (0.5, 0, None)
+    assert nb.dequantize(np.uint8([3]), 0.5, 1).numpy().tolist() == [1]
+
+
+X = np.ones((2, 3), "f4")
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        *(
+            (lambda s=scale: nb.quantize(X, s), ValueError, "positive, finite")
+            for scale in (0, -1.0, np.inf, np.nan, 1e-60, 1e60)
+        ),
+        (lambda: nb.quantize(X, [1, 2]), ValueError, "no axis"),
+        (lambda: nb.quantize(X, [1, 2], axis=1), ValueError, "needs 3"),
+        (lambda: nb.quantize(X, 1, [0], axis=1), ValueError, "1 zero points"),
+        (lambda: nb.quantize(X, 1, axis=2), ValueError, "axis 2"),
+        (lambda: nb.quantize(X, 1, 128), OverflowError, "zero point 128"),
+        (lambda: nb.quantize(X, 1, 0.5), TypeError, "zero_point"),
+        (lambda: nb.quantize(X, 1, dtype="f2"), TypeError, "float16"),
+        (lambda: nb.quantize([1], 1), TypeError, "only floats"),
+        (lambda: nb.dequantize(np.int8([1])), ValueError, "no scale"),
+        (lambda: nb.dequantize(nb.quantize(X, 1), dtype="i4"), TypeError, "int32"),
+        (lambda: nb.quantization_from_range(1, 0), ValueError, "range"),
+        (lambda: nb.quantization_from_range(0, 1, mode="x"), ValueError, "mode"),
+    ],
+)
+def test_bad_input(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
