@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+os.environ.setdefault("KMP_BLOCKTIME", "1")  # Milliseconds that torch's threads spin.
 os.environ.setdefault("JAX_ENABLE_X64", "1")
 
 import jax
@@ -76,15 +77,13 @@ def to_torch(array: Array) -> Any:
     return torch.from_dlpack(nb.as_tensor(array)).clone()
 
 
-def scaled_rivals(case: Case, base: Array, out: Array) -> dict[str, Any]:
-    """Quantization has no preallocated form in ndbridge or in torch."""
+def scaled_rivals(case: Case, base: Array) -> dict[str, Any]:
+    """Quantization has no preallocated form in ndbridge or torch, so all allocate."""
     theirs, scale = to_torch(base), np.float32(SCALE)
     if case.target == "int8":
         return {
             "ndbridge": lambda: nb.quantize(base, SCALE),
-            "NumPy": lambda: np.copyto(
-                out, np.rint(base / scale).clip(-128, 127), "unsafe"
-            ),
+            "NumPy": lambda: np.rint(base / scale).clip(-128, 127).astype("i1"),
             "torch": lambda: torch.quantize_per_tensor(theirs, SCALE, 0, torch.qint8),
             "JAX": lambda x: jax.numpy.rint(x / scale).clip(-128, 127).astype("int8"),
         }
@@ -92,7 +91,7 @@ def scaled_rivals(case: Case, base: Array, out: Array) -> dict[str, Any]:
     quantized = torch.quantize_per_tensor(theirs * SCALE, SCALE, 0, torch.qint8)
     return {
         "ndbridge": lambda: nb.dequantize(ours),
-        "NumPy": lambda: np.multiply(base, scale, out=out),
+        "NumPy": lambda: base * scale,
         "torch": quantized.dequantize,
         "JAX": lambda x: x.astype("float32") * scale,
     }
@@ -108,7 +107,7 @@ def rivals(case: Case, nbytes: int) -> dict[str, Callable[[], object]]:
     plain, plain_out = np.ones(nbytes, "u1"), np.ones(nbytes, "u1")
     found: dict[str, Any] = {"memcpy": lambda: np.copyto(plain_out, plain)}
     if case.scaled:
-        found |= scaled_rivals(case, base, out)
+        found |= scaled_rivals(case, base)
     else:
         found["ndbridge"] = lambda: nb.copy_into(out, source)
         found["NumPy"] = lambda: np.copyto(out, source, "unsafe")
@@ -120,7 +119,8 @@ def rivals(case: Case, nbytes: int) -> dict[str, Callable[[], object]]:
 
     # Donating the last result is JAX's form of a preallocated output.
     operation, operand = found["JAX"], jax.numpy.array(base)
-    step = jax.jit(lambda x, _: operation(x), donate_argnums=1, keep_unused=True)
+    donated = () if case.scaled else 1
+    step = jax.jit(lambda x, _: operation(x), donate_argnums=donated, keep_unused=True)
     last = [jax.numpy.array(out)]
     found["JAX"] = lambda: last.append(step(operand, last.pop()).block_until_ready())
     return found
@@ -128,6 +128,7 @@ def rivals(case: Case, nbytes: int) -> dict[str, Callable[[], object]]:
 
 def timer(function: Callable[[], object], calls: int) -> Callable[[], float]:
     def run() -> float:
+        time.sleep(0.002)  # Until the last rival's threads sleep.
         if calls > 1:
             function()  # Warm the caches that the last rival used.
         start = time.perf_counter()
@@ -141,7 +142,7 @@ def timer(function: Callable[[], object], calls: int) -> Callable[[], float]:
 def ratios(case: Case, nbytes: int) -> dict[str, float]:
     """Each rival's best time, over memcpy's."""
     calls, rounds = (
-        (20, 30) if nbytes < 1 << 20 else (2, 8) if nbytes < 1 << 25 else (1, 3)
+        (20, 30) if nbytes < 1 << 20 else (8, 8) if nbytes < 1 << 25 else (1, 3)
     )
     timers = {name: timer(f, calls) for name, f in rivals(case, nbytes).items()}
     times = race(timers, rounds)

@@ -40,13 +40,15 @@ absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(const auto saturate,
                             ParseFlag(values[2], "saturate"));
   static const Require kInPlace = {.writable = true};
-  static const Require kAny = {};
+
   NDBRIDGE_ASSIGN_OR_RETURN(const Source to, Open(values[0], kInPlace));
   const TensorView& destination = to.held.tensor.view();
   if (to.facts.copied != CopyReason::kNone) {
     return internal::CheckCopyAllowed(to.facts.copied, destination, kInPlace);
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(Source from, Open(values[1], kAny));
+  Require hint;
+  hint.dtype = destination.dtype;
+  NDBRIDGE_ASSIGN_OR_RETURN(Source from, Open(values[1], hint));
   // Python's integers go into unsigned types too.
   if (from.facts.guessed_dtype &&
       Info(destination.dtype).kind < DTypeKind::kFloat) {
@@ -54,8 +56,15 @@ absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
         from.held.tensor,
         internal::ConformSource(from.held.tensor, {.dtype = destination.dtype},
                                 from.facts, WithoutGil));
+    from.facts.byte_swapped = false;
   }
   const Tensor& source = from.held.tensor;
+  if (const Quantization* theirs = to.held.tensor.quantization();
+      theirs != nullptr && source.quantization() != nullptr &&
+      *theirs != *source.quantization()) {
+    return internal::ValueError(
+        "the source and the destination have different scales or zero points");
+  }
   NDBRIDGE_RETURN_IF_ERROR(
       internal::CopyViews(destination, source.view(),
                           {.swap_source = from.facts.byte_swapped,

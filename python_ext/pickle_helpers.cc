@@ -73,17 +73,6 @@ absl::StatusOr<PyRef> FromBytes(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(
       TensorView view,
       internal::DenseView(dtype, shape, order, packed == true, strides));
-  std::shared_ptr<const Quantization> quantization;
-  if (values[6] != Py_None) {
-    PyObject* triple = values[6];
-    if (!PyTuple_Check(triple) || PyTuple_GET_SIZE(triple) != 3) {
-      return internal::TypeError("expected (scale, zero_point, axis)");
-    }
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        quantization, ParseQuantization(PyTuple_GET_ITEM(triple, 0),
-                                        PyTuple_GET_ITEM(triple, 1),
-                                        PyTuple_GET_ITEM(triple, 2), view));
-  }
   NDBRIDGE_ASSIGN_OR_RETURN(
       const Tensor bytes,
       FromPython(values[0], {.dtype = DType::kUInt8,
@@ -94,6 +83,17 @@ absl::StatusOr<PyRef> FromBytes(const Call& call) {
     return internal::ValueError(internal::Summary(view), " needs ",
                                 view.nbytes(), " bytes, but has ",
                                 bytes.view().nbytes());
+  }
+  std::shared_ptr<const Quantization> quantization;
+  if (values[6] != Py_None) {
+    PyObject* triple = values[6];
+    if (!PyTuple_Check(triple) || PyTuple_GET_SIZE(triple) != 3) {
+      return internal::TypeError("expected (scale, zero_point, axis)");
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        quantization, ParseQuantization(PyTuple_GET_ITEM(triple, 0),
+                                        PyTuple_GET_ITEM(triple, 1),
+                                        PyTuple_GET_ITEM(triple, 2), view));
   }
   view.data = bytes.view().data;
   view.writable = readonly != true && bytes.view().writable;

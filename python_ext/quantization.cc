@@ -31,6 +31,8 @@ PyStructSequence_Desc quantization_description = {
     "What stored integers stand for: (stored - zero_point) * scale.",
     quantization_fields, 3};
 
+constexpr int64_t kMaxScales = int64_t{1} << 24;
+
 // One number, which is repeated `count` times, or a sequence of them.
 template <class T>
 absl::StatusOr<std::vector<T>> ParseNumbers(PyObject* value, int64_t count,
@@ -101,8 +103,13 @@ absl::StatusOr<std::shared_ptr<const Quantization>> ParseQuantization(
     const int rank = static_cast<int>(view.rank());
     if (axis < 0 && axis >= -rank) axis += rank;
     result->axis = axis;
-    // An empty tensor's other axes can be too long to allocate for.
-    if (axis >= 0 && axis < rank && view.size() != 0) count = view.shape[axis];
+    if (axis >= 0 && axis < rank) count = view.shape[axis];
+    // An empty or broadcast tensor's axis can be of any length.
+    if (count > kMaxScales) {
+      return internal::ValueError("axis ", axis,
+                                  " is longer than the limit of ", kMaxScales,
+                                  " scales");
+    }
   }
   NDBRIDGE_ASSIGN_OR_RETURN(result->scales,
                             ParseNumbers<float>(scale, count, "scale"));

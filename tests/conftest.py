@@ -40,4 +40,4 @@ def nothing_leaks():
             gc.collect()
         return nb.stats().live <= before
 
-    assert wait_until(released), nb.stats()
+    assert wait_until(released, seconds=5), nb.stats()

@@ -61,11 +61,14 @@ def test_tensorflows_ranges(name, limits, mode):
         "narrow_range": mode == "narrow",
     }
     x = np.random.default_rng(0).uniform(*limits, 1000).astype("f4")
-    x = np.abs(x) if name.startswith("qu") and options["mode"] == "SCALED" else x
+    if name.startswith("qu") and options["mode"] == "SCALED":
+        x = np.abs(x)
     theirs = tf.quantization.quantize(x, *limits, tf.as_dtype(name), **options)[0]
     scale, zero, _ = nb.quantization_from_range(*limits, dtype=name, **options)
-    ours = nb.quantize(x, scale, zero, dtype=name).numpy()
-    difference = np.abs(ours.astype(int) - theirs.numpy())
+    ours = nb.quantize(x, scale, zero, dtype=name).numpy().astype(int)
+    if mode == "narrow":  # TensorFlow never gives the lowest value.
+        ours = ours.clip(np.iinfo(nb.dtype(name).numpy).min + 1)
+    difference = np.abs(ours - theirs.numpy())
     assert difference.max() <= 1
     if mode != "MIN_COMBINED":
         assert difference.mean() < 0.02

@@ -1,6 +1,5 @@
 """Every cast, bit for bit, on every SIMD target."""
 
-import itertools
 import os
 
 import ml_dtypes as md
@@ -80,9 +79,8 @@ def test_every_allowed_cast_and_no_other(source):
             check(values, target)
 
 
-@pytest.mark.parametrize(
-    ("target", "source"), itertools.product(NARROW, ["f4", "f8"]), ids=str
-)
+@pytest.mark.parametrize("target", NARROW, ids=str)
+@pytest.mark.parametrize("source", ["f4", "f8"])
 def test_every_rounding_boundary(target, source):
     check(boundaries(target, source), target)
 

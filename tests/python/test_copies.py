@@ -144,6 +144,9 @@ def test_python_integers_go_into_unsigned_types():
     out = bytearray(2)
     nb.copy_into(out, [1, 255])
     assert out == b"\x01\xff"
+    wide = np.zeros((1, 2), "i4")
+    nb.copy_into(wide, [np.array([1, 2], ">i4")])
+    assert wide.tolist() == [[1, 2]]
 
 
 def test_threads_share_the_pool():

@@ -219,3 +219,17 @@ def test_tvm_ffi_uses_our_table():
     assert nb.as_tensor(tvm_ffi.from_dlpack(nb.as_tensor(F))).data_ptr == address(F)
     echoed = tvm_ffi.convert(lambda x: x)(nb.as_tensor(F))
     assert (type(echoed), echoed.data_ptr) == (nb.Tensor, address(F))
+
+
+def test_an_interrupt_is_never_swallowed():
+    class Interrupted:
+        __array_namespace__ = None
+
+        def __array__(self, dtype=None, copy=None):
+            return F
+
+        def __dlpack__(self, **_):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        nb.to_numpy(Interrupted())

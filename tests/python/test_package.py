@@ -1,5 +1,6 @@
 """The package's arguments, sources and errors."""
 
+import collections
 import inspect
 import pickle
 import sys
@@ -171,3 +172,31 @@ def test_the_readmes_demo(tmp_path):
     np.save(tmp_path / "a.npy", np.full((2, 4), 3, ">f4"))
     assert "copied (byteorder)" in run(*demo, tmp_path / "a.npy")
     assert "[3. 3.]" in run(*demo, tmp_path / "a.npy")
+
+
+def test_other_sequences_are_read_as_lists_are():
+    assert nb.to_numpy(collections.deque([b"a\0"])).tolist() == [b"a\0"]
+    assert nb.to_numpy(range(2), dtype="uint8").tolist() == [0, 1]
+    masked = Modern()
+    masked.array = np.ma.array([1, 2], mask=[0, 1])
+    masked.__array__ = lambda *_, **__: masked.array
+    for value in (collections.deque([masked.array]), [masked], masked):
+        with pytest.raises(TypeError, match="mask"):
+            nb.as_tensor(value)
+
+
+def test_python_integers_beyond_int64():
+    assert nb.to_numpy([2**63 + 1, 1], dtype="uint64").tolist() == [2**63 + 1, 1]
+    assert nb.to_numpy([2**64], dtype="float64").tolist() == [2.0**64]
+    with pytest.raises(OverflowError):
+        nb.as_tensor([2**63 + 1, -1], dtype="int64")
+
+
+def test_what_is_called_a_copy_is_one():
+    class Listed(list):
+        def __array__(self, dtype=None, copy=None):
+            return A
+
+    assert not np.shares_memory(nb.to_numpy(Listed(), copy=True), A)
+    computed = Computed()
+    assert nb.as_tensor(computed).data_ptr != address(computed.array)

@@ -38,6 +38,8 @@ def test_the_scale_travels_with_the_tensor():
     assert tensor.numpy().tolist() == [[3, -128]]
     assert probe.like(tensor, tensor).quantization == ((0.5, 0.25), (1, 1), 1)
     assert nb.quantize(1.0, 0.5).quantization == (0.5, 0, None)
+    assert nb.as_tensor(tensor, dtype="qint16").quantization == tensor.quantization
+    assert nb.quantize(np.empty((0, 2)), 1, axis=1).quantization.scale == (1, 1)
     assert nb.dequantize(np.uint8([3]), 0.5, 1).numpy().tolist() == [1]
 
 
@@ -55,6 +57,12 @@ X = np.ones((2, 3), "f4")
         (lambda: nb.quantize(X, [1, 2], axis=1), ValueError, "needs 3"),
         (lambda: nb.quantize(X, 1, [0], axis=1), ValueError, "1 zero points"),
         (lambda: nb.quantize(X, 1, axis=2), ValueError, "axis 2"),
+        (lambda: nb.quantize(np.empty((0, 1 << 50)), 1, axis=1), ValueError, "limit"),
+        (
+            lambda: nb.copy_into(nb.quantize(X, 1), nb.quantize(X, 2)),
+            ValueError,
+            "scales",
+        ),
         (lambda: nb.quantize(X, 1, 128), OverflowError, "zero point 128"),
         (lambda: nb.quantize(X, 1, 0.5), TypeError, "zero_point"),
         (lambda: nb.quantize(X, 1, dtype="f2"), TypeError, "float16"),

@@ -115,6 +115,9 @@ absl::Status CheckRequire(const Tensor& tensor, const Require& require,
     return ValueError("got ", Summary(view), " where shape ",
                       FormatDims(require.shape->span()), " is required");
   }
+  if (require.writable && view.dtype == DType::kString) {
+    return TypeError("a string tensor cannot be written to");
+  }
   if (!require.dtype.has_value()) return absl::OkStatus();
   const DType target = *require.dtype;
   NDBRIDGE_RETURN_IF_ERROR(CheckShape(target, view.shape));
@@ -220,9 +223,11 @@ absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
   }
   TensorRep* rep = TensorAccess::Get(result);
   rep->copy_reason = reason;
-  if (dtype == view.dtype ||
-      (Info(dtype).quantized() &&
-       Info(dtype).storage == Info(view.dtype).storage)) {
+  if (dtype == view.dtype || Info(dtype).quantized()) {
+    if (source.quantization != nullptr && dtype != view.dtype) {
+      NDBRIDGE_RETURN_IF_ERROR(
+          CheckQuantization(*source.quantization, dtype, view.shape));
+    }
     rep->quantization = source.quantization;
   }
   if (reason != CopyReason::kNone) CountCopy(rep->view.nbytes());

@@ -21,13 +21,14 @@ namespace {
 absl::StatusOr<PyRef> ToTableOwner(const Tensor& tensor, ExchangeTable table) {
   const TensorView& view = tensor.view();
   NDBRIDGE_RETURN_IF_ERROR(CheckExportable(view.dtype));
-  SourceFacts facts = {.must_copy = ExportObstacle(view, table.torch)};
-  if (table.torch &&
+  const bool torch = table.torch != nullptr;
+  SourceFacts facts = {.must_copy = ExportObstacle(view, torch)};
+  if (torch &&
       std::ranges::any_of(view.byte_strides, [](int64_t s) { return s < 0; })) {
     facts.must_copy = CopyReason::kOrder;
   }
   NDBRIDGE_ASSIGN_OR_RETURN(
-      Tensor safe, ConformSource(tensor, {.packed = table.torch || view.packed},
+      Tensor safe, ConformSource(tensor, {.packed = torch || view.packed},
                                  facts, WithoutGil));
   NDBRIDGE_RETURN_IF_ERROR(AwaitReady(safe, WithoutGil));
   return GiveThroughTable(std::move(safe), table);

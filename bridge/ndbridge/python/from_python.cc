@@ -8,6 +8,7 @@
 
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
 #include "ndbridge/python/internal/array_view.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/objects.h"
@@ -31,7 +32,9 @@ namespace {
   if (!source.ok()) return source.status();
   Tensor& tensor = source->held.tensor;
   NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, WithoutGil));
-  if (source->facts == SourceFacts() && Meets(tensor.view(), require)) {
+  if (source->facts == SourceFacts() &&
+      (given == nullptr ? ElementsAreAligned(tensor.view())
+                        : Meets(tensor.view(), require))) {
     return std::move(tensor);
   }
   return ConformSource(tensor, require, source->facts, WithoutGil);

@@ -35,6 +35,9 @@ struct Plane {
   int64_t column;
 };
 
+// Rows that are a multiple of this apart evict each other from the caches.
+inline constexpr int64_t kConflictingStride = 1024;
+
 // Copies `rows` x `columns` elements between planes that do not overlap.
 using Move = void (*)(Plane destination, Plane source, int64_t rows,
                       int64_t columns);

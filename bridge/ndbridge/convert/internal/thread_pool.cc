@@ -25,7 +25,17 @@ constexpr int kDefaultThreads = 8;
 // An idle helper ends, so that a later fork finds no thread to warn of.
 constexpr std::chrono::seconds kIdleLimit{1};
 
+// Waking a thread takes as long as a whole copy of 4 MiB, so one that expects
+// more soon polls for a moment first.
+constexpr std::chrono::microseconds kPollLimit{200};
+
 constinit std::atomic<int> thread_count = 0;
+
+template <class Condition>
+void PollBriefly(Condition done) {
+  const auto deadline = std::chrono::steady_clock::now() + kPollLimit;
+  while (!done() && std::chrono::steady_clock::now() < deadline) sched_yield();
+}
 
 struct Job {
   void Work() {
@@ -54,6 +64,7 @@ class Pool {
     const bool shared = Offer(job, helpers);
     job.Work();
     if (!shared) return;
+    PollBriefly([this] { return working_ == 0; });
     std::unique_lock lock(mutex_);
     seats_ = 0;
     finished_.wait(lock, [this] { return working_ == 0; });
@@ -84,6 +95,11 @@ class Pool {
       job.Work();
       lock.lock();
       if (--pool.working_ == 0) pool.finished_.notify_one();
+      // A seat that is free now belongs to a job with no task left.
+      pool.seats_ = 0;
+      lock.unlock();
+      PollBriefly([&] { return pool.seats_ > 0; });
+      lock.lock();
     }
     --pool.alive_;
     return nullptr;
@@ -93,8 +109,8 @@ class Pool {
   std::condition_variable offered_;
   std::condition_variable finished_;
   Job* job_ = nullptr;
-  int seats_ = 0;  // Helpers that may still join the job.
-  int working_ = 0;
+  std::atomic<int> seats_ = 0;  // Helpers that may still join the job.
+  std::atomic<int> working_ = 0;
   int alive_ = 0;
 };
 

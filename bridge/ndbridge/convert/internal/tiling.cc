@@ -168,18 +168,17 @@ void Tiling::ChooseTiles(int64_t elements) {
   const bool dense_destination = column_.to == job_.to_size;
   const bool dense_rows = row_.to == column_.length * column_.to;
   const bool short_rows = column_.length < 32 && row_.length > 1;
-  // memcpy streams by itself, and a few planes are written faster directly.
-  streams_ =
-      dense_destination && !job_.dry_run && (dense_rows || !short_rows) &&
-      elements >= kStreamBytes / job_.to_size && !(identity && dense_source) &&
-      !(identity && transposes_ && row_.length <= 4);
+  const bool squares = transposes_ && row_.length > 4 && column_.length > 4;
+  // Only a transpose gains by it: the prefetcher follows every other copy.
+  streams_ = squares && dense_destination && !job_.dry_run &&
+             elements >= kStreamBytes / job_.to_size;
   gathers_ = !identity && (!dense_source || short_rows);
   scatters_ =
       streams_ || job_.dry_run ||
       (!identity && (!dense_destination || (short_rows && !dense_rows)));
-  const bool squares = transposes_ && row_.length > 4 && column_.length > 4;
-  // Rows a multiple of 1 KiB apart evict each other before they are written.
-  if (squares && dense_destination && row_.to % 1024 == 0 &&
+  // Squares of small elements have too many rows for a diagonal walk to help.
+  if (squares && dense_destination && job_.to_size < 4 &&
+      row_.to % kConflictingStride == 0 &&
       elements >= kCachedBytes / job_.to_size) {
     scatters_ = true;
   }
@@ -192,7 +191,7 @@ void Tiling::ChooseTiles(int64_t elements) {
     const bool long_runs = streams_ || !scatters_;
     columns = long_runs ? std::min(1024 / job_.to_size, 512) : 1024;
     const int64_t bytes = (identity ? 0 : job_.from_size) + job_.to_size;
-    rows = std::min<int64_t>((long_runs ? 1024 : 256) / job_.from_size,
+    rows = std::min<int64_t>((long_runs ? 1024 : 512) / job_.from_size,
                              kTransposedTileBytes / columns / bytes);
     // A narrow plane gets tiles of a useful size too.
     columns =

@@ -27,9 +27,12 @@ void* Consume(PyObject* capsule, const char* name, const char* used_name) {
 // Whether `require` wants on the host what `object` has elsewhere.
 absl::StatusOr<bool> NeedsDownload(PyObject* object, const Require& require) {
   if (require.device != Device{}) return false;
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef pair,
-      Checked(PyObject_CallMethod(object, "__dlpack_device__", nullptr)));
+  static constinit Name name("__dlpack_device__");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,
+                            OptionalAttribute(object, name));
+  if (!method) return false;
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef pair,
+                            Checked(PyObject_CallNoArgs(method.get())));
   int type = 0;
   int index = 0;
   if (PyArg_Parse(pair.get(), "(ii);__dlpack_device__ must return two ints",

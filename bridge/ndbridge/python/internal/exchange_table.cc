@@ -48,25 +48,40 @@ absl::Status RefuseIf(PyObject* answer, const char* what, const char* cure) {
 
 // torch's table exports these without a word, and the last two with wrong
 // values.
-absl::Status CheckTorchTensor(PyObject* object, DTypeKind kind) {
-  static constinit Name requires_grad("requires_grad");
-  static constinit Name is_conj("is_conj");
-  static constinit Name is_neg("is_neg");
-  if (!requires_grad.get() || !is_conj.get() || !is_neg.get()) {
-    return StatusFromPythonError();
-  }
+absl::Status CheckTorchTensor(PyObject* object, DTypeKind kind,
+                              const ExchangeTable::Torch& torch) {
   if (kind >= DTypeKind::kFloat) {
     NDBRIDGE_RETURN_IF_ERROR(
-        RefuseIf(PyObject_GetAttr(object, requires_grad.get()), "requires grad",
-                 "detach"));
+        RefuseIf(Py_TYPE(torch.requires_grad)
+                     ->tp_descr_get(torch.requires_grad, object, nullptr),
+                 "requires grad", "detach"));
   }
   if (kind == DTypeKind::kComplex) {
     NDBRIDGE_RETURN_IF_ERROR(
-        RefuseIf(PyObject_CallMethodNoArgs(object, is_conj.get()),
+        RefuseIf(PyObject_Vectorcall(torch.is_conj, &object, 1, nullptr),
                  "is a conjugate view", "resolve_conj"));
   }
-  return RefuseIf(PyObject_CallMethodNoArgs(object, is_neg.get()),
+  return RefuseIf(PyObject_Vectorcall(torch.is_neg, &object, 1, nullptr),
                   "is a negated view", "resolve_neg");
+}
+
+// Looking these up on every tensor would take a tenth of an import's time.
+absl::StatusOr<const ExchangeTable::Torch*> TorchDescriptors() {
+  static constinit std::atomic<const ExchangeTable::Torch*> known = nullptr;
+  if (known != nullptr) return known.load();
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef type,
+                            ImportAttribute("torch", "Tensor"));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyRef grad, Checked(PyObject_GetAttrString(type.get(), "requires_grad")));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyRef conj, Checked(PyObject_GetAttrString(type.get(), "is_conj")));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyRef neg, Checked(PyObject_GetAttrString(type.get(), "is_neg")));
+  if (Py_TYPE(grad.get())->tp_descr_get == nullptr) {
+    return TypeError("torch.Tensor.requires_grad is not a property");
+  }
+  return known = new ExchangeTable::Torch{grad.release(), conj.release(),
+                                          neg.release()};
 }
 
 // An export whose deleter may be called by the consumer or not: the protocol
@@ -105,7 +120,9 @@ absl::StatusOr<ExchangeTable> FindExchangeTable(PyTypeObject* type) {
   table.api = capsule ? UsableTable(capsule.get()) : nullptr;
   if (table.api == nullptr) return table;
   static constinit Name torch("torch");
-  table.torch = IsLoadedSubtype(type, torch, "Tensor");
+  if (IsLoadedSubtype(type, torch, "Tensor")) {
+    NDBRIDGE_ASSIGN_OR_RETURN(table.torch, TorchDescriptors());
+  }
   if (const size_t slot = slots_taken++; slot < std::size(known_types)) {
     Py_INCREF(type_object);
     known_types[slot].table = table;
@@ -120,9 +137,9 @@ absl::StatusOr<Source> OpenThroughTable(PyObject* object, ExchangeTable table) {
     return StatusFromPythonError();
   }
   absl::StatusOr<Source> source = OpenManaged(managed);
-  if (source.ok() && table.torch) {
-    absl::Status status =
-        CheckTorchTensor(object, Info(source->held.tensor.view().dtype).kind);
+  if (source.ok() && table.torch != nullptr) {
+    absl::Status status = CheckTorchTensor(
+        object, Info(source->held.tensor.view().dtype).kind, *table.torch);
     if (!status.ok()) source = std::move(status);
   }
   return source;
@@ -147,8 +164,9 @@ absl::StatusOr<PyRef> GiveThroughTable(Tensor tensor, ExchangeTable table) {
     return PyRef::Steal(static_cast<PyObject*>(result));
   }
   absl::Status status = StatusFromPythonError();
+  // The deleter may still come, so the struct stays until then, or for ever.
   handover->EndExport();
-  delete handover;
+  handover->Leave();
   return status;
 }
 

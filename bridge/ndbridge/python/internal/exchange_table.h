@@ -15,7 +15,13 @@ inline constexpr char kExchangeCapsuleName[] = "dlpack_exchange_api";
 
 struct ExchangeTable {
   const DLPackExchangeAPI* api = nullptr;  // Null if the type has none.
-  bool torch = false;
+  // For torch, the descriptors that CheckTorchTensor calls; kept for ever.
+  struct Torch {
+    PyObject* requires_grad;
+    PyObject* is_conj;
+    PyObject* is_neg;
+  };
+  const Torch* torch = nullptr;
 };
 
 // The table of a type that FindExchangeTable has seen. A few loads.

@@ -1,5 +1,7 @@
 // The sources that NumPy reads for us.
 
+#include <algorithm>
+#include <array>
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
@@ -18,13 +20,40 @@ PyRef MaskedArrayType() {
   return type && PyType_Check(type.get()) ? std::move(type) : PyRef();
 }
 
+// `descriptor` is borrowed, and may be null.
+absl::StatusOr<PyRef> AnyToArray(PyObject* object, PyObject* descriptor,
+                                 int flags) {
+  return Checked(PyArray_FromAny(object, AsDescr(Py_XNewRef(descriptor)), 0, 0,
+                                 flags, nullptr));
+}
+
+// Whether NumPy would read `object` item by item.
+bool IsPlainSequence(PyObject* object) {
+  if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) return true;
+  if (!PySequence_Check(object) || PyArray_IsAnyScalar(object) ||
+      PyObject_CheckBuffer(object)) {
+    return false;
+  }
+  return std::ranges::none_of(
+      std::array{"__array__", "__array_interface__", "__array_struct__"},
+      [object](const char* name) {
+        return PyObject_HasAttrString(object, name) != 0;
+      });
+}
+
 // NumPy would take a masked array's data and drop its mask, in a list too.
 absl::Status RefuseMasks(PyObject* object, PyObject* masked, size_t depth) {
   if (PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(masked))) {
     return TypeError("a ", TypeName(object), " would lose its mask; pass its ",
                      ".filled() values, or its .data and .mask apart");
   }
-  if (!PyList_Check(object) && !PyTuple_Check(object)) return absl::OkStatus();
+  if (PyArray_Check(object) || PyArray_IsAnyScalar(object))
+    return absl::OkStatus();
+  if (!IsPlainSequence(object)) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef array,
+                              AnyToArray(object, nullptr, 0));
+    return RefuseMasks(array.get(), masked, depth);
+  }
   if (depth == kMaxRank) {
     return ValueError("lists are nested deeper than ", kMaxRank, " levels");
   }
@@ -43,13 +72,6 @@ absl::Status RefuseMasks(PyObject* object) {
   return masked ? RefuseMasks(object, masked.get(), 0) : absl::OkStatus();
 }
 
-// `descriptor` is borrowed, and may be null.
-absl::StatusOr<PyRef> AnyToArray(PyObject* object, PyObject* descriptor,
-                                 int flags) {
-  return Checked(PyArray_FromAny(object, AsDescr(Py_XNewRef(descriptor)), 0, 0,
-                                 flags, nullptr));
-}
-
 // The new array that NumPy builds from Python values.
 absl::StatusOr<PyRef> BuildArray(PyObject* values, const Require& require) {
   NDBRIDGE_RETURN_IF_ERROR(RefuseMasks(values));
@@ -59,8 +81,10 @@ absl::StatusOr<PyRef> BuildArray(PyObject* values, const Require& require) {
   // pad every item to the longest.
   PyRef first = PyRef::NewRef(values);
   for (size_t depth = 0; depth <= kMaxRank; ++depth) {
-    if (!PyList_Check(first.get()) && !PyTuple_Check(first.get())) break;
-    if (PySequence_Fast_GET_SIZE(first.get()) == 0) {
+    if (!IsPlainSequence(first.get())) break;
+    const Py_ssize_t length = PySequence_Size(first.get());
+    if (length < 0) return StatusFromPythonError();
+    if (length == 0) {
       // No value suggests a dtype; bool casts to every number.
       if (!require.dtype.has_value()) break;
       NDBRIDGE_ASSIGN_OR_RETURN(PyObject * booleans,
@@ -74,8 +98,30 @@ absl::StatusOr<PyRef> BuildArray(PyObject* values, const Require& require) {
     return AnyToArray(values, objects, 0);
   }
   NDBRIDGE_ASSIGN_OR_RETURN(PyRef array, AnyToArray(values, nullptr, 0));
-  if (!PyArray_ISSTRING(AsArray(array.get()))) return array;
-  return AnyToArray(values, objects, 0);
+  const int guess = PyArray_TYPE(AsArray(array.get()));
+  const DTypeKind kind = Info(require.dtype.value_or(DType::kBool)).kind;
+  const bool integers =
+      kind == DTypeKind::kSigned || kind == DTypeKind::kUnsigned;
+  if (PyTypeNum_ISSTRING(guess)) return AnyToArray(values, objects, 0);
+  if (!(guess == NPY_DOUBLE && integers) &&
+      !(guess == NPY_OBJECT && kind == DTypeKind::kFloat)) {
+    return array;
+  }
+  // These are also NumPy's guesses for integers beyond int64.
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef boxed,
+                            AnyToArray(values, objects, NPY_ARRAY_CARRAY));
+  const auto items = absl::MakeSpan(
+      static_cast<PyObject**>(PyArray_DATA(AsArray(boxed.get()))),
+      PyArray_SIZE(AsArray(boxed.get())));
+  if (!std::ranges::all_of(items,
+                           [](PyObject* item) { return PyLong_Check(item); }))
+    return array;
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyObject * wide,
+      DescriptorOf(!integers                    ? DType::kFloat64
+                   : kind == DTypeKind::kSigned ? DType::kInt64
+                                                : DType::kUInt64));
+  return AnyToArray(values, wide, 0);
 }
 
 // An array over the object's own memory. A refusal is a ValueError, or from an
@@ -130,7 +176,7 @@ absl::StatusOr<Source> OpenArray(PyObject* array) {
 
 absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
                                         const Require& require) {
-  const bool values = PyList_Check(object) || PyArray_IsAnyScalar(object);
+  const bool values = IsPlainSequence(object) || PyArray_IsAnyScalar(object);
   absl::StatusOr<PyRef> array =
       values ? BuildArray(object, require) : ShareArray(object);
   const bool shared = !values && array.ok();
@@ -145,8 +191,10 @@ absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
   NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenArray(array->get()));
   if (!shared && source.facts.copied == CopyReason::kNone) {
     source.facts.copied = CopyReason::kSequence;
-    // A NumPy record scalar is a view of its array.
+    // A record scalar is a view of its array, and so may an `__array__` be.
     source.facts.private_copy = values && !PyArray_IsScalar(object, Void);
+    if (!source.facts.private_copy)
+      source.facts.must_copy = CopyReason::kSequence;
     source.facts.guessed_dtype = values && !PyArray_IsScalar(object, Generic);
   }
   return source;

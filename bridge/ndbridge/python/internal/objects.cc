@@ -66,6 +66,13 @@ absl::StatusOr<Copy> ParseCopy(PyObject* value) {
   return flag == true ? Copy::kAlways : Copy::kNever;
 }
 
+bool IsOrdinaryError(const absl::Status& status) {
+  PyObject* exception = KeptException(status);
+  return !status.ok() && !absl::IsResourceExhausted(status) &&
+         (exception == nullptr ||
+          PyErr_GivenExceptionMatches(exception, PyExc_Exception) != 0);
+}
+
 void AddNote(const absl::Status& status, const std::string& note) {
   PyObject* exception = KeptException(status);
   if (exception != nullptr && !PyRef::Steal(PyObject_CallMethod(

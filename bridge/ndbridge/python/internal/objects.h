@@ -8,6 +8,7 @@
 #include <atomic>
 #include <new>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
@@ -76,12 +77,15 @@ absl::StatusOr<std::optional<bool>> ParseFlag(PyObject* value,
                                               const char* name);
 absl::StatusOr<Copy> ParseCopy(PyObject* value);
 
-// Runs `function` for Python: neither a Status nor std::bad_alloc gets out.
+// Runs `function` for Python: neither a Status nor a failed allocation gets
+// out.
 template <class Function>
 PyObject* Enter(Function function) {
   try {
     return ReturnOrRaise(function());
   } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  } catch (const std::length_error&) {
     return PyErr_NoMemory();
   }
 }
@@ -89,15 +93,16 @@ PyObject* Enter(Function function) {
 // The same for a function without a result. Returns 0 or -1.
 template <class Function>
 int EnterForCode(Function function) {
-  try {
-    const absl::Status status = function();
-    if (status.ok()) return 0;
-    Raise(status);
-  } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
-  }
-  return -1;
+  const PyRef done = PyRef::Steal(Enter([&]() -> absl::StatusOr<PyRef> {
+    if (absl::Status status = function(); !status.ok()) return status;
+    return PyRef::NewRef(Py_None);
+  }));
+  return done ? 0 : -1;
 }
+
+// Whether another way may be tried after `status`: it is no interrupt, exit or
+// lack of memory.
+bool IsOrdinaryError(const absl::Status& status);
 
 // The Python exception that `status` came from, borrowed from it, or null.
 PyObject* KeptException(const absl::Status& status);

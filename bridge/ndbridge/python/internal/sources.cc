@@ -27,11 +27,12 @@ absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
       const absl::StatusOr<PyRef> capsule = CallImported(
           "tensorflow.experimental.dlpack", "to_dlpack", PyRef::NewRef(object));
       if (capsule.ok()) return OpenSource(capsule->get(), require);
+      if (!IsOrdinaryError(capsule.status())) return capsule.status();
     }
     return OpenThroughNumpy(object, require);
   }
   absl::StatusOr<Source> source = OpenProducer(object, method.get(), require);
-  if (source.ok()) return source;
+  if (!IsOrdinaryError(source.status())) return source;
   // JAX has dtypes and shardings that only its `__array__` exports. Other
   // producers get no second try: pyarrow's would turn nulls into NaNs.
   const absl::StatusOr<PyRef> array_api = ArrayNamespaceMethod(object);

@@ -18,6 +18,9 @@ HWY_INLINE bool ForEachBlock(const char* HWY_RESTRICT source,
                              Block block) {
   size_t i = 0;
   for (; i + kCount <= count; i += kCount) {
+    // The hardware's prefetcher stops at each page. This one never faults.
+    __builtin_prefetch(reinterpret_cast<const void*>(
+        reinterpret_cast<uintptr_t>(source) + i * kInSize + 2048));
     block(source + i * kInSize, destination + i * kOutSize);
   }
   if (i < count) {
@@ -228,9 +231,9 @@ bool DecodeE4M3FnThroughHalf(const char* source, char* destination,
         const auto shifted = hn::ShiftLeft<7>(
             hn::PromoteTo(d, Get(hn::Rebind<int8_t, decltype(d)>(), in)));
         const auto mask = hn::Set(d, 0x3F80);
-        const auto bits = hn::IfThenElse(
-            hn::Eq(hn::And(shifted, mask), mask), hn::Set(d, 0x7E00),
-            hn::AndNot(hn::Set(d, 0x4000), shifted));
+        auto bits = hn::AndNot(hn::Set(d, 0x4000), shifted);
+        bits = hn::IfThenElse(hn::Eq(hn::And(shifted, mask), mask),
+                              hn::Or(bits, hn::Set(d, 0x7E00)), bits);
         for (const auto part :
              {hn::LowerHalf(half, bits), hn::UpperHalf(half, bits)}) {
           const auto x = hn::PromoteTo(DF32(), hn::BitCast(DF16(), part));

@@ -136,11 +136,23 @@ HWY_NOINLINE void Transpose(Plane to, Plane from, int64_t rows,
   }
   const Starts row_starts(rows, kSide, kSize, from.data);
   const Starts column_starts(columns, kSide, kSize, to.data);
-  for (int64_t c = 0; c >= 0; c = column_starts.After(c)) {
-    for (int64_t r = 0; r >= 0; r = row_starts.After(r)) {
-      TransposeSquare<T, kBytes>(to.data + r * to.row + c * kSize, to.row,
-                                 from.data + c * from.column + r * kSize,
-                                 from.column);
+  const auto square = [&](int64_t r, int64_t c) HWY_ATTR {
+    TransposeSquare<T, kBytes>(to.data + r * to.row + c * kSize, to.row,
+                               from.data + c * from.column + r * kSize,
+                               from.column);
+  };
+  // Going down, the squares of such rows would all share a few cache sets.
+  const bool diagonally = to.row % kConflictingStride == 0;
+  for (int64_t outer = 0; outer >= 0;
+       outer = (diagonally ? row_starts : column_starts).After(outer)) {
+    for (int64_t r = diagonally ? outer : 0, c = diagonally ? 0 : outer;
+         r >= 0 && c >= 0;) {
+      square(r, c);
+      r = row_starts.After(r);
+      if (diagonally) {
+        r = std::max<int64_t>(r, 0);
+        c = column_starts.After(c);
+      }
     }
   }
 }
