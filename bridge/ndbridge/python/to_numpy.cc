@@ -90,29 +90,14 @@ absl::StatusOr<PyRef> ViewTensor(Tensor& tensor, PyObject* descriptor) {
 bool IsPlain(const TensorSpec& spec) {
   const absl::Span<const int64_t> shape = spec.shape.span();
   const absl::Span<const int64_t> strides = spec.byte_strides.span();
-  if (spec.data == nullptr || spec.packed || spec.device != Device{} ||
+  if (spec.packed || spec.device != Device{} ||
       spec.quantization != nullptr || spec.ready != nullptr ||
       shape.size() > kMaxRank ||
       (spec.shape.unfit_axis() & spec.byte_strides.unfit_axis()) >= 0 ||
       (!strides.empty() && strides.size() != shape.size())) {
     return false;
   }
-  uint64_t bytes = 16;
-  for (uint64_t length : shape) {
-    if (__builtin_mul_overflow(bytes, length, &bytes) || length == 0) {
-      return false;
-    }
-  }
-  uint64_t large = bytes;
-  for (size_t axis = 0; axis < strides.size(); ++axis) {
-    uint64_t reach = 0;
-    if (__builtin_mul_overflow(static_cast<uint64_t>(strides[axis]),
-                               static_cast<uint64_t>(shape[axis]), &reach)) {
-      return false;
-    }
-    large |= reach;
-  }
-  return (large | reinterpret_cast<uintptr_t>(spec.data)) >> 56 == 0;
+  return IsModest(spec.data, shape, strides);
 }
 
 [[gnu::noinline]] absl::StatusOr<PyRef> CheckThenFinish(Releaser* releaser,

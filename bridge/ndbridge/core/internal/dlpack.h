@@ -52,6 +52,8 @@ class DLPackLayout {
 
  private:
   absl::Status Read(const DLTensor& tensor, uint64_t flags);
+  // The usual case, quickly. False leaves the decision to the full check.
+  bool ReadPlain(const DLTensor& tensor, uint64_t flags);
 
   int64_t shape_[kMaxRank + 1];
   int64_t strides_[kMaxRank + 1];

@@ -27,7 +27,30 @@ absl::Status CheckMemory(const TensorView& view);
 // Both.
 absl::Status CheckView(const TensorView& view);
 
-// The same for a spec, with its scale.
+// Whether a layout has data, and numbers so small that nothing can overflow in
+// any dtype. There are no more strides than lengths. Much faster than CheckView.
+inline bool IsModest(const void* data, absl::Span<const int64_t> shape,
+                     absl::Span<const int64_t> strides) {
+  if (data == nullptr) return false;
+  uint64_t bytes = 16;
+  for (uint64_t length : shape) {
+    if (__builtin_mul_overflow(bytes, length, &bytes) || length == 0) {
+      return false;
+    }
+  }
+  uint64_t large = bytes;
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    uint64_t reach = 0;
+    if (__builtin_mul_overflow(static_cast<uint64_t>(strides[axis]),
+                               static_cast<uint64_t>(shape[axis]), &reach)) {
+      return false;
+    }
+    large |= reach;
+  }
+  return (large | reinterpret_cast<uintptr_t>(data)) >> 56 == 0;
+}
+
+// CheckView for a spec, with its scale.
 absl::Status CheckSpec(const TensorSpec& spec);
 
 // The parameters suit a valid tensor of this dtype and shape.
