@@ -28,5 +28,8 @@ add_library(bench_minimal OBJECT EXCLUDE_FROM_ALL
             modules/minimal_ndbridge.cc modules/minimal_pybind11.cc)
 target_link_libraries(bench_minimal PRIVATE ndbridge::python pybind11::headers)
 
+add_executable(bench_embed EXCLUDE_FROM_ALL modules/embed.cc)
+target_link_libraries(bench_embed PRIVATE ndbridge::embed pybind11::headers)
+
 add_custom_target(benchmarks
-  DEPENDS bench_ndbridge bench_floor bench_nanobind bench_pybind11)
+  DEPENDS bench_embed bench_ndbridge bench_floor bench_nanobind bench_pybind11)

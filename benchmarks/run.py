@@ -9,7 +9,14 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-SECTIONS = ("crossings", "torch_crossings", "releases", "copy_tables", "footprint")
+SECTIONS = (
+    "crossings",
+    "torch_crossings",
+    "releases",
+    "embedding",
+    "copy_tables",
+    "footprint",
+)
 PACKAGES = ("numpy", "ml_dtypes", "nanobind", "pybind11", "torch", "jax")
 MANUAL = Path(__file__).parents[1] / "docs" / "performance.md"
 

@@ -38,3 +38,13 @@ if(NDBRIDGE_PYTHON)
     PUBLIC ndbridge::convert absl::any_invocable Python::Module
     PRIVATE Python::NumPy ndbridge_dlpack absl::cord ${CMAKE_DL_LIBS})
 endif()
+
+if(NDBRIDGE_PYTHON AND TARGET Python::Python)
+  _ndbridge_library(embed
+    PUBLIC ndbridge::python Python::Python
+    PRIVATE absl::inlined_vector Threads::Threads ${CMAKE_DL_LIBS})
+  target_compile_definitions(ndbridge_embed PRIVATE
+    NDBRIDGE_DEFAULT_PYTHON="${Python_EXECUTABLE}")
+  # With a static libpython, extension modules need the program's symbols.
+  target_link_options(ndbridge_embed INTERFACE -rdynamic)
+endif()

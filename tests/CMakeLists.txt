@@ -26,6 +26,24 @@ set_target_properties(python_test PROPERTIES ENABLE_EXPORTS ON)
 ndbridge_add_module(probe modules/probe.cc)
 target_compile_definitions(probe PRIVATE PROBE_NAME=probe)
 
+# The same again, with the default visibility that a careless build has.
+ndbridge_add_module(probe_twin modules/probe.cc)
+target_compile_definitions(probe_twin PRIVATE PROBE_NAME=probe_twin)
+set_target_properties(probe_twin PROPERTIES
+  CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN OFF)
+
+add_library(scenarios MODULE hosts/scenarios.cc)
+target_link_libraries(scenarios PRIVATE ndbridge::embed GTest::gmock)
+target_compile_options(scenarios PRIVATE -O0)
+target_compile_definitions(scenarios PRIVATE
+  PYTHON="${Python_EXECUTABLE}"
+  LIBPYTHON="$<TARGET_FILE:Python::Python>"
+  SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/hosts/script.py")
+add_executable(host hosts/loader.cc)
+target_compile_definitions(host PRIVATE PLUGIN="$<TARGET_FILE:scenarios>")
+target_link_libraries(host PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(host scenarios)
+
 # Every C++ block in the docs is compiled, and pytest runs it.
 file(GLOB pages CONFIGURE_DEPENDS
      "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
@@ -37,7 +55,7 @@ foreach(source IN LISTS examples)
   cmake_path(GET source STEM name)
   if(name MATCHES "^docs_")
     add_executable(${name} "${source}")
-    target_link_libraries(${name} PRIVATE ndbridge::convert)
+    target_link_libraries(${name} PRIVATE ndbridge::embed)
     set_target_properties(${name} PROPERTIES
       RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/docs")
   else()

@@ -8,7 +8,7 @@ import probe
 import pytest
 from distributed import Client, LocalCluster
 from frameworks import jax, pa, tf, torch
-from support import address, assert_same, run_python
+from support import address, assert_same, run_host, run_python
 
 
 def test_bfloat16_needs_no_set_up():
@@ -104,6 +104,10 @@ def test_arrow_arrays():
     assert probe.like(array, view).buffers()[1].address == address(view)
     with pytest.raises(TypeError, match="null"):
         nb.as_tensor(pa.array([1, None]))
+
+
+def test_a_host_gets_torch_and_jax_results_without_a_copy():
+    run_host("Peers.ResultsComeBackWithoutACopy")
 
 
 def test_a_pillow_image():

@@ -1,5 +1,6 @@
 """Helpers for every test."""
 
+import os
 import subprocess
 import sys
 import time
@@ -45,6 +46,13 @@ def run(*command, timeout=60, **options):
 
 def run_python(*arguments, **options):
     return run(sys.executable, "-W", "error", *arguments, **options)
+
+
+def run_host(scenario, **variables):
+    """Runs one test of tests/hosts/scenarios.cc."""
+    env = os.environ | {"VIRTUAL_ENV": ""} | variables
+    output = run(BUILD / "tests/host", f"--gtest_filter={scenario}", env=env)
+    assert "[  PASSED  ] 1 test" in output, output
 
 
 def random_array(dtype, shape, seed=0):

@@ -60,16 +60,18 @@ absl::Status DLPackLayout::ReadPrototype(const DLTensor& tensor, bool padded) {
 
 bool DLPackLayout::ReadPlain(const DLTensor& tensor, uint64_t flags) {
   const auto rank = static_cast<size_t>(tensor.ndim);
-  const std::optional<DType> dtype = DTypeFromDLPack(tensor.dtype.code, tensor.dtype.bits);
+  const std::optional<DType> dtype =
+      DTypeFromDLPack(tensor.dtype.code, tensor.dtype.bits);
   if (!dtype.has_value() || tensor.dtype.bits < 8 || tensor.dtype.lanes != 1 ||
-      static_cast<int>(tensor.device.device_type) != kDLCPU || tensor.device.device_id != 0 ||
-      tensor.byte_offset != 0 || rank > kMaxRank || tensor.shape == nullptr ||
-      tensor.strides == nullptr) {
+      static_cast<int>(tensor.device.device_type) != kDLCPU ||
+      tensor.device.device_id != 0 || tensor.byte_offset != 0 ||
+      rank > kMaxRank || tensor.shape == nullptr || tensor.strides == nullptr) {
     return false;
   }
   for (size_t axis = 0; axis < rank; ++axis) {
     shape_[axis] = tensor.shape[axis];
-    if (__builtin_mul_overflow(tensor.strides[axis], tensor.dtype.bits / 8, &strides_[axis])) {
+    if (__builtin_mul_overflow(tensor.strides[axis], tensor.dtype.bits / 8,
+                               &strides_[axis])) {
       return false;
     }
   }
@@ -82,7 +84,8 @@ bool DLPackLayout::ReadPlain(const DLTensor& tensor, uint64_t flags) {
 }
 
 absl::Status DLPackLayout::Read(const DLTensor& tensor, uint64_t flags) {
-  if (ReadPlain(tensor, flags)) [[likely]] return absl::OkStatus();
+  if (ReadPlain(tensor, flags)) [[likely]]
+    return absl::OkStatus();
   NDBRIDGE_RETURN_IF_ERROR(ReadPrototype(
       tensor, (flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED) != 0));
   const int64_t unit =

@@ -90,9 +90,8 @@ absl::StatusOr<PyRef> ViewTensor(Tensor& tensor, PyObject* descriptor) {
 bool IsPlain(const TensorSpec& spec) {
   const absl::Span<const int64_t> shape = spec.shape.span();
   const absl::Span<const int64_t> strides = spec.byte_strides.span();
-  if (spec.packed || spec.device != Device{} ||
-      spec.quantization != nullptr || spec.ready != nullptr ||
-      shape.size() > kMaxRank ||
+  if (spec.packed || spec.device != Device{} || spec.quantization != nullptr ||
+      spec.ready != nullptr || shape.size() > kMaxRank ||
       (spec.shape.unfit_axis() & spec.byte_strides.unfit_axis()) >= 0 ||
       (!strides.empty() && strides.size() != shape.size())) {
     return false;

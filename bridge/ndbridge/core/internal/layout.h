@@ -28,7 +28,8 @@ absl::Status CheckMemory(const TensorView& view);
 absl::Status CheckView(const TensorView& view);
 
 // Whether a layout has data, and numbers so small that nothing can overflow in
-// any dtype. There are no more strides than lengths. Much faster than CheckView.
+// any dtype. There are no more strides than lengths. Much faster than
+// CheckView.
 inline bool IsModest(const void* data, absl::Span<const int64_t> shape,
                      absl::Span<const int64_t> strides) {
   if (data == nullptr) return false;

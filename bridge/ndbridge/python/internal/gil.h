@@ -14,18 +14,22 @@
 
 namespace ndbridge::inline v1::internal {
 
+// This thread's state, or null. On 3.11, that of the GIL's holder instead.
+inline const PyThreadState* CurrentThreadState() {
+#if PY_VERSION_HEX >= 0x030D0000
+  return PyThreadState_GetUnchecked();
+#else
+  return _PyThreadState_UncheckedGet();
+#endif
+}
+
 // Whether this thread holds the GIL of the live main interpreter. Safe on any
 // thread at any time. PyGILState_Check is not: it says yes on every thread
 // after finalization, or once a sub-interpreter has existed.
 inline bool HoldsGil() {
-#if PY_VERSION_HEX >= 0x030D0000
-  const PyThreadState* thread = PyThreadState_GetUnchecked();
-#else
-  const PyThreadState* thread = _PyThreadState_UncheckedGet();
-#endif
+  const PyThreadState* thread = CurrentThreadState();
   if (thread == nullptr) return false;
 #if PY_VERSION_HEX < 0x030C0000
-  // Here the state is that of the GIL's holder, whichever thread asks.
   if (thread != PyGILState_GetThisThreadState()) return false;
 #endif
   const SharedState* state = shared_state.load(std::memory_order_acquire);

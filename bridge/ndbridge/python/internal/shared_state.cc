@@ -86,6 +86,12 @@ absl::StatusOr<SharedState*> FindOrPublishState() {
 
 }  // namespace
 
+absl::Status SubInterpreterError() {
+  return RuntimeError(
+      "ndbridge cannot run in a sub-interpreter, because NumPy cannot; use the "
+      "main interpreter");
+}
+
 Stats ReadStats() {
   Stats stats = {.pending = Shared().pending};
   for (const Counters* c = Shared().counters; c != nullptr; c = c->next) {
@@ -102,9 +108,7 @@ absl::Status Initialize() {
   using internal::counters;
   using internal::shared_state;
   if (PyInterpreterState_Get() != PyInterpreterState_Main()) {
-    return internal::RuntimeError(
-        "ndbridge cannot run in a sub-interpreter, because NumPy cannot; use "
-        "the main interpreter");
+    return internal::SubInterpreterError();
   }
   if (const internal::SharedState* state = shared_state) {
     if (state->interpreter != nullptr) return absl::OkStatus();

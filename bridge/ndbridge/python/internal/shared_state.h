@@ -77,6 +77,8 @@ inline void CountLive(int64_t change) {
 #endif
 }
 
+absl::Status SubInterpreterError();
+
 struct Stats {
   int64_t live = 0;
   int64_t pending = 0;

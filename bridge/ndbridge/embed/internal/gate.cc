@@ -1,0 +1,161 @@
+#include "ndbridge/embed/internal/gate.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <thread>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/gil.h"
+#include "ndbridge/python/internal/objects.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+enum class Phase : uint8_t { kNew, kOpen, kClosed };
+
+constinit std::atomic<Phase> phase = Phase::kNew;
+constinit std::atomic<int> inside = 0;  // Threads.
+constinit std::atomic<std::chrono::milliseconds> limit{};
+constinit thread_local int depth = 0;
+constinit thread_local bool exempt = false;
+
+// Making a thread state costs more than a whole call, so each thread keeps one.
+struct KeptThreadState {
+  ~KeptThreadState() {
+    // In a forked child, the GIL may belong to a thread that is gone.
+    if (process != getpid()) return;
+    if (const Passage passage; passage.status().ok()) {
+      ParkIfEnded([] {
+        PyEval_RestoreThread(PyGILState_GetThisThreadState());
+        PyGILState_Release(PyGILState_UNLOCKED);
+      });
+    }
+  }
+
+  pid_t process = getpid();
+};
+
+PyObject* AtExit(PyObject* /*self*/, PyObject* /*unused*/) {
+  if (phase == Phase::kOpen) {
+    const GilReleased released;
+    CloseGate();
+  }
+  Py_RETURN_NONE;
+}
+
+}  // namespace
+
+absl::Status OpenGate(std::chrono::milliseconds shutdown_limit) {
+  if (phase != Phase::kNew) return CheckNotEnded();
+  // Hooks run last to first, so this one runs before the reaper's.
+  static PyMethodDef hook = {"ndbridge_close_gate", AtExit, METH_NOARGS,
+                             nullptr};
+  NDBRIDGE_RETURN_IF_ERROR(
+      CallImported("atexit", "register",
+                   Checked(PyCFunction_New(&hook, nullptr)))
+          .status());
+  pthread_atfork(nullptr, nullptr,
+                 [] { inside = depth > 0 && !exempt ? 1 : 0; });
+  limit = shutdown_limit;
+  phase = Phase::kOpen;
+  return absl::OkStatus();
+}
+
+bool CloseGate() {
+  phase = Phase::kClosed;
+  const auto start = std::chrono::steady_clock::now();
+  while (inside > (depth > 0 && !exempt ? 1 : 0)) {
+    if (std::chrono::duration_cast<std::chrono::milliseconds>(
+            std::chrono::steady_clock::now() - start) > limit.load()) {
+      return false;
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+  return true;
+}
+
+absl::Status CheckNotEnded() {
+  const SharedState* state = shared_state;
+  if (phase != Phase::kClosed &&
+      (state == nullptr || state->interpreter != nullptr)) {
+    return absl::OkStatus();
+  }
+  return RuntimeError(
+      "Python has been shut down, and cannot be restarted in the same process, "
+      "because NumPy cannot");
+}
+
+absl::Status CheckMainInterpreter() {
+  if (PyInterpreterState_Head() == PyInterpreterState_Main())
+    return absl::OkStatus();
+  const PyThreadState* thread = CurrentThreadState();
+  if (thread == nullptr || thread->interp == PyInterpreterState_Main() ||
+      thread->thread_id != PyThread_get_thread_ident()) {
+    return absl::OkStatus();
+  }
+  return SubInterpreterError();
+}
+
+bool IsInsideGate() { return depth > 0; }
+
+void ExemptThisThread() {
+  exempt = true;
+  ++depth;
+}
+
+Passage::Passage() {
+  if (depth++ > 0) return;
+  ++inside;
+  if (phase == Phase::kOpen) return;
+  status_ =
+      phase == Phase::kNew
+          ? RuntimeError("Python is not running; call Interpreter::Start first")
+          : CheckNotEnded();
+  // Threads that retry without end must not look like calls in flight.
+  --inside;
+  --depth;
+}
+
+Passage::~Passage() {
+  if (status_.ok() && --depth == 0) --inside;
+}
+
+InPython::InPython() : status_(passage_.status()) {
+  if (status_.ok()) status_ = CheckMainInterpreter();
+  if (!status_.ok()) return;
+  ParkIfEnded([this] {
+    const bool first = PyGILState_GetThisThreadState() == nullptr;
+    gil_ = PyGILState_Ensure();
+    if (first) {
+      PyGILState_Ensure();  // Released when the thread ends.
+      static thread_local const KeptThreadState kept;
+    }
+  });
+}
+
+InPython::~InPython() {
+  // Without the GIL, the shutdown gave up on this call, and CPython is ending
+  // the thread.
+  if (!status_.ok()) return;
+  if (!HoldsGil()) ParkForever();
+  PyGILState_Release(gil_);
+}
+
+absl::Status WithTraceback(const absl::Status& status) {
+  PyObject* exception = KeptException(status);
+  if (exception == nullptr) return status;
+  const absl::StatusOr<PyRef> lines =
+      CallImported("traceback", "format_exception", PyRef::NewRef(exception));
+  if (!lines.ok() || !PyList_Check(lines->get())) return status;
+  std::string text;
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(lines->get()); ++i) {
+    text += Str(PyList_GET_ITEM(lines->get(), i));
+  }
+  return absl::Status(status.code(), text);
+}
+
+}  // namespace ndbridge::inline v1::internal

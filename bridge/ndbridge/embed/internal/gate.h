@@ -1,0 +1,67 @@
+// The gate between a host's threads and Python. It counts who is inside, so
+// that Python ends only when nobody is, and nobody enters afterwards.
+
+#ifndef NDBRIDGE_EMBED_INTERNAL_GATE_H_
+#define NDBRIDGE_EMBED_INTERNAL_GATE_H_
+
+#include <Python.h>
+
+#include <chrono>
+
+#include "absl/status/status.h"
+
+namespace ndbridge::inline v1::internal {
+
+// Opens the gate, and makes Python's exit close it. Needs the GIL.
+absl::Status OpenGate(std::chrono::milliseconds shutdown_limit);
+
+// Closes it for good. Returns whether the other threads left within the limit.
+// Call it without the GIL.
+bool CloseGate();
+
+// The error for a gate that was closed, or OK.
+absl::Status CheckNotEnded();
+
+// The error for a thread that is in a sub-interpreter, or OK.
+absl::Status CheckMainInterpreter();
+
+// Whether this thread is inside.
+bool IsInsideGate();
+
+// Lets this thread in for ever, uncounted: it is the one that ends Python.
+void ExemptThisThread();
+
+// A passage. A thread that is inside already always gets through again.
+class Passage {
+ public:
+  Passage();
+  Passage(const Passage&) = delete;
+  ~Passage();
+
+  const absl::Status& status() const { return status_; }
+
+ private:
+  absl::Status status_;
+};
+
+// A passage, with the GIL unless `status()` is an error.
+class InPython {
+ public:
+  InPython();
+  ~InPython();
+
+  const absl::Status& status() const { return status_; }
+
+ private:
+  Passage passage_;
+  absl::Status status_;
+  PyGILState_STATE gil_ = PyGILState_UNLOCKED;
+};
+
+// `status` with its Python exception's traceback in place of the exception,
+// whose frames would keep the call's arguments alive. Needs the GIL.
+absl::Status WithTraceback(const absl::Status& status);
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_EMBED_INTERNAL_GATE_H_

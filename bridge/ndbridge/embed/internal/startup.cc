@@ -1,0 +1,153 @@
+#include "ndbridge/embed/internal/startup.h"
+
+#include <Python.h>
+
+#include <dlfcn.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+#include <system_error>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/objects.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+namespace fs = std::filesystem;
+
+// As in the name of the folder under lib/.
+constexpr char kPythonName[] =
+    "python" Py_STRINGIFY(PY_MAJOR_VERSION) "." Py_STRINGIFY(PY_MINOR_VERSION)
+#ifdef Py_GIL_DISABLED
+        "t"
+#endif
+    ;
+
+// CPython starts without a word in a wrong environment, so look first.
+absl::Status CheckEnvironment(const fs::path& prefix) {
+  std::error_code error;
+  if (!fs::exists(prefix / "bin/python", error)) {
+    return absl::NotFoundError(absl::StrCat(
+        "'", prefix.string(), "' is not a virtual environment: it has no ",
+        "bin/python; make one with `", kPythonName, " -m venv`"));
+  }
+  if (!fs::is_directory(prefix / "lib" / kPythonName / "site-packages",
+                        error)) {
+    return RuntimeError(
+        "'", prefix.string(), "' is for another version of Python; ",
+        "this program needs one made with `", kPythonName, " -m venv`");
+  }
+  return absl::OkStatus();
+}
+
+// Extension modules expect to find libpython's symbols in the global scope,
+// where they are not if the host was loaded with RTLD_LOCAL.
+void ExposeLibPython() {
+  Dl_info info;
+  if (dladdr(Py_GetVersion(), &info) != 0) {
+    dlopen(info.dli_fname,
+           RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL | RTLD_NODELETE);
+  }
+}
+
+absl::Status InitializeFor(const fs::path& executable) {
+  PyPreConfig before;
+  PyPreConfig_InitPythonConfig(&before);
+  before.configure_locale = 0;
+  before.utf8_mode = 1;
+  PyStatus status = Py_PreInitialize(&before);
+  PyConfig config;
+  PyConfig_InitPythonConfig(&config);
+  config.install_signal_handlers = 0;
+  config.configure_c_stdio = 0;
+  config.parse_argv = 0;
+  // A link must not be resolved: it is how CPython finds the environment.
+  if (PyStatus_Exception(status) == 0) {
+    status = PyConfig_SetBytesString(&config, &config.executable,
+                                     executable.c_str());
+  }
+  if (PyStatus_Exception(status) == 0)
+    status = Py_InitializeFromConfig(&config);
+  PyConfig_Clear(&config);
+  if (PyStatus_Exception(status) == 0) return absl::OkStatus();
+  return RuntimeError(
+      "Python could not start as ", executable.string(), ": ",
+      status.err_msg != nullptr ? status.err_msg : "it asked to exit",
+      "; check PYTHONHOME and the environment's pyvenv.cfg");
+}
+
+// The first import of `signal` takes over SIGINT, whatever the configuration
+// says. Let that happen now, and give the signal back.
+absl::Status LeaveSigintAlone() {
+  struct sigaction before = {};
+  sigaction(SIGINT, nullptr, &before);
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
+                            Checked(PyImport_ImportModule("_signal")));
+  if (before.sa_handler != SIG_DFL) return absl::OkStatus();
+  return Checked(PyObject_CallMethod(module.get(), "signal", "ii", SIGINT, 0))
+      .status();
+}
+
+absl::Status Prepare(const fs::path& prefix, const fs::path& executable) {
+  NDBRIDGE_RETURN_IF_ERROR(LeaveSigintAlone());
+  // Up to 3.12, whichever thread imports this first becomes the main one.
+  NDBRIDGE_RETURN_IF_ERROR(
+      Checked(PyImport_ImportModule("threading")).status());
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef actual,
+                            ImportAttribute("sys", "prefix"));
+  if (std::error_code error;
+      !prefix.empty() && !fs::equivalent(prefix, Str(actual.get()), error)) {
+    return RuntimeError("Python started in '", Str(actual.get()), "', not in '",
+                        prefix.string(), "'; check PYTHONHOME and pyvenv.cfg");
+  }
+  if (const auto numpy = Checked(PyImport_ImportModule("numpy")); !numpy.ok()) {
+    return RuntimeError(numpy.status().message(), "; install NumPy with `",
+                        executable.string(),
+                        " -m pip install numpy ml_dtypes`");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status StartPython(const std::string& virtual_env) {
+  const char* active = std::getenv("VIRTUAL_ENV");
+  fs::path prefix =
+      virtual_env.empty() && active != nullptr ? active : virtual_env;
+  fs::path executable = NDBRIDGE_DEFAULT_PYTHON;
+  if (!prefix.empty()) {
+    NDBRIDGE_RETURN_IF_ERROR(CheckEnvironment(prefix));
+    prefix = fs::absolute(prefix);
+    executable = prefix / "bin/python";
+  }
+  ExposeLibPython();
+  NDBRIDGE_RETURN_IF_ERROR(InitializeFor(executable));
+  absl::Status status = Prepare(prefix, executable);
+  if (!status.ok()) {
+    // The exception must not outlive its interpreter.
+    status = absl::Status(status.code(), status.message());
+    Py_FinalizeEx();
+  }
+  return status;
+}
+
+absl::Status AddModulePath(const std::string& folder, bool first) {
+  std::error_code error;
+  const fs::path absolute = fs::canonical(folder, error);
+  if (error) {
+    return absl::NotFoundError(
+        absl::StrCat("module path '", folder, "': ", error.message()));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef path, ImportAttribute("sys", "path"));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef entry, Checked(PyUnicode_DecodeFSDefault(absolute.c_str())));
+  const int present = PySequence_Contains(path.get(), entry.get());
+  if (present != 0) return CheckedCode(present);
+  return CheckedCode(
+      PyList_Insert(path.get(), first ? 0 : PY_SSIZE_T_MAX, entry.get()));
+}
+
+}  // namespace ndbridge::inline v1::internal

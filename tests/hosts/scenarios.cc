@@ -1,0 +1,290 @@
+// Whole lives of a host. A process has one Python, so
+// tests/python/test_embed.py runs each in a process of its own, as a plug-in
+// loaded with RTLD_LOCAL.
+
+#include <Python.h>
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <future>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "ndbridge/embed/function.h"
+#include "ndbridge/embed/interpreter.h"
+#include "ndbridge/embed/loan.h"
+#include "ndbridge/ndbridge.h"
+#include "tests/cpp/support.h"
+
+namespace ndbridge::test {
+namespace {
+
+using std::chrono::milliseconds;
+
+Function Script(const char* name) {
+  return Must(Function::FromScript(SCRIPT, name));
+}
+
+void Sleep(int ms) { std::this_thread::sleep_for(milliseconds(ms)); }
+
+TEST(Host, CallsFromManyThreads) {
+  EXPECT_THAT(Function::FromModule("os", "getcwd"), FailsWith("Start first"));
+  const Interpreter python = Must(Interpreter::Start());
+  const Function reverse = Script("reverse");
+  const Function count = Script("count_in_this_thread");
+  std::vector<std::jthread> threads;
+  threads.reserve(8);
+  for (int t = 0; t < 8; ++t) {
+    threads.emplace_back([&] {
+      const Tensor input = TensorOf<float>({1, 2, 3}, {3});
+      for (int i = 1; i <= 200; ++i) {
+        const Tensor output = Must(Must(reverse(input)).As<Tensor>());
+        ASSERT_EQ(output.view().data,
+                  static_cast<float*>(input.view().data) + 2);
+        ASSERT_EQ(Must(Must(count()).As<int64_t>()), i);
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(Must(Must(Script("thread_locals_alive")()).As<int64_t>()), 0);
+  const Function repr = Must(Function::FromModule("builtins", "repr"));
+  EXPECT_EQ(Must(Must(repr(Dict{{"é", List{1, 2.5, true, Value()}}}))
+                     .As<std::string>()),
+            "{'é': [1, 2.5, True, None]}");
+}
+
+TEST(Host, ErrorsBecomeStatuses) {
+  const Interpreter python = Must(Interpreter::Start());
+  EXPECT_THAT(Script("fail")(1), FailsWith("line"));
+  EXPECT_THAT(Script("fail")(1), FailsWith("in fail"));
+  EXPECT_THAT(Must(Function::FromModule("sys", "exit"))(3),
+              FailsWith("SystemExit: 3"));
+  EXPECT_THAT(Function::FromModule("no_such", "f"),
+              FailsWith("No module named"));
+  EXPECT_THAT(Function::FromModule("os", "path.sep"),
+              FailsWith("not a callable"));
+  EXPECT_THAT(Function::FromScript("no such.py", "f"), FailsWith("no such.py"));
+  EXPECT_THAT(Must(Function::FromModule("builtins", "object"))(),
+              FailsWith("the result"));
+  EXPECT_THAT(Script("reverse")(Tensor()), FailsWith("argument 0"));
+}
+
+TEST(Host, LendsABuffer) {
+  const Interpreter python = Must(Interpreter::Start());
+  std::vector<int> buffer = {1, 2, 3};
+  Loan loan = Must(Loan::Create({buffer.data(), DType::kInt32, {3}}));
+  {
+    const Value view = Must(Script("through_a_buffer")(loan.tensor()));
+    EXPECT_TRUE(loan.InUse());
+  }
+  EXPECT_FALSE(loan.InUse());
+  const absl::Status error = Script("fail")(loan.tensor()).status();
+  EXPECT_FALSE(loan.InUse());
+  Must(Script("kept.append")(loan.tensor()));
+  EXPECT_TRUE(loan.InUse());
+  std::atomic<int> releases = 0;
+  std::move(loan).KeepAlive(
+      std::pair(std::move(buffer), CountingOwner(releases)));
+  EXPECT_THAT(ValuesOf<int>(Must(Must(Script("kept.pop")()).As<Tensor>())),
+              ElementsAre(1, 2, 3));
+  EXPECT_EQ(releases, 1);
+}
+
+TEST(Host, ExposesItsFunctions) {
+  Interpreter python = Must(Interpreter::Start());
+  const Function reverse = Script("reverse");
+  std::atomic<int> farewells = 0;
+  ASSERT_THAT(
+      python.AddModule(
+          "host",
+          {{"reverse",
+            [&](const Tuple& in) { return std::async(reverse, in[0]).get(); }},
+           {"refuse",
+            [](const Tuple&) { return absl::InvalidArgumentError("no"); }},
+           {"throw",
+            [](const Tuple&) -> Value { throw std::runtime_error("oops"); }},
+           {"shutdown", [&](const Tuple&) { return python.Shutdown(); }},
+           {"farewell", [&](const Tuple&) { return ++farewells; }}}),
+      IsOk());
+  EXPECT_THAT(Script("use_the_host")(), IsOk());
+  EXPECT_THAT(Must(Function::FromModule("host", "refuse"))(),
+              FailsWith("ValueError: no"));
+  EXPECT_THAT(Must(Function::FromModule("host", "throw"))(), FailsWith("oops"));
+  EXPECT_THAT(Must(Function::FromModule("host", "shutdown"))(),
+              FailsWith("inside a call"));
+  EXPECT_THAT(python.AddModule("host", {}), FailsWith("exists"));
+  EXPECT_THAT(python.Shutdown(), IsOk());
+  EXPECT_EQ(farewells, 1);
+}
+
+TEST(Host, LeavesSignalsAlone) {
+  const auto handler = [](int signal) {
+    struct sigaction action = {};
+    sigaction(signal, nullptr, &action);
+    return action.sa_handler;
+  };
+  std::signal(SIGINT, SIG_DFL);
+  std::signal(SIGPIPE, SIG_DFL);
+  Interpreter python = Must(Interpreter::Start());
+  Must(Function::FromModule("signal", "getsignal"));
+  EXPECT_EQ(handler(SIGINT), SIG_DFL);
+  EXPECT_EQ(handler(SIGPIPE), SIG_DFL);
+  std::signal(SIGINT, SIG_IGN);
+  EXPECT_THAT(python.Shutdown(), IsOk());
+  EXPECT_EQ(handler(SIGINT), SIG_IGN);
+}
+
+TEST(Host, ShutsDownOnAnotherThreadWithCallsInFlight) {
+  Interpreter python =
+      std::async([] { return Must(Interpreter::Start()); }).get();
+  std::promise<void> entered;
+  ASSERT_THAT(python.AddModule("host", {{"entered",
+                                         [&](const Tuple&) {
+                                           entered.set_value();
+                                           return Value();
+                                         }}}),
+              IsOk());
+  const Function slow = Script("slow");
+  auto in_flight = std::async(slow, 0.2);
+  entered.get_future().wait();
+  EXPECT_THAT(std::async([&] { return python.Shutdown(); }).get(), IsOk());
+  EXPECT_THAT(ValuesOf<double>(Must(Must(in_flight.get()).As<Tensor>())),
+              ElementsAre(1));
+  EXPECT_THAT(slow(0), FailsWith("shut down"));
+  EXPECT_THAT(Interpreter::Start(), FailsWith("cannot be restarted"));
+}
+
+TEST(Host, GivesUpOnAStuckCall) {
+  Interpreter python =
+      Must(Interpreter::Start({.shutdown_limit = milliseconds(50)}));
+  static std::promise<void> entered;
+  ASSERT_THAT(python.AddModule("host", {{"entered",
+                                         [](const Tuple&) {
+                                           entered.set_value();
+                                           return Value();
+                                         }}}),
+              IsOk());
+  std::thread(Script("slow"), 1000).detach();
+  entered.get_future().wait();
+  EXPECT_THAT(python.Shutdown(), FailsWith("DEADLINE_EXCEEDED"));
+}
+
+TEST(Host, ExitsDuringAStorm) {
+  static std::optional<Function> function;  // Destroyed after the interpreter.
+  static Value result;
+  static const Interpreter kPython = Must(Interpreter::Start());
+  function = Must(Function::FromModule("numpy", "ones"));
+  result = Must((*function)(3));
+  EXPECT_THAT(result.As<Tensor>(), IsOk());
+  for (int t = 0; t < 4; ++t) {
+    std::thread([ones = *function] {
+      for (std::vector<absl::StatusOr<Value>> held;; held.push_back(ones(3))) {
+        if (held.size() == 16) held.clear();
+        if (!held.empty() && !held.back().ok()) Sleep(1);
+      }
+    }).detach();
+  }
+  Sleep(10);
+}
+
+void StartByHand() {
+  dlopen(LIBPYTHON, RTLD_LAZY | RTLD_GLOBAL);
+  PyConfig config;
+  PyConfig_InitPythonConfig(&config);
+  PyConfig_SetBytesString(&config, &config.executable, PYTHON);
+  Py_InitializeFromConfig(&config);
+  PyConfig_Clear(&config);
+}
+
+TEST(Host, AttachesAndRefusesASecondPython) {
+  StartByHand();
+  Must(Interpreter::Start());
+  const Function ones = Must(Function::FromModule("numpy", "ones"));
+  std::optional<Value> stale = Must(Script("noisy")());
+  PyRef reference =
+      PyRef::Steal(PyRun_String("type('Noisy', (), {'__del__': lambda _, "
+                                "f=__import__('os').abort: f()})()",
+                                Py_eval_input, PyDict_New(), nullptr));
+  ASSERT_TRUE(reference);
+  ASSERT_EQ(Py_FinalizeEx(), 0);
+  EXPECT_THAT(ones(3), FailsWith("shut down"));
+
+  StartByHand();
+  stale.reset();
+  reference = PyRef();
+  EXPECT_EQ(DrainDecrefCache(), 0);
+  EXPECT_THAT(Initialize(), FailsWith("cannot be restarted"));
+  EXPECT_THAT(Interpreter::Start(), FailsWith("cannot be restarted"));
+}
+
+TEST(Host, RefusesASubInterpreterAndIsNotFooledByOne) {
+  StartByHand();
+  Must(Interpreter::Start());
+  const Function noisy = Script("noisy");
+  PyThreadState* main = PyThreadState_Get();
+  PyThreadState* sub = Py_NewInterpreter();
+  EXPECT_THAT(Initialize(), FailsWith("sub-interpreter"));
+  EXPECT_THAT(Interpreter::Start(), FailsWith("sub-interpreter"));
+  EXPECT_THAT(noisy(), FailsWith("sub-interpreter"));
+  Py_EndInterpreter(sub);
+  PyThreadState_Swap(main);
+
+  // From here on, PyGILState_Check says yes on every thread.
+  const PyRef list = PyRef::Steal(PyList_New(0));
+  std::thread([dropped = PyRef::NewRef(list.get())] {}).join();
+#ifndef Py_GIL_DISABLED
+  EXPECT_EQ(Py_REFCNT(list.get()), 2);
+#endif
+}
+
+// The folders come from the test that runs this.
+TEST(Environment, WrongOnesSayWhatToDo) {
+  const char* folder = std::getenv("ENVIRONMENTS");
+  ASSERT_NE(folder, nullptr);
+  const std::string root = folder;
+  EXPECT_THAT(Interpreter::Start({root + "/missing"}), FailsWith("-m venv"));
+  EXPECT_THAT(Interpreter::Start({root + "/old"}),
+              FailsWith("another version"));
+  EXPECT_THAT(Interpreter::Start({.module_paths = {root + "/missing"}}),
+              FailsWith("does not exist"));
+  EXPECT_THAT(Interpreter::Start({root + "/bare"}),
+              FailsWith("pip install numpy"));
+}
+
+TEST(Environment, ComesFromVirtualEnv) {
+  const char* folder = std::getenv("ENVIRONMENTS");
+  ASSERT_NE(folder, nullptr);
+  const Interpreter python =
+      Must(Interpreter::Start({.module_paths = {folder}}));
+  const Value prefix = Must(Must(Function::FromModule("where", "prefix"))());
+  EXPECT_EQ(Must(prefix.As<std::string>()), std::string(folder) + "/good");
+}
+
+TEST(Peers, ResultsComeBackWithoutACopy) {
+  const Interpreter python = Must(Interpreter::Start());
+  for (const char* name : {"from_torch", "from_jax"}) {
+    const Tuple pair =
+        Must(Must(Script(name)(TensorOf<float>({1, 2}, {2}))).As<Tuple>());
+    const Tensor tensor = Must(pair[0].As<Tensor>());
+    EXPECT_THAT(ValuesOf<float>(tensor), ElementsAre(2, 4));
+    EXPECT_EQ(reinterpret_cast<int64_t>(tensor.view().data),
+              Must(pair[1].As<int64_t>()));
+  }
+}
+
+}  // namespace
+}  // namespace ndbridge::test
+
+extern "C" [[gnu::visibility("default")]] int RunScenarios(int argc,
+                                                           char** argv) {
+  ::testing::InitGoogleTest(&argc, argv);
+  return RUN_ALL_TESTS();
+}

@@ -1,0 +1,83 @@
+"""What the hosts in scenarios.cc call."""
+
+import atexit
+import os
+import threading
+import time
+import weakref
+
+import numpy as np
+
+kept = []
+local = threading.local()
+counters = weakref.WeakSet()
+
+
+class Counter:
+    value = 0
+
+
+def reverse(array):
+    return array[::-1]
+
+
+def through_a_buffer(array):
+    return np.asarray(memoryview(array))
+
+
+def count_in_this_thread():
+    if not hasattr(local, "counter"):
+        local.counter = Counter()
+        counters.add(local.counter)
+    local.counter.value += 1
+    return local.counter.value
+
+
+def thread_locals_alive():
+    return len(counters)
+
+
+def fail(argument):
+    raise KeyError("failed")
+
+
+def slow(seconds):
+    import host
+
+    host.entered()
+    time.sleep(seconds)
+    return np.ones(1)
+
+
+class Noisy(np.ndarray):
+    def __del__(self, abort=os.abort):
+        abort()
+
+
+def noisy():
+    """An array that must never be released."""
+    return np.ones(1).view(Noisy)
+
+
+def use_the_host():
+    import host
+
+    array = np.arange(3)
+    result = host.reverse(array)
+    assert result.tolist() == [2, 1, 0]
+    assert np.shares_memory(result, array)
+    atexit.register(host.farewell)
+
+
+def from_torch(array):
+    import torch
+
+    result = torch.from_numpy(array) * 2
+    return result, result.data_ptr()
+
+
+def from_jax(array):
+    import jax
+
+    result = jax.numpy.asarray(array) * 2
+    return result, result.unsafe_buffer_pointer()
