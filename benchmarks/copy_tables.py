@@ -60,16 +60,14 @@ def draw(results: Results, path: Path) -> None:
 
 def allocations() -> str:
     rows = []
-    for make in (np.zeros, np.ones):
+    for name in ("zeros", "ones"):
         for count, number in ((16, 2000), (8 << 20, 1)):
-            plain = per_call(make, count, number=number)
+            plain = per_call(getattr(np, name), count, number=number)
             times = race(
                 {"plain": plain, "aligned": nb.aligned_allocations()(plain)}, 40
             )
             ratio = times["aligned"].best / times["plain"].best
-            rows.append(
-                [f"`np.{make.__name__}({count})`", *times.values(), f"{ratio:.2f}"]
-            )
+            rows.append([f"`np.{name}({count})`", *times.values(), f"{ratio:.2f}"])
     return table(["Nanoseconds", "Plain", "Under `aligned_allocations`", "Ratio"], rows)
 
 

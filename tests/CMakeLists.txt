@@ -14,13 +14,19 @@ function(ndbridge_add_tests folder)
   add_dependencies(cpp_tests ${folder}_test)
   add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT
-    "LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/lsan.supp:print_suppressions=0;ASAN_OPTIONS=allocator_may_return_null=1:malloc_context_size=2")
+    "LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/lsan.supp:print_suppressions=0;ASAN_OPTIONS=allocator_may_return_null=1:malloc_context_size=2;TSAN_OPTIONS=allocator_may_return_null=1")
 endfunction()
 
 ndbridge_add_tests(core ndbridge::convert GTest::gtest_main)
-ndbridge_add_tests(python ndbridge::python Python::Python)
-target_compile_definitions(python_test PRIVATE PYTHON="${Python_EXECUTABLE}")
-set_target_properties(python_test PROPERTIES ENABLE_EXPORTS ON)
+add_compile_definitions(PYTHON="${Python_EXECUTABLE}")
+ndbridge_add_tests(python ndbridge::python Python::Python -rdynamic)
+
+# It replaces malloc, as the sanitizers do.
+if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)
+  ndbridge_add_tests(faults ndbridge::python Python::Python -rdynamic)
+  target_sources(faults_test PRIVATE cpp/python/main.cc)
+  set_tests_properties(faults PROPERTIES ENVIRONMENT PYTHONMALLOC=malloc)
+endif()
 
 # An extension module that lets pytest act as a runtime would.
 ndbridge_add_module(probe modules/probe.cc)
@@ -36,13 +42,22 @@ add_library(scenarios MODULE hosts/scenarios.cc)
 target_link_libraries(scenarios PRIVATE ndbridge::embed GTest::gmock)
 target_compile_options(scenarios PRIVATE -O0)
 target_compile_definitions(scenarios PRIVATE
-  PYTHON="${Python_EXECUTABLE}"
   LIBPYTHON="$<TARGET_FILE:Python::Python>"
   SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/hosts/script.py")
 add_executable(host hosts/loader.cc)
 target_compile_definitions(host PRIVATE PLUGIN="$<TARGET_FILE:scenarios>")
 target_link_libraries(host PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(host scenarios)
+add_dependencies(cpp_tests host)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS hosts/scenarios.cc)
+file(STRINGS hosts/scenarios.cc scenarios REGEX "^TEST\\(Host, ")
+list(TRANSFORM scenarios REPLACE "TEST\\(Host, ([A-Za-z]+).*" "Host.\\1")
+foreach(scenario IN LISTS scenarios)
+  add_test(NAME ${scenario} COMMAND host --gtest_filter=${scenario})
+  # Several of them leak on purpose: they outlive Python.
+  set_tests_properties(${scenario} PROPERTIES TIMEOUT 60
+    ENVIRONMENT "VIRTUAL_ENV=;ASAN_OPTIONS=detect_leaks=0")
+endforeach()
 
 # Every C++ block in the docs is compiled, and pytest runs it.
 file(GLOB pages CONFIGURE_DEPENDS

@@ -5,7 +5,7 @@ import numpy as np
 import numpy.typing as npt
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-snapshots = []
+snapshots: list[npt.NDArray[np.uint8]] = []
 
 
 def process(frame: npt.NDArray[np.uint8], index: int) -> npt.NDArray[np.float32]:

@@ -69,6 +69,23 @@ def worker_drops_while_the_gils_holder_waits():
 
 
 @hazard
+def the_reaper_keeps_its_thread_state():
+    local, seen = threading.local(), []
+
+    def count():
+        local.count = getattr(local, "count", 0) + 1
+        seen.append(local.count)
+
+    for _ in range(3):
+        array = hold(count)
+        probe.drop_on_worker()
+        wait_for(lambda array=array: array() is None)
+        time.sleep(0.01)
+    # Without a GIL, the last decref is handed back to this thread.
+    assert seen == [1, 2, 3]
+
+
+@hazard
 def finalizer_takes_the_lock_that_the_dropper_holds():
     array = hold(probe.take_lock)
     probe.drop_under_lock()
@@ -187,8 +204,12 @@ def fork_while_a_finalizer_wants_the_forkers_lock():
 
 @hazard
 def multiprocessing_child_keeps_its_reaper():
+    def work():
+        atexit._clear()  # As multiprocessing itself does from 3.13.
+        drop_and_wait()
+
     drop_and_wait()
-    child = multiprocessing.get_context("fork").Process(target=drop_and_wait)
+    child = multiprocessing.get_context("fork").Process(target=work)
     child.start()
     child.join()
     assert child.exitcode == 0

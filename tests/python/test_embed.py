@@ -1,5 +1,4 @@
 import os
-import re
 import subprocess
 import sys
 import sysconfig
@@ -9,15 +8,7 @@ from pathlib import Path
 import pytest
 from support import BUILD, ROOT, run, run_host
 
-SCENARIOS = re.findall(
-    r"TEST\(Host, (\w+)", (ROOT / "tests/hosts/scenarios.cc").read_text()
-)
 FRAMES = BUILD / "examples/example_frames"
-
-
-@pytest.mark.parametrize("name", SCENARIOS)
-def test_scenario(name):
-    run_host(f"Host.{name}")
 
 
 def test_environments(tmp_path):

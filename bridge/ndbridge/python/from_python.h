@@ -75,24 +75,29 @@ absl::StatusOr<T> FromPython(PyObject* object) {
 // consumed.
 template <class T>
 absl::Status AssignFromPython(T& destination, PyObject* object,
-                              Require require = {}) {
+                              const Require& require = {}) {
   if constexpr (std::is_same_v<T, Tensor>) {
     if (!destination) return destination.Wait();
     auto tensor =
         internal::ImportOnto(destination.view().device, object, require);
-    if (tensor.ok()) destination = *std::move(tensor);
-    return tensor.status();
+    if (!tensor.ok()) return tensor.status();
+    destination = *std::move(tensor);
   } else {
     const absl::StatusOr<TensorSpec> spec =
         TensorTraits<T>::Describe(destination);
     if (!spec.ok()) return spec.status();
-    if constexpr (internal::Constrained<T>) TensorTraits<T>::Constrain(require);
-    auto tensor = internal::ImportOnto(spec->device, object, require);
+    Require constrained =
+        require;  // NOLINT(performance-unnecessary-copy-initialization)
+    if constexpr (internal::Constrained<T>) {
+      TensorTraits<T>::Constrain(constrained);
+    }
+    auto tensor = internal::ImportOnto(spec->device, object, constrained);
     if (!tensor.ok()) return tensor.status();
     absl::StatusOr<T> adopted = TensorTraits<T>::Adopt(*std::move(tensor));
-    if (adopted.ok()) destination = *std::move(adopted);
-    return adopted.status();
+    if (!adopted.ok()) return adopted.status();
+    destination = *std::move(adopted);
   }
+  return absl::OkStatus();
 }
 
 // The result of Borrow. Valid while the caller keeps the object alive, as it

@@ -151,8 +151,11 @@ TEST_F(ToNumpyTest, AFailedAllocationReleasesOnce) {
 
 TEST_F(ToNumpyTest, StringsAndResourcesAreCopied) {
   const std::string_view words[] = {std::string_view("a\0", 2), "b"};
-  Set("s", ToNumpy(Must(Tensor::Wrap(
-               0, {words + 1, DType::kString, {2}, {-int{sizeof *words}}}))));
+  Set("s",
+      ToNumpy(Must(Tensor::Wrap(0, {words + 1,
+                                    DType::kString,
+                                    {2},
+                                    {-Info(DType::kString).itemsize()}}))));
   EXPECT_TRUE(Holds("s.dtype == object and s.tolist() == [b'b', b'a\\0']"));
   const Tensor handle = TensorOf<uint8_t>({7, 8}, {2}, DType::kResource);
   Set("r", ToNumpy(handle));

@@ -46,6 +46,7 @@ absl::StatusOr<PyRef> StringsToNumpy(const Tensor& tensor) {
   for (std::string_view value : absl::MakeSpan(
            static_cast<const std::string_view*>(view.data), view.size())) {
     const auto size = static_cast<Py_ssize_t>(value.size());
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it has a size.
     *items = PyBytes_FromStringAndSize(value.data(), size);
     if (*items++ == nullptr) return StatusFromPythonError();
     bytes += size;

@@ -17,7 +17,7 @@ HWY_INLINE Step WithType(DType dtype, Visitor visit) {
   switch (dtype) {
     case DType::kBool:
       return visit(Bool());
-    case DType::kInt8:
+    case DType::kInt8:  // NOLINT(bugprone-branch-clone): the types differ.
       return visit(int8_t());
     case DType::kInt16:
       return visit(int16_t());

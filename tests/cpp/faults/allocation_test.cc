@@ -1,0 +1,140 @@
+// Fails each allocation of each crossing in turn. CTest sets
+// PYTHONMALLOC=malloc, so that Python's allocations come through here too.
+
+#include <atomic>
+#include <cstddef>
+#include <functional>
+#include <new>
+#include <utility>
+#include <vector>
+
+#include "tests/cpp/python/support.h"
+
+namespace {
+
+// This thread's allocations until one fails; negative for none.
+constinit thread_local int budget = -1;
+
+bool Fails() { return budget >= 0 && budget-- == 0; }
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier): glibc's names.
+extern "C" {
+void* __libc_malloc(size_t size);
+void* __libc_calloc(size_t count, size_t size);
+// NOLINTEND(bugprone-reserved-identifier)
+
+[[gnu::visibility("default")]] void* malloc(size_t size) noexcept {
+  return Fails() ? nullptr : __libc_malloc(size);
+}
+[[gnu::visibility("default")]] void* calloc(size_t count,
+                                            size_t size) noexcept {
+  return Fails() ? nullptr : __libc_calloc(count, size);
+}
+}
+
+namespace ndbridge::test {
+namespace {
+
+class AllocationTest : public PythonTest {
+ protected:
+  // `crossing` gets an owner, and returns whether it succeeded.
+  void FailEachAllocation(
+      const std::function<bool(std::shared_ptr<void>)>& crossing) {
+    // These take up the blocks that the library keeps for reuse.
+    std::vector<PyRef> hoard;
+    hoard.reserve(100);
+    const PyRef array = Eval("np.ones(1)");
+    ASSERT_TRUE(crossing(nullptr));  // Fills the caches.
+    int failures = 0;
+    for (int nth = 0;; ++nth) {
+      for (int i = 0; i < 9; ++i)
+        hoard.push_back(Must(ToNumpy(Must(FromPython(array.get())))));
+      const int64_t live = internal::ReadStats().live;
+      std::atomic<int> releases = 0;
+      auto owner = CountingOwner(releases);
+      bool succeeded = false;
+      budget = nth;
+      try {
+        succeeded = crossing(std::move(owner));
+      } catch (const std::bad_alloc&) {
+        PyErr_Clear();
+      }
+      const bool reached = std::exchange(budget, -1) < 0;
+      owner.reset();
+      DrainDecrefCache();
+      ASSERT_EQ(releases, 1) << nth;
+      ASSERT_EQ(internal::ReadStats().live, live) << nth;
+      ASSERT_EQ(PyErr_Occurred(), nullptr) << nth;
+      hoard.clear();
+      failures += succeeded ? 0 : 1;
+      if (!reached) {
+        ASSERT_TRUE(succeeded);
+        break;
+      }
+    }
+    EXPECT_GT(failures, 0);
+  }
+
+  template <class Export>
+  void FailExport(DType dtype, Export give) {
+    FailEachAllocation([&](std::shared_ptr<void> owner) {
+      auto tensor = Tensor::Wrap(std::move(owner), {data_, dtype, {2, 2}});
+      return tensor.ok() && give(*std::move(tensor)).ok();
+    });
+  }
+
+  void FailImport(const char* expression, const Require& require) {
+    SCOPED_TRACE(expression);
+    const PyRef object = Eval(expression);
+    const Py_ssize_t references = Py_REFCNT(object.get());
+    FailEachAllocation(
+        [&](const auto&) { return FromPython(object.get(), require).ok(); });
+    EXPECT_EQ(Py_REFCNT(object.get()), references);
+  }
+
+  float data_[4] = {};
+};
+
+TEST_F(AllocationTest, Exports) {
+  const auto f32 = DType::kFloat32;
+  FailEachAllocation([&](std::shared_ptr<void> owner) {
+    return ArrayFromMemory({data_, f32, {4}}, [held = std::move(owner)] {})
+        .ok();
+  });
+  FailExport(f32, [](Tensor t) { return ToNumpy(std::move(t)); });
+  FailExport(DType::kResource, [](Tensor t) { return ToNumpy(std::move(t)); });
+  FailExport(f32, [](const Tensor& t) { return ToCapsule(t); });
+  FailExport(DType::kInt4,
+             [](const Tensor& t) { return ToCapsule(t, {.legacy = true}); });
+  FailExport(f32, [](const Tensor& t) {
+    return ValueToPython(List{t, Dict{{"k", t}}});
+  });
+  FailExport(f32, [](Tensor t) {
+    auto managed = ToDLPack(std::move(t));
+    return managed.ok() ? FromDLPack(*managed) : managed.status();
+  });
+}
+
+TEST_F(AllocationTest, Imports) {
+  Exec(R"(
+class Producer:
+    def __dlpack__(self, **options): return array.__dlpack__(**options)
+array = np.ones(3)
+)");
+  FailImport("np.ones((2, 3))", {});
+  FailImport("np.ones((2, 3), '>f8').T",
+             {.dtype = DType::kBfloat16, .order = Order::kC});
+  FailImport("np.ones(3, md.int4)", {.packed = true});
+  FailImport("np.array([b'ab', 'cd'], object)", {});
+  FailImport("bytearray(3)", {});
+  FailImport("[1.5, 2.5]", {});
+  FailImport("Producer()", {});
+  const PyRef nested = Eval("[array, {'k': array}]");
+  FailEachAllocation(
+      [&](const auto&) { return ValueFromPython(nested.get()).ok(); });
+}
+
+}  // namespace
+}  // namespace ndbridge::test
