@@ -21,6 +21,8 @@ from harness import race
 Array = npt.NDArray[Any]
 SIZES = {"64 KiB": 64 << 10, "4 MiB": 4 << 20, "128 MiB": 128 << 20}
 SCALE = 0.03
+# Like weights, and too long for a branch predictor to learn.
+NOISE = np.random.default_rng(0).standard_normal(1_000_003, np.float32)
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ CASES = (
     Case("Transpose float32, power of two", "float32", "float32", "square", 2.2, 1.5),
     Case("Transpose float32, odd sizes", "float32", "float32", "odd", 2.2, 1.5),
     Case("Transpose float64", "float64", "float64", "square", 2.2, 1.3),
-    Case("Transpose float16", "float16", "float16", "square", 3, 3.5),
+    Case("Transpose float16", "float16", "float16", "square"),
     Case("Transpose uint8", "uint8", "uint8", "square", 3, 3.5),
     Case("HWC to CHW, uint8", "uint8", "uint8", "hwc", 1.2),
     Case("HWC uint8 to CHW float32", "uint8", "float32", "hwc"),
@@ -100,8 +102,10 @@ def scaled_rivals(case: Case, base: Array) -> dict[str, Any]:
 def rivals(case: Case, nbytes: int) -> dict[str, Callable[[], object]]:
     widest = max(np.dtype(case.source).itemsize, np.dtype(case.target).itemsize)
     shape, view = arrange(case.layout, nbytes // widest)
-    noise = np.random.default_rng(0).uniform(0, 100, 10_007).astype(case.source)
-    base = np.resize(noise, shape).astype(case.source)
+    base = np.resize(NOISE, shape)
+    if "int" in case.source:
+        base = np.abs(base) * 20
+    base = base.astype(case.source)
     source = view(base)
     out = np.ones(source.shape, case.target)
     plain, plain_out = np.ones(nbytes, "u1"), np.ones(nbytes, "u1")

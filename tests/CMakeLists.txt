@@ -21,9 +21,10 @@ ndbridge_add_tests(core ndbridge::convert GTest::gtest_main)
 add_compile_definitions(PYTHON="${Python_EXECUTABLE}")
 ndbridge_add_tests(python ndbridge::python Python::Python -rdynamic)
 
-# It replaces malloc, as the sanitizers do.
-if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)
-  ndbridge_add_tests(faults ndbridge::python Python::Python -rdynamic)
+# It replaces malloc, which the sanitizers do too, and which free-threaded
+# Python does not use.
+if(NOT CMAKE_CXX_FLAGS MATCHES sanitize AND NOT Python_SOABI MATCHES "[0-9]t-")
+  ndbridge_add_tests(faults ndbridge::embed)
   target_sources(faults_test PRIVATE cpp/python/main.cc)
   set_tests_properties(faults PROPERTIES ENVIRONMENT PYTHONMALLOC=malloc)
 endif()

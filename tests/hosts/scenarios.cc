@@ -1,10 +1,10 @@
-// Whole lives of a host. A process has one Python, so
-// tests/python/test_embed.py runs each in a process of its own, as a plug-in
-// loaded with RTLD_LOCAL.
+// Whole lives of a host. A process has one Python, so each runs in a process of
+// its own, as a plug-in loaded with RTLD_LOCAL.
 
 #include <Python.h>
 
 #include <dlfcn.h>
+#include <sys/resource.h>
 
 #include <atomic>
 #include <chrono>
@@ -22,6 +22,7 @@
 #include "ndbridge/embed/interpreter.h"
 #include "ndbridge/embed/loan.h"
 #include "ndbridge/ndbridge.h"
+#include "ndbridge/python/internal/shared_state.h"
 #include "tests/cpp/support.h"
 
 namespace ndbridge::test {
@@ -122,7 +123,7 @@ TEST(Host, ExposesItsFunctions) {
               FailsWith("inside a call"));
   EXPECT_THAT(python.AddModule("host", {}), FailsWith("exists"));
   EXPECT_THAT(python.Shutdown(), IsOk());
-  EXPECT_EQ(farewells, 1);
+  EXPECT_EQ(farewells, 2);
 }
 
 TEST(Host, LeavesSignalsAlone) {
@@ -175,6 +176,13 @@ TEST(Host, GivesUpOnAStuckCall) {
   std::thread(Script("slow"), 1000).detach();
   entered.get_future().wait();
   EXPECT_THAT(python.Shutdown(), FailsWith("DEADLINE_EXCEEDED"));
+}
+
+TEST(Host, GivesUpOnAStuckThread) {
+  Interpreter python =
+      Must(Interpreter::Start({.shutdown_limit = milliseconds(50)}));
+  Must(Script("start_a_stuck_thread")());
+  EXPECT_THAT(python.Shutdown(), FailsWith("script's thread"));
 }
 
 TEST(Host, ExitsDuringAStorm) {
@@ -257,6 +265,7 @@ TEST(Environment, WrongOnesSayWhatToDo) {
               FailsWith("does not exist"));
   EXPECT_THAT(Interpreter::Start({root + "/bare"}),
               FailsWith("pip install numpy"));
+  EXPECT_THAT(Interpreter::Start({root + "/good"}), IsOk());
 }
 
 TEST(Environment, ComesFromVirtualEnv) {
@@ -266,6 +275,46 @@ TEST(Environment, ComesFromVirtualEnv) {
       Must(Interpreter::Start({.module_paths = {folder}}));
   const Value prefix = Must(Must(Function::FromModule("where", "prefix"))());
   EXPECT_EQ(Must(prefix.As<std::string>()), std::string(folder) + "/good");
+}
+
+// COUNT comes from tests/stress.
+int64_t Count() {
+  const char* count = std::getenv("COUNT");
+  return count == nullptr ? 0 : std::stoll(count);
+}
+
+TEST(Stress, Crossings) {
+  const Interpreter python = Must(Interpreter::Start());
+  const Function copy = Must(Function::FromModule("numpy", "copy"));
+  int64_t peaks_kib[10];
+  for (int64_t& peak : peaks_kib) {
+    std::vector<std::jthread> threads(8);
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
+        Value value = TensorOf<double>(std::vector<double>(64), {64});
+        // Each call crosses twice.
+        for (int64_t i = Count() / 160; i > 0; --i) value = Must(copy(value));
+      });
+    }
+    threads.clear();
+    rusage usage = {};
+    getrusage(RUSAGE_SELF, &usage);
+    peak = usage.ru_maxrss;
+  }
+  EXPECT_LT(peaks_kib[9] - peaks_kib[1], 16 << 10);
+  while (internal::ReadStats().live != 0) Sleep(1);
+}
+
+TEST(Stress, Forks) {
+  const Interpreter python = Must(Interpreter::Start());
+  const Function ones = Must(Function::FromModule("numpy", "ones"));
+  const std::jthread storm([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) Must(ones(3));
+  });
+  const Function fork = Script("fork");
+  for (int64_t i = Count(); i > 0; --i) {
+    ASSERT_EQ(Must(Must(fork()).As<int64_t>()), 0);
+  }
 }
 
 TEST(Peers, ResultsComeBackWithoutACopy) {

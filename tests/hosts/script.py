@@ -4,6 +4,7 @@ import atexit
 import os
 import threading
 import time
+import warnings
 import weakref
 
 import numpy as np
@@ -28,6 +29,7 @@ def through_a_buffer(array):
 def count_in_this_thread():
     if not hasattr(local, "counter"):
         local.counter = Counter()
+        local.array = np.from_dlpack(np.ones(1))  # Its deleter takes the GIL.
         counters.add(local.counter)
     local.counter.value += 1
     return local.counter.value
@@ -67,6 +69,29 @@ def use_the_host():
     assert result.tolist() == [2, 1, 0]
     assert np.shares_memory(result, array)
     atexit.register(host.farewell)
+    late = threading.Timer(0.1, host.farewell)
+    late.daemon = False
+    late.start()
+
+
+def start_a_stuck_thread():
+    threading.Thread(target=time.sleep, args=[1000], daemon=False).start()
+
+
+def fork():
+    import ndbridge as nb
+
+    with warnings.catch_warnings(action="ignore"):  # Of the host's threads.
+        child = os.fork()
+    if child == 0:
+        capsule = nb.as_tensor(array := np.ones(3)).__dlpack__(max_version=(1, 0))
+        alive = weakref.ref(array)
+        consumer = np.from_dlpack(nb.as_tensor(capsule))
+        del array, consumer
+        while alive() is not None:
+            time.sleep(0.001)
+        os._exit(0)
+    return os.waitpid(child, 0)[1]
 
 
 def from_torch(array):

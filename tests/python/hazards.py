@@ -45,10 +45,18 @@ def drop_and_wait():
     wait_for(lambda: array() is None)
 
 
+def hold_for_the_reaper(finalizer):
+    """Without a GIL, an object goes back to its thread, unless that has ended."""
+    thread = threading.Thread(target=hold, args=[finalizer])
+    thread.start()
+    thread.join()
+    time.sleep(0.01)
+
+
 def get_the_reaper_stuck(finalizer):
     """Returns once `finalizer` is running on the reaper."""
     entered = []
-    hold(lambda: (entered.append(True), finalizer()))
+    hold_for_the_reaper(lambda: (entered.append(True), finalizer()))
     probe.drop_on_worker()
     wait_for(lambda: entered)
 
@@ -168,7 +176,7 @@ def daemon_thread_inside_a_destructor_at_exit():
 @hazard
 def stuck_finalizer_at_exit():
     get_the_reaper_stuck(lambda: time.sleep(1000))
-    hold(lambda: time.sleep(1000))
+    hold_for_the_reaper(lambda: time.sleep(1000))
     probe.drop_on_worker()
 
 

@@ -51,7 +51,9 @@ def run_python(*arguments, **options):
 def run_host(scenario, **variables):
     """Runs one test of tests/hosts/scenarios.cc."""
     env = os.environ | {"VIRTUAL_ENV": ""} | variables
-    output = run(BUILD / "tests/host", f"--gtest_filter={scenario}", env=env)
+    output = run(
+        BUILD / "tests/host", f"--gtest_filter={scenario}", env=env, timeout=200
+    )
     assert "[  PASSED  ] 1 test" in output, output
 
 

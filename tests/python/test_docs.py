@@ -10,7 +10,8 @@ PYTHON = dict(doc_examples.examples("python"))
 
 @pytest.mark.parametrize("name", PYTHON)
 def test_python_example(name):
-    assert run_python("-c", PYTHON[name]) == ""
+    # The examples' modules do not declare that they need no GIL.
+    assert run_python("-W", "ignore:The global", "-c", PYTHON[name]) == ""
 
 
 @pytest.mark.parametrize("name", dict(doc_examples.examples("cpp")))

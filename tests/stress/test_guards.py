@@ -122,6 +122,12 @@ GUARDS = {
         "kMaxDepth = 16;",
         "kMaxDepth = 1 << 30;",
     ),
+    "the shutdown waits for calls in flight": (
+        "Host.ShutsDownOnAnotherThreadWithCallsInFlight",
+        "embed/internal/gate.cc",
+        "while (inside > std::min(depth, 1))",
+        "while (false)",
+    ),
     "libpython is made global": (
         "Host.ErrorsBecomeStatuses",
         "embed/internal/startup.cc",

@@ -39,6 +39,14 @@ def test_crossings_from_eight_threads_leave_memory_flat():
     assert max(sizes[2:]) - sizes[1] < 16, sizes
 
 
+def test_crossings_in_a_host():
+    run_host("Stress.Crossings", COUNT=str(int(10_000_000 * SCALE)))
+
+
+def test_forks_in_a_host():
+    run_host("Stress.Forks", COUNT=str(int(500 * SCALE)))
+
+
 def test_exits_during_a_storm():
     def one(index):
         if index % 2:

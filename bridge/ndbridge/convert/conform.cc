@@ -132,10 +132,12 @@ absl::StatusOr<Tensor> CopyStrings(const TensorView& view,
                                    const AllocateOptions& options) {
   std::vector<std::string_view> cells(view.size());
   int64_t strides[kMaxRank];
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      TensorView dense,
-      DenseView(view.dtype, view.shape, options.order, false, strides));
-  dense.data = cells.data();
+  FillDenseStrides(view.shape, sizeof(std::string_view), options.order,
+                   strides);
+  const TensorView dense = {.data = cells.data(),
+                            .dtype = view.dtype,
+                            .shape = view.shape,
+                            .byte_strides = {strides, view.rank()}};
   NDBRIDGE_RETURN_IF_ERROR(RunCopy(dense, view, {}, RunDirectly));
   return AllocateStrings(cells, view.shape, options);
 }

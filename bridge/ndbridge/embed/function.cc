@@ -42,9 +42,14 @@ absl::StatusOr<PyRef> RunScript(PyObject* name,
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef loader,
       Checked(PyObject_CallFunction(type.get(), "OO", name, file.get())));
+  // Not from __pycache__, which misses an edit within the same second.
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef source,
+      Checked(PyObject_CallMethod(loader.get(), "get_data", "O", file.get())));
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef code,
-      Checked(PyObject_CallMethod(loader.get(), "get_code", "O", name)));
+      Checked(PyObject_CallMethod(loader.get(), "source_to_code", "OO",
+                                  source.get(), file.get())));
   // This puts the module in sys.modules, and takes it out again on failure.
   return Checked(
       PyImport_ExecCodeModuleObject(name, code.get(), file.get(), nullptr));

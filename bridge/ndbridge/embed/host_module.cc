@@ -2,6 +2,8 @@
 
 #include <Python.h>
 
+#include <cxxabi.h>
+
 #include <exception>
 #include <memory>
 #include <string>
@@ -34,13 +36,18 @@ absl::StatusOr<Value> RunWithoutGil(const Binding& binding,
                                     const Tuple& arguments) {
   const GilReleased released;
   // A daemon thread must not call into a host that has shut down.
-  const Passage passage;
+  const Passage passage(Passage::kToHost);
   NDBRIDGE_RETURN_IF_ERROR(passage.status());
   try {
     return binding.function(arguments);
   } catch (const std::exception& error) {
     return absl::InternalError(
         absl::StrCat(binding.name, " threw: ", error.what()));
+  } catch (const abi::__forced_unwind&) {
+    throw;  // The thread is being cancelled.
+  } catch (...) {
+    return absl::InternalError(
+        absl::StrCat(binding.name, " threw an exception"));
   }
 }
 

@@ -7,10 +7,10 @@
 #include <future>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/threads.h"
 #include "ndbridge/embed/internal/gate.h"
 #include "ndbridge/embed/internal/startup.h"
 #include "ndbridge/python/internal/gil.h"
@@ -44,37 +44,56 @@ absl::Status Attach(const InterpreterOptions& options) {
 // host do either on any of its threads, and lets that one end.
 class MainThread {
  public:
+  // The thread keeps `self` alive.
   absl::Status Start(const InterpreterOptions& options,
-                     const std::shared_ptr<MainThread>& self) {
-    std::thread([self, &options] { self->Run(options); }).detach();
-    return started_.get_future().get();
+                     std::shared_ptr<MainThread> self) {
+    options_ = options;
+    self_ = std::move(self);
+    const auto main = [](void* argument) -> void* {
+      std::exchange(static_cast<MainThread*>(argument)->self_, nullptr)->Run();
+      return nullptr;
+    };
+    if (StartThread("ndbridge-python", main, this))
+      return started_.get_future().get();
+    self_ = nullptr;
+    return MemoryError("cannot start a thread for Python");
   }
 
-  // Returns whether Python flushed its output.
-  bool Stop() {
+  absl::Status Stop() {
+    std::future<bool> flushed = stopped_.get_future();
     stop_.set_value();
-    return stopped_.get_future().get();
+    if (flushed.wait_for(options_.shutdown_limit) ==
+        std::future_status::timeout) {
+      return absl::DeadlineExceededError(
+          "Python was still waiting for a script's thread or exit handler "
+          "after shutdown_limit");
+    }
+    return flushed.get()
+               ? absl::OkStatus()
+               : absl::DataLossError("Python could not flush its output");
   }
 
   bool in_this_process() const { return process_ == getpid(); }
 
  private:
-  void Run(const InterpreterOptions& options) {
-    const absl::Status status = StartPython(options.virtual_env);
+  void Run() {
+    const absl::Status status = StartPython(options_.virtual_env);
     if (!status.ok()) {
       started_.set_value(status);
       return;
     }
-    const absl::Status joined = Join(options);
+    const absl::Status joined = Join(options_);
     {
       const GilReleased released;
       started_.set_value(joined);
       stop_.get_future().wait();
     }
-    ExemptThisThread();  // The scripts' exit handlers may call the host.
+
     stopped_.set_value(Py_FinalizeEx() == 0);
   }
 
+  InterpreterOptions options_;
+  std::shared_ptr<MainThread> self_;
   pid_t process_ = getpid();
   std::promise<absl::Status> started_;
   std::promise<void> stop_;
@@ -118,14 +137,12 @@ absl::Status Interpreter::Shutdown() {
         "Python cannot be shut down inside a call, or while holding the GIL");
   }
   const auto main = std::exchange(main_, nullptr);
-  if (!internal::CloseGate()) {
+  if (!internal::CloseGateToHost()) {
     return absl::DeadlineExceededError(
         "calls were still in flight after shutdown_limit; Python is left "
         "running");
   }
-  return main->Stop()
-             ? absl::OkStatus()
-             : absl::DataLossError("Python could not flush its output");
+  return main->Stop();
 }
 
 }  // namespace ndbridge::inline v1

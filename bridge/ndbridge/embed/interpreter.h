@@ -25,7 +25,8 @@ struct InterpreterOptions {
   std::string virtual_env = {};
   // Searched for modules before the environment's own.
   std::vector<std::string> module_paths = {};
-  // How long the end of Python waits for calls in flight.
+  // How long the shutdown waits for calls in flight, and then for the scripts'
+  // threads and exit handlers.
   std::chrono::milliseconds shutdown_limit = std::chrono::seconds(30);
 };
 

@@ -8,6 +8,9 @@
 #include <utility>
 #include <vector>
 
+#include "ndbridge/embed/function.h"
+#include "ndbridge/embed/interpreter.h"
+#include "ndbridge/embed/loan.h"
 #include "tests/cpp/python/support.h"
 
 namespace {
@@ -114,6 +117,21 @@ TEST_F(AllocationTest, Exports) {
   FailExport(f32, [](Tensor t) {
     auto managed = ToDLPack(std::move(t));
     return managed.ok() ? FromDLPack(*managed) : managed.status();
+  });
+}
+
+TEST_F(AllocationTest, CallsBothWaysWithALoan) {
+  const Interpreter python = Must(Interpreter::Start());
+  ASSERT_THAT(python.AddModule(
+                  "host", {{"first", [](const Tuple& in) { return in[0]; }}}),
+              IsOk());
+  const Function first = Must(Function::FromModule("host", "first"));
+  FailEachAllocation([&](std::shared_ptr<void> owner) {
+    auto loan = Loan::Create({data_, DType::kFloat32, {4}});
+    if (!loan.ok()) return false;
+    const auto result = first(loan->tensor());
+    std::move(*loan).KeepAlive(std::move(owner));
+    return result.ok();
   });
 }
 

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -15,23 +16,23 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-enum class Phase : uint8_t { kNew, kOpen, kClosed };
+enum class Phase : uint8_t { kNew, kOpen, kClosing, kClosed };
 
 constinit std::atomic<Phase> phase = Phase::kNew;
 constinit std::atomic<int> inside = 0;  // Threads.
 constinit std::atomic<std::chrono::milliseconds> limit{};
 constinit thread_local int depth = 0;
-constinit thread_local bool exempt = false;
 
 // Making a thread state costs more than a whole call, so each thread keeps one.
 struct KeptThreadState {
   ~KeptThreadState() {
     // In a forked child, the GIL may belong to a thread that is gone.
-    if (process != getpid()) return;
+    // Inside a call, something has called exit().
+    if (process != getpid() || depth > 0 || HoldsGil()) return;
     if (const Passage passage; passage.status().ok()) {
       ParkIfEnded([] {
         PyEval_RestoreThread(PyGILState_GetThisThreadState());
-        PyGILState_Release(PyGILState_UNLOCKED);
+        EndThreadState();
       });
     }
   }
@@ -39,10 +40,24 @@ struct KeptThreadState {
   pid_t process = getpid();
 };
 
+// Whether the other threads left within the limit.
+bool Close(Phase to) {
+  phase = to;
+  const auto start = std::chrono::steady_clock::now();
+  while (inside > std::min(depth, 1)) {
+    if (std::chrono::duration_cast<std::chrono::milliseconds>(
+            std::chrono::steady_clock::now() - start) > limit.load()) {
+      return false;
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+  return true;
+}
+
 PyObject* AtExit(PyObject* /*self*/, PyObject* /*unused*/) {
-  if (phase == Phase::kOpen) {
+  {
     const GilReleased released;
-    CloseGate();
+    Close(Phase::kClosed);
   }
   Py_RETURN_NONE;
 }
@@ -58,29 +73,17 @@ absl::Status OpenGate(std::chrono::milliseconds shutdown_limit) {
       CallImported("atexit", "register",
                    Checked(PyCFunction_New(&hook, nullptr)))
           .status());
-  pthread_atfork(nullptr, nullptr,
-                 [] { inside = depth > 0 && !exempt ? 1 : 0; });
+  pthread_atfork(nullptr, nullptr, [] { inside = std::min(depth, 1); });
   limit = shutdown_limit;
   phase = Phase::kOpen;
   return absl::OkStatus();
 }
 
-bool CloseGate() {
-  phase = Phase::kClosed;
-  const auto start = std::chrono::steady_clock::now();
-  while (inside > (depth > 0 && !exempt ? 1 : 0)) {
-    if (std::chrono::duration_cast<std::chrono::milliseconds>(
-            std::chrono::steady_clock::now() - start) > limit.load()) {
-      return false;
-    }
-    std::this_thread::sleep_for(std::chrono::microseconds(200));
-  }
-  return true;
-}
+bool CloseGateToHost() { return Close(Phase::kClosing); }
 
 absl::Status CheckNotEnded() {
   const SharedState* state = shared_state;
-  if (phase != Phase::kClosed &&
+  if (phase <= Phase::kOpen &&
       (state == nullptr || state->interpreter != nullptr)) {
     return absl::OkStatus();
   }
@@ -102,17 +105,18 @@ absl::Status CheckMainInterpreter() {
 
 bool IsInsideGate() { return depth > 0; }
 
-void ExemptThisThread() {
-  exempt = true;
-  ++depth;
-}
-
-Passage::Passage() {
+Passage::Passage(Direction direction) {
   if (depth++ > 0) return;
   ++inside;
-  if (phase == Phase::kOpen) return;
+  const Phase now = phase;
+  // Python's exit may have dropped our hook without calling it.
+  if ((now == Phase::kOpen ||
+       (now == Phase::kClosing && direction == kToHost)) &&
+      Shared().interpreter != nullptr) {
+    return;
+  }
   status_ =
-      phase == Phase::kNew
+      now == Phase::kNew
           ? RuntimeError("Python is not running; call Interpreter::Start first")
           : CheckNotEnded();
   // Threads that retry without end must not look like calls in flight.

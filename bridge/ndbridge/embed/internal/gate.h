@@ -7,6 +7,7 @@
 #include <Python.h>
 
 #include <chrono>
+#include <cstdint>
 
 #include "absl/status/status.h"
 
@@ -15,9 +16,10 @@ namespace ndbridge::inline v1::internal {
 // Opens the gate, and makes Python's exit close it. Needs the GIL.
 absl::Status OpenGate(std::chrono::milliseconds shutdown_limit);
 
-// Closes it for good. Returns whether the other threads left within the limit.
-// Call it without the GIL.
-bool CloseGate();
+// Refuses the host's calls for good; Python's own exit refuses the scripts'.
+// Returns whether the other threads left within the limit. Call it without the
+// GIL.
+bool CloseGateToHost();
 
 // The error for a gate that was closed, or OK.
 absl::Status CheckNotEnded();
@@ -28,13 +30,12 @@ absl::Status CheckMainInterpreter();
 // Whether this thread is inside.
 bool IsInsideGate();
 
-// Lets this thread in for ever, uncounted: it is the one that ends Python.
-void ExemptThisThread();
-
 // A passage. A thread that is inside already always gets through again.
 class Passage {
  public:
-  Passage();
+  enum Direction : uint8_t { kToPython, kToHost };
+
+  explicit Passage(Direction direction = kToPython);
   Passage(const Passage&) = delete;
   ~Passage();
 

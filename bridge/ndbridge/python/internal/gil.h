@@ -78,6 +78,14 @@ class GilReleased {
   PyThreadState* thread_;
 };
 
+// Ends a thread state from PyGILState_Ensure, and releases the GIL. The last
+// PyGILState_Release would do it twice if a thread-local's destructor took the
+// GIL, as NumPy's DLPack deleter does.
+inline void EndThreadState() {
+  PyThreadState_Clear(PyThreadState_Get());
+  PyThreadState_DeleteCurrent();
+}
+
 // A Waiter for callers that hold the GIL.
 absl::Status WithoutGil(absl::FunctionRef<absl::Status()> work);
 

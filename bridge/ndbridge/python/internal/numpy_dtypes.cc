@@ -84,7 +84,9 @@ absl::StatusOr<NumpyDType> ClassifyRecord(PyObject* descriptor) {
 absl::StatusOr<DType> ClassifyRegistered(PyObject* descriptor) {
   const PyArray_Descr* given = AsDescr(descriptor);
   for (const DTypeInfo& info : AllDTypes()) {
-    if (std::string_view(info.numpy) != given->typeobj->tp_name) continue;
+    // Older releases leave the module out of the class's name.
+    if (!std::string_view(info.numpy).ends_with(given->typeobj->tp_name))
+      continue;
     NDBRIDGE_ASSIGN_OR_RETURN(PyObject * known, DescriptorOf(info.dtype));
     if (AsDescr(known)->typeobj == given->typeobj) return info.dtype;
   }

@@ -70,7 +70,7 @@ void WaitForWorkOrStop() {
 
 // Drains with one thread state, until asked to stop.
 void Serve() {
-  const PyGILState_STATE gil = PyGILState_Ensure();
+  PyGILState_Ensure();
   for (;;) {
     const uint32_t before = state;
     if (before < kOneFork || (before & kClosed) != 0) OwnState().drain();
@@ -79,7 +79,7 @@ void Serve() {
     WaitForWorkOrStop();
     if ((state & kAbandoned) != 0) ParkForever();
   }
-  PyGILState_Release(gil);
+  EndThreadState();
 }
 
 // Returns false if the fork that stopped us is over, and pushes since then

@@ -19,8 +19,10 @@ HWY_INLINE bool ForEachBlock(const char* HWY_RESTRICT source,
   size_t i = 0;
   for (; i + kCount <= count; i += kCount) {
     // The hardware's prefetcher stops at each page. This one never faults.
-    __builtin_prefetch(reinterpret_cast<const void*>(
-        reinterpret_cast<uintptr_t>(source) + i * kInSize + 2048));
+    for (size_t line = 0; line < kCount * kInSize; line += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(
+          reinterpret_cast<uintptr_t>(source) + i * kInSize + line + 2048));
+    }
     block(source + i * kInSize, destination + i * kOutSize);
   }
   if (i < count) {
@@ -133,12 +135,34 @@ bool Encode(const char* source, char* destination, size_t count,
 
 bool EncodeBfloat16(const char* source, char* destination, size_t count,
                     const StepParameters& /*parameters*/) {
+#if HWY_TARGET == HWY_SCALAR
   return EncodeWith<uint16_t>(source, destination, count, [](VI32 x) HWY_ATTR {
-    const VI32 odd = hn::And(Down<16>(x), Splat(1));
-    const VI32 rounded = hn::Add(hn::Add(x, Splat(0x7FFF)), odd);
-    const auto nan = hn::RebindMask(DI32(), hn::IsNaN(hn::BitCast(DF32(), x)));
+    const VI32 rounded =
+        hn::Add(hn::Add(x, Splat(0x7FFF)), hn::And(Down<16>(x), Splat(1)));
+    const auto nan = hn::Gt(hn::And(x, Splat(INT32_MAX)), Splat(kInfinity));
     return Down<16>(hn::IfThenElse(nan, Splat(kQuietNan), rounded));
   });
+#else
+  // On the two halves of each float, which fills twice the lanes.
+  return ForEachBlock<2 * kFloatLanes, 4, 2>(
+      source, destination, count, [](const char* in, char* out) HWY_ATTR {
+        const hn::ScalableTag<uint16_t> d;
+        const auto first = Get(d, in);
+        const auto second = Get(d, in + 4 * kFloatLanes);
+        const auto high = hn::ConcatOdd(d, second, first);
+        const auto low = hn::ConcatEven(d, second, first);
+        const auto one = hn::Set(d, 1);
+        const auto below_half = hn::Set(d, 0x7FFF);
+        // The average cannot overflow, and its top bit is the carry.
+        const auto carry = hn::ShiftRight<15>(hn::AverageRound(
+            low, hn::Add(hn::Set(d, 0x7FFE), hn::And(high, one))));
+        const auto magnitude =
+            hn::Or(hn::And(high, below_half), hn::Min(low, one));
+        Put(hn::IfThenElse(hn::Gt(magnitude, hn::Set(d, 0x7F80)), below_half,
+                           hn::Add(high, carry)),
+            d, out);
+      });
+#endif
 }
 
 // Ties go up. Zero and negative numbers have no code, and become NaN.
