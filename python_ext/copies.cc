@@ -8,6 +8,7 @@
 #include "ndbridge/convert/internal/kernels.h"
 #include "ndbridge/convert/quantize.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/array_view.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/sources.h"
 #include "python_ext/arguments.h"
@@ -39,6 +40,18 @@ absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
                             Bind("copy_into", call, names, {2, 2, 2}));
   NDBRIDGE_ASSIGN_OR_RETURN(const auto saturate,
                             ParseFlag(values[2], "saturate"));
+  if (DType to{}, from{}; internal::IsExactArray(values[0]) &&
+                          internal::IsExactArray(values[1]) &&
+                          internal::IsPlainArray(values[0], to) &&
+                          internal::IsPlainArray(values[1], from)) {
+    // Small copies are mostly overhead: the caller keeps these two alive.
+    int64_t dims[2][2 * kMaxRank];
+    NDBRIDGE_RETURN_IF_ERROR(internal::CopyViews(
+        internal::CopyView(internal::ViewOfArray(values[0], to), dims[0]),
+        internal::CopyView(internal::ViewOfArray(values[1], from), dims[1]),
+        {.saturate = saturate == true}, /*scaled=*/false, WithoutGil));
+    return PyRef::NewRef(Py_None);
+  }
   static const Require kInPlace = {.writable = true};
 
   NDBRIDGE_ASSIGN_OR_RETURN(const Source to, Open(values[0], kInPlace));

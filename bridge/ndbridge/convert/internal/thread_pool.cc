@@ -37,6 +37,21 @@ void PollBriefly(Condition done) {
   while (!done() && std::chrono::steady_clock::now() < deadline) sched_yield();
 }
 
+// The kernel often wakes a helper on its waker's core, and takes longer than a
+// copy to move it.
+void LeaveCore(int core) {
+  cpu_set_t allowed;
+  if (core < 0 || sched_getcpu() != core ||
+      sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
+    return;
+  }
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) {
+    sched_setaffinity(0, sizeof allowed, &allowed);
+  }
+}
+
 struct Job {
   void Work() {
     for (int64_t i = next++; i < count; i = next++) task(i);
@@ -45,6 +60,7 @@ struct Job {
   absl::FunctionRef<void(int64_t)> task;
   int64_t count;
   std::atomic<int64_t> next = 0;
+  int core = sched_getcpu();
 };
 
 class Pool {
@@ -62,6 +78,7 @@ class Pool {
 
   void Run(Job& job, int helpers) {
     const bool shared = Offer(job, helpers);
+    if (shared) sched_yield();  // For a helper that must leave this core.
     job.Work();
     if (!shared) return;
     PollBriefly([this] { return working_ == 0; });
@@ -92,6 +109,7 @@ class Pool {
       ++pool.working_;
       Job& job = *pool.job_;
       lock.unlock();
+      LeaveCore(job.core);
       job.Work();
       lock.lock();
       if (--pool.working_ == 0) pool.finished_.notify_one();

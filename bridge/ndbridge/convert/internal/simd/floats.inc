@@ -10,6 +10,15 @@ using VI32 = hn::Vec<DI32>;
 #undef NDBRIDGE_HAS_F16C
 #define NDBRIDGE_HAS_F16C (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)
 
+// The hardware's prefetcher stops at each page. This one never faults.
+template <size_t kBytes>
+HWY_INLINE void Prefetch(const char* now) {
+  for (size_t line = 0; line < kBytes; line += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(
+        reinterpret_cast<uintptr_t>(now) + line + 2048));
+  }
+}
+
 // Runs `block(in, out)` over groups of `kCount` elements. The last few go
 // through padded buffers.
 template <size_t kCount, size_t kInSize, size_t kOutSize, class Block>
@@ -18,11 +27,9 @@ HWY_INLINE bool ForEachBlock(const char* HWY_RESTRICT source,
                              Block block) {
   size_t i = 0;
   for (; i + kCount <= count; i += kCount) {
-    // The hardware's prefetcher stops at each page. This one never faults.
-    for (size_t line = 0; line < kCount * kInSize; line += 64) {
-      __builtin_prefetch(reinterpret_cast<const void*>(
-          reinterpret_cast<uintptr_t>(source) + i * kInSize + line + 2048));
-    }
+    Prefetch<kCount * kInSize>(source + i * kInSize);
+    if constexpr (kOutSize > kInSize)
+      Prefetch<kCount * kOutSize>(destination + i * kOutSize);
     block(source + i * kInSize, destination + i * kOutSize);
   }
   if (i < count) {
