@@ -265,7 +265,7 @@ TEST(Environment, WrongOnesSayWhatToDo) {
               FailsWith("does not exist"));
   EXPECT_THAT(Interpreter::Start({root + "/bare"}),
               FailsWith("pip install numpy"));
-  EXPECT_THAT(Interpreter::Start({root + "/good"}), IsOk());
+  EXPECT_THAT(Interpreter::Start({root + "/good"}), FailsWith("restarted"));
 }
 
 TEST(Environment, ComesFromVirtualEnv) {

@@ -1,5 +1,7 @@
 """What is particular to each framework."""
 
+import sys
+
 import ml_dtypes as md
 import ndbridge as nb
 import numpy as np
@@ -107,7 +109,8 @@ def test_arrow_arrays():
 
 
 def test_a_host_gets_torch_and_jax_results_without_a_copy():
-    run_host("Peers.ResultsComeBackWithoutACopy")
+    # conda's torch finds MKL only through the search path of conda's own python.
+    run_host("Peers.ResultsComeBackWithoutACopy", LD_LIBRARY_PATH=f"{sys.prefix}/lib")
 
 
 def test_a_pillow_image():

@@ -43,8 +43,9 @@ class Interpreter {
   // If Python is running already, attaches to it: `virtual_env` is then
   // ignored, and whoever started it ends it.
   //
-  // Fails, and may be tried again, for a wrong path, another version of Python
-  // or a missing NumPy. Fails in a sub-interpreter, and once Python has ended.
+  // Fails, and may be tried again, for a wrong path or another version of
+  // Python. Fails for good without NumPy, and once Python has ended. Fails in a
+  // sub-interpreter.
   static absl::StatusOr<Interpreter> Start(
       const InterpreterOptions& options = {});
 

@@ -86,8 +86,8 @@ absl::Status AssignFromPython(T& destination, PyObject* object,
     const absl::StatusOr<TensorSpec> spec =
         TensorTraits<T>::Describe(destination);
     if (!spec.ok()) return spec.status();
-    Require constrained =
-        require;  // NOLINT(performance-unnecessary-copy-initialization)
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization)
+    Require constrained = require;
     if constexpr (internal::Constrained<T>) {
       TensorTraits<T>::Constrain(constrained);
     }

@@ -18,7 +18,10 @@ namespace {
 // This thread's allocations until one fails; negative for none.
 constinit thread_local int budget = -1;
 
-bool Fails() { return budget >= 0 && budget-- == 0; }
+bool Fails() {
+  if (budget < 0) return false;
+  return budget-- == 0;
+}
 
 }  // namespace
 

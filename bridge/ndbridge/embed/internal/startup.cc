@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <string>
 #include <system_error>
+#include <utility>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/python/internal/objects.h"
@@ -122,6 +123,13 @@ absl::Status StartPython(const std::string& virtual_env) {
     NDBRIDGE_RETURN_IF_ERROR(CheckEnvironment(prefix));
     prefix = fs::absolute(prefix);
     executable = prefix / "bin/python";
+  }
+  // CPython keeps part of its paths after it ends.
+  static bool tried = false;
+  if (std::exchange(tried, true)) {
+    return RuntimeError(
+        "Python failed to start earlier, and cannot be restarted in the same "
+        "process");
   }
   ExposeLibPython();
   NDBRIDGE_RETURN_IF_ERROR(InitializeFor(executable));

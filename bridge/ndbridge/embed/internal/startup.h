@@ -10,7 +10,8 @@
 namespace ndbridge::inline v1::internal {
 
 // On success this thread is Python's main one, and holds the GIL. On failure
-// Python is not running. `virtual_env` is as in InterpreterOptions.
+// Python is not running. `virtual_env` is as in InterpreterOptions. One caller
+// at a time.
 absl::Status StartPython(const std::string& virtual_env);
 
 // Puts `folder` on sys.path, first or last, unless it is there. Needs the GIL.

@@ -14,10 +14,11 @@ constexpr bool kIsComplex = std::is_class_v<T>;
 // Calls `visit` with a value of the C++ type for `dtype`, if there is one.
 template <class Visitor>
 HWY_INLINE Step WithType(DType dtype, Visitor visit) {
+  // NOLINTBEGIN(bugprone-branch-clone): the types differ.
   switch (dtype) {
     case DType::kBool:
       return visit(Bool());
-    case DType::kInt8:  // NOLINT(bugprone-branch-clone): the types differ.
+    case DType::kInt8:
       return visit(int8_t());
     case DType::kInt16:
       return visit(int16_t());
@@ -44,6 +45,7 @@ HWY_INLINE Step WithType(DType dtype, Visitor visit) {
     default:
       return nullptr;
   }
+  // NOLINTEND(bugprone-branch-clone)
 }
 
 template <class From, class To>
