@@ -8,6 +8,9 @@ dependencies:
   - tensorflow-cpu=2.19
   - onnx
   - onnxruntime=1.24
+  - onnxruntime-cpp=1.24
+  - tokenizers
+  - huggingface_hub
   - pyarrow=23
   - pillow
   - distributed
