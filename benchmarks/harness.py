@@ -46,9 +46,9 @@ def at_most(ratio: float, limit: float, what: str) -> str:
     return f"{ratio:.2f}x {what} (target ≤ {limit:g}{missed})"
 
 
-def faster(ratio: float, limit: float, what: str) -> str:
+def faster(ratio: float, limit: float, what: str, digits: int = 1) -> str:
     missed = "" if ratio >= limit else ", **missed**"
-    return f"{ratio:,.1f}x faster than {what} (target ≥ {limit:g}{missed})"
+    return f"{ratio:,.{digits}f}x faster than {what} (target ≥ {limit:g}{missed})"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

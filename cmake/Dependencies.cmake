@@ -71,6 +71,22 @@ if(NDBRIDGE_PYTHON AND NOT TARGET Python::NumPy)
   endif()
 endif()
 
+# Python's prefix, and the folders of one of its packages.
+function(_ndbridge_python_folders result package)
+  set(folders "")
+  if(NOT Python_EXECUTABLE)
+    find_package(Python QUIET COMPONENTS Interpreter)
+  endif()
+  if(Python_EXECUTABLE)
+    execute_process(
+      COMMAND "${Python_EXECUTABLE}" -c
+        "import importlib.util as u, sys; s = u.find_spec(sys.argv[1]); print(sys.prefix, *(s.submodule_search_locations if s else ()), sep=';', end='')"
+        ${package}
+      OUTPUT_VARIABLE folders)
+  endif()
+  set(${result} "${folders}" PARENT_SCOPE)
+endfunction()
+
 function(_ndbridge_dlpack_is_recent result folder)
   file(STRINGS "${folder}/dlpack/dlpack.h" found REGEX "DLPackExchangeAPIHeader")
   if(NOT found)
@@ -87,15 +103,9 @@ if(TARGET dlpack::dlpack)
          "${_ndbridge_hints}")
 endif()
 # apache-tvm-ffi, from DLPack's maintainers, is how pip can supply it.
-find_package(Python QUIET COMPONENTS Interpreter)
-if(Python_Interpreter_FOUND)
-  execute_process(
-    COMMAND "${Python_EXECUTABLE}" -c
-      "import importlib.util as u, sys; s = u.find_spec('tvm_ffi'); print(sys.prefix, *(s.submodule_search_locations if s else ()), sep=';', end='')"
-    OUTPUT_VARIABLE _ndbridge_prefixes)
-  list(TRANSFORM _ndbridge_prefixes APPEND /include)
-  list(APPEND _ndbridge_hints ${_ndbridge_prefixes})
-endif()
+_ndbridge_python_folders(_ndbridge_prefixes tvm_ffi)
+list(TRANSFORM _ndbridge_prefixes APPEND /include)
+list(APPEND _ndbridge_hints ${_ndbridge_prefixes})
 find_path(NDBRIDGE_DLPACK_INCLUDE_DIR dlpack/dlpack.h HINTS ${_ndbridge_hints}
           VALIDATOR _ndbridge_dlpack_is_recent)
 if(NOT NDBRIDGE_DLPACK_INCLUDE_DIR)
@@ -111,3 +121,24 @@ configure_file("${NDBRIDGE_DLPACK_INCLUDE_DIR}/dlpack/dlpack.h"
 add_library(ndbridge_dlpack INTERFACE)
 target_include_directories(ndbridge_dlpack SYSTEM INTERFACE
                            "${CMAKE_CURRENT_BINARY_DIR}/ndbridge_dlpack")
+
+function(_ndbridge_cuda_is_recent result folder)
+  file(STRINGS "${folder}/cudaTypedefs.h" found REGEX "PFN_cuGetProcAddress_v12000")
+  if(NOT found)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+# Two headers are all that is needed, so no compiler is looked for. They come
+# with the Toolkit, and with pip's nvidia-cuda-runtime.
+if(NDBRIDGE_CUDA)
+  _ndbridge_python_folders(_ndbridge_nvidia nvidia)
+  find_path(NDBRIDGE_CUDA_INCLUDE_DIR cudaTypedefs.h
+    HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH
+    PATHS /usr/local/cuda /opt/cuda ${_ndbridge_nvidia}
+    PATH_SUFFIXES include cu13/include cuda_runtime/include
+    VALIDATOR _ndbridge_cuda_is_recent)
+  if(NOT NDBRIDGE_CUDA_INCLUDE_DIR)
+    message(STATUS "ndbridge: no cuda.h of CUDA 12 or later; building without CUDA")
+  endif()
+endif()

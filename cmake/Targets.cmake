@@ -22,8 +22,16 @@ _ndbridge_library(core
   PUBLIC absl::span absl::status absl::statusor absl::strings
   PRIVATE absl::cord ndbridge_dlpack Threads::Threads)
 
+_ndbridge_library(cuda
+  PUBLIC ndbridge::core
+  PRIVATE absl::function_ref Threads::Threads ${CMAKE_DL_LIBS})
+if(NDBRIDGE_CUDA AND NDBRIDGE_CUDA_INCLUDE_DIR)
+  target_include_directories(ndbridge_cuda SYSTEM PRIVATE "${NDBRIDGE_CUDA_INCLUDE_DIR}")
+  target_compile_definitions(ndbridge_cuda PRIVATE NDBRIDGE_HAS_CUDA)
+endif()
+
 _ndbridge_library(convert
-  PUBLIC ndbridge::core absl::function_ref
+  PUBLIC ndbridge::cuda absl::function_ref
   PRIVATE Threads::Threads)
 # Highway's headers alone; kernels.cc says why.
 target_include_directories(ndbridge_convert SYSTEM PRIVATE

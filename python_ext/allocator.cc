@@ -12,9 +12,12 @@
 
 #include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/core/internal/status_macros.h"
+#include "ndbridge/cuda/internal/gpu.h"
+#include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/numpy_api.h"
 #include "python_ext/arguments.h"
 #include "python_ext/copies.h"
+#include "python_ext/pinned_allocator.h"
 
 namespace ndbridge::python_ext {
 namespace {
@@ -81,21 +84,32 @@ void Free(void* context, void* data, size_t /*size*/) {
 }
 
 // One for each power of two. Arrays keep their handler, so none is ever freed.
-std::array<PyDataMem_Handler, std::bit_width(internal::kMaxAlignment)> handlers;
+using Handlers =
+    std::array<PyDataMem_Handler, std::bit_width(internal::kMaxAlignment)>;
+Handlers handlers;
+Handlers pinned_handlers;
 
 // Takes an alignment, or what an earlier call returned.
 absl::StatusOr<PyRef> SetAllocator(const Call& call) {
-  static constinit Name names[] = {"handler"};
+  static constinit Name names[] = {"handler", "pinned"};
   NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
-                            Bind("_set_allocator", call, names, {1, 1, 1}));
+                            Bind("_set_allocator", call, names, {2, 1, 2}));
   PyRef capsule = PyRef::NewRef(values[0]);
   if (PyCapsule_IsValid(values[0], kCapsuleName) == 0) {
     NDBRIDGE_ASSIGN_OR_RETURN(const size_t alignment,
                               ParseAlignment(values[0]));
     const int power = std::countr_zero(std::max(alignment, sizeof(Header)));
+    NDBRIDGE_ASSIGN_OR_RETURN(const auto pinned,
+                              ParseFlag(values[1], "pinned"));
+    if (pinned == true) {
+      // Later, NumPy could only say that memory ran out.
+      NDBRIDGE_RETURN_IF_ERROR(
+          internal::WithoutGil([] { return internal::GpuOf({}).status(); }));
+    }
+    Handlers& chosen = pinned == true ? pinned_handlers : handlers;
     NDBRIDGE_ASSIGN_OR_RETURN(
         capsule, internal::Checked(
-                     PyCapsule_New(&handlers[power], kCapsuleName, nullptr)));
+                     PyCapsule_New(&chosen[power], kCapsuleName, nullptr)));
   }
   return internal::Checked(PyDataMem_SetHandler(capsule.get()));
 }
@@ -113,6 +127,8 @@ absl::Status AddAllocatorFunctions(PyObject* module) {
                        1,
                        {reinterpret_cast<void*>(size_t{1} << power), Malloc,
                         Calloc, Realloc, Free}};
+    pinned_handlers[power] = {"ndbridge_pinned", 1,
+                              PinnedAllocator(size_t{1} << power)};
   }
   return internal::CheckedCode(PyModule_AddFunctions(module, functions));
 }

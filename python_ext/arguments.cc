@@ -113,6 +113,31 @@ absl::StatusOr<std::optional<Device>> ParseOptionalDevice(PyObject* value) {
   return std::optional(device);
 }
 
+absl::StatusOr<Stream> ParseStream(PyObject* value) {
+  if (value == Py_None) return Stream();
+  static constinit Name protocol("__cuda_stream__");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,
+                            internal::OptionalAttribute(value, protocol));
+  Py_ssize_t handle = 0;
+  if (method) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef pair,
+                              Checked(PyObject_CallNoArgs(method.get())));
+    int version = 0;
+    if (PyArg_Parse(pair.get(), "(in);__cuda_stream__ must return two ints",
+                    &version, &handle) == 0) {
+      return StatusFromPythonError();
+    }
+  } else if (PyIndex_Check(value)) {
+    NDBRIDGE_ASSIGN_OR_RETURN(handle, ParseInteger(value));
+  } else {
+    return TypeError(
+        "stream must be a CUDA stream's handle, or have __cuda_stream__; got ",
+        TypeName(value));
+  }
+  if (handle < 0) return ValueError(handle, " is not a CUDA stream's handle");
+  return Stream{static_cast<uintptr_t>(handle)};
+}
+
 absl::StatusOr<Dims> ParseShape(PyObject* value) {
   if (value == Py_None) return TypeError("shape cannot be None");
   int64_t lengths[kMaxRank];

@@ -81,6 +81,7 @@ absl::StatusOr<Order> ParseOrder(PyObject* value);
 absl::StatusOr<size_t> ParseAlignment(PyObject* value);
 absl::StatusOr<std::optional<DType>> ParseOptionalDType(PyObject* value);
 absl::StatusOr<std::optional<Device>> ParseOptionalDevice(PyObject* value);
+absl::StatusOr<Stream> ParseStream(PyObject* value);
 
 // An integer, or a sequence of them.
 absl::StatusOr<Dims> ParseShape(PyObject* value);

@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/cuda/allocate.h"
 #include "ndbridge/python/internal/capsules.h"
+#include "ndbridge/python/internal/cuda_sources.h"
 #include "ndbridge/python/internal/exchange_table.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/objects.h"
@@ -22,13 +24,10 @@ absl::StatusOr<DLManagedTensorVersioned*> AllocateLike(const DLTensor& like) {
   internal::DLPackLayout layout;
   NDBRIDGE_RETURN_IF_ERROR(layout.ReadPrototype(like, /*padded=*/false));
   const TensorView& view = layout.view;
-  if (view.device != Device{}) {
-    return internal::BufferError("cannot allocate on ",
-                                 DeviceName(view.device));
-  }
+
   NDBRIDGE_ASSIGN_OR_RETURN(
       Tensor tensor,
-      Tensor::Allocate(view.dtype, view.shape, {.packed = view.packed}));
+      AllocateOn(view.device, view.dtype, view.shape, {.packed = view.packed}));
   return ToDLPack(std::move(tensor));
 }
 
@@ -51,7 +50,8 @@ int Allocate(DLTensor* prototype, DLManagedTensorVersioned** out, void* context,
   return -1;
 }
 
-// "No sync" is about streams: a consumer cannot know of a ReadyEvent.
+// A consumer cannot know of a ReadyEvent, so our work stream waits for it, or
+// else the host.
 template <class Managed>
 absl::StatusOr<Managed*> Export(void* pointer) {
   auto* object = static_cast<PyObject*>(pointer);
@@ -60,7 +60,7 @@ absl::StatusOr<Managed*> Export(void* pointer) {
                                internal::TypeName(object));
   }
   NDBRIDGE_RETURN_IF_ERROR(
-      internal::AwaitReady(TensorOf(object), internal::WithoutGil));
+      internal::ReadyOn(Stream(), TensorOf(object), internal::WithoutGil));
   return internal::ExportInto<Managed>(nullptr, TensorOf(object));
 }
 
@@ -73,8 +73,9 @@ int FromObject(void* object, DLManagedTensorVersioned** out) {
 
 int ToObject(DLManagedTensorVersioned* managed, void** out) {
   *out = internal::Enter([&]() -> absl::StatusOr<PyRef> {
-    NDBRIDGE_ASSIGN_OR_RETURN(const internal::Source source,
-                              internal::OpenManaged(managed));
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const internal::Source source,
+        internal::DefinedOn(Stream(), internal::OpenManaged(managed)));
     return NewTensorObject(internal::ConformSource(
         source.held.tensor, Require(), {}, internal::WithoutGil));
   });
@@ -100,7 +101,7 @@ int BorrowFromObject(void* object, DLTensor* out) {
   });
 }
 
-// Every export is finished, so the default stream will do.
+// Always the legacy default stream.
 int CurrentWorkStream(DLDeviceType /*type*/, int32_t /*index*/, void** out) {
   *out = nullptr;
   return 0;

@@ -4,8 +4,11 @@
 
 #include <utility>
 
+#include "ndbridge/convert/internal/waiter.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/cuda/internal/fence.h"
 #include "ndbridge/ndbridge.h"
+#include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/shared_state.h"
 #include "python_ext/arguments.h"
 #include "python_ext/copies.h"
@@ -29,12 +32,13 @@ absl::StatusOr<PyRef> AsTensor(const Call& call) {
   if (HasOnlyAnObject(call)) {
     return NewTensorObject(FromPython(call.arguments[0]));
   }
-  static constinit Name names[] = {"obj",      "dtype",  "order",  "alignment",
-                                   "writable", "packed", "device", "copy"};
+  static constinit Name names[] = {"obj",       "dtype",    "order",
+                                   "alignment", "writable", "packed",
+                                   "device",    "copy",     "stream"};
   NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
                             Bind("as_tensor", call, names, {1, 1, 1}));
-  const auto [object, dtype, order, alignment, writable, packed, device, copy] =
-      values;
+  const auto [object, dtype, order, alignment, writable, packed, device, copy,
+              stream] = values;
   Require require;
   NDBRIDGE_ASSIGN_OR_RETURN(require.dtype, ParseOptionalDType(dtype));
   NDBRIDGE_ASSIGN_OR_RETURN(require.order, ParseOrder(order));
@@ -44,6 +48,7 @@ absl::StatusOr<PyRef> AsTensor(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(require.packed, ParseFlag(packed, "packed"));
   NDBRIDGE_ASSIGN_OR_RETURN(require.device, ParseOptionalDevice(device));
   NDBRIDGE_ASSIGN_OR_RETURN(require.copy, ParseCopy(copy));
+  NDBRIDGE_ASSIGN_OR_RETURN(require.stream, ParseStream(stream));
   return NewTensorObject(Import(object, require));
 }
 
@@ -61,7 +66,7 @@ absl::StatusOr<PyRef> ToNumpyFunction(const Call& call) {
 }
 
 absl::StatusOr<PyRef> Empty(const Call& call) {
-  static constinit Name names[] = {"shape", "dtype", "alignment"};
+  static constinit Name names[] = {"shape", "dtype", "alignment", "pinned"};
   NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
                             Bind("empty", call, names, {0, 2, 2}));
   NDBRIDGE_ASSIGN_OR_RETURN(const Dims shape, ParseShape(values[0]));
@@ -71,12 +76,24 @@ absl::StatusOr<PyRef> Empty(const Call& call) {
     return internal::TypeError("empty() makes arrays of numbers, not of ",
                                Info(dtype).name);
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      Tensor tensor, Tensor::Allocate(dtype, shape, {.alignment = alignment}));
-  return ToNumpy(std::move(tensor));
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto pinned, ParseFlag(values[3], "pinned"));
+  absl::StatusOr<Tensor> tensor;
+  const internal::Waiter waiter =
+      pinned == true ? internal::WithoutGil : internal::RunDirectly;
+  NDBRIDGE_RETURN_IF_ERROR(waiter([&] {
+    tensor =
+        AllocateOn({pinned == true ? DeviceType::kCudaHost : DeviceType::kCpu},
+                   dtype, shape, {.alignment = alignment});
+    return tensor.status();
+  }));
+  return ToNumpy(*std::move(tensor));
 }
 
 absl::StatusOr<PyRef> Drain(PyObject* /*module*/) {
+  if (internal::HasFencedReleases()) {
+    const internal::GilReleased released;
+    DrainCudaReleases();
+  }
   return Checked(PyLong_FromSize_t(DrainDecrefCache()));
 }
 
@@ -103,7 +120,7 @@ absl::StatusOr<PyRef> GetStats(PyObject* /*module*/) {
 PyMethodDef functions[] = {
     Method<AsTensor>(
         "as_tensor",
-        R"(as_tensor(obj, /, *, dtype=None, order=None, alignment=0, writable=False, packed=None, device=None, copy=None)
+        R"(as_tensor(obj, /, *, dtype=None, order=None, alignment=0, writable=False, packed=None, device=None, copy=None, stream=None)
 --
 
 A Tensor that shares the memory of `obj` if the requirements allow.
@@ -116,8 +133,10 @@ order: 'C', 'F', or None for any strides.
 alignment: of the first element, in bytes.
 writable: writes must reach `obj`, so a copy is refused unless `copy=True`.
 packed: whether sub-byte elements must, or must not, share bytes.
-device: such as 'cpu'.
+device: 'cpu', 'cuda:0' and so on, or 'cuda_host' for pinned memory.
 copy: None if needed, True always, False never (CopyRequiredError).
+stream: the CUDA stream on which a result on a GPU is defined: a handle, or an
+    object with `__cuda_stream__`. None is the legacy default stream.
 
 The result's `copy_reason` says why it is a copy.)"),
     Method<ToNumpyFunction>(
@@ -127,16 +146,19 @@ The result's `copy_reason` says why it is a copy.)"),
 An array that shares the memory of `obj` if the requirements allow.
 
 The arguments are those of as_tensor.)"),
-    Method<Empty>("empty", R"(empty(shape, dtype, *, alignment=64)
+    Method<Empty>("empty", R"(empty(shape, dtype, *, alignment=64, pinned=False)
 --
 
-A new array with undefined contents, whose data is aligned to `alignment`.)"),
+A new array with undefined contents, whose data is aligned to `alignment`.
+
+A GPU reads and writes a `pinned` array directly.)"),
     Method<Drain>("drain", R"(drain()
 --
 
 Runs the releases that are waiting, and returns how many.
 
-They also run by themselves; this only makes the moment certain.)"),
+They also run by themselves; this only makes the moment certain. If CUDA
+tensors were dropped, it first waits for the work that their device had then.)"),
     Method<GetStats>("stats", R"(stats()
 --
 

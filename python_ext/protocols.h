@@ -7,10 +7,16 @@
 #include <Python.h>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "ndbridge/core/tensor.h"
+#include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::python_ext {
 
 int GetBuffer(PyObject* self, Py_buffer* buffer, int flags);
+
+// The dict, or an AttributeError that says why this tensor has none.
+absl::StatusOr<PyRef> CudaArrayInterface(const Tensor& tensor);
 
 // Gives the Tensor type its `__dlpack_c_exchange_api__`, and offers the type to
 // other extension modules.

@@ -9,6 +9,7 @@
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/cuda/internal/fence.h"
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/capsules.h"
 #include "ndbridge/python/internal/gil.h"
@@ -56,6 +57,12 @@ absl::StatusOr<PyRef> Numpy(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(const Copy copy, ParseCopy(values[0]));
   NDBRIDGE_ASSIGN_OR_RETURN(const auto tagged, ParseFlag(values[1], "tagged"));
   return ToNumpy(TensorOf(call.self), {.copy = copy, .tagged = tagged == true});
+}
+
+absl::StatusOr<PyRef> Wait(PyObject* self) {
+  NDBRIDGE_RETURN_IF_ERROR(
+      internal::AwaitReady(TensorOf(self), internal::WithoutGil));
+  return PyRef::NewRef(Py_None);
 }
 
 absl::StatusOr<PyRef> DunderArray(const Call& call) {
@@ -146,6 +153,8 @@ PyGetSetDef properties[] = {
     Property<GetDevice>("device", "Such as 'cpu' or 'cuda:0'."),
     Property<GetCopyReason>(
         "copy_reason", "Why this is a copy; None if it shares its source."),
+    Property<CudaArrayInterface>("__cuda_array_interface__",
+                                 "Version 3, for memory that a GPU can use."),
     {}};
 
 PyMethodDef methods[] = {
@@ -157,6 +166,12 @@ An array over this tensor's memory, which the array keeps alive.
 Strings, resources, packed data and device memory need a copy, which
 `copy=False` refuses. A quantized type shows as its storage integers, or with
 `tagged=True` as a one-field record that imports back as that type.)"),
+    Method<Wait>("wait", R"(wait($self, /)
+--
+
+Blocks, without the GIL, until the elements are defined.
+
+After an upload from pinned memory, that memory may then be written to again.)"),
     Method<DunderArray>("__array__",
                         "__array__($self, /, dtype=None, copy=None)\n--\n\n"
                         "NumPy's conversion protocol."),
@@ -200,6 +215,10 @@ absl::Status AddTensorType(PyObject* module) {
 }
 
 absl::StatusOr<PyRef> NewTensorObject(absl::StatusOr<Tensor> tensor) {
+  // The CUDA array interface's consumers hold this object, and nothing else.
+  if (tensor.ok() && internal::HasStreams(tensor->view().device)) [[unlikely]] {
+    tensor = internal::Fenced(*std::move(tensor));
+  }
   if (!tensor.ok()) return tensor.status();
   auto* object = PyObject_New(TensorObject, &tensor_type);
   if (object == nullptr) return StatusFromPythonError();

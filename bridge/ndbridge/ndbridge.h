@@ -13,6 +13,8 @@
 #include "ndbridge/core/access.h"
 #include "ndbridge/core/dlpack.h"
 #include "ndbridge/core/tensor.h"
+#include "ndbridge/cuda/allocate.h"
+#include "ndbridge/cuda/event.h"
 #include "ndbridge/python/errors.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/from_python.h"

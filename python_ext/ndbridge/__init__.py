@@ -48,13 +48,15 @@ __all__ = [
 
 
 @_contextlib.contextmanager
-def aligned_allocations(alignment: int = 64) -> _Iterator[None]:
+def aligned_allocations(
+    alignment: int = 64, *, pinned: bool = False
+) -> _Iterator[None]:
     """Makes NumPy align the arrays that it allocates within the block.
 
     It holds for this thread or task. The arrays stay aligned when resized, and
-    may outlive the block.
+    may outlive the block. With `pinned`, a GPU reads and writes them directly.
     """
-    previous = _core._set_allocator(alignment)
+    previous = _core._set_allocator(alignment, pinned)
     try:
         yield
     finally:

@@ -1,5 +1,14 @@
 from collections.abc import Sequence
-from typing import Any, ClassVar, Final, Literal, SupportsIndex, TypeAlias, final
+from typing import (
+    Any,
+    ClassVar,
+    Final,
+    Literal,
+    Protocol,
+    SupportsIndex,
+    TypeAlias,
+    final,
+)
 
 import numpy as np
 import numpy.typing as npt
@@ -21,6 +30,9 @@ _CopyReason: TypeAlias = Literal[
 ]
 _Scale: TypeAlias = float | tuple[float, ...]
 _ZeroPoint: TypeAlias = int | tuple[int, ...]
+
+class _CudaStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
 
 __version__: str
 
@@ -88,6 +100,9 @@ class Tensor:
     def numpy(
         self, *, copy: bool | None = None, tagged: bool = False
     ) -> npt.NDArray[Any]: ...
+    def wait(self) -> None: ...
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
     def __array__(
         self, dtype: npt.DTypeLike | None = None, copy: bool | None = None
     ) -> npt.NDArray[Any]: ...
@@ -126,6 +141,7 @@ def as_tensor(
     packed: bool | None = None,
     device: str | None = None,
     copy: bool | None = None,
+    stream: SupportsIndex | _CudaStream | None = None,
 ) -> Tensor: ...
 def to_numpy(
     obj: object,
@@ -140,6 +156,7 @@ def empty(
     dtype: _DTypeLike,
     *,
     alignment: int = 64,
+    pinned: bool = False,
 ) -> npt.NDArray[Any]: ...
 def dtype(name_or_numpy_dtype: _DTypeLike) -> DType: ...
 def dtypes() -> tuple[DType, ...]: ...
@@ -173,5 +190,5 @@ def quantization_from_range(
     narrow_range: bool = False,
 ) -> Quantization: ...
 def set_num_threads(n: int) -> None: ...
-def _set_allocator(handler: object, /) -> object: ...
+def _set_allocator(handler: object, pinned: bool = False, /) -> object: ...
 def _use_target(index: int, /) -> str | None: ...

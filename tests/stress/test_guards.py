@@ -1,12 +1,10 @@
 """Removes each guard from a copy of the sources: its hazard's test must fail."""
 
-import os
-import shutil
 import subprocess
 import sys
 
 import pytest
-from support import ROOT, run
+from mutants import Tree
 
 REAPER = "python/internal/reaper.cc"
 GIL = "python/internal/gil.h"
@@ -143,34 +141,25 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture(scope="module")
 def tree(tmp_path_factory):
-    tree = tmp_path_factory.mktemp("guards") / "tree"
-    shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns("build", ".*"))
-    python = f"-DPython_EXECUTABLE={sys.executable}"
-    run("cmake", "--preset", "default", python, cwd=tree)
+    tree = Tree(tmp_path_factory.mktemp("guards"))
     for test, *_ in GUARDS.values():
         assert passes(tree, test), test
     return tree
 
 
 def passes(tree, test):
-    build = tree / "build/default"
     if test.startswith("Host."):
-        targets, command = ["host"], [build / "tests/host", f"--gtest_filter={test}"]
+        tree.compile("host")
+        command = [tree.build / "tests/host", f"--gtest_filter={test}"]
     else:
-        targets = ["probe", "_core"]
-        command = [sys.executable, tree / "tests/python/hazards.py", test]
-    # This copy's paths, so that ccache can serve it.
-    env = os.environ | {
-        "CCACHE_BASEDIR": str(tree),
-        "PYTHONPATH": str(build / "python"),
-    }
-    run("cmake", "--build", build, "--target", *targets, env=env, timeout=900)
+        tree.compile("probe", "_core")
+        command = [sys.executable, tree.root / "tests/python/hazards.py", test]
     # A hazard's children must not outlive it.
     result = subprocess.run(
         ["timeout", "-s", "KILL", "4", *command],
         capture_output=True,
         text=True,
-        env=env,
+        env=tree.env,
     )
     return result.returncode == 0 and (
         "ok\n" in result.stdout or "PASSED" in result.stdout
@@ -180,11 +169,5 @@ def passes(tree, test):
 @pytest.mark.parametrize("guard", GUARDS)
 def test_the_hazard_returns_without_its_guard(tree, guard):
     test, name, old, new = GUARDS[guard]
-    path = tree / "bridge/ndbridge" / name
-    source = path.read_text()
-    assert source.count(old) == 1
-    path.write_text(source.replace(old, new))
-    try:
+    with tree.changed(f"bridge/ndbridge/{name}", old, new):
         assert not passes(tree, test)
-    finally:
-        path.write_text(source)

@@ -15,6 +15,8 @@
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/cuda/internal/allocate.h"
+#include "ndbridge/cuda/internal/gpu.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -32,10 +34,13 @@ bool HasShape(const TensorView& view, const Require& require) {
   return true;
 }
 
-// Pinned and managed memory serve wherever "cpu" is asked for.
+// Pinned and managed memory serve wherever "cpu" is asked for, and managed
+// memory on any GPU too.
 bool IsOnDevice(const TensorView& view, const Require& require) {
   return !require.device.has_value() || *require.device == view.device ||
-         (*require.device == Device{} && view.device.host_readable());
+         (*require.device == Device{} && view.device.host_readable()) ||
+         (require.device->type == DeviceType::kCuda &&
+          view.device.type == DeviceType::kCudaManaged);
 }
 
 bool WantsPacked(const TensorView& view, const Require& require) {
@@ -142,27 +147,28 @@ absl::StatusOr<Tensor> CopyStrings(const TensorView& view,
   return AllocateStrings(cells, view.shape, options);
 }
 
-absl::StatusOr<Tensor> MakeCopy(const TensorView& view, const Require& require,
-                                bool byte_swapped, Waiter waiter) {
-  const Device target = require.device.value_or(view.device);
-  if (!view.device.host_readable() || !target.host_readable() ||
-      (target != view.device && target != Device{})) {
-    return BufferError("cannot copy ", Summary(view), " from ",
-                       DeviceName(view.device), " to ", DeviceName(target));
+absl::StatusOr<Tensor> MakeCopy(const Tensor& source, const Require& require,
+                                const SourceFacts& facts, Waiter waiter) {
+  const TensorView& view = source.view();
+  Placement place = {
+      .device = view.device.host_readable() ? Device{} : view.device,
+      .dtype = require.dtype.value_or(view.dtype),
+      .options = {require.order, require.alignment, WantsPacked(view, require)},
+      .stream = require.stream};
+  if (require.device.has_value()) place.device = *require.device;
+  if (view.dtype == DType::kString && place.device == Device{} &&
+      view.device.host_readable()) {
+    NDBRIDGE_RETURN_IF_ERROR(AwaitReady(source, waiter));
+    return CopyStrings(view, place.options);
   }
-  AllocateOptions options = {.order = require.order,
-                             .alignment = require.alignment,
-                             .packed = WantsPacked(view, require)};
-  if (require.order == Order::kAny && !options.packed &&
-      !view.HasOrder(Order::kC) && view.HasOrder(Order::kF)) {
-    options.order = Order::kF;
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Tensor copy,
+      PlaceCopy(source, place, {.swap_source = facts.byte_swapped}, waiter));
+  if (facts.producer_stream != 0 && HasStreamEvent(copy)) {
+    NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu, GpuOf(view.device));
+    NDBRIDGE_RETURN_IF_ERROR(gpu->MakeWait({facts.producer_stream},
+                                           *TensorAccess::Get(copy)->ready));
   }
-  if (view.dtype == DType::kString) return CopyStrings(view, options);
-  NDBRIDGE_ASSIGN_OR_RETURN(Tensor copy,
-                            Tensor::Allocate(require.dtype.value_or(view.dtype),
-                                             view.shape, options));
-  NDBRIDGE_RETURN_IF_ERROR(
-      RunCopy(copy.view(), view, {.swap_source = byte_swapped}, waiter));
   return copy;
 }
 
@@ -195,7 +201,11 @@ absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
                                      const SourceFacts& facts, Waiter waiter) {
   if (!tensor) return NullTensorError();
   NDBRIDGE_RETURN_IF_ERROR(CheckRequire(tensor, require, facts));
-  const TensorView& view = tensor.view();
+  TensorView view = tensor.view();
+  // An array does not say that it is pinned.
+  const bool found_pinned = require.device == Device{DeviceType::kCudaHost} &&
+                            view.device == Device{} && IsPinned(view);
+  if (found_pinned) view.device = *require.device;
   CopyReason needed = FindReason(view, require, facts.byte_swapped);
   if (needed == CopyReason::kNone) needed = facts.must_copy;
   const CopyReason reason = require.copy == Copy::kAlways
@@ -205,17 +215,21 @@ absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
   const DType dtype = require.dtype.value_or(view.dtype);
   if (reason != CopyReason::kNone) {
     NDBRIDGE_RETURN_IF_ERROR(CheckCopyAllowed(reason, view, require));
-  } else if (dtype == view.dtype && tensor.copy_reason() == reason) {
+  }
+  const bool copies = needed != CopyReason::kNone ||
+                      (require.copy == Copy::kAlways && !facts.private_copy);
+  if (!copies && HasStreamEvent(tensor)) {
+    NDBRIDGE_RETURN_IF_ERROR(ReadyOn(require.stream, tensor, waiter));
+  }
+  if (reason == CopyReason::kNone && dtype == view.dtype && !found_pinned &&
+      tensor.copy_reason() == reason) {
     return tensor;
   }
 
   const TensorRep& source = *TensorAccess::Get(tensor);
   Tensor result;
-  if (needed != CopyReason::kNone ||
-      (require.copy == Copy::kAlways && !facts.private_copy)) {
-    NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, waiter));
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        result, MakeCopy(view, require, facts.byte_swapped, waiter));
+  if (copies) {
+    NDBRIDGE_ASSIGN_OR_RETURN(result, MakeCopy(tensor, require, facts, waiter));
   } else {
     TensorView relabelled = view;
     relabelled.dtype = dtype;

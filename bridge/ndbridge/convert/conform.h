@@ -13,9 +13,14 @@ namespace ndbridge::inline v1 {
 // otherwise it is a writable copy whose copy_reason() says why. A copy waits
 // for the tensor's ReadyEvent, and passes on its error. Any thread.
 //
+// A copy to a GPU may still be travelling on return. It keeps a pinned or GPU
+// source alive meanwhile, which must not be written to; any other source has
+// been read already.
+//
 // Fails with FailedPrecondition if a needed copy is forbidden (see
 // RequiredCopyReason), InvalidArgument for a wrong shape or a cast that is not
-// allowed, OutOfRange for an integer that does not fit, or ResourceExhausted.
+// allowed, OutOfRange for an integer that does not fit, ResourceExhausted, or
+// as AllocateOn does.
 absl::StatusOr<Tensor> Conform(const Tensor& tensor, const Require& require);
 
 }  // namespace ndbridge::inline v1

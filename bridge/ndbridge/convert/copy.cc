@@ -4,6 +4,7 @@
 
 #include "ndbridge/convert/internal/copy.h"
 #include "ndbridge/convert/internal/engine.h"
+#include "ndbridge/convert/internal/transfer.h"
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
@@ -18,7 +19,8 @@ absl::Status CheckOperands(const TensorView& destination,
     return ValueError("cannot copy ", Summary(source), " into ",
                       Summary(destination));
   }
-  if (!destination.device.host_readable() || !source.device.host_readable()) {
+  if ((!destination.device.host_readable() || !source.device.host_readable()) &&
+      !IsTransfer(destination.device, source.device)) {
     return BufferError("cannot copy from ", DeviceName(source.device), " to ",
                        DeviceName(destination.device));
   }
@@ -45,13 +47,44 @@ bool MayOverlap(const TensorView& a, const TensorView& b) {
   return first.begin < second.end && second.begin < first.end;
 }
 
+absl::Status TransferAndWait(const TensorView& destination,
+                             const TensorView& source,
+                             const Conversion& conversion, Stream stream) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckTransfer(destination, source, conversion));
+  NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu,
+                            GpuOfTransfer(destination.device, source.device));
+  NDBRIDGE_RETURN_IF_ERROR(gpu->CheckStream(stream));
+  if (destination.device == source.device && MayOverlap(destination, source)) {
+    return BufferError("the source and the destination overlap on ",
+                       DeviceName(source.device));
+  }
+  if (CanOverflow(source.dtype, destination.dtype)) {
+    Conversion trial = conversion;
+    trial.dry_run = true;
+    NDBRIDGE_RETURN_IF_ERROR(
+        source.device.host_readable()
+            ? RunCopy(destination, source, trial, RunDirectly)
+            : Transfer(*gpu, destination, source, trial, stream));
+  }
+  absl::Status status = Transfer(*gpu, destination, source, conversion, stream);
+  // After a failure too: the views are only borrowed.
+  if (!destination.device.host_readable())
+    status.Update(AwaitStream(*gpu, stream));
+  return status;
+}
+
 }  // namespace
 
 absl::Status CopyViews(const TensorView& destination, const TensorView& source,
-                       Conversion conversion, bool scaled, Waiter waiter) {
+                       Conversion conversion, bool scaled, Waiter waiter,
+                       Stream stream) {
   NDBRIDGE_RETURN_IF_ERROR(CheckOperands(destination, source));
   NDBRIDGE_RETURN_IF_ERROR(CheckCast(source.dtype, destination.dtype, scaled));
-  if (MayOverlap(destination, source)) {
+  if (IsTransfer(destination.device, source.device)) {
+    NDBRIDGE_RETURN_IF_ERROR(waiter([&] {
+      return TransferAndWait(destination, source, conversion, stream);
+    }));
+  } else if (MayOverlap(destination, source)) {
     NDBRIDGE_ASSIGN_OR_RETURN(
         const Tensor staged,
         Tensor::Allocate(destination.dtype, destination.shape,
@@ -77,9 +110,9 @@ absl::Status CopyInto(const TensorView& destination, const TensorView& source,
                       CopyOptions options) {
   NDBRIDGE_RETURN_IF_ERROR(internal::CheckView(destination));
   NDBRIDGE_RETURN_IF_ERROR(internal::CheckView(source));
-  return internal::CopyViews(destination, source,
-                             {.saturate = options.saturate},
-                             /*scaled=*/false, internal::RunDirectly);
+  return internal::CopyViews(
+      destination, source, {.saturate = options.saturate},
+      /*scaled=*/false, internal::RunDirectly, options.stream);
 }
 
 }  // namespace ndbridge::inline v1

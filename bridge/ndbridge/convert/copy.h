@@ -12,16 +12,19 @@ struct CopyOptions {
   // A value too large for an fp8 type, infinity included, becomes its largest
   // finite value instead of infinity or NaN.
   bool saturate = false;
+  // Where a side is on a GPU, the copy follows the work on this stream.
+  Stream stream = {};
 };
 
 // Casts and reorders `source` into `destination`, in one pass. Both are
-// borrowed, on the host, and of one shape. They may be misaligned, and may
-// overlap, which takes a temporary. Any thread; a view has no ReadyEvent, so
-// wait first.
+// borrowed, and of one shape. On the host they may be misaligned, and may
+// overlap, which takes a temporary. A destination on a GPU must be dense. The
+// copy is complete on return. Any thread; a view has no ReadyEvent, so wait
+// first.
 //
 // Fails with InvalidArgument for a bad view or a cast that Conform refuses,
-// OutOfRange for an integer that does not fit, or ResourceExhausted. After the
-// first two, `destination` is untouched.
+// OutOfRange for an integer that does not fit, ResourceExhausted, or as
+// AllocateOn does. After the first two, `destination` is untouched.
 absl::Status CopyInto(const TensorView& destination, const TensorView& source,
                       CopyOptions options = {});
 

@@ -34,6 +34,9 @@ struct Require {
   // For sub-byte types; others ignore it. Packed data is in C order.
   std::optional<bool> packed = {};
   Copy copy = Copy::kIfNeeded;
+  // A result on a GPU is defined for whatever is put on this stream next, and
+  // for everything else after its ReadyEvent. Transfers run on it.
+  Stream stream = {};
 };
 
 }  // namespace ndbridge::inline v1

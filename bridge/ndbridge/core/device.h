@@ -32,6 +32,13 @@ struct Device {
   friend constexpr bool operator==(Device, Device) = default;
 };
 
+// A CUDA stream, borrowed for the call that receives it: a CUstream or
+// cudaStream_t, 1 (or 0) for the legacy default stream, or 2 for the calling
+// thread's own.
+struct Stream {
+  uintptr_t handle = 1;
+};
+
 // "cpu", "cuda:0", "cuda_host", "rocm:1" and so on.
 std::string DeviceName(Device device);
 

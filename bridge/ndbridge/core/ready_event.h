@@ -19,6 +19,10 @@ class ReadyEvent {
   // Blocks until the elements are defined, or returns why they never will be.
   // Called any number of times, from any threads at once.
   virtual absl::Status Wait() const = 0;
+
+  // A recorded CUevent that completes at the same moment, or null. A stream
+  // then waits for it in the host's place. Borrowed from this object.
+  virtual void* cuda_event() const { return nullptr; }
 };
 
 }  // namespace ndbridge::inline v1

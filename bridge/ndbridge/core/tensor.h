@@ -93,7 +93,7 @@ class Tensor {
   const Quantization* quantization() const { return rep_->quantization.get(); }
 
   // Blocks until the elements are defined, and returns the ReadyEvent's error.
-  // Tensors from FromPython are defined already.
+  // Tensors from FromPython are defined already, unless they are on a GPU.
   absl::Status Wait() const;
 
   // Turns this reference into a Lease, and leaves the Tensor null.

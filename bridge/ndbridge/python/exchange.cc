@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/cuda/internal/fence.h"
 #include "ndbridge/python/internal/capsules.h"
 #include "ndbridge/python/internal/exchange_table.h"
 #include "ndbridge/python/internal/gil.h"
@@ -27,19 +28,31 @@ absl::StatusOr<PyRef> ToTableOwner(const Tensor& tensor, ExchangeTable table) {
       std::ranges::any_of(view.byte_strides, [](int64_t s) { return s < 0; })) {
     facts.must_copy = CopyReason::kOrder;
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      Tensor safe, ConformSource(tensor, {.packed = torch || view.packed},
-                                 facts, WithoutGil));
-  NDBRIDGE_RETURN_IF_ERROR(AwaitReady(safe, WithoutGil));
+  Require require = {.packed = torch || view.packed};
+  const bool streams = view.device.type == DeviceType::kCuda &&
+                       table.api->current_work_stream != nullptr;
+  if (streams) {
+    NDBRIDGE_ASSIGN_OR_RETURN(require.stream, WorkStream(table, view.device));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor safe,
+                            ConformSource(tensor, require, facts, WithoutGil));
+  if (!streams || !HasStreamEvent(safe)) {
+    NDBRIDGE_RETURN_IF_ERROR(AwaitReady(safe, WithoutGil));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(safe, Fenced(std::move(safe)));
   return GiveThroughTable(std::move(safe), table);
 }
 
 // TensorFlow takes only C order, and aborts on use below 64-byte alignment.
 absl::StatusOr<PyRef> ToTensorFlow(const Tensor& tensor) {
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const Tensor safe,
-      ConformSource(tensor, {.order = Order::kC, .alignment = 64}, {},
-                    WithoutGil));
+  NDBRIDGE_RETURN_IF_ERROR(CheckExportable(tensor.view().dtype));
+  const Require require = {.order = Order::kC, .alignment = 64, .packed = true};
+  const SourceFacts facts = {
+      .must_copy = ExportObstacle(tensor.view(), /*legacy=*/true)};
+  NDBRIDGE_ASSIGN_OR_RETURN(const Tensor safe,
+                            ConformSource(tensor, require, facts, WithoutGil));
+  NDBRIDGE_RETURN_IF_ERROR(
+      AwaitReady(safe, WithoutGil));  // It names no stream.
   return CallImported("tensorflow.experimental.dlpack", "from_dlpack",
                       ToCapsule(safe, {.legacy = true}));
 }
@@ -71,6 +84,15 @@ absl::StatusOr<PyRef> ToArrow(Tensor tensor, bool like_array) {
                             ImportAttribute("pyarrow", "Tensor"));
   return Checked(
       PyObject_CallMethod(type.get(), "from_numpy", "O", array.get()));
+}
+
+// No framework takes DLPack's device type for pinned memory.
+absl::StatusOr<Tensor> PinnedAsCpu(Tensor tensor) {
+  TensorView view = tensor.view();
+  if (view.device.type != DeviceType::kCudaHost) return tensor;
+  NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, WithoutGil));
+  view.device = {};
+  return Alias(tensor, view);
 }
 
 }  // namespace
@@ -106,6 +128,7 @@ absl::StatusOr<PyRef> ToPythonLike(PyObject* like, Tensor tensor) {
   if (package != nullptr && type == package->tensor_type) {
     return ToPython(std::move(tensor));
   }
+  NDBRIDGE_ASSIGN_OR_RETURN(tensor, internal::PinnedAsCpu(std::move(tensor)));
   NDBRIDGE_ASSIGN_OR_RETURN(const auto table,
                             internal::FindExchangeTable(type));
   if (table.api != nullptr) return internal::ToTableOwner(tensor, table);

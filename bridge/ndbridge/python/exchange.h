@@ -18,11 +18,13 @@ struct CapsuleOptions {
   // read-only or padded data needs a copy.
   bool legacy = false;
   Copy copy = Copy::kIfNeeded;
+  Stream stream = {};  // The consumer's, for a tensor on a GPU.
 };
 
 // A DLPack capsule, which holds `tensor` until it is consumed or destroyed.
-// Waits for the tensor's ReadyEvent without the GIL. Fails as ToDLPack does,
-// except that a layout which DLPack cannot express is copied if `copy` allows.
+// The stream waits for the tensor's ReadyEvent, or else this thread does,
+// without the GIL. Fails as ToDLPack does, except that a layout which DLPack
+// cannot express is copied if `copy` allows.
 absl::StatusOr<PyRef> ToCapsule(const Tensor& tensor,
                                 CapsuleOptions options = {});
 

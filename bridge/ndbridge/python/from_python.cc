@@ -18,6 +18,15 @@ namespace ndbridge::inline v1 {
 namespace internal {
 namespace {
 
+absl::StatusOr<Tensor> ConformWhenReady(const Source& source,
+                                        const Require& require) {
+  const Tensor& tensor = source.held.tensor;
+  if (!HasStreamEvent(tensor)) {
+    NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, WithoutGil));
+  }
+  return ConformSource(tensor, require, source.facts, WithoutGil);
+}
+
 [[gnu::noinline]] absl::StatusOr<Tensor> ImportAnything(PyObject* object,
                                                         const Require* given) {
   if (object == nullptr) {
@@ -31,7 +40,9 @@ namespace {
   absl::StatusOr<Source> source = OpenSource(object, require);
   if (!source.ok()) return source.status();
   Tensor& tensor = source->held.tensor;
-  NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, WithoutGil));
+  if (TensorAccess::Get(tensor)->ready != nullptr) [[unlikely]] {
+    return ConformWhenReady(*source, require);
+  }
   if (source->facts == SourceFacts() &&
       (given == nullptr ? ElementsAreAligned(tensor.view())
                         : Meets(tensor.view(), require))) {
@@ -73,8 +84,7 @@ absl::StatusOr<Tensor> ImportOnto(Device device, PyObject* object,
                       DeviceName(tensor.view().device), " to one on ",
                       DeviceName(device));
   }
-  NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, WithoutGil));
-  return ConformSource(tensor, require, source.facts, WithoutGil);
+  return ConformWhenReady(source, require);
 }
 
 struct BorrowAccess {};

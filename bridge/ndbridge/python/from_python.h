@@ -56,7 +56,8 @@ absl::StatusOr<T> ImportAs(PyObject* object, const Require* require) {
 // capsule, a buffer, or anything else that NumPy turns into an array. `T` is
 // Tensor, or a class with TensorTraits. The result shares the object's memory
 // where `require` allows, and then owns a reference to it, which any thread may
-// drop.
+// drop. A result on the host is defined on return, and one on a GPU as
+// Require::stream says.
 //
 // Fails as Conform does, with InvalidArgument for an object or dtype that has
 // no tensor form, and with Python's errors.

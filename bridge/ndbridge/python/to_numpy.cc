@@ -67,7 +67,7 @@ absl::StatusOr<PyRef> ViewTensor(Tensor& tensor, PyObject* descriptor) {
       .device = Device{}, .packed = false, .copy = options.copy};
   NDBRIDGE_ASSIGN_OR_RETURN(PyObject * descriptor,
                             DescriptorOf(view.dtype, options.tagged));
-  if (view.dtype == DType::kString) {
+  if (view.dtype == DType::kString && view.device.host_readable()) {
     NDBRIDGE_RETURN_IF_ERROR(
         CheckCopyAllowed(CopyReason::kStrings, view, require));
     return StringsToNumpy(source.tensor);

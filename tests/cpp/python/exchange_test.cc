@@ -34,16 +34,16 @@ namespace {
 
 using ExchangeTest = PythonTest;
 
-Tensor OnCuda(int index) {
+Tensor OnRocm(int index) {
   TensorSpec spec(reinterpret_cast<float*>(0x1000), DType::kFloat32, {2});
-  spec.device = {DeviceType::kCuda, index};
+  spec.device = {static_cast<DeviceType>(10), index};
   return Must(Tensor::Wrap(0, spec));
 }
 
 TEST_F(ExchangeTest, AFailedAssignmentLeavesTheDestination) {
   Slot slot = {TensorOf<float>({1, 2}, {2})};
-  EXPECT_THAT(AssignFromPython(slot, Must(ToCapsule(OnCuda(0))).get()),
-              FailsWith("on cuda:0 to one on cpu"));
+  EXPECT_THAT(AssignFromPython(slot, Must(ToCapsule(OnRocm(0))).get()),
+              FailsWith("on rocm:0 to one on cpu"));
   EXPECT_THAT(AssignFromPython(slot, Eval("np.ones(2).__dlpack__()").get()),
               FailsWith("unsupported dtype"));
   EXPECT_THAT(ValuesOf<float>(slot.buffer), ElementsAre(1, 2));
@@ -58,10 +58,10 @@ TEST_F(ExchangeTest, AFailedAssignmentLeavesTheDestination) {
 }
 
 TEST_F(ExchangeTest, AssignmentChecksTheDeviceIndex) {
-  Tensor tensor = OnCuda(0);
-  EXPECT_THAT(AssignFromPython(tensor, Must(ToCapsule(OnCuda(1))).get()),
-              FailsWith("on cuda:1 to one on cuda:0"));
-  EXPECT_THAT(AssignFromPython(tensor, Must(ToCapsule(OnCuda(0))).get()),
+  Tensor tensor = OnRocm(0);
+  EXPECT_THAT(AssignFromPython(tensor, Must(ToCapsule(OnRocm(1))).get()),
+              FailsWith("on rocm:1 to one on rocm:0"));
+  EXPECT_THAT(AssignFromPython(tensor, Must(ToCapsule(OnRocm(0))).get()),
               IsOk());
 }
 

@@ -4,6 +4,7 @@
 #define NDBRIDGE_CONVERT_INTERNAL_CONFORM_H_
 
 #include "absl/status/statusor.h"
+#include "ndbridge/convert/internal/placement.h"
 #include "ndbridge/convert/internal/waiter.h"
 #include "ndbridge/convert/require.h"
 #include "ndbridge/core/copy_reason.h"
@@ -21,6 +22,8 @@ struct SourceFacts {
   bool guessed_dtype = false;
   // Copy even if everything matches, for this reason.
   CopyReason must_copy = CopyReason::kNone;
+  // If not 0, the producer's CUDA stream, which must wait for a copy.
+  uintptr_t producer_stream = 0;
 
   friend bool operator==(const SourceFacts&, const SourceFacts&) = default;
 };
@@ -28,12 +31,6 @@ struct SourceFacts {
 absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
                                      const Require& require,
                                      const SourceFacts& facts, Waiter waiter);
-
-// Tensor::Wait, through `waiter` if there is an event.
-inline absl::Status AwaitReady(const Tensor& tensor, Waiter waiter) {
-  if (TensorAccess::Get(tensor)->ready == nullptr) return absl::OkStatus();
-  return waiter([&] { return tensor.Wait(); });
-}
 
 // Whether `view` certainly meets `require` as it is. Formats no error.
 bool Meets(const TensorView& view, const Require& require);

@@ -66,6 +66,7 @@ TensorView ViewOf(const TensorSpec& spec, int64_t (&dense_strides)[kMaxRank]);
 absl::StatusOr<TensorView> DenseView(DType dtype, const Dims& shape,
                                      Order order, bool packed,
                                      int64_t (&strides)[kMaxRank]);
+void DenseView(DType, Dims&&, Order, bool, int64_t (&)[kMaxRank]) = delete;
 
 // For a valid shape. Order::kAny means Order::kC.
 void FillDenseStrides(absl::Span<const int64_t> shape, int64_t itemsize,

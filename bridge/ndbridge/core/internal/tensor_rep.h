@@ -28,6 +28,7 @@ enum class OwnerKind : uint8_t {
   kPlain,     // Destroyed at once, on any thread.
   kBlocking,  // Destroyed without the GIL.
   kPython,    // Destroyed with the GIL.
+  kFenced,    // Destroyed once a GPU has finished its work.
   kAlias,     // The owner is a Tensor of one of the other kinds.
 };
 

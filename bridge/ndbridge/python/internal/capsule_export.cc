@@ -1,7 +1,9 @@
 #include <new>
+#include <optional>
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/cuda/internal/fence.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/internal/capsules.h"
 #include "ndbridge/python/internal/gil.h"
@@ -38,8 +40,9 @@ absl::StatusOr<PyRef> NewCapsule(Tensor tensor, bool copied) {
   return Checked(capsule);
 }
 
+// Without a `stream`, the consumer will order its own work on a GPU.
 absl::StatusOr<PyRef> Export(const Tensor& tensor, CapsuleOptions options,
-                             Device device) {
+                             Device device, std::optional<Stream> stream) {
   const TensorView& view = tensor.view();
   NDBRIDGE_RETURN_IF_ERROR(CheckExportable(view.dtype));
   const CopyReason obstacle = ExportObstacle(view, options.legacy);
@@ -51,15 +54,23 @@ absl::StatusOr<PyRef> Export(const Tensor& tensor, CapsuleOptions options,
   Tensor result = tensor;
   if (copies) {
     const Require require = {.device = device,
-                             .order = Order::kC,
+                             .order = device.type == DeviceType::kCuda && !moves
+                                          ? Order::kAny
+                                          : Order::kC,
                              .packed = options.legacy || view.packed,
-                             .copy = options.copy};
+                             .copy = options.copy,
+                             .stream = stream.value_or(Stream())};
     NDBRIDGE_ASSIGN_OR_RETURN(
         result,
         ConformSource(tensor, require, {.must_copy = obstacle}, WithoutGil));
-  } else {
-    NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, WithoutGil));
+    // It cannot know of our copy.
+    if (!stream.has_value())
+      NDBRIDGE_RETURN_IF_ERROR(AwaitReady(result, WithoutGil));
+  } else if (stream.has_value() || !HasStreamEvent(tensor)) {
+    NDBRIDGE_RETURN_IF_ERROR(
+        ReadyOn(stream.value_or(Stream()), tensor, WithoutGil));
   }
+  NDBRIDGE_ASSIGN_OR_RETURN(result, Fenced(std::move(result)));
   if (result.view().device != device) {
     TensorView relabelled = result.view();
     relabelled.device = device;
@@ -82,20 +93,23 @@ absl::StatusOr<std::pair<int, int>> ParsePair(PyObject* value,
   return pair;
 }
 
-// The data is finished before a capsule is returned, which suits every stream.
-absl::Status CheckStream(PyObject* stream, Device device) {
-  if (stream == Py_None) return absl::OkStatus();
+// Empty for -1. On other devices than CUDA's the host waits, which suits every
+// stream.
+absl::StatusOr<std::optional<Stream>> ParseStream(PyObject* stream,
+                                                  Device device) {
+  if (stream == Py_None) return Stream();
   if (device.type == DeviceType::kCpu) {
     return ValueError("stream must be None for memory on the CPU");
   }
-  if (device.type != DeviceType::kCuda) return absl::OkStatus();
+  if (device.type != DeviceType::kCuda) return Stream();
   const long long number = PyLong_AsLongLong(stream);
   if (PyErr_Occurred() != nullptr) return StatusFromPythonError();
   if (number == 0 || number < -1) {
     return ValueError("DLPack forbids the CUDA stream ", number,
                       "; the legacy default stream is 1");
   }
-  return absl::OkStatus();
+  if (number == -1) return std::nullopt;
+  return Stream{static_cast<uintptr_t>(number)};
 }
 
 const Tensor& Held(PyObject* self) {
@@ -128,8 +142,8 @@ absl::StatusOr<PyRef> DunderDLPack(PyObject* self, PyObject* positional,
                               ParsePair(dl_device, "dl_device"));
     device = {static_cast<DeviceType>(pair.first), pair.second};
   }
-  NDBRIDGE_RETURN_IF_ERROR(CheckStream(stream, device));
-  return Export(Held(self), options, device);
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto consumer, ParseStream(stream, device));
+  return Export(Held(self), options, device, consumer);
 }
 
 PyObject* DLPackEntry(PyObject* self, PyObject* positional,
@@ -154,7 +168,8 @@ PyMethodDef DLPackMethod() {
 
 A DLPack capsule; without `max_version`, the legacy one that TensorFlow needs.
 
-A layout that the capsule cannot express is copied, unless `copy=False`.)"};
+A layout that the capsule cannot express is copied, unless `copy=False`.
+On a GPU, `stream` waits for the tensor, and the host does not.)"};
 }
 
 PyMethodDef DLPackDeviceMethod() {
@@ -197,7 +212,8 @@ absl::StatusOr<PyRef> NewExporter(Tensor tensor) {
 absl::StatusOr<PyRef> ToCapsule(const Tensor& tensor, CapsuleOptions options) {
   NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
   if (!tensor) return internal::NullTensorError();
-  return internal::Export(tensor, options, tensor.view().device);
+  return internal::Export(tensor, options, tensor.view().device,
+                          options.stream);
 }
 
 }  // namespace ndbridge::inline v1

@@ -2,7 +2,9 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/cuda/internal/gpu.h"
 #include "ndbridge/python/internal/capsules.h"
+#include "ndbridge/python/internal/cuda_sources.h"
 #include "ndbridge/python/internal/objects.h"
 
 namespace ndbridge::inline v1::internal {
@@ -24,13 +26,12 @@ void* Consume(PyObject* capsule, const char* name, const char* used_name) {
   return pointer;
 }
 
-// Whether `require` wants on the host what `object` has elsewhere.
-absl::StatusOr<bool> NeedsDownload(PyObject* object, const Require& require) {
-  if (require.device != Device{}) return false;
+// The CPU, if the producer does not say.
+absl::StatusOr<Device> DeviceOf(PyObject* object) {
   static constinit Name name("__dlpack_device__");
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,
                             OptionalAttribute(object, name));
-  if (!method) return false;
+  if (!method) return Device{};
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef pair,
                             Checked(PyObject_CallNoArgs(method.get())));
   int type = 0;
@@ -39,7 +40,7 @@ absl::StatusOr<bool> NeedsDownload(PyObject* object, const Require& require) {
                   &type, &index) == 0) {
     return StatusFromPythonError();
   }
-  return !Device{static_cast<DeviceType>(type), index}.host_readable();
+  return Device{static_cast<DeviceType>(type), index};
 }
 
 }  // namespace
@@ -87,10 +88,23 @@ absl::StatusOr<Source> OpenProducer(PyObject* object, PyObject* method,
                                     const Require& require) {
   const bool may_copy = require.copy == Copy::kAlways ||
                         (require.copy == Copy::kIfNeeded && !require.writable);
-  bool download = false;
-  if (may_copy) {
-    NDBRIDGE_ASSIGN_OR_RETURN(download, NeedsDownload(object, require));
-  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const Device device, DeviceOf(object));
+  // The producer downloads what we cannot.
+  const bool download = may_copy && require.device == Device{} &&
+                        !device.host_readable() &&
+                        (device.type != DeviceType::kCuda ||
+                         absl::IsUnavailable(GpuOf(device).status()));
+  // A stream of another GPU is no use to this producer.
+  const bool moves =
+      device.type == DeviceType::kCuda && require.device.has_value() &&
+      require.device->type == DeviceType::kCuda && *require.device != device;
+  const Stream stream =
+      moves || require.stream.handle == 0 ? Stream() : require.stream;
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef older,
+      Checked(HasStreams(device) && !download
+                  ? Py_BuildValue("{sk}", "stream", stream.handle)
+                  : PyDict_New()));
   // Copy::kAlways is not passed on: not every producer obeys it, or says so.
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef keywords,
@@ -98,12 +112,14 @@ absl::StatusOr<Source> OpenProducer(PyObject* object, PyObject* method,
           download ? "{s(II)sOs(ii)}" : "{s(II)sO}", "max_version",
           kDLPackVersion.major, kDLPackVersion.minor, "copy",
           may_copy ? Py_None : Py_False, "dl_device", int{kDLCPU}, 0)));
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckedCode(PyDict_Update(keywords.get(), older.get())));
   PyObject* result =
       PyObject_VectorcallDict(method, nullptr, 0, keywords.get());
   if (result == nullptr && PyErr_ExceptionMatches(PyExc_TypeError) != 0) {
     // A producer from before these keywords, which never copies.
     PyErr_Clear();
-    result = PyObject_CallNoArgs(method);
+    result = PyObject_VectorcallDict(method, nullptr, 0, older.get());
   }
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef capsule, Checked(result));
   if (!PyCapsule_CheckExact(capsule.get())) {
@@ -114,7 +130,7 @@ absl::StatusOr<Source> OpenProducer(PyObject* object, PyObject* method,
   if (download && source.held.tensor.view().device.host_readable()) {
     source.facts = {.copied = CopyReason::kDevice, .private_copy = true};
   }
-  return source;
+  return DefinedOn(stream, std::move(source));
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -145,6 +145,15 @@ absl::StatusOr<Source> OpenThroughTable(PyObject* object, ExchangeTable table) {
   return source;
 }
 
+absl::StatusOr<Stream> WorkStream(ExchangeTable table, Device device) {
+  void* stream = nullptr;
+  if (table.api->current_work_stream(static_cast<DLDeviceType>(device.type),
+                                     device.index, &stream) != 0) {
+    return StatusFromPythonError();
+  }
+  return Stream{reinterpret_cast<uintptr_t>(stream)};
+}
+
 absl::StatusOr<PyRef> GiveThroughTable(Tensor tensor, ExchangeTable table) {
   auto owned = std::make_unique<Handover>();
   NDBRIDGE_ASSIGN_OR_RETURN(owned->inner, ExportInto<DLManagedTensorVersioned>(

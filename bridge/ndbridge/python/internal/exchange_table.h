@@ -29,11 +29,14 @@ ExchangeTable KnownExchangeTable(PyTypeObject* type);
 
 absl::StatusOr<ExchangeTable> FindExchangeTable(PyTypeObject* type);
 
-// Makes the checks that torch's table skips. The table does not synchronize,
-// so the result is of use only if it is on the CPU.
+// Makes the checks that torch's table skips. The table does not synchronize:
+// a result on a GPU is defined on WorkStream.
 absl::StatusOr<Source> OpenThroughTable(PyObject* object, ExchangeTable table);
 
-// The table's own kind of object, for a tensor that is ready.
+// The stream on which the table's framework now works on that GPU.
+absl::StatusOr<Stream> WorkStream(ExchangeTable table, Device device);
+
+// The table's own kind of object, for a tensor that is ready for its work.
 absl::StatusOr<PyRef> GiveThroughTable(Tensor tensor, ExchangeTable table);
 
 }  // namespace ndbridge::inline v1::internal

@@ -79,6 +79,8 @@ void DestroyNow(TensorRep* rep) {
     Tensor root = std::move(*rep->owner<Tensor>());
     rep->destroy(rep);
     ReleaseNow(std::move(root));
+  } else if (rep->kind == OwnerKind::kFenced) {
+    rep->release(rep);
   } else if (rep->release == ReleaseObject &&
              HasOtherReferences(*rep->owner<PyObject*>())) {
     rep->destroy(rep);

@@ -36,6 +36,8 @@ class ForeignEvent final : public ReadyEvent {
     return status;
   }
 
+  void* cuda_event() const override { return portable_.cuda_event; }
+
  private:
   PortableTensor portable_;
 };
@@ -46,23 +48,25 @@ PortableTensor ToPortable(Tensor tensor) {
   const TensorRep& rep = *TensorAccess::Get(tensor);
   const TensorView& view = rep.view;
   const Quantization* q = rep.quantization.get();
-  return {.lease = std::move(tensor).Detach(),
-          .data = view.data,
-          .handle_offset = rep.handle_offset,
-          .shape = view.shape.data(),
-          .byte_strides = view.byte_strides.data(),
-          .device = view.device,
-          .rank = rep.rank,
-          .dtype = view.dtype,
-          .writable = view.writable,
-          .packed = view.packed,
-          .quantization_axis = q != nullptr ? q->axis.value_or(-1) : -2,
-          .scale_count = q != nullptr ? q->scales.size() : 0,
-          .scales = q != nullptr ? q->scales.data() : nullptr,
-          .zero_points = q != nullptr && !q->zero_points.empty()
-                             ? q->zero_points.data()
-                             : nullptr,
-          .wait = rep.ready != nullptr ? WaitForOwnEvent : nullptr};
+  return {
+      .lease = std::move(tensor).Detach(),
+      .data = view.data,
+      .handle_offset = rep.handle_offset,
+      .shape = view.shape.data(),
+      .byte_strides = view.byte_strides.data(),
+      .device = view.device,
+      .rank = rep.rank,
+      .dtype = view.dtype,
+      .writable = view.writable,
+      .packed = view.packed,
+      .quantization_axis = q != nullptr ? q->axis.value_or(-1) : -2,
+      .scale_count = q != nullptr ? q->scales.size() : 0,
+      .scales = q != nullptr ? q->scales.data() : nullptr,
+      .zero_points = q != nullptr && !q->zero_points.empty()
+                         ? q->zero_points.data()
+                         : nullptr,
+      .wait = rep.ready != nullptr ? WaitForOwnEvent : nullptr,
+      .cuda_event = rep.ready != nullptr ? rep.ready->cuda_event() : nullptr};
 }
 
 absl::StatusOr<Tensor> FromPortable(const PortableTensor& portable) {

@@ -35,6 +35,7 @@ struct PortableTensor {
   // event has an error.
   void (*wait)(void* lease_context, void* caller,
                void (*fail)(void* caller, int code, const char* message));
+  void* cuda_event;  // That event's.
 };
 
 static_assert(offsetof(PortableTensor, wait) == 88);

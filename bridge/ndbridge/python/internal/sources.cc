@@ -2,10 +2,14 @@
 
 #include "ndbridge/python/internal/sources.h"
 
+#include <algorithm>
+#include <cstdint>
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/cuda/internal/gpu.h"
 #include "ndbridge/python/internal/capsules.h"
+#include "ndbridge/python/internal/cuda_sources.h"
 #include "ndbridge/python/internal/exchange_table.h"
 #include "ndbridge/python/internal/numpy_api.h"
 #include "ndbridge/python/internal/objects.h"
@@ -14,8 +18,8 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-// Through `__dlpack__`, or else through NumPy, which also reads the buffer
-// protocol and the array interface.
+// Through `__dlpack__`, the CUDA array interface, or else NumPy, which also
+// reads the buffer protocol and the array interface.
 absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
                                             const Require& require) {
   static constinit Name dunder_dlpack("__dlpack__");
@@ -29,6 +33,10 @@ absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
       if (capsule.ok()) return OpenSource(capsule->get(), require);
       if (!IsOrdinaryError(capsule.status())) return capsule.status();
     }
+    static constinit Name cuda_array("__cuda_array_interface__");
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef interface,
+                              OptionalAttribute(object, cuda_array));
+    if (interface) return OpenCudaArray(object, interface.get());
     return OpenThroughNumpy(object, require);
   }
   absl::StatusOr<Source> source = OpenProducer(object, method.get(), require);
@@ -54,7 +62,9 @@ absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require) {
                                 FromPortable(package->unwrap(object)));
       return Source{LocalTensor(std::move(tensor))};
     }
-    if (PyCapsule_CheckExact(object)) return OpenCapsule(object);
+    if (PyCapsule_CheckExact(object)) {
+      return DefinedOn(require.stream, OpenCapsule(object));
+    }
     if (PyTuple_Check(object)) {
       return TypeError("expected one tensor, got a tuple of ",
                        PyTuple_GET_SIZE(object),
@@ -75,6 +85,13 @@ absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require) {
     absl::StatusOr<Source> source = OpenThroughTable(object, table);
     if (!source.ok() || source->held.tensor.view().device == Device{}) {
       return source;
+    }
+    if (const Device device = source->held.tensor.view().device;
+        device.type == DeviceType::kCuda &&
+        table.api->current_work_stream != nullptr && GpuOf(device).ok()) {
+      NDBRIDGE_ASSIGN_OR_RETURN(const Stream theirs, WorkStream(table, device));
+      source->facts.producer_stream = std::max<uintptr_t>(theirs.handle, 1);
+      return DefinedOn(theirs, std::move(source));
     }
   }
   return OpenThroughProtocols(object, require);

@@ -1,0 +1,103 @@
+#ifdef NDBRIDGE_HAS_CUDA
+
+#include "ndbridge/cuda/internal/driver.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/cuda/internal/gpu.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+constinit std::atomic<bool> forked = false;
+
+template <class Function>
+bool Resolve(PFN_cuGetProcAddress_v12000 find, const char* name, int version,
+             Function& function) {
+  void* address = nullptr;
+  // Success with a null address means that the driver lacks the function.
+  if (find(name, &address, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM,
+           nullptr) != CUDA_SUCCESS) {
+    address = nullptr;
+  }
+  function = reinterpret_cast<Function>(address);
+  return function != nullptr;
+}
+
+absl::StatusOr<Driver> Load() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    return absl::UnavailableError(
+        absl::StrCat("no NVIDIA driver is installed: ", dlerror()));
+  }
+  const auto find = reinterpret_cast<PFN_cuGetProcAddress_v12000>(
+      dlsym(library, "cuGetProcAddress_v2"));
+  if (find == nullptr) {
+    return absl::UnavailableError("the NVIDIA driver is older than CUDA 12");
+  }
+  Driver driver = {};
+#define NDBRIDGE_RESOLVE(name, version)                               \
+  if (!Resolve(find, "cu" #name, version, driver.name)) {             \
+    return absl::UnavailableError("the NVIDIA driver has no cu" #name \
+                                  "; libcuda may be only a stub");    \
+  }
+  NDBRIDGE_DRIVER_FUNCTIONS(NDBRIDGE_RESOLVE)
+#undef NDBRIDGE_RESOLVE
+
+  const CUresult started = driver.Init(0);
+  if (started == CUDA_ERROR_NOT_INITIALIZED) return ForkedError();
+  if (started != CUDA_SUCCESS) {
+    return absl::UnavailableError(
+        driver.Error(started, "find a device").message());
+  }
+  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  int version = 0;
+  if (driver.DriverGetVersion(&version) == CUDA_SUCCESS && version >= 12050) {
+    Resolve(find, "cuCtxRecordEvent", 12050, driver.CtxRecordEvent);
+  }
+  NDBRIDGE_RETURN_IF_ERROR(driver.Check(
+      driver.DeviceGetCount(&driver.device_count), "count its devices"));
+  driver.device_count = std::min(driver.device_count, kMaxGpus);
+  return driver;
+}
+
+}  // namespace
+
+absl::Status Driver::Error(CUresult result, const char* doing) const {
+  const char* name = nullptr;
+  const char* text = nullptr;
+  GetErrorName(result, &name);
+  GetErrorString(result, &text);
+  const std::string message = absl::StrCat(
+      "CUDA failed to ", doing, ": ", text != nullptr ? text : "error", " (",
+      name != nullptr ? name : absl::StrCat(result), ")");
+  return result == CUDA_ERROR_OUT_OF_MEMORY
+             ? absl::ResourceExhaustedError(message)
+             : absl::InternalError(message);
+}
+
+absl::StatusOr<const Driver*> LoadDriver() {
+  if (forked) return ForkedError();
+  static const auto& driver = *new absl::StatusOr<Driver>(Load());
+  if (!driver.ok()) return driver.status();
+  return &*driver;
+}
+
+absl::Status ForkedError() {
+  return RuntimeError(
+      "CUDA cannot be used in a forked child of a process that had used it; "
+      "start the child with multiprocessing's 'spawn' method");
+}
+
+bool CudaWasForked() { return forked.load(std::memory_order_relaxed); }
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_HAS_CUDA

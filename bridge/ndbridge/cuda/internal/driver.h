@@ -1,0 +1,69 @@
+// The CUDA driver, loaded at run time. Any thread.
+
+#ifndef NDBRIDGE_CUDA_INTERNAL_DRIVER_H_
+#define NDBRIDGE_CUDA_INTERNAL_DRIVER_H_
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+// Each function, with the version that fixes its signature.
+#define NDBRIDGE_DRIVER_FUNCTIONS(X) \
+  X(Init, 2000)                      \
+  X(GetErrorName, 6000)              \
+  X(GetErrorString, 6000)            \
+  X(DriverGetVersion, 2020)          \
+  X(DeviceGetCount, 2000)            \
+  X(DeviceGet, 2000)                 \
+  X(DeviceTotalMem, 3020)            \
+  X(DevicePrimaryCtxRetain, 7000)    \
+  X(CtxPushCurrent, 4000)            \
+  X(CtxPopCurrent, 4000)             \
+  X(CtxGetDevice, 2000)              \
+  X(CtxSynchronize, 2000)            \
+  X(StreamCreate, 2000)              \
+  X(StreamGetCtx, 9020)              \
+  X(StreamWaitEvent, 3020)           \
+  X(StreamSynchronize, 2000)         \
+  X(EventCreate, 2000)               \
+  X(EventRecord, 2000)               \
+  X(EventQuery, 2000)                \
+  X(EventSynchronize, 2000)          \
+  X(MemPoolCreate, 11020)            \
+  X(MemPoolSetAttribute, 11020)      \
+  X(MemAllocFromPoolAsync, 11020)    \
+  X(MemFreeAsync, 11020)             \
+  X(MemHostAlloc, 2020)              \
+  X(MemFreeHost, 2000)               \
+  X(MemcpyAsync, 4000)               \
+  X(MemcpyPeerAsync, 4000)           \
+  X(Memcpy2DAsync, 3020)             \
+  X(PointerGetAttributes, 7000)
+
+namespace ndbridge::inline v1::internal {
+
+struct Driver {
+#define NDBRIDGE_DECLARE(name, version) PFN_cu##name##_v##version name;
+  NDBRIDGE_DRIVER_FUNCTIONS(NDBRIDGE_DECLARE)
+#undef NDBRIDGE_DECLARE
+  CUresult (*CtxRecordEvent)(CUcontext, CUevent);  // Null before CUDA 12.5.
+
+  // The status for `result`. `doing` completes "CUDA failed to ...".
+  absl::Status Check(CUresult result, const char* doing) const {
+    return result == CUDA_SUCCESS ? absl::OkStatus() : Error(result, doing);
+  }
+  absl::Status Error(CUresult result, const char* doing) const;
+
+  int device_count;
+};
+
+// Loads and initializes the driver once. It is never unloaded.
+absl::StatusOr<const Driver*> LoadDriver();
+
+absl::Status ForkedError();
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_CUDA_INTERNAL_DRIVER_H_

@@ -1,0 +1,86 @@
+#include "ndbridge/cuda/internal/staging.h"
+
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <utility>
+
+#include "ndbridge/core/internal/status_macros.h"
+
+namespace ndbridge::inline v1::internal {
+
+struct StagingBuffer::Slot {
+  void* memory = nullptr;  // Never freed.
+  bool taken = false;
+  bool used = false;  // By work that may be unfinished.
+  Event done;         // That work's. Null if recording it failed.
+  uint64_t turn = 0;  // When it was last taken.
+};
+
+struct StagingBuffer::Pool {
+  // An idle buffer, else a new one, else the one whose work began first.
+  Slot* Choose(Gpu& gpu) {
+    Slot* oldest = nullptr;
+    for (Slot& slot : slots) {
+      if (slot.taken) continue;
+      if (slot.done == nullptr || !gpu.IsPending(*slot.done)) return &slot;
+      if (oldest == nullptr || slot.turn < oldest->turn) oldest = &slot;
+    }
+    return oldest;
+  }
+
+  std::mutex mutex;
+  std::condition_variable returned;
+  Slot slots[8];
+  uint64_t turns = 0;
+};
+
+absl::Status StagingBuffer::Take(bool patient) {
+  Pool& pool = StateOf<Pool>(gpu_);
+  {
+    std::unique_lock lock(pool.mutex);
+    pool.returned.wait(lock, [&] {
+      slot_ = pool.Choose(gpu_);
+      return slot_ != nullptr || !patient;
+    });
+    if (slot_ == nullptr) return absl::OkStatus();
+    slot_->taken = true;
+    slot_->turn = ++pool.turns;
+  }
+  if (slot_->memory == nullptr) {
+    NDBRIDGE_ASSIGN_OR_RETURN(slot_->memory,
+                              gpu_.AllocatePinned(kStagingBytes));
+  }
+  return Wait();
+}
+
+void StagingBuffer::GiveBack() {
+  if (slot_ == nullptr) return;
+  Pool& pool = StateOf<Pool>(gpu_);
+  const std::lock_guard lock(pool.mutex);
+  std::exchange(slot_, nullptr)->taken = false;
+  pool.returned.notify_one();
+}
+
+char* StagingBuffer::data() const {
+  return slot_ != nullptr ? static_cast<char*>(slot_->memory) : nullptr;
+}
+
+absl::Status StagingBuffer::Use(Stream stream,
+                                absl::FunctionRef<absl::Status()> enqueue) {
+  slot_->used = true;
+  NDBRIDGE_RETURN_IF_ERROR(enqueue());
+  NDBRIDGE_ASSIGN_OR_RETURN(slot_->done, gpu_.Record(stream));
+  return absl::OkStatus();
+}
+
+absl::Status StagingBuffer::Wait() {
+  if (!std::exchange(slot_->used, false)) return absl::OkStatus();
+  if (const Event done = std::exchange(slot_->done, nullptr)) {
+    return done->Wait();
+  }
+  gpu_.Finish();
+  return absl::OkStatus();
+}
+
+}  // namespace ndbridge::inline v1::internal

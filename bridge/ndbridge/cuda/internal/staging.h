@@ -1,0 +1,49 @@
+// The pinned buffers through which pageable memory reaches a GPU, and back.
+
+#ifndef NDBRIDGE_CUDA_INTERNAL_STAGING_H_
+#define NDBRIDGE_CUDA_INTERNAL_STAGING_H_
+
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "ndbridge/cuda/internal/gpu.h"
+
+namespace ndbridge::inline v1::internal {
+
+// Large enough for eight threads to fill. A device has at most eight.
+inline constexpr int64_t kStagingBytes = int64_t{8} << 20;
+
+// The use of one buffer, or of none. Thread-compatible; the pool is shared.
+class StagingBuffer {
+ public:
+  explicit StagingBuffer(Gpu& gpu) : gpu_(gpu) {}
+  StagingBuffer(const StagingBuffer&) = delete;
+  ~StagingBuffer() { GiveBack(); }
+
+  // Takes a buffer that the GPU is done with. If other threads hold them all,
+  // it waits for one, or if not `patient`, takes none. A caller that holds a
+  // buffer already must not be patient.
+  absl::Status Take(bool patient);
+  // The GPU may still be using it.
+  void GiveBack();
+
+  // Null if there is no buffer.
+  char* data() const;
+
+  // Calls `enqueue`, which puts work that uses the buffer on `stream`.
+  absl::Status Use(Stream stream, absl::FunctionRef<absl::Status()> enqueue);
+  // Blocks until that work is done.
+  absl::Status Wait();
+
+ private:
+  struct Slot;
+  struct Pool;
+
+  Gpu& gpu_;
+  Slot* slot_ = nullptr;
+};
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_CUDA_INTERNAL_STAGING_H_

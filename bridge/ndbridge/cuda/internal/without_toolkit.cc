@@ -1,0 +1,23 @@
+// gpu.h, for a build that has no CUDA headers.
+
+#ifndef NDBRIDGE_HAS_CUDA
+
+#include "ndbridge/cuda/internal/gpu.h"
+
+namespace ndbridge::inline v1::internal {
+
+absl::StatusOr<Gpu*> GpuOf(Device /*device*/) {
+  return absl::UnavailableError(
+      "this ndbridge was built without CUDA; build it where the CUDA Toolkit's "
+      "cuda.h is found");
+}
+
+absl::StatusOr<Device> DeviceAt(const void* /*address*/) {
+  return GpuOf({}).status();
+}
+
+bool CudaWasForked() { return false; }
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_HAS_CUDA

@@ -1,0 +1,51 @@
+#include <utility>
+
+#include "ndbridge/convert/internal/placement.h"
+#include "ndbridge/core/internal/status_macros.h"
+#include "ndbridge/cuda/internal/gpu.h"
+#include "ndbridge/python/internal/gil.h"
+#include "ndbridge/python/internal/numpy_dtypes.h"
+#include "python_ext/arguments.h"
+#include "python_ext/protocols.h"
+
+namespace ndbridge::python_ext {
+
+absl::StatusOr<PyRef> CudaArrayInterface(const Tensor& tensor) {
+  using internal::Checked;
+  const TensorView& view = tensor.view();
+  // Consumers probe with hasattr, and then try DLPack.
+  if (!internal::HasStreams(view.device)) {
+    return Checked(PyErr_Format(PyExc_AttributeError,
+                                "a tensor on %s has no CUDA array interface",
+                                DeviceName(view.device).c_str()));
+  }
+  if (Info(view.dtype).buffer == nullptr) {
+    return Checked(
+        PyErr_Format(PyExc_AttributeError,
+                     "the CUDA array interface has no type for %s; use DLPack",
+                     Info(view.dtype).name));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * descriptor,
+                            internal::DescriptorOf(view.dtype));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef typestr,
+                            Checked(PyObject_GetAttrString(descriptor, "str")));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef shape, TupleOf(view.shape));
+  PyRef strides = PyRef::NewRef(Py_None);
+  if (!view.HasOrder(Order::kC)) {
+    NDBRIDGE_ASSIGN_OR_RETURN(strides, TupleOf(view.byte_strides));
+  }
+  // The legacy stream lives for ever, and is where torch, which ignores this
+  // field, works by default.
+  NDBRIDGE_RETURN_IF_ERROR(
+      internal::ReadyOn(Stream(), tensor, internal::WithoutGil));
+  const PyRef stream = internal::HasStreamEvent(tensor)
+                           ? PyRef::Steal(PyLong_FromLong(1))
+                           : PyRef::NewRef(Py_None);
+  return Checked(Py_BuildValue(
+      "{sisOsOsOs(kO)sO}", "version", 3, "shape", shape.get(), "strides",
+      strides.get(), "typestr", typestr.get(), "data",
+      view.size() != 0 ? reinterpret_cast<uintptr_t>(view.data) : 0,
+      view.writable ? Py_False : Py_True, "stream", stream.get()));
+}
+
+}  // namespace ndbridge::python_ext

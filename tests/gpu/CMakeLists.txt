@@ -1,0 +1,23 @@
+if(NOT (NDBRIDGE_CUDA AND NDBRIDGE_CUDA_INCLUDE_DIR))
+  return()
+endif()
+include_directories("${PROJECT_SOURCE_DIR}")
+
+# With this folder on LD_LIBRARY_PATH, the double is the driver that is loaded.
+add_library(cuda_double SHARED double/api.cc double/memory.cc double/streams.cc)
+target_include_directories(cuda_double SYSTEM PUBLIC "${NDBRIDGE_CUDA_INCLUDE_DIR}")
+target_link_libraries(cuda_double PRIVATE Threads::Threads)
+set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+  LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/double")
+
+ndbridge_add_module(gpu_probe gpu_probe.cc)
+
+find_package(GTest CONFIG REQUIRED)
+add_executable(gpu_test gpu_test.cc)
+target_link_libraries(gpu_test PRIVATE ndbridge::convert GTest::gmock GTest::gtest_main)
+target_compile_options(gpu_test PRIVATE -O0)
+add_dependencies(gpu_test cuda_double)
+add_dependencies(cpp_tests gpu_test)
+add_test(NAME gpu COMMAND gpu_test --gtest_brief=1)
+set_tests_properties(gpu PROPERTIES ENVIRONMENT_MODIFICATION
+  "LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/double")

@@ -1,0 +1,34 @@
+import gc
+
+import cuda_driver as cu
+import ndbridge as nb
+import numpy as np
+import pytest
+
+
+def pytest_report_header():
+    return f"CUDA device: {cu.device_name()}"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_pools():
+    """A real driver's first allocations may wait for a stream that is held up."""
+    nb.to_numpy(nb.as_tensor(np.zeros(64 << 20, "u1"), device="cuda:0"))
+    nb.drain()
+
+
+@pytest.fixture(autouse=True)
+def nothing_leaks():
+    before = nb.stats().live
+    yield
+    for _ in range(50):
+        if nb.stats().live > before:
+            gc.collect()
+            nb.drain()
+    assert nb.stats().live <= before
+    assert cu.get("CtxGetDevice") == 0
+
+
+@pytest.fixture
+def stream():
+    return cu.Stream()

@@ -1,0 +1,90 @@
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+
+#include "tests/gpu/double/double.h"
+
+namespace cuda_double {
+namespace {
+
+std::mutex& mutex = *new std::mutex;
+std::map<const char*, Block>& blocks = *new std::map<const char*, Block>;
+size_t used[kDevices] = {};
+
+char* Map(size_t bytes, int protection) {
+  return static_cast<char*>(mmap(nullptr, bytes, protection,
+                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
+                                 -1, 0));
+}
+
+auto Find(const char* address) {
+  auto found = blocks.upper_bound(address);
+  if (found == blocks.begin()) return blocks.end();
+  --found;
+  return address < found->first + found->second.bytes ? found : blocks.end();
+}
+
+char* Backing(const char* address, size_t bytes) {
+  const auto found = Find(address);
+  if (found == blocks.end()) Violation("a copy of freed or pageable memory");
+  const auto& [start, block] = *found;
+  if (!block.usable) Violation("a copy before its allocation's turn");
+  if (address + bytes > start + block.bytes) Violation("a copy out of bounds");
+  return block.backing + (address - start);
+}
+
+}  // namespace
+
+void Violation(const char* what) {
+  std::fprintf(stderr, "CUDA double: %s\n", what);
+  std::abort();
+}
+
+char* NewBlock(Block::Kind kind, int device, size_t bytes) {
+  const std::lock_guard lock(mutex);
+  if (bytes == 0) Violation("an allocation of no bytes");
+  const bool on_device = kind == Block::kDevice;
+  if (bytes > kDeviceBytes - (on_device ? used[device] : 0)) return nullptr;
+  if (on_device) used[device] += bytes;
+  char* backing = Map(bytes, PROT_READ | PROT_WRITE);
+  madvise(backing, bytes, MADV_DONTFORK);
+  std::memset(backing, 0xCD, std::min<size_t>(bytes, 1 << 16));
+  char* address = on_device ? Map(bytes, PROT_NONE) : backing;
+  blocks[address] = {kind, device, bytes, backing};
+  return address;
+}
+
+void MakeUsable(const char* address) {
+  const std::lock_guard lock(mutex);
+  blocks.at(address).usable = true;
+}
+
+// The addresses stay reserved, so that no late use finds another block.
+void FreeBlock(const char* address) {
+  const std::lock_guard lock(mutex);
+  const auto node = blocks.extract(address);
+  if (node.empty()) Violation("a free of memory that is not allocated");
+  const Block& block = node.mapped();
+  if (!block.usable) Violation("a free before its allocation's turn");
+  if (block.kind == Block::kDevice) used[block.device] -= block.bytes;
+  madvise(block.backing, block.bytes, MADV_DONTNEED);
+  mprotect(block.backing, block.bytes, PROT_NONE);
+}
+
+Block BlockAt(const char* address) {
+  const std::lock_guard lock(mutex);
+  const auto found = Find(address);
+  return found != blocks.end() ? found->second : Block();
+}
+
+void CopyBytes(char* to, const char* from, size_t bytes) {
+  const std::lock_guard lock(mutex);
+  std::memcpy(Backing(to, bytes), Backing(from, bytes), bytes);
+}
+
+}  // namespace cuda_double

@@ -1,0 +1,102 @@
+"""Each function needs a process of its own: `python scenarios.py NAME`."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+
+import ndbridge as nb
+import numpy as np
+import pytest
+
+A = np.arange(4.0)
+NEEDS_CUDA = (
+    lambda: nb.as_tensor(A, device="cuda:0"),
+    lambda: nb.empty(1, "f4", pinned=True),
+    lambda: nb.aligned_allocations(pinned=True).__enter__(),
+)
+
+
+def all_fail(message, calls=NEEDS_CUDA):
+    for call in calls:
+        with pytest.raises(RuntimeError, match=message):
+            call()
+    assert nb.as_tensor(A, dtype="f4").numpy().tolist() == A.tolist()
+
+
+def in_child(function):
+    warnings.simplefilter("ignore", DeprecationWarning)
+    if (child := os.fork()) == 0:
+        function()
+        sys.exit()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def work_on_the_host_loads_no_driver():
+    nb.as_tensor(A, dtype="f4", stream=5).__dlpack__()
+    nb.drain()
+    assert "libcuda" not in Path("/proc/self/maps").read_text()
+
+
+def no_driver():
+    all_fail("no NVIDIA driver is installed: libcuda.so.1")
+
+
+def no_device():
+    all_fail("CUDA_ERROR_NO_DEVICE")
+
+
+def fork_after_our_use():
+    held = [nb.as_tensor(A, device="cuda:0"), nb.empty(9, "f4", pinned=True)]
+    with nb.aligned_allocations(pinned=True):
+        held.append(np.ones(9))
+
+    def child():
+        tensor = held[0]
+        all_fail("forked", [*NEEDS_CUDA, tensor.numpy, tensor.__dlpack__])
+        del tensor
+        held.clear()
+        nb.drain()
+
+    in_child(child)
+    assert held[0].numpy().tolist() == A.tolist()
+
+
+def fork_after_anothers_use():
+    import cuda_driver  # noqa: F401 (it initializes CUDA)
+
+    in_child(lambda: all_fail("forked"))
+
+
+def fork_before_any_use():
+    in_child(lambda: nb.as_tensor(A, device="cuda:0").numpy())
+
+
+def context_error():
+    import cuda_driver as cu
+
+    ptx = b".version 7.0\n.target sm_50\n.address_size 64\n.entry fail() { trap; }\n"
+    kernel = cu.get("ModuleGetFunction", cu.get("ModuleLoadData", ptx), b"fail")
+    tensor = nb.as_tensor(A, device="cuda:0")
+    tensor.wait()
+    cu.call("LaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, 1, None, None)
+    all_fail("CUDA failed to .*CUDA_ERROR_", [tensor.numpy, NEEDS_CUDA[0]])
+    del tensor
+    nb.drain()
+    assert nb.stats().live == 0
+
+
+def exit_with_work_in_flight():
+    import cuda_driver as cu
+
+    global kept
+    stream = cu.Stream()
+    cu.call("LaunchHostFunc", stream.handle, cu.LIBC.usleep, 50_000)
+    source = nb.empty(1000, "f4", pinned=True)
+    tensors = [nb.as_tensor(source, device="cuda:0", stream=stream) for _ in range(99)]
+    kept = tensors[::2]
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
+    print("ok")

@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import cuda_driver as cu
+import pytest
+
+HERE = Path(__file__).parent
+
+
+def python(*arguments, **variables):
+    path = os.pathsep.join(sys.path)
+    return subprocess.run(
+        [sys.executable, *arguments],
+        env=os.environ | {"PYTHONPATH": path} | variables,
+        capture_output=True,
+        text=True,
+        timeout=100,
+    )
+
+
+def check(scenario, **variables):
+    result = python(HERE / "scenarios.py", scenario, **variables)
+    assert (result.returncode, result.stdout) == (0, "ok\n"), result.stderr
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "work_on_the_host_loads_no_driver",
+        "fork_after_our_use",
+        "fork_after_anothers_use",
+        "fork_before_any_use",
+        "context_error",
+        "exit_with_work_in_flight",
+    ],
+)
+def test_scenario(scenario):
+    check(scenario)
+
+
+def test_no_device():
+    check("no_device", CUDA_VISIBLE_DEVICES="")
+
+
+def test_no_driver():
+    probe = python(
+        "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')", LD_LIBRARY_PATH=""
+    )
+    if probe.returncode == 0:
+        pytest.skip("a driver is installed")
+    folders = os.environ["LD_LIBRARY_PATH"].split(":")
+    others = [f for f in folders if not Path(f, "libcuda.so.1").exists()]
+    check("no_driver", LD_LIBRARY_PATH=":".join(others))
+
+
+@pytest.mark.skipif(not cu.IS_DOUBLE, reason="needs the double")
+class TestTheDouble:
+    def test_as_a_driver_of_cuda_12_0(self):
+        tests = HERE / "test_ordering.py", "-k", "outlives"
+        result = python("-m", "pytest", *tests, CUDA_DOUBLE_VERSION="12000")
+        assert result.returncode == 0, result.stdout
+
+    def test_the_host_faults_on_device_memory(self):
+        code = "import cuda_driver as cu; cu.at(cu.get('MemAlloc', 4), 1).sum()"
+        assert python("-c", code).returncode == -11
