@@ -25,11 +25,20 @@ template <size_t kCount, size_t kInSize, size_t kOutSize, class Block>
 HWY_INLINE bool ForEachBlock(const char* HWY_RESTRICT source,
                              char* HWY_RESTRICT destination, size_t count,
                              Block block) {
+  constexpr size_t kStep = std::max<size_t>(kCount, 32);
+  const bool cached = count * std::max(kInSize, kOutSize) <= 128 << 10;
   size_t i = 0;
+  for (; i + kStep <= count; i += kStep) {
+    if (!cached) {
+      Prefetch<kStep * kInSize>(source + i * kInSize);
+      if constexpr (kOutSize > kInSize) Prefetch<kStep * kOutSize>(destination + i * kOutSize);
+    }
+#pragma GCC unroll 4
+    for (size_t j = 0; j < kStep; j += kCount) {
+      block(source + (i + j) * kInSize, destination + (i + j) * kOutSize);
+    }
+  }
   for (; i + kCount <= count; i += kCount) {
-    Prefetch<kCount * kInSize>(source + i * kInSize);
-    if constexpr (kOutSize > kInSize)
-      Prefetch<kCount * kOutSize>(destination + i * kOutSize);
     block(source + i * kInSize, destination + i * kOutSize);
   }
   if (i < count) {
