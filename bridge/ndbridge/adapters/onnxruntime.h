@@ -1,0 +1,255 @@
+// Between Tensor and the OrtValue of ONNX Runtime's C API. It needs no Python:
+// link ndbridge::convert. `api` is the table from OrtGetApiBase or Ort::GetApi,
+// and its library must stay loaded while any result lives.
+
+#ifndef NDBRIDGE_ADAPTERS_ONNXRUNTIME_H_
+#define NDBRIDGE_ADAPTERS_ONNXRUNTIME_H_
+
+#include <onnxruntime_c_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "ndbridge/adapters/internal/runtimes.h"
+#include "ndbridge/adapters/runtime_options.h"
+#include "ndbridge/core/tensor.h"
+
+static_assert(ORT_API_VERSION >= 23,
+              "ndbridge needs ONNX Runtime 1.23 or later");
+
+namespace ndbridge::inline v1 {
+
+// Owns an OrtValue. Any thread may destroy it.
+using OnnxRuntimeValue = std::unique_ptr<OrtValue, void (*)(OrtValue*)>;
+
+// An OrtValue over the memory of `tensor`, which ONNX Runtime holds until its
+// last user is done, on any thread. A quantized type goes as its storage
+// integers, without its scale. Strings need a copy, and so does data that is
+// read-only, misaligned, out of C order, or sub-byte and not packed.
+//
+// Any thread. Waits for the tensor's ReadyEvent, and passes on its error. Fails
+// as Conform does, and with InvalidArgument for memory that is not on the host
+// or a dtype that ONNX Runtime lacks.
+inline absl::StatusOr<OnnxRuntimeValue> ToOnnxRuntime(
+    const OrtApi& api, const Tensor& tensor, RuntimeOptions options = {});
+
+// A writable tensor over the memory of `value`, which it takes over: that is
+// released exactly once, with the last reference or here. If `value` only
+// borrows its memory, so does the tensor. Sub-byte data stays packed. Strings
+// need a copy.
+//
+// Any thread. Fails as Conform does, and with InvalidArgument for null, a value
+// that is no dense tensor, or memory that is not on the host.
+inline absl::StatusOr<Tensor> FromOnnxRuntime(const OrtApi& api,
+                                              OrtValue* value,
+                                              Copy copy = Copy::kIfNeeded);
+
+// Implementation details follow.
+
+namespace internal {
+
+template <class T>
+using OrtOwned = std::unique_ptr<T, void (*)(T*)>;
+
+// Takes over `status`, which is null on success.
+inline absl::Status CheckOrt(const OrtApi& api, OrtStatus* status) {
+  if (status == nullptr) return absl::OkStatus();
+  const OrtOwned<OrtStatus> owner(status, api.ReleaseStatus);
+  const char* message = api.GetErrorMessage(status);
+  return api.GetErrorCode(status) == ORT_INVALID_ARGUMENT
+             ? ValueError("ONNX Runtime: ", message)
+             : RuntimeError("ONNX Runtime: ", message);
+}
+
+// ONNX Runtime's number for `info`, or -1. It follows ONNX's up to fp4, and has
+// no complex tensors.
+constexpr int OrtTypeOf(const DTypeInfo& info) {
+  if (info.dtype == DType::kUInt2) return ORT_API_VERSION >= 24 ? 24 : -1;
+  if (info.dtype == DType::kInt2) return ORT_API_VERSION >= 24 ? 25 : -1;
+  const bool shared = info.onnx <= Info(DType::kFloat4E2M1Fn).onnx;
+  return shared && info.kind != DTypeKind::kComplex ? info.onnx : -1;
+}
+
+inline absl::StatusOr<DType> DTypeOfOrt(int type) {
+  for (const DTypeInfo& info : AllDTypes()) {
+    if (OrtTypeOf(info) == type) return info.dtype;
+  }
+  return TypeError("no tensor dtype matches ONNX Runtime's element type ",
+                   type);
+}
+
+// The deleter of one OrtValue, which frees itself with the memory.
+struct OrtLender : OrtAllocator {
+  OrtLender(Tensor lent, OrtOwned<OrtMemoryInfo> where)
+      : OrtAllocator{}, tensor(std::move(lent)), location(std::move(where)) {
+    version = ORT_API_VERSION;
+    Alloc = [](OrtAllocator*, size_t) -> void* { return nullptr; };
+    Free = [](OrtAllocator* self, void* /*data*/) {
+      delete static_cast<OrtLender*>(self);
+    };
+    Info = [](const OrtAllocator* self) -> const OrtMemoryInfo* {
+      return static_cast<const OrtLender*>(self)->location.get();
+    };
+  }
+
+  Tensor tensor;
+  OrtOwned<OrtMemoryInfo> location;
+};
+
+inline absl::StatusOr<OnnxRuntimeValue> StringsToOrt(const OrtApi& api,
+                                                     const Tensor& tensor,
+                                                     Copy copy) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto strings, StringsToCopy(tensor, copy));
+  const TensorView& view = tensor.view();
+  OrtAllocator* allocator = nullptr;
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckOrt(api, api.GetAllocatorWithDefaultOptions(&allocator)));
+  OrtValue* value = nullptr;
+  NDBRIDGE_RETURN_IF_ERROR(CheckOrt(
+      api, api.CreateTensorAsOrtValue(allocator, view.shape.data(), view.rank(),
+                                      ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING,
+                                      &value)));
+  OnnxRuntimeValue result(value, api.ReleaseValue);
+  for (size_t i = 0; i < strings.size(); ++i) {
+    // FillStringTensor would stop at a NUL.
+    char* text = nullptr;
+    NDBRIDGE_RETURN_IF_ERROR(
+        CheckOrt(api, api.GetResizedStringTensorElementBuffer(
+                          value, i, strings[i].size(), &text)));
+    strings[i].copy(text, strings[i].size());
+  }
+  CountStringCopy(strings);
+  return result;
+}
+
+inline absl::StatusOr<Tensor> StringsFromOrt(const OrtApi& api,
+                                             const OrtValue* value,
+                                             const Dims& shape, size_t count,
+                                             Copy copy) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckStringCopy(copy));
+  size_t bytes = 0;
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckOrt(api, api.GetStringTensorDataLength(value, &bytes)));
+  std::string text(bytes, '\0');
+  std::vector<size_t> starts(count + 1, bytes);
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckOrt(api, api.GetStringTensorContent(value, text.data(), bytes,
+                                               starts.data(), count)));
+  std::vector<std::string_view> strings(count);
+  for (size_t i = 0; i < count; ++i) {
+    strings[i] = {text.data() + starts[i], starts[i + 1] - starts[i]};
+  }
+  return CopyOfStrings(strings, shape, copy);
+}
+
+inline absl::Status CheckOrtHostTensor(const OrtApi& api,
+                                       const OrtValue* value) {
+  int present = 0;
+  int is_tensor = 0;
+  NDBRIDGE_RETURN_IF_ERROR(CheckOrt(api, api.HasValue(value, &present)));
+  NDBRIDGE_RETURN_IF_ERROR(CheckOrt(api, api.IsTensor(value, &is_tensor)));
+  if (present == 0) return TypeError("the OrtValue is an empty optional");
+  if (is_tensor == 0) {
+    return TypeError(
+        "the OrtValue is a sequence, a map, or sparse or opaque data, where a "
+        "dense tensor is required");
+  }
+  const OrtMemoryInfo* location = nullptr;
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckOrt(api, api.GetTensorMemoryInfo(value, &location)));
+  OrtMemoryInfoDeviceType device = OrtMemoryInfoDeviceType_CPU;
+  api.MemoryInfoGetDeviceType(location, &device);
+  if (device == OrtMemoryInfoDeviceType_CPU ||
+      api.MemoryInfoGetDeviceMemType(location) ==
+          OrtDeviceMemoryType_HOST_ACCESSIBLE) {
+    return absl::OkStatus();
+  }
+  const char* name = nullptr;
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckOrt(api, api.MemoryInfoGetName(location, &name)));
+  return BufferError(
+      "ONNX Runtime's adapter takes only host memory, got an OrtValue on ",
+      name);
+}
+
+}  // namespace internal
+
+inline absl::StatusOr<OnnxRuntimeValue> ToOnnxRuntime(const OrtApi& api,
+                                                      const Tensor& tensor,
+                                                      RuntimeOptions options) {
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckOnHost(tensor, "ONNX Runtime"));
+  const DTypeInfo& info = Info(tensor.view().dtype);
+  if (info.dtype == DType::kString) {
+    return internal::StringsToOrt(api, tensor, options.copy);
+  }
+  const int type = internal::OrtTypeOf(info);
+  if (type < 0) {
+    return internal::TypeError("ONNX Runtime has no type for ", info.name);
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor dense,
+                            internal::DenseNumbers(tensor, /*alignment=*/0,
+                                                   /*packed=*/true, options));
+  OrtMemoryInfo* host = nullptr;
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckOrt(
+      api,
+      api.CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &host)));
+  internal::OrtOwned<OrtMemoryInfo> location(host, api.ReleaseMemoryInfo);
+  auto lender = std::make_unique<internal::OrtLender>(std::move(dense),
+                                                      std::move(location));
+  const TensorView& view = lender->tensor.view();
+  OrtValue* value = nullptr;
+  // A failure does not call Free, so the lender is ours until this succeeds.
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckOrt(
+      api, api.CreateTensorWithDataAndDeleterAsOrtValue(
+               lender.get(), internal::DataOrDummy(view), view.nbytes(),
+               view.shape.data(), view.rank(),
+               static_cast<ONNXTensorElementDataType>(type), &value)));
+  [[maybe_unused]] const OrtAllocator* const given = lender.release();
+  return OnnxRuntimeValue(value, api.ReleaseValue);
+}
+
+inline absl::StatusOr<Tensor> FromOnnxRuntime(const OrtApi& api,
+                                              OrtValue* value, Copy copy) {
+  using internal::CheckOrt;
+  if (value == nullptr) return internal::ValueError("the OrtValue is null");
+  OnnxRuntimeValue owner(value, api.ReleaseValue);
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckOrtHostTensor(api, value));
+  OrtTensorTypeAndShapeInfo* layout = nullptr;
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckOrt(api, api.GetTensorTypeAndShape(value, &layout)));
+  const internal::OrtOwned<OrtTensorTypeAndShapeInfo> layout_owner(
+      layout, api.ReleaseTensorTypeAndShapeInfo);
+  ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckOrt(api, api.GetTensorElementType(layout, &type)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, internal::DTypeOfOrt(type));
+  size_t rank = 0;
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckOrt(api, api.GetDimensionsCount(layout, &rank)));
+  std::vector<int64_t> shape(rank);
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckOrt(api, api.GetDimensions(layout, shape.data(), rank)));
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckShape(dtype, shape));
+  if (dtype == DType::kString) {
+    const size_t count = TensorView{.shape = shape}.size();
+    return internal::StringsFromOrt(api, value, shape, count, copy);
+  }
+  void* data = nullptr;
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckOrt(api, api.GetTensorMutableData(value, &data)));
+  TensorSpec spec(data, dtype, shape);
+  spec.packed = Info(dtype).sub_byte();
+  return internal::AdoptNumbers(std::move(owner), spec, copy);
+}
+
+}  // namespace ndbridge::inline v1
+
+#endif  // NDBRIDGE_ADAPTERS_ONNXRUNTIME_H_
