@@ -86,8 +86,9 @@ template <class T>
 class ndbridge_caster {  // NOLINT(readability-identifier-naming)
  public:
   using Value = T;
-  static constexpr auto Name = ndbridge::internal::ToDescr<
-      descr, ndbridge::internal::Signature<T>::Nanobind>();
+  static constexpr auto Name =
+      ndbridge::internal::ToDescr<descr,
+                                  ndbridge::internal::Signature<T>::Nanobind>();
 
   template <class U>
   using Cast = movable_cast_t<U>;

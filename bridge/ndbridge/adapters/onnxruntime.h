@@ -86,6 +86,59 @@ inline absl::StatusOr<DType> DTypeOfOrt(int type) {
                    type);
 }
 
+struct OrtLayout {
+  DType dtype;
+  std::vector<int64_t> shape;
+};
+
+inline absl::StatusOr<OrtLayout> LayoutOfOrt(const OrtApi& api,
+                                             const OrtValue* value) {
+  OrtTensorTypeAndShapeInfo* info = nullptr;
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckOrt(api, api.GetTensorTypeAndShape(value, &info)));
+  const OrtOwned<OrtTensorTypeAndShapeInfo> owner(
+      info, api.ReleaseTensorTypeAndShapeInfo);
+  ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckOrt(api, api.GetTensorElementType(info, &type)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, DTypeOfOrt(type));
+  size_t rank = 0;
+  NDBRIDGE_RETURN_IF_ERROR(CheckOrt(api, api.GetDimensionsCount(info, &rank)));
+  std::vector<int64_t> shape(rank);
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckOrt(api, api.GetDimensions(info, shape.data(), rank)));
+  NDBRIDGE_RETURN_IF_ERROR(CheckShape(dtype, shape));
+  return OrtLayout{dtype, std::move(shape)};
+}
+
+// Whether a tensor that is created as `asked` says that it is `reported`.
+inline bool OrtCreates(const OrtApi& api, const OrtMemoryInfo* location,
+                       int asked, int reported) {
+  uint64_t element = 0;
+  OrtValue* value = nullptr;
+  const absl::Status status =
+      CheckOrt(api, api.CreateTensorWithDataAsOrtValue(
+                        location, &element, sizeof element, nullptr, 0,
+                        static_cast<ONNXTensorElementDataType>(asked), &value));
+  if (!status.ok()) return false;
+  const OnnxRuntimeValue owner(value, api.ReleaseValue);
+  const absl::StatusOr<OrtLayout> layout = LayoutOfOrt(api, value);
+  return layout.ok() && OrtTypeOf(Info(layout->dtype)) == reported;
+}
+
+// The number that creates a tensor of `info`, or -1. Version 1.24 reports its
+// own numbers for the 2-bit types, but creates them by ONNX's: its own number
+// for int2 would give uint2. So the library in use is asked.
+inline int OrtTypeToCreate(const OrtApi& api, const OrtMemoryInfo* location,
+                           const DTypeInfo& info) {
+  const int own = OrtTypeOf(info);
+  if (own < 0 || own == info.onnx) return own;
+  for (const int candidate : {own, info.onnx}) {
+    if (OrtCreates(api, location, candidate, own)) return candidate;
+  }
+  return -1;
+}
+
 // The deleter of one OrtValue, which frees itself with the memory.
 struct OrtLender : OrtAllocator {
   OrtLender(Tensor lent, OrtOwned<OrtMemoryInfo> where)
@@ -190,18 +243,18 @@ inline absl::StatusOr<OnnxRuntimeValue> ToOnnxRuntime(const OrtApi& api,
   if (info.dtype == DType::kString) {
     return internal::StringsToOrt(api, tensor, options.copy);
   }
-  const int type = internal::OrtTypeOf(info);
+  OrtMemoryInfo* host = nullptr;
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckOrt(
+      api,
+      api.CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &host)));
+  internal::OrtOwned<OrtMemoryInfo> location(host, api.ReleaseMemoryInfo);
+  const int type = internal::OrtTypeToCreate(api, host, info);
   if (type < 0) {
     return internal::TypeError("ONNX Runtime has no type for ", info.name);
   }
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor dense,
                             internal::DenseNumbers(tensor, /*alignment=*/0,
                                                    /*packed=*/true, options));
-  OrtMemoryInfo* host = nullptr;
-  NDBRIDGE_RETURN_IF_ERROR(internal::CheckOrt(
-      api,
-      api.CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &host)));
-  internal::OrtOwned<OrtMemoryInfo> location(host, api.ReleaseMemoryInfo);
   auto lender = std::make_unique<internal::OrtLender>(std::move(dense),
                                                       std::move(location));
   const TensorView& view = lender->tensor.view();
@@ -222,22 +275,9 @@ inline absl::StatusOr<Tensor> FromOnnxRuntime(const OrtApi& api,
   if (value == nullptr) return internal::ValueError("the OrtValue is null");
   OnnxRuntimeValue owner(value, api.ReleaseValue);
   NDBRIDGE_RETURN_IF_ERROR(internal::CheckOrtHostTensor(api, value));
-  OrtTensorTypeAndShapeInfo* layout = nullptr;
-  NDBRIDGE_RETURN_IF_ERROR(
-      CheckOrt(api, api.GetTensorTypeAndShape(value, &layout)));
-  const internal::OrtOwned<OrtTensorTypeAndShapeInfo> layout_owner(
-      layout, api.ReleaseTensorTypeAndShapeInfo);
-  ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-  NDBRIDGE_RETURN_IF_ERROR(
-      CheckOrt(api, api.GetTensorElementType(layout, &type)));
-  NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, internal::DTypeOfOrt(type));
-  size_t rank = 0;
-  NDBRIDGE_RETURN_IF_ERROR(
-      CheckOrt(api, api.GetDimensionsCount(layout, &rank)));
-  std::vector<int64_t> shape(rank);
-  NDBRIDGE_RETURN_IF_ERROR(
-      CheckOrt(api, api.GetDimensions(layout, shape.data(), rank)));
-  NDBRIDGE_RETURN_IF_ERROR(internal::CheckShape(dtype, shape));
+  NDBRIDGE_ASSIGN_OR_RETURN(const internal::OrtLayout layout,
+                            internal::LayoutOfOrt(api, value));
+  const auto& [dtype, shape] = layout;
   if (dtype == DType::kString) {
     const size_t count = TensorView{.shape = shape}.size();
     return internal::StringsFromOrt(api, value, shape, count, copy);

@@ -50,8 +50,9 @@ namespace detail {
 template <class T>
 class ndbridge_caster {  // NOLINT(readability-identifier-naming)
  public:
-  static constexpr auto name = ndbridge::internal::ToDescr<
-      descr, ndbridge::internal::Signature<T>::Pybind11>();
+  static constexpr auto name =
+      ndbridge::internal::ToDescr<descr,
+                                  ndbridge::internal::Signature<T>::Pybind11>();
 
   template <class U>
   using cast_op_type = movable_cast_op_type<U>;

@@ -52,8 +52,7 @@ using Rank = decltype(internal::AnyLengths(std::make_index_sequence<kRank>()));
 // It owns a reference, and like a Tensor may be copied and destroyed on any
 // thread. Once moved from, it may only be assigned or destroyed.
 template <class T, class Lengths, Order kOrder = Order::kAny>
-class TypedTensor
-    : public Accessor<T, internal::LengthsOf(Lengths()).size()> {
+class TypedTensor : public Accessor<T, internal::LengthsOf(Lengths()).size()> {
   static constexpr auto kLengths = internal::LengthsOf(Lengths());
   static constexpr DType kDType = kDTypeOf<std::remove_const_t<T>>;
   using Base = Accessor<T, kLengths.size()>;
