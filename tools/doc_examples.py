@@ -1,16 +1,18 @@
 """Finds the code blocks of the docs.
 
 As a program it writes the C++ ones into a folder, and prints their paths as a
-CMake list. A block is a whole extension module or a whole program.
+CMake list. A block is a whole extension module or a whole program. Those that
+include the adapter of another library are chosen by that library's name.
 """
 
+import argparse
 import re
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
+PEERS = ("pybind11", "nanobind", "tensorflow", "onnxruntime")
 
 
 class Example(NamedTuple):
@@ -18,22 +20,36 @@ class Example(NamedTuple):
     code: str
 
 
-def examples(language: str) -> Iterator[Example]:
+def blocks(language: str) -> Iterator[Example]:
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
-        blocks = re.findall(
-            rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M
-        )
-        for number, code in enumerate(blocks):
+        found = re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+        for number, code in enumerate(found):
             module = re.search(r"(?:PyInit_|_MODULE\()(\w+)", code)
             name = f"docs_{page.stem.lower().replace('-', '_')}_{number}"
             yield Example(module[1] if module else name, code)
 
 
+def peer_of(code: str) -> str | None:
+    """The library whose adapter a block includes, or whose example it imports."""
+    imported = re.findall(r"^(?:import|from) (\w+)", code, re.M)
+    sources = code + "".join(e.code for e in blocks("cpp") if e.name in imported)
+    return next((p for p in PEERS if f'"ndbridge/adapters/{p}.h"' in sources), None)
+
+
+def examples(language: str, peer: str | None = None) -> Iterator[Example]:
+    """The blocks that need `peer`; by default, those that need none."""
+    return (block for block in blocks(language) if peer_of(block.code) == peer)
+
+
 def main() -> None:
-    folder = Path(sys.argv[1])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("peer", nargs="?", choices=PEERS)
+    options = parser.parse_args()
+    folder = options.folder
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
-    for name, code in examples("cpp"):
+    for name, code in examples("cpp", options.peer):
         path = folder / f"{name}.cc"
         if not path.exists() or path.read_text() != code:
             path.write_text(code)

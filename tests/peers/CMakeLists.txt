@@ -1,1 +1,35 @@
-add_custom_target(peer_tests)
+include("${CMAKE_CURRENT_SOURCE_DIR}/FindPeers.cmake")
+include_directories("${PROJECT_SOURCE_DIR}")
+add_subdirectory("${PROJECT_SOURCE_DIR}/examples/onnx" "${PROJECT_BINARY_DIR}/examples/onnx")
+add_custom_target(peer_tests DEPENDS example_onnx)
+
+# Optimizing these templates would take most of the time.
+add_compile_options(-O0)
+
+foreach(peer pybind11 nanobind tensorflow onnxruntime)
+  ndbridge_add_module(probe_${peer} modules/${peer}.cc)
+  target_link_libraries(probe_${peer} PRIVATE peer_${peer})
+  add_dependencies(peer_tests probe_${peer})
+
+  # The docs' C++ blocks that include this adapter. Programs get no Python.
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/tools/doc_examples.py"
+            "${CMAKE_CURRENT_BINARY_DIR}/docs" ${peer}
+    OUTPUT_VARIABLE examples COMMAND_ERROR_IS_FATAL ANY)
+  foreach(source IN LISTS examples)
+    cmake_path(GET source STEM name)
+    if(name MATCHES "^docs_")
+      add_executable(${name} "${source}")
+      target_link_libraries(${name} PRIVATE ndbridge::convert)
+      set_target_properties(${name} PROPERTIES
+        RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/docs")
+    else()
+      ndbridge_add_module(${name} "${source}")
+    endif()
+    target_link_libraries(${name} PRIVATE peer_${peer})
+    add_dependencies(peer_tests ${name})
+  endforeach()
+endforeach()
+
+target_link_libraries(probe_tensorflow PRIVATE peer_nanobind)
+target_link_libraries(probe_onnxruntime PRIVATE peer_nanobind)

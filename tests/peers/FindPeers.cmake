@@ -1,0 +1,48 @@
+# Defines peer_pybind11, peer_nanobind, peer_tensorflow and peer_onnxruntime,
+# from the environment of the Python that is being built for.
+
+function(_ask_python result)
+  execute_process(COMMAND "${Python_EXECUTABLE}" ${ARGN} OUTPUT_VARIABLE answer
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(${result} "${answer}" PARENT_SCOPE)
+endfunction()
+
+_ask_python(nanobind_DIR -m nanobind --cmake_dir)
+_ask_python(pybind11_DIR -m pybind11 --cmakedir)
+find_package(nanobind CONFIG REQUIRED)
+find_package(pybind11 CONFIG REQUIRED)
+if(TARGET peer_pybind11)
+  return()
+endif()
+
+add_library(peer_pybind11 INTERFACE)
+target_link_libraries(peer_pybind11 INTERFACE pybind11::headers)
+
+nanobind_build_library(nanobind-static AS_SYSINCLUDE)
+set_target_properties(nanobind-static PROPERTIES COMPILE_WARNING_AS_ERROR OFF)
+add_library(peer_nanobind INTERFACE)
+target_link_libraries(peer_nanobind INTERFACE nanobind-static)
+
+_ask_python(prefix -c "print(__import__('sys').prefix)")
+_ask_python(packages -c "print(__import__('sysconfig').get_path('platlib'))")
+
+# Searched last, because the folder may hold TensorFlow's own Abseil.
+add_library(peer_tensorflow INTERFACE)
+target_compile_options(peer_tensorflow INTERFACE "-idirafter${packages}/tensorflow/include")
+foreach(part cc framework)
+  find_library(TENSORFLOW_${part} NAMES libtensorflow_${part}.so.2 REQUIRED
+               HINTS "${prefix}/lib" "${packages}/tensorflow")
+  target_link_libraries(peer_tensorflow INTERFACE "${TENSORFLOW_${part}}")
+endforeach()
+
+find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h REQUIRED HINTS "${prefix}/include"
+          PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED HINTS "${prefix}/lib")
+add_library(peer_onnxruntime INTERFACE)
+target_include_directories(peer_onnxruntime SYSTEM INTERFACE "${ONNXRUNTIME_INCLUDE_DIR}")
+target_link_libraries(peer_onnxruntime INTERFACE "${ONNXRUNTIME_LIBRARY}")
+
+# They need the environment's libstdc++, which a program finds when it starts.
+foreach(runtime tensorflow onnxruntime)
+  target_link_options(peer_${runtime} INTERFACE LINKER:--allow-shlib-undefined)
+endforeach()

@@ -1,0 +1,17 @@
+#include "ndbridge/adapters/nanobind.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+namespace lib = nanobind;
+#define KEEP_CLASS NB_MAKE_OPAQUE
+#include "tests/peers/modules/casters.h"
+
+NB_MODULE(probe_nanobind, m) {
+  probe::DefineCasterTests(m);
+  m.def(
+      "is_null", [](const ndbridge::Tensor& x) { return !x; },
+      lib::arg("x").none());
+}

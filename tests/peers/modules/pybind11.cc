@@ -1,0 +1,9 @@
+#include "ndbridge/adapters/pybind11.h"
+
+#include <pybind11/stl.h>
+
+namespace lib = pybind11;
+#define KEEP_CLASS PYBIND11_MAKE_OPAQUE
+#include "tests/peers/modules/casters.h"
+
+PYBIND11_MODULE(probe_pybind11, m) { probe::DefineCasterTests(m); }
