@@ -1,14 +1,4 @@
-# The binding libraries come from the Python that is being built for.
-foreach(peer nanobind pybind11)
-  set(flag --cmakedir)
-  if(peer STREQUAL nanobind)
-    set(flag --cmake_dir)
-  endif()
-  execute_process(COMMAND "${Python_EXECUTABLE}" -m ${peer} ${flag}
-                  OUTPUT_VARIABLE ${peer}_DIR OUTPUT_STRIP_TRAILING_WHITESPACE
-                  COMMAND_ERROR_IS_FATAL ANY)
-  find_package(${peer} CONFIG REQUIRED)
-endforeach()
+include("${PROJECT_SOURCE_DIR}/tests/peers/FindPeers.cmake")
 
 # Every module gets the same compiler flags.
 add_compile_options(-fno-plt)
@@ -23,6 +13,12 @@ nanobind_add_module(bench_nanobind NOMINSIZE NB_SUPPRESS_WARNINGS modules/nanobi
 pybind11_add_module(bench_pybind11 NO_EXTRAS EXCLUDE_FROM_ALL modules/pybind11.cc)
 set_target_properties(bench_nanobind PROPERTIES EXCLUDE_FROM_ALL ON)
 
+# Each library's own array type, beside our casters.
+ndbridge_add_module(bench_nanobind_casters EXCLUDE_FROM_ALL modules/nanobind_casters.cc)
+target_link_libraries(bench_nanobind_casters PRIVATE peer_nanobind)
+ndbridge_add_module(bench_pybind11_casters EXCLUDE_FROM_ALL modules/pybind11_casters.cc)
+target_link_libraries(bench_pybind11_casters PRIVATE peer_pybind11)
+
 # Never linked: the benchmark times their compile commands.
 add_library(bench_minimal OBJECT EXCLUDE_FROM_ALL
             modules/minimal_ndbridge.cc modules/minimal_pybind11.cc)
@@ -32,4 +28,5 @@ add_executable(bench_embed EXCLUDE_FROM_ALL modules/embed.cc)
 target_link_libraries(bench_embed PRIVATE ndbridge::embed pybind11::headers)
 
 add_custom_target(benchmarks
-  DEPENDS bench_embed bench_ndbridge bench_floor bench_nanobind bench_pybind11)
+  DEPENDS bench_embed bench_ndbridge bench_floor bench_nanobind bench_pybind11
+          bench_nanobind_casters bench_pybind11_casters example_onnx)

@@ -12,6 +12,8 @@ from pathlib import Path
 SECTIONS = (
     "crossings",
     "torch_crossings",
+    "casters",
+    "onnx_model",
     "releases",
     "embedding",
     "copy_tables",
