@@ -11,6 +11,7 @@
 
 namespace nb = nanobind;
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): nanobind declares it.
 NB_MODULE(example_onnx, m) {
   using example::Model;
   using example::Result;

@@ -59,6 +59,8 @@ namespace internal {
     return NoMemoryForBlock();
   } catch (const std::exception& error) {
     return absl::UnknownError(error.what());
+  } catch (...) {
+    return absl::UnknownError("TensorTraits threw an unknown C++ exception");
   }
 }
 
@@ -114,7 +116,7 @@ class ndbridge_caster {  // NOLINT(readability-identifier-naming)
                          fatal_)) {
         return true;
       }
-    } catch (const std::exception&) {
+    } catch (...) {
       fatal_ = ndbridge::internal::CaughtInNanobindCaster();
     }
     return !fatal_.ok();
@@ -144,7 +146,7 @@ class ndbridge_caster {  // NOLINT(readability-identifier-naming)
       try {
         return ndbridge::ReturnOrRaise(
             ndbridge::internal::ResultToPython(std::forward<U>(value)));
-      } catch (const std::exception&) {
+      } catch (...) {
         return ndbridge::Raise(ndbridge::internal::CaughtInNanobindCaster());
       }
     }

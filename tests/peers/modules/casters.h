@@ -106,7 +106,7 @@ inline void DefineCasterTests(lib::module_& m) {
   m.def("points", points);
   m.def("points_strict", points, lib::arg("x").noconvert());
   m.def("bfloat16",
-        [](TypedTensor<const Bfloat16, Rank<0>> x) { return x().bits; });
+        [](const TypedTensor<const Bfloat16, Rank<0>>& x) { return x().bits; });
   m.def("transposed", [](const TypedTensor<const float, Rank<2>>& x) {
     auto result =
         ndbridge::ValueOrThrow(TypedTensor<float, Rank<2>, Order::kF>::Allocate(
