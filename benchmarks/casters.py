@@ -6,7 +6,12 @@ import numpy as np
 import torch
 from harness import per_call, race, table
 
-COLUMNS = ("In nanobind", "`nb::ndarray`", "In pybind11", "`py::array_t`")
+COLUMNS = (
+    "ndbridge in nanobind",
+    "`nb::ndarray`",
+    "ndbridge in pybind11",
+    "`py::array_t`",
+)
 
 
 def measure() -> str:
