@@ -108,7 +108,9 @@ def rivals(case: Case, nbytes: int) -> dict[str, Callable[[], object]]:
     base = base.astype(case.source)
     source = view(base)
     out = np.ones(source.shape, case.target)
-    plain, plain_out = np.ones(nbytes, "u1"), np.ones(nbytes, "u1")
+    # Some processors copy ten times slower between slightly different offsets.
+    plain, plain_out = (nb.empty(nbytes, "u1", alignment=4096) for _ in range(2))
+    plain[:] = plain_out[:] = 1
     found: dict[str, Any] = {"memcpy": lambda: np.copyto(plain_out, plain)}
     if case.scaled:
         found |= scaled_rivals(case, base)

@@ -5,11 +5,13 @@
 #include <cstring>
 #include <mutex>
 #include <new>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 
 #include "ndbridge/cuda/allocate.h"
 #include "ndbridge/cuda/internal/gpu.h"
+#include "ndbridge/python/internal/gil.h"
 
 namespace ndbridge::python_ext {
 namespace {
@@ -27,9 +29,12 @@ struct Blocks {
 };
 
 void* Malloc(void* context, size_t size) try {
-  absl::StatusOr<Tensor> tensor =
-      AllocateOn({DeviceType::kCudaHost}, DType::kUInt8, {size},
-                 {.alignment = reinterpret_cast<size_t>(context)});
+  absl::StatusOr<Tensor> tensor = [&] {
+    std::optional<internal::GilReleased> released;  // It may wait for the GPU.
+    if (internal::HoldsGil()) released.emplace();
+    return AllocateOn({DeviceType::kCudaHost}, DType::kUInt8, {size},
+                      {.alignment = reinterpret_cast<size_t>(context)});
+  }();
   if (!tensor.ok()) return nullptr;
   void* data = tensor->view().data;
   Blocks& blocks = Blocks::Get();

@@ -14,6 +14,7 @@ def pytest_report_header():
 def warm_pools():
     """A real driver's first allocations may wait for a stream that is held up."""
     nb.to_numpy(nb.as_tensor(np.zeros(64 << 20, "u1"), device="cuda:0"))
+    nb.to_numpy(nb.as_tensor(0, device="cuda:0"))
     nb.drain()
 
 

@@ -57,9 +57,12 @@ def test_no_driver():
 
 @pytest.mark.skipif(not cu.IS_DOUBLE, reason="needs the double")
 class TestTheDouble:
-    def test_as_a_driver_of_cuda_12_0(self):
+    @pytest.mark.parametrize(
+        "variables", [{"CUDA_DOUBLE_VERSION": "12000"}, {"CUDA_DOUBLE_REFUSE": "1"}]
+    )
+    def test_as_a_driver_without_context_events(self, variables):
         tests = HERE / "test_ordering.py", "-k", "outlives"
-        result = python("-m", "pytest", *tests, CUDA_DOUBLE_VERSION="12000")
+        result = python("-m", "pytest", *tests, **variables)
         assert result.returncode == 0, result.stdout
 
     def test_the_host_faults_on_device_memory(self):

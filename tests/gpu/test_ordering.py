@@ -18,6 +18,13 @@ PRODUCERS = [DLPack, OldDLPack, CudaArray, Table]
 A = np.float32(VALUES)
 
 
+@pytest.fixture(autouse=True)
+def fresh_values():
+    """A real pool hands back the last test's memory, with its contents."""
+    A[:] += 4
+    VALUES[:] = A.tolist()
+
+
 def upload(stream):
     return nb.as_tensor(A, device=GPU, stream=stream)
 
@@ -195,14 +202,50 @@ def test_managed_memory_is_shared_once_it_is_defined(kind):
     assert nb.as_tensor(producer, device=GPU, copy=False).device == "cuda_managed"
 
 
+@pytest.mark.skipif(cu.DEVICES < 2, reason="needs two GPUs")
+@pytest.mark.parametrize("kind", [DLPack, CudaArray])
+@pytest.mark.parametrize("device", [None, "cuda:1"])
+def test_managed_memory_is_held_for_the_gpu_that_uses_it(kind, device):
+    producer = kind(managed=True)
+    reference = weakref.ref(producer)
+    with pytest.raises(ValueError, match="no device cuda:99"):
+        nb.as_tensor(producer, device="cuda:99")
+    with cu.device(1):
+        second = cu.Stream()
+    tensor = nb.as_tensor(producer, device=device, stream=second)
+    assert not export(tensor, dl_device=(2, 0)).flags & IS_COPIED
+    with cu.Gate(second):
+        del producer, tensor
+        assert not freed(reference, 0.1)
+    assert freed(reference, 10)
+
+
+@pytest.mark.skipif(cu.DEVICES < 2, reason="needs two GPUs")
+def test_a_failed_hand_off_is_not_hidden_by_a_download():
+    like_jax = {"__array_namespace__": None, "__array__": lambda *_, **__: A}
+    with cu.device(1):
+        second = cu.Stream()
+    with pytest.raises(ValueError, match="primary context of cuda:0"):
+        nb.as_tensor(type("Array", (DLPack,), like_jax)(), stream=second)
+
+
+def test_pinned_temporaries_are_bounded(stream):
+    addresses = set()
+    with nb.aligned_allocations(pinned=True):
+        cu.slow(stream)  # Only a thread with the GIL can end this.
+        for _ in range(40):
+            addresses.add(np.empty(32 << 20, "u1").ctypes.data)
+    assert len(addresses) < 20
+
+
 def test_staging_buffers_are_not_reused_early(stream):
     cu.slow(stream)
     source = np.zeros(4, "f4")
     tensors = []
-    for _ in range(30):
+    for _ in range(100):
         source += 1
         tensors.append(nb.as_tensor(source, device=GPU, stream=stream))
-    assert [t.numpy()[0] for t in tensors] == list(range(1, 31))
+    assert [t.numpy()[0] for t in tensors] == list(range(1, 101))
 
 
 def test_wait_frees_a_pinned_source_for_reuse(stream):

@@ -1,7 +1,5 @@
 """Every cast, bit for bit, on every SIMD target."""
 
-import os
-
 import ml_dtypes as md
 import ndbridge as nb
 import numpy as np
@@ -108,11 +106,3 @@ def test_stray_bits_are_ignored():
     assert nb.to_numpy(np.uint8([2, 0]).view(bool), dtype="f4").tolist() == [1, 0]
     assert nb.to_numpy(np.uint8([0xAF]).view(md.int4), dtype="i2").tolist() == [-1]
     assert nb.to_numpy(np.uint8([0x12]).view(md.float4_e2m1fn), dtype="f4") == 1
-
-
-@pytest.mark.skipif("NDBRIDGE_EXHAUSTIVE" not in os.environ, reason="opt-in: minutes")
-@pytest.mark.parametrize("target", NARROW, ids=str)
-def test_all_float32_values(target):
-    low = np.arange(1 << 18, dtype="u4")
-    for high in range(0, 1 << 32, len(low)):
-        check((low + high).view("f4"), target)

@@ -159,8 +159,20 @@ WAITS = [
     (
         "an_allocation_waits_for_memory_that_was_dropped",
         CUDA + "allocate.cc",
-        "DrainCudaReleases();",
-        "",
+        "DrainCudaReleases();  // The host",
+        "//",
+    ),
+    (
+        "pinned_temporaries_are_bounded",
+        CUDA + "allocate.cc",
+        "> PinnedCache::kMaxBytes",
+        "== 1",
+    ),
+    (
+        "managed_memory_is_held_for_the_gpu_that_uses_it",
+        CONVERT + "conform.cc",
+        "if (!hold)",
+        "if (true)",
     ),
 ]
 

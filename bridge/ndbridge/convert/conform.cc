@@ -16,7 +16,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/cuda/internal/allocate.h"
-#include "ndbridge/cuda/internal/gpu.h"
+#include "ndbridge/cuda/internal/fence.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -221,8 +221,12 @@ absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
   if (!copies && HasStreamEvent(tensor)) {
     NDBRIDGE_RETURN_IF_ERROR(ReadyOn(require.stream, tensor, waiter));
   }
+  const bool hold =
+      !copies && view.device.type == DeviceType::kCudaManaged &&
+      (require.device.has_value() ? require.device->type == DeviceType::kCuda
+                                  : require.stream.handle > 2);
   if (reason == CopyReason::kNone && dtype == view.dtype && !found_pinned &&
-      tensor.copy_reason() == reason) {
+      !hold && tensor.copy_reason() == reason) {
     return tensor;
   }
 
@@ -247,7 +251,11 @@ absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
     rep->quantization = source.quantization;
   }
   if (reason != CopyReason::kNone) CountCopy(rep->view.nbytes());
-  return result;
+  if (!hold) return result;
+  // Managed memory can be used on any GPU, so it is held for the caller's too.
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Gpu * gpu, GpuOf(require.device.value_or(Device{}), require.stream));
+  return HoldFor(*gpu, result);
 }
 
 }  // namespace internal

@@ -21,6 +21,8 @@ namespace {
 // the latest blocks are kept for reuse.
 class PinnedCache {
  public:
+  static constexpr size_t kMaxBytes = size_t{256} << 20;
+
   // At most an eighth more than `bytes`, so that similar sizes share blocks.
   static size_t BlockSize(size_t bytes) {
     const size_t step = std::max<size_t>(std::bit_floor(bytes) / 8, 4096);
@@ -50,7 +52,6 @@ class PinnedCache {
 
  private:
   static constexpr size_t kMaxBlocks = 128;
-  static constexpr size_t kMaxBytes = size_t{256} << 20;
 
   void* Remove(size_t index) {
     const Block block = blocks_[index];
@@ -99,8 +100,9 @@ absl::StatusOr<Tensor> AllocateFenced(Gpu& gpu, TensorView view,
 }
 
 struct FreeOnGpu {
-  void operator()(void* memory) const { gpu->Free(memory); }
+  void operator()(void* memory) const { gpu->Free(memory, bytes); }
   Gpu* gpu;
+  size_t bytes;
 };
 using DeviceMemory = std::unique_ptr<void, FreeOnGpu>;
 
@@ -115,6 +117,8 @@ using PinnedMemory = std::unique_ptr<void, KeepPinned>;
 
 absl::StatusOr<PinnedMemory> TakePinned(Gpu& gpu, size_t bytes) {
   bytes = PinnedCache::BlockSize(bytes);
+  // A host that runs ahead of the device must not pin all of its memory.
+  if (FencedPinnedBytes(gpu) > PinnedCache::kMaxBytes) DrainCudaReleases();
   void* memory = StateOf<PinnedCache>(gpu).Take(bytes);
   if (memory == nullptr) {
     NDBRIDGE_ASSIGN_OR_RETURN(memory, gpu.AllocatePinned(bytes));
@@ -131,7 +135,7 @@ absl::StatusOr<Tensor> AllocateOnGpu(Gpu& gpu, const TensorView& layout,
   return AllocateFenced(
       gpu, view, alignment, [&](size_t bytes) -> absl::StatusOr<DeviceMemory> {
         NDBRIDGE_ASSIGN_OR_RETURN(void* memory, gpu.Allocate(bytes, stream));
-        return DeviceMemory(memory, {&gpu});
+        return DeviceMemory(memory, {&gpu, bytes});
       });
 }
 

@@ -12,7 +12,8 @@ absl::StatusOr<std::shared_ptr<const ReadyEvent>> RecordCudaEvent(
   if (!internal::HasStreams(device)) {
     return internal::ValueError(DeviceName(device), " has no CUDA streams");
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(internal::Gpu * gpu, internal::GpuOf(device));
+  NDBRIDGE_ASSIGN_OR_RETURN(internal::Gpu * gpu,
+                            internal::GpuOf(device, stream));
   return gpu->Record(stream);
 }
 

@@ -60,7 +60,9 @@ absl::StatusOr<PyRef> ToTensorFlow(const Tensor& tensor) {
 // JAX refuses every layout that is not dense.
 absl::StatusOr<PyRef> ToNamespace(const Tensor& tensor,
                                   PyObject* get_namespace) {
-  const Order order = tensor.view().HasOrder(Order::kF) ? Order::kF : Order::kC;
+  const Order order = !tensor.view().device.host_readable() ? Order::kAny
+                      : tensor.view().HasOrder(Order::kF)   ? Order::kF
+                                                            : Order::kC;
   NDBRIDGE_ASSIGN_OR_RETURN(
       Tensor dense, ConformSource(tensor, {.order = order}, {}, WithoutGil));
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef exporter,
@@ -133,6 +135,12 @@ absl::StatusOr<PyRef> ToPythonLike(PyObject* like, Tensor tensor) {
                             internal::FindExchangeTable(type));
   if (table.api != nullptr) return internal::ToTableOwner(tensor, table);
   if (internal::IsTensorFlowTensor(like)) return internal::ToTensorFlow(tensor);
+  static constinit internal::Name cupy("cupy");
+  if (internal::HasStreams(tensor.view().device) &&
+      IsLoadedSubtype(type, cupy, "ndarray")) {
+    return internal::CallImported("cupy", "from_dlpack",
+                                  internal::NewExporter(std::move(tensor)));
+  }
   static constinit internal::Name arrow("pyarrow");
   const bool arrow_array = IsLoadedSubtype(type, arrow, "Array");
   if (arrow_array || IsLoadedSubtype(type, arrow, "Tensor")) {

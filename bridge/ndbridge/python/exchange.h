@@ -33,8 +33,8 @@ absl::StatusOr<PyRef> ToCapsule(const Tensor& tensor,
 absl::StatusOr<PyRef> ToPython(Tensor tensor);
 
 // `tensor` in the framework of `like`, which is borrowed: torch, JAX,
-// TensorFlow, pyarrow, ndbridge, or any other with DLPack's C exchange API or
-// `__array_namespace__`. For anything else, NumPy.
+// TensorFlow, CuPy (for CUDA memory), pyarrow, ndbridge, or any other with
+// DLPack's C exchange API or `__array_namespace__`. For anything else, NumPy.
 //
 // Shares the memory unless that framework would crash on its layout or ignore
 // that it is read-only. Fails as ToCapsule does, and with the framework's

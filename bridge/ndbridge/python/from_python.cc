@@ -40,7 +40,8 @@ absl::StatusOr<Tensor> ConformWhenReady(const Source& source,
   absl::StatusOr<Source> source = OpenSource(object, require);
   if (!source.ok()) return source.status();
   Tensor& tensor = source->held.tensor;
-  if (TensorAccess::Get(tensor)->ready != nullptr) [[unlikely]] {
+  if (TensorAccess::Get(tensor)->ready != nullptr ||
+      tensor.view().device.type == DeviceType::kCudaManaged) [[unlikely]] {
     return ConformWhenReady(*source, require);
   }
   if (source->facts == SourceFacts() &&

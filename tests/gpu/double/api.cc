@@ -1,5 +1,6 @@
-// The driver's entry points. CUDA_VISIBLE_DEVICES="" hides the devices, and
-// CUDA_DOUBLE_VERSION sets the driver's version.
+// The driver's entry points. CUDA_VISIBLE_DEVICES="" hides the devices,
+// CUDA_DOUBLE_VERSION sets the driver's version, and CUDA_DOUBLE_REFUSE makes
+// cuCtxRecordEvent fail.
 
 #include <cudaTypedefs.h>
 #include <unistd.h>
@@ -186,7 +187,10 @@ void AddStreams(Table& table) {
         [](CUevent event) { return After(Of(event).points); });
   table[{"cuCtxRecordEvent", 12050}] = Entry<kContext>(
       [](CUcontext context, CUevent event) {
+        if (std::getenv("CUDA_DOUBLE_REFUSE") != nullptr)
+          return CUDA_ERROR_NOT_SUPPORTED;
         Of(event).points = AllWork(reinterpret_cast<Context*>(context)->device);
+        return CUDA_SUCCESS;
       },
       std::add_pointer_t<CUresult(CUcontext, CUevent)>{});
 }

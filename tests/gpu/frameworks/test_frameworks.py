@@ -23,10 +23,10 @@ EXPECTED = np.full(COUNT, 7, "f4")
 
 
 @jax.jit
-def jax_sevens(matrix):
+def jax_full(matrix, value):
     """Some tenths of a second of products with the identity."""
     result = jax.lax.fori_loop(0, 200, lambda _, m: m @ matrix, matrix)
-    return jax.numpy.full(COUNT, 7, "f4") * result[0, 0]
+    return jax.numpy.full(COUNT, value, "f4") * result[0, 0]
 
 
 def from_torch(take):
@@ -35,7 +35,7 @@ def from_torch(take):
         tensor = torch.zeros(COUNT, device="cuda").add_(0)
         stream.synchronize()
         cu.slow(cu.Stream(stream.cuda_stream))
-        return take(tensor.add_(7))
+        return take(tensor.add_(float(EXPECTED[0])))
 
 
 def from_cupy(take):
@@ -44,7 +44,7 @@ def from_cupy(take):
         array += 0
         stream.synchronize()
         cu.slow(cu.Stream(stream.ptr))
-        array += 7
+        array += float(EXPECTED[0])
         return take(array)
 
 
@@ -58,7 +58,7 @@ def from_cupy_interface(take):
 
 
 def from_jax(take):
-    return take(jax_sevens(jax.numpy.eye(4096)))
+    return take(jax_full(jax.numpy.eye(4096), EXPECTED[0]))
 
 
 def from_upload(take):
@@ -82,6 +82,10 @@ def to_cupy(tensor, convert=cupy.from_dlpack):
         return (convert(tensor) * 1).get()
 
 
+def to_cupy_from_cpp(tensor):
+    return to_cupy(tensor, lambda ours: gpu_probe.relay(ours, 2, cupy.empty(0)))
+
+
 def to_cupy_interface(tensor):
     return to_cupy(tensor, cupy.asarray)
 
@@ -92,13 +96,22 @@ def to_jax(tensor):
 
 @pytest.mark.parametrize(
     "consume",
-    [to_torch, to_torch_from_cpp, to_cupy, to_cupy_interface, to_jax, nb.to_numpy],
+    [
+        to_torch,
+        to_torch_from_cpp,
+        to_cupy,
+        to_cupy_from_cpp,
+        to_cupy_interface,
+        to_jax,
+        nb.to_numpy,
+    ],
 )
 @pytest.mark.parametrize(
     "produce", [from_torch, from_cupy, from_cupy_interface, from_jax, from_upload]
 )
 def test_hand_off(produce, consume, stream):
     for _ in range(2):  # The first round loads kernels, which synchronizes.
+        EXPECTED[:] += 1  # Pools hand back the last round's memory.
         tensor = produce(lambda theirs: nb.as_tensor(theirs, stream=stream, copy=False))
         assert tensor.device == "cuda:0"
         assert (consume(tensor) == EXPECTED).all()

@@ -1,5 +1,7 @@
 #include "ndbridge/convert/internal/tiling.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
@@ -189,10 +191,13 @@ void Tiling::ChooseTiles(int64_t elements) {
     // By measurement: memory wants long runs on both sides, and the last-level
     // cache wants them in the destination.
     const bool long_runs = streams_ || !scatters_;
-    columns = long_runs ? std::min(1024 / job_.to_size, 512) : 1024;
+    static const int64_t kBuffered =
+        sysconf(_SC_LEVEL2_CACHE_SIZE) >= 2 * kTransposedTileBytes ? 1024 : 512;
+    columns = long_runs ? std::min(1024 / job_.to_size, 512) : kBuffered;
     const int64_t bytes = (identity ? 0 : job_.from_size) + job_.to_size;
-    rows = std::min<int64_t>((long_runs ? 1024 : 512) / job_.from_size,
-                             kTransposedTileBytes / columns / bytes);
+    rows =
+        std::min<int64_t>((long_runs ? 1024 : kBuffered / 2) / job_.from_size,
+                          kTransposedTileBytes / columns / bytes);
     // A narrow plane gets tiles of a useful size too.
     columns =
         std::max(columns, kTileBytes / widest / row_.length / kLine * kLine);

@@ -45,7 +45,7 @@ absl::Status UploadStaged(Gpu& gpu, Slab& slab, const Conversion& conversion,
                           Stream stream) {
   return slab.ForEachPiece(kStagingBytes, [&]() -> absl::Status {
     StagingBuffer buffer(gpu);
-    NDBRIDGE_RETURN_IF_ERROR(buffer.Take(/*patient=*/true));
+    NDBRIDGE_RETURN_IF_ERROR(buffer.Take(slab.runs().bytes, /*patient=*/true));
     const TensorView staged =
         slab.Staged(buffer.data(), slab.gpu().byte_strides.data());
     NDBRIDGE_RETURN_IF_ERROR(
@@ -95,7 +95,7 @@ class Arrival {
 
   // Does nothing if it is not `patient` and no buffer is free.
   absl::Status Start(const Slab& piece, bool patient, Stream stream) {
-    NDBRIDGE_RETURN_IF_ERROR(buffer_.Take(patient));
+    NDBRIDGE_RETURN_IF_ERROR(buffer_.Take(piece.runs().bytes, patient));
     if (buffer_.data() == nullptr) return absl::OkStatus();
     piece_ = piece;
     std::ranges::copy(piece.gpu().byte_strides, strides_);

@@ -29,10 +29,15 @@ struct Queue {
   std::atomic<ReleaseNode*> head;
   std::atomic<uint64_t> dropped;
   std::atomic<uint64_t> released;
+  std::atomic<size_t> pinned_bytes;
   std::atomic<bool> busy;
 };
 constinit Queue queues[kMaxGpus] = {};
 constinit std::atomic<bool> exiting = false;
+
+size_t PinnedBytes(const TensorRep& rep) {
+  return rep.view.device.type == DeviceType::kCudaHost ? rep.view.nbytes() : 0;
+}
 
 void* Serve(void* argument) {
   Gpu& gpu = *static_cast<Gpu*>(argument);
@@ -46,6 +51,7 @@ void* Serve(void* argument) {
     uint64_t count = 0;
     for (; node != nullptr && !exiting; ++count) {
       auto* rep = reinterpret_cast<TensorRep*>(std::exchange(node, node->next));
+      queue.pinned_bytes -= PinnedBytes(*rep);
       rep->destroy(rep);
     }
     queue.released += count;
@@ -84,11 +90,16 @@ absl::Status StartFence(Gpu& gpu) {
 void ReleaseBehindFence(TensorRep* rep) {
   Queue& queue = queues[(*rep->owner<Gpu*>())->index()];
   ++queue.dropped;
+  queue.pinned_bytes += PinnedBytes(*rep);
   ReleaseNode* next = queue.head;
   do {
     rep->node.next = next;
   } while (!queue.head.compare_exchange_weak(next, &rep->node));
   if (next == nullptr) sem_post(&queue.wake);
+}
+
+size_t FencedPinnedBytes(const Gpu& gpu) {
+  return queues[gpu.index()].pinned_bytes;
 }
 
 bool HasFencedReleases() {

@@ -43,6 +43,9 @@ absl::StatusOr<Tensor> NewFencedBlock(Gpu& gpu, Owner owner, size_t rank) {
   return block;
 }
 
+// The pinned memory that was dropped, and waits behind this fence.
+size_t FencedPinnedBytes(const Gpu& gpu);
+
 // Whether DrainCudaReleases has anything to wait for.
 bool HasFencedReleases();
 

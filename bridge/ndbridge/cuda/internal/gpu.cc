@@ -88,6 +88,7 @@ class PrimaryContext final : public Gpu {
     CUdeviceptr memory = 0;
     NDBRIDGE_RETURN_IF_ERROR(Call("allocate", cu_.MemAllocFromPoolAsync,
                                   &memory, bytes, pool, Handle(stream)));
+    Reserve(static_cast<int64_t>(bytes));
     return reinterpret_cast<void*>(memory);
   }
 
@@ -98,7 +99,8 @@ class PrimaryContext final : public Gpu {
     return memory;
   }
 
-  void Free(void* memory) override {
+  void Free(void* memory, size_t bytes) override {
+    Reserve(-static_cast<int64_t>(bytes));
     Run(cu_.MemFreeAsync, Address(memory), free_stream_);
     // Only now does the pool reuse the memory, or give it back.
     Run(cu_.StreamSynchronize, free_stream_);
@@ -193,17 +195,17 @@ class PrimaryContext final : public Gpu {
   }
 
   CUresult TryToFinish() {
-    // cuCtxSynchronize spins on a core for as long as it waits.
-    if (cu_.CtxRecordEvent == nullptr) return Run(cu_.CtxSynchronize);
-    CUresult result = CUDA_SUCCESS;
-    if (finish_event_ == nullptr) {
-      result = Run(cu_.EventCreate, &finish_event_,
-                   CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC);
-    }
-    if (result != CUDA_SUCCESS) return Run(cu_.CtxSynchronize);
-    result = Run(cu_.CtxRecordEvent, context_, finish_event_);
-    return result != CUDA_SUCCESS ? result
-                                  : Run(cu_.EventSynchronize, finish_event_);
+    // First an event, because cuCtxSynchronize spins on a core while it waits.
+    const bool recorded =
+        cu_.CtxRecordEvent != nullptr &&
+        (finish_event_ != nullptr ||
+         Run(cu_.EventCreate, &finish_event_,
+             CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC) ==
+             CUDA_SUCCESS) &&
+        Run(cu_.CtxRecordEvent, context_, finish_event_) == CUDA_SUCCESS;
+    if (recorded && Run(cu_.EventSynchronize, finish_event_) == CUDA_SUCCESS)
+      return CUDA_SUCCESS;
+    return Run(cu_.CtxSynchronize);
   }
 
   // Our own, because the default pool keeps nothing for the next transfer, and
@@ -220,10 +222,16 @@ class PrimaryContext final : public Gpu {
     properties.location.id = device_;
     NDBRIDGE_RETURN_IF_ERROR(
         Call("create a memory pool", cu_.MemPoolCreate, &pool_, &properties));
-    cuuint64_t kept = std::min<size_t>(total / 16, size_t{1} << 30);
-    Run(cu_.MemPoolSetAttribute, pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-        &kept);
+    reserved_ = std::min<size_t>(total / 16, size_t{1} << 30);
     return pool_;
+  }
+
+  // The pool's threshold counts the memory in use too, so it follows that.
+  void Reserve(int64_t change) {
+    const std::lock_guard lock(pool_mutex_);
+    reserved_ += change;
+    Run(cu_.MemPoolSetAttribute, pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+        &reserved_);
   }
 
   const Driver& cu_;
@@ -237,17 +245,27 @@ class PrimaryContext final : public Gpu {
   CUevent finish_event_ = nullptr;
   std::mutex pool_mutex_;
   CUmemoryPool pool_ = nullptr;
+  cuuint64_t reserved_ = 0;
 };
+
+int IndexOf(const Driver& cu, Stream stream) {
+  CUcontext context = nullptr;
+  const bool pushed =
+      stream.handle > 2 &&
+      cu.StreamGetCtx(Handle(stream), &context) == CUDA_SUCCESS &&
+      cu.CtxPushCurrent(context) == CUDA_SUCCESS;
+  CUdevice index = 0;
+  if (cu.CtxGetDevice(&index) != CUDA_SUCCESS) index = 0;
+  if (pushed) cu.CtxPopCurrent(&context);
+  return index;
+}
 
 }  // namespace
 
-absl::StatusOr<Gpu*> GpuOf(Device device) {
+absl::StatusOr<Gpu*> GpuOf(Device device, Stream stream) {
   NDBRIDGE_ASSIGN_OR_RETURN(const Driver* cu, LoadDriver());
-  int index = device.index;
-  if (device.type != DeviceType::kCuda &&
-      cu->CtxGetDevice(&index) != CUDA_SUCCESS) {
-    index = 0;
-  }
+  const int index =
+      device.type == DeviceType::kCuda ? device.index : IndexOf(*cu, stream);
   if (index < 0 || index >= cu->device_count) {
     return ValueError("there is no device cuda:", index, "; CUDA sees ",
                       cu->device_count);

@@ -40,7 +40,7 @@ class Gpu {
   virtual absl::StatusOr<void*> Allocate(size_t bytes, Stream stream) = 0;
   virtual absl::StatusOr<void*> AllocatePinned(size_t bytes) = 0;
   // For memory that no work uses.
-  virtual void Free(void* memory) = 0;
+  virtual void Free(void* memory, size_t bytes) = 0;
   virtual void FreePinned(void* memory) = 0;
 
   virtual absl::Status Copy(void* to, const void* from, size_t bytes,
@@ -64,9 +64,10 @@ constexpr bool HasStreams(Device device) {
          device.type == DeviceType::kCudaManaged;
 }
 
-// The GPU of a kCuda device. For any other, that of this thread's context, or
-// else the first. Unavailable means that this process can have no GPU.
-absl::StatusOr<Gpu*> GpuOf(Device device);
+// The GPU of a kCuda device. For any other, that of `stream`, or of this
+// thread's context, or else the first. Unavailable means that this process can
+// have no GPU.
+absl::StatusOr<Gpu*> GpuOf(Device device, Stream stream = {});
 
 // Where the driver says that `address` lies; the CPU if it does not know it.
 absl::StatusOr<Device> DeviceAt(const void* address);

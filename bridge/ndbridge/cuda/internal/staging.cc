@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "ndbridge/core/internal/status_macros.h"
 
@@ -29,14 +30,24 @@ struct StagingBuffer::Pool {
     return oldest;
   }
 
+  int64_t bytes;
+  std::vector<Slot> slots;
   std::mutex mutex;
   std::condition_variable returned;
-  Slot slots[8];
+
   uint64_t turns = 0;
 };
 
-absl::Status StagingBuffer::Take(bool patient) {
-  Pool& pool = StateOf<Pool>(gpu_);
+// Many small ones, so that a step's few small inputs never wait for a buffer.
+struct StagingBuffer::Pools {
+  Pool small = {int64_t{128} << 10, std::vector<Slot>(64)};
+  Pool large = {kStagingBytes, std::vector<Slot>(8)};
+};
+
+absl::Status StagingBuffer::Take(int64_t bytes, bool patient) {
+  auto& pools = StateOf<Pools>(gpu_);
+  pool_ = bytes <= pools.small.bytes ? &pools.small : &pools.large;
+  Pool& pool = *pool_;
   {
     std::unique_lock lock(pool.mutex);
     pool.returned.wait(lock, [&] {
@@ -48,18 +59,16 @@ absl::Status StagingBuffer::Take(bool patient) {
     slot_->turn = ++pool.turns;
   }
   if (slot_->memory == nullptr) {
-    NDBRIDGE_ASSIGN_OR_RETURN(slot_->memory,
-                              gpu_.AllocatePinned(kStagingBytes));
+    NDBRIDGE_ASSIGN_OR_RETURN(slot_->memory, gpu_.AllocatePinned(pool.bytes));
   }
   return Wait();
 }
 
 void StagingBuffer::GiveBack() {
   if (slot_ == nullptr) return;
-  Pool& pool = StateOf<Pool>(gpu_);
-  const std::lock_guard lock(pool.mutex);
+  const std::lock_guard lock(pool_->mutex);
   std::exchange(slot_, nullptr)->taken = false;
-  pool.returned.notify_one();
+  pool_->returned.notify_one();
 }
 
 char* StagingBuffer::data() const {

@@ -11,7 +11,7 @@
 
 namespace ndbridge::inline v1::internal {
 
-// Large enough for eight threads to fill. A device has at most eight.
+// The largest buffer, which eight threads can fill.
 inline constexpr int64_t kStagingBytes = int64_t{8} << 20;
 
 // The use of one buffer, or of none. Thread-compatible; the pool is shared.
@@ -21,10 +21,10 @@ class StagingBuffer {
   StagingBuffer(const StagingBuffer&) = delete;
   ~StagingBuffer() { GiveBack(); }
 
-  // Takes a buffer that the GPU is done with. If other threads hold them all,
-  // it waits for one, or if not `patient`, takes none. A caller that holds a
-  // buffer already must not be patient.
-  absl::Status Take(bool patient);
+  // Takes a buffer of `bytes` that the GPU is done with. If other threads hold
+  // them all, it waits for one, or if not `patient`, takes none. A caller that
+  // holds a buffer already must not be patient.
+  absl::Status Take(int64_t bytes, bool patient);
   // The GPU may still be using it.
   void GiveBack();
 
@@ -39,8 +39,10 @@ class StagingBuffer {
  private:
   struct Slot;
   struct Pool;
+  struct Pools;
 
   Gpu& gpu_;
+  Pool* pool_ = nullptr;
   Slot* slot_ = nullptr;
 };
 

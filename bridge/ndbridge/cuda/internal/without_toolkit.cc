@@ -6,7 +6,7 @@
 
 namespace ndbridge::inline v1::internal {
 
-absl::StatusOr<Gpu*> GpuOf(Device /*device*/) {
+absl::StatusOr<Gpu*> GpuOf(Device /*device*/, Stream /*stream*/) {
   return absl::UnavailableError(
       "this ndbridge was built without CUDA; build it where the CUDA Toolkit's "
       "cuda.h is found");

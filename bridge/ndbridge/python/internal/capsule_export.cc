@@ -48,7 +48,7 @@ absl::StatusOr<PyRef> Export(const Tensor& tensor, CapsuleOptions options,
   const CopyReason obstacle = ExportObstacle(view, options.legacy);
   const bool moves = device != view.device &&
                      !(device == Device{} && view.device.host_readable());
-  const bool copies =
+  bool copies =
       moves || options.copy == Copy::kAlways ||
       (options.copy == Copy::kIfNeeded && obstacle != CopyReason::kNone);
   Tensor result = tensor;
@@ -63,6 +63,7 @@ absl::StatusOr<PyRef> Export(const Tensor& tensor, CapsuleOptions options,
     NDBRIDGE_ASSIGN_OR_RETURN(
         result,
         ConformSource(tensor, require, {.must_copy = obstacle}, WithoutGil));
+    copies = result.copy_reason() != CopyReason::kNone;
     // It cannot know of our copy.
     if (!stream.has_value())
       NDBRIDGE_RETURN_IF_ERROR(AwaitReady(result, WithoutGil));

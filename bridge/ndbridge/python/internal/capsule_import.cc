@@ -4,7 +4,6 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/cuda/internal/gpu.h"
 #include "ndbridge/python/internal/capsules.h"
-#include "ndbridge/python/internal/cuda_sources.h"
 #include "ndbridge/python/internal/objects.h"
 
 namespace ndbridge::inline v1::internal {
@@ -85,7 +84,7 @@ absl::StatusOr<Source> OpenCapsule(PyObject* capsule) {
 }
 
 absl::StatusOr<Source> OpenProducer(PyObject* object, PyObject* method,
-                                    const Require& require) {
+                                    const Require& require, Stream& stream) {
   const bool may_copy = require.copy == Copy::kAlways ||
                         (require.copy == Copy::kIfNeeded && !require.writable);
   NDBRIDGE_ASSIGN_OR_RETURN(const Device device, DeviceOf(object));
@@ -98,8 +97,7 @@ absl::StatusOr<Source> OpenProducer(PyObject* object, PyObject* method,
   const bool moves =
       device.type == DeviceType::kCuda && require.device.has_value() &&
       require.device->type == DeviceType::kCuda && *require.device != device;
-  const Stream stream =
-      moves || require.stream.handle == 0 ? Stream() : require.stream;
+  stream = moves || require.stream.handle == 0 ? Stream() : require.stream;
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef older,
       Checked(HasStreams(device) && !download
@@ -130,7 +128,7 @@ absl::StatusOr<Source> OpenProducer(PyObject* object, PyObject* method,
   if (download && source.held.tensor.view().device.host_readable()) {
     source.facts = {.copied = CopyReason::kDevice, .private_copy = true};
   }
-  return DefinedOn(stream, std::move(source));
+  return source;
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -20,9 +20,10 @@ absl::StatusOr<Source> OpenManaged(Managed* managed);
 // Consumes a capsule of either kind.
 absl::StatusOr<Source> OpenCapsule(PyObject* capsule);
 
-// Calls `method`, the `__dlpack__` of `object`.
+// Calls `method`, the `__dlpack__` of `object`, and sets `stream` to the one
+// that it was given.
 absl::StatusOr<Source> OpenProducer(PyObject* object, PyObject* method,
-                                    const Require& require);
+                                    const Require& require, Stream& stream);
 
 // Ends an export at once; see ReleaseNow.
 template <class Managed>

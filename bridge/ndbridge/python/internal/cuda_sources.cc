@@ -107,12 +107,12 @@ absl::StatusOr<Source> ReadInterface(PyObject* object, PyObject* interface) {
   if (view.device == Device{} && view.size() != 0) {
     return ValueError("0x", absl::Hex(address), " is not CUDA memory");
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu, GpuOf(view.device));
+  const auto handle = static_cast<uintptr_t>(stream);
+  NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu, GpuOf(view.device, {handle}));
   if (view.device == Device{}) view.device = {DeviceType::kCuda, gpu->index()};
   const LocalTensor owner(WrapObject(object, view));
   if (!owner.tensor) return NoMemoryForBlock();
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, HoldFor(*gpu, owner.tensor));
-  const auto handle = static_cast<uintptr_t>(stream);
   if (handle != 0) {
     NDBRIDGE_ASSIGN_OR_RETURN(TensorAccess::Get(tensor)->ready,
                               gpu->Record({handle}));
@@ -129,7 +129,7 @@ absl::StatusOr<Source> DefinedOn(Stream defining,
     return source;
   }
   Tensor& tensor = source->held.tensor;
-  const absl::StatusOr<Gpu*> gpu = GpuOf(tensor.view().device);
+  const absl::StatusOr<Gpu*> gpu = GpuOf(tensor.view().device, defining);
   if (absl::IsUnavailable(gpu.status())) return source;
   if (!gpu.ok()) return gpu.status();
   NDBRIDGE_ASSIGN_OR_RETURN(tensor, Fenced(tensor));

@@ -39,7 +39,10 @@ absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
     if (interface) return OpenCudaArray(object, interface.get());
     return OpenThroughNumpy(object, require);
   }
-  absl::StatusOr<Source> source = OpenProducer(object, method.get(), require);
+  Stream stream;
+  absl::StatusOr<Source> source =
+      OpenProducer(object, method.get(), require, stream);
+  if (source.ok()) return DefinedOn(stream, std::move(source));
   if (!IsOrdinaryError(source.status())) return source;
   // JAX has dtypes and shardings that only its `__array__` exports. Other
   // producers get no second try: pyarrow's would turn nulls into NaNs.

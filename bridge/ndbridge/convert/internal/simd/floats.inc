@@ -31,7 +31,8 @@ HWY_INLINE bool ForEachBlock(const char* HWY_RESTRICT source,
   for (; i + kStep <= count; i += kStep) {
     if (!cached) {
       Prefetch<kStep * kInSize>(source + i * kInSize);
-      if constexpr (kOutSize > kInSize) Prefetch<kStep * kOutSize>(destination + i * kOutSize);
+      if constexpr (kOutSize > kInSize)
+        Prefetch<kStep * kOutSize>(destination + i * kOutSize);
     }
 #pragma GCC unroll 4
     for (size_t j = 0; j < kStep; j += kCount) {

@@ -164,7 +164,8 @@ HWY_INLINE hn::Vec<D> GetEveryThirdBlock(D d, const char* in) {
     return Get(d, in);
   } else {
     const hn::Half<D> half;
-    return hn::Combine(d, GetEveryThirdBlock(half, in + 3 * hn::MaxLanes(half)), GetEveryThirdBlock(half, in));
+    return hn::Combine(d, GetEveryThirdBlock(half, in + 3 * hn::MaxLanes(half)),
+                       GetEveryThirdBlock(half, in));
   }
 }
 
@@ -173,17 +174,22 @@ HWY_INLINE hn::Vec<D> GetEveryThirdBlock(D d, const char* in) {
 // steps.
 template <class D, class V>
 HWY_INLINE void LoadThreeChannels(D d, const char* in, V* out) {
-  alignas(16) static constexpr uint8_t kPhase[] = {0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0};
-  alignas(16) static constexpr uint8_t kFirst[] = {0, 3, 6, 9, 12, 15, 2, 5, 8, 11, 14, 1, 4, 7, 10, 13};
+  alignas(16) static constexpr uint8_t kPhase[] = {0, 1, 2, 0, 1, 2, 0, 1,
+                                                   2, 0, 1, 2, 0, 1, 2, 0};
+  alignas(16) static constexpr uint8_t kFirst[] = {
+      0, 3, 6, 9, 12, 15, 2, 5, 8, 11, 14, 1, 4, 7, 10, 13};
   const V a = GetEveryThirdBlock(d, in);
   const V b = GetEveryThirdBlock(d, in + 16);
   const V c = GetEveryThirdBlock(d, in + 32);
 #pragma GCC unroll 3
   for (uint8_t channel = 0; channel < 3; ++channel) {
     const V phase = hn::LoadDup128(d, kPhase);
-    const V mixed = hn::IfThenElse(hn::Eq(phase, hn::Set(d, channel)), a,
+    const V mixed = hn::IfThenElse(
+        hn::Eq(phase, hn::Set(d, channel)), a,
         hn::IfThenElse(hn::Eq(phase, hn::Set(d, (channel + 2) % 3)), b, c));
-    out[channel] = hn::TableLookupBytes(mixed, hn::And(hn::Add(hn::LoadDup128(d, kFirst), hn::Set(d, channel)), hn::Set(d, 15)));
+    out[channel] = hn::TableLookupBytes(
+        mixed, hn::And(hn::Add(hn::LoadDup128(d, kFirst), hn::Set(d, channel)),
+                       hn::Set(d, 15)));
   }
 }
 
@@ -202,8 +208,10 @@ int64_t Deinterleave(Plane to, Plane from, int64_t rows, int64_t columns) {
     hn::Vec<decltype(d)> v[4];
     if constexpr (kPitch == 2) hn::LoadInterleaved2(d, in, v[0], v[1]);
     if constexpr (kPitch == 3 && sizeof(T) == 1 && kLanes <= 32) {
- LoadThreeChannels(d, from.data + c * from.column, v);
- } else if constexpr (kPitch == 3) { hn::LoadInterleaved3(d, in, v[0], v[1], v[2]); }
+      LoadThreeChannels(d, from.data + c * from.column, v);
+    } else if constexpr (kPitch == 3) {
+      hn::LoadInterleaved3(d, in, v[0], v[1], v[2]);
+    }
     if constexpr (kPitch == 4)
       hn::LoadInterleaved4(d, in, v[0], v[1], v[2], v[3]);
 #pragma GCC unroll 4
