@@ -1,8 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 project(ndbridge VERSION 0.1.0 LANGUAGES CXX)
 
-option(NDBRIDGE_PYTHON "Define the targets that need Python and NumPy" ON)
-option(NDBRIDGE_CUDA "Support CUDA if the Toolkit's headers are found" ON)
 option(NDBRIDGE_BUILD_PACKAGE "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 option(NDBRIDGE_BUILD_TESTS "Build the tests and the examples" OFF)
 option(NDBRIDGE_BUILD_PEERS "With the tests, build those that need other libraries, and the benchmarks" OFF)
@@ -32,6 +30,9 @@ endfunction()
 
 if(NDBRIDGE_PYTHON AND NDBRIDGE_BUILD_PACKAGE)
   add_subdirectory(python_ext)
+endif()
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Install.cmake)
 endif()
 if(NDBRIDGE_BUILD_TESTS)
   enable_testing()

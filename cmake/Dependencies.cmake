@@ -1,6 +1,9 @@
 # Each dependency is the parent project's target if there is one, else an
 # installed package, else a pinned download.
 
+option(NDBRIDGE_PYTHON "Define the targets that need Python and NumPy" ON)
+option(NDBRIDGE_CUDA "Support CUDA if the Toolkit's headers are found" ON)
+
 include(FetchContent)
 
 # `apt` and `conda` are the packages that make the download unnecessary.

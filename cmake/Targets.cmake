@@ -2,6 +2,9 @@
 # Abseil has no stable ABI, so they are always compiled in the build that uses
 # them, as static libraries with hidden symbols.
 
+option(NDBRIDGE_UNITY "Compile each target as one file, in half the time" ON)
+mark_as_advanced(NDBRIDGE_UNITY)
+
 function(_ndbridge_library folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS
        "${NDBRIDGE_INCLUDE_DIR}/ndbridge/${folder}/*.cc")
@@ -10,9 +13,11 @@ function(_ndbridge_library folder)
   add_library(ndbridge::${folder} ALIAS ${target})
   target_include_directories(${target} PUBLIC "${NDBRIDGE_INCLUDE_DIR}")
   target_compile_features(${target} PUBLIC cxx_std_20)
-  target_compile_options(${target} PRIVATE -fno-plt)
+  target_compile_options(${target} PRIVATE -fno-plt $<$<CONFIG:>:-O2>)
   target_link_libraries(${target} ${ARGN})
   set_target_properties(${target} PROPERTIES
+    UNITY_BUILD ${NDBRIDGE_UNITY}
+    UNITY_BUILD_BATCH_SIZE 0
     POSITION_INDEPENDENT_CODE ON
     CXX_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON)
@@ -45,6 +50,10 @@ if(NDBRIDGE_PYTHON)
   _ndbridge_library(python
     PUBLIC ndbridge::convert absl::any_invocable Python::Module
     PRIVATE Python::NumPy ndbridge_dlpack absl::cord ${CMAKE_DL_LIBS})
+  # The one file that defines NumPy's function table.
+  set_source_files_properties(
+    "${NDBRIDGE_INCLUDE_DIR}/ndbridge/python/internal/numpy_dtypes.cc" PROPERTIES
+    SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 
 if(NDBRIDGE_PYTHON AND TARGET Python::Python)

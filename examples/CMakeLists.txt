@@ -3,3 +3,5 @@ target_include_directories(example_runtime PRIVATE "${PROJECT_SOURCE_DIR}")
 
 add_executable(example_frames embed/frames.cc)
 target_link_libraries(example_frames PRIVATE ndbridge::embed)
+
+ndbridge_add_module(scaling EXCLUDE_FROM_ALL project/scaling.cc)

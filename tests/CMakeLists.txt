@@ -1,7 +1,7 @@
 find_package(GTest CONFIG REQUIRED)
 include_directories("${PROJECT_SOURCE_DIR}")
 add_custom_target(cpp_tests)
-option(NDBRIDGE_UNITY_TESTS "Compile each test program as one file" ON)
+
 
 # One program for each folder under cpp/.
 function(ndbridge_add_tests folder)
@@ -9,7 +9,7 @@ function(ndbridge_add_tests folder)
   add_executable(${folder}_test ${sources})
   target_link_libraries(${folder}_test PRIVATE GTest::gmock ndbridge_dlpack ${ARGN})
   # GoogleTest's headers and macros take most of the time to compile.
-  set_target_properties(${folder}_test PROPERTIES UNITY_BUILD ${NDBRIDGE_UNITY_TESTS})
+  set_target_properties(${folder}_test PROPERTIES UNITY_BUILD ${NDBRIDGE_UNITY})
   target_compile_options(${folder}_test PRIVATE -O0 $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
   add_dependencies(cpp_tests ${folder}_test)
   add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)

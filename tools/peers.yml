@@ -15,5 +15,6 @@ dependencies:
   - pillow
   - distributed
   - matplotlib-base
+  - actionlint
   - pytest
   - hypothesis

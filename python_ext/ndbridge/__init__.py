@@ -1,6 +1,7 @@
 """Share tensors between a C++ runtime and NumPy, without copies."""
 
 import contextlib as _contextlib
+import os as _os
 from collections.abc import Iterator as _Iterator
 
 from ndbridge import _core
@@ -33,12 +34,14 @@ __all__ = [
     "Tensor",
     "aligned_allocations",
     "as_tensor",
+    "cmake_dir",
     "copy_into",
     "dequantize",
     "drain",
     "dtype",
     "dtypes",
     "empty",
+    "get_include",
     "quantization_from_range",
     "quantize",
     "set_num_threads",
@@ -61,3 +64,13 @@ def aligned_allocations(
         yield
     finally:
         _core._set_allocator(previous)
+
+
+def get_include() -> str:
+    """The folder that holds the C++ library's headers and sources."""
+    return _os.path.join(_os.path.dirname(__file__), "include")
+
+
+def cmake_dir() -> str:
+    """The folder to give CMake as `ndbridge_DIR`."""
+    return _os.path.join(_os.path.dirname(__file__), "cmake")

@@ -18,7 +18,14 @@ class Tree:
         }
         shutil.copytree(ROOT, self.root, ignore=shutil.ignore_patterns("build", ".*"))
         python = f"-DPython_EXECUTABLE={sys.executable}"
-        run("cmake", "--preset", "default", python, cwd=self.root)
+        run(
+            "cmake",
+            "--preset",
+            "default",
+            python,
+            "-DNDBRIDGE_UNITY=OFF",
+            cwd=self.root,
+        )
 
     def compile(self, *targets):
         command = "cmake", "--build", self.build, "--target", *targets

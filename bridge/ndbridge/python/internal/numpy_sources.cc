@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
 #include "ndbridge/python/internal/array_view.h"
 #include "ndbridge/python/internal/objects.h"
 #include "ndbridge/python/internal/sources.h"
@@ -127,6 +128,14 @@ absl::StatusOr<PyRef> BuildArray(PyObject* values, const Require& require) {
 // An array over the object's own memory. A refusal is a ValueError, or from an
 // `__array__` that knows no `copy` argument, a TypeError.
 absl::StatusOr<PyRef> ShareArray(PyObject* object) {
+  // NumPy follows a view's exporter to explain a wrong item size, and crashes
+  // if C code made it without one. A view only borrows that pointer.
+  if (PyMemoryView_Check(object) && PyMemoryView_GET_BASE(object) == nullptr) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef twin,
+                              Checked(PyMemoryView_FromObject(object)));
+    PyMemoryView_GET_BUFFER(twin.get())->obj = Py_None;
+    return AnyToArray(twin.get(), nullptr, NPY_ARRAY_ENSURENOCOPY);
+  }
   static constinit Name name("__array__");
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,
                             OptionalAttribute(object, name));
@@ -165,7 +174,10 @@ absl::StatusOr<Source> OpenArray(PyObject* array) {
   if (AsObject(PyArray_DESCR(AsArray(array))) != descriptor.get()) {
     return RuntimeError("the array's dtype changed while it was being read");
   }
-  Tensor tensor = WrapArray(array, ViewOfArray(array, type.dtype));
+  // NumPy takes a buffer's or an array interface's layout on trust.
+  const TensorView view = ViewOfArray(array, type.dtype);
+  NDBRIDGE_RETURN_IF_ERROR(CheckMemory(view));
+  Tensor tensor = WrapArray(array, view);
   if (!tensor) return NoMemoryForBlock();
   return Source{
       LocalTensor(std::move(tensor)),

@@ -1,0 +1,43 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        command:
+          - .ci/run
+          - ./dev test --matrix 3.12 3.13 3.14
+          - ./dev test --packages
+          - ./dev test --toolchains
+          - ./dev stress
+    container:
+      image: debian:12
+      options: --init
+    steps:
+      - run: apt-get update && apt-get install -y bzip2 ca-certificates curl git python3
+      - uses: actions/checkout@v4
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - uses: mamba-org/setup-micromamba@v2
+      - run: ${{ matrix.command }}
+
+  wheels:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - run: pipx run build --sdist --outdir wheelhouse
+      - run: pipx run cibuildwheel --output-dir wheelhouse
+      - uses: actions/upload-artifact@v4
+        with:
+          name: packages
+          path: wheelhouse

@@ -1,0 +1,146 @@
+"""Installs and consumes ndbridge as outsiders do, in scratch folders."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import doc_examples
+import pytest
+from support import ROOT, run
+
+README_EXAMPLE = dict(doc_examples.examples("python"))["docs_readme_0"]
+HALVE = "import scaling; print(scaling.halve([[1, 2]]))"
+CLEAN = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+
+
+def shell(*command, cwd="/", **variables):
+    return run(*command, timeout=1200, cwd=cwd, env=CLEAN | variables)
+
+
+def new_environment(folder, *requirements):
+    shell(sys.executable, "-m", "venv", folder / "venv")
+    python = folder / "venv/bin/python"
+    shell(python, "-m", "pip", "install", "-q", *requirements)
+    return python
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A repository with the working tree's files, and nothing that is ignored."""
+    folder = tmp_path_factory.mktemp("source")
+    listed = shell("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT)
+    for name in listed.splitlines():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
+    author = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
+    for command in (["init"], ["add", "."], [*author, "commit", "-m", "All"]):
+        shell("git", *command, cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(source, tmp_path_factory):
+    """Repaired, and built from the sdist."""
+    dist = tmp_path_factory.mktemp("dist")
+    shell(sys.executable, "-m", "build", "-o", dist, source)
+    [built] = dist.glob("*.whl")
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    shell("auditwheel", "repair", "-w", dist / "repaired", built, PATH=path)
+    [repaired] = dist.glob("repaired/*.whl")
+    return repaired
+
+
+@pytest.fixture(scope="module")
+def installed(wheel, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    return new_environment(folder, f"{wheel}[build]", "scikit-build-core")
+
+
+def test_the_wheel_installs(installed):
+    assert shell(installed, "-c", README_EXAMPLE) == ""
+    include = shell(installed, "-m", "ndbridge", "--include-dir").strip()
+    assert Path(include, "ndbridge/adapters/nanobind.h").exists()
+    gpu = "import ndbridge as nb; nb.as_tensor(1, device='cuda:9999')"
+    result = subprocess.run([installed, "-c", gpu], capture_output=True, env=CLEAN)
+    assert b"cuda:9999" in result.stderr
+    assert b"without CUDA" not in result.stderr
+
+
+@pytest.mark.parametrize("form", ["sdist", "git"])
+def test_the_sources_install(form, source, wheel, tmp_path):
+    [sdist] = wheel.parents[1].glob("*.tar.gz")
+    python = new_environment(
+        tmp_path, sdist if form == "sdist" else f"git+file://{source}"
+    )
+    assert shell(python, "-c", README_EXAMPLE) == ""
+
+
+def test_the_wheel_stands_alone(wheel, tmp_path):
+    zipfile.ZipFile(wheel).extractall(tmp_path)
+    [module] = tmp_path.glob("ndbridge/*.so")
+    for line in shell("ldd", module).splitlines():
+        assert "libhwy" not in line
+        assert "libcuda" not in line
+        assert "libabsl" not in line or str(tmp_path) in line
+    symbols = shell("nm", "-D", "--defined-only", "--format=just-symbols", module)
+    assert symbols.split() == ["PyInit__core"]
+
+    code = """if True:
+        import importlib, sys
+        for name in sys.argv[1:]:
+            importlib.import_module(name)
+        import jax, ndbridge as nb, tensorflow as tf, torch
+        tensors = tf.ones(2), jax.numpy.ones(2), torch.ones(2)
+        print(nb.__file__, sum(nb.to_numpy(t, dtype="f8").sum() for t in tensors))
+    """
+    for first in (["ndbridge"], ["torch", "jax", "tensorflow"]):
+        output = shell(sys.executable, "-c", code, *first, PYTHONPATH=str(tmp_path))
+        assert f"{tmp_path}/ndbridge/__init__.py 6.0" in output
+
+
+def test_the_example_project(installed, source, tmp_path):
+    project = shutil.copytree(source / "examples/project", tmp_path / "project")
+    shell(installed, "-m", "pip", "install", "--no-build-isolation", project)
+    assert shell(installed, "-c", HALVE) == "[[0.5 1. ]]\n"
+
+
+def consume(source, folder, *options):
+    """Builds the outside project, and returns what its program prints."""
+    shutil.copytree(source / "tests/packaging/consumer", folder / "consumer")
+    shutil.copy(source / "examples/project/scaling.cc", folder / "consumer")
+    python = f"-DPython_EXECUTABLE={sys.executable}"
+    shell("cmake", "-GNinja", "-Sconsumer", "-Bbuild", python, *options, cwd=folder)
+    shell("cmake", "--build", "build", cwd=folder)
+    output = shell(folder / "build/consumer")
+    assert output.startswith("7\n")
+    return output
+
+
+def test_as_a_subdirectory_without_cuda(source, tmp_path):
+    output = consume(source, tmp_path, f"-DSOURCE={source}", "-DNDBRIDGE_CUDA=OFF")
+    assert "built without CUDA" in output
+    assert shell(sys.executable, "-c", HALVE, cwd=tmp_path / "build") == "[[0.5 1. ]]\n"
+
+
+def test_installed_and_moved(source, tmp_path):
+    python = f"-DPython_EXECUTABLE={sys.executable}"
+    shell("cmake", "-S", source, "-B", tmp_path / "first", python)
+    shell("cmake", "--install", tmp_path / "first", "--prefix", tmp_path / "old")
+    shutil.rmtree(tmp_path / "first")
+    prefix = (tmp_path / "old").rename(tmp_path / "new prefix")
+    consume(source, tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+    assert shell(sys.executable, "-c", HALVE, cwd=tmp_path / "build") == "[[0.5 1. ]]\n"
+
+
+def test_through_the_wheel_without_python(installed, source, tmp_path):
+    folder = shell(installed, "-m", "ndbridge", "--cmake-dir").strip()
+    consume(source, tmp_path, f"-Dndbridge_DIR={folder}", "-DNDBRIDGE_PYTHON=OFF")
+    assert "libpython" not in shell("ldd", tmp_path / "build/consumer")
+
+
+def test_cibuildwheel_reads_its_settings(source):
+    command = "-m", "cibuildwheel", "--platform=linux", "--print-build-identifiers"
+    assert len(shell(sys.executable, *command, cwd=source).split()) == 5

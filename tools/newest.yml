@@ -1,0 +1,11 @@
+# conda-forge's newest compilers and libraries, for `./dev test --toolchains`.
+dependencies:
+  - python
+  - pip>=25.1
+  - gxx
+  - clangxx
+  - libabseil
+  - libhwy
+  - dlpack
+  - gtest
+  - gmock
