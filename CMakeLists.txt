@@ -21,7 +21,7 @@ include(cmake/Targets.cmake)
 
 # An extension module of this project, built into the folder that `dev` puts
 # on PYTHONPATH.
-function(ndbridge_add_module name)
+function(_ndbridge_add_module name)
   Python_add_library(${name} MODULE WITH_SOABI ${ARGN})
   target_link_libraries(${name} PRIVATE ndbridge::python)
   set_target_properties(${name} PROPERTIES

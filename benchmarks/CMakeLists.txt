@@ -6,7 +6,7 @@ include_directories("${PROJECT_SOURCE_DIR}")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python")
 set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)
 
-ndbridge_add_module(bench_ndbridge EXCLUDE_FROM_ALL modules/ndbridge.cc)
+_ndbridge_add_module(bench_ndbridge EXCLUDE_FROM_ALL modules/ndbridge.cc)
 Python_add_library(bench_floor MODULE WITH_SOABI EXCLUDE_FROM_ALL modules/floor.cc)
 target_link_libraries(bench_floor PRIVATE Python::NumPy)
 nanobind_add_module(bench_nanobind NOMINSIZE NB_SUPPRESS_WARNINGS modules/nanobind.cc)
@@ -14,9 +14,9 @@ pybind11_add_module(bench_pybind11 NO_EXTRAS EXCLUDE_FROM_ALL modules/pybind11.c
 set_target_properties(bench_nanobind PROPERTIES EXCLUDE_FROM_ALL ON)
 
 # Each library's own array type, beside our casters.
-ndbridge_add_module(bench_nanobind_casters EXCLUDE_FROM_ALL modules/nanobind_casters.cc)
+_ndbridge_add_module(bench_nanobind_casters EXCLUDE_FROM_ALL modules/nanobind_casters.cc)
 target_link_libraries(bench_nanobind_casters PRIVATE peer_nanobind)
-ndbridge_add_module(bench_pybind11_casters EXCLUDE_FROM_ALL modules/pybind11_casters.cc)
+_ndbridge_add_module(bench_pybind11_casters EXCLUDE_FROM_ALL modules/pybind11_casters.cc)
 target_link_libraries(bench_pybind11_casters PRIVATE peer_pybind11)
 
 # Never linked: the benchmark times their compile commands.

@@ -1,7 +1,7 @@
-ndbridge_add_module(example_runtime runtime/module.cc runtime/runtime.cc)
+_ndbridge_add_module(example_runtime runtime/module.cc runtime/runtime.cc)
 target_include_directories(example_runtime PRIVATE "${PROJECT_SOURCE_DIR}")
 
 add_executable(example_frames embed/frames.cc)
 target_link_libraries(example_frames PRIVATE ndbridge::embed)
 
-ndbridge_add_module(scaling EXCLUDE_FROM_ALL project/scaling.cc)
+_ndbridge_add_module(scaling EXCLUDE_FROM_ALL project/scaling.cc)

@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
-ndbridge_add_module(_core ${sources})
+_ndbridge_add_module(_core ${sources})
 target_include_directories(_core PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(_core PRIVATE Python::NumPy ndbridge_dlpack)
 target_compile_options(_core PRIVATE -fno-plt)

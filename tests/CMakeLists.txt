@@ -30,11 +30,11 @@ if(NOT CMAKE_CXX_FLAGS MATCHES sanitize AND NOT Python_SOABI MATCHES "[0-9]t-")
 endif()
 
 # An extension module that lets pytest act as a runtime would.
-ndbridge_add_module(probe modules/probe.cc)
+_ndbridge_add_module(probe modules/probe.cc)
 target_compile_definitions(probe PRIVATE PROBE_NAME=probe)
 
 # The same again, with the default visibility that a careless build has.
-ndbridge_add_module(probe_twin modules/probe.cc)
+_ndbridge_add_module(probe_twin modules/probe.cc)
 target_compile_definitions(probe_twin PRIVATE PROBE_NAME=probe_twin)
 set_target_properties(probe_twin PROPERTIES
   CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN OFF)
@@ -75,6 +75,6 @@ foreach(source IN LISTS examples)
     set_target_properties(${name} PROPERTIES
       RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/docs")
   else()
-    ndbridge_add_module(${name} "${source}")
+    _ndbridge_add_module(${name} "${source}")
   endif()
 endforeach()

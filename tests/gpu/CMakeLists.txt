@@ -10,7 +10,7 @@ target_link_libraries(cuda_double PRIVATE Threads::Threads)
 set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/double")
 
-ndbridge_add_module(gpu_probe gpu_probe.cc)
+_ndbridge_add_module(gpu_probe gpu_probe.cc)
 
 find_package(GTest CONFIG REQUIRED)
 add_executable(gpu_test gpu_test.cc)

@@ -7,7 +7,7 @@ add_custom_target(peer_tests DEPENDS example_onnx)
 add_compile_options(-O0)
 
 foreach(peer pybind11 nanobind tensorflow onnxruntime)
-  ndbridge_add_module(probe_${peer} modules/${peer}.cc)
+  _ndbridge_add_module(probe_${peer} modules/${peer}.cc)
   target_link_libraries(probe_${peer} PRIVATE peer_${peer})
   add_dependencies(peer_tests probe_${peer})
 
@@ -24,7 +24,7 @@ foreach(peer pybind11 nanobind tensorflow onnxruntime)
       set_target_properties(${name} PROPERTIES
         RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/docs")
     else()
-      ndbridge_add_module(${name} "${source}")
+      _ndbridge_add_module(${name} "${source}")
     endif()
     target_link_libraries(${name} PRIVATE peer_${peer})
     add_dependencies(peer_tests ${name})

@@ -1,9 +1,11 @@
 """The docs' examples run, and their tables are the library's."""
 
 import os
+import re
 
 import doc_examples
 import dtype_table
+import ndbridge as nb
 import pytest
 from support import BUILD, ROOT, run, run_python
 
@@ -38,3 +40,23 @@ def test_cpp_example(name):
 
 def test_the_dtype_table():
     assert dtype_table.table() in (ROOT / "docs/dtypes.md").read_text()
+
+
+def test_the_references_are_complete():
+    python = (ROOT / "docs/python.md").read_text()
+    for name in nb.__all__:
+        signature = getattr(getattr(nb, name), "__text_signature__", None)
+        assert f"`{name}{signature if name.islower() and signature else ''}" in python
+    library = ROOT / "bridge/ndbridge"
+    for header in library.glob("*/*.h"):
+        assert f"[{header.relative_to(library)}]" in (ROOT / "docs/cpp.md").read_text()
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S)
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            if anchor:
+                assert f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
