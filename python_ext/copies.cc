@@ -57,7 +57,10 @@ absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(const Source to, Open(values[0], kInPlace));
   const TensorView& destination = to.held.tensor.view();
   if (to.facts.copied != CopyReason::kNone) {
-    return internal::CheckCopyAllowed(to.facts.copied, destination, kInPlace);
+    return internal::CopyRequiredError(
+        to.facts.copied,
+        absl::StrCat("the destination, a ", internal::TypeName(values[0]),
+                     ", has no memory of numbers to write to"));
   }
   Require hint;
   hint.dtype = destination.dtype;
@@ -198,7 +201,7 @@ leaves `destination` as it was. `saturate` clamps overflow in fp8 types.)"),
 A Tensor of clamp(round(x / scale) + zero_point), with ties to even.
 
 With `axis`, `scale` and `zero_point` may hold a value for each index along it.
-The result carries them in its `quantization`.)"),
+`scale` may also be a whole Quantization. The result carries one.)"),
     Method<DequantizeFunction>(
         "dequantize",
         R"(dequantize(tensor, scale=None, zero_point=None, *, dtype='float32', axis=None)
@@ -206,7 +209,8 @@ The result carries them in its `quantization`.)"),
 
 A Tensor of (tensor - zero_point) * scale.
 
-Without `scale`, the tensor's own `quantization` is used.)"),
+Without `scale`, the tensor's own `quantization` is used. With it, none of that
+is, not even the zero point. `scale` may also be a whole Quantization.)"),
     Method<FromRangeFunction>(
         "quantization_from_range",
         R"(quantization_from_range(min, max, *, dtype='qint8', mode='MIN_COMBINED', narrow_range=False)

@@ -145,7 +145,7 @@ The result's `copy_reason` says why it is a copy.)"),
 
 An array that shares the memory of `obj` if the requirements allow.
 
-The arguments are those of as_tensor.)"),
+The arguments mean what they do in as_tensor.)"),
     Method<Empty>("empty", R"(empty(shape, dtype, *, alignment=64, pinned=False)
 --
 

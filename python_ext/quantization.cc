@@ -94,6 +94,15 @@ absl::StatusOr<PyRef> QuantizationObject(const Quantization* q) {
 absl::StatusOr<std::shared_ptr<const Quantization>> ParseQuantization(
     PyObject* scale, PyObject* zero_point, PyObject* axis_object,
     const TensorView& view) {
+  if (Py_IS_TYPE(scale, quantization_type)) {
+    if (zero_point != Py_None || axis_object != Py_None) {
+      return internal::TypeError(
+          "a Quantization has its own zero_point and axis");
+    }
+    zero_point = PyStructSequence_GetItem(scale, 1);
+    axis_object = PyStructSequence_GetItem(scale, 2);
+    scale = PyStructSequence_GetItem(scale, 0);
+  }
   auto result = std::make_shared<Quantization>();
   int64_t count = 1;
   if (axis_object != Py_None) {

@@ -182,6 +182,23 @@ After an upload from pinned memory, that memory may then be written to again.)")
     internal::DLPackDeviceMethod(),
     {}};
 
+// As for an array. Otherwise int() and float() would parse the buffer as text.
+template <PyObject* (*kConvert)(PyObject*)>
+PyObject* ThroughArray(PyObject* self) {
+  const PyRef array =
+      PyRef::Steal(Enter([&] { return ToNumpy(TensorOf(self)); }));
+  return array ? kConvert(array.get()) : nullptr;
+}
+
+PyNumberMethods number_methods = {
+    .nb_bool =
+        [](PyObject* self) {
+          const PyRef array = PyRef::Steal(ThroughArray<Py_NewRef>(self));
+          return array ? PyObject_IsTrue(array.get()) : -1;
+        },
+    .nb_int = ThroughArray<PyNumber_Long>,
+    .nb_float = ThroughArray<PyNumber_Float>};
+
 PyBufferProcs buffer_procs = {GetBuffer, nullptr};
 
 void Deallocate(PyObject* self) {
@@ -202,6 +219,7 @@ PyTypeObject tensor_type = {
         [](PyObject* self) {
           return Enter([&] { return Repr(TensorOf(self)); });
         },
+    .tp_as_number = &number_methods,
     .tp_as_buffer = &buffer_procs,
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_doc =

@@ -1,6 +1,6 @@
 # conda-forge's newest compilers and libraries, for `./dev test --toolchains`.
 dependencies:
-  - python
+  - python=3.14
   - pip>=25.1
   - gxx
   - clangxx

@@ -101,6 +101,9 @@ class Tensor:
         self, *, copy: bool | None = None, tagged: bool = False
     ) -> npt.NDArray[Any]: ...
     def wait(self) -> None: ...
+    def __bool__(self) -> bool: ...
+    def __int__(self) -> int: ...
+    def __float__(self) -> float: ...
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]: ...
     def __array__(
@@ -167,7 +170,7 @@ def copy_into(
 ) -> None: ...
 def quantize(
     x: object,
-    scale: npt.ArrayLike,
+    scale: npt.ArrayLike | Quantization,
     zero_point: npt.ArrayLike = 0,
     *,
     dtype: _DTypeLike = "qint8",
@@ -175,7 +178,7 @@ def quantize(
 ) -> Tensor: ...
 def dequantize(
     tensor: object,
-    scale: npt.ArrayLike | None = None,
+    scale: npt.ArrayLike | Quantization | None = None,
     zero_point: npt.ArrayLike | None = None,
     *,
     dtype: _DTypeLike = "float32",

@@ -69,7 +69,7 @@ def test_exchange(producer, consumer):
 def table():
     lines = [
         "| Framework | Dtypes shared both ways, beside bool and the 8- to 64-bit "
-        "integers and floats | Layouts that it takes |",
+        "integers and float16, 32 and 64 | Layouts that it takes |",
         "| --- | --- | --- |",
     ]
     usual = {"bool", *FRAMEWORKS[-1].dtypes}

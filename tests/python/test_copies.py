@@ -123,8 +123,8 @@ OUT = np.zeros(50_000, "i1")
         (OUT, np.ones(3, "i1"), ValueError, r"\(3,\) into int8 of shape \(50000,\)"),
         (OUT, np.ones(50_000), TypeError, "float64 to int8"),
         (b"ab", b"cd", ValueError, "read-only"),
-        ([0], [1], nb.CopyRequiredError, "would not reach"),
-        (np.array(["a"]), ["b"], nb.CopyRequiredError, "strings"),
+        ([0], [1], nb.CopyRequiredError, "list, has no memory"),
+        (np.array(["a"]), ["b"], nb.CopyRequiredError, "no memory of numbers"),
         (
             np.lib.stride_tricks.as_strided(OUT, (2,), (0,)),
             [1, 2],

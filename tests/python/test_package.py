@@ -200,3 +200,11 @@ def test_what_is_called_a_copy_is_one():
     assert not np.shares_memory(nb.to_numpy(Listed(), copy=True), A)
     computed = Computed()
     assert nb.as_tensor(computed).data_ptr != address(computed.array)
+
+
+def test_one_element_converts_as_in_numpy():
+    assert int(nb.as_tensor(np.int8(55))) == 55  # Not the digit 7.
+    assert float(nb.as_tensor(2.5, dtype="bfloat16")) == 2.5
+    assert not nb.as_tensor(False)
+    with pytest.raises(TypeError, match="arrays can be converted"):
+        float(nb.as_tensor(b"12"))

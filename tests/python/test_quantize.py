@@ -76,3 +76,13 @@ X = np.ones((2, 3), "f4")
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_quantization_stands_for_its_fields():
+    first = nb.quantize([[1.0, 4.0]], [0.5, 2], [3, 4], axis=1)
+    second = nb.quantize([[2.0, 8.0]], first.quantization)
+    assert second.numpy().tolist() == [[7, 8]]
+    restored = nb.dequantize(second.numpy(), first.quantization)
+    assert restored.numpy().tolist() == [[2, 8]]
+    with pytest.raises(TypeError, match="its own zero_point"):
+        nb.quantize([[1.0, 4.0]], first.quantization, 1)

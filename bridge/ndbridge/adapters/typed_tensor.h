@@ -94,8 +94,10 @@ class TypedTensor : public Accessor<T, internal::LengthsOf(Lengths()).size()> {
   // The first element. Valid while any copy of the tensor lives.
   T* data() const { return static_cast<T*>(tensor_.view().data); }
 
-  // Valid while this object lives and is not assigned to.
+  // For the functions that take these. Valid while this object lives and is not
+  // assigned to.
   const Tensor& tensor() const { return tensor_; }
+  const TensorView& view() const { return tensor_.view(); }
 
  private:
   friend struct TensorTraits<TypedTensor>;

@@ -78,7 +78,7 @@ class Dims {
     return {heap_ != nullptr ? heap_ : inline_, size_};
   }
 
-  // The first axis whose number did not fit, or -1.
+  // Internal. The first axis whose number did not fit, or -1.
   int unfit_axis() const { return unfit_axis_; }
 
  private:

@@ -56,9 +56,10 @@ class Tensor {
       absl::Span<const std::string_view> values, const Dims& shape);
 
   // A tensor over `spec.data`, kept valid by `owner`: a std::vector, a smart
-  // pointer, or any object whose memory follows it when it is moved. `owner`
-  // is destroyed exactly once: with the last reference, or here on failure
-  // (InvalidArgument for a bad spec, ResourceExhausted).
+  // pointer, or any object whose memory follows it when it is moved. Pass it
+  // with std::move, or a temporary copy. It is destroyed exactly once: with the
+  // last reference, or here on failure (InvalidArgument for a bad spec,
+  // ResourceExhausted).
   template <class Owner>
     requires(!std::is_lvalue_reference_v<Owner> && !std::is_const_v<Owner>)
   static absl::StatusOr<Tensor> Wrap(Owner&& owner, const TensorSpec& spec);

@@ -47,6 +47,9 @@ absl::Status WrongAlternativeError(size_t held, size_t wanted);
 class Value : public internal::ValueVariant {
  public:
   using internal::ValueVariant::variant;
+  Value() = default;
+  // None, and not a std::string made from null.
+  Value(std::nullptr_t) {}  // NOLINT(google-explicit-constructor)
 
   // A copy of the `T` inside, or InvalidArgument naming what is there instead.
   template <class T>

@@ -92,10 +92,16 @@ struct BorrowAccess {};
 
 namespace {
 
+// Newer Abseils want std::in_place, which Debian's does not take.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+constexpr auto kInPlace = absl::in_place;
+#pragma GCC diagnostic pop
+
 [[gnu::noinline]] absl::StatusOr<Borrowed> BorrowAnything(
     PyObject* object, const Require* require) {
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, ImportAnything(object, require));
-  return absl::StatusOr<Borrowed>(absl::in_place, BorrowAccess(),
+  return absl::StatusOr<Borrowed>(kInPlace, BorrowAccess(),
                                   std::move(tensor));
 }
 
@@ -105,7 +111,7 @@ absl::StatusOr<Borrowed> BorrowObject(PyObject* object,
       [[likely]] {
     const TensorView view = ViewOfArray(object, dtype);
     if (require == nullptr || Meets(view, *require)) [[likely]] {
-      return absl::StatusOr<Borrowed>(absl::in_place, BorrowAccess(), view);
+      return absl::StatusOr<Borrowed>(kInPlace, BorrowAccess(), view);
     }
   }
   return BorrowAnything(object, require);

@@ -66,7 +66,7 @@ TEST_F(ExchangeTest, AssignmentChecksTheDeviceIndex) {
 }
 
 TEST_F(ExchangeTest, NestedValuesCrossInOneCall) {
-  Set("v", ValueToPython(Tuple{1, "é", List{2.5, Value()},
+  Set("v", ValueToPython(Tuple{1, "é", List{2.5, nullptr},
                                Dict{{"x", TensorOf<int>({7}, {1})}}}));
   EXPECT_TRUE(Holds("v[:3] == (1, 'é', [2.5, None]) and v[3]['x'][0] == 7"));
   const Value back = Must(ValueFromPython(Eval("v").get()));

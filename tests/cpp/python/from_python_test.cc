@@ -87,7 +87,8 @@ class Broken:
   // A status that was serialized holds only the bytes of a pointer.
   absl::Status rebuilt(status.code(), status.message());
   status.ForEachPayload([&](absl::string_view key, const absl::Cord& value) {
-    rebuilt.SetPayload(key, absl::Cord(std::string(value)));
+    const std::string bytes(value);
+    rebuilt.SetPayload(key, absl::Cord(bytes));
   });
   std::thread([dropped = std::move(status)] {}).join();
   Raise(rebuilt);

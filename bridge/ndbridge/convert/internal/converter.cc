@@ -33,7 +33,9 @@ absl::Status CheckCast(DType from, DType to, bool scaled) {
     advice = "strings and resources are not numbers";
   } else if ((scaled || source.quantized()) &&
              target.kind > DTypeKind::kSigned) {
-    advice = "dequantize it, or relabel it as its storage integers first";
+    advice = source.quantized()
+                 ? "dequantize it, or relabel it as its storage integers first"
+                 : "it has a scale, so dequantize it";
   } else if (source.kind > target.kind) {
     advice = target.quantized() && source.kind == DTypeKind::kFloat
                  ? "quantize it with a scale"
