@@ -2,7 +2,6 @@ find_package(GTest CONFIG REQUIRED)
 include_directories("${PROJECT_SOURCE_DIR}")
 add_custom_target(cpp_tests)
 
-
 # One program for each folder under cpp/.
 function(ndbridge_add_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS cpp/${folder}/*.cc)
@@ -59,6 +58,10 @@ foreach(scenario IN LISTS scenarios)
   set_tests_properties(${scenario} PROPERTIES TIMEOUT 60
     ENVIRONMENT "VIRTUAL_ENV=;ASAN_OPTIONS=detect_leaks=0")
 endforeach()
+
+# For clang-tidy: the packaging tests build it as an outside project.
+add_executable(consumer EXCLUDE_FROM_ALL packaging/consumer/main.cc)
+target_link_libraries(consumer PRIVATE ndbridge::convert)
 
 # Every C++ block in the docs is compiled, and pytest runs it.
 file(GLOB pages CONFIGURE_DEPENDS

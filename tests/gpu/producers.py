@@ -60,6 +60,11 @@ class DLPack(OldDLPack):
         return super().__dlpack__(stream)
 
 
+class Evasive(DLPack):
+    def __dlpack_device__(self):
+        raise NotImplementedError
+
+
 class CudaArray(Buffer):
     changes = ()
 

@@ -11,10 +11,10 @@ import ndbridge as nb
 import numpy as np
 import pytest
 from dlpack_structs import IS_COPIED, ExchangeApi, Versioned, contents
-from producers import VALUES, Buffer, CudaArray, DLPack, OldDLPack, Table
+from producers import VALUES, Buffer, CudaArray, DLPack, Evasive, OldDLPack, Table
 
 GPU = "cuda:0"
-PRODUCERS = [DLPack, OldDLPack, CudaArray, Table]
+PRODUCERS = [DLPack, OldDLPack, Evasive, CudaArray, Table]
 A = np.float32(VALUES)
 
 

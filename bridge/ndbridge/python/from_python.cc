@@ -101,8 +101,7 @@ constexpr auto kInPlace = absl::in_place;
 [[gnu::noinline]] absl::StatusOr<Borrowed> BorrowAnything(
     PyObject* object, const Require* require) {
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, ImportAnything(object, require));
-  return absl::StatusOr<Borrowed>(kInPlace, BorrowAccess(),
-                                  std::move(tensor));
+  return absl::StatusOr<Borrowed>(kInPlace, BorrowAccess(), std::move(tensor));
 }
 
 absl::StatusOr<Borrowed> BorrowObject(PyObject* object,

@@ -31,11 +31,15 @@ absl::StatusOr<Device> DeviceOf(PyObject* object) {
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,
                             OptionalAttribute(object, name));
   if (!method) return Device{};
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef pair,
-                            Checked(PyObject_CallNoArgs(method.get())));
+  const absl::StatusOr<PyRef> pair = Checked(PyObject_CallNoArgs(method.get()));
+  if (!pair.ok()) {
+    // A deleted JAX array fails obscurely here, and clearly in `__dlpack__`.
+    if (IsOrdinaryError(pair.status())) return Device{};
+    return pair.status();
+  }
   int type = 0;
   int index = 0;
-  if (PyArg_Parse(pair.get(), "(ii);__dlpack_device__ must return two ints",
+  if (PyArg_Parse(pair->get(), "(ii);__dlpack_device__ must return two ints",
                   &type, &index) == 0) {
     return StatusFromPythonError();
   }
@@ -97,12 +101,13 @@ absl::StatusOr<Source> OpenProducer(PyObject* object, PyObject* method,
   const bool moves =
       device.type == DeviceType::kCuda && require.device.has_value() &&
       require.device->type == DeviceType::kCuda && *require.device != device;
-  stream = moves || require.stream.handle == 0 ? Stream() : require.stream;
+  const bool takes_stream = HasStreams(device) && !download;
+  stream = takes_stream && !moves && require.stream.handle != 0 ? require.stream
+                                                                : Stream();
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef older,
-      Checked(HasStreams(device) && !download
-                  ? Py_BuildValue("{sk}", "stream", stream.handle)
-                  : PyDict_New()));
+      Checked(takes_stream ? Py_BuildValue("{sk}", "stream", stream.handle)
+                           : PyDict_New()));
   // Copy::kAlways is not passed on: not every producer obeys it, or says so.
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef keywords,
