@@ -31,10 +31,15 @@ constexpr std::chrono::microseconds kPollLimit{200};
 
 constinit std::atomic<int> thread_count = 0;
 
+// Takes `lock` once `ready`, or at the limit. The other thread often still
+// holds it then, and blocking on it would be the sleep that polling avoids.
 template <class Condition>
-void PollBriefly(Condition done) {
+void PollAndLock(std::unique_lock<std::mutex>& lock, Condition ready) {
   const auto deadline = std::chrono::steady_clock::now() + kPollLimit;
-  while (!done() && std::chrono::steady_clock::now() < deadline) sched_yield();
+  while (!(ready() && lock.try_lock())) {
+    if (std::chrono::steady_clock::now() >= deadline) return lock.lock();
+    sched_yield();
+  }
 }
 
 // The kernel often wakes a helper on its waker's core, and takes longer than a
@@ -81,8 +86,8 @@ class Pool {
     if (shared) sched_yield();  // For a helper that must leave this core.
     job.Work();
     if (!shared) return;
-    PollBriefly([this] { return working_ == 0; });
-    std::unique_lock lock(mutex_);
+    std::unique_lock lock(mutex_, std::defer_lock);
+    PollAndLock(lock, [this] { return working_ == 0; });
     seats_ = 0;
     finished_.wait(lock, [this] { return working_ == 0; });
     job_ = nullptr;
@@ -116,8 +121,7 @@ class Pool {
       // A seat that is free now belongs to a job with no task left.
       pool.seats_ = 0;
       lock.unlock();
-      PollBriefly([&] { return pool.seats_ > 0; });
-      lock.lock();
+      PollAndLock(lock, [&] { return pool.seats_ > 0; });
     }
     --pool.alive_;
     return nullptr;

@@ -1,7 +1,5 @@
 #include "ndbridge/convert/internal/tiling.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
@@ -20,6 +18,7 @@ constexpr int64_t kLine = 64;
 constexpr int64_t kStreamBytes = int64_t{24} << 20;
 // One this small stays in the second-level cache.
 constexpr int64_t kCachedBytes = int64_t{512} << 10;
+constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 // Waking a thread costs as much as copying a few hundred KiB.
 constexpr int64_t kBytesPerThread = int64_t{1} << 20;
 // A tile that passes through a buffer stays in the first-level cache, and a
@@ -100,6 +99,8 @@ class Tiling {
   void ChooseTiles(int64_t elements);
   bool RunTile(Plane to, Plane from, int64_t rows, int64_t columns,
                int64_t channel, char* scratch) const;
+  void StreamOut(Plane to, Plane buffer, Plane source, int64_t rows,
+                 int64_t columns) const;
 
   // Rows of a buffer. A power of two would map them to the same cache sets.
   int64_t Pitch(int64_t columns, int itemsize) const {
@@ -178,26 +179,33 @@ void Tiling::ChooseTiles(int64_t elements) {
   scatters_ =
       streams_ || job_.dry_run ||
       (!identity && (!dense_destination || (short_rows && !dense_rows)));
-  // Squares of small elements have too many rows for a diagonal walk to help.
-  if (squares && dense_destination && job_.to_size < 4 &&
+  // In huge pages such rows conflict in every cache, too much for a diagonal
+  // walk to help.
+  if (squares && identity && dense_destination && job_.to_size < 8 &&
       row_.to % kConflictingStride == 0 &&
-      elements >= kCachedBytes / job_.to_size) {
+      elements > kHugePageBytes / job_.to_size) {
     scatters_ = true;
   }
 
+  
   int64_t columns = std::min(column_.length, kTileBytes / widest);
   int64_t rows = 0;
   if (squares) {
-    // By measurement: memory wants long runs on both sides, and the last-level
-    // cache wants them in the destination.
-    const bool long_runs = streams_ || !scatters_;
-    static const int64_t kBuffered =
-        sysconf(_SC_LEVEL2_CACHE_SIZE) >= 2 * kTransposedTileBytes ? 1024 : 512;
-    columns = long_runs ? std::min(1024 / job_.to_size, 512) : kBuffered;
+    // The bytes of one run on each side, by measurement.
+    int to_run = std::min(512 * job_.to_size, 1024);
+    int from_run = 1024;
+    if (identity && streams_) {
+      to_run = from_run = job_.to_size < 4 ? 512 : 1024;
+    } else if (identity && scatters_) {
+      to_run = 512;
+      from_run = 256;
+    } else if (identity) {
+      to_run = 2048;
+    }
     const int64_t bytes = (identity ? 0 : job_.from_size) + job_.to_size;
-    rows =
-        std::min<int64_t>((long_runs ? 1024 : kBuffered / 2) / job_.from_size,
-                          kTransposedTileBytes / columns / bytes);
+    columns = to_run / job_.to_size;
+    rows = std::min<int64_t>(from_run / job_.from_size,
+                             kTransposedTileBytes / columns / bytes);
     // A narrow plane gets tiles of a useful size too.
     columns =
         std::max(columns, kTileBytes / widest / row_.length / kLine * kLine);
@@ -266,7 +274,8 @@ bool Tiling::RunTile(Plane to, Plane from, int64_t rows, int64_t columns,
                      int64_t channel, char* scratch) const {
   const int from_size = job_.from_size;
   const int to_size = job_.to_size;
-  const Plane out = scatters_ ? Plane{scratch + gather_bytes_,
+ const Plane source = from;
+ const Plane out = scatters_ ? Plane{scratch + gather_bytes_,
                                       Pitch(columns, to_size), to_size}
                               : to;
   if (converter_.is_identity()) {
@@ -289,17 +298,33 @@ bool Tiling::RunTile(Plane to, Plane from, int64_t rows, int64_t columns,
     }
   }
   if (!scatters_ || job_.dry_run) return true;
-  if (!streams_) {
-    kernels_.move(to_size)(to, out, rows, columns);
-  } else if (to.row == out.row && to.row == columns * to_size) {
-    kernels_.stream(to.data, out.data, rows * to.row);
+  if (streams_) { StreamOut(to, out, source, rows, columns);
   } else {
-    for (int64_t r = 0; r < rows; ++r) {
-      kernels_.stream(to.data + r * to.row, out.data + r * out.row,
-                      columns * to_size);
-    }
+    kernels_.move(to_size)(to, out, rows, columns);
   }
   return true;
+}
+
+// Writes a buffered tile, and meanwhile asks for the next one's source: memory
+// that is only written to, or only read, is half idle.
+void Tiling::StreamOut(Plane to, Plane buffer, Plane source, int64_t rows,
+                       int64_t columns) const {
+  const int64_t bytes = columns * job_.to_size;
+  const int64_t step =  to.row == buffer.row && to.row == bytes ? 16 : 1;
+  const int64_t run = source.row == job_.from_size ? rows * source.row : 0;
+  const uintptr_t next = reinterpret_cast<uintptr_t>(source.data) + run;
+  for (int64_t r = 0, c = 0; r < rows; r += step) {
+    const int64_t count = std::min(step, rows - r);
+    for (; c * rows < (r + count) * columns; ++c) {
+      for (int64_t i = 0; i < run; i += kLine) {
+        __builtin_prefetch(
+            reinterpret_cast<const void*>(next + c * source.column + i), 0, 2);
+      }
+    }
+    
+kernels_.stream(to.data + r * to.row, buffer.data + r * buffer.row,
+                    count * bytes);
+  }
 }
 
 }  // namespace

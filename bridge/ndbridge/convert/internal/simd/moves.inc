@@ -297,14 +297,29 @@ bool MoveChannels(Plane to, Plane from, int64_t rows, int64_t columns) {
 
 #endif  // HWY_TARGET != HWY_SCALAR
 
+// Rows that are dense on both sides. Short ones are not worth a call each.
+void MoveRows(Plane to, Plane from, int64_t rows, int64_t bytes) {
+  const hn::ScalableTag<uint8_t> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  const bool inlined = bytes >= kLanes && bytes <= 16 * kLanes;
+  for (int64_t r = 0; r < rows; ++r) {
+    const char* in = from.data + r * from.row;
+    char* out = to.data + r * to.row;
+    if (inlined) {
+      const int64_t last = bytes - kLanes;
+      for (int64_t i = 0; i < last; i += kLanes) Put(Get(d, in + i), d, out + i);
+      Put(Get(d, in + last), d, out + last);
+    } else {
+      std::memcpy(out, in, bytes);
+    }
+  }
+}
+
 template <class T>
 void MoveAny(Plane to, Plane from, int64_t rows, int64_t columns) {
   constexpr int64_t kSize = sizeof(T);
   if (to.column == kSize && from.column == kSize && columns > 4) {
-    for (int64_t r = 0; r < rows; ++r) {
-      std::memcpy(to.data + r * to.row, from.data + r * from.row,
-                  columns * kSize);
-    }
+    MoveRows(to, from, rows, columns * kSize);
     return;
   }
 #if HWY_TARGET != HWY_SCALAR
