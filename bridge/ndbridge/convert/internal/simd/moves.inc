@@ -114,6 +114,14 @@ class Starts {
     return std::min(start == 0 ? second_ : start + side_, last_);
   }
 
+  // For a body so short that After would slow it.
+  template <class Body>
+  HWY_INLINE void ForEach(Body body) const {
+    body(0);
+    for (int64_t start = second_; start < last_; start += side_) body(start);
+    body(last_);
+  }
+
  private:
   int64_t last_;
   int64_t side_;
@@ -202,13 +210,13 @@ int64_t Deinterleave(Plane to, Plane from, int64_t rows, int64_t columns) {
   // The last pixel's unused elements may not exist.
   const int64_t whole = rows < kPitch ? columns - 1 : columns;
   if (whole < kLanes) return 0;
-  const Starts starts(whole, kLanes, sizeof(T), to.data);
-  for (int64_t c = 0; c >= 0; c = starts.After(c)) {
-    const auto* in = reinterpret_cast<const T*>(from.data + c * from.column);
+  Starts(whole, kLanes, sizeof(T), to.data).ForEach([=](int64_t c) __attribute__((always_inline)) HWY_ATTR {
+    const char* pixels = from.data + c * kPitch * sizeof(T);
+    const auto* in = reinterpret_cast<const T*>(pixels);
     hn::Vec<decltype(d)> v[4];
     if constexpr (kPitch == 2) hn::LoadInterleaved2(d, in, v[0], v[1]);
     if constexpr (kPitch == 3 && sizeof(T) == 1 && kLanes <= 32) {
-      LoadThreeChannels(d, from.data + c * from.column, v);
+      LoadThreeChannels(d, pixels, v);
     } else if constexpr (kPitch == 3) {
       hn::LoadInterleaved3(d, in, v[0], v[1], v[2]);
     }
@@ -217,9 +225,7 @@ int64_t Deinterleave(Plane to, Plane from, int64_t rows, int64_t columns) {
 #pragma GCC unroll 4
     for (int r = 0; r < kPitch; ++r) {
       if (r < rows) Put(v[r], d, to.data + r * to.row + c * sizeof(T));
-    }
-  }
-  return whole;
+    } }); return whole;
 }
 
 // Every second element. Returns the columns done.
@@ -228,13 +234,11 @@ int64_t TakeEven(Plane to, Plane from, int64_t columns) {
   const hn::ScalableTag<T> d;
   constexpr int64_t kLanes = hn::MaxLanes(d);
   if (columns <= kLanes) return 0;
-  const Starts starts(columns - 1, kLanes, sizeof(T), to.data);
-  for (int64_t c = 0; c >= 0; c = starts.After(c)) {
+  Starts(columns - 1, kLanes, sizeof(T), to.data).ForEach([=](int64_t c) __attribute__((always_inline)) HWY_ATTR {
     const char* in = from.data + 2 * c * sizeof(T);
     Put(hn::ConcatEven(d, Get(d, in + kLanes * sizeof(T)), Get(d, in)), d,
         to.data + c * sizeof(T));
-  }
-  return columns - 1;
+  }); return columns - 1;
 }
 
 // Joins `kPlanes` planes into dense pixels. Returns the rows done.
