@@ -64,7 +64,8 @@ struct Job {
 
   absl::FunctionRef<void(int64_t)> task;
   int64_t count;
-  std::atomic<int64_t> next = 0;
+  // The first is the caller's, so that a repeated copy finds its caches warm.
+  std::atomic<int64_t> next = 1;
   int core = sched_getcpu();
 };
 
@@ -84,6 +85,7 @@ class Pool {
   void Run(Job& job, int helpers) {
     const bool shared = Offer(job, helpers);
     if (shared) sched_yield();  // For a helper that must leave this core.
+    job.task(0);
     job.Work();
     if (!shared) return;
     std::unique_lock lock(mutex_, std::defer_lock);

@@ -14,7 +14,7 @@ int ThreadCount();
 
 // Calls `task(0)` to `task(count - 1)`, on this thread and up to `threads - 1`
 // others, and returns when all are done. If the pool is busy, this thread does
-// them all. `task` must not throw.
+// them all. `count` is positive, and `task` must not throw.
 void ParallelFor(int64_t count, int threads,
                  absl::FunctionRef<void(int64_t)> task);
 
