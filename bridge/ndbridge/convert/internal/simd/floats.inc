@@ -26,7 +26,8 @@ HWY_INLINE bool ForEachBlock(const char* HWY_RESTRICT source,
                              char* HWY_RESTRICT destination, size_t count,
                              Block block) {
   constexpr size_t kStep = std::max<size_t>(kCount, 32);
-  const bool cached = count * std::max(kInSize, kOutSize) <= 128 << 10;
+  // Prefetching what the last-level cache holds only takes time.
+  const bool cached = count * std::max(kInSize, kOutSize) <= 8 << 20;
   size_t i = 0;
   for (; i + kStep <= count; i += kStep) {
     if (!cached) {
