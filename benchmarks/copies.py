@@ -148,7 +148,7 @@ def timer(function: Callable[[], object], calls: int) -> Callable[[], float]:
 def ratios(case: Case, nbytes: int) -> dict[str, float]:
     """Each rival's best time, over memcpy's."""
     calls, rounds = (
-        (20, 30) if nbytes < 1 << 20 else (8, 8) if nbytes < 1 << 25 else (1, 3)
+        (20, 60) if nbytes < 1 << 20 else (8, 24) if nbytes < 1 << 25 else (1, 8)
     )
     timers = {name: timer(f, calls) for name, f in rivals(case, nbytes).items()}
     times = race(timers, rounds)

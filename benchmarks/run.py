@@ -24,11 +24,13 @@ MANUAL = Path(__file__).parents[1] / "docs" / "performance.md"
 
 
 def machine() -> str:
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    facts = Path("/proc/cpuinfo").read_text()
+    cpu = re.search(r"model name\s*: (.*)", facts)
+    simd = "with" if "avx512bw" in facts else "without"
     versions = ", ".join(f"{p} {importlib.metadata.version(p)}" for p in PACKAGES)
     return (
-        f"{cpu[1] if cpu else platform.machine()}, {os.cpu_count()} cores; "
-        f"Python {platform.python_version()}, {versions}."
+        f"{cpu[1] if cpu else platform.machine()} {simd} AVX-512, "
+        f"{os.cpu_count()} cores; Python {platform.python_version()}, {versions}."
     )
 
 

@@ -187,7 +187,6 @@ void Tiling::ChooseTiles(int64_t elements) {
     scatters_ = true;
   }
 
-  
   int64_t columns = std::min(column_.length, kTileBytes / widest);
   int64_t rows = 0;
   if (squares) {
@@ -274,8 +273,8 @@ bool Tiling::RunTile(Plane to, Plane from, int64_t rows, int64_t columns,
                      int64_t channel, char* scratch) const {
   const int from_size = job_.from_size;
   const int to_size = job_.to_size;
- const Plane source = from;
- const Plane out = scatters_ ? Plane{scratch + gather_bytes_,
+  const Plane source = from;
+  const Plane out = scatters_ ? Plane{scratch + gather_bytes_,
                                       Pitch(columns, to_size), to_size}
                               : to;
   if (converter_.is_identity()) {
@@ -298,7 +297,8 @@ bool Tiling::RunTile(Plane to, Plane from, int64_t rows, int64_t columns,
     }
   }
   if (!scatters_ || job_.dry_run) return true;
-  if (streams_) { StreamOut(to, out, source, rows, columns);
+  if (streams_) {
+    StreamOut(to, out, source, rows, columns);
   } else {
     kernels_.move(to_size)(to, out, rows, columns);
   }
@@ -310,7 +310,7 @@ bool Tiling::RunTile(Plane to, Plane from, int64_t rows, int64_t columns,
 void Tiling::StreamOut(Plane to, Plane buffer, Plane source, int64_t rows,
                        int64_t columns) const {
   const int64_t bytes = columns * job_.to_size;
-  const int64_t step =  to.row == buffer.row && to.row == bytes ? 16 : 1;
+  const int64_t step = to.row == buffer.row && to.row == bytes ? 16 : 1;
   const int64_t run = source.row == job_.from_size ? rows * source.row : 0;
   const uintptr_t next = reinterpret_cast<uintptr_t>(source.data) + run;
   for (int64_t r = 0, c = 0; r < rows; r += step) {
@@ -321,8 +321,7 @@ void Tiling::StreamOut(Plane to, Plane buffer, Plane source, int64_t rows,
             reinterpret_cast<const void*>(next + c * source.column + i), 0, 2);
       }
     }
-    
-kernels_.stream(to.data + r * to.row, buffer.data + r * buffer.row,
+    kernels_.stream(to.data + r * to.row, buffer.data + r * buffer.row,
                     count * bytes);
   }
 }

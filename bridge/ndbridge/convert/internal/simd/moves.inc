@@ -210,22 +210,25 @@ int64_t Deinterleave(Plane to, Plane from, int64_t rows, int64_t columns) {
   // The last pixel's unused elements may not exist.
   const int64_t whole = rows < kPitch ? columns - 1 : columns;
   if (whole < kLanes) return 0;
-  Starts(whole, kLanes, sizeof(T), to.data).ForEach([=](int64_t c) __attribute__((always_inline)) HWY_ATTR {
-    const char* pixels = from.data + c * kPitch * sizeof(T);
-    const auto* in = reinterpret_cast<const T*>(pixels);
-    hn::Vec<decltype(d)> v[4];
-    if constexpr (kPitch == 2) hn::LoadInterleaved2(d, in, v[0], v[1]);
-    if constexpr (kPitch == 3 && sizeof(T) == 1 && kLanes <= 32) {
-      LoadThreeChannels(d, pixels, v);
-    } else if constexpr (kPitch == 3) {
-      hn::LoadInterleaved3(d, in, v[0], v[1], v[2]);
-    }
-    if constexpr (kPitch == 4)
-      hn::LoadInterleaved4(d, in, v[0], v[1], v[2], v[3]);
+  Starts(whole, kLanes, sizeof(T), to.data)
+      .ForEach([=](int64_t c) __attribute__((always_inline)) HWY_ATTR {
+        const char* pixels = from.data + c * kPitch * sizeof(T);
+        const auto* in = reinterpret_cast<const T*>(pixels);
+        hn::Vec<decltype(d)> v[4];
+        if constexpr (kPitch == 2) hn::LoadInterleaved2(d, in, v[0], v[1]);
+        if constexpr (kPitch == 3 && sizeof(T) == 1 && kLanes <= 32) {
+          LoadThreeChannels(d, pixels, v);
+        } else if constexpr (kPitch == 3) {
+          hn::LoadInterleaved3(d, in, v[0], v[1], v[2]);
+        }
+        if constexpr (kPitch == 4)
+          hn::LoadInterleaved4(d, in, v[0], v[1], v[2], v[3]);
 #pragma GCC unroll 4
-    for (int r = 0; r < kPitch; ++r) {
-      if (r < rows) Put(v[r], d, to.data + r * to.row + c * sizeof(T));
-    } }); return whole;
+        for (int r = 0; r < kPitch; ++r) {
+          if (r < rows) Put(v[r], d, to.data + r * to.row + c * sizeof(T));
+        }
+      });
+  return whole;
 }
 
 // Every second element. Returns the columns done.
@@ -234,11 +237,13 @@ int64_t TakeEven(Plane to, Plane from, int64_t columns) {
   const hn::ScalableTag<T> d;
   constexpr int64_t kLanes = hn::MaxLanes(d);
   if (columns <= kLanes) return 0;
-  Starts(columns - 1, kLanes, sizeof(T), to.data).ForEach([=](int64_t c) __attribute__((always_inline)) HWY_ATTR {
-    const char* in = from.data + 2 * c * sizeof(T);
-    Put(hn::ConcatEven(d, Get(d, in + kLanes * sizeof(T)), Get(d, in)), d,
-        to.data + c * sizeof(T));
-  }); return columns - 1;
+  Starts(columns - 1, kLanes, sizeof(T), to.data)
+      .ForEach([=](int64_t c) __attribute__((always_inline)) HWY_ATTR {
+        const char* in = from.data + 2 * c * sizeof(T);
+        Put(hn::ConcatEven(d, Get(d, in + kLanes * sizeof(T)), Get(d, in)), d,
+            to.data + c * sizeof(T));
+      });
+  return columns - 1;
 }
 
 // Joins `kPlanes` planes into dense pixels. Returns the rows done.
@@ -311,7 +316,11 @@ void MoveRows(Plane to, Plane from, int64_t rows, int64_t bytes) {
     char* out = to.data + r * to.row;
     if (inlined) {
       const int64_t last = bytes - kLanes;
-      for (int64_t i = 0; i < last; i += kLanes) Put(Get(d, in + i), d, out + i);
+      Put(Get(d, in), d, out);
+      for (int64_t i = kLanes - reinterpret_cast<uintptr_t>(out) % kLanes;
+           i < last; i += kLanes) {
+        Put(Get(d, in + i), d, out + i);
+      }
       Put(Get(d, in + last), d, out + last);
     } else {
       std::memcpy(out, in, bytes);
@@ -322,7 +331,9 @@ void MoveRows(Plane to, Plane from, int64_t rows, int64_t bytes) {
 template <class T>
 void MoveAny(Plane to, Plane from, int64_t rows, int64_t columns) {
   constexpr int64_t kSize = sizeof(T);
-  if (to.column == kSize && from.column == kSize && columns > 4) {
+  // Very short rows are faster column by column, unless they conflict.
+  if (to.column == kSize && from.column == kSize &&
+      (columns > 4 || to.row % kConflictingStride == 0)) {
     MoveRows(to, from, rows, columns * kSize);
     return;
   }
