@@ -136,7 +136,8 @@ def timer(function: Callable[[], object], calls: int) -> Callable[[], float]:
     def run() -> float:
         time.sleep(0.002)  # Until the last rival's threads sleep.
         if calls > 1:
-            function()  # Warm the caches that the last rival used.
+            for _ in range(calls):  # Warm the caches, and wake the idle cores.
+                function()
         start = time.perf_counter()
         for _ in range(calls):
             function()

@@ -42,10 +42,10 @@ def drop(module: ModuleType, count: int, gap_us: int) -> tuple[np.ndarray, np.nd
 
 def loops_per_second(last_reference: bool) -> float:
     """The busy thread's speed under 50,000 releases a second, or under none."""
-    count, batch = (25_000, 50) if last_reference else (1, 1)
+    count, batch = (2500, 50) if last_reference else (1, 1)
     for _ in range(count):
         ours.hold(np.ones((16, 16), np.float32))
-    ours.start(batch, 1000 if last_reference else 500_000)
+    ours.start(batch, 1000 if last_reference else 50_000)
     speed = spin(ours)
     ours.finish()
     return speed
@@ -57,10 +57,9 @@ def measure() -> str:
     p50, p99 = np.transpose([np.percentile(took, (50, 99)) for took, _ in drops])
     until_freed = [np.median(wait) for _, wait in drops]
     cold = np.median(drop(ours, 9, 300_000)[0])
-    speeds = np.array(
-        [[loops_per_second(storm) for storm in (False, True)] for _ in range(7)]
-    ).max(axis=0)
-    slowdown = 100 * (1 - speeds[1] / speeds[0])
+    # Many short pairs, because the machine's own speed drifts.
+    pairs = [loops_per_second(True) / loops_per_second(False) for _ in range(100)]
+    slowdown = 100 * (1 - np.median(pairs))
     interval = sys.getswitchinterval() * 1e9
     rows = [
         ["Last drop, p50", *(f"{t:,.0f}" for t in p50), ""],
@@ -79,5 +78,5 @@ def measure() -> str:
     return (
         table(["Nanoseconds", "ndbridge", "nanobind", "pybind11", "Result"], rows)
         + f"\n\nUnder 50,000 releases a second, the busy thread slows by "
-        f"{slowdown:.1f}% (target ≤ 5%)."
+        f"{slowdown:.1f}% (target ≤ 5%{'' if slowdown <= 5 else ', **missed**'})."
     )

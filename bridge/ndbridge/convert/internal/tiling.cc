@@ -24,7 +24,7 @@ constexpr int64_t kBytesPerThread = int64_t{1} << 20;
 // A tile that passes through a buffer stays in the first-level cache, and a
 // transposed one in the second.
 constexpr int64_t kTileBytes = int64_t{16} << 10;
-constexpr int64_t kTransposedTileBytes = int64_t{512} << 10;
+constexpr int64_t kTransposedTileBytes = int64_t{256} << 10;
 
 // Leaves the fewest axes, from the largest stride in the destination down.
 void Simplify(CopyJob& job) {
@@ -201,10 +201,12 @@ void Tiling::ChooseTiles(int64_t elements) {
     } else if (identity) {
       to_run = 2048;
     }
-    const int64_t bytes = (identity ? 0 : job_.from_size) + job_.to_size;
     columns = to_run / job_.to_size;
-    rows = std::min<int64_t>(from_run / job_.from_size,
-                             kTransposedTileBytes / columns / bytes);
+    rows = from_run / job_.from_size;
+    if (!identity) {
+      rows = std::min(rows, kTransposedTileBytes / columns /
+                                (job_.from_size + job_.to_size));
+    }
     // A narrow plane gets tiles of a useful size too.
     columns =
         std::max(columns, kTileBytes / widest / row_.length / kLine * kLine);
