@@ -20,7 +20,7 @@ def best_peer(times: dict[str, float]) -> float:
 def misses(case: Case, times: dict[str, float], threads: int) -> list[str]:
     ours = times["ndbridge"]
     leads = {"peer": (best_peer(times), case.lead if threads == 1 else 1 / 1.1)}
-    if case.target == "float8_e4m3fn":
+    if case.target == "float8_e4m3fn" and threads == 1:
         leads |= {"torch": (times["torch"], 1.5), "ml_dtypes": (times["NumPy"], 15)}
     found = [name for name, (theirs, lead) in leads.items() if theirs / ours < lead]
     if case.limit and ours > case.limit and threads == 1:

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "ndbridge/convert/internal/kernels.h"
@@ -19,6 +20,7 @@ constexpr int64_t kStreamBytes = int64_t{24} << 20;
 // One this small stays in the second-level cache.
 constexpr int64_t kCachedBytes = int64_t{512} << 10;
 constexpr int64_t kHugePageBytes = int64_t{2} << 20;
+constexpr int64_t kWholeElements = int64_t{64} << 10;
 // Waking a thread costs as much as copying a few hundred KiB.
 constexpr int64_t kBytesPerThread = int64_t{1} << 20;
 // A tile that passes through a buffer stays in the first-level cache, and a
@@ -87,6 +89,7 @@ Cuts CutAtLines(int64_t length, int64_t piece, const char* data, int itemsize) {
 // that is the same axis, the destination's next.
 class Tiling {
  public:
+  // `job` must be simplified.
   Tiling(CopyJob& job, const Converter& converter);
 
   int threads() const { return threads_; }
@@ -129,7 +132,6 @@ class Tiling {
 
 Tiling::Tiling(CopyJob& job, const Converter& converter)
     : job_(job), converter_(converter) {
-  Simplify(job);
   int64_t elements = 1;
   for (size_t i = 0; i < job.rank; ++i) elements *= job.axes[i].length;
   ChooseAxes();
@@ -328,9 +330,34 @@ void Tiling::StreamOut(Plane to, Plane buffer, Plane source, int64_t rows,
   }
 }
 
+// A small job that is one call of a kernel. Planning would take a tenth of its
+// time. Returns nothing for any other.
+std::optional<CopyResult> RunWhole(const CopyJob& job,
+                                   const Converter& converter) {
+  if (job.rank == 0 || job.rank > 2 || job.dry_run) return std::nullopt;
+  const Axis column = job.axes[job.rank - 1];
+  const Axis row = job.rank == 2 ? job.axes[0] : Axis{1, 0, 0, 0};
+  if (row.length * column.length > kWholeElements || row.from < 0)
+    return std::nullopt;
+  if (converter.is_identity()) {
+    ActiveKernels().move(job.to_size)({job.to, row.to, column.to},
+                                      {job.from, row.from, column.from},
+                                      row.length, column.length);
+    return CopyResult::kDone;
+  }
+  if (job.rank == 2 || column.to != job.to_size || column.from != job.from_size)
+    return std::nullopt;
+  return converter.Run(job.from, job.to, column.length, job.channel,
+                       column.channel)
+             ? CopyResult::kDone
+             : CopyResult::kOverflow;
+}
+
 }  // namespace
 
 CopyResult RunTiles(CopyJob& job, const Converter& converter) {
+  Simplify(job);
+  if (const auto result = RunWhole(job, converter)) return *result;
   const Tiling tiling(job, converter);
   const int64_t tiles = tiling.tile_count();
   if (tiling.threads() == 1) return tiling.Run(0, tiles);
