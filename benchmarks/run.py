@@ -3,10 +3,11 @@
 import argparse
 import importlib
 import importlib.metadata
+import multiprocessing
 import os
 import platform
 import re
-from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 SECTIONS = (
@@ -34,6 +35,15 @@ def machine() -> str:
     )
 
 
+def measure(section: str, charts: bool) -> str:
+    if section == "machine":
+        return machine()
+    run = importlib.import_module(section).measure
+    if charts and section == "copy_tables":
+        return str(run(MANUAL.with_name("copies.png")))
+    return str(run())
+
+
 def write(section: str, text: str) -> None:
     start, end = f"<!-- {section} -->\n", f"<!-- /{section} -->"
     before, rest = MANUAL.read_text().split(start)
@@ -46,13 +56,9 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help=f"update {MANUAL.name}")
     options = parser.parse_args()
     for section in ("machine", *(options.only or SECTIONS)):
-        measure: Callable[..., str] = (
-            machine
-            if section == "machine"
-            else importlib.import_module(section).measure
-        )
-        chart = options.write and section == "copy_tables"
-        text = measure(MANUAL.with_name("copies.png")) if chart else measure()
+        # A process each: torch reads its settings once, and threads stay behind.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            text = process.submit(measure, section, options.write).result()
         print(text, end="\n\n", flush=True)
         if options.write:
             write(section, text)
