@@ -178,10 +178,11 @@ def test_a_download_waits_for_the_event(stream):
 
 @pytest.mark.parametrize("device", ["cpu", "cuda_host"])
 def test_a_download_waits_for_its_own_copy(stream, device):
-    tensor = nb.as_tensor(A + len(device), device=GPU)
+    source = pinned_values()  # Pinned and kept: no reused buffer has these values.
+    tensor = nb.as_tensor(source, device=GPU)
     cu.slow(stream)
     array = nb.as_tensor(tensor, device=device, stream=stream).numpy()
-    assert (array == A + len(device)).all()
+    assert array.tolist() == VALUES
 
 
 def test_copy_into_a_gpu_is_complete(stream):
@@ -193,11 +194,19 @@ def test_copy_into_a_gpu_is_complete(stream):
 
 
 @pytest.mark.parametrize("kind", [DLPack, CudaArray])
-def test_managed_memory_is_shared_once_it_is_defined(kind):
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda producer: nb.to_numpy(producer, copy=False),
+        lambda producer: cu.at(nb.as_tensor(producer).data_ptr, 4),
+    ],
+    ids=["to_numpy", "as_tensor"],
+)
+def test_managed_memory_is_shared_once_it_is_defined(kind, read):
     producer = kind(managed=True)
     cu.slow(producer.stream)
     producer.compute()
-    array = nb.to_numpy(producer, copy=False)
+    array = read(producer)
     assert (array.tolist(), array.ctypes.data) == (VALUES, producer.address)
     assert nb.as_tensor(producer, device=GPU, copy=False).device == "cuda_managed"
 
