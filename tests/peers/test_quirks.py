@@ -1,6 +1,7 @@
 """What is particular to each framework."""
 
 import sys
+import weakref
 
 import ml_dtypes as md
 import ndbridge as nb
@@ -41,6 +42,27 @@ def test_the_checks_that_torchs_table_skips(make, cure):
     assert nb.to_numpy(cured).tolist() == cured.tolist()
 
 
+@pytest.mark.parametrize(
+    "replace",
+    [
+        lambda layer: layer.half(),
+        lambda layer: layer.weight.set_(torch.ones(1)),
+        lambda layer: setattr(layer.weight, "data", torch.ones(1)),
+    ],
+    ids=["half", "set_", "data"],
+)
+def test_a_view_keeps_the_storage_that_torch_replaces(replace):
+    layer = torch.nn.Linear(4, 4).requires_grad_(False)
+    expected = layer.weight.tolist()
+    storage = weakref.ref(layer.weight.untyped_storage())
+    view = nb.to_numpy(layer.weight, copy=False)
+    replace(layer)
+    assert storage() is not None
+    assert view.tolist() == expected
+    del view
+    assert storage() is None
+
+
 def test_torch_tensors_without_plain_memory():
     for tensor in (torch.ones(2).to_sparse(), torch.ones(2, device="meta")):
         with pytest.raises((BufferError, RuntimeError)):
@@ -74,6 +96,15 @@ def test_a_dtype_that_torch_refuses_is_released():
 def test_jaxs_sub_byte_types(name):
     array = np.array([1, 0, 1], name)
     assert_same(nb.to_numpy(jax.numpy.array(array)), array)
+
+
+@pytest.mark.parametrize("name", ["int64", "uint64", "float64", "complex128"])
+def test_jax_never_narrows_a_result(name):
+    with jax.enable_x64(False):
+        like = jax.numpy.ones(1)
+        with pytest.raises(TypeError, match=f"{name}.*jax_enable_x64"):
+            probe.like(like, np.array([2**40 + 1], name))
+        assert probe.like(like, np.int32([7])).tolist() == [7]
 
 
 def test_a_deleted_or_donated_jax_array():
@@ -116,6 +147,12 @@ def test_a_host_gets_torch_and_jax_results_without_a_copy():
 def test_a_pillow_image():
     pixels = np.arange(24, dtype="u1").reshape(2, 4, 3)
     assert_same(nb.to_numpy(PIL.Image.fromarray(pixels)), pixels)
+
+
+def test_a_pillow_mask_casts_to_ones():
+    mask = PIL.Image.new("1", (2, 1), 1)
+    assert nb.to_numpy(mask).view("u1").tolist() == [[255, 255]]
+    assert nb.to_numpy(mask, dtype="uint8").tolist() == [[1, 1]]
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")

@@ -57,6 +57,20 @@ absl::StatusOr<PyRef> ToTensorFlow(const Tensor& tensor) {
                       ToCapsule(safe, {.legacy = true}));
 }
 
+// Unless told otherwise, JAX cuts 64-bit values to 32 without a word.
+absl::Status CheckNotNarrowed(PyObject* result, DType dtype) {
+  if (Info(dtype).bits < 64) return absl::OkStatus();
+  static constinit Name name("itemsize");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef size, OptionalAttribute(result, name));
+  if (!size || !PyLong_Check(size.get())) return absl::OkStatus();
+  int overflow = 0;
+  if (PyLong_AsLongAndOverflow(size.get(), &overflow) >= Info(dtype).itemsize())
+    return absl::OkStatus();
+  return TypeError(TypeName(result), " would narrow ", Info(dtype).name,
+                   " values; return a narrower dtype, or in JAX, set "
+                   "jax_enable_x64");
+}
+
 // JAX refuses every layout that is not dense.
 absl::StatusOr<PyRef> ToNamespace(const Tensor& tensor,
                                   PyObject* get_namespace) {
@@ -69,8 +83,11 @@ absl::StatusOr<PyRef> ToNamespace(const Tensor& tensor,
                             NewExporter(std::move(dense)));
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
                             Checked(PyObject_CallNoArgs(get_namespace)));
-  return Checked(
-      PyObject_CallMethod(module.get(), "from_dlpack", "O", exporter.get()));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyRef result, Checked(PyObject_CallMethod(module.get(), "from_dlpack",
+                                                "O", exporter.get())));
+  NDBRIDGE_RETURN_IF_ERROR(CheckNotNarrowed(result.get(), tensor.view().dtype));
+  return result;
 }
 
 // An Array has one axis, so other ranks become a pyarrow.Tensor.

@@ -37,8 +37,8 @@ absl::StatusOr<PyRef> ToPython(Tensor tensor);
 // DLPack's C exchange API or `__array_namespace__`. For anything else, NumPy.
 //
 // Shares the memory unless that framework would crash on its layout or ignore
-// that it is read-only. Fails as ToCapsule does, and with the framework's
-// errors.
+// that it is read-only. Fails as ToCapsule does, with the framework's errors,
+// and if it narrows the dtype, as JAX does without `jax_enable_x64`.
 absl::StatusOr<PyRef> ToPythonLike(PyObject* like, Tensor tensor);
 
 }  // namespace ndbridge::inline v1

@@ -43,6 +43,7 @@ class DLPackLayout {
 
   absl::Status Read(const DLManagedTensorVersioned& managed);
   absl::Status Read(const DLManagedTensor& managed);
+  absl::Status Read(const DLTensor& tensor, uint64_t flags);
 
   // Only the dtype, the shape and the device, with dense strides.
   absl::Status ReadPrototype(const DLTensor& tensor, bool padded);
@@ -51,7 +52,6 @@ class DLPackLayout {
   uint64_t handle_offset = 0;  // As in TensorRep.
 
  private:
-  absl::Status Read(const DLTensor& tensor, uint64_t flags);
   // The usual case, quickly. False leaves the decision to the full check.
   bool ReadPlain(const DLTensor& tensor, uint64_t flags);
 

@@ -37,53 +37,6 @@ const DLPackExchangeAPI* UsableTable(PyObject* capsule) {
   return nullptr;
 }
 
-absl::Status RefuseIf(PyObject* answer, const char* what, const char* cure) {
-  if (answer == nullptr) return StatusFromPythonError();
-  const bool refused = answer != Py_False;
-  Py_DECREF(answer);
-  if (!refused) return absl::OkStatus();
-  return BufferError("cannot share a torch tensor that ", what, "; call .",
-                     cure, "() first");
-}
-
-// torch's table exports these without a word, and the last two with wrong
-// values.
-absl::Status CheckTorchTensor(PyObject* object, DTypeKind kind,
-                              const ExchangeTable::Torch& torch) {
-  if (kind >= DTypeKind::kFloat) {
-    NDBRIDGE_RETURN_IF_ERROR(
-        RefuseIf(Py_TYPE(torch.requires_grad)
-                     ->tp_descr_get(torch.requires_grad, object, nullptr),
-                 "requires grad", "detach"));
-  }
-  if (kind == DTypeKind::kComplex) {
-    NDBRIDGE_RETURN_IF_ERROR(
-        RefuseIf(PyObject_Vectorcall(torch.is_conj, &object, 1, nullptr),
-                 "is a conjugate view", "resolve_conj"));
-  }
-  return RefuseIf(PyObject_Vectorcall(torch.is_neg, &object, 1, nullptr),
-                  "is a negated view", "resolve_neg");
-}
-
-// Looking these up on every tensor would take a tenth of an import's time.
-absl::StatusOr<const ExchangeTable::Torch*> TorchDescriptors() {
-  static constinit std::atomic<const ExchangeTable::Torch*> known = nullptr;
-  if (known != nullptr) return known.load();
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef type,
-                            ImportAttribute("torch", "Tensor"));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      PyRef grad, Checked(PyObject_GetAttrString(type.get(), "requires_grad")));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      PyRef conj, Checked(PyObject_GetAttrString(type.get(), "is_conj")));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      PyRef neg, Checked(PyObject_GetAttrString(type.get(), "is_neg")));
-  if (Py_TYPE(grad.get())->tp_descr_get == nullptr) {
-    return TypeError("torch.Tensor.requires_grad is not a property");
-  }
-  return known = new ExchangeTable::Torch{grad.release(), conj.release(),
-                                          neg.release()};
-}
-
 // An export whose deleter may be called by the consumer or not: the protocol
 // does not say who owns it after a failure.
 struct Handover {
@@ -121,7 +74,11 @@ absl::StatusOr<ExchangeTable> FindExchangeTable(PyTypeObject* type) {
   if (table.api == nullptr) return table;
   static constinit Name torch("torch");
   if (IsLoadedSubtype(type, torch, "Tensor")) {
-    NDBRIDGE_ASSIGN_OR_RETURN(table.torch, TorchDescriptors());
+    if (table.api->dltensor_from_py_object_no_sync == nullptr) {
+      return BufferError(
+          "this torch's exchange table cannot describe a tensor");
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(table.torch, FindTorchMethods());
   }
   if (const size_t slot = slots_taken++; slot < std::size(known_types)) {
     Py_INCREF(type_object);
@@ -132,17 +89,14 @@ absl::StatusOr<ExchangeTable> FindExchangeTable(PyTypeObject* type) {
 }
 
 absl::StatusOr<Source> OpenThroughTable(PyObject* object, ExchangeTable table) {
+  if (table.torch != nullptr) {
+    return OpenTorchTensor(object, *table.api, *table.torch);
+  }
   DLManagedTensorVersioned* managed = nullptr;
   if (table.api->managed_tensor_from_py_object_no_sync(object, &managed) != 0) {
     return StatusFromPythonError();
   }
-  absl::StatusOr<Source> source = OpenManaged(managed);
-  if (source.ok() && table.torch != nullptr) {
-    absl::Status status = CheckTorchTensor(
-        object, Info(source->held.tensor.view().dtype).kind, *table.torch);
-    if (!status.ok()) source = std::move(status);
-  }
-  return source;
+  return OpenManaged(managed);
 }
 
 absl::StatusOr<Stream> WorkStream(ExchangeTable table, Device device) {

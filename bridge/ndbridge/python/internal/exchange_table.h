@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "ndbridge/core/internal/dlpack.h"
 #include "ndbridge/python/internal/sources.h"
+#include "ndbridge/python/internal/torch_source.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -15,13 +16,7 @@ inline constexpr char kExchangeCapsuleName[] = "dlpack_exchange_api";
 
 struct ExchangeTable {
   const DLPackExchangeAPI* api = nullptr;  // Null if the type has none.
-  // For torch, the descriptors that CheckTorchTensor calls; kept for ever.
-  struct Torch {
-    PyObject* requires_grad;
-    PyObject* is_conj;
-    PyObject* is_neg;
-  };
-  const Torch* torch = nullptr;
+  const TorchMethods* torch = nullptr;     // Null for other frameworks.
 };
 
 // The table of a type that FindExchangeTable has seen. A few loads.
@@ -29,8 +24,7 @@ ExchangeTable KnownExchangeTable(PyTypeObject* type);
 
 absl::StatusOr<ExchangeTable> FindExchangeTable(PyTypeObject* type);
 
-// Makes the checks that torch's table skips. The table does not synchronize:
-// a result on a GPU is defined on WorkStream.
+// The table does not synchronize: a result on a GPU is defined on WorkStream.
 absl::StatusOr<Source> OpenThroughTable(PyObject* object, ExchangeTable table);
 
 // The stream on which the table's framework now works on that GPU.
