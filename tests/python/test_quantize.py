@@ -43,6 +43,15 @@ def test_the_scale_travels_with_the_tensor():
     assert nb.dequantize(np.uint8([3]), 0.5, 1).numpy().tolist() == [1]
 
 
+def test_a_cast_between_plain_integers_keeps_the_scale():
+    tensor = nb.quantize([1.0, 1.75], 0.25, dtype="int4")
+    wide = nb.as_tensor(tensor, dtype="int16")
+    assert nb.dequantize(wide).numpy().tolist() == [1, 1.75]
+    with pytest.raises(TypeError, match="int64 cannot hold quantized"):
+        nb.as_tensor(tensor, dtype="int64")
+    assert nb.as_tensor(nb.quantize(1.0, 0.5), dtype="int8").quantization is None
+
+
 X = np.ones((2, 3), "f4")
 
 

@@ -243,7 +243,8 @@ absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
   }
   TensorRep* rep = TensorAccess::Get(result);
   rep->copy_reason = reason;
-  if (dtype == view.dtype || Info(dtype).quantized()) {
+  // Taking off a quantized label is the one way to ask for the bare integers.
+  if (!Info(view.dtype).quantized() || Info(dtype).quantized()) {
     if (source.quantization != nullptr && dtype != view.dtype) {
       NDBRIDGE_RETURN_IF_ERROR(
           CheckQuantization(*source.quantization, dtype, view.shape));
