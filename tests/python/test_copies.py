@@ -187,7 +187,10 @@ assert helpers() == 1
 if os.fork() == 0:
     copy(1024)
     os._exit(helpers() != 1)
+assert helpers() == 0  # Or Python would have warned of the fork.
 assert os.wait()[1] == 0
+copy(1024)
+assert helpers() == 1
 """,
     )
 

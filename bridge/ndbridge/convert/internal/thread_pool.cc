@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -10,6 +12,7 @@
 #include <cstdint>
 #include <mutex>
 #include <new>
+#include <thread>
 
 #include "ndbridge/convert/copy.h"
 #include "ndbridge/core/internal/errors.h"
@@ -22,8 +25,10 @@ namespace {
 constexpr int kMaxThreads = 256;
 // A copy is bound by memory, which a few cores can saturate.
 constexpr int kDefaultThreads = 8;
-// An idle helper ends, so that a later fork finds no thread to warn of.
+// An idle helper ends after this long.
 constexpr std::chrono::seconds kIdleLimit{1};
+// How long helpers that are ending can delay a fork.
+constexpr std::chrono::milliseconds kForkLimit{200};
 
 // Waking a thread takes as long as a whole copy of 4 MiB, so one that expects
 // more soon polls for a moment first.
@@ -75,9 +80,14 @@ class Pool {
   static Pool& Get() {
     alignas(Pool) static char storage[sizeof(Pool)];
     static Pool* const pool = [] {
+      Pool* first = new (storage) Pool;
       // A child has none of the helpers, and perhaps a locked mutex.
-      pthread_atfork(nullptr, nullptr, [] { new (storage) Pool; });
-      return new (storage) Pool;
+      pthread_atfork(
+          [] {
+            std::launder(reinterpret_cast<Pool*>(storage))->EndIdleHelpers();
+          },
+          nullptr, [] { new (storage) Pool; });
+      return first;
     }();
     return *pool;
   }
@@ -96,6 +106,27 @@ class Pool {
   }
 
  private:
+  // Python warns of a fork until the kernel has forgotten every other thread.
+  // If one of the user's is copying, it warns anyway.
+  void EndIdleHelpers() {
+    std::unique_lock lock(mutex_);
+    const int count = alive_;
+    const auto deadline = std::chrono::steady_clock::now() + kForkLimit;
+    const auto exists = [](pid_t id) {
+      return syscall(SYS_tgkill, getpid(), id, 0) == 0;
+    };
+    ++forks_;
+    offered_.notify_all();
+    while (job_ == nullptr &&
+           (alive_ > 0 || std::any_of(ended_, ended_ + count, exists)) &&
+           std::chrono::steady_clock::now() < deadline) {
+      lock.unlock();
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+      lock.lock();
+    }
+    --forks_;
+  }
+
   bool Offer(Job& job, int helpers) {
     const std::lock_guard lock(mutex_);
     if (job_ != nullptr) return false;
@@ -110,8 +141,9 @@ class Pool {
   static void* Help(void* argument) {
     Pool& pool = *static_cast<Pool*>(argument);
     std::unique_lock lock(pool.mutex_);
-    while (pool.offered_.wait_for(lock, kIdleLimit,
-                                  [&] { return pool.seats_ > 0; })) {
+    const auto called = [&] { return pool.seats_ > 0 || pool.forks_ > 0; };
+    while (pool.offered_.wait_for(lock, kIdleLimit, called) &&
+           pool.seats_ > 0) {
       --pool.seats_;
       ++pool.working_;
       Job& job = *pool.job_;
@@ -125,7 +157,7 @@ class Pool {
       lock.unlock();
       PollAndLock(lock, [&] { return pool.seats_ > 0; });
     }
-    --pool.alive_;
+    pool.ended_[--pool.alive_] = static_cast<pid_t>(syscall(SYS_gettid));
     return nullptr;
   }
 
@@ -136,6 +168,8 @@ class Pool {
   std::atomic<int> seats_ = 0;  // Helpers that may still join the job.
   std::atomic<int> working_ = 0;
   int alive_ = 0;
+  int forks_ = 0;  // In progress. Meanwhile an idle helper ends.
+  pid_t ended_[kMaxThreads] = {};  // The helpers that ended last.
 };
 
 }  // namespace
