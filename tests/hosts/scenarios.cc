@@ -15,6 +15,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -60,6 +61,9 @@ TEST(Host, CallsFromManyThreads) {
   EXPECT_EQ(Must(Must(repr(Dict{{"é", List{1, 2.5, true, Value()}}}))
                      .As<std::string>()),
             "{'é': [1, 2.5, True, None]}");
+  EXPECT_EQ(
+      Must(Must(repr(List{"a", std::string_view("bc", 1)})).As<std::string>()),
+      "['a', 'b']");
 }
 
 TEST(Host, ErrorsBecomeStatuses) {
@@ -100,7 +104,8 @@ TEST(Host, LendsABuffer) {
 }
 
 TEST(Host, ExposesItsFunctions) {
-  Interpreter python = Must(Interpreter::Start());
+  Interpreter python =
+      Must(Interpreter::Start({.shutdown_limit = milliseconds::max()}));
   const Function reverse = Script("reverse");
   std::atomic<int> farewells = 0;
   ASSERT_THAT(

@@ -1,6 +1,7 @@
 """What the hosts in scenarios.cc call."""
 
 import atexit
+import importlib.util
 import os
 import threading
 import time
@@ -64,6 +65,7 @@ def noisy():
 def use_the_host():
     import host
 
+    assert importlib.util.find_spec("host").name == "host"
     array = np.arange(3)
     result = host.reverse(array)
     assert result.tolist() == [2, 1, 0]

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -43,13 +44,16 @@ absl::Status WrongAlternativeError(size_t held, size_t wanted);
 
 // A std::variant of: std::monostate for None, bool, int64_t, double,
 // std::string for UTF-8 text, Tensor, Tuple, List and Dict. It owns its
-// contents, and holds no Python object, so any thread may use it.
+// contents, and holds no Python object, so any thread may use it. A size_t
+// may not fit, so cast it, or use std::ssize.
 class Value : public internal::ValueVariant {
  public:
   using internal::ValueVariant::variant;
   Value() = default;
   // None, and not a std::string made from null.
   Value(std::nullptr_t) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor): it copies the text.
+  Value(std::string_view text) : Value(std::string(text)) {}
 
   // A copy of the `T` inside, or InvalidArgument naming what is there instead.
   template <class T>

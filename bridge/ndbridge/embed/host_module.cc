@@ -88,6 +88,14 @@ absl::Status NewModule(const std::string& name,
   }
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
                             Checked(PyModule_NewObject(key.get())));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef spec_type,
+      ImportAttribute("importlib.machinery", "ModuleSpec"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef spec,
+                            Checked(PyObject_CallFunctionObjArgs(
+                                spec_type.get(), key.get(), Py_None, nullptr)));
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckedCode(PyModule_AddObjectRef(module.get(), "__spec__", spec.get())));
   for (auto& [function_name, function] : functions) {
     NDBRIDGE_RETURN_IF_ERROR(
         AddFunction(module.get(), function_name, std::move(function)));

@@ -4,6 +4,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <chrono>
 #include <future>
 #include <memory>
 #include <mutex>
@@ -62,8 +64,10 @@ class MainThread {
   absl::Status Stop() {
     std::future<bool> flushed = stopped_.get_future();
     stop_.set_value();
-    if (flushed.wait_for(options_.shutdown_limit) ==
-        std::future_status::timeout) {
+    // The clock counts nanoseconds, which a longer wait could overflow.
+    const auto limit = std::min<std::chrono::milliseconds>(
+        options_.shutdown_limit, std::chrono::years(100));
+    if (flushed.wait_for(limit) == std::future_status::timeout) {
       return absl::DeadlineExceededError(
           "Python was still waiting for a script's thread or exit handler "
           "after shutdown_limit");

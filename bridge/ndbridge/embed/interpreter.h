@@ -54,7 +54,8 @@ class Interpreter {
   ~Interpreter();  // Calls Shutdown.
 
   // Makes `import name` give a module of these functions, which Python then
-  // owns. Any thread. Fails if that module exists, or after the shutdown.
+  // owns. Like a built-in module, it hides a file of that name. Any thread.
+  // Fails if that name has been imported or added, or after the shutdown.
   absl::Status AddModule(const std::string& name,
                          std::map<std::string, HostFunction> functions) const;
 
