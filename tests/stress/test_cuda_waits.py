@@ -59,7 +59,7 @@ WAITS = [
         OK,
     ),
     (
-        "an_upload_is_ordered_on_its_stream or staging_buffers_are_not_reused_early",
+        "a_download_waits_for_the_event",
         PLACEMENT,
         "gpu->Record(place.stream)",
         "gpu->Record({})",
