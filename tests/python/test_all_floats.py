@@ -10,7 +10,8 @@ from ndbridge import _core
 from test_casts import NARROW, RECENT
 
 pytestmark = pytest.mark.skipif(
-    "NDBRIDGE_EXHAUSTIVE" not in os.environ or not RECENT, reason="opt-in: minutes"
+    "NDBRIDGE_EXHAUSTIVE" not in os.environ or not RECENT,
+    reason="opt-in: takes minutes, and needs a recent ml_dtypes",
 )
 
 

@@ -2,8 +2,6 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -80,14 +78,10 @@ class Pool {
   static Pool& Get() {
     alignas(Pool) static char storage[sizeof(Pool)];
     static Pool* const pool = [] {
-      Pool* first = new (storage) Pool;
       // A child has none of the helpers, and perhaps a locked mutex.
-      pthread_atfork(
-          [] {
-            std::launder(reinterpret_cast<Pool*>(storage))->EndIdleHelpers();
-          },
-          nullptr, [] { new (storage) Pool; });
-      return first;
+      pthread_atfork([] { Get().EndIdleHelpers(); }, nullptr,
+                     [] { new (storage) Pool; });
+      return new (storage) Pool;
     }();
     return *pool;
   }
@@ -106,19 +100,16 @@ class Pool {
   }
 
  private:
-  // Python warns of a fork until the kernel has forgotten every other thread.
-  // If one of the user's is copying, it warns anyway.
+  // So that Python finds no thread to warn of at a fork. If one of the user's
+  // is copying, it warns anyway.
   void EndIdleHelpers() {
     std::unique_lock lock(mutex_);
     const int count = alive_;
     const auto deadline = std::chrono::steady_clock::now() + kForkLimit;
-    const auto exists = [](pid_t id) {
-      return syscall(SYS_tgkill, getpid(), id, 0) == 0;
-    };
     ++forks_;
     offered_.notify_all();
     while (job_ == nullptr &&
-           (alive_ > 0 || std::any_of(ended_, ended_ + count, exists)) &&
+           (alive_ > 0 || std::any_of(ended_, ended_ + count, ThreadExists)) &&
            std::chrono::steady_clock::now() < deadline) {
       lock.unlock();
       std::this_thread::sleep_for(std::chrono::microseconds(50));
@@ -157,7 +148,7 @@ class Pool {
       lock.unlock();
       PollAndLock(lock, [&] { return pool.seats_ > 0; });
     }
-    pool.ended_[--pool.alive_] = static_cast<pid_t>(syscall(SYS_gettid));
+    pool.ended_[--pool.alive_] = ThreadId();
     return nullptr;
   }
 

@@ -2,6 +2,8 @@
 #define NDBRIDGE_CORE_INTERNAL_THREADS_H_
 
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <initializer_list>
@@ -27,6 +29,15 @@ inline bool StartThread(const char* name, void* (*main)(void*),
     pthread_detach(thread);
   }
   return started;
+}
+
+// The kernel's number for the calling thread.
+inline pid_t ThreadId() { return static_cast<pid_t>(syscall(SYS_gettid)); }
+
+// Until the kernel forgets a thread, which is after its function returns,
+// Python warns of it at a fork.
+inline bool ThreadExists(pid_t id) {
+  return syscall(SYS_tgkill, getpid(), id, 0) == 0;
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <semaphore.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -94,7 +93,7 @@ bool Retire() {
 
 void* ReaperMain(void* /*unused*/) {
   on_reaper = true;
-  reaper_id = static_cast<pid_t>(syscall(SYS_gettid));
+  reaper_id = ThreadId();
   do {
     if ((state & kAbandoned) == 0) ParkIfEnded(Serve);
   } while (!Retire());
@@ -118,9 +117,7 @@ bool Join(milliseconds limit) {
   WakeIfAsleep();
   const GilReleased released;
   const auto deadline = std::chrono::steady_clock::now() + limit;
-  // Until the kernel forgets the thread, Python warns of it at a fork.
-  while ((state & kRunning) != 0 ||
-         syscall(SYS_tgkill, getpid(), reaper_id.load(), 0) == 0) {
+  while ((state & kRunning) != 0 || ThreadExists(reaper_id)) {
     if (std::chrono::steady_clock::now() > deadline) return false;
     std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
