@@ -1,13 +1,20 @@
-# The library's targets: one for each folder under NDBRIDGE_INCLUDE_DIR.
+# The library's targets: one for each folder under NDBRIDGE_INCLUDE_DIR, with
+# platform/ as a part of core.
 # Abseil has no stable ABI, so they are always compiled in the build that uses
 # them, as static libraries with hidden symbols.
 
 option(NDBRIDGE_UNITY "Compile each target as one file, in half the time" ON)
 mark_as_advanced(NDBRIDGE_UNITY)
 
+option(NDBRIDGE_FAULT_POINTS "For tests: let a variable switch one guard off" OFF)
+mark_as_advanced(NDBRIDGE_FAULT_POINTS)
+
 function(_ndbridge_library folder)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS
-       "${NDBRIDGE_INCLUDE_DIR}/ndbridge/${folder}/*.cc")
+  set(patterns "${NDBRIDGE_INCLUDE_DIR}/ndbridge/${folder}/*.cc")
+  if(folder STREQUAL core)
+    list(APPEND patterns "${NDBRIDGE_INCLUDE_DIR}/ndbridge/platform/*.cc")
+  endif()
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
   set(target ndbridge_${folder})
   add_library(${target} STATIC EXCLUDE_FROM_ALL ${sources})
   add_library(ndbridge::${folder} ALIAS ${target})
@@ -25,7 +32,10 @@ endfunction()
 
 _ndbridge_library(core
   PUBLIC absl::span absl::status absl::statusor absl::strings
-  PRIVATE absl::cord ndbridge_dlpack Threads::Threads)
+  PRIVATE absl::cord ndbridge_dlpack Threads::Threads ${CMAKE_DL_LIBS})
+if(NDBRIDGE_FAULT_POINTS)
+  target_compile_definitions(ndbridge_core PUBLIC NDBRIDGE_FAULT_POINTS)
+endif()
 
 _ndbridge_library(cuda
   PUBLIC ndbridge::core
@@ -60,6 +70,14 @@ if(NDBRIDGE_PYTHON AND TARGET Python::Python)
   _ndbridge_library(embed
     PUBLIC ndbridge::python Python::Python
     PRIVATE absl::inlined_vector Threads::Threads ${CMAKE_DL_LIBS})
+  # The Python code that loads scripts is compiled in, as one string literal.
+  set(_ndbridge_loader "${NDBRIDGE_INCLUDE_DIR}/ndbridge/embed/internal/scripts.py")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${_ndbridge_loader}")
+  file(READ "${_ndbridge_loader}" _ndbridge_loader)
+  file(CONFIGURE OUTPUT ndbridge_generated/scripts_py.inc
+       CONTENT "R\"python(@_ndbridge_loader@)python\"\n" @ONLY)
+  target_include_directories(ndbridge_embed PRIVATE
+    "${CMAKE_CURRENT_BINARY_DIR}/ndbridge_generated")
   target_compile_definitions(ndbridge_embed PRIVATE
     NDBRIDGE_DEFAULT_PYTHON="${Python_EXECUTABLE}")
   # With a static libpython, extension modules need the program's symbols.

@@ -8,6 +8,8 @@
 #include "ndbridge/convert/internal/kernels.h"
 #include "ndbridge/convert/quantize.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/platform/internal/float_mode.h"
+#include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/array_view.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/sources.h"
@@ -34,6 +36,17 @@ absl::StatusOr<Source> Open(PyObject* object, const Require& require) {
   return source;
 }
 
+absl::StatusOr<Source> OpenDestination(PyObject* object) {
+  static const Require kInPlace = {.copy = Copy::kNever};
+  absl::StatusOr<Source> to = Open(object, kInPlace);
+  const CopyReason copied =
+      to.ok() ? to->facts.copied : RequiredCopyReason(to.status());
+  if (copied == CopyReason::kNone) return to;
+  return internal::CopyRequiredError(
+      copied, absl::StrCat("the destination, a ", internal::TypeName(object),
+                           ", has no memory of numbers to write to"));
+}
+
 absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
   static constinit Name names[] = {"destination", "source", "saturate"};
   NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
@@ -52,16 +65,8 @@ absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
         {.saturate = saturate == true}, /*scaled=*/false, WithoutGil));
     return PyRef::NewRef(Py_None);
   }
-  static const Require kInPlace = {.writable = true};
-
-  NDBRIDGE_ASSIGN_OR_RETURN(const Source to, Open(values[0], kInPlace));
+  NDBRIDGE_ASSIGN_OR_RETURN(const Source to, OpenDestination(values[0]));
   const TensorView& destination = to.held.tensor.view();
-  if (to.facts.copied != CopyReason::kNone) {
-    return internal::CopyRequiredError(
-        to.facts.copied,
-        absl::StrCat("the destination, a ", internal::TypeName(values[0]),
-                     ", has no memory of numbers to write to"));
-  }
   Require hint;
   hint.dtype = destination.dtype;
   NDBRIDGE_ASSIGN_OR_RETURN(Source from, Open(values[1], hint));
@@ -87,6 +92,7 @@ absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
                            .swap_destination = to.facts.byte_swapped,
                            .saturate = saturate == true},
                           source.quantization() != nullptr, WithoutGil));
+  NDBRIDGE_RETURN_IF_ERROR(internal::NoteWrite(values[0]));
   return PyRef::NewRef(Py_None);
 }
 
@@ -147,6 +153,7 @@ absl::StatusOr<PyRef> FromRangeFunction(const Call& call) {
                                    "narrow_range"};
   NDBRIDGE_ASSIGN_OR_RETURN(const auto values, Bind("quantization_from_range",
                                                     call, names, {0, 2, 2}));
+  const internal::DefaultFloatMode float_mode;
   float min = 0;
   float max = 0;
   if (PyArg_Parse(values[0], "f", &min) == 0 ||

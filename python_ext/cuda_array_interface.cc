@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "ndbridge/convert/internal/placement.h"
+#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/cuda/internal/gpu.h"
 #include "ndbridge/python/internal/gil.h"
@@ -36,8 +37,10 @@ absl::StatusOr<PyRef> CudaArrayInterface(const Tensor& tensor) {
   }
   // The legacy stream lives for ever, and is where torch, which ignores this
   // field, works by default.
-  NDBRIDGE_RETURN_IF_ERROR(
-      internal::ReadyOn(Stream(), tensor, internal::WithoutGil));
+  if (!NDBRIDGE_FAULT("array_interface_does_not_wait")) {
+    NDBRIDGE_RETURN_IF_ERROR(
+        internal::ReadyOn(Stream(), tensor, internal::WithoutGil));
+  }
   const PyRef stream = internal::HasStreamEvent(tensor)
                            ? PyRef::Steal(PyLong_FromLong(1))
                            : PyRef::NewRef(Py_None);

@@ -111,13 +111,18 @@ absl::StatusOr<PyRef> Lookup(const Call& call) {
   return PyRef::NewRef(DTypeObject(dtype));
 }
 
+// A program may make an array of each, so a type that the installed ml_dtypes
+// lacks is left out.
 absl::StatusOr<PyRef> All(PyObject* /*module*/) {
-  NDBRIDGE_ASSIGN_OR_RETURN(PyRef all,
-                            Checked(PyTuple_New(internal::kDTypeCount)));
-  for (size_t i = 0; i < internal::kDTypeCount; ++i) {
-    PyTuple_SET_ITEM(all.get(), i, Py_NewRef(&objects[i]->header));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef all, Checked(PyList_New(0)));
+  for (const DTypeInfo& info : AllDTypes()) {
+    const absl::Status shown = internal::DescriptorOf(info.dtype).status();
+    if (absl::IsInvalidArgument(shown)) continue;
+    if (!shown.ok() && !internal::IsOrdinaryError(shown)) return shown;
+    NDBRIDGE_RETURN_IF_ERROR(
+        CheckedCode(PyList_Append(all.get(), DTypeObject(info.dtype))));
   }
-  return all;
+  return Checked(PyList_AsTuple(all.get()));
 }
 
 PyMethodDef functions[] = {
@@ -127,7 +132,9 @@ PyMethodDef functions[] = {
 The DType for a name such as 'qint8', or for anything that np.dtype takes.
 
 Raises TypeError if tensors cannot have that type.)"),
-    Method<All>("dtypes", "dtypes()\n--\n\nEvery DType, in a tuple."),
+    Method<All>("dtypes",
+                "dtypes()\n--\n\nEvery DType that the installed ml_dtypes can "
+                "show, in a tuple."),
     {}};
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/cuda/allocate.h"
 #include "ndbridge/python/internal/capsules.h"
 #include "ndbridge/python/internal/cuda_sources.h"
@@ -59,8 +60,10 @@ absl::StatusOr<Managed*> Export(void* pointer) {
     return internal::TypeError("expected ndbridge.Tensor, got ",
                                internal::TypeName(object));
   }
-  NDBRIDGE_RETURN_IF_ERROR(
-      internal::ReadyOn(Stream(), TensorOf(object), internal::WithoutGil));
+  if (!NDBRIDGE_FAULT("exchange_table_does_not_wait")) {
+    NDBRIDGE_RETURN_IF_ERROR(
+        internal::ReadyOn(Stream(), TensorOf(object), internal::WithoutGil));
+  }
   return internal::ExportInto<Managed>(nullptr, TensorOf(object));
 }
 

@@ -6,7 +6,6 @@
 
 #include "ndbridge/convert/internal/waiter.h"
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/cuda/internal/fence.h"
 #include "ndbridge/ndbridge.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/shared_state.h"
@@ -90,18 +89,18 @@ absl::StatusOr<PyRef> Empty(const Call& call) {
 }
 
 absl::StatusOr<PyRef> Drain(PyObject* /*module*/) {
-  if (internal::HasFencedReleases()) {
-    const internal::GilReleased released;
-    DrainCudaReleases();
-  }
-  return Checked(PyLong_FromSize_t(DrainDecrefCache()));
+  NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
+  const int64_t count =
+      internal::Releases().drain(internal::DrainScope::kDevices);
+  if (count < 0) return StatusFromPythonError();
+  return Checked(PyLong_FromLongLong(count));
 }
 
 PyTypeObject* stats_type = nullptr;
 
 PyStructSequence_Field stats_fields[] = {
     {"live", "Tensors, and owners under arrays, that are not yet released."},
-    {"pending", "Releases that wait in the decref cache."},
+    {"pending", "Deferred releases that have not finished."},
     {"copies", "Copies made so far."},
     {"bytes_copied", "The size of those copies."},
     {}};
@@ -155,10 +154,11 @@ A GPU reads and writes a `pinned` array directly.)"),
     Method<Drain>("drain", R"(drain()
 --
 
-Runs the releases that are waiting, and returns how many.
+Waits until all that any module has dropped is released, and returns how many.
 
-They also run by themselves; this only makes the moment certain. If CUDA
-tensors were dropped, it first waits for the work that their device had then.)"),
+Releases also run by themselves; this only makes the moment certain. If CUDA
+tensors were dropped, it first waits for the work that their device had then.
+Inside a finalizer that a release runs, it returns 0 at once.)"),
     Method<GetStats>("stats", R"(stats()
 --
 

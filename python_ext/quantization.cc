@@ -9,6 +9,7 @@
 #include "ndbridge/core/access.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/platform/internal/float_mode.h"
 #include "ndbridge/python/from_python.h"
 #include "python_ext/arguments.h"
 
@@ -38,7 +39,9 @@ template <class T>
 absl::StatusOr<std::vector<T>> ParseNumbers(PyObject* value, int64_t count,
                                             const char* name) {
   if (std::is_same_v<T, float> && PyFloat_CheckExact(value)) {
-    return std::vector<T>(count, static_cast<T>(PyFloat_AS_DOUBLE(value)));
+    return std::vector<T>(count, internal::InDefaultFloatMode([&] {
+                            return static_cast<T>(PyFloat_AS_DOUBLE(value));
+                          }));
   }
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef source, Checked(PyTuple_Check(value) ? PySequence_List(value)
@@ -69,6 +72,7 @@ absl::Status AddQuantization(PyObject* module) {
 
 absl::StatusOr<PyRef> QuantizationObject(const Quantization* q) {
   if (q == nullptr) return PyRef::NewRef(Py_None);
+  const internal::DefaultFloatMode float_mode;  // A scale may be subnormal.
   const auto count = static_cast<Py_ssize_t>(q->scales.size());
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef scales, Checked(PyTuple_New(count)));
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef zeros, Checked(PyTuple_New(count)));

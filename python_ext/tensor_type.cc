@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/cuda/internal/fence.h"
 #include "ndbridge/python/from_python.h"
@@ -234,7 +235,8 @@ absl::Status AddTensorType(PyObject* module) {
 
 absl::StatusOr<PyRef> NewTensorObject(absl::StatusOr<Tensor> tensor) {
   // The CUDA array interface's consumers hold this object, and nothing else.
-  if (tensor.ok() && internal::HasStreams(tensor->view().device)) [[unlikely]] {
+  if (tensor.ok() && internal::HasStreams(tensor->view().device) &&
+      !NDBRIDGE_FAULT("tensor_object_not_fenced")) [[unlikely]] {
     tensor = internal::Fenced(*std::move(tensor));
   }
   if (!tensor.ok()) return tensor.status();

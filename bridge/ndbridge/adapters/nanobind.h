@@ -50,13 +50,14 @@ namespace internal {
 
 // The C++ exception that is being handled. Needs the GIL.
 [[gnu::cold]] inline absl::Status CaughtInNanobindCaster() {
+  ParkIfCaughtEnding();
   try {
     throw;
   } catch (nanobind::python_error& error) {
     error.restore();
     return StatusFromPythonError();
   } catch (const std::bad_alloc&) {
-    return NoMemoryForBlock();
+    return NoMemory();
   } catch (const std::exception& error) {
     return absl::UnknownError(error.what());
   } catch (...) {
@@ -93,7 +94,7 @@ class ndbridge_caster {  // NOLINT(readability-identifier-naming)
                                   ndbridge::internal::Signature<T>::Nanobind>();
 
   template <class U>
-  using Cast = movable_cast_t<U>;
+  using Cast = ndbridge::internal::CastFor<U, T, T&&>;
 
   ndbridge_caster() {}  // NOLINT(modernize-use-equals-default): not zeroed.
   ndbridge_caster(const ndbridge_caster&) = delete;
@@ -104,7 +105,7 @@ class ndbridge_caster {  // NOLINT(readability-identifier-naming)
   }
 
   bool from_python(handle source, uint32_t flags,
-                   cleanup_list* /*cleanup*/) noexcept {
+                   cleanup_list* cleanup) noexcept {
     if constexpr (std::is_same_v<T, ndbridge::Tensor>) {
       if (source.is_none() && (flags & cast_flags::accepts_none) != 0) {
         argument_.LoadNull();
@@ -114,6 +115,10 @@ class ndbridge_caster {  // NOLINT(readability-identifier-naming)
     try {
       if (argument_.Load(source.ptr(), (flags & cast_flags::convert) != 0,
                          fatal_)) {
+        // The caster of a container's element does not last until the call.
+        if (argument_.lender() && cleanup != nullptr) {
+          cleanup->append(argument_.lender().release());
+        }
         return true;
       }
     } catch (...) {
@@ -125,11 +130,15 @@ class ndbridge_caster {  // NOLINT(readability-identifier-naming)
   // Asked by the casters of containers, which cannot pass an exception on.
   template <class U>
   bool can_cast() const noexcept {
-    return fatal_.ok();
+    constexpr bool kWrites =
+        std::is_same_v<Cast<U>, T&> || std::is_same_v<Cast<U>, T*>;
+    return fatal_.ok() && (!kWrites || argument_.CanBeWritten());
   }
 
-  explicit operator T*() { return std::addressof(Use()); }
-  explicit operator T&() { return Use(); }
+  explicit operator const T*() { return std::addressof(Use()); }
+  explicit operator const T&() { return Use(); }
+  explicit operator T*() { return std::addressof(UseToWrite()); }
+  explicit operator T&() { return UseToWrite(); }
   explicit operator T&&() { return std::move(Use()); }
 
   template <class U>
@@ -144,8 +153,10 @@ class ndbridge_caster {  // NOLINT(readability-identifier-naming)
       return from_cpp(std::move(*value), policy, cleanup);
     } else {
       try {
-        return ndbridge::ReturnOrRaise(
-            ndbridge::internal::ResultToPython(std::forward<U>(value)));
+        const bool internal = policy == rv_policy::reference_internal;
+        return ndbridge::ReturnOrRaise(ndbridge::internal::CastResult(
+            std::forward<U>(value), internal || policy == rv_policy::reference,
+            internal && cleanup != nullptr ? cleanup->self() : nullptr));
       } catch (...) {
         return ndbridge::Raise(ndbridge::internal::CaughtInNanobindCaster());
       }
@@ -159,6 +170,13 @@ class ndbridge_caster {  // NOLINT(readability-identifier-naming)
           std::exchange(fatal_, absl::OkStatus()));
     }
     return argument_.Use();
+  }
+
+  // Loading cannot know the parameter's type, so the refusal comes here.
+  T& UseToWrite() {
+    if (fatal_.ok() && !argument_.CanBeWritten()) throw next_overload();
+    Use();
+    return argument_.UseToWrite();
   }
 
   ndbridge::internal::Argument<T> argument_;

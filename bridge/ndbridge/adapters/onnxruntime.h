@@ -69,13 +69,13 @@ inline absl::Status CheckOrt(const OrtApi& api, OrtStatus* status) {
              : RuntimeError("ONNX Runtime: ", message);
 }
 
-// ONNX Runtime's number for `info`, or -1. It follows ONNX's up to fp4, and has
-// no complex tensors.
+// ONNX Runtime's number for `info`, or -1. It is ONNX's but for three types,
+// and there are no complex tensors. The library may be newer than its header.
 constexpr int OrtTypeOf(const DTypeInfo& info) {
-  if (info.dtype == DType::kUInt2) return ORT_API_VERSION >= 24 ? 24 : -1;
-  if (info.dtype == DType::kInt2) return ORT_API_VERSION >= 24 ? 25 : -1;
-  const bool shared = info.onnx <= Info(DType::kFloat4E2M1Fn).onnx;
-  return shared && info.kind != DTypeKind::kComplex ? info.onnx : -1;
+  if (info.dtype == DType::kUInt2) return 24;
+  if (info.dtype == DType::kInt2) return 25;
+  if (info.dtype == DType::kFloat8E8M0Fnu) return 26;
+  return info.kind != DTypeKind::kComplex ? info.onnx : -1;
 }
 
 inline absl::StatusOr<DType> DTypeOfOrt(int type) {
@@ -128,11 +128,12 @@ inline bool OrtCreates(const OrtApi& api, const OrtMemoryInfo* location,
 
 // The number that creates a tensor of `info`, or -1. Version 1.24 reports its
 // own numbers for the 2-bit types, but creates them by ONNX's: its own number
-// for int2 would give uint2. So the library in use is asked.
+// for int2 would give uint2. So for every type after fp4, the library in use is
+// asked.
 inline int OrtTypeToCreate(const OrtApi& api, const OrtMemoryInfo* location,
                            const DTypeInfo& info) {
   const int own = OrtTypeOf(info);
-  if (own < 0 || own == info.onnx) return own;
+  if (own <= Info(DType::kFloat4E2M1Fn).onnx) return own;
   for (const int candidate : {own, info.onnx}) {
     if (OrtCreates(api, location, candidate, own)) return candidate;
   }
@@ -238,56 +239,60 @@ inline absl::Status CheckOrtHostTensor(const OrtApi& api,
 inline absl::StatusOr<OnnxRuntimeValue> ToOnnxRuntime(const OrtApi& api,
                                                       const Tensor& tensor,
                                                       RuntimeOptions options) {
-  NDBRIDGE_RETURN_IF_ERROR(internal::CheckOnHost(tensor, "ONNX Runtime"));
-  const DTypeInfo& info = Info(tensor.view().dtype);
-  if (info.dtype == DType::kString) {
-    return internal::StringsToOrt(api, tensor, options.copy);
-  }
-  OrtMemoryInfo* host = nullptr;
-  NDBRIDGE_RETURN_IF_ERROR(internal::CheckOrt(
-      api,
-      api.CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &host)));
-  internal::OrtOwned<OrtMemoryInfo> location(host, api.ReleaseMemoryInfo);
-  const int type = internal::OrtTypeToCreate(api, host, info);
-  if (type < 0) {
-    return internal::TypeError("ONNX Runtime has no type for ", info.name);
-  }
-  NDBRIDGE_ASSIGN_OR_RETURN(Tensor dense,
-                            internal::DenseNumbers(tensor, /*alignment=*/0,
-                                                   /*packed=*/true, options));
-  auto lender = std::make_unique<internal::OrtLender>(std::move(dense),
-                                                      std::move(location));
-  const TensorView& view = lender->tensor.view();
-  OrtValue* value = nullptr;
-  // A failure does not call Free, so the lender is ours until this succeeds.
-  NDBRIDGE_RETURN_IF_ERROR(internal::CheckOrt(
-      api, api.CreateTensorWithDataAndDeleterAsOrtValue(
-               lender.get(), internal::DataOrDummy(view), view.nbytes(),
-               view.shape.data(), view.rank(),
-               static_cast<ONNXTensorElementDataType>(type), &value)));
-  [[maybe_unused]] const OrtAllocator* const given = lender.release();
-  return OnnxRuntimeValue(value, api.ReleaseValue);
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<OnnxRuntimeValue> {
+    NDBRIDGE_RETURN_IF_ERROR(internal::CheckOnHost(tensor, "ONNX Runtime"));
+    const DTypeInfo& info = Info(tensor.view().dtype);
+    if (info.dtype == DType::kString) {
+      return internal::StringsToOrt(api, tensor, options.copy);
+    }
+    OrtMemoryInfo* host = nullptr;
+    NDBRIDGE_RETURN_IF_ERROR(internal::CheckOrt(
+        api,
+        api.CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &host)));
+    internal::OrtOwned<OrtMemoryInfo> location(host, api.ReleaseMemoryInfo);
+    const int type = internal::OrtTypeToCreate(api, host, info);
+    if (type < 0) {
+      return internal::TypeError("ONNX Runtime has no type for ", info.name);
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(Tensor dense,
+                              internal::DenseNumbers(tensor, /*alignment=*/0,
+                                                     /*packed=*/true, options));
+    auto lender = std::make_unique<internal::OrtLender>(std::move(dense),
+                                                        std::move(location));
+    const TensorView& view = lender->tensor.view();
+    OrtValue* value = nullptr;
+    // A failure does not call Free, so the lender is ours until this succeeds.
+    NDBRIDGE_RETURN_IF_ERROR(internal::CheckOrt(
+        api, api.CreateTensorWithDataAndDeleterAsOrtValue(
+                 lender.get(), internal::DataOrDummy(view), view.nbytes(),
+                 view.shape.data(), view.rank(),
+                 static_cast<ONNXTensorElementDataType>(type), &value)));
+    [[maybe_unused]] const OrtAllocator* const given = lender.release();
+    return OnnxRuntimeValue(value, api.ReleaseValue);
+  });
 }
 
 inline absl::StatusOr<Tensor> FromOnnxRuntime(const OrtApi& api,
                                               OrtValue* value, Copy copy) {
-  using internal::CheckOrt;
-  if (value == nullptr) return internal::ValueError("the OrtValue is null");
-  OnnxRuntimeValue owner(value, api.ReleaseValue);
-  NDBRIDGE_RETURN_IF_ERROR(internal::CheckOrtHostTensor(api, value));
-  NDBRIDGE_ASSIGN_OR_RETURN(const internal::OrtLayout layout,
-                            internal::LayoutOfOrt(api, value));
-  const auto& [dtype, shape] = layout;
-  if (dtype == DType::kString) {
-    const size_t count = TensorView{.shape = shape}.size();
-    return internal::StringsFromOrt(api, value, shape, count, copy);
-  }
-  void* data = nullptr;
-  NDBRIDGE_RETURN_IF_ERROR(
-      CheckOrt(api, api.GetTensorMutableData(value, &data)));
-  TensorSpec spec(data, dtype, shape);
-  spec.packed = Info(dtype).sub_byte();
-  return internal::AdoptNumbers(std::move(owner), spec, copy);
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<Tensor> {
+    using internal::CheckOrt;
+    if (value == nullptr) return internal::ValueError("the OrtValue is null");
+    OnnxRuntimeValue owner(value, api.ReleaseValue);
+    NDBRIDGE_RETURN_IF_ERROR(internal::CheckOrtHostTensor(api, value));
+    NDBRIDGE_ASSIGN_OR_RETURN(const internal::OrtLayout layout,
+                              internal::LayoutOfOrt(api, value));
+    const auto& [dtype, shape] = layout;
+    if (dtype == DType::kString) {
+      const size_t count = TensorView{.shape = shape}.size();
+      return internal::StringsFromOrt(api, value, shape, count, copy);
+    }
+    void* data = nullptr;
+    NDBRIDGE_RETURN_IF_ERROR(
+        CheckOrt(api, api.GetTensorMutableData(value, &data)));
+    TensorSpec spec(data, dtype, shape);
+    spec.packed = Info(dtype).sub_byte();
+    return internal::AdoptNumbers(std::move(owner), spec, copy);
+  });
 }
 
 }  // namespace ndbridge::inline v1

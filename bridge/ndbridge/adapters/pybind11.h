@@ -55,19 +55,25 @@ class ndbridge_caster {  // NOLINT(readability-identifier-naming)
                                   ndbridge::internal::Signature<T>::Pybind11>();
 
   template <class U>
-  using cast_op_type = movable_cast_op_type<U>;
+  using cast_op_type = ndbridge::internal::CastFor<U, T, const T&>;
 
   bool load(handle source, bool convert) {
     absl::Status fatal;
-    if (source && argument_.Load(source.ptr(), convert, fatal)) return true;
+    if (source &&
+        Parking([&] { return argument_.Load(source.ptr(), convert, fatal); })) {
+      if (argument_.lender()) KeepForTheCall(argument_.lender().get());
+      return true;
+    }
     ndbridge::for_pybind11::ThrowIfError(fatal);
     return false;
   }
 
   // A call guard has already released the GIL when these run.
   // NOLINTBEGIN(google-explicit-constructor): pybind11's protocol.
-  operator T*() { return std::addressof(argument_.Use()); }
-  operator T&() { return argument_.Use(); }
+  operator const T*() { return std::addressof(argument_.Use()); }
+  operator const T&() { return argument_.Use(); }
+  operator T*() { return std::addressof(UseToWrite()); }
+  operator T&() { return UseToWrite(); }
   operator T&&() && { return std::move(argument_.Use()); }
   // NOLINTEND(google-explicit-constructor)
 
@@ -81,14 +87,47 @@ class ndbridge_caster {  // NOLINT(readability-identifier-naming)
       const std::unique_ptr<const T> owner(value);
       return cast(std::move(*value), policy, parent);
     } else {
-      PyObject* result = ndbridge::ReturnOrRaise(
-          ndbridge::internal::ResultToPython(std::forward<U>(value)));
+      const bool internal = policy == return_value_policy::reference_internal;
+      PyObject* result = Parking([&] {
+        return ndbridge::ReturnOrRaise(ndbridge::internal::CastResult(
+            std::forward<U>(value),
+            internal || policy == return_value_policy::reference,
+            internal ? parent.ptr() : nullptr));
+      });
       if (result == nullptr) throw error_already_set();
       return result;
     }
   }
 
  private:
+  // Keeps a thread that CPython ends from unwinding through pybind11's frames,
+  // whose destructors need the GIL.
+  template <class Function>
+  static auto Parking(Function function) {
+    try {
+      return function();
+    } catch (...) {
+      ndbridge::internal::ParkIfCaughtEnding();
+      throw;
+    }
+  }
+
+  // The caster of a container's element does not last until the call.
+  static void KeepForTheCall(handle lender) {
+    try {
+      loader_life_support::add_patient(lender);
+    } catch (const cast_error&) {  // NOLINT(bugprone-empty-catch)
+      // There is no call, so it lives as long as this caster.
+    }
+  }
+
+  // Loading cannot know the parameter's type, so the refusal comes here.
+  // pybind11 tries the next overload after this exception.
+  T& UseToWrite() {
+    if (!argument_.CanBeWritten()) throw reference_cast_error();
+    return argument_.UseToWrite();
+  }
+
   ndbridge::internal::Argument<T> argument_;
 };
 

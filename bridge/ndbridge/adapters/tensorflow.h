@@ -130,63 +130,69 @@ inline absl::StatusOr<DType> DTypeOfTensorFlow(TF_DataType type) {
 
 inline absl::StatusOr<TensorFlowTensor> ToTensorFlow(const Tensor& tensor,
                                                      RuntimeOptions options) {
-  NDBRIDGE_RETURN_IF_ERROR(internal::CheckOnHost(tensor, "TensorFlow"));
-  const DTypeInfo& info = Info(tensor.view().dtype);
-  if (info.dtype == DType::kString) {
-    return internal::StringsToTensorFlow(tensor, options.copy);
-  }
-  if (info.dtype == DType::kResource) {
-    return internal::TypeError(
-        "a resource is a serialized handle, and a TF_Tensor holds a live one");
-  }
-  // The size is 0 for a type that came after the TensorFlow in use.
-  if (info.tensorflow < 0 ||
-      std::cmp_not_equal(
-          TF_DataTypeSize(static_cast<TF_DataType>(info.tensorflow)),
-          info.itemsize())) {
-    return internal::TypeError("this TensorFlow has no type for ", info.name);
-  }
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      Tensor dense, internal::DenseNumbers(tensor, TF_TensorDefaultAlignment(),
-                                           /*packed=*/false, options));
-  return internal::NewTensorFlowTensor(tensor.view(), std::move(dense));
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<TensorFlowTensor> {
+    NDBRIDGE_RETURN_IF_ERROR(internal::CheckOnHost(tensor, "TensorFlow"));
+    const DTypeInfo& info = Info(tensor.view().dtype);
+    if (info.dtype == DType::kString) {
+      return internal::StringsToTensorFlow(tensor, options.copy);
+    }
+    if (info.dtype == DType::kResource) {
+      return internal::TypeError(
+          "a resource is a serialized handle, and a TF_Tensor holds a live "
+          "one");
+    }
+    // The size is 0 for a type that came after the TensorFlow in use.
+    if (info.tensorflow < 0 ||
+        std::cmp_not_equal(
+            TF_DataTypeSize(static_cast<TF_DataType>(info.tensorflow)),
+            info.itemsize())) {
+      return internal::TypeError("this TensorFlow has no type for ", info.name);
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        Tensor dense,
+        internal::DenseNumbers(tensor, TF_TensorDefaultAlignment(),
+                               /*packed=*/false, options));
+    return internal::NewTensorFlowTensor(tensor.view(), std::move(dense));
+  });
 }
 
 inline absl::StatusOr<Tensor> FromTensorFlow(TF_Tensor* tensor, Copy copy) {
-  if (tensor == nullptr) return internal::ValueError("the TF_Tensor is null");
-  TensorFlowTensor owner(tensor, TF_DeleteTensor);
-  NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype,
-                            internal::DTypeOfTensorFlow(TF_TensorType(tensor)));
-  std::vector<int64_t> shape(TF_NumDims(tensor));
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    shape[axis] = TF_Dim(tensor, static_cast<int>(axis));
-  }
-  NDBRIDGE_RETURN_IF_ERROR(internal::CheckShape(dtype, shape));
-  const auto count = static_cast<size_t>(TF_TensorElementCount(tensor));
-  // An empty tensor may have no buffer to ask about.
-  void* data = count != 0 ? TF_TensorData(tensor) : nullptr;
-  const size_t bytes = count != 0 ? TF_TensorByteSize(tensor) : 0;
-  const size_t itemsize =
-      dtype == DType::kString ? sizeof(TF_TString) : Info(dtype).itemsize();
-  if (bytes / itemsize < count) {
-    return internal::ValueError("a TF_Tensor of ", bytes, " bytes cannot hold ",
-                                Info(dtype).name, " of shape ",
-                                internal::FormatDims(shape));
-  }
-  if (dtype == DType::kString) {
-    NDBRIDGE_RETURN_IF_ERROR(internal::CheckStringCopy(copy));
-    std::vector<std::string_view> strings(count);
-    const auto* cell = static_cast<const TF_TString*>(data);
-    for (std::string_view& text : strings) {
-      text = {TF_StringGetDataPointer(cell), TF_StringGetSize(cell)};
-      ++cell;
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<Tensor> {
+    if (tensor == nullptr) return internal::ValueError("the TF_Tensor is null");
+    TensorFlowTensor owner(tensor, TF_DeleteTensor);
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const DType dtype, internal::DTypeOfTensorFlow(TF_TensorType(tensor)));
+    std::vector<int64_t> shape(TF_NumDims(tensor));
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      shape[axis] = TF_Dim(tensor, static_cast<int>(axis));
     }
-    return internal::CopyOfStrings(strings, shape, copy);
-  }
-  TensorSpec spec(data, dtype, shape);
-  // Despite its name, this only asks whether the memory has no other user.
-  spec.writable = count == 0 || TF_TensorMaybeMove(tensor) != nullptr;
-  return internal::AdoptNumbers(std::move(owner), spec, copy);
+    NDBRIDGE_RETURN_IF_ERROR(internal::CheckShape(dtype, shape));
+    const auto count = static_cast<size_t>(TF_TensorElementCount(tensor));
+    // An empty tensor may have no buffer to ask about.
+    void* data = count != 0 ? TF_TensorData(tensor) : nullptr;
+    const size_t bytes = count != 0 ? TF_TensorByteSize(tensor) : 0;
+    const size_t itemsize =
+        dtype == DType::kString ? sizeof(TF_TString) : Info(dtype).itemsize();
+    if (bytes / itemsize < count) {
+      return internal::ValueError("a TF_Tensor of ", bytes,
+                                  " bytes cannot hold ", Info(dtype).name,
+                                  " of shape ", internal::FormatDims(shape));
+    }
+    if (dtype == DType::kString) {
+      NDBRIDGE_RETURN_IF_ERROR(internal::CheckStringCopy(copy));
+      std::vector<std::string_view> strings(count);
+      const auto* cell = static_cast<const TF_TString*>(data);
+      for (std::string_view& text : strings) {
+        text = {TF_StringGetDataPointer(cell), TF_StringGetSize(cell)};
+        ++cell;
+      }
+      return internal::CopyOfStrings(strings, shape, copy);
+    }
+    TensorSpec spec(data, dtype, shape);
+    // Despite its name, this only asks whether the memory has no other user.
+    spec.writable = count == 0 || TF_TensorMaybeMove(tensor) != nullptr;
+    return internal::AdoptNumbers(std::move(owner), spec, copy);
+  });
 }
 
 }  // namespace ndbridge::inline v1

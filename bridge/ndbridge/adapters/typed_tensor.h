@@ -67,16 +67,20 @@ class TypedTensor : public Accessor<T, internal::LengthsOf(Lengths()).size()> {
     NDBRIDGE_ASSIGN_OR_RETURN(const Base elements, Base::Create(view));
     for (size_t axis = 0; axis != kLengths.size(); ++axis) {
       if (kLengths[axis] != -1 && kLengths[axis] != view.shape[axis]) {
-        return internal::ValueError("expected shape ",
-                                    internal::FormatDims(kLengths), ", got ",
-                                    internal::Summary(view));
+        return internal::CatchNoMemory([&] {
+          return internal::ValueError("expected shape ",
+                                      internal::FormatDims(kLengths), ", got ",
+                                      internal::Summary(view));
+        });
       }
     }
     if (kOrder != Order::kAny && !view.HasOrder(kOrder)) {
-      return internal::ValueError("expected ", kOrder == Order::kC ? "C" : "F",
-                                  " order, got ", internal::Summary(view),
-                                  " with strides ",
-                                  internal::FormatDims(view.byte_strides));
+      return internal::CatchNoMemory([&] {
+        return internal::ValueError(
+            "expected ", kOrder == Order::kC ? "C" : "F", " order, got ",
+            internal::Summary(view), " with strides ",
+            internal::FormatDims(view.byte_strides));
+      });
     }
     return TypedTensor(elements, std::move(tensor));
   }

@@ -14,7 +14,9 @@
 #include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/cuda/internal/allocate.h"
 #include "ndbridge/cuda/internal/fence.h"
 
@@ -164,7 +166,8 @@ absl::StatusOr<Tensor> MakeCopy(const Tensor& source, const Require& require,
   NDBRIDGE_ASSIGN_OR_RETURN(
       Tensor copy,
       PlaceCopy(source, place, {.swap_source = facts.byte_swapped}, waiter));
-  if (facts.producer_stream != 0 && HasStreamEvent(copy)) {
+  if (facts.producer_stream != 0 && HasStreamEvent(copy) &&
+      !NDBRIDGE_FAULT("producer_not_held_back")) {
     NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu, GpuOf(view.device));
     NDBRIDGE_RETURN_IF_ERROR(gpu->MakeWait({facts.producer_stream},
                                            *TensorAccess::Get(copy)->ready));
@@ -182,18 +185,20 @@ bool Meets(const TensorView& view, const Require& require) {
          FindReason(view, require, false) == CopyReason::kNone;
 }
 
+absl::Status RefuseCopy(CopyReason reason, absl::string_view why,
+                        const Require& require) {
+  return CopyRequiredError(
+      reason,
+      absl::StrCat(why, require.copy == Copy::kNever
+                            ? ", and a copy is forbidden"
+                            : ", and writes to a copy would not reach the "
+                              "source"));
+}
+
 absl::Status CheckCopyAllowed(CopyReason reason, const TensorView& view,
                               const Require& require) {
-  if (require.copy == Copy::kAlways ||
-      (require.copy == Copy::kIfNeeded && !require.writable)) {
-    return absl::OkStatus();
-  }
-  return CopyRequiredError(
-      reason, absl::StrCat(Explain(reason, view, require),
-                           require.copy == Copy::kNever
-                               ? ", and a copy is forbidden"
-                               : ", and writes to a copy would not reach the "
-                                 "source"));
+  if (AllowsCopy(require)) return absl::OkStatus();
+  return RefuseCopy(reason, Explain(reason, view, require), require);
 }
 
 absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
@@ -218,7 +223,8 @@ absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
   }
   const bool copies = needed != CopyReason::kNone ||
                       (require.copy == Copy::kAlways && !facts.private_copy);
-  if (!copies && HasStreamEvent(tensor)) {
+  if (!copies && HasStreamEvent(tensor) &&
+      !NDBRIDGE_FAULT("required_stream_does_not_wait")) {
     NDBRIDGE_RETURN_IF_ERROR(ReadyOn(require.stream, tensor, waiter));
   }
   const bool hold =
@@ -252,7 +258,7 @@ absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
     rep->quantization = source.quantization;
   }
   if (reason != CopyReason::kNone) CountCopy(rep->view.nbytes());
-  if (!hold) return result;
+  if (!hold || NDBRIDGE_FAULT("managed_memory_not_held")) return result;
   // Managed memory can be used on any GPU, so it is held for the caller's too.
   NDBRIDGE_ASSIGN_OR_RETURN(
       Gpu * gpu, GpuOf(require.device.value_or(Device{}), require.stream));
@@ -262,7 +268,9 @@ absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
 }  // namespace internal
 
 absl::StatusOr<Tensor> Conform(const Tensor& tensor, const Require& require) {
-  return internal::ConformSource(tensor, require, {}, internal::RunDirectly);
+  return internal::CatchNoMemory([&] {
+    return internal::ConformSource(tensor, require, {}, internal::RunDirectly);
+  });
 }
 
 }  // namespace ndbridge::inline v1

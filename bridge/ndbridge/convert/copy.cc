@@ -7,7 +7,9 @@
 #include "ndbridge/convert/internal/transfer.h"
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/no_memory.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -68,8 +70,10 @@ absl::Status TransferAndWait(const TensorView& destination,
   }
   absl::Status status = Transfer(*gpu, destination, source, conversion, stream);
   // After a failure too: the views are only borrowed.
-  if (!destination.device.host_readable())
+  if (!destination.device.host_readable() &&
+      !NDBRIDGE_FAULT("copy_into_not_awaited")) {
     status.Update(AwaitStream(*gpu, stream));
+  }
   return status;
 }
 
@@ -108,11 +112,13 @@ absl::Status CopyViews(const TensorView& destination, const TensorView& source,
 
 absl::Status CopyInto(const TensorView& destination, const TensorView& source,
                       CopyOptions options) {
-  NDBRIDGE_RETURN_IF_ERROR(internal::CheckView(destination));
-  NDBRIDGE_RETURN_IF_ERROR(internal::CheckView(source));
-  return internal::CopyViews(
-      destination, source, {.saturate = options.saturate},
-      /*scaled=*/false, internal::RunDirectly, options.stream);
+  return internal::CatchNoMemory([&]() -> absl::Status {
+    NDBRIDGE_RETURN_IF_ERROR(internal::CheckView(destination));
+    NDBRIDGE_RETURN_IF_ERROR(internal::CheckView(source));
+    return internal::CopyViews(
+        destination, source, {.saturate = options.saturate},
+        /*scaled=*/false, internal::RunDirectly, options.stream);
+  });
 }
 
 }  // namespace ndbridge::inline v1

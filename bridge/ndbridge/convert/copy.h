@@ -10,7 +10,8 @@ namespace ndbridge::inline v1 {
 
 struct CopyOptions {
   // A value too large for an fp8 type, infinity included, becomes its largest
-  // finite value instead of infinity or NaN.
+  // finite value instead of infinity or NaN. Zero becomes the smallest value of
+  // e8m0, which has no zero.
   bool saturate = false;
   // Where a side is on a GPU, the copy follows the work on this stream.
   Stream stream = {};
@@ -29,7 +30,8 @@ absl::Status CopyInto(const TensorView& destination, const TensorView& source,
                       CopyOptions options = {});
 
 // The most threads that one of this binary's large copies may use. The default
-// is the number of usable cores, up to 8. Any thread. Fails with
+// is the number of usable cores, up to 8, and no more than a container's CPU
+// quota or OMP_NUM_THREADS. Any thread. Fails with
 // InvalidArgument outside 1 to 256.
 absl::Status SetNumThreads(int count);
 

@@ -14,6 +14,8 @@
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/platform/internal/float_mode.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -40,6 +42,34 @@ absl::StatusOr<Tensor> Rescale(const Tensor& tensor, DType dtype,
   NDBRIDGE_RETURN_IF_ERROR(RunCopy(result.view(), view, conversion, waiter));
   TensorAccess::Get(result)->copy_reason = CopyReason::kDType;
   CountCopy(result.view().nbytes());
+  return result;
+}
+
+absl::StatusOr<Quantization> FromRange(float min, float max, DType dtype,
+                                       RangeMode mode) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckShape(dtype, {}));
+  NDBRIDGE_RETURN_IF_ERROR(CheckQuantization({{1.0F}}, dtype, {}));
+  if (!std::isfinite(min) || !std::isfinite(max) || min > max) {
+    return ValueError("[", min, ", ", max, "] is not a finite range");
+  }
+  const float least_span =
+      std::max({1.0F, std::abs(min), std::abs(max)}) * 0.01F;
+  const double low = std::min(min, 0.0F);
+  const double high =
+      std::max({0.0F, max, static_cast<float>(low) + least_span});
+  const IntegerRange range = RangeOf(dtype);
+  const auto top = static_cast<double>(range.max);
+  const auto bottom = static_cast<double>(
+      range.min + (mode == RangeMode::kScaledNarrow ? 1 : 0));
+  double scale = (high - low) / (top - bottom);
+  double zero_point = bottom - std::round(low / scale);
+  if (mode != RangeMode::kMinFirst) {
+    scale = std::max(bottom < 0 ? low / bottom : 0, high / top);
+    zero_point = 0;
+  }
+  Quantization result = {{static_cast<float>(scale)},
+                         {static_cast<int32_t>(zero_point)}};
+  NDBRIDGE_RETURN_IF_ERROR(CheckQuantization(result, dtype, {}));
   return result;
 }
 
@@ -80,42 +110,26 @@ absl::StatusOr<Tensor> DequantizeWith(const Tensor& tensor, DType dtype,
 
 absl::StatusOr<Tensor> Quantize(const Tensor& tensor, DType dtype,
                                 const Quantization& quantization) {
-  return internal::QuantizeWith(tensor, dtype,
-                                std::make_shared<Quantization>(quantization),
-                                false, internal::RunDirectly);
+  return internal::CatchNoMemory([&] {
+    return internal::QuantizeWith(tensor, dtype,
+                                  std::make_shared<Quantization>(quantization),
+                                  false, internal::RunDirectly);
+  });
 }
 
 absl::StatusOr<Tensor> Dequantize(const Tensor& tensor, DType dtype) {
-  return internal::DequantizeWith(tensor, dtype, internal::RunDirectly);
+  return internal::CatchNoMemory([&] {
+    return internal::DequantizeWith(tensor, dtype, internal::RunDirectly);
+  });
 }
 
 absl::StatusOr<Quantization> QuantizationFromRange(float min, float max,
                                                    DType dtype,
                                                    RangeMode mode) {
-  NDBRIDGE_RETURN_IF_ERROR(internal::CheckShape(dtype, {}));
-  NDBRIDGE_RETURN_IF_ERROR(internal::CheckQuantization({{1.0F}}, dtype, {}));
-  if (!std::isfinite(min) || !std::isfinite(max) || min > max) {
-    return internal::ValueError("[", min, ", ", max, "] is not a finite range");
-  }
-  const float least_span =
-      std::max({1.0F, std::abs(min), std::abs(max)}) * 0.01F;
-  const double low = std::min(min, 0.0F);
-  const double high =
-      std::max({0.0F, max, static_cast<float>(low) + least_span});
-  const internal::IntegerRange range = internal::RangeOf(dtype);
-  const auto top = static_cast<double>(range.max);
-  const auto bottom = static_cast<double>(
-      range.min + (mode == RangeMode::kScaledNarrow ? 1 : 0));
-  double scale = (high - low) / (top - bottom);
-  double zero_point = bottom - std::round(low / scale);
-  if (mode != RangeMode::kMinFirst) {
-    scale = std::max(bottom < 0 ? low / bottom : 0, high / top);
-    zero_point = 0;
-  }
-  Quantization result = {{static_cast<float>(scale)},
-                         {static_cast<int32_t>(zero_point)}};
-  NDBRIDGE_RETURN_IF_ERROR(internal::CheckQuantization(result, dtype, {}));
-  return result;
+  return internal::CatchNoMemory([&] {
+    return internal::InDefaultFloatMode(
+        [&] { return internal::FromRange(min, max, dtype, mode); });
+  });
 }
 
 }  // namespace ndbridge::inline v1

@@ -5,43 +5,49 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/no_memory.h"
 
 namespace ndbridge::inline v1::internal {
 
 absl::Status CheckAccess(const TensorView& view, const AccessRequest& request) {
-  NDBRIDGE_RETURN_IF_ERROR(CheckView(view));
-  const DTypeInfo& info = Info(view.dtype);
-  if (view.dtype != request.dtype && info.storage != request.dtype) {
-    return TypeError("expected ", Info(request.dtype).name, ", got ",
-                     Summary(view));
-  }
-  if (std::cmp_not_equal(info.itemsize(), request.itemsize)) {
-    return TypeError("a type of ", request.itemsize, " bytes cannot read ",
-                     info.name);
-  }
-  if (request.rank >= 0 && std::cmp_not_equal(view.rank(), request.rank)) {
-    return ValueError("expected rank ", request.rank, ", got ", Summary(view));
-  }
-  if (request.rank < 0 && !view.HasOrder(Order::kC)) {
-    return ValueError("expected C order, got ", Summary(view), " with strides ",
-                      FormatDims(view.byte_strides));
-  }
-  if (!view.device.host_readable()) {
-    return ValueError("the host cannot read memory on ",
-                      DeviceName(view.device));
-  }
-  if (view.packed) {
-    return ValueError("the elements of packed ", info.name, " have no address");
-  }
-  if (request.write && !view.writable) {
-    return ValueError(Summary(view), " is read-only; use a const element type");
-  }
-  if (!ElementsAreAligned(view) ||
-      (reinterpret_cast<uintptr_t>(view.data) % request.alignment != 0 &&
-       view.size() != 0)) {
-    return ValueError("the elements of ", Summary(view), " are misaligned");
-  }
-  return absl::OkStatus();
+  return CatchNoMemory([&]() -> absl::Status {
+    NDBRIDGE_RETURN_IF_ERROR(CheckView(view));
+    const DTypeInfo& info = Info(view.dtype);
+    if (view.dtype != request.dtype && info.storage != request.dtype) {
+      return TypeError("expected ", Info(request.dtype).name, ", got ",
+                       Summary(view));
+    }
+    if (std::cmp_not_equal(info.itemsize(), request.itemsize)) {
+      return TypeError("a type of ", request.itemsize, " bytes cannot read ",
+                       info.name);
+    }
+    if (request.rank >= 0 && std::cmp_not_equal(view.rank(), request.rank)) {
+      return ValueError("expected rank ", request.rank, ", got ",
+                        Summary(view));
+    }
+    if (request.rank < 0 && !view.HasOrder(Order::kC)) {
+      return ValueError("expected C order, got ", Summary(view),
+                        " with strides ", FormatDims(view.byte_strides));
+    }
+    if (!view.device.host_readable()) {
+      return ValueError("the host cannot read memory on ",
+                        DeviceName(view.device));
+    }
+    if (view.packed) {
+      return ValueError("the elements of packed ", info.name,
+                        " have no address");
+    }
+    if (request.write && !view.writable) {
+      return ValueError(Summary(view),
+                        " is read-only; use a const element type");
+    }
+    if (!ElementsAreAligned(view) ||
+        (reinterpret_cast<uintptr_t>(view.data) % request.alignment != 0 &&
+         view.size() != 0)) {
+      return ValueError("the elements of ", Summary(view), " are misaligned");
+    }
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/no_memory.h"
 
 namespace ndbridge::inline v1 {
 namespace {
@@ -31,21 +32,23 @@ std::string DeviceName(Device device) {
 }
 
 absl::StatusOr<Device> ParseDevice(std::string_view name) {
-  const size_t colon = name.find(':');
-  int32_t index = 0;
-  bool index_ok = true;
-  if (colon != std::string_view::npos) {
-    const char* end = name.data() + name.size();
-    const auto parsed = std::from_chars(name.data() + colon + 1, end, index);
-    index_ok = parsed.ec == std::errc() && parsed.ptr == end && index >= 0;
-  }
-  for (size_t type = 0; index_ok && type < std::size(kNames); ++type) {
-    if (kNames[type] != nullptr && name.substr(0, colon) == kNames[type]) {
-      return Device{static_cast<DeviceType>(type), index};
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<Device> {
+    const size_t colon = name.find(':');
+    int32_t index = 0;
+    bool index_ok = true;
+    if (colon != std::string_view::npos) {
+      const char* end = name.data() + name.size();
+      const auto parsed = std::from_chars(name.data() + colon + 1, end, index);
+      index_ok = parsed.ec == std::errc() && parsed.ptr == end && index >= 0;
     }
-  }
-  return internal::ValueError("unknown device '", std::string(name),
-                              "'; expected a name such as 'cpu' or 'cuda:0'");
+    for (size_t type = 0; index_ok && type < std::size(kNames); ++type) {
+      if (kNames[type] != nullptr && name.substr(0, colon) == kNames[type]) {
+        return Device{static_cast<DeviceType>(type), index};
+      }
+    }
+    return internal::ValueError("unknown device '", std::string(name),
+                                "'; expected a name such as 'cpu' or 'cuda:0'");
+  });
 }
 
 }  // namespace ndbridge::inline v1

@@ -12,7 +12,8 @@
 namespace ndbridge::inline v1 {
 
 // DLPack's device numbers. Any other DLPack number may be cast to this type:
-// such tensors pass through with their metadata, and are never read.
+// such tensors pass through with their metadata, and are read only if they are
+// in another accelerator's pinned host memory.
 enum class DeviceType : int32_t {
   kCpu = 1,
   kCuda = 2,
@@ -26,8 +27,11 @@ struct Device {
 
   // Whether ordinary loads and stores reach the memory.
   constexpr bool host_readable() const {
+    constexpr auto kRocmHost = static_cast<DeviceType>(11);
+    constexpr auto kTpuHost = static_cast<DeviceType>(20);
     return type == DeviceType::kCpu || type == DeviceType::kCudaHost ||
-           type == DeviceType::kCudaManaged;
+           type == DeviceType::kCudaManaged || type == kRocmHost ||
+           type == kTpuHost;
   }
   friend constexpr bool operator==(Device, Device) = default;
 };

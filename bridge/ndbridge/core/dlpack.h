@@ -56,11 +56,13 @@ absl::StatusOr<Managed*> ExportInto(void* room, Tensor tensor);
 
 template <class Managed, class T>
 absl::StatusOr<Managed*> ExportOwner(T& owner) {
-  absl::StatusOr<Tensor> tensor = WrapDescribed(owner, ExportBytes);
-  if (!tensor.ok()) return tensor.status();
-  if (absl::Status ready = tensor->Wait(); !ready.ok()) return ready;
-  void* room = RoomAfterOwner<T>(TensorAccess::Get(*tensor));
-  return ExportInto<Managed>(room, *std::move(tensor));
+  return CatchNoMemory([&]() -> absl::StatusOr<Managed*> {
+    absl::StatusOr<Tensor> tensor = WrapDescribed(owner, ExportBytes);
+    if (!tensor.ok()) return tensor.status();
+    if (absl::Status ready = tensor->Wait(); !ready.ok()) return ready;
+    void* room = RoomAfterOwner<T>(TensorAccess::Get(*tensor));
+    return ExportInto<Managed>(room, *std::move(tensor));
+  });
 }
 
 }  // namespace internal

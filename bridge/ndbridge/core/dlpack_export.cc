@@ -9,6 +9,7 @@
 #include "ndbridge/core/internal/dlpack.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/no_memory.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -68,8 +69,10 @@ bool IsPadded(const TensorView& view) {
 
 template <class Managed>
 absl::StatusOr<Managed*> WaitThenExport(Tensor tensor) {
-  NDBRIDGE_RETURN_IF_ERROR(tensor.Wait());
-  return ExportInto<Managed>(nullptr, std::move(tensor));
+  return CatchNoMemory([&]() -> absl::StatusOr<Managed*> {
+    NDBRIDGE_RETURN_IF_ERROR(tensor.Wait());
+    return ExportInto<Managed>(nullptr, std::move(tensor));
+  });
 }
 
 }  // namespace
@@ -112,7 +115,7 @@ absl::StatusOr<Managed*> ExportInto(void* room, Tensor tensor) {
                          : "legacy DLPack cannot mark data as read-only"));
   }
   void* memory = room != nullptr ? room : std::malloc(ExportBytes(view.rank()));
-  if (memory == nullptr) return NoMemoryForBlock();
+  if (memory == nullptr) return NoMemory();
   auto* managed = new (memory) Managed;
   TensorRep* rep = TensorAccess::Take(tensor);
   managed->dl_tensor = Describe(*rep, reinterpret_cast<int64_t*>(managed + 1));
@@ -120,7 +123,8 @@ absl::StatusOr<Managed*> ExportInto(void* room, Tensor tensor) {
   managed->deleter =
       room != nullptr ? DeleteEmbedded<Managed> : DeleteSeparate<Managed>;
   if constexpr (!kIsLegacy<Managed>) {
-    managed->version = kDLPackVersion;
+    managed->version = view.dtype == DType::kBcomplex32 ? kNewestDLPackVersion
+                                                        : kDLPackVersion;
     managed->flags =
         (view.writable ? 0 : DLPACK_FLAG_BITMASK_READ_ONLY) |
         (IsPadded(view) ? DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED : 0);
@@ -129,8 +133,15 @@ absl::StatusOr<Managed*> ExportInto(void* room, Tensor tensor) {
 }
 
 template <class Managed>
+TensorRep* ExportedRep(const Managed* managed) {
+  return managed->deleter == DeleteSeparate<Managed>
+             ? static_cast<TensorRep*>(managed->manager_ctx)
+             : nullptr;
+}
+
+template <class Managed>
 Tensor ReclaimExport(OwnedDLPack<Managed>& managed) {
-  if (managed->deleter != DeleteSeparate<Managed>) return {};
+  if (ExportedRep(managed.get()) == nullptr) return {};
   Tensor tensor = TakeReference(managed.get());
   std::free(managed.release());
   return tensor;
@@ -138,6 +149,8 @@ Tensor ReclaimExport(OwnedDLPack<Managed>& managed) {
 
 template absl::StatusOr<DLManagedTensor*> ExportInto(void*, Tensor);
 template absl::StatusOr<DLManagedTensorVersioned*> ExportInto(void*, Tensor);
+template TensorRep* ExportedRep(const DLManagedTensor*);
+template TensorRep* ExportedRep(const DLManagedTensorVersioned*);
 template Tensor ReclaimExport(OwnedDLPack<DLManagedTensor>&);
 template Tensor ReclaimExport(OwnedDLPack<DLManagedTensorVersioned>&);
 

@@ -137,7 +137,7 @@ absl::StatusOr<Tensor> Import(Managed* managed) {
   DLPackLayout layout;
   NDBRIDGE_RETURN_IF_ERROR(layout.Read(*managed));
   Tensor block = NewBlock(sizeof owner, alignof(void*), layout.view.rank());
-  if (!block) return NoMemoryForBlock();
+  if (!block) return NoMemory();
   EmplaceOwner(block, owner);
   StoreView(TensorAccess::Get(block), layout.view);
   TensorAccess::Get(block)->handle_offset = layout.handle_offset;
@@ -148,11 +148,11 @@ absl::StatusOr<Tensor> Import(Managed* managed) {
 }  // namespace internal
 
 absl::StatusOr<Tensor> FromDLPack(DLManagedTensorVersioned* managed) {
-  return internal::Import(managed);
+  return internal::CatchNoMemory([&] { return internal::Import(managed); });
 }
 
 absl::StatusOr<Tensor> FromDLPack(DLManagedTensor* managed) {
-  return internal::Import(managed);
+  return internal::CatchNoMemory([&] { return internal::Import(managed); });
 }
 
 }  // namespace ndbridge::inline v1

@@ -1,6 +1,9 @@
 #include "ndbridge/core/dtype.h"
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string_view>
 
@@ -29,9 +32,21 @@ std::optional<DType> DTypeFromName(std::string_view name) {
 }
 
 std::optional<DType> DTypeFromDLPack(int code, int bits) {
-  return Find([&](const DTypeInfo& row) {
-    return row.dlpack == code && row.bits == bits && code >= 0;
-  });
+  // Every import through DLPack asks, so it does not search.
+  static constexpr auto kRows = [] {
+    std::array<std::array<uint8_t, 129>, 19> rows =
+        {};  // A DType plus 1, or 0.
+    for (const DTypeInfo& row : internal::kDTypeTable) {
+      if (row.dlpack < 0 || row.quantized()) continue;
+      rows[row.dlpack][row.bits] = static_cast<uint8_t>(row.dtype) + 1;
+    }
+    return rows;
+  }();
+  if (static_cast<size_t>(code) >= kRows.size() ||
+      static_cast<size_t>(bits) >= kRows[0].size() || kRows[code][bits] == 0) {
+    return std::nullopt;
+  }
+  return static_cast<DType>(kRows[code][bits] - 1);
 }
 
 std::optional<DType> DTypeFromTensorFlow(int data_type) {

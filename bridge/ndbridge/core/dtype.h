@@ -53,6 +53,11 @@ enum class DType : uint8_t {
   kQInt32,
   kString,    // Each element is a std::string_view.
   kResource,  // Each element is one byte of a serialized handle.
+  kInt1,
+  kUInt1,
+  kComplex32,   // Two float16s.
+  kBcomplex32,  // Two bfloat16s.
+  kFloat8E5M3Fnu,
 };
 
 // A cast may keep its kind or move down this list, from kBool to kComplex.
@@ -93,7 +98,8 @@ struct DTypeInfo {
 
 namespace internal {
 
-inline constexpr size_t kDTypeCount = static_cast<size_t>(DType::kResource) + 1;
+inline constexpr size_t kDTypeCount =
+    static_cast<size_t>(DType::kFloat8E5M3Fnu) + 1;
 
 constexpr std::array<DTypeInfo, kDTypeCount> MakeDTypeTable() {
   using enum DType;
@@ -124,8 +130,8 @@ constexpr std::array<DTypeInfo, kDTypeCount> MakeDTypeTable() {
     {kFloat8E5M2,        "float8_e5m2",        Kind::kFloat,     8, kFloat8E5M2,        "ml_dtypes.float8_e5m2",        12, nullptr, 24, 19, "F8_E5M2"},
     {kFloat8E5M2Fnuz,    "float8_e5m2fnuz",    Kind::kFloat,     8, kFloat8E5M2Fnuz,    "ml_dtypes.float8_e5m2fnuz",    13, nullptr, 28, 20, "F8_E5M2FNUZ"},
     {kFloat8E8M0Fnu,     "float8_e8m0fnu",     Kind::kFloat,     8, kFloat8E8M0Fnu,     "ml_dtypes.float8_e8m0fnu",     14, nullptr, -1, 24, "F8_E8M0"},
-    {kFloat6E2M3Fn,      "float6_e2m3fn",      Kind::kFloat,     6, kFloat6E2M3Fn,      "ml_dtypes.float6_e2m3fn",      15, nullptr, -1, -1, "F6_E2M3"},
-    {kFloat6E3M2Fn,      "float6_e3m2fn",      Kind::kFloat,     6, kFloat6E3M2Fn,      "ml_dtypes.float6_e3m2fn",      16, nullptr, -1, -1, "F6_E3M2"},
+    {kFloat6E2M3Fn,      "float6_e2m3fn",      Kind::kFloat,     6, kFloat6E2M3Fn,      "ml_dtypes.float6_e2m3fn",      15, nullptr, -1, 27, "F6_E2M3"},
+    {kFloat6E3M2Fn,      "float6_e3m2fn",      Kind::kFloat,     6, kFloat6E3M2Fn,      "ml_dtypes.float6_e3m2fn",      16, nullptr, -1, 28, "F6_E3M2"},
     {kFloat4E2M1Fn,      "float4_e2m1fn",      Kind::kFloat,     4, kFloat4E2M1Fn,      "ml_dtypes.float4_e2m1fn",      17, nullptr, 33, 23, "F4"},
     {kInt2,              "int2",               Kind::kSigned,    2, kInt2,              "ml_dtypes.int2",                0, nullptr, 31, 26, nullptr},
     {kInt4,              "int4",               Kind::kSigned,    4, kInt4,              "ml_dtypes.int4",                0, nullptr, 29, 22, nullptr},
@@ -138,6 +144,11 @@ constexpr std::array<DTypeInfo, kDTypeCount> MakeDTypeTable() {
     {kQInt32,            "qint32",             Kind::kSigned,   32, kInt32,             "numpy.int32",                   0, "i",     13,  6, "I32"},
     {kString,            "string",             Kind::kOpaque,  128, kString,            "numpy.object_",                -1, nullptr,  7,  8, nullptr},
     {kResource,          "resource",           Kind::kOpaque,    8, kResource,          "numpy.void",                   -1, nullptr, 20, -1, nullptr},
+    {kInt1,              "int1",               Kind::kSigned,    1, kInt1,              "ml_dtypes.int1",                0, nullptr, -1, -1, nullptr},
+    {kUInt1,             "uint1",              Kind::kUnsigned,  1, kUInt1,             "ml_dtypes.uint1",               1, nullptr, -1, -1, nullptr},
+    {kComplex32,         "complex32",          Kind::kComplex,  32, kComplex32,         "ml_dtypes.complex32",           5, nullptr, -1, -1, nullptr},
+    {kBcomplex32,        "bcomplex32",         Kind::kComplex,  32, kBcomplex32,        "ml_dtypes.bcomplex32",         18, nullptr, -1, -1, nullptr},
+    {kFloat8E5M3Fnu,     "float8_e5m3fnu",     Kind::kFloat,     8, kFloat8E5M3Fnu,     "ml_dtypes.float8_e5m3fnu",     -1, nullptr, -1, -1, nullptr},
   }};
   // clang-format on
 }

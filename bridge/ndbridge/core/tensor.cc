@@ -11,6 +11,7 @@
 #include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/no_memory.h"
 
 namespace ndbridge::inline v1 {
 namespace {
@@ -61,12 +62,14 @@ absl::StatusOr<Tensor> Tensor::Allocate(DType dtype, const Dims& shape,
     return internal::TypeError(
         "a string tensor cannot be allocated without its values");
   }
-  return AllocateDense(dtype, shape, options, 0);
+  return internal::CatchNoMemory(
+      [&] { return AllocateDense(dtype, shape, options, 0); });
 }
 
 absl::StatusOr<Tensor> Tensor::FromStrings(
     absl::Span<const std::string_view> values, const Dims& shape) {
-  return internal::AllocateStrings(values, shape, {});
+  return internal::CatchNoMemory(
+      [&] { return internal::AllocateStrings(values, shape, {}); });
 }
 
 absl::StatusOr<Tensor> internal::AllocateStrings(
@@ -92,7 +95,8 @@ absl::StatusOr<Tensor> internal::AllocateStrings(
 
 absl::Status Tensor::Wait() const {
   if (rep_ == nullptr) return internal::NullTensorError();
-  return rep_->ready != nullptr ? rep_->ready->Wait() : absl::OkStatus();
+  if (rep_->ready == nullptr) return absl::OkStatus();
+  return internal::CatchNoMemory([&] { return rep_->ready->Wait(); });
 }
 
 Lease Tensor::Detach() && {

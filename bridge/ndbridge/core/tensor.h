@@ -16,6 +16,7 @@
 #include "ndbridge/core/copy_reason.h"
 #include "ndbridge/core/dims.h"
 #include "ndbridge/core/dtype.h"
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/internal/tensor_rep.h"
 #include "ndbridge/core/tensor_spec.h"
 #include "ndbridge/core/tensor_view.h"
@@ -141,8 +142,6 @@ Tensor NewBlock(size_t owner_size, size_t owner_alignment, size_t rank);
 // Checks `spec` and records it in `block`.
 absl::StatusOr<Tensor> FinishBlock(Tensor block, const TensorSpec& spec);
 
-absl::Status NoMemoryForBlock();
-
 // Tensor::Wrap, with `room(rank)` more bytes at RoomAfterOwner.
 template <class T>
 absl::StatusOr<Tensor> WrapDescribed(T& tensor, size_t (*room)(size_t rank)) {
@@ -151,7 +150,7 @@ absl::StatusOr<Tensor> WrapDescribed(T& tensor, size_t (*room)(size_t rank)) {
   const size_t rank = before.ok() ? before->shape.span().size() : 0;
   Tensor block =
       NewBlock(sizeof(T) + alignof(int64_t) + room(rank), alignof(T), rank);
-  if (!block) return NoMemoryForBlock();
+  if (!block) return NoMemory();
   const T& placed = EmplaceOwner(block, tensor);
   if (!before.ok()) return before.status();
   const absl::StatusOr<TensorSpec> after = TensorTraits<T>::Describe(placed);
@@ -174,7 +173,7 @@ absl::StatusOr<Tensor> Tensor::Wrap(Owner&& owner, const TensorSpec& spec) {
                                     spec.shape.span().size());
   if (!block) {
     [[maybe_unused]] const Owner dropped(std::forward<Owner>(owner));
-    return internal::NoMemoryForBlock();
+    return internal::NoMemory();
   }
   const uintptr_t offset = reinterpret_cast<uintptr_t>(spec.data) -
                            reinterpret_cast<uintptr_t>(std::addressof(owner));
@@ -183,14 +182,18 @@ absl::StatusOr<Tensor> Tensor::Wrap(Owner&& owner, const TensorSpec& spec) {
     return internal::FinishBlock(std::move(block), spec);
   }
   // The elements are inside the owner, as in std::array, and moved with it.
-  TensorSpec moved = spec;
-  moved.data = reinterpret_cast<char*>(std::addressof(placed)) + offset;
-  return internal::FinishBlock(std::move(block), moved);
+  return internal::CatchNoMemory([&] {
+    TensorSpec moved = spec;
+    moved.data = reinterpret_cast<char*>(std::addressof(placed)) + offset;
+    return internal::FinishBlock(std::move(block), moved);
+  });
 }
 
 template <internal::Describable T>
 absl::StatusOr<Tensor> Tensor::Wrap(T tensor) {
-  return internal::WrapDescribed(tensor, [](size_t) { return size_t{0}; });
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<Tensor> {
+    return internal::WrapDescribed(tensor, [](size_t) { return size_t{0}; });
+  });
 }
 
 }  // namespace ndbridge::inline v1

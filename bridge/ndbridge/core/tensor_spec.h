@@ -76,12 +76,13 @@ struct TensorSpec {
 //     // Optional: what every import must meet, beside the caller's Require.
 //     static void Constrain(Require&);
 //
-//     // Optional: the destructor waits, say for a worker. Once Python is in
-//     // the process, it then runs through the decref cache, without the GIL.
+//     // Optional: the destructor waits, say for a worker. Once this binary
+//     // has used Python, it then runs on a thread that never takes the GIL.
 //     static constexpr bool kDestructorMayBlock = true;
 //   };
 //
-// The destructor runs once, on whichever thread drops the last reference.
+// The destructor runs once. Unless it may block, that is on whichever thread
+// drops the last reference.
 template <class T>
 struct TensorTraits;
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -38,7 +39,20 @@ namespace internal {
 using ValueVariant = std::variant<std::monostate, bool, int64_t, double,
                                   std::string, Tensor, Tuple, List, Dict>;
 
-absl::Status WrongAlternativeError(size_t held, size_t wanted);
+template <class T, size_t kIndex = 0>
+consteval size_t IndexOf() {
+  if constexpr (std::is_same_v<
+                    T, std::variant_alternative_t<kIndex, ValueVariant>>) {
+    return kIndex;
+  } else {
+    return IndexOf<T, kIndex + 1>();
+  }
+}
+template <class T>
+inline constexpr size_t kIndexOf = IndexOf<T>();
+
+// `value` as the alternative of that index, which it does not hold.
+absl::StatusOr<Value> ConvertValue(const Value& value, size_t wanted);
 
 }  // namespace internal
 
@@ -55,12 +69,20 @@ class Value : public internal::ValueVariant {
   // NOLINTNEXTLINE(google-explicit-constructor): it copies the text.
   Value(std::string_view text) : Value(std::string(text)) {}
 
-  // A copy of the `T` inside, or InvalidArgument naming what is there instead.
+  // The value as `T`, one of the alternatives, if that loses nothing. Numbers,
+  // booleans and host tensors of rank 0 convert to each other where the value
+  // is exact, and so do tuples and lists. Otherwise InvalidArgument, naming
+  // what is there instead. Reading a tensor waits for its ReadyEvent. To test
+  // for one alternative, use std::get_if.
   template <class T>
   absl::StatusOr<T> As() const {
-    if (const T* held = std::get_if<T>(this)) return *held;
-    return internal::WrongAlternativeError(
-        index(), Value(std::in_place_type<T>).index());
+    return internal::CatchNoMemory([this]() -> absl::StatusOr<T> {
+      if (const T* held = std::get_if<T>(this)) return *held;
+      absl::StatusOr<Value> converted =
+          internal::ConvertValue(*this, internal::kIndexOf<T>);
+      if (!converted.ok()) return converted.status();
+      return std::get<T>(*std::move(converted));
+    });
   }
 };
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/cuda/internal/allocate.h"
 #include "ndbridge/cuda/internal/fence.h"
@@ -81,7 +82,8 @@ absl::StatusOr<Tensor> AllocateFenced(Gpu& gpu, TensorView view,
   const size_t bytes =
       std::max<size_t>(view.nbytes(), 1) + (alignment - kDeviceAlignment);
   auto memory = allocate(bytes);
-  if (absl::IsResourceExhausted(memory.status())) {
+  if (absl::IsResourceExhausted(memory.status()) &&
+      !NDBRIDGE_FAULT("allocation_does_not_drain")) {
     DrainCudaReleases();  // The host may have run far ahead of the device.
     memory = allocate(bytes);
   }
@@ -118,12 +120,42 @@ using PinnedMemory = std::unique_ptr<void, KeepPinned>;
 absl::StatusOr<PinnedMemory> TakePinned(Gpu& gpu, size_t bytes) {
   bytes = PinnedCache::BlockSize(bytes);
   // A host that runs ahead of the device must not pin all of its memory.
-  if (FencedPinnedBytes(gpu) > PinnedCache::kMaxBytes) DrainCudaReleases();
+  if (FencedPinnedBytes(gpu) > PinnedCache::kMaxBytes &&
+      !NDBRIDGE_FAULT("pinned_memory_unbounded")) {
+    DrainCudaReleases();
+  }
   void* memory = StateOf<PinnedCache>(gpu).Take(bytes);
   if (memory == nullptr) {
     NDBRIDGE_ASSIGN_OR_RETURN(memory, gpu.AllocatePinned(bytes));
   }
   return PinnedMemory(memory, {&gpu, bytes});
+}
+
+absl::StatusOr<Tensor> AllocateCuda(Device device, DType dtype,
+                                    const Dims& shape,
+                                    const AllocateOptions& options,
+                                    Stream stream) {
+  const bool pinned = device == Device{DeviceType::kCudaHost};
+  if (!pinned && device.type != DeviceType::kCuda) {
+    return BufferError("cannot allocate on ", DeviceName(device));
+  }
+  NDBRIDGE_RETURN_IF_ERROR(CheckAlignment(options.alignment));
+  int64_t strides[kMaxRank];
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      TensorView view,
+      DenseView(dtype, shape, options.order, options.packed, strides));
+  view.device = device;
+  NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu, GpuOf(device));
+  if (pinned) {
+    return AllocateFenced(*gpu, view, options.alignment, [gpu](size_t bytes) {
+      return TakePinned(*gpu, bytes);
+    });
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Tensor tensor, AllocateOnGpu(*gpu, view, options.alignment, stream));
+  NDBRIDGE_ASSIGN_OR_RETURN(TensorAccess::Get(tensor)->ready,
+                            gpu->Record(stream));
+  return tensor;
 }
 
 }  // namespace
@@ -154,28 +186,9 @@ absl::StatusOr<Tensor> AllocateOn(Device device, DType dtype, const Dims& shape,
                                   const AllocateOptions& options,
                                   Stream stream) {
   if (device == Device{}) return Tensor::Allocate(dtype, shape, options);
-  const bool pinned = device == Device{DeviceType::kCudaHost};
-  if (!pinned && device.type != DeviceType::kCuda) {
-    return internal::BufferError("cannot allocate on ", DeviceName(device));
-  }
-  NDBRIDGE_RETURN_IF_ERROR(internal::CheckAlignment(options.alignment));
-  int64_t strides[kMaxRank];
-  NDBRIDGE_ASSIGN_OR_RETURN(TensorView view,
-                            internal::DenseView(dtype, shape, options.order,
-                                                options.packed, strides));
-  view.device = device;
-  NDBRIDGE_ASSIGN_OR_RETURN(internal::Gpu * gpu, internal::GpuOf(device));
-  if (pinned) {
-    return internal::AllocateFenced(
-        *gpu, view, options.alignment,
-        [gpu](size_t bytes) { return internal::TakePinned(*gpu, bytes); });
-  }
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      Tensor tensor,
-      internal::AllocateOnGpu(*gpu, view, options.alignment, stream));
-  NDBRIDGE_ASSIGN_OR_RETURN(internal::TensorAccess::Get(tensor)->ready,
-                            gpu->Record(stream));
-  return tensor;
+  return internal::CatchNoMemory([&] {
+    return internal::AllocateCuda(device, dtype, shape, options, stream);
+  });
 }
 
 }  // namespace ndbridge::inline v1

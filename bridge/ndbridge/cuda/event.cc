@@ -3,18 +3,21 @@
 #include <memory>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/cuda/internal/gpu.h"
 
 namespace ndbridge::inline v1 {
 
 absl::StatusOr<std::shared_ptr<const ReadyEvent>> RecordCudaEvent(
     Device device, Stream stream) {
-  if (!internal::HasStreams(device)) {
-    return internal::ValueError(DeviceName(device), " has no CUDA streams");
-  }
-  NDBRIDGE_ASSIGN_OR_RETURN(internal::Gpu * gpu,
-                            internal::GpuOf(device, stream));
-  return gpu->Record(stream);
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<internal::Event> {
+    if (!internal::HasStreams(device)) {
+      return internal::ValueError(DeviceName(device), " has no CUDA streams");
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(internal::Gpu * gpu,
+                              internal::GpuOf(device, stream));
+    return gpu->Record(stream);
+  });
 }
 
 }  // namespace ndbridge::inline v1

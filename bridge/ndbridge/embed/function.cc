@@ -2,20 +2,17 @@
 
 #include <Python.h>
 
-#include <filesystem>
-#include <functional>
 #include <memory>
-#include <mutex>
 #include <string>
-#include <system_error>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_split.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/embed/internal/gate.h"
+#include "ndbridge/embed/internal/scripts.h"
 #include "ndbridge/embed/internal/startup.h"
-#include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/objects.h"
 #include "ndbridge/python/values.h"
 
@@ -28,55 +25,9 @@ absl::StatusOr<PyRef> Text(absl::string_view text) {
 }
 
 absl::StatusOr<PyRef> ImportModule(const std::string& name) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckNoNul(name, "a module's name"));
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef text, Text(name));
   return Checked(PyImport_Import(text.get()));
-}
-
-absl::StatusOr<PyRef> RunScript(PyObject* name,
-                                const std::filesystem::path& path) {
-  NDBRIDGE_RETURN_IF_ERROR(AddModulePath(path.parent_path(), /*first=*/false));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef file, Text(path.string()));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef type,
-      ImportAttribute("importlib.machinery", "SourceFileLoader"));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef loader,
-      Checked(PyObject_CallFunction(type.get(), "OO", name, file.get())));
-  // Not from __pycache__, which misses an edit within the same second.
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef source,
-      Checked(PyObject_CallMethod(loader.get(), "get_data", "O", file.get())));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef code,
-      Checked(PyObject_CallMethod(loader.get(), "source_to_code", "OO",
-                                  source.get(), file.get())));
-  // This puts the module in sys.modules, and takes it out again on failure.
-  return Checked(
-      PyImport_ExecCodeModuleObject(name, code.get(), file.get(), nullptr));
-}
-
-absl::StatusOr<PyRef> LoadScript(const std::string& given) {
-  std::error_code error;
-  const std::filesystem::path path = std::filesystem::canonical(given, error);
-  if (error) {
-    return absl::NotFoundError(
-        absl::StrCat("script '", given, "': ", error.message()));
-  }
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef name,
-      Text(absl::StrCat("ndbridge_script_",
-                        absl::Hex(std::hash<std::string>()(path)))));
-  // A second thread must not find the script half run.
-  static auto& mutex = *new std::recursive_mutex;
-  std::unique_lock lock(mutex, std::defer_lock);
-  {
-    const GilReleased released;
-    lock.lock();
-  }
-  if (PyObject* loaded = PyImport_GetModule(name.get()))
-    return PyRef::Steal(loaded);
-  if (PyErr_Occurred() != nullptr) return StatusFromPythonError();
-  return RunScript(name.get(), path);
 }
 
 absl::StatusOr<PyRef> FindCallable(absl::StatusOr<PyRef> object,
@@ -125,26 +76,33 @@ absl::StatusOr<Function> Function::Find(absl::StatusOr<PyRef> module,
 
 absl::StatusOr<Function> Function::FromModule(const std::string& module,
                                               const std::string& name) {
-  const internal::InPython scope;
-  NDBRIDGE_RETURN_IF_ERROR(scope.status());
-  return Find(internal::ImportModule(module), name);
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<Function> {
+    const internal::InPython scope;
+    NDBRIDGE_RETURN_IF_ERROR(scope.status());
+    return Find(internal::ImportModule(module), name);
+  });
 }
 
 absl::StatusOr<Function> Function::FromScript(const std::string& path,
                                               const std::string& name) {
-  const internal::InPython scope;
-  NDBRIDGE_RETURN_IF_ERROR(scope.status());
-  return Find(internal::LoadScript(path), name);
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<Function> {
+    const internal::InPython scope;
+    NDBRIDGE_RETURN_IF_ERROR(scope.status());
+    return Find(internal::LoadScript(path), name);
+  });
 }
 
 absl::StatusOr<Value> Function::Call(absl::Span<const Value> arguments) const {
-  if (callable_ == nullptr)
-    return internal::ValueError("the Function was moved from");
-  const internal::InPython scope;
-  NDBRIDGE_RETURN_IF_ERROR(scope.status());
-  absl::StatusOr<Value> result = internal::Invoke(callable_->get(), arguments);
-  if (!result.ok()) result = internal::WithTraceback(result.status());
-  return result;
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<Value> {
+    if (callable_ == nullptr)
+      return internal::ValueError("the Function was moved from");
+    const internal::InPython scope;
+    NDBRIDGE_RETURN_IF_ERROR(scope.status());
+    absl::StatusOr<Value> result =
+        internal::Invoke(callable_->get(), arguments);
+    if (!result.ok()) result = internal::WithTraceback(result.status());
+    return result;
+  });
 }
 
 }  // namespace ndbridge::inline v1

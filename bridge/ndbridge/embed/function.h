@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/value.h"
 
 namespace ndbridge::inline v1 {
@@ -30,8 +31,10 @@ class Function {
   static absl::StatusOr<Function> FromModule(const std::string& module,
                                              const std::string& name);
 
-  // Runs the script, the first time, with its folder on the module path.
-  // Functions from one script share its globals.
+  // Runs the script, the first time. It imports the modules in its own folder
+  // before any others of the same name, as under `python script.py`. Functions
+  // from one script share its globals. While a script loads, only the calls for
+  // that script wait. Also fails with NotFound, and for a NUL in `path`.
   static absl::StatusOr<Function> FromScript(const std::string& path,
                                              const std::string& name);
 
@@ -41,9 +44,11 @@ class Function {
 
   template <class... Arguments>
   absl::StatusOr<Value> operator()(Arguments&&... arguments) const {
-    const std::array<Value, sizeof...(Arguments)> values = {
-        Value(std::forward<Arguments>(arguments))...};
-    return Call(values);
+    return internal::CatchNoMemory([&]() -> absl::StatusOr<Value> {
+      const std::array<Value, sizeof...(Arguments)> values = {
+          Value(std::forward<Arguments>(arguments))...};
+      return Call(values);
+    });
   }
 
  private:

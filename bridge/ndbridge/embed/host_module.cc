@@ -11,7 +11,10 @@
 #include <variant>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/embed/internal/gate.h"
+#include "ndbridge/embed/internal/scripts.h"
+#include "ndbridge/embed/internal/startup.h"
 #include "ndbridge/embed/interpreter.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/objects.h"
@@ -63,6 +66,7 @@ PyObject* CallHost(PyObject* capsule, PyObject* arguments) {
 
 absl::Status AddFunction(PyObject* module, const std::string& name,
                          HostFunction function) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckNoNul(name, "a host function's name"));
   if (!function) return ValueError("host function '", name, "' is empty");
   auto owned =
       std::make_unique<Binding>(Binding{name, std::move(function), {}});
@@ -100,6 +104,7 @@ absl::Status NewModule(const std::string& name,
     NDBRIDGE_RETURN_IF_ERROR(
         AddFunction(module.get(), function_name, std::move(function)));
   }
+  NDBRIDGE_RETURN_IF_ERROR(ReserveModuleName(key.get()));
   PyObject* winner =
       PyDict_SetDefault(PyImport_GetModuleDict(), key.get(), module.get());
   if (winner == nullptr) return StatusFromPythonError();
@@ -114,9 +119,11 @@ absl::Status NewModule(const std::string& name,
 absl::Status Interpreter::AddModule(
     const std::string& name,
     std::map<std::string, HostFunction> functions) const {
-  const internal::InPython scope;
-  NDBRIDGE_RETURN_IF_ERROR(scope.status());
-  return internal::WithTraceback(internal::NewModule(name, functions));
+  return internal::CatchNoMemory([&]() -> absl::Status {
+    const internal::InPython scope;
+    NDBRIDGE_RETURN_IF_ERROR(scope.status());
+    return internal::WithTraceback(internal::NewModule(name, functions));
+  });
 }
 
 }  // namespace ndbridge::inline v1

@@ -12,9 +12,10 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/core/internal/threads.h"
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/embed/internal/gate.h"
 #include "ndbridge/embed/internal/startup.h"
+#include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/release.h"
 
@@ -26,8 +27,7 @@ namespace {
 absl::Status Join(const InterpreterOptions& options) {
   NDBRIDGE_RETURN_IF_ERROR(Initialize());
   for (size_t i = options.module_paths.size(); i-- > 0;) {
-    NDBRIDGE_RETURN_IF_ERROR(
-        AddModulePath(options.module_paths[i], /*first=*/true));
+    NDBRIDGE_RETURN_IF_ERROR(AddModulePath(options.module_paths[i]));
   }
   return OpenGate(options.shutdown_limit);
 }
@@ -35,7 +35,7 @@ absl::Status Join(const InterpreterOptions& options) {
 absl::Status Attach(const InterpreterOptions& options) {
   NDBRIDGE_RETURN_IF_ERROR(CheckMainInterpreter());
   const PyGILState_STATE gil = PyGILState_Ensure();
-  absl::Status status = Join(options);
+  absl::Status status = CatchNoMemory([&] { return Join(options); });
   PyGILState_Release(gil);
   return status;
 }
@@ -51,80 +51,100 @@ class MainThread {
                      std::shared_ptr<MainThread> self) {
     options_ = options;
     self_ = std::move(self);
-    const auto main = [](void* argument) -> void* {
+    const auto main = [](void* argument) {
       std::exchange(static_cast<MainThread*>(argument)->self_, nullptr)->Run();
-      return nullptr;
     };
+    KeepLoaded();
     if (StartThread("ndbridge-python", main, this))
       return started_.get_future().get();
     self_ = nullptr;
     return MemoryError("cannot start a thread for Python");
   }
 
+  // May be called again after DeadlineExceeded, and goes on from where it was.
   absl::Status Stop() {
-    std::future<bool> flushed = stopped_.get_future();
-    stop_.set_value();
+    stop_was_tried_ = true;
+    if (!finalizing_) {
+      if (!CloseGateToHost()) {
+        return absl::DeadlineExceededError(
+            "calls were still in flight after shutdown_limit; Python is left "
+            "running");
+      }
+      finalizing_ = true;
+      stop_.set_value();
+    }
     // The clock counts nanoseconds, which a longer wait could overflow.
     const auto limit = std::min<std::chrono::milliseconds>(
         options_.shutdown_limit, std::chrono::years(100));
-    if (flushed.wait_for(limit) == std::future_status::timeout) {
+    if (flushed_.wait_for(limit) == std::future_status::timeout) {
       return absl::DeadlineExceededError(
           "Python was still waiting for a script's thread or exit handler "
           "after shutdown_limit");
     }
-    return flushed.get()
+    return flushed_.get()
                ? absl::OkStatus()
                : absl::DataLossError("Python could not flush its output");
   }
 
-  bool in_this_process() const { return process_ == getpid(); }
+  bool in_this_process() const { return process_ == ProcessId(); }
+  bool stop_was_tried() const { return stop_was_tried_; }
 
  private:
   void Run() {
-    const absl::Status status = StartPython(options_.virtual_env);
+    const absl::Status status =
+        CatchNoMemory([this] { return StartPython(options_.virtual_env); });
     if (!status.ok()) {
       started_.set_value(status);
       return;
     }
-    const absl::Status joined = Join(options_);
+    const absl::Status joined =
+        CatchNoMemory([this] { return Join(options_); });
     {
       const GilReleased released;
       started_.set_value(joined);
       stop_.get_future().wait();
     }
-
+    const SignalsUnblocked signals;  // For the scripts' exit handlers.
     stopped_.set_value(Py_FinalizeEx() == 0);
   }
 
   InterpreterOptions options_;
   std::shared_ptr<MainThread> self_;
-  pid_t process_ = getpid();
+  int64_t process_ = ProcessId();
   std::promise<absl::Status> started_;
   std::promise<void> stop_;
   std::promise<bool> stopped_;
+  std::shared_future<bool> flushed_ = stopped_.get_future();
+  bool stop_was_tried_ = false;
+  bool finalizing_ = false;
 };
 
 }  // namespace internal
 
 absl::StatusOr<Interpreter> Interpreter::Start(
     const InterpreterOptions& options) {
-  for (const std::string& path : options.module_paths) {
-    if (access(path.c_str(), F_OK) != 0) {
-      return absl::NotFoundError(
-          absl::StrCat("module path '", path, "' does not exist"));
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<Interpreter> {
+    NDBRIDGE_RETURN_IF_ERROR(
+        internal::CheckNoNul(options.virtual_env, "virtual_env"));
+    for (const std::string& path : options.module_paths) {
+      NDBRIDGE_RETURN_IF_ERROR(internal::CheckNoNul(path, "a module path"));
+      if (access(path.c_str(), F_OK) != 0) {
+        return absl::NotFoundError(
+            absl::StrCat("module path '", path, "' does not exist"));
+      }
     }
-  }
-  static std::mutex mutex;
-  std::unique_lock lock(mutex);
-  NDBRIDGE_RETURN_IF_ERROR(internal::CheckNotEnded());
-  if (Py_IsInitialized() != 0) {
-    lock.unlock();  // Never wait for the GIL under it.
-    NDBRIDGE_RETURN_IF_ERROR(internal::Attach(options));
-    return Interpreter(nullptr);
-  }
-  auto main = std::make_shared<internal::MainThread>();
-  NDBRIDGE_RETURN_IF_ERROR(main->Start(options, main));
-  return Interpreter(std::move(main));
+    static std::mutex mutex;
+    std::unique_lock lock(mutex);
+    NDBRIDGE_RETURN_IF_ERROR(internal::CheckNotEnded());
+    if (Py_IsInitialized() != 0) {
+      lock.unlock();  // Never wait for the GIL under it.
+      NDBRIDGE_RETURN_IF_ERROR(internal::Attach(options));
+      return Interpreter(nullptr);
+    }
+    auto main = std::make_shared<internal::MainThread>();
+    NDBRIDGE_RETURN_IF_ERROR(main->Start(options, main));
+    return Interpreter(std::move(main));
+  });
 }
 
 Interpreter::Interpreter(std::shared_ptr<internal::MainThread> main)
@@ -132,7 +152,10 @@ Interpreter::Interpreter(std::shared_ptr<internal::MainThread> main)
 
 Interpreter::Interpreter(Interpreter&&) noexcept = default;
 
-Interpreter::~Interpreter() { Shutdown().IgnoreError(); }
+Interpreter::~Interpreter() {
+  // A host that has given up on Python does not wait for it a second time.
+  if (main_ != nullptr && !main_->stop_was_tried()) Shutdown().IgnoreError();
+}
 
 absl::Status Interpreter::Shutdown() {
   if (main_ == nullptr || !main_->in_this_process()) return absl::OkStatus();
@@ -140,13 +163,10 @@ absl::Status Interpreter::Shutdown() {
     return internal::RuntimeError(
         "Python cannot be shut down inside a call, or while holding the GIL");
   }
-  const auto main = std::exchange(main_, nullptr);
-  if (!internal::CloseGateToHost()) {
-    return absl::DeadlineExceededError(
-        "calls were still in flight after shutdown_limit; Python is left "
-        "running");
-  }
-  return main->Stop();
+  absl::Status status =
+      internal::CatchNoMemory([this] { return main_->Stop(); });
+  if (status.ok() || absl::IsDataLoss(status)) main_ = nullptr;
+  return status;
 }
 
 }  // namespace ndbridge::inline v1

@@ -51,23 +51,25 @@ class Interpreter {
 
   Interpreter(Interpreter&&) noexcept;
   Interpreter& operator=(Interpreter&&) = delete;
-  ~Interpreter();  // Calls Shutdown.
+  ~Interpreter();  // Calls Shutdown, unless that has timed out.
 
   // Makes `import name` give a module of these functions, which Python then
   // owns. Like a built-in module, it hides a file of that name. Any thread.
-  // Fails if that name has been imported or added, or after the shutdown.
+  // Fails if that name has been imported or added, for a NUL in a function's
+  // name, or after the shutdown.
   absl::Status AddModule(const std::string& name,
                          std::map<std::string, HostFunction> functions) const;
 
   // Refuses new calls, waits for those in flight, and ends Python. Does nothing
-  // if attached, a second time, or in a forked child. Fails inside a call, and
-  // with DeadlineExceeded past `shutdown_limit`; Python is then left running.
+  // if attached, once Python has ended, or in a forked child. Fails inside a
+  // call, and with DeadlineExceeded past `shutdown_limit`. Python is then left
+  // running, and another Shutdown waits for it again.
   absl::Status Shutdown();
 
  private:
   explicit Interpreter(std::shared_ptr<internal::MainThread> main);
 
-  std::shared_ptr<internal::MainThread> main_;  // Null if attached.
+  std::shared_ptr<internal::MainThread> main_;  // Null if attached, or ended.
 };
 
 }  // namespace ndbridge::inline v1

@@ -25,7 +25,8 @@ class Loan {
   const Tensor& tensor() const { return tensor_; }
 
   // Whether anything else still refers to the memory: an array that a script
-  // kept, or a result that is a view of it. Takes the GIL only if so.
+  // kept, or a result that is a view of it. If anything seems to, it takes the
+  // GIL and runs Python's garbage collector, since garbage does not count.
   [[nodiscard]] bool InUse() const;
 
   // Ends the loan. `owner` is destroyed with the last reference, on any thread.

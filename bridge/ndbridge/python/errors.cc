@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "ndbridge/core/copy_reason.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/objects.h"
 #include "ndbridge/python/internal/owners.h"
@@ -116,18 +117,20 @@ PyObject* Raise(const absl::Status& status) {
 }
 
 absl::Status StatusFromPythonError() {
-  PyRef exception = internal::TakeException();
-  if (!exception) return absl::InternalError("no Python exception is set");
-  absl::Status status = StatusFor(
-      exception.get(), absl::StrCat(internal::TypeName(exception.get()), ": ",
-                                    internal::Str(exception.get())));
-  // Another interpreter's objects cannot go through our cache.
-  if (internal::HoldsGil()) {
-    status.SetPayload(kOriginalKey, KeepException(std::move(exception)));
-  } else {
-    Py_DECREF(exception.release());
-  }
-  return status;
+  return internal::CatchNoMemory([&]() -> absl::Status {
+    PyRef exception = internal::TakeException();
+    if (!exception) return absl::InternalError("no Python exception is set");
+    absl::Status status = StatusFor(
+        exception.get(), absl::StrCat(internal::TypeName(exception.get()), ": ",
+                                      internal::Str(exception.get())));
+    // Another interpreter's objects cannot go through our cache.
+    if (internal::HoldsGil()) {
+      status.SetPayload(kOriginalKey, KeepException(std::move(exception)));
+    } else {
+      Py_DECREF(exception.release());
+    }
+    return status;
+  });
 }
 
 }  // namespace ndbridge::inline v1

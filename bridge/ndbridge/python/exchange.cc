@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/cuda/internal/fence.h"
 #include "ndbridge/python/internal/capsules.h"
 #include "ndbridge/python/internal/exchange_table.h"
+#include "ndbridge/python/internal/frameworks.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/numpy_api.h"
 #include "ndbridge/python/internal/objects.h"
@@ -18,20 +22,22 @@ namespace ndbridge::inline v1 {
 namespace internal {
 namespace {
 
-// torch aborts on a negative stride, and writes to read-only memory.
+// torch and Paddle cannot take a negative stride, and write to read-only
+// memory.
 absl::StatusOr<PyRef> ToTableOwner(const Tensor& tensor, ExchangeTable table) {
   const TensorView& view = tensor.view();
   NDBRIDGE_RETURN_IF_ERROR(CheckExportable(view.dtype));
   const bool torch = table.torch != nullptr;
-  SourceFacts facts = {.must_copy = ExportObstacle(view, torch)};
-  if (torch &&
+  SourceFacts facts = CopyIfReadOnly(view);
+  if (view.writable) facts.must_copy = ExportObstacle(view, torch);
+  if ((torch || view.device.host_readable()) &&
       std::ranges::any_of(view.byte_strides, [](int64_t s) { return s < 0; })) {
     facts.must_copy = CopyReason::kOrder;
   }
   Require require = {.packed = torch || view.packed};
   const bool streams = view.device.type == DeviceType::kCuda &&
                        table.api->current_work_stream != nullptr;
-  if (streams) {
+  if (streams && !NDBRIDGE_FAULT("answer_on_default_stream")) {
     NDBRIDGE_ASSIGN_OR_RETURN(require.stream, WorkStream(table, view.device));
   }
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor safe,
@@ -43,51 +49,27 @@ absl::StatusOr<PyRef> ToTableOwner(const Tensor& tensor, ExchangeTable table) {
   return GiveThroughTable(std::move(safe), table);
 }
 
-// TensorFlow takes only C order, and aborts on use below 64-byte alignment.
-absl::StatusOr<PyRef> ToTensorFlow(const Tensor& tensor) {
-  NDBRIDGE_RETURN_IF_ERROR(CheckExportable(tensor.view().dtype));
-  const Require require = {.order = Order::kC, .alignment = 64, .packed = true};
-  const SourceFacts facts = {
-      .must_copy = ExportObstacle(tensor.view(), /*legacy=*/true)};
-  NDBRIDGE_ASSIGN_OR_RETURN(const Tensor safe,
-                            ConformSource(tensor, require, facts, WithoutGil));
-  NDBRIDGE_RETURN_IF_ERROR(
-      AwaitReady(safe, WithoutGil));  // It names no stream.
-  return CallImported("tensorflow.experimental.dlpack", "from_dlpack",
-                      ToCapsule(safe, {.legacy = true}));
+absl::StatusOr<PyRef> ToTorch(const Tensor& tensor, ExchangeTable table) {
+  TensorView view = tensor.view();
+  const std::optional<DType> carrier = TorchCarrier(view.dtype);
+  if (!carrier.has_value()) return ToTableOwner(tensor, table);
+  NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, WithoutGil));
+  view.dtype = *carrier;
+  NDBRIDGE_ASSIGN_OR_RETURN(const Tensor bits, Alias(tensor, view));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef integers, ToTableOwner(bits, table));
+  return ViewInTorch(integers.get(), tensor.view().dtype);
 }
 
-// Unless told otherwise, JAX cuts 64-bit values to 32 without a word.
-absl::Status CheckNotNarrowed(PyObject* result, DType dtype) {
-  if (Info(dtype).bits < 64) return absl::OkStatus();
-  static constinit Name name("itemsize");
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef size, OptionalAttribute(result, name));
-  if (!size || !PyLong_Check(size.get())) return absl::OkStatus();
-  int overflow = 0;
-  if (PyLong_AsLongAndOverflow(size.get(), &overflow) >= Info(dtype).itemsize())
-    return absl::OkStatus();
-  return TypeError(TypeName(result), " would narrow ", Info(dtype).name,
-                   " values; return a narrower dtype, or in JAX, set "
-                   "jax_enable_x64");
-}
-
-// JAX refuses every layout that is not dense.
-absl::StatusOr<PyRef> ToNamespace(const Tensor& tensor,
-                                  PyObject* get_namespace) {
-  const Order order = !tensor.view().device.host_readable() ? Order::kAny
-                      : tensor.view().HasOrder(Order::kF)   ? Order::kF
-                                                            : Order::kC;
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      Tensor dense, ConformSource(tensor, {.order = order}, {}, WithoutGil));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef exporter,
-                            NewExporter(std::move(dense)));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
-                            Checked(PyObject_CallNoArgs(get_namespace)));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      PyRef result, Checked(PyObject_CallMethod(module.get(), "from_dlpack",
-                                                "O", exporter.get())));
-  NDBRIDGE_RETURN_IF_ERROR(CheckNotNarrowed(result.get(), tensor.view().dtype));
-  return result;
+// CuPy has no read-only arrays.
+absl::StatusOr<PyRef> ToCupy(Tensor tensor) {
+  if (const TensorView& view = tensor.view(); !view.writable) {
+    const Require require = {
+        .device = Device{DeviceType::kCuda, view.device.index},
+        .copy = Copy::kAlways};
+    NDBRIDGE_ASSIGN_OR_RETURN(tensor,
+                              ConformSource(tensor, require, {}, WithoutGil));
+  }
+  return CallImported("cupy", "from_dlpack", NewExporter(std::move(tensor)));
 }
 
 // An Array has one axis, so other ranks become a pyarrow.Tensor.
@@ -105,68 +87,77 @@ absl::StatusOr<PyRef> ToArrow(Tensor tensor, bool like_array) {
       PyObject_CallMethod(type.get(), "from_numpy", "O", array.get()));
 }
 
-// No framework takes DLPack's device type for pinned memory.
+// No framework takes DLPack's device types for pinned memory.
 absl::StatusOr<Tensor> PinnedAsCpu(Tensor tensor) {
   TensorView view = tensor.view();
-  if (view.device.type != DeviceType::kCudaHost) return tensor;
+  if (view.device == Device{} || !view.device.host_readable() ||
+      HasStreams(view.device)) {
+    return tensor;
+  }
   NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, WithoutGil));
   view.device = {};
   return Alias(tensor, view);
+}
+
+absl::StatusOr<PyRef> ToFrameworkOf(PyObject* like, Tensor tensor) {
+  if (PyArray_Check(like) || PyArray_IsAnyScalar(like)) {
+    return ToNumpy(std::move(tensor));
+  }
+  PyTypeObject* type = Py_TYPE(like);
+  const PackageApi* package = Shared().package;
+  if (package != nullptr && type == package->tensor_type) {
+    return ToPython(std::move(tensor));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(tensor, PinnedAsCpu(std::move(tensor)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto table, FindExchangeTable(type));
+  if (table.torch != nullptr) return ToTorch(tensor, table);
+  if (table.api != nullptr) return ToTableOwner(tensor, table);
+  if (IsTensorFlowObject(like)) return GiveToTensorFlow(tensor);
+  if (IsJaxArray(like)) return GiveToJax(tensor, like);
+  static constinit Name cupy("cupy");
+  if (HasStreams(tensor.view().device) &&
+      IsLoadedSubtype(type, cupy, "ndarray")) {
+    return ToCupy(std::move(tensor));
+  }
+  static constinit Name arrow("pyarrow");
+  const bool arrow_array = IsLoadedSubtype(type, arrow, "Array");
+  if (arrow_array || IsLoadedSubtype(type, arrow, "Tensor")) {
+    return ToArrow(std::move(tensor), arrow_array);
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef get_namespace,
+                            ArrayNamespaceMethod(like));
+  if (get_namespace) return GiveToNamespace(tensor, get_namespace.get());
+  return ToNumpy(std::move(tensor));
 }
 
 }  // namespace
 }  // namespace internal
 
 absl::StatusOr<PyRef> ToPython(Tensor tensor) {
-  NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
-  if (!tensor) return internal::NullTensorError();
-  const auto& package = internal::Shared().package;
-  if (package == nullptr) {
-    NDBRIDGE_RETURN_IF_ERROR(
-        internal::Checked(PyImport_ImportModule("ndbridge")).status());
-  }
-  if (package == nullptr) {
-    return internal::RuntimeError(
-        "the ndbridge package that was imported does not match this module");
-  }
-  const internal::PortableTensor portable =
-      internal::ToPortable(std::move(tensor));
-  return internal::Checked(package.load()->wrap(&portable));
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<PyRef> {
+    NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
+    if (!tensor) return internal::NullTensorError();
+    const auto& package = internal::Shared().package;
+    if (package == nullptr) {
+      NDBRIDGE_RETURN_IF_ERROR(
+          internal::Checked(PyImport_ImportModule("ndbridge")).status());
+    }
+    if (package == nullptr) {
+      return internal::RuntimeError(
+          "the ndbridge package that was imported does not match this module");
+    }
+    const internal::PortableTensor portable =
+        internal::ToPortable(std::move(tensor));
+    return internal::Checked(package.load()->wrap(&portable));
+  });
 }
 
 absl::StatusOr<PyRef> ToPythonLike(PyObject* like, Tensor tensor) {
-  using internal::IsLoadedSubtype;
   NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
   if (!tensor) return internal::NullTensorError();
   if (like == nullptr) return internal::ValueError("`like` is null");
-  if (PyArray_Check(like) || PyArray_IsAnyScalar(like)) {
-    return ToNumpy(std::move(tensor));
-  }
-  PyTypeObject* type = Py_TYPE(like);
-  const internal::PackageApi* package = internal::Shared().package;
-  if (package != nullptr && type == package->tensor_type) {
-    return ToPython(std::move(tensor));
-  }
-  NDBRIDGE_ASSIGN_OR_RETURN(tensor, internal::PinnedAsCpu(std::move(tensor)));
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto table,
-                            internal::FindExchangeTable(type));
-  if (table.api != nullptr) return internal::ToTableOwner(tensor, table);
-  if (internal::IsTensorFlowTensor(like)) return internal::ToTensorFlow(tensor);
-  static constinit internal::Name cupy("cupy");
-  if (internal::HasStreams(tensor.view().device) &&
-      IsLoadedSubtype(type, cupy, "ndarray")) {
-    return internal::CallImported("cupy", "from_dlpack",
-                                  internal::NewExporter(std::move(tensor)));
-  }
-  static constinit internal::Name arrow("pyarrow");
-  const bool arrow_array = IsLoadedSubtype(type, arrow, "Array");
-  if (arrow_array || IsLoadedSubtype(type, arrow, "Tensor")) {
-    return internal::ToArrow(std::move(tensor), arrow_array);
-  }
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef get_namespace,
-                            internal::ArrayNamespaceMethod(like));
-  if (get_namespace) return internal::ToNamespace(tensor, get_namespace.get());
-  return ToNumpy(std::move(tensor));
+  return internal::CatchNoMemory(
+      [&] { return internal::ToFrameworkOf(like, std::move(tensor)); });
 }
 
 }  // namespace ndbridge::inline v1

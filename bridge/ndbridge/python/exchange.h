@@ -36,9 +36,10 @@ absl::StatusOr<PyRef> ToPython(Tensor tensor);
 // TensorFlow, CuPy (for CUDA memory), pyarrow, ndbridge, or any other with
 // DLPack's C exchange API or `__array_namespace__`. For anything else, NumPy.
 //
-// Shares the memory unless that framework would crash on its layout or ignore
-// that it is read-only. Fails as ToCapsule does, with the framework's errors,
-// and if it narrows the dtype, as JAX does without `jax_enable_x64`.
+// Shares the memory unless that framework would crash on its layout, or it is
+// read-only and the framework is not known to respect that. Fails as ToCapsule
+// does, with the framework's errors, and if it narrows the dtype, as JAX does
+// without `jax_enable_x64`.
 absl::StatusOr<PyRef> ToPythonLike(PyObject* like, Tensor tensor);
 
 }  // namespace ndbridge::inline v1

@@ -8,6 +8,7 @@
 
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/python/internal/array_view.h"
 #include "ndbridge/python/internal/gil.h"
@@ -21,22 +22,25 @@ namespace {
 absl::StatusOr<Tensor> ConformWhenReady(const Source& source,
                                         const Require& require) {
   const Tensor& tensor = source.held.tensor;
-  if (!HasStreamEvent(tensor)) {
+  if (!HasStreamEvent(tensor) && !NDBRIDGE_FAULT("import_does_not_wait")) {
     NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, WithoutGil));
   }
   return ConformSource(tensor, require, source.facts, WithoutGil);
 }
 
-[[gnu::noinline]] absl::StatusOr<Tensor> ImportAnything(PyObject* object,
-                                                        const Require* given) {
+absl::StatusOr<Tensor> OpenAndConform(PyObject* object, const Require* given) {
   if (object == nullptr) {
     return PyErr_Occurred() != nullptr ? StatusFromPythonError()
                                        : ValueError("the PyObject* is null");
   }
   NDBRIDGE_RETURN_IF_ERROR(EnsureInitialized());
-  DrainIfPending(Shared());
+  RunShareOfReleases(Releases());
   static const auto* const kDefault = new Require();
   const Require& require = given != nullptr ? *given : *kDefault;
+  if (require.dtype.has_value() &&
+      static_cast<size_t>(*require.dtype) >= kDTypeCount) [[unlikely]] {
+    return CheckShape(*require.dtype, {});
+  }
   absl::StatusOr<Source> source = OpenSource(object, require);
   if (!source.ok()) return source.status();
   Tensor& tensor = source->held.tensor;
@@ -52,18 +56,38 @@ absl::StatusOr<Tensor> ConformWhenReady(const Source& source,
   return ConformSource(tensor, require, source->facts, WithoutGil);
 }
 
+// For the result of a successful import.
+absl::Status NoteIfWritable(PyObject* object, const Require& require) {
+  return WritesReachSource(require) ? NoteWrite(object) : absl::OkStatus();
+}
+
+[[gnu::noinline]] absl::StatusOr<Tensor> ImportAnything(PyObject* object,
+                                                        const Require* given) {
+  absl::StatusOr<Tensor> tensor = ImportTentatively(object, given);
+  if (given != nullptr && given->writable && tensor.ok()) [[unlikely]] {
+    absl::Status noted = NoteIfWritable(object, *given);
+    if (!noted.ok()) tensor = std::move(noted);
+  }
+  return tensor;
+}
+
 }  // namespace
+
+absl::StatusOr<Tensor> ImportTentatively(PyObject* object,
+                                         const Require* require) {
+  return CatchNoMemory([&] { return OpenAndConform(object, require); });
+}
 
 absl::StatusOr<Tensor> ImportTensor(PyObject* object, const Require* require) {
   // No ndarray exists in a sub-interpreter or after a restart.
-  SharedState* state = shared_state.load(std::memory_order_acquire);
-  if (state != nullptr && IsExactArray(object)) [[likely]] {
-    DrainIfPending(*state);
+  if (shared_state.load(std::memory_order_acquire) != nullptr &&
+      IsExactArray(object)) [[likely]] {
+    RunShareOfReleases(Releases());
     if (DType dtype{}; IsPlainArray(object, dtype)) [[likely]] {
       if (require == nullptr || Meets(ViewOfArray(object, dtype), *require))
           [[likely]] {
         Tensor tensor = WrapArray(object, ViewOfArray(object, dtype));
-        if (!tensor) return NoMemoryForBlock();
+        if (!tensor) return NoMemory();
         return tensor;
       }
     }
@@ -75,17 +99,20 @@ absl::StatusOr<Tensor> ImportOnto(Device device, PyObject* object,
                                   const Require& require) {
   NDBRIDGE_RETURN_IF_ERROR(EnsureInitialized());
   if (object == nullptr) return ImportAnything(object, &require);
-  DrainIfPending(Shared());
+  RunShareOfReleases(Releases());
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckShape(require.dtype.value_or(DType::kBool), {}));
   Require anywhere = require;
   anywhere.device.reset();
   NDBRIDGE_ASSIGN_OR_RETURN(const Source source, OpenSource(object, anywhere));
-  const Tensor& tensor = source.held.tensor;
-  if (tensor.view().device != device) {
-    return ValueError("cannot assign a tensor on ",
-                      DeviceName(tensor.view().device), " to one on ",
-                      DeviceName(device));
+  if (const Device theirs = source.held.tensor.view().device;
+      theirs != device) {
+    return ValueError("cannot assign a tensor on ", DeviceName(theirs),
+                      " to one on ", DeviceName(device));
   }
-  return ConformWhenReady(source, require);
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, ConformWhenReady(source, require));
+  NDBRIDGE_RETURN_IF_ERROR(NoteIfWritable(object, require));
+  return tensor;
 }
 
 struct BorrowAccess {};

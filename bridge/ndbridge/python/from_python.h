@@ -24,7 +24,20 @@ struct BorrowAccess;
 // Null `require` is the same as the default one, and faster.
 absl::StatusOr<Tensor> ImportTensor(PyObject* object, const Require* require);
 
-// The same, but an object on another device is an error.
+// The same without NoteWrite, for a caller that may not use the result.
+absl::StatusOr<Tensor> ImportTentatively(PyObject* object,
+                                         const Require* require);
+
+// If `object` is a torch tensor that has been imported, tells autograd that it
+// is being written to. A gradient that needs its old values then fails, and is
+// not silently wrong.
+absl::Status NoteWrite(PyObject* object);
+
+inline bool WritesReachSource(const Require& require) {
+  return require.writable && require.copy != Copy::kAlways;
+}
+
+// ImportTensor, but an object on another device is an error.
 absl::StatusOr<Tensor> ImportOnto(Device device, PyObject* object,
                                   const Require& require);
 
@@ -36,17 +49,19 @@ absl::StatusOr<T> ImportAs(PyObject* object, const Require* require) {
   if constexpr (std::is_same_v<T, Tensor>) {
     return ImportTensor(object, require);
   } else {
-    absl::StatusOr<Tensor> tensor = [&] {
-      if constexpr (Constrained<T>) {
-        Require constrained = require != nullptr ? *require : Require();
-        TensorTraits<T>::Constrain(constrained);
-        return ImportTensor(object, &constrained);
-      } else {
-        return ImportTensor(object, require);
-      }
-    }();
-    if (!tensor.ok()) return tensor.status();
-    return TensorTraits<T>::Adopt(*std::move(tensor));
+    return CatchNoMemory([&]() -> absl::StatusOr<T> {
+      absl::StatusOr<Tensor> tensor = [&] {
+        if constexpr (Constrained<T>) {
+          Require constrained = require != nullptr ? *require : Require();
+          TensorTraits<T>::Constrain(constrained);
+          return ImportTensor(object, &constrained);
+        } else {
+          return ImportTensor(object, require);
+        }
+      }();
+      if (!tensor.ok()) return tensor.status();
+      return TensorTraits<T>::Adopt(*std::move(tensor));
+    });
   }
 }
 
@@ -57,7 +72,8 @@ absl::StatusOr<T> ImportAs(PyObject* object, const Require* require) {
 // Tensor, or a class with TensorTraits. The result shares the object's memory
 // where `require` allows, and then owns a reference to it, which any thread may
 // drop. A result on the host is defined on return, and one on a GPU as
-// Require::stream says.
+// Require::stream says. Requiring `writable` of a torch tensor counts, for
+// autograd, as a write to it.
 //
 // Fails as Conform does, with InvalidArgument for an object or dtype that has
 // no tensor form, and with Python's errors.
@@ -77,28 +93,30 @@ absl::StatusOr<T> FromPython(PyObject* object) {
 template <class T>
 absl::Status AssignFromPython(T& destination, PyObject* object,
                               const Require& require = {}) {
-  if constexpr (std::is_same_v<T, Tensor>) {
-    if (!destination) return destination.Wait();
-    auto tensor =
-        internal::ImportOnto(destination.view().device, object, require);
-    if (!tensor.ok()) return tensor.status();
-    destination = *std::move(tensor);
-  } else {
-    const absl::StatusOr<TensorSpec> spec =
-        TensorTraits<T>::Describe(destination);
-    if (!spec.ok()) return spec.status();
-    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization)
-    Require constrained = require;
-    if constexpr (internal::Constrained<T>) {
-      TensorTraits<T>::Constrain(constrained);
+  return internal::CatchNoMemory([&]() -> absl::Status {
+    if constexpr (std::is_same_v<T, Tensor>) {
+      if (!destination) return destination.Wait();
+      auto tensor =
+          internal::ImportOnto(destination.view().device, object, require);
+      if (!tensor.ok()) return tensor.status();
+      destination = *std::move(tensor);
+    } else {
+      const absl::StatusOr<TensorSpec> spec =
+          TensorTraits<T>::Describe(destination);
+      if (!spec.ok()) return spec.status();
+      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization)
+      Require constrained = require;
+      if constexpr (internal::Constrained<T>) {
+        TensorTraits<T>::Constrain(constrained);
+      }
+      auto tensor = internal::ImportOnto(spec->device, object, constrained);
+      if (!tensor.ok()) return tensor.status();
+      absl::StatusOr<T> adopted = TensorTraits<T>::Adopt(*std::move(tensor));
+      if (!adopted.ok()) return adopted.status();
+      destination = *std::move(adopted);
     }
-    auto tensor = internal::ImportOnto(spec->device, object, constrained);
-    if (!tensor.ok()) return tensor.status();
-    absl::StatusOr<T> adopted = TensorTraits<T>::Adopt(*std::move(tensor));
-    if (!adopted.ok()) return adopted.status();
-    destination = *std::move(adopted);
-  }
-  return absl::OkStatus();
+    return absl::OkStatus();
+  });
 }
 
 // The result of Borrow. Valid while the caller keeps the object alive, as it

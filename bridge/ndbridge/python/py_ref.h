@@ -7,6 +7,13 @@
 
 #include <utility>
 
+// The library is compiled against the full API of one version of Python, so a
+// module that links it would only look like an abi3 one.
+#ifdef Py_LIMITED_API
+#error \
+    "ndbridge cannot be built with Py_LIMITED_API: this module would not be abi3"
+#endif
+
 namespace ndbridge::inline v1 {
 namespace internal {
 void DropReference(PyObject* object);

@@ -8,6 +8,7 @@
 #include <cstddef>
 
 #include "absl/status/status.h"
+#include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::inline v1 {
 
@@ -25,9 +26,12 @@ absl::Status Initialize();
 // reference leaks.
 void DelayedDecref(PyObject* object);
 
-// Runs the releases that are waiting, on this thread, and returns how many.
-// Never needed: they run by themselves. Needs the GIL, and may run any
-// `__del__`, so hold no lock.
+// Returns once everything that any module dropped before the call is released,
+// with the number of releases that it ran or waited for. That includes
+// destructors that block. Inside a release it returns 0 at once.
+//
+// Never needed: releases run by themselves. Needs the GIL, which it gives up
+// while it waits. It may run any `__del__`, so hold no lock.
 size_t DrainDecrefCache();
 
 }  // namespace ndbridge::inline v1

@@ -22,7 +22,10 @@ namespace {
 
 // The descriptor of a type that NumPy can view and has already seen, or null.
 PyObject* KnownDescriptor(DType dtype, NumpyOptions options) {
-  if (dtype >= DType::kString || options.tagged) return nullptr;
+  if (static_cast<size_t>(dtype) >= kDTypeCount || dtype == DType::kString ||
+      options.tagged) {
+    return nullptr;
+  }
   return numpy_cache.descriptors[static_cast<size_t>(dtype)].load(
       std::memory_order_acquire);
 }
@@ -50,7 +53,7 @@ PyObject* KnownDescriptor(DType dtype, NumpyOptions options) {
 
 absl::StatusOr<PyRef> ViewTensor(Tensor& tensor, PyObject* descriptor) {
   Releaser* releaser = AllocateReleaser(sizeof(Tensor), nullptr);
-  if (releaser == nullptr) return NoMemoryForBlock();
+  if (releaser == nullptr) return NoMemory();
   const TensorView& view = tensor.view();
   new (releaser->owner<Tensor>()) Tensor(std::move(tensor));
   return NewArray(releaser, descriptor, view.data, view.shape,
@@ -118,7 +121,7 @@ bool IsPlain(const TensorSpec& spec) {
                     view.byte_strides.data(), view.writable);
   }
   Tensor tensor = WrapObject(&releaser->header, view);
-  if (!tensor) return NoMemoryForBlock();
+  if (!tensor) return NoMemory();
   return ConvertThenView(std::move(tensor), options);
 }
 
@@ -147,7 +150,7 @@ Releaser* NewReleaser(size_t owner_bytes, void (*destroy)(Releaser*),
   }
   Releaser* releaser = AllocateReleaser(owner_bytes, destroy);
   if (releaser == nullptr) [[unlikely]] {
-    error = NoMemoryForBlock();
+    error = NoMemory();
   }
   return releaser;
 }
@@ -157,7 +160,8 @@ absl::StatusOr<PyRef> FinishArray(Releaser* releaser, const TensorSpec& spec,
   PyObject* descriptor = KnownDescriptor(spec.dtype, options);
   if (descriptor == nullptr || options.copy == Copy::kAlways || !IsPlain(spec))
       [[unlikely]] {
-    return CheckThenFinish(releaser, spec, options);
+    return CatchNoMemory(
+        [&] { return CheckThenFinish(releaser, spec, options); });
   }
   const absl::Span<const int64_t> strides = spec.byte_strides.span();
   return NewArray(releaser, descriptor, spec.data, spec.shape.span(),
@@ -184,7 +188,8 @@ absl::StatusOr<PyRef> ToNumpy(Tensor tensor, NumpyOptions options) {
       return internal::ViewTensor(tensor, descriptor);
     }
   }
-  return internal::ConvertThenView(std::move(tensor), options);
+  return internal::CatchNoMemory(
+      [&] { return internal::ConvertThenView(std::move(tensor), options); });
 }
 
 absl::StatusOr<PyRef> ArrayFromMemory(const TensorSpec& spec,

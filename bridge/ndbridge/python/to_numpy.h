@@ -97,8 +97,10 @@ absl::StatusOr<PyRef> ToNumpy(T tensor, NumpyOptions options) {
     internal::Releaser* releaser = internal::MoveIntoReleaser(tensor, error);
     if (releaser == nullptr) return error;
     internal::ReleaserGuard guard(releaser);
-    const auto spec = TensorTraits<T>::Describe(*releaser->owner<T>());
-    return internal::FinishArray(guard.release(), spec, options);
+    return internal::CatchNoMemory([&] {
+      const auto spec = TensorTraits<T>::Describe(*releaser->owner<T>());
+      return internal::FinishArray(guard.release(), spec, options);
+    });
   }
 }
 

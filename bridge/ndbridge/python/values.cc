@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/objects.h"
@@ -188,13 +189,17 @@ class Writer : public Walk {
 
 absl::StatusOr<Value> ValueFromPython(PyObject* object,
                                       const Require& require) {
-  internal::Reader reader(require);
-  return reader.Finish(reader.Read(object, 0));
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<Value> {
+    internal::Reader reader(require);
+    return reader.Finish(reader.Read(object, 0));
+  });
 }
 
 absl::StatusOr<PyRef> ValueToPython(const Value& value, PyObject* like) {
-  internal::Writer writer(like);
-  return writer.Finish(writer.Write(value, 0));
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<PyRef> {
+    internal::Writer writer(like);
+    return writer.Finish(writer.Write(value, 0));
+  });
 }
 
 }  // namespace ndbridge::inline v1

@@ -6,6 +6,7 @@
 
 #include <Python.h>
 
+#include <cstdint>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -14,11 +15,14 @@
 #include "absl/status/statusor.h"
 #include "ndbridge/adapters/internal/kept_exports.h"
 #include "ndbridge/adapters/internal/shared_capsule.h"
+#include "ndbridge/adapters/typed_tensor.h"
 #include "ndbridge/convert/internal/conform.h"
+#include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/releaser.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -40,6 +44,29 @@ template <class T>
 concept TensorLike =
     std::is_same_v<T, Tensor> || Adoptable<T> || Describable<T>;
 
+template <class T>
+inline constexpr bool kIsTypedTensor = false;
+template <class T, class Lengths, Order kOrder>
+inline constexpr bool kIsTypedTensor<TypedTensor<T, Lengths, kOrder>> = true;
+
+// A user's class. Unlike ndbridge's own two, it may borrow the memory that it
+// is given, and its type does not say whether it writes to it.
+template <class T>
+concept UsersClass = !std::is_same_v<T, Tensor> && !kIsTypedTensor<T>;
+
+// What a caster gives a parameter of type `U`, keeping `const`. A parameter by
+// value gets `ByValue`.
+template <class U, class T, class ByValue,
+          class Bare = std::remove_reference_t<U>>
+using CastFor = std::conditional_t<
+    std::is_pointer_v<Bare>,
+    std::conditional_t<std::is_const_v<std::remove_pointer_t<Bare>>, const T*,
+                       T*>,
+    std::conditional_t<
+        std::is_lvalue_reference_v<U>,
+        std::conditional_t<std::is_const_v<Bare>, const T&, T&>,
+        std::conditional_t<std::is_rvalue_reference_v<U>, T&&, ByValue>>>;
+
 // A refusal in the pass without conversion, where nobody reads the message.
 inline absl::Status NeedsConversion() {
   return absl::Status(absl::StatusCode::kInvalidArgument, "");
@@ -59,8 +86,7 @@ class TentativeImport {
                              bool convert) {
     Settle();
     // Arrays are buffers, and a buffer can be asked any number of times.
-    if (convert && Py_TYPE(object)->tp_as_buffer != nullptr &&
-        Py_TYPE(object)->tp_as_buffer->bf_getbuffer != nullptr) [[likely]] {
+    if (convert && IsBuffer(object)) [[likely]] {
       return ImportTensor(object, require);
     }
     return RunCarefully(object, require, convert);
@@ -69,13 +95,40 @@ class TentativeImport {
   // The tensor is going to the function. Any thread.
   void MarkUsed() { used_ = true; }
 
+  // The function may write to `object`, which the last Run imported. It does if
+  // it is called, and `writes` or MarkWritten says so.
+  void WatchWrites(PyObject* object, bool writes) {
+    if (IsBuffer(object)) return;  // No torch tensor is one.
+    watched_ = PyRef::NewRef(object);
+    writes_ = writes;
+  }
+  void MarkWritten() { writes_ = true; }  // Any thread.
+
  private:
+  static bool IsBuffer(PyObject* object) {
+    const PyBufferProcs* procs = Py_TYPE(object)->tp_as_buffer;
+    return procs != nullptr && procs->bf_getbuffer != nullptr;
+  }
+
   void Settle() {
-    if (producer_ && used_) [[unlikely]] {
-      KeptExports::Take(producer_.get());
+    if (producer_ || watched_) [[unlikely]] {
+      SettleObjects();
+    }
+    used_ = false;
+  }
+
+  [[gnu::noinline]] void SettleObjects() {
+    if (used_ && producer_) KeptExports::Take(producer_.get());
+    if (used_ && watched_ && writes_ && HoldsGil()) {
+      const PendingErrorSaved saved;
+      ParkIfEnded([this] {
+        CatchNoMemory([this] {
+          return NoteWrite(watched_.get());
+        }).IgnoreError();
+      });
     }
     producer_ = PyRef();
-    used_ = false;
+    watched_ = PyRef();
   }
 
   [[gnu::noinline]] absl::StatusOr<Tensor> RunCarefully(PyObject* object,
@@ -89,11 +142,11 @@ class TentativeImport {
                PyTuple_Check(object) || PyUnicode_Check(object) ||
                PyLong_Check(object) || PyFloat_CheckExact(object)) {
       if (!convert) return NeedsConversion();
-    } else if (PyObject_CheckBuffer(object) == 0) {
+    } else if (!IsBuffer(object)) {
       NDBRIDGE_ASSIGN_OR_RETURN(const bool bare, IsBareProducer(object));
       if (bare) return FromBareProducer(object, require, convert);
     }
-    if (convert) return ImportTensor(object, require);
+    if (convert) return ImportTentatively(object, require);
     NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, ImportAsItIs(object, require));
     return Finish(std::move(tensor), require, convert);
   }
@@ -166,7 +219,9 @@ class TentativeImport {
   }
 
   PyRef producer_;  // Null unless KeptExports may have its tensor.
+  PyRef watched_;
   bool used_ = false;
+  bool writes_ = false;
 };
 
 // The value of a parameter of type `T`: a TensorLike, or a StatusOr of one.
@@ -204,6 +259,17 @@ class Argument {
 
   void LoadNull() { value_.emplace(); }
 
+  // After Load: null, or an object that keeps valid the memory which the value
+  // only borrows. The caster keeps it until the call ends.
+  PyRef& lender() { return lender_; }
+
+  // Whether a `T&` or `T*` parameter may have the value, to write through it.
+  bool CanBeWritten() const { return can_be_written_; }
+  T& UseToWrite() {
+    import_.MarkWritten();
+    return Use();
+  }
+
   // The loaded value, for the function that is about to be called.
   T& Use() {
     import_.MarkUsed();
@@ -219,7 +285,44 @@ class Argument {
       if constexpr (Constrained<Plain>) TensorTraits<Plain>::Constrain(require);
       NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor,
                                 import_.Run(object, &require, convert));
-      return TensorTraits<Plain>::Adopt(std::move(tensor));
+      const bool shared = tensor.copy_reason() == CopyReason::kNone;
+      if (shared && (UsersClass<T> || require.writable)) {
+        import_.WatchWrites(object, require.writable);
+      }
+      if constexpr (!UsersClass<Plain>) {
+        return TensorTraits<Plain>::Adopt(std::move(tensor));
+      } else {
+        can_be_written_ = !std::is_same_v<T, Plain> ||
+                          (tensor.view().writable &&
+                           (shared || require.copy == Copy::kAlways));
+        return AdoptOrLend(std::move(tensor));
+      }
+    }
+  }
+
+  // A span, say, lets go of the Tensor that Adopt gets.
+  absl::StatusOr<Plain> AdoptOrLend(Tensor tensor) {
+    const auto& references = TensorAccess::Get(tensor)->references;
+    const uint32_t before = references;
+    absl::StatusOr<Plain> value = TensorTraits<Plain>::Adopt(Tensor(tensor));
+    if (value.ok() && references == before &&
+        MayPointInto(*value, tensor.view())) {
+      NDBRIDGE_ASSIGN_OR_RETURN(lender_, ReleaserOf(std::move(tensor)));
+    }
+    return value;
+  }
+
+  // A class that copies the elements out needs no lender.
+  static bool MayPointInto(const Plain& value, const TensorView& view) {
+    if constexpr (Describable<Plain>) {
+      const absl::StatusOr<TensorSpec> spec =
+          TensorTraits<Plain>::Describe(value);
+      if (!spec.ok()) return true;
+      const auto address = reinterpret_cast<uintptr_t>(spec->data);
+      const Extent extent = ExtentOf(view);
+      return extent.begin <= address && address <= extent.end;
+    } else {
+      return true;
     }
   }
 
@@ -231,10 +334,13 @@ class Argument {
     } else {
       value_.reset();
     }
+    if constexpr (UsersClass<Plain>) lender_ = PyRef();
   }
 
   TentativeImport import_;
+  PyRef lender_;
   std::optional<T> value_;
+  bool can_be_written_ = true;
 };
 
 }  // namespace ndbridge::inline v1::internal

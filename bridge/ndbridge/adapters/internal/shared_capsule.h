@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/tensor.h"
+#include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/objects.h"
 #include "ndbridge/python/py_ref.h"
 
@@ -58,7 +59,7 @@ class SharedManaged {
     }
     if (PyCapsule_GetDestructor(capsule) != DestroyCapsule) {
       pointer = new (std::nothrow) SharedManaged(pointer);
-      if (pointer == nullptr) return NoMemoryForBlock();
+      if (pointer == nullptr) return NoMemory();
       PyCapsule_SetPointer(capsule, pointer);
       PyCapsule_SetDestructor(capsule, DestroyCapsule);
     }
@@ -88,12 +89,11 @@ class SharedManaged {
   static void DestroyCapsule(PyObject* capsule) {
     if (PyCapsule_IsValid(capsule, Layout::kName) == 0) return;  // Consumed.
     // The producer's deleter may run Python code.
-    PyObject* type = nullptr;
-    PyObject* value = nullptr;
-    PyObject* traceback = nullptr;
-    PyErr_Fetch(&type, &value, &traceback);
-    Release(static_cast<Layout*>(PyCapsule_GetPointer(capsule, Layout::kName)));
-    PyErr_Restore(type, value, traceback);
+    const PendingErrorSaved saved;
+    ParkIfEnded([capsule] {
+      Release(
+          static_cast<Layout*>(PyCapsule_GetPointer(capsule, Layout::kName)));
+    });
   }
 
   Layout stand_in_;  // First, so that its address is this object's.

@@ -4,6 +4,7 @@
 #define NDBRIDGE_CONVERT_INTERNAL_CONFORM_H_
 
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 #include "ndbridge/convert/internal/placement.h"
 #include "ndbridge/convert/internal/waiter.h"
 #include "ndbridge/convert/require.h"
@@ -34,6 +35,16 @@ absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
 
 // Whether `view` certainly meets `require` as it is. Formats no error.
 bool Meets(const TensorView& view, const Require& require);
+
+inline bool AllowsCopy(const Require& require) {
+  return require.copy == Copy::kAlways ||
+         (require.copy == Copy::kIfNeeded && !require.writable);
+}
+
+// The error for a copy that `require` does not allow, and is needed for
+// `reason`, which `why` puts in words.
+absl::Status RefuseCopy(CopyReason reason, absl::string_view why,
+                        const Require& require);
 
 // OK if `require` lets a copy be made; otherwise the error that explains
 // `reason`.

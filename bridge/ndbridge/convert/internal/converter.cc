@@ -1,10 +1,11 @@
 #include "ndbridge/convert/internal/converter.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 
-#include "ndbridge/convert/internal/float_format.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/float_format.h"
 #include "ndbridge/core/internal/layout.h"
 
 namespace ndbridge::inline v1::internal {
@@ -47,6 +48,7 @@ absl::Status CheckCast(DType from, DType to, bool scaled) {
 }
 
 bool CanOverflow(DType from, DType to) {
+  if (from == DType::kBool) from = DType::kUInt1;
   if (!IsInteger(from) || !IsInteger(to)) return false;
   return RangeOf(from).min < RangeOf(to).min ||
          RangeOf(from).max > RangeOf(to).max;
@@ -64,8 +66,19 @@ Converter::Converter(DType from, DType to, const Conversion& conversion)
   to = Info(to).storage;
   if (from == to && conversion.swap_source == conversion.swap_destination)
     return;
+  // Complex numbers go as twice as many of their parts.
+  if (PartOf(from) != from) {
+    parts_ = 2;
+    from = PartOf(from);
+    to = PartOf(to);
+  }
   if (conversion.swap_source) Add(kernels_.swap(from));
-  if (conversion.scales == nullptr) {
+  if (IsNarrowFloat(PartOf(to)) && PartOf(to) != to) {
+    if (from != PartOf(to)) AddCastTo(PartOf(to), AddDecode(from));
+    // Widening the 16 bits puts a zero after them.
+    static_assert(std::endian::native == std::endian::little);
+    Add(kernels_.cast(DType::kUInt16, DType::kUInt32));
+  } else if (conversion.scales == nullptr) {
     if (from != to) AddCastTo(to, AddDecode(from));
   } else if (IsInteger(from)) {
     Add(kernels_.dequantize(AddDecode(from)));
@@ -77,12 +90,14 @@ Converter::Converter(DType from, DType to, const Conversion& conversion)
     Add(kernels_.quantize(Carrier(to)));
     AddCastTo(to, Carrier(to));
   }
-  if (conversion.swap_destination) Add(kernels_.swap(to));
+  if (conversion.swap_destination) {
+    if (PartOf(to) != to) parts_ = 2;
+    Add(kernels_.swap(PartOf(to)));
+  }
 }
 
 void Converter::Add(Step step, int bits) {
-  bits_[step_count_] = bits;
-  steps_[step_count_++] = step;
+  steps_[step_count_++] = {step, bits, parts_};
 }
 
 // Returns the C++ type that the values then have.
@@ -108,9 +123,11 @@ void Converter::AddCastTo(DType to, DType from) {
 
 bool Converter::Run(const char* source, char* destination, int64_t count,
                     int64_t channel, int64_t channel_step) const {
-  // Between steps the values stay in the first-level cache.
+  // Between steps the values stay in the first-level cache. The buffers
+  // are also small enough for a thread with a tiny stack.
   constexpr int64_t kChunk = 512;
-  alignas(64) char buffers[2][kChunk * 16];
+  alignas(64) char buffers[2][kChunk * 8];
+  const int64_t chunk = kChunk / parts_;
   StepParameters parameters = parameters_;
   parameters.per_element = channel_step != 0;
   // Stores that straddle cache lines are slow: one short chunk aligns them.
@@ -120,7 +137,7 @@ bool Converter::Run(const char* source, char* destination, int64_t count,
   for (int64_t done = 0; done < count;) {
     const int64_t n = done < head        ? head
                       : step_count_ == 1 ? count - done
-                                         : std::min(kChunk, count - done);
+                                         : std::min(chunk, count - done);
     if (parameters_.scales != nullptr) {
       const int64_t index = channel + done * channel_step;
       parameters.scales = parameters_.scales + index;
@@ -131,8 +148,9 @@ bool Converter::Run(const char* source, char* destination, int64_t count,
       char* out = step + 1 == step_count_
                       ? destination + done * destination_size_
                       : buffers[step % 2];
-      parameters.bits = bits_[step];
-      if (!steps_[step](in, out, n, parameters)) return false;
+      const Link& link = steps_[step];
+      parameters.bits = link.bits;
+      if (!link.step(in, out, n * link.parts, parameters)) return false;
       in = out;
     }
     done += n;

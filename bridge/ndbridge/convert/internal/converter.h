@@ -47,6 +47,12 @@ class Converter {
  private:
   static constexpr int kMaxSteps = 6;
 
+  struct Link {
+    Step step;
+    int bits;   // As in StepParameters.
+    int parts;  // How many of the step's elements make one of the copy's.
+  };
+
   void Add(Step step, int bits = 0);
   DType AddDecode(DType from);
   void AddCastTo(DType to, DType from);
@@ -56,8 +62,8 @@ class Converter {
   int destination_size_;
   StepParameters parameters_;
   int step_count_ = 0;
-  Step steps_[kMaxSteps];
-  int bits_[kMaxSteps];
+  int parts_ = 1;  // Of the last step.
+  Link steps_[kMaxSteps];
 };
 
 }  // namespace ndbridge::inline v1::internal

@@ -11,6 +11,7 @@
 #include "ndbridge/convert/internal/tiling.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/platform/internal/float_mode.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -51,35 +52,43 @@ class PackedCopy {
         static_cast<char*>(std::malloc(2 * room_)), std::free);
     if (memory == nullptr) return CopyResult::kNoMemory;
     buffers_ = memory.get();
-    return Visit(0, source_.size(), {});
+    if (whole_.rank == 0) return RunSlab(0, 1, 1, {});
+    // A slab is a piece of one axis, with the whole of those after it.
+    size_t axis = 0;
+    int64_t inner = source_.size() / whole_.axes[0].length;
+    while (inner > kSlab) inner /= whole_.axes[++axis].length;
+    const Axis& cut = whole_.axes[axis];
+    const int64_t step = kSlab / inner;
+    const int64_t lines = source_.size() / inner / cut.length;
+    for (int64_t line = 0; line < lines; ++line) {
+      Offsets start;
+      int64_t rest = line;
+      for (size_t k = axis; k-- > 0; rest /= whole_.axes[k].length) {
+        start = start.Along(whole_.axes[k], rest % whole_.axes[k].length);
+      }
+      for (int64_t i = 0; i < cut.length; i += step) {
+        const int64_t length = std::min(step, cut.length - i);
+        const CopyResult result =
+            RunSlab(axis, length, length * inner, start.Along(cut, i));
+        if (result != CopyResult::kDone) return result;
+      }
+    }
+    return CopyResult::kDone;
   }
 
  private:
   static constexpr int64_t kSlab = int64_t{64} << 10;
 
   struct Offsets {
+    Offsets Along(const Axis& axis, int64_t index) const {
+      return {to + index * axis.to, from + index * axis.from,
+              channel + index * axis.channel};
+    }
+
     int64_t to = 0;
     int64_t from = 0;
     int64_t channel = 0;
   };
-
-  // Copies the `count` elements that `axis` and those after it span.
-  CopyResult Visit(size_t axis, int64_t count, Offsets at) {
-    if (axis == whole_.rank) return RunSlab(axis, 1, 1, at);
-    const Axis& a = whole_.axes[axis];
-    const int64_t inner = count / a.length;
-    const int64_t step = std::max<int64_t>(kSlab / inner, 1);
-    for (int64_t i = 0; i < a.length; i += step) {
-      const Offsets here = {at.to + i * a.to, at.from + i * a.from,
-                            at.channel + i * a.channel};
-      const int64_t length = std::min(step, a.length - i);
-      const CopyResult result =
-          inner > kSlab ? Visit(axis + 1, inner, here)
-                        : RunSlab(axis, length, length * inner, here);
-      if (result != CopyResult::kDone) return result;
-    }
-    return CopyResult::kDone;
-  }
 
   CopyResult RunSlab(size_t axis, int64_t length, int64_t count, Offsets at) {
     CopyJob job = whole_;
@@ -112,6 +121,7 @@ class PackedCopy {
 
 absl::Status CopyNow(const TensorView& destination, const TensorView& source,
                      const Conversion& conversion) {
+  const DefaultFloatMode float_mode;  // The pool's threads start with it.
   const Converter converter(source.dtype, destination.dtype, conversion);
   if (destination.packed && source.packed && converter.is_identity()) {
     std::memcpy(destination.data, source.data, source.nbytes());

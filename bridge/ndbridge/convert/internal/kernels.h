@@ -8,8 +8,8 @@
 #include <cstdint>
 
 #include "absl/types/span.h"
-#include "ndbridge/convert/internal/float_format.h"
 #include "ndbridge/core/dtype.h"
+#include "ndbridge/core/internal/float_format.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -45,7 +45,8 @@ using Move = void (*)(Plane destination, Plane source, int64_t rows,
 struct Kernels {
   const char* target;
 
-  // Between the types that C++ has; null for a pair that is never needed.
+  // From a real type that C++ has to another; null for a pair that is never
+  // needed.
   Step (*cast)(DType from, DType to);
   // To float32 with round-to-odd, after which rounding again is still exact.
   Step (*to_odd_float)(DType from);
@@ -58,7 +59,7 @@ struct Kernels {
   // Between float32 and integers of 8 to 32 bits.
   Step (*quantize)(DType to);
   Step (*dequantize)(DType from);
-  Step (*swap)(DType dtype);
+  Step (*swap)(DType dtype);  // Not complex.
 
   Move (*move)(int itemsize);
   // memcpy past the caches. Call `fence` before the result is used.

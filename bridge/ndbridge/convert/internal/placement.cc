@@ -7,6 +7,7 @@
 #include "ndbridge/convert/internal/slab.h"
 #include "ndbridge/convert/internal/transfer.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/cuda/allocate.h"
 #include "ndbridge/cuda/internal/allocate.h"
@@ -43,27 +44,37 @@ absl::StatusOr<Tensor> CopyToGpu(const Tensor& source, const Placement& place,
   NDBRIDGE_RETURN_IF_ERROR(CheckTransfer(layout, view, conversion));
   NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu, GpuOf(place.device));
   NDBRIDGE_ASSIGN_OR_RETURN(
-      Tensor copy,
-      AllocateOnGpu(*gpu, layout, options.alignment, place.stream));
-  NDBRIDGE_RETURN_IF_ERROR(
-      HasStreamEvent(source)
-          ? gpu->MakeWait(place.stream, *TensorAccess::Get(source)->ready)
-          : source.Wait());
+      Tensor copy, AllocateOnGpu(*gpu, layout, options.alignment,
+                                 NDBRIDGE_FAULT("allocated_on_default_stream")
+                                     ? Stream()
+                                     : place.stream));
+  if (!NDBRIDGE_FAULT("gpu_copy_does_not_wait")) {
+    NDBRIDGE_RETURN_IF_ERROR(
+        HasStreamEvent(source)
+            ? gpu->MakeWait(place.stream, *TensorAccess::Get(source)->ready)
+            : source.Wait());
+  }
   Tensor hold;  // Dropped below, and so released after the transfer.
-  if (ReadsLater(copy.view(), view, conversion)) {
+  if (ReadsLater(copy.view(), view, conversion) &&
+      !NDBRIDGE_FAULT("upload_source_not_held")) {
     NDBRIDGE_ASSIGN_OR_RETURN(hold, HoldFor(*gpu, source));
   }
   NDBRIDGE_RETURN_IF_ERROR(
       Transfer(*gpu, copy.view(), view, conversion, place.stream));
-  NDBRIDGE_ASSIGN_OR_RETURN(TensorAccess::Get(copy)->ready,
-                            gpu->Record(place.stream));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      TensorAccess::Get(copy)->ready,
+      gpu->Record(NDBRIDGE_FAULT("copy_recorded_on_default_stream")
+                      ? Stream()
+                      : place.stream));
   return copy;
 }
 
 absl::StatusOr<Tensor> CopyToHost(const Tensor& source, const Placement& place,
                                   const Conversion& conversion, Waiter waiter) {
   const TensorView& view = source.view();
-  NDBRIDGE_RETURN_IF_ERROR(AwaitReady(source, waiter));
+  if (!NDBRIDGE_FAULT("download_ignores_the_producer")) {
+    NDBRIDGE_RETURN_IF_ERROR(AwaitReady(source, waiter));
+  }
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor copy,
                             AllocateOn(place.device, place.dtype, view.shape,
                                        OptionsFor(view, place.options)));

@@ -1,6 +1,5 @@
 #include "ndbridge/convert/internal/thread_pool.h"
 
-#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -8,13 +7,16 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <cstdlib>
 #include <mutex>
 #include <new>
 #include <thread>
 
 #include "ndbridge/convert/copy.h"
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/core/internal/threads.h"
+#include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/platform/internal/cores.h"
+#include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -33,6 +35,14 @@ constexpr std::chrono::milliseconds kForkLimit{200};
 constexpr std::chrono::microseconds kPollLimit{200};
 
 constinit std::atomic<int> thread_count = 0;
+
+// The variable by which users limit every numerical library. It may be a list,
+// for nested levels.
+int OpenMpThreads() {
+  const char* text = std::getenv("OMP_NUM_THREADS");
+  const int64_t count = text != nullptr ? std::strtoll(text, nullptr, 10) : 0;
+  return count > 0 ? std::min<int64_t>(count, kMaxThreads) : kMaxThreads;
+}
 
 // Takes `lock` once `ready`, or at the limit. The other thread often still
 // holds it then, and blocking on it would be the sleep that polling avoids.
@@ -79,8 +89,7 @@ class Pool {
     alignas(Pool) static char storage[sizeof(Pool)];
     static Pool* const pool = [] {
       // A child has none of the helpers, and perhaps a locked mutex.
-      pthread_atfork([] { Get().EndIdleHelpers(); }, nullptr,
-                     [] { new (storage) Pool; });
+      OnFork([] { Get().EndIdleHelpers(); }, [] { new (storage) Pool; });
       return new (storage) Pool;
     }();
     return *pool;
@@ -129,8 +138,9 @@ class Pool {
     return true;
   }
 
-  static void* Help(void* argument) {
+  static void Help(void* argument) {
     Pool& pool = *static_cast<Pool*>(argument);
+    const bool lowered = ThreadIsLowered();
     std::unique_lock lock(pool.mutex_);
     const auto called = [&] { return pool.seats_ > 0 || pool.forks_ > 0; };
     while (pool.offered_.wait_for(lock, kIdleLimit, called) &&
@@ -145,11 +155,11 @@ class Pool {
       if (--pool.working_ == 0) pool.finished_.notify_one();
       // A seat that is free now belongs to a job with no task left.
       pool.seats_ = 0;
+      if (lowered) break;
       lock.unlock();
       PollAndLock(lock, [&] { return pool.seats_ > 0; });
     }
     pool.ended_[--pool.alive_] = ThreadId();
-    return nullptr;
   }
 
   std::mutex mutex_;
@@ -160,21 +170,22 @@ class Pool {
   std::atomic<int> working_ = 0;
   int alive_ = 0;
   int forks_ = 0;  // In progress. Meanwhile an idle helper ends.
-  pid_t ended_[kMaxThreads] = {};  // The helpers that ended last.
+  int64_t ended_[kMaxThreads] = {};  // The helpers that ended last.
 };
 
 }  // namespace
 
 int ThreadCount() {
   if (const int chosen = thread_count) return chosen;
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return kDefaultThreads;
-  return std::min(CPU_COUNT(&cores), kDefaultThreads);
+  static const int kLimit =
+      std::min({kDefaultThreads, CoreQuota(), OpenMpThreads()});
+  return std::min(AllowedCores(), kLimit);
 }
 
 void ParallelFor(int64_t count, int threads,
                  absl::FunctionRef<void(int64_t)> task) {
   Job job = {task, count};
+  if (!NDBRIDGE_FAULT("pool_can_be_unloaded")) KeepLoaded();
   Pool::Get().Run(job, threads - 1);
 }
 

@@ -9,6 +9,7 @@
 #include "ndbridge/convert/internal/engine.h"
 #include "ndbridge/convert/internal/slab.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/cuda/internal/allocate.h"
 #include "ndbridge/cuda/internal/staging.h"
@@ -108,7 +109,9 @@ class Arrival {
 
   absl::Status Finish(const Conversion& conversion) {
     if (!piece_.has_value()) return absl::OkStatus();
-    NDBRIDGE_RETURN_IF_ERROR(buffer_.Wait());
+    if (!NDBRIDGE_FAULT("staged_download_not_awaited")) {
+      NDBRIDGE_RETURN_IF_ERROR(buffer_.Wait());
+    }
     NDBRIDGE_RETURN_IF_ERROR(RunCopy(piece_->other(),
                                      piece_->Staged(buffer_.data(), strides_),
                                      conversion, RunDirectly));
@@ -237,6 +240,7 @@ absl::Status Transfer(Gpu& gpu, const TensorView& destination,
   }
   NDBRIDGE_RETURN_IF_ERROR(
       gpu.Copy(slab.other().data, slab.gpu().data, source.nbytes(), stream));
+  if (NDBRIDGE_FAULT("pinned_download_not_awaited")) return absl::OkStatus();
   return AwaitStream(gpu, stream);
 }
 

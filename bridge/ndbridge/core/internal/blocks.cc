@@ -9,6 +9,7 @@
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/no_memory.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -61,21 +62,24 @@ Tensor NewBlock(size_t owner_size, size_t owner_alignment, size_t rank) {
 }
 
 absl::StatusOr<Tensor> FinishBlock(Tensor block, const TensorSpec& spec) {
-  NDBRIDGE_RETURN_IF_ERROR(CheckSpec(spec));
-  TensorRep* rep = TensorAccess::Get(block);
-  if (spec.shape.span().size() != rep->rank) {
-    return ValueError("Describe gave another rank after the tensor was moved");
-  }
-  int64_t dense_strides[kMaxRank];
-  StoreView(rep, ViewOf(spec, dense_strides));
-  rep->quantization = spec.quantization;
-  rep->ready = spec.ready;
-  return block;
+  return CatchNoMemory([&]() -> absl::StatusOr<Tensor> {
+    NDBRIDGE_RETURN_IF_ERROR(CheckSpec(spec));
+    TensorRep* rep = TensorAccess::Get(block);
+    if (spec.shape.span().size() != rep->rank) {
+      return ValueError(
+          "Describe gave another rank after the tensor was moved");
+    }
+    int64_t dense_strides[kMaxRank];
+    StoreView(rep, ViewOf(spec, dense_strides));
+    rep->quantization = spec.quantization;
+    rep->ready = spec.ready;
+    return block;
+  });
 }
 
 absl::StatusOr<Tensor> Alias(const Tensor& parent, const TensorView& view) {
   Tensor block = NewBlock(sizeof(Tensor), alignof(Tensor), view.rank());
-  if (!block) return NoMemoryForBlock();
+  if (!block) return NoMemory();
   TensorRep* parent_rep = TensorAccess::Get(parent);
   Tensor root = parent_rep->kind == OwnerKind::kAlias
                     ? *parent_rep->owner<Tensor>()
@@ -85,11 +89,6 @@ absl::StatusOr<Tensor> Alias(const Tensor& parent, const TensorView& view) {
   rep->kind = OwnerKind::kAlias;
   StoreView(rep, view);
   return block;
-}
-
-absl::Status NoMemoryForBlock() {
-  // No message: making one would need memory too.
-  return absl::Status(absl::StatusCode::kResourceExhausted, "");
 }
 
 absl::Status NullTensorError() {

@@ -20,8 +20,10 @@ static_assert(DLPACK_MAJOR_VERSION == 1 && DLPACK_MINOR_VERSION >= 3,
 
 namespace ndbridge::inline v1::internal {
 
-// The version that ndbridge writes, whichever header it was built against.
+// The versions that ndbridge writes and reads, whichever header it was built
+// against. It writes the newer one only for a dtype that the older one lacks.
 inline constexpr DLPackVersion kDLPackVersion = {1, 3};
+inline constexpr DLPackVersion kNewestDLPackVersion = {1, 4};
 
 template <class Managed>
 inline constexpr bool kIsLegacy = std::is_same_v<Managed, DLManagedTensor>;
@@ -64,6 +66,10 @@ CopyReason ExportObstacle(const TensorView& view, bool legacy);
 
 // The error for a dtype that DLPack lacks, or OK.
 absl::Status CheckExportable(DType dtype);
+
+// If this binary made `managed`, the tensor that it holds. Otherwise null.
+template <class Managed>
+TensorRep* ExportedRep(const Managed* managed);
 
 // If this binary made `managed`, ends it and returns the reference that it
 // held. Otherwise null.

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "ndbridge/core/copy_reason.h"
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/internal/status_macros.h"
 
 namespace ndbridge::inline v1::internal {
@@ -28,13 +29,15 @@ absl::Status MakeError(ErrorKind kind, const std::string& message);
 // For any status that is not OK, ours or a runtime's.
 ErrorKind KindOf(const absl::Status& status);
 
-// Out of line and cold, so that formatting stays out of the hot paths.
+// Out of line and cold, so that formatting stays out of the hot paths. It does
+// not throw.
 template <ErrorKind kKind>
 struct ErrorMaker {
   template <class... Pieces>
   [[gnu::cold, gnu::noinline]] absl::Status operator()(
       const Pieces&... pieces) const {
-    return MakeError(kKind, absl::StrCat(pieces...));
+    return CatchNoMemory(
+        [&] { return MakeError(kKind, absl::StrCat(pieces...)); });
   }
 };
 

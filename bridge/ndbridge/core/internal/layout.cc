@@ -1,6 +1,7 @@
 #include "ndbridge/core/internal/layout.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -137,7 +138,8 @@ absl::Status CheckQuantization(const Quantization& quantization, DType dtype,
                       " zero points for ", count, " scales");
   }
   for (float scale : quantization.scales) {
-    if (!std::isfinite(scale) || scale <= 0) {
+    // By its bits, since a thread may be set to read subnormals as zero.
+    if (!std::isfinite(scale) || std::bit_cast<int32_t>(scale) <= 0) {
       return ValueError("a scale must be a positive, finite float32, not ",
                         scale);
     }

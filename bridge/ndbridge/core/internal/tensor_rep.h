@@ -18,15 +18,15 @@ namespace ndbridge::inline v1::internal {
 
 struct TensorAccess;
 
-// A link in the decref cache. Part of the ABI between extension modules.
+// A link in a queue of releases. Part of the ABI between extension modules.
 struct ReleaseNode {
   ReleaseNode* next;
-  void (*run)(ReleaseNode*);  // Called once, with the GIL. Frees the node.
+  void (*run)(ReleaseNode*);  // Called once. Frees the node.
 };
 
 enum class OwnerKind : uint8_t {
   kPlain,     // Destroyed at once, on any thread.
-  kBlocking,  // Destroyed without the GIL.
+  kBlocking,  // Destroyed on a thread for destructors that block.
   kPython,    // Destroyed with the GIL.
   kFenced,    // Destroyed once a GPU has finished its work.
   kAlias,     // The owner is a Tensor of one of the other kinds.
@@ -60,7 +60,7 @@ struct TensorRep {
 
   ReleaseNode node;  // First, so that a node's address is its block's.
   // Called with the last reference, on any thread. Calls `destroy`, now or
-  // through the decref cache.
+  // later.
   void (*release)(TensorRep*);
   // Destroys the owner and frees the block, under the rule of `kind`.
   void (*destroy)(TensorRep*);

@@ -1,7 +1,5 @@
 #include "ndbridge/cuda/internal/fence.h"
 
-#include <semaphore.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -12,8 +10,9 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/core/internal/threads.h"
+#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/cuda/allocate.h"
+#include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -25,7 +24,7 @@ constexpr std::chrono::microseconds kPoll{50};
 
 struct Queue {
   std::atomic<Gpu*> gpu;  // Set once its thread runs.
-  sem_t wake;
+  Semaphore wake;
   std::atomic<ReleaseNode*> head;
   std::atomic<uint64_t> dropped;
   std::atomic<uint64_t> released;
@@ -39,15 +38,16 @@ size_t PinnedBytes(const TensorRep& rep) {
   return rep.view.device.type == DeviceType::kCudaHost ? rep.view.nbytes() : 0;
 }
 
-void* Serve(void* argument) {
+void Serve(void* argument) {
   Gpu& gpu = *static_cast<Gpu*>(argument);
   Queue& queue = queues[gpu.index()];
   for (;; queue.busy = false) {
-    if (sem_wait(&queue.wake) != 0) continue;
+    queue.wake.Wait();
     queue.busy = true;
     if (exiting) continue;
     ReleaseNode* node = queue.head.exchange(nullptr);
-    gpu.Finish();
+    if (!NDBRIDGE_FAULT("fence_does_not_wait")) gpu.Finish();
+    const SignalsUnblocked signals;
     uint64_t count = 0;
     for (; node != nullptr && !exiting; ++count) {
       auto* rep = reinterpret_cast<TensorRep*>(std::exchange(node, node->next));
@@ -76,10 +76,11 @@ void Stop() {
 absl::Status StartFence(Gpu& gpu) {
   Queue& queue = queues[gpu.index()];
   if (queue.gpu != nullptr) return absl::OkStatus();
+  KeepLoaded();
   static constinit std::mutex mutex;
   const std::lock_guard lock(mutex);
   if (queue.gpu != nullptr) return absl::OkStatus();
-  sem_init(&queue.wake, 0, 0);
+  queue.wake.Reset();
   if (std::atexit(Stop) != 0 || !StartThread("ndbridge-fence", Serve, &gpu)) {
     return MemoryError("cannot start a thread to release CUDA memory");
   }
@@ -95,7 +96,7 @@ void ReleaseBehindFence(TensorRep* rep) {
   do {
     rep->node.next = next;
   } while (!queue.head.compare_exchange_weak(next, &rep->node));
-  if (next == nullptr) sem_post(&queue.wake);
+  if (next == nullptr) queue.wake.Post();
 }
 
 size_t FencedPinnedBytes(const Gpu& gpu) {

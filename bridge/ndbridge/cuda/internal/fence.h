@@ -36,7 +36,7 @@ absl::StatusOr<Tensor> NewFencedBlock(Gpu& gpu, Owner owner, size_t rank) {
   static_assert(alignof(Fenced) == alignof(Gpu*));
   NDBRIDGE_RETURN_IF_ERROR(StartFence(gpu));
   Tensor block = NewBlock(sizeof fenced, alignof(Fenced), rank);
-  if (!block) return NoMemoryForBlock();
+  if (!block) return NoMemory();
   EmplaceOwner(block, fenced);
   TensorAccess::Get(block)->kind = OwnerKind::kFenced;
   TensorAccess::Get(block)->release = ReleaseBehindFence;

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/status_macros.h"
 
 namespace ndbridge::inline v1::internal {
@@ -61,7 +62,8 @@ absl::Status StagingBuffer::Take(int64_t bytes, bool patient) {
   if (slot_->memory == nullptr) {
     NDBRIDGE_ASSIGN_OR_RETURN(slot_->memory, gpu_.AllocatePinned(pool.bytes));
   }
-  return Wait();
+  return NDBRIDGE_FAULT("staging_buffer_reused_early") ? absl::OkStatus()
+                                                       : Wait();
 }
 
 void StagingBuffer::GiveBack() {

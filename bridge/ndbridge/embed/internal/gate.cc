@@ -1,8 +1,5 @@
 #include "ndbridge/embed/internal/gate.h"
 
-#include <pthread.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -10,6 +7,8 @@
 #include <thread>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/objects.h"
 
@@ -28,7 +27,7 @@ struct KeptThreadState {
   ~KeptThreadState() {
     // In a forked child, the GIL may belong to a thread that is gone.
     // Inside a call, something has called exit().
-    if (process != getpid() || depth > 0 || HoldsGil()) return;
+    if (process != ProcessId() || depth > 0 || HoldsGil()) return;
     if (const Passage passage; passage.status().ok()) {
       ParkIfEnded([] {
         PyEval_RestoreThread(PyGILState_GetThisThreadState());
@@ -37,14 +36,17 @@ struct KeptThreadState {
     }
   }
 
-  pid_t process = getpid();
+  int64_t process = ProcessId();
 };
 
 // Whether the other threads left within the limit.
 bool Close(Phase to) {
-  phase = to;
+  // A second shutdown must not reopen what Python's exit has closed.
+  for (Phase now = phase; now < to && !phase.compare_exchange_weak(now, to);) {
+  }
   const auto start = std::chrono::steady_clock::now();
-  while (inside > std::min(depth, 1)) {
+  while (inside > std::min(depth, 1) &&
+         !NDBRIDGE_FAULT("shutdown_does_not_wait")) {
     if (std::chrono::duration_cast<std::chrono::milliseconds>(
             std::chrono::steady_clock::now() - start) > limit.load()) {
       return false;
@@ -73,7 +75,7 @@ absl::Status OpenGate(std::chrono::milliseconds shutdown_limit) {
       CallImported("atexit", "register",
                    Checked(PyCFunction_New(&hook, nullptr)))
           .status());
-  pthread_atfork(nullptr, nullptr, [] { inside = std::min(depth, 1); });
+  OnFork(nullptr, [] { inside = std::min(depth, 1); });
   limit = shutdown_limit;
   phase = Phase::kOpen;
   return absl::OkStatus();

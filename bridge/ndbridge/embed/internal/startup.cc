@@ -12,6 +12,8 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/embed/internal/output.h"
 #include "ndbridge/python/internal/objects.h"
 
 namespace ndbridge::inline v1::internal {
@@ -64,6 +66,8 @@ absl::Status InitializeFor(const fs::path& executable) {
   PyConfig_InitPythonConfig(&config);
   config.install_signal_handlers = 0;
   config.configure_c_stdio = 0;
+  // A host may crash, or exit without ending Python.
+  config.buffered_stdio = 0;
   config.parse_argv = 0;
   // A link must not be resolved: it is how CPython finds the environment.
   if (PyStatus_Exception(status) == 0) {
@@ -94,6 +98,7 @@ absl::Status LeaveSigintAlone() {
 
 absl::Status Prepare(const fs::path& prefix, const fs::path& executable) {
   NDBRIDGE_RETURN_IF_ERROR(LeaveSigintAlone());
+  NDBRIDGE_RETURN_IF_ERROR(OrderOutputAfterHosts());
   // Up to 3.12, whichever thread imports this first becomes the main one.
   NDBRIDGE_RETURN_IF_ERROR(
       Checked(PyImport_ImportModule("threading")).status());
@@ -131,7 +136,7 @@ absl::Status StartPython(const std::string& virtual_env) {
         "Python failed to start earlier, and cannot be restarted in the same "
         "process");
   }
-  ExposeLibPython();
+  if (!NDBRIDGE_FAULT("libpython_stays_local")) ExposeLibPython();
   NDBRIDGE_RETURN_IF_ERROR(InitializeFor(executable));
   absl::Status status = Prepare(prefix, executable);
   if (!status.ok()) {
@@ -142,7 +147,13 @@ absl::Status StartPython(const std::string& virtual_env) {
   return status;
 }
 
-absl::Status AddModulePath(const std::string& folder, bool first) {
+absl::Status CheckNoNul(const std::string& text, const char* what) {
+  const size_t nul = text.find('\0');
+  if (nul == std::string::npos) return absl::OkStatus();
+  return ValueError(what, " has a NUL after '", text.substr(0, nul), "'");
+}
+
+absl::Status AddModulePath(const std::string& folder) {
   std::error_code error;
   const fs::path absolute = fs::canonical(folder, error);
   if (error) {
@@ -154,8 +165,7 @@ absl::Status AddModulePath(const std::string& folder, bool first) {
       const PyRef entry, Checked(PyUnicode_DecodeFSDefault(absolute.c_str())));
   const int present = PySequence_Contains(path.get(), entry.get());
   if (present != 0) return CheckedCode(present);
-  return CheckedCode(
-      PyList_Insert(path.get(), first ? 0 : PY_SSIZE_T_MAX, entry.get()));
+  return CheckedCode(PyList_Insert(path.get(), 0, entry.get()));
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -14,8 +14,12 @@ namespace ndbridge::inline v1::internal {
 // at a time.
 absl::Status StartPython(const std::string& virtual_env);
 
-// Puts `folder` on sys.path, first or last, unless it is there. Needs the GIL.
-absl::Status AddModulePath(const std::string& folder, bool first);
+// Puts `folder` first on sys.path, unless it is there. Needs the GIL.
+absl::Status AddModulePath(const std::string& folder);
+
+// An error if `text` has a NUL, at which the system or Python would cut it.
+// `what` names it. Any thread.
+absl::Status CheckNoNul(const std::string& text, const char* what);
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -5,9 +5,13 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 
 #include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/tensor_view.h"
+#include "ndbridge/python/internal/keepers.h"
 #include "ndbridge/python/internal/numpy_api.h"
 #include "ndbridge/python/internal/numpy_dtypes.h"
 #include "ndbridge/python/internal/owners.h"
@@ -35,8 +39,16 @@ inline bool IsExactArray(PyObject* object) {
                                                      std::memory_order_acquire);
 }
 
-// Whether an exact array is aligned and native, with a numeric dtype that has
-// been seen before. If so, sets `dtype`.
+// Whether CheckMemory accepts an array of that dtype. NumPy takes the strides
+// of `as_strided`, a buffer or an array interface on trust.
+[[gnu::noinline]] inline bool HasValidLayout(PyObject* object, DType dtype) {
+  const TensorView view = ViewOfArray(object, dtype);
+  return IsModest(view.data, view.shape, view.byte_strides) ||
+         CatchNoMemory([&] { return CheckMemory(view); }).ok();
+}
+
+// Whether an exact array is valid, aligned and native, with a numeric dtype
+// that has been seen before. If so, sets `dtype`.
 inline bool IsPlainArray(PyObject* object, DType& dtype) {
   PyArrayObject* array = AsArray(object);
   const auto number = static_cast<size_t>(PyArray_TYPE(array));
@@ -44,7 +56,17 @@ inline bool IsPlainArray(PyObject* object, DType& dtype) {
   const int known =
       numpy_cache.by_type_number[number].load(std::memory_order_relaxed);
   dtype = static_cast<DType>(known - 1);
-  return known != 0 && PyArray_ISALIGNED(array) && PyArray_ISNOTSWAPPED(array);
+  if (known == 0 || !PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array)) {
+    return false;
+  }
+  // NumPy has checked the size of a dense array, which then cannot run off the
+  // address space from its lower half.
+  if ((PyArray_FLAGS(array) &
+       (NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_F_CONTIGUOUS)) != 0 &&
+      reinterpret_cast<intptr_t>(PyArray_DATA(array)) > 0) [[likely]] {
+    return true;
+  }
+  return HasValidLayout(object, dtype);
 }
 
 // Borrowed; null if the array owns its memory.
@@ -54,18 +76,14 @@ inline PyObject* MemoryOwner(PyObject* array) {
              : PyArray_BASE(AsArray(array));
 }
 
-// A tensor over `view` of `array`, or null. An array of our own making is
-// skipped in favour of its tensor, so round trips build no chain.
+// A tensor over `view` of `array`, or null.
 [[gnu::always_inline]] inline Tensor WrapArray(PyObject* array,
                                                const TensorView& view) {
-  PyObject* base = MemoryOwner(array);
-  if (base != nullptr) [[unlikely]] {
-    // NumPy makes a view's base the last array in the chain.
-    if (IsExactArray(base)) base = MemoryOwner(base);
-    if (const Tensor* parent = TensorInReleaser(base)) {
-      // A copy, so that `view` can stay in registers on the usual path.
-      return Alias(*parent, TensorView(view)).value_or(Tensor());
-    }
+  if (PyObject* base = MemoryOwner(array);
+      base != nullptr && (!IsExactArray(base) || MemoryOwner(base) != nullptr))
+      [[unlikely]] {
+    // A copy, so that `view` can stay in registers on the usual path.
+    return WrapBorrowedMemory(array, TensorView(view));
   }
   return WrapObject(array, view);
 }

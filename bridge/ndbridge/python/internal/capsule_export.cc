@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/cuda/internal/fence.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/internal/capsules.h"
@@ -40,6 +42,20 @@ absl::StatusOr<PyRef> NewCapsule(Tensor tensor, bool copied) {
   return Checked(capsule);
 }
 
+// The protocol's error for a device that cannot be reached is BufferError,
+// whether it lacks a driver or does not exist.
+absl::Status CheckReachable(Device from, Device to) {
+  for (const Device device : {from, to}) {
+    if (device.type != DeviceType::kCuda && to.type != DeviceType::kCudaHost)
+      continue;
+    if (const absl::Status found = GpuOf(device).status(); !found.ok()) {
+      return BufferError("cannot export from ", DeviceName(from), " to ",
+                         DeviceName(to), ": ", found.message());
+    }
+  }
+  return absl::OkStatus();
+}
+
 // Without a `stream`, the consumer will order its own work on a GPU.
 absl::StatusOr<PyRef> Export(const Tensor& tensor, CapsuleOptions options,
                              Device device, std::optional<Stream> stream) {
@@ -60,18 +76,25 @@ absl::StatusOr<PyRef> Export(const Tensor& tensor, CapsuleOptions options,
                              .packed = options.legacy || view.packed,
                              .copy = options.copy,
                              .stream = stream.value_or(Stream())};
+    if (moves && options.copy != Copy::kNever) {
+      NDBRIDGE_RETURN_IF_ERROR(CheckReachable(view.device, device));
+    }
     NDBRIDGE_ASSIGN_OR_RETURN(
         result,
         ConformSource(tensor, require, {.must_copy = obstacle}, WithoutGil));
     copies = result.copy_reason() != CopyReason::kNone;
     // It cannot know of our copy.
-    if (!stream.has_value())
+    if (!stream.has_value() && !NDBRIDGE_FAULT("capsule_copy_not_awaited")) {
       NDBRIDGE_RETURN_IF_ERROR(AwaitReady(result, WithoutGil));
-  } else if (stream.has_value() || !HasStreamEvent(tensor)) {
+    }
+  } else if ((stream.has_value() || !HasStreamEvent(tensor)) &&
+             !NDBRIDGE_FAULT("consumer_stream_does_not_wait")) {
     NDBRIDGE_RETURN_IF_ERROR(
         ReadyOn(stream.value_or(Stream()), tensor, WithoutGil));
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(result, Fenced(std::move(result)));
+  if (!NDBRIDGE_FAULT("capsule_not_fenced")) {
+    NDBRIDGE_ASSIGN_OR_RETURN(result, Fenced(std::move(result)));
+  }
   if (result.view().device != device) {
     TensorView relabelled = result.view();
     relabelled.device = device;
@@ -82,16 +105,16 @@ absl::StatusOr<PyRef> Export(const Tensor& tensor, CapsuleOptions options,
              : NewCapsule<DLManagedTensorVersioned>(std::move(result), copies);
 }
 
-absl::StatusOr<std::pair<int, int>> ParsePair(PyObject* value,
-                                              const char* name) {
-  std::pair<int, int> pair;
+absl::StatusOr<int> ParseMajorVersion(PyObject* value) {
   if (!PyTuple_Check(value) || PyTuple_GET_SIZE(value) != 2) {
-    return TypeError(name, " must be None or a tuple of two ints");
+    return TypeError("max_version must be None or a tuple of two ints");
   }
-  if (PyArg_ParseTuple(value, "ii", &pair.first, &pair.second) == 0) {
+  int major = 0;
+  int minor = 0;
+  if (PyArg_ParseTuple(value, "ii", &major, &minor) == 0) {
     return StatusFromPythonError();
   }
-  return pair;
+  return major;
 }
 
 // Empty for -1. On other devices than CUDA's the host waits, which suits every
@@ -133,15 +156,13 @@ absl::StatusOr<PyRef> DunderDLPack(PyObject* self, PyObject* positional,
   CapsuleOptions options = {.legacy = true};
   NDBRIDGE_ASSIGN_OR_RETURN(options.copy, ParseCopy(copy));
   if (version != Py_None) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const auto pair,
-                              ParsePair(version, "max_version"));
-    options.legacy = pair.first < 1;
+    NDBRIDGE_ASSIGN_OR_RETURN(const int major, ParseMajorVersion(version));
+    options.legacy = major < 1;
   }
   Device device = Held(self).view().device;
   if (dl_device != Py_None) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const auto pair,
-                              ParsePair(dl_device, "dl_device"));
-    device = {static_cast<DeviceType>(pair.first), pair.second};
+    NDBRIDGE_ASSIGN_OR_RETURN(device,
+                              ParseDLPackDevice(dl_device, "dl_device"));
   }
   NDBRIDGE_ASSIGN_OR_RETURN(const auto consumer, ParseStream(stream, device));
   return Export(Held(self), options, device, consumer);
@@ -211,10 +232,12 @@ absl::StatusOr<PyRef> NewExporter(Tensor tensor) {
 }  // namespace internal
 
 absl::StatusOr<PyRef> ToCapsule(const Tensor& tensor, CapsuleOptions options) {
-  NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
-  if (!tensor) return internal::NullTensorError();
-  return internal::Export(tensor, options, tensor.view().device,
-                          options.stream);
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<PyRef> {
+    NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
+    if (!tensor) return internal::NullTensorError();
+    return internal::Export(tensor, options, tensor.view().device,
+                            options.stream);
+  });
 }
 
 }  // namespace ndbridge::inline v1

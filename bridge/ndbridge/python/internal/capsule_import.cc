@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/cuda/internal/gpu.h"
 #include "ndbridge/python/internal/capsules.h"
 #include "ndbridge/python/internal/objects.h"
@@ -37,16 +38,34 @@ absl::StatusOr<Device> DeviceOf(PyObject* object) {
     if (IsOrdinaryError(pair.status())) return Device{};
     return pair.status();
   }
-  int type = 0;
-  int index = 0;
-  if (PyArg_Parse(pair->get(), "(ii);__dlpack_device__ must return two ints",
-                  &type, &index) == 0) {
-    return StatusFromPythonError();
-  }
-  return Device{static_cast<DeviceType>(type), index};
+  return ParseDLPackDevice(pair->get(), "the result of __dlpack_device__");
 }
 
 }  // namespace
+
+absl::StatusOr<Device> ParseDLPackDevice(PyObject* pair, const char* name) {
+  const PyRef both = PyRef::Steal(PyTuple_Check(pair) || PyList_Check(pair)
+                                      ? PySequence_Tuple(pair)
+                                      : nullptr);
+  if (!both || PyTuple_GET_SIZE(both.get()) != 2) {
+    PyErr_Clear();
+    return TypeError(name, " must be a tuple of two ints");
+  }
+  // The standard calls the type an Enum, which need not be an integer. Paddle's
+  // index of the CPU is None.
+  PyObject* type = PyTuple_GET_ITEM(both.get(), 0);
+  PyObject* index = PyTuple_GET_ITEM(both.get(), 1);
+  static constinit Name value("value");
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef inner,
+      PyIndex_Check(type) ? PyRef() : OptionalAttribute(type, value));
+  int numbers[2] = {};
+  if (PyArg_Parse(inner ? inner.get() : type, "i", &numbers[0]) == 0 ||
+      (index != Py_None && PyArg_Parse(index, "i", &numbers[1]) == 0)) {
+    return StatusFromPythonError();
+  }
+  return Device{static_cast<DeviceType>(numbers[0]), numbers[1]};
+}
 
 template <class Managed>
 absl::StatusOr<Source> OpenManaged(Managed* managed) {
@@ -64,7 +83,7 @@ absl::StatusOr<Source> OpenManaged(Managed* managed) {
   const Tensor ours = ReclaimExport(owner);
   Tensor tensor = ours ? Alias(ours, layout.view).value_or(Tensor())
                        : WrapPythonOwner(owner, layout.view);
-  if (!tensor) return NoMemoryForBlock();
+  if (!tensor) return NoMemory();
   TensorAccess::Get(tensor)->handle_offset = layout.handle_offset;
   return Source{LocalTensor(std::move(tensor)), facts};
 }
@@ -89,8 +108,7 @@ absl::StatusOr<Source> OpenCapsule(PyObject* capsule) {
 
 absl::StatusOr<Source> OpenProducer(PyObject* object, PyObject* method,
                                     const Require& require, Stream& stream) {
-  const bool may_copy = require.copy == Copy::kAlways ||
-                        (require.copy == Copy::kIfNeeded && !require.writable);
+  const bool may_copy = AllowsCopy(require);
   NDBRIDGE_ASSIGN_OR_RETURN(const Device device, DeviceOf(object));
   // The producer downloads what we cannot.
   const bool download = may_copy && require.device == Device{} &&
@@ -106,23 +124,33 @@ absl::StatusOr<Source> OpenProducer(PyObject* object, PyObject* method,
                                                                 : Stream();
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef older,
-      Checked(takes_stream ? Py_BuildValue("{sk}", "stream", stream.handle)
-                           : PyDict_New()));
+      Checked(takes_stream
+                  ? Py_BuildValue("{sk}", "stream",
+                                  NDBRIDGE_FAULT("producer_not_told_the_stream")
+                                      ? Stream().handle
+                                      : stream.handle)
+                  : PyDict_New()));
   // Copy::kAlways is not passed on: not every producer obeys it, or says so.
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef keywords,
       Checked(Py_BuildValue(
           download ? "{s(II)sOs(ii)}" : "{s(II)sO}", "max_version",
-          kDLPackVersion.major, kDLPackVersion.minor, "copy",
+          kNewestDLPackVersion.major, kNewestDLPackVersion.minor, "copy",
           may_copy ? Py_None : Py_False, "dl_device", int{kDLCPU}, 0)));
   NDBRIDGE_RETURN_IF_ERROR(
       CheckedCode(PyDict_Update(keywords.get(), older.get())));
   PyObject* result =
       PyObject_VectorcallDict(method, nullptr, 0, keywords.get());
-  if (result == nullptr && PyErr_ExceptionMatches(PyExc_TypeError) != 0) {
-    // A producer from before these keywords, which never copies.
-    PyErr_Clear();
+  // A producer from before these keywords, which never copies. Python reports
+  // an unknown keyword as TypeError itself: a subclass is the producer's own.
+  if (result == nullptr && PyErr_Occurred() == PyExc_TypeError) {
+    absl::Status first = StatusFromPythonError();
     result = PyObject_VectorcallDict(method, nullptr, 0, older.get());
+    // A warning against the older form shows that it knew the newer one.
+    if (result == nullptr && PyErr_ExceptionMatches(PyExc_Warning) != 0) {
+      PyErr_Clear();
+      return first;
+    }
   }
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef capsule, Checked(result));
   if (!PyCapsule_CheckExact(capsule.get())) {

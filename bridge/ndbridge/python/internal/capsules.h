@@ -17,6 +17,9 @@ namespace ndbridge::inline v1::internal {
 template <class Managed>
 absl::StatusOr<Source> OpenManaged(Managed* managed);
 
+// A device as `__dlpack_device__` returns it. `name` is for the error.
+absl::StatusOr<Device> ParseDLPackDevice(PyObject* pair, const char* name);
+
 // Consumes a capsule of either kind.
 absl::StatusOr<Source> OpenCapsule(PyObject* capsule);
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/cuda/internal/fence.h"
 #include "ndbridge/python/internal/numpy_api.h"
@@ -111,9 +112,9 @@ absl::StatusOr<Source> ReadInterface(PyObject* object, PyObject* interface) {
   NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu, GpuOf(view.device, {handle}));
   if (view.device == Device{}) view.device = {DeviceType::kCuda, gpu->index()};
   const LocalTensor owner(WrapObject(object, view));
-  if (!owner.tensor) return NoMemoryForBlock();
+  if (!owner.tensor) return NoMemory();
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, HoldFor(*gpu, owner.tensor));
-  if (handle != 0) {
+  if (handle != 0 && !NDBRIDGE_FAULT("array_interface_stream_ignored")) {
     NDBRIDGE_ASSIGN_OR_RETURN(TensorAccess::Get(tensor)->ready,
                               gpu->Record({handle}));
   }
@@ -132,9 +133,14 @@ absl::StatusOr<Source> DefinedOn(Stream defining,
   const absl::StatusOr<Gpu*> gpu = GpuOf(tensor.view().device, defining);
   if (absl::IsUnavailable(gpu.status())) return source;
   if (!gpu.ok()) return gpu.status();
-  NDBRIDGE_ASSIGN_OR_RETURN(tensor, Fenced(tensor));
-  NDBRIDGE_ASSIGN_OR_RETURN(TensorAccess::Get(tensor)->ready,
-                            (*gpu)->Record(defining));
+  if (!NDBRIDGE_FAULT("import_not_fenced")) {
+    NDBRIDGE_ASSIGN_OR_RETURN(tensor, Fenced(tensor));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      TensorAccess::Get(tensor)->ready,
+      (*gpu)->Record(NDBRIDGE_FAULT("import_recorded_on_default_stream")
+                         ? Stream()
+                         : defining));
   return source;
 }
 

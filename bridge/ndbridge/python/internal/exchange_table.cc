@@ -79,6 +79,7 @@ absl::StatusOr<ExchangeTable> FindExchangeTable(PyTypeObject* type) {
           "this torch's exchange table cannot describe a tensor");
     }
     NDBRIDGE_ASSIGN_OR_RETURN(table.torch, FindTorchMethods());
+    NDBRIDGE_ASSIGN_OR_RETURN(table.own_protocol, HasOwnProtocol(type));
   }
   if (const size_t slot = slots_taken++; slot < std::size(known_types)) {
     Py_INCREF(type_object);

@@ -17,6 +17,7 @@ inline constexpr char kExchangeCapsuleName[] = "dlpack_exchange_api";
 struct ExchangeTable {
   const DLPackExchangeAPI* api = nullptr;  // Null if the type has none.
   const TorchMethods* torch = nullptr;     // Null for other frameworks.
+  bool own_protocol = false;               // See HasOwnProtocol.
 };
 
 // The table of a type that FindExchangeTable has seen. A few loads.

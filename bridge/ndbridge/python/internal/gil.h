@@ -7,9 +7,11 @@
 #include <Python.h>
 
 #include <atomic>
+#include <exception>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/python/internal/shared_state.h"
 
 namespace ndbridge::inline v1::internal {
@@ -27,6 +29,9 @@ inline const PyThreadState* CurrentThreadState() {
 // thread at any time. PyGILState_Check is not: it says yes on every thread
 // after finalization, or once a sub-interpreter has existed.
 inline bool HoldsGil() {
+  if (NDBRIDGE_FAULT("gil_check_is_trusted") && PyGILState_Check() != 0) {
+    return true;
+  }
   const PyThreadState* thread = CurrentThreadState();
   if (thread == nullptr) return false;
 #if PY_VERSION_HEX < 0x030C0000
@@ -57,11 +62,17 @@ template <class Function>
   struct Guard {
     bool returned = false;
     ~Guard() {
-      if (!returned) ParkForever();
+      if (!returned && !NDBRIDGE_FAULT("ended_thread_unwinds")) ParkForever();
     }
   } guard;
   function();
   guard.returned = true;
+}
+
+// For a `catch (...)` around a call into Python. That unwinding is no C++
+// exception: swallowing it aborts, and so does a noexcept frame further out.
+inline void ParkIfCaughtEnding() {
+  if (std::current_exception() == nullptr) ParkForever();
 }
 
 // Releases the GIL, which the caller holds, for its own lifetime.

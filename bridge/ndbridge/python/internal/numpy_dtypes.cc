@@ -126,9 +126,15 @@ absl::StatusOr<PyObject*> DescriptorOf(DType dtype, bool tagged) {
   if (PyObject* known = slot) return known;
   const std::string path = info.numpy;
   const size_t dot = path.find('.');
+  const std::string module_name = path.substr(0, dot);
   NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef scalar,
-      ImportAttribute(path.substr(0, dot).c_str(), path.c_str() + dot + 1));
+      const PyRef module, Checked(PyImport_ImportModule(module_name.c_str())));
+  if (PyObject_HasAttrString(module.get(), path.c_str() + dot + 1) == 0) {
+    return TypeError("NumPy cannot show ", info.name, ", which the installed ",
+                     module_name, " lacks; upgrade it");
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef scalar,
+                            Attribute(module.get(), path.c_str() + dot + 1));
   NDBRIDGE_ASSIGN_OR_RETURN(PyRef descriptor, ToDescriptor(scalar.get()));
   if (info.kind != DTypeKind::kOpaque) {
     Remember(AsDescr(descriptor.get())->type_num, info.storage);

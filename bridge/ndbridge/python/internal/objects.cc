@@ -11,7 +11,7 @@ namespace ndbridge::inline v1::internal {
 absl::StatusOr<PyRef> ImportAttribute(const char* module, const char* name) {
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef imported,
                             Checked(PyImport_ImportModule(module)));
-  return Checked(PyObject_GetAttrString(imported.get(), name));
+  return Attribute(imported.get(), name);
 }
 
 absl::StatusOr<PyRef> CallImported(const char* module, const char* function,

@@ -6,14 +6,13 @@
 #include <Python.h>
 
 #include <atomic>
-#include <new>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "ndbridge/convert/require.h"
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/python/errors.h"
 #include "ndbridge/python/py_ref.h"
 
@@ -56,6 +55,10 @@ class Name {
   std::atomic<PyObject*> object_ = nullptr;
 };
 
+inline absl::StatusOr<PyRef> Attribute(PyObject* object, const char* name) {
+  return Checked(PyObject_GetAttrString(object, name));
+}
+
 // Imports `module` and returns one of its attributes.
 absl::StatusOr<PyRef> ImportAttribute(const char* module, const char* name);
 
@@ -81,13 +84,7 @@ absl::StatusOr<Copy> ParseCopy(PyObject* value);
 // out.
 template <class Function>
 PyObject* Enter(Function function) {
-  try {
-    return ReturnOrRaise(function());
-  } catch (const std::bad_alloc&) {
-    return PyErr_NoMemory();
-  } catch (const std::length_error&) {
-    return PyErr_NoMemory();
-  }
+  return ReturnOrRaise(CatchNoMemory(function));
 }
 
 // The same for a function without a result. Returns 0 or -1.
@@ -109,6 +106,20 @@ PyObject* KeptException(const absl::Status& status);
 
 // Adds `note` to that exception, if there is one.
 void AddNote(const absl::Status& status, const std::string& note);
+
+// Sets the current exception, if there is one, aside while it lives. Put a call
+// that may give up the GIL in ParkIfEnded, so that this is never unwound.
+class PendingErrorSaved {
+ public:
+  PendingErrorSaved() { PyErr_Fetch(&type_, &value_, &traceback_); }
+  PendingErrorSaved(const PendingErrorSaved&) = delete;
+  ~PendingErrorSaved() { PyErr_Restore(type_, value_, traceback_); }
+
+ private:
+  PyObject* type_ = nullptr;
+  PyObject* value_ = nullptr;
+  PyObject* traceback_ = nullptr;
+};
 
 // Clears the current exception and returns it with its traceback, or null.
 PyRef TakeException();

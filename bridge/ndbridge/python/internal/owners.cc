@@ -2,10 +2,14 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 #include <utility>
 
+#include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/gil.h"
+#include "ndbridge/python/internal/keepers.h"
 #include "ndbridge/python/py_ref.h"
 #include "ndbridge/python/release.h"
 
@@ -21,22 +25,31 @@ struct DecrefNode {
   PyObject* object;
 };
 
-// Drops from before Initialize.
+// Drops from before Initialize, and the process that made them.
 constinit std::atomic<ReleaseNode*> early = nullptr;
+constinit std::atomic<int64_t> early_process = 0;
 
-void FlushEarly() {
-  ReleaseNode* node = early.exchange(nullptr);
-  while (node != nullptr) Shared().defer(std::exchange(node, node->next));
+// A forked child leaves its parent's drops to the parent.
+void ForgetInheritedDrops() {
+  const int64_t process = ProcessId();
+  if (const int64_t before = early_process.exchange(process);
+      before != 0 && before != process) {
+    early = nullptr;
+  }
 }
 
-void RunRep(ReleaseNode* node) {
-  auto* rep = reinterpret_cast<TensorRep*>(node);
-  if (rep->kind == OwnerKind::kBlocking) {
-    const GilReleased released;
-    rep->destroy(rep);
-  } else {
-    rep->destroy(rep);
-  }
+void FlushEarly() {
+  ForgetInheritedDrops();
+  ReleaseNode* node = early.exchange(nullptr);
+  while (node != nullptr) Releases().defer(std::exchange(node, node->next));
+}
+
+ReleaseNode* NodeOf(TensorRep* rep) {
+  rep->node.run = [](ReleaseNode* node) {
+    auto* dying = reinterpret_cast<TensorRep*>(node);
+    dying->destroy(dying);
+  };
+  return &rep->node;
 }
 
 // Whether dropping one reference is sure to run no finalizer. Without a GIL,
@@ -51,7 +64,22 @@ bool HasOtherReferences([[maybe_unused]] PyObject* object) {
 
 // Whoever drops the tensor, a DLPack consumer perhaps, must not wait for it.
 void ReleaseBlockingOwner(TensorRep* rep) {
-  (Shared().interpreter != nullptr ? ReleaseThroughCache : rep->destroy)(rep);
+  Releases().defer_blocking(NodeOf(rep));
+}
+
+// ReleaseObject with the GIL, for what may be the last reference. A buffer is
+// unlocked at once, because its user may close or resize it next. Only the
+// exporter's own end, which can run any code, is put off.
+[[gnu::noinline]] void ReleaseLastReference(TensorRep* rep) {
+  PyObject* exporter = QuietExporter(*rep->owner<PyObject*>());
+  if (exporter == nullptr) return ReleaseThroughCache(rep);
+  Py_INCREF(exporter);
+  DestroyObjectRep(rep);
+  if (HasOtherReferences(exporter)) {
+    Py_DECREF(exporter);
+  } else {
+    DelayedDecref(exporter);
+  }
 }
 
 }  // namespace
@@ -62,15 +90,22 @@ void AttachOwners() {
 }
 
 void ReleaseThroughCache(TensorRep* rep) {
-  rep->node.run = RunRep;
-  Shared().defer(&rep->node);
+  if (NDBRIDGE_FAULT("release_takes_the_gil")) {
+    const PyGILState_STATE gil = PyGILState_Ensure();
+    rep->destroy(rep);
+    return PyGILState_Release(gil);
+  }
+  Releases().defer(NodeOf(rep));
 }
 
 void ReleaseObject(TensorRep* rep) {
-  if (HoldsGil() && HasOtherReferences(*rep->owner<PyObject*>())) {
+  if (!HoldsGil()) {
+    ReleaseThroughCache(rep);
+  } else if (HasOtherReferences(*rep->owner<PyObject*>()) ||
+             NDBRIDGE_FAULT("last_reference_dropped_at_once")) [[likely]] {
     DestroyObjectRep(rep);
   } else {
-    ReleaseThroughCache(rep);
+    ReleaseLastReference(rep);
   }
 }
 
@@ -79,20 +114,21 @@ void DestroyNow(TensorRep* rep) {
     Tensor root = std::move(*rep->owner<Tensor>());
     rep->destroy(rep);
     ReleaseNow(std::move(root));
-  } else if (rep->kind == OwnerKind::kFenced) {
+  } else if (rep->kind == OwnerKind::kBlocking ||
+             (rep->kind == OwnerKind::kFenced &&
+              !NDBRIDGE_FAULT("deallocation_skips_the_fence"))) {
     rep->release(rep);
   } else if (rep->release == ReleaseObject &&
              HasOtherReferences(*rep->owner<PyObject*>())) {
     rep->destroy(rep);
   } else {
-    rep->node.run = RunRep;
-    Shared().run_now(&rep->node);
+    Releases().run_now(NodeOf(rep));
   }
 }
 
-LocalTensor::~LocalTensor() {
+void LocalTensor::End() {
   // Without the GIL, CPython is ending this thread.
-  if (tensor && HoldsGil()) ReleaseNow(std::move(tensor));
+  if (HoldsGil()) ReleaseNow(std::move(tensor));
 }
 
 void DropLater(PyObject* object) {
@@ -125,10 +161,11 @@ void DelayedDecref(PyObject* object) {
     std::free(dying);
     Py_DECREF(owned);
   };
-  if (internal::SharedState* state = internal::shared_state) {
-    state->defer(node);
+  if (internal::shared_state != nullptr) {
+    internal::Releases().defer(node);
     return;
   }
+  internal::ForgetInheritedDrops();
   node->next = internal::early;
   while (!internal::early.compare_exchange_weak(node->next, node)) {
   }
@@ -136,7 +173,8 @@ void DelayedDecref(PyObject* object) {
 }
 
 size_t DrainDecrefCache() {
-  return internal::EnsureInitialized().ok() ? internal::Shared().drain() : 0;
+  if (!internal::EnsureInitialized().ok()) return 0;
+  return internal::Releases().drain(internal::DrainScope::kBlocking);
 }
 
 }  // namespace ndbridge::inline v1

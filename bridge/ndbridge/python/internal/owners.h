@@ -106,7 +106,14 @@ inline void ReleaseNow(Tensor tensor) {
 struct LocalTensor {
   explicit LocalTensor(Tensor held = {}) : tensor(std::move(held)) {}
   LocalTensor(LocalTensor&&) = default;
-  ~LocalTensor();
+  LocalTensor& operator=(LocalTensor&& other) noexcept {
+    std::swap(tensor, other.tensor);
+    return *this;
+  }
+  ~LocalTensor() {
+    if (tensor) End();
+  }
+  void End();
 
   Tensor tensor;
 };

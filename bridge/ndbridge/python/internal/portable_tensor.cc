@@ -6,6 +6,7 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/python/internal/keepers.h"
 #include "ndbridge/python/internal/owners.h"
 
 namespace ndbridge::inline v1::internal {
@@ -69,7 +70,8 @@ PortableTensor ToPortable(Tensor tensor) {
       .cuda_event = rep.ready != nullptr ? rep.ready->cuda_event() : nullptr};
 }
 
-absl::StatusOr<Tensor> FromPortable(const PortableTensor& portable) {
+absl::StatusOr<Tensor> FromPortable(const PortableTensor& portable,
+                                    PyObject* holder) {
   OwnedLease lease(portable.lease.context, portable.lease.release);
   const TensorView view = {
       .data = portable.data,
@@ -81,9 +83,14 @@ absl::StatusOr<Tensor> FromPortable(const PortableTensor& portable) {
       .byte_strides = {portable.byte_strides, portable.rank}};
   // A newer binary may have a dtype that this one lacks.
   NDBRIDGE_RETURN_IF_ERROR(CheckShape(view.dtype, view.shape));
-  // Through the cache, which keeps a long chain of leases off the stack.
-  Tensor tensor = WrapPythonOwner(lease, view);
-  if (!tensor) return NoMemoryForBlock();
+  // An event is reached through the lease, which then has to stay. It ends
+  // through the cache, which keeps a long chain of leases off the stack.
+  PyObject* keeper = KeeperOf(portable.lease);
+  if (keeper == nullptr) keeper = holder;
+  Tensor tensor = keeper != nullptr && portable.wait == nullptr
+                      ? WrapObject(keeper, view)
+                      : WrapPythonOwner(lease, view);
+  if (!tensor) return NoMemory();
   TensorRep* rep = TensorAccess::Get(tensor);
   rep->handle_offset = portable.handle_offset;
   if (portable.wait != nullptr) {

@@ -14,7 +14,8 @@
 
 namespace ndbridge::inline v1::internal {
 
-// Part of the ABI between extension modules. The pointers are valid until the
+// Part of the ABI between extension modules, and passed by value, so neither it
+// nor PackageApi can ever gain a field. The pointers are valid until the
 // lease is released.
 struct PortableTensor {
   Lease lease;
@@ -39,6 +40,7 @@ struct PortableTensor {
 };
 
 static_assert(offsetof(PortableTensor, wait) == 88);
+static_assert(sizeof(PortableTensor) == 104);
 
 // What the Python package offers through the shared state. With the GIL.
 struct PackageApi {
@@ -49,8 +51,10 @@ struct PackageApi {
 
 PortableTensor ToPortable(Tensor tensor);
 
-// Takes over the lease, even on failure. Needs the GIL.
-absl::StatusOr<Tensor> FromPortable(const PortableTensor& portable);
+// Takes over the lease, even on failure. `holder`, if not null, is a Python
+// object that holds the same tensor. Needs the GIL.
+absl::StatusOr<Tensor> FromPortable(const PortableTensor& portable,
+                                    PyObject* holder = nullptr);
 
 }  // namespace ndbridge::inline v1::internal
 

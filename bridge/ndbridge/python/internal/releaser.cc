@@ -70,4 +70,11 @@ Releaser* AllocateReleaser(size_t owner_bytes, void (*destroy)(Releaser*)) {
   return releaser;
 }
 
+absl::StatusOr<PyRef> ReleaserOf(Tensor tensor) {
+  Releaser* releaser = AllocateReleaser(sizeof(Tensor), nullptr);
+  if (releaser == nullptr) return NoMemory();
+  new (releaser->owner<Tensor>()) Tensor(std::move(tensor));
+  return PyRef::Steal(&releaser->header);
+}
+
 }  // namespace ndbridge::inline v1::internal

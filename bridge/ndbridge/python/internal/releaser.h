@@ -12,7 +12,9 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "ndbridge/core/tensor.h"
+#include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -39,6 +41,9 @@ absl::Status ReadyReleaserType();
 // A new reference with `owner_bytes` of room, or null. The caller places the
 // owner before anything can drop it. Call EnsureInitialized first.
 Releaser* AllocateReleaser(size_t owner_bytes, void (*destroy)(Releaser*));
+
+// A releaser that holds `tensor`, and so keeps its memory valid.
+absl::StatusOr<PyRef> ReleaserOf(Tensor tensor);
 
 // The Tensor inside `object`, if that is a releaser of ours with one.
 inline const Tensor* TensorInReleaser(PyObject* object) {

@@ -1,22 +1,28 @@
 #include "ndbridge/python/internal/shared_state.h"
 
-#include <dlfcn.h>
-
 #include <atomic>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/cuda/allocate.h"
+#include "ndbridge/cuda/internal/fence.h"
+#include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/capsules.h"
-#include "ndbridge/python/internal/decref_cache.h"
+#include "ndbridge/python/internal/gil.h"
+#include "ndbridge/python/internal/keepers.h"
 #include "ndbridge/python/internal/numpy_dtypes.h"
 #include "ndbridge/python/internal/objects.h"
 #include "ndbridge/python/internal/owners.h"
-#include "ndbridge/python/internal/reaper.h"
+#include "ndbridge/python/internal/release_hooks.h"
 #include "ndbridge/python/internal/releaser.h"
+#include "ndbridge/python/internal/releases.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
 
 constinit std::atomic<SharedState*> shared_state = nullptr;
+constinit std::atomic<SharedReleases*> shared_releases = nullptr;
 
 namespace {
 
@@ -32,14 +38,6 @@ class SetUpLock {
 #endif
 };
 
-// Other binaries, the reaper and Python itself keep pointers into this one.
-void PreventUnloading() {
-  Dl_info info;
-  if (dladdr(&shared_state, &info) != 0) {
-    dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
-  }
-}
-
 absl::StatusOr<PyRef> NewCopyRequiredError() {
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef bases,
@@ -52,36 +50,89 @@ absl::StatusOr<PyRef> NewCopyRequiredError() {
       bases.get(), members.get()));
 }
 
-// Makes this binary's state ready to be the shared one.
-absl::StatusOr<PyRef> OfferOwnState() {
-  SharedState& state = OwnState();
-  if (state.copy_required_error == nullptr) {
-    NDBRIDGE_ASSIGN_OR_RETURN(PyRef error, NewCopyRequiredError());
-    NDBRIDGE_RETURN_IF_ERROR(InstallReaperHooks());
-    state.copy_required_error = error.release();
-  }
-  state.interpreter = PyInterpreterState_Get();
-  // The interpreter's dict is cleared late in finalization.
-  return Checked(PyCapsule_New(&state, kSharedStateName, [](PyObject*) {
-    OwnState().interpreter = nullptr;
-  }));
-}
-
-absl::StatusOr<SharedState*> FindOrPublishState() {
+// The struct of that name in the interpreter's dict. If there is none, it is
+// the one that `offer` returns. `ended` runs when the dict is cleared, which is
+// late in finalization.
+template <class Struct, class Offer>
+absl::StatusOr<Struct*> FindOrPublish(const char* name, Offer offer,
+                                      PyCapsule_Destructor ended) {
   PyObject* dict = PyInterpreterState_GetDict(PyInterpreterState_Get());
   if (dict == nullptr) return MemoryError("the interpreter has no dict");
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef key,
-                            Checked(PyUnicode_FromString(kSharedStateName)));
+                            Checked(PyUnicode_FromString(name)));
   PyObject* capsule = PyDict_GetItem(dict, key.get());
   if (capsule == nullptr) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef offer, OfferOwnState());
-    capsule = PyDict_SetDefault(dict, key.get(), offer.get());
+    NDBRIDGE_ASSIGN_OR_RETURN(Struct * ours, absl::StatusOr<Struct*>(offer()));
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef offered,
+                              Checked(PyCapsule_New(ours, name, nullptr)));
+    capsule = PyDict_SetDefault(dict, key.get(), offered.get());
+    if (capsule == offered.get()) PyCapsule_SetDestructor(capsule, ended);
   }
-  void* state = capsule == nullptr
-                    ? nullptr
-                    : PyCapsule_GetPointer(capsule, kSharedStateName);
-  if (state == nullptr) return StatusFromPythonError();
-  return static_cast<SharedState*>(state);
+  void* found =
+      capsule == nullptr ? nullptr : PyCapsule_GetPointer(capsule, name);
+  if (found == nullptr) return StatusFromPythonError();
+  return static_cast<Struct*>(found);
+}
+
+absl::StatusOr<SharedReleases*> OfferOwnReleases() {
+  SharedState& state = *OwnReleases().first_state;
+  if (state.copy_required_error == nullptr) {
+    NDBRIDGE_ASSIGN_OR_RETURN(PyRef error, NewCopyRequiredError());
+    NDBRIDGE_RETURN_IF_ERROR(InstallReleaseHooks());
+    state.copy_required_error = error.release();
+  }
+  state.interpreter = PyInterpreterState_Get();
+  return &OwnReleases();
+}
+
+void OnStateEnded(PyObject* capsule) {
+  if (NDBRIDGE_FAULT("interpreter_never_ends")) return;
+  static_cast<SharedState*>(PyCapsule_GetPointer(capsule, kSharedStateName))
+      ->interpreter = nullptr;
+}
+
+void DrainOwnDevices() {
+  if (!HasFencedReleases()) return;
+  const GilReleased released;
+  DrainCudaReleases();
+}
+
+constinit Member own_member = {sizeof(Member), nullptr, DrainOwnDevices,
+                               KeeperOfOwnObject, KeeperOfOwnLease};
+
+absl::Status JoinOtherBinaries() {
+  // Imports wait for other threads, so they come before the lock.
+  NDBRIDGE_RETURN_IF_ERROR(ImportNumpy());
+  KeepLoaded();  // Other binaries, and Python, keep pointers into this one.
+  NoteReservedSignals();
+
+  [[maybe_unused]] const SetUpLock lock;
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      SharedReleases * releases,
+      FindOrPublish<SharedReleases>(kSharedReleasesName, OfferOwnReleases,
+                                    [](PyObject*) { EndBlockingThreads(); }));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      SharedState * state,
+      FindOrPublish<SharedState>(
+          kSharedStateName, [&] { return releases->first_state; },
+          OnStateEnded));
+  NDBRIDGE_RETURN_IF_ERROR(ReadyReleaserType());
+  NDBRIDGE_RETURN_IF_ERROR(ReadyExporterType());
+  // The calls above may have let another thread in.
+  if (shared_state != nullptr) return absl::OkStatus();
+  releases->adopt(state);
+  Counters* first = state->counters;
+  do {
+    counters.next = first;
+  } while (!state->counters.compare_exchange_weak(first, &counters));
+  own_member.next = releases->members;
+  while (
+      !releases->members.compare_exchange_weak(own_member.next, &own_member)) {
+  }
+  shared_releases = releases;
+  shared_state = state;
+  AttachOwners();
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -93,7 +144,8 @@ absl::Status SubInterpreterError() {
 }
 
 Stats ReadStats() {
-  Stats stats = {.pending = Shared().pending};
+  Stats stats = {.pending = Shared().pending + Releases().pending +
+                            Releases().pending_blocking};
   for (const Counters* c = Shared().counters; c != nullptr; c = c->next) {
     stats.live += c->live + c->live_under_gil;
     stats.copies += c->copies;
@@ -105,35 +157,17 @@ Stats ReadStats() {
 }  // namespace internal
 
 absl::Status Initialize() {
-  using internal::counters;
-  using internal::shared_state;
-  if (PyInterpreterState_Get() != PyInterpreterState_Main()) {
-    return internal::SubInterpreterError();
-  }
-  if (const internal::SharedState* state = shared_state) {
+  return internal::CatchNoMemory([]() -> absl::Status {
+    if (PyInterpreterState_Get() != PyInterpreterState_Main()) {
+      return internal::SubInterpreterError();
+    }
+    const internal::SharedState* state = internal::shared_state;
+    if (state == nullptr) return internal::JoinOtherBinaries();
     if (state->interpreter != nullptr) return absl::OkStatus();
     return internal::RuntimeError(
         "Python has been finalized, and ndbridge cannot be restarted in the "
         "same process, because NumPy cannot");
-  }
-  // Imports wait for other threads, so they come before the lock.
-  NDBRIDGE_RETURN_IF_ERROR(internal::ImportNumpy());
-  internal::PreventUnloading();
-
-  [[maybe_unused]] const internal::SetUpLock lock;
-  NDBRIDGE_ASSIGN_OR_RETURN(internal::SharedState * state,
-                            internal::FindOrPublishState());
-  NDBRIDGE_RETURN_IF_ERROR(internal::ReadyReleaserType());
-  NDBRIDGE_RETURN_IF_ERROR(internal::ReadyExporterType());
-  // The calls above may have let another thread in.
-  if (shared_state != nullptr) return absl::OkStatus();
-  internal::Counters* first = state->counters;
-  do {
-    counters.next = first;
-  } while (!state->counters.compare_exchange_weak(first, &counters));
-  shared_state = state;
-  internal::AttachOwners();
-  return absl::OkStatus();
+  });
 }
 
 }  // namespace ndbridge::inline v1

@@ -11,6 +11,7 @@
 #include "ndbridge/python/internal/capsules.h"
 #include "ndbridge/python/internal/cuda_sources.h"
 #include "ndbridge/python/internal/exchange_table.h"
+#include "ndbridge/python/internal/frameworks.h"
 #include "ndbridge/python/internal/numpy_api.h"
 #include "ndbridge/python/internal/objects.h"
 #include "ndbridge/python/internal/portable_tensor.h"
@@ -18,38 +19,68 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-// Through `__dlpack__`, the CUDA array interface, or else NumPy, which also
-// reads the buffer protocol and the array interface.
-absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
-                                            const Require& require) {
-  static constinit Name dunder_dlpack("__dlpack__");
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,
-                            OptionalAttribute(object, dunder_dlpack));
-  if (!method) {
-    if (IsTensorFlowTensor(object)) {
-      // It refuses strings and some numbers, which `__array__` then copies.
-      const absl::StatusOr<PyRef> capsule = CallImported(
-          "tensorflow.experimental.dlpack", "to_dlpack", PyRef::NewRef(object));
-      if (capsule.ok()) return OpenSource(capsule->get(), require);
-      if (!IsOrdinaryError(capsule.status())) return capsule.status();
-    }
-    static constinit Name cuda_array("__cuda_array_interface__");
-    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef interface,
-                              OptionalAttribute(object, cuda_array));
-    if (interface) return OpenCudaArray(object, interface.get());
-    return OpenThroughNumpy(object, require);
-  }
+// Through `method`, the object's `__dlpack__`. `table` is that of its type.
+absl::StatusOr<Source> OpenThroughDLPack(PyObject* object, PyObject* method,
+                                         ExchangeTable table,
+                                         const Require& require) {
   Stream stream;
-  absl::StatusOr<Source> source =
-      OpenProducer(object, method.get(), require, stream);
+  absl::StatusOr<Source> source = OpenProducer(object, method, require, stream);
+  if (table.torch != nullptr) {
+    source =
+        CheckTorchExport(object, *table.api, *table.torch, std::move(source));
+  }
   if (source.ok()) return DefinedOn(stream, std::move(source));
   if (!IsOrdinaryError(source.status())) return source;
-  // JAX has dtypes and shardings that only its `__array__` exports. Other
-  // producers get no second try: pyarrow's would turn nulls into NaNs.
+  if (IsJaxArray(object)) {
+    return OpenJaxArrayOnHost(object, require, source.status());
+  }
+  // A library of the array API standard may have dtypes that only its
+  // `__array__` exports. Other producers get no second try: pyarrow's would
+  // turn nulls into NaNs.
   const absl::StatusOr<PyRef> array_api = ArrayNamespaceMethod(object);
   if (!array_api.ok() || !*array_api) return source;
   absl::StatusOr<Source> second = OpenThroughNumpy(object, require);
   return second.ok() ? std::move(second) : std::move(source);
+}
+
+// Through `__dlpack__`, the CUDA array interface, or else NumPy, which also
+// reads the buffer protocol and the array interface.
+absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
+                                            ExchangeTable table,
+                                            const Require& require) {
+  if (IsTensorFlowObject(object)) return OpenTensorFlowObject(object, require);
+  static constinit Name dunder_dlpack("__dlpack__");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,
+                            OptionalAttribute(object, dunder_dlpack));
+  if (method) return OpenThroughDLPack(object, method.get(), table, require);
+  static constinit Name cuda_array("__cuda_array_interface__");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef interface,
+                            OptionalAttribute(object, cuda_array));
+  if (interface) return OpenCudaArray(object, interface.get());
+  return OpenThroughNumpy(object, require);
+}
+
+// For `source`, which a table gave on a device. A table does not synchronize,
+// so unless it names a stream that we can use, the object is asked again.
+[[gnu::noinline]] absl::StatusOr<Source> OrderOnDevice(PyObject* object,
+                                                       ExchangeTable table,
+                                                       const Require& require,
+                                                       Source source) {
+  if (const Device device = source.held.tensor.view().device;
+      device.type == DeviceType::kCuda &&
+      table.api->current_work_stream != nullptr && GpuOf(device).ok()) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const Stream theirs, WorkStream(table, device));
+    source.facts.producer_stream = std::max<uintptr_t>(theirs.handle, 1);
+    return DefinedOn(theirs, std::move(source));
+  }
+  if (table.torch == nullptr) {
+    return OpenThroughProtocols(object, table, require);
+  }
+  // Its `__dlpack__` refuses gradients even where they are switched off.
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef detached,
+      Checked(PyObject_CallMethod(object, "detach", nullptr)));
+  return OpenThroughProtocols(detached.get(), table, require);
 }
 
 }  // namespace
@@ -58,11 +89,11 @@ absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require) {
   PyTypeObject* type = Py_TYPE(object);
   ExchangeTable table = KnownExchangeTable(type);
   if (table.api == nullptr) {
-    if (PyArray_Check(object)) return OpenArray(object);
+    if (PyArray_Check(object)) return OpenArray(object, require);
     if (const PackageApi* package = Shared().package;
         package != nullptr && type == package->tensor_type) {
       NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor,
-                                FromPortable(package->unwrap(object)));
+                                FromPortable(package->unwrap(object), object));
       return Source{LocalTensor(std::move(tensor))};
     }
     if (PyCapsule_CheckExact(object)) {
@@ -84,30 +115,20 @@ absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require) {
     }
     NDBRIDGE_ASSIGN_OR_RETURN(table, FindExchangeTable(type));
   }
-  if (table.api != nullptr) {
-    absl::StatusOr<Source> source = OpenThroughTable(object, table);
-    if (!source.ok() || source->held.tensor.view().device == Device{}) {
-      return source;
-    }
-    if (const Device device = source->held.tensor.view().device;
-        device.type == DeviceType::kCuda &&
-        table.api->current_work_stream != nullptr && GpuOf(device).ok()) {
-      NDBRIDGE_ASSIGN_OR_RETURN(const Stream theirs, WorkStream(table, device));
-      source->facts.producer_stream = std::max<uintptr_t>(theirs.handle, 1);
-      return DefinedOn(theirs, std::move(source));
-    }
+  if (table.api == nullptr || table.own_protocol) {
+    return OpenThroughProtocols(object, table, require);
   }
-  return OpenThroughProtocols(object, require);
+  absl::StatusOr<Source> source = OpenThroughTable(object, table);
+  if (source.ok() && source->held.tensor.view().device != Device{})
+      [[unlikely]] {
+    source = OrderOnDevice(object, table, require, *std::move(source));
+  }
+  return source;
 }
 
 absl::StatusOr<PyRef> ArrayNamespaceMethod(PyObject* object) {
   static constinit Name name("__array_namespace__");
   return OptionalAttribute(object, name);
-}
-
-bool IsTensorFlowTensor(PyObject* object) {
-  static constinit Name module("tensorflow");
-  return IsLoadedSubtype(Py_TYPE(object), module, "Tensor");
 }
 
 }  // namespace ndbridge::inline v1::internal

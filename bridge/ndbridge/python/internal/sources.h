@@ -1,5 +1,6 @@
 // Taking each kind of Python object as it is, before any requirement applies.
-// Everything needs the GIL.
+// Everything needs the GIL. `require` only guides a source that must be asked
+// for a form, or that can refuse a forbidden copy before making it.
 
 #ifndef NDBRIDGE_PYTHON_INTERNAL_SOURCES_H_
 #define NDBRIDGE_PYTHON_INTERNAL_SOURCES_H_
@@ -19,20 +20,29 @@ struct Source {
   SourceFacts facts = {};
 };
 
-// Any object. `require` only guides those that must be asked for a form.
+// Any object.
 absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require);
 
 // An ndarray, or an instance of a subclass.
-absl::StatusOr<Source> OpenArray(PyObject* array);
+absl::StatusOr<Source> OpenArray(PyObject* array, const Require& require);
 
-// A list, a scalar, or whatever else NumPy turns into an array.
+// A scalar, or a sequence that NumPy would read item by item.
+bool IsPlainSequence(PyObject* object);
+absl::StatusOr<Source> OpenValues(PyObject* values, const Require& require);
+
+// Those, or whatever else NumPy turns into an array.
 absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
                                         const Require& require);
 
+// An error for an array with a mask, which NumPy would drop.
+absl::Status RefuseMask(PyObject* array);
+
+// NumPy's conversion of anything. `descriptor` is borrowed, and may be null.
+absl::StatusOr<PyRef> AnyToArray(PyObject* object, PyObject* descriptor,
+                                 int flags = 0);
+
 // The object's `__array_namespace__`, or null.
 absl::StatusOr<PyRef> ArrayNamespaceMethod(PyObject* object);
-
-bool IsTensorFlowTensor(PyObject* object);
 
 }  // namespace ndbridge::inline v1::internal
 

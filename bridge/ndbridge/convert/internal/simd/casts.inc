@@ -70,23 +70,14 @@ bool Cast(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
   return outside == 0;
 }
 
-template <class From, class To>
-bool CastComplex(const char* source, char* destination, size_t count,
-                 const StepParameters& parameters) {
-  return Cast<decltype(From::real), decltype(To::real)>(source, destination,
-                                                        2 * count, parameters);
-}
-
 Step FindCast(DType from, DType to) {
   return WithType(from, [to]<class From>(From) HWY_ATTR {
     return WithType(to, []<class To>(To) HWY_ATTR -> Step {
       if constexpr (std::is_same_v<From, To> || std::is_same_v<To, Bool> ||
-                    (kIsComplex<From> && !kIsComplex<To>) ||
+                    kIsComplex<From> ||
                     (std::is_floating_point_v<From> &&
                      std::is_integral_v<To>)) {
         return nullptr;
-      } else if constexpr (kIsComplex<From>) {
-        return CastComplex<From, To>;
       } else {
         return Cast<From, To>;
       }
@@ -231,20 +222,18 @@ HWY_INLINE uint16_t Swapped(uint16_t x) { return __builtin_bswap16(x); }
 HWY_INLINE uint32_t Swapped(uint32_t x) { return __builtin_bswap32(x); }
 HWY_INLINE uint64_t Swapped(uint64_t x) { return __builtin_bswap64(x); }
 
-template <class T, size_t kParts>
+template <class T>
 bool Swap(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
           size_t count, const StepParameters& /*parameters*/) {
-  for (size_t i = 0; i < kParts * count; ++i) {
+  for (size_t i = 0; i < count; ++i) {
     Out<T>(destination)[i].value = Swapped(In<T>(source)[i].value);
   }
   return true;
 }
 
 Step FindSwap(DType dtype) {
-  if (dtype == DType::kComplex64) return Swap<uint32_t, 2>;
-  if (dtype == DType::kComplex128) return Swap<uint64_t, 2>;
   const int size = Info(dtype).itemsize();
-  return size == 2   ? Swap<uint16_t, 1>
-         : size == 4 ? Swap<uint32_t, 1>
-                     : Swap<uint64_t, 1>;
+  return size == 2   ? Swap<uint16_t>
+         : size == 4 ? Swap<uint32_t>
+                     : Swap<uint64_t>;
 }

@@ -142,6 +142,10 @@ bool Encode(const char* source, char* destination, size_t count,
       const auto zero = hn::Eq(hn::And(code, Splat(0xFF)), Splat(0));
       code = hn::Or(code, hn::IfThenZeroElse(zero, sign));
       return hn::IfThenElse(nan, Splat(kSign), code);
+    } else if constexpr (kF.specials == Specials::kUnsigned) {
+      const auto negative =
+          hn::And(hn::Lt(x, Splat(0)), hn::Gt(magnitude, Splat(0)));
+      return hn::IfThenElse(hn::Or(nan, negative), Splat(0xFF), code);
     } else if constexpr (kF.specials == Specials::kNone) {
       // As in ml_dtypes, NaN becomes a zero of the other sign.
       return hn::Xor(hn::IfThenElse(nan, Splat(kSign), code), sign);
@@ -183,16 +187,19 @@ bool EncodeBfloat16(const char* source, char* destination, size_t count,
 #endif
 }
 
-// Ties go up. Zero and negative numbers have no code, and become NaN.
+// Ties go up. Negative numbers have no code, and become NaN. So does zero,
+// unless it saturates to the smallest value, as in ONNX.
 bool EncodeExponent(const char* source, char* destination, size_t count,
                     const StepParameters& parameters) {
   const VI32 limit = Splat(parameters.saturate ? 0xFE << 23 : kInfinity);
+  const VI32 lowest = Splat(parameters.saturate ? 0 : 1);
   return EncodeWith<uint8_t>(source, destination, count, [&](VI32 x) HWY_ATTR {
+    x = hn::IfThenZeroElse(hn::Eq(x, Splat(INT32_MIN)), x);
     // The tie between the two smallest codes is a float32 subnormal.
     const VI32 code = hn::IfThenZeroElse(
         hn::Lt(x, Splat(0x600000)),
         Down<23>(hn::Add(hn::Min(x, limit), Splat(0x400000))));
-    const auto nan = hn::Or(hn::Lt(x, Splat(1)), hn::Gt(x, Splat(kInfinity)));
+    const auto nan = hn::Or(hn::Lt(x, lowest), hn::Gt(x, Splat(kInfinity)));
     return hn::IfThenElse(nan, Splat(0xFF), code);
   });
 }
@@ -201,7 +208,8 @@ template <DType kFrom>
 bool Decode(const char* source, char* destination, size_t count,
             const StepParameters& /*parameters*/) {
   static constexpr FloatFormat kF = FormatOf(kFrom);
-  constexpr int kSign = 1 << (kF.bits - 1);
+  constexpr bool kSigned = kF.specials != Specials::kUnsigned;
+  constexpr int kSign = 1 << (kF.bits - (kSigned ? 1 : 0));
   const auto unit = hn::Set(
       DF32(), std::bit_cast<float>((128 - kF.bias - kF.mantissa_bits) << 23));
   using Code = std::conditional_t<kF.bits == 16, uint16_t, uint8_t>;
@@ -215,11 +223,12 @@ bool Decode(const char* source, char* destination, size_t count,
     const auto special = hn::Gt(magnitude, Splat(kF.largest));
     if constexpr (kF.specials == Specials::kIeee) {
       x = hn::IfThenElse(special, hn::Or(x, Splat(kInfinity)), x);
-    } else if constexpr (kF.specials == Specials::kNanOnly) {
+    } else if constexpr (kF.specials == Specials::kNanOnly || !kSigned) {
       x = hn::IfThenElse(special, Splat(kQuietNan), x);
     } else if constexpr (kF.specials == Specials::kNanAtMinusZero) {
       x = hn::IfThenElse(hn::Eq(code, Splat(kSign)), Splat(kQuietNan), x);
     }
+    if constexpr (!kSigned) return x;
     return hn::Or(x,
                   hn::And(hn::ShiftLeft<32 - kF.bits>(code), Splat(INT32_MIN)));
   });

@@ -2,7 +2,7 @@
 
 // The fewest elements that fill whole bytes, and those bytes.
 template <int kBits>
-constexpr int kGroup = kBits == 4 ? 2 : 4;
+constexpr int kGroup = 8 / std::gcd(kBits, 8);
 template <int kBits>
 constexpr int kGroupBytes = kGroup<kBits> * kBits / 8;
 
@@ -60,7 +60,8 @@ void UnpackBits(const uint8_t* HWY_RESTRICT packed,
 
 void Pack(int bits, const char* padded, char* packed, int64_t first,
           int64_t count) {
-  (bits == 2   ? PackBits<2>
+  (bits == 1   ? PackBits<1>
+   : bits == 2 ? PackBits<2>
    : bits == 4 ? PackBits<4>
                : PackBits<6>)(reinterpret_cast<const uint8_t*>(padded),
                               reinterpret_cast<uint8_t*>(packed), first, count);
@@ -68,7 +69,8 @@ void Pack(int bits, const char* padded, char* packed, int64_t first,
 
 void Unpack(int bits, const char* packed, char* padded, int64_t first,
             int64_t count) {
-  (bits == 2   ? UnpackBits<2>
+  (bits == 1   ? UnpackBits<1>
+   : bits == 2 ? UnpackBits<2>
    : bits == 4 ? UnpackBits<4>
                : UnpackBits<6>)(reinterpret_cast<const uint8_t*>(packed),
                                 reinterpret_cast<uint8_t*>(padded), first,

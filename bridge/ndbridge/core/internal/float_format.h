@@ -1,8 +1,10 @@
-// The encodings of the floats that are narrower than float32.
+// The encodings of the floats that are narrower than float32, and the parts of
+// the complex types.
 
-#ifndef NDBRIDGE_CONVERT_INTERNAL_FLOAT_FORMAT_H_
-#define NDBRIDGE_CONVERT_INTERNAL_FLOAT_FORMAT_H_
+#ifndef NDBRIDGE_CORE_INTERNAL_FLOAT_FORMAT_H_
+#define NDBRIDGE_CORE_INTERNAL_FLOAT_FORMAT_H_
 
+#include <cmath>
 #include <cstdint>
 
 #include "ndbridge/core/dtype.h"
@@ -14,6 +16,7 @@ enum class Specials : uint8_t {
   kNanOnly,  // NaN follows the largest value.
   kNanAtMinusZero,
   kNone,          // Overflow saturates.
+  kUnsigned,      // No sign; NaN follows the largest value.
   kExponentOnly,  // No sign and no zero; NaN follows the largest value.
 };
 
@@ -45,6 +48,8 @@ constexpr FloatFormat FormatOf(DType dtype) {
       return {8, 2, 15, 0x7B, Specials::kIeee};
     case DType::kFloat8E5M2Fnuz:
       return {8, 2, 16, 0x7F, Specials::kNanAtMinusZero};
+    case DType::kFloat8E5M3Fnu:
+      return {8, 3, 15, 0xFE, Specials::kUnsigned};
     case DType::kFloat8E8M0Fnu:
       return {8, 0, 127, 0xFE, Specials::kExponentOnly};
     case DType::kFloat6E2M3Fn:
@@ -60,6 +65,46 @@ constexpr FloatFormat FormatOf(DType dtype) {
 
 constexpr bool IsNarrowFloat(DType dtype) { return FormatOf(dtype).bits != 0; }
 
+// The value of one code. The kernels decode whole arrays.
+inline double DecodeFloat(const FloatFormat& format, int code) {
+  const bool exponent_only = format.specials == Specials::kExponentOnly;
+  const int sign_bit = exponent_only || format.specials == Specials::kUnsigned
+                           ? 0
+                           : 1 << (format.bits - 1);
+  const int magnitude = code & ~sign_bit;
+  const int unit = 1 << format.mantissa_bits;
+  const int exponent = magnitude / unit;
+  double value =
+      exponent == 0 && !exponent_only
+          ? std::ldexp(magnitude, 1 - format.bias)
+          : std::ldexp(unit + magnitude % unit, exponent - format.bias);
+  value /= unit;
+  if (magnitude > format.largest) {
+    const bool infinite =
+        format.specials == Specials::kIeee && magnitude == format.largest + 1;
+    value = infinite ? INFINITY : NAN;
+  }
+  if (format.specials == Specials::kNanAtMinusZero && code == sign_bit)
+    return NAN;
+  return (code & sign_bit) != 0 ? -value : value;
+}
+
+// The type of a complex type's two parts. Any other type is its own.
+constexpr DType PartOf(DType dtype) {
+  switch (dtype) {
+    case DType::kComplex32:
+      return DType::kFloat16;
+    case DType::kBcomplex32:
+      return DType::kBfloat16;
+    case DType::kComplex64:
+      return DType::kFloat32;
+    case DType::kComplex128:
+      return DType::kFloat64;
+    default:
+      return dtype;
+  }
+}
+
 }  // namespace ndbridge::inline v1::internal
 
-#endif  // NDBRIDGE_CONVERT_INTERNAL_FLOAT_FORMAT_H_
+#endif  // NDBRIDGE_CORE_INTERNAL_FLOAT_FORMAT_H_

@@ -1,0 +1,81 @@
+#include "ndbridge/platform/internal/cores.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+// Zeros where the file is missing, or says "max".
+struct TwoNumbers {
+  long long first = 0;
+  long long second = 0;
+};
+
+TwoNumbers ReadNumbers(const char* root, const char* mount, const char* group,
+                       const char* name) {
+  char text[1024];
+  std::snprintf(text, sizeof text, "%s/sys/fs/cgroup%s%s/%s", root, mount,
+                group, name);
+  TwoNumbers numbers;
+  std::FILE* file = std::fopen(text, "re");
+  if (file == nullptr) return numbers;
+  if (char* rest = std::fgets(text, sizeof text, file)) {
+    numbers.first = std::strtoll(rest, &rest, 10);
+    numbers.second = std::strtoll(rest, &rest, 10);
+  }
+  std::fclose(file);
+  return numbers;
+}
+
+int QuotaOfGroup(const char* root, const char* group) {
+  auto [quota, period] = ReadNumbers(root, "", group, "cpu.max");
+  if (quota == 0) {  // The first version of control groups.
+    quota = ReadNumbers(root, "/cpu", group, "cpu.cfs_quota_us").first;
+    period = ReadNumbers(root, "/cpu", group, "cpu.cfs_period_us").first;
+  }
+  if (quota <= 0 || period <= 0) return kNoCoreLimit;
+  return static_cast<int>(
+      std::min<long long>((quota - 1) / period + 1, kNoCoreLimit));
+}
+
+}  // namespace
+
+int AllowedCores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return kNoCoreLimit;
+  return CPU_COUNT(&cores);
+}
+
+int CoreQuota(const char* root) noexcept {
+  char line[1024];
+  std::snprintf(line, sizeof line, "%s/proc/self/cgroup", root);
+  std::FILE* groups = std::fopen(line, "re");
+  if (groups == nullptr) return kNoCoreLimit;
+  int quota = kNoCoreLimit;
+  // Each line is "number:controllers:/group". A quota binds the groups below
+  // its own, and a container may see its group mounted as the top one.
+  while (std::fgets(line, sizeof line, groups) != nullptr) {
+    line[std::strcspn(line, "\n")] = '\0';
+    char* group = std::strchr(line, '/');
+    if (group == nullptr || (std::strstr(line, "::/") == nullptr &&
+                             std::strstr(line, "cpu:") == nullptr &&
+                             std::strstr(line, "cpu,") == nullptr)) {
+      continue;
+    }
+    quota = std::min(quota, QuotaOfGroup(root, group));
+    while (char* last = std::strrchr(group, '/')) {
+      *last = '\0';
+      quota = std::min(quota, QuotaOfGroup(root, group));
+    }
+  }
+  std::fclose(groups);
+  return quota;
+}
+
+}  // namespace ndbridge::inline v1::internal

@@ -1,0 +1,71 @@
+// Releases that wait their turn. Adding one is a single lock-free push.
+
+#ifndef NDBRIDGE_PYTHON_INTERNAL_RELEASE_QUEUE_H_
+#define NDBRIDGE_PYTHON_INTERNAL_RELEASE_QUEUE_H_
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+
+#include "ndbridge/core/internal/tensor_rep.h"
+
+namespace ndbridge::inline v1::internal {
+
+// Any number of threads may push and run at once. Releases start in the order
+// of their pushes, and the queue knows which of them have not finished.
+class ReleaseQueue {
+ public:
+  // A place in the order: the number of releases that came before it.
+  using Mark = uint64_t;
+
+  // Other binaries read the two words, so they live in shared structs: `pushed`
+  // is a stack of the newest releases, and `pending` counts the unfinished.
+  constexpr ReleaseQueue(std::atomic<ReleaseNode*>& pushed,
+                         std::atomic<int64_t>& pending)
+      : pushed_(&pushed), pending_(&pending) {}
+
+  // Uses two other words from now on. Nothing may have been pushed yet.
+  void MoveTo(std::atomic<ReleaseNode*>& pushed, std::atomic<int64_t>& pending);
+
+  // Takes no lock and allocates nothing. Returns the new `pending()`.
+  int64_t Push(ReleaseNode* node);
+
+  int64_t pending() const { return *pending_.load(); }
+  bool HasWaiting() const {
+    return *pushed_.load() != nullptr || oldest_ != nullptr;
+  }
+
+  // The place after everything that has been pushed.
+  Mark End();
+
+  // If the oldest waiting release lies before `end`, calls `run` with it, under
+  // no lock, and returns true.
+  bool RunOne(Mark end, void (*run)(ReleaseNode*));
+
+  // Whether every release before `end` has finished.
+  bool FinishedBefore(Mark end);
+
+  // For a forked child: forgets every release, since the parent runs them.
+  void Forget();
+
+ private:
+  // A release in progress, on the stack of the thread that runs it.
+  struct Running {
+    Mark place;
+    Running* next;
+  };
+
+  std::atomic<std::atomic<ReleaseNode*>*> pushed_;
+  std::atomic<std::atomic<int64_t>*> pending_;
+
+  std::mutex mutex_;  // Guards the rest.
+  std::atomic<ReleaseNode*> oldest_ = nullptr;
+  ReleaseNode* newest_ = nullptr;
+  Mark started_ = 0;
+  Mark end_ = 0;
+  Running* running_ = nullptr;
+};
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_PYTHON_INTERNAL_RELEASE_QUEUE_H_
