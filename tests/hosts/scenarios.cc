@@ -10,7 +10,6 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
-#include <cstdlib>
 #include <future>
 #include <optional>
 #include <stdexcept>
@@ -24,18 +23,10 @@
 #include "ndbridge/embed/loan.h"
 #include "ndbridge/ndbridge.h"
 #include "ndbridge/python/internal/shared_state.h"
-#include "tests/cpp/support.h"
+#include "tests/hosts/support.h"
 
 namespace ndbridge::test {
 namespace {
-
-using std::chrono::milliseconds;
-
-Function Script(const char* name) {
-  return Must(Function::FromScript(SCRIPT, name));
-}
-
-void Sleep(int ms) { std::this_thread::sleep_for(milliseconds(ms)); }
 
 TEST(Host, CallsFromManyThreads) {
   EXPECT_THAT(Function::FromModule("os", "getcwd"), FailsWith("Start first"));
@@ -92,6 +83,8 @@ TEST(Host, LendsABuffer) {
   }
   EXPECT_FALSE(loan.InUse());
   const absl::Status error = Script("fail")(loan.tensor()).status();
+  EXPECT_FALSE(loan.InUse());
+  Must(Script("leave_in_garbage")(loan.tensor()));
   EXPECT_FALSE(loan.InUse());
   Must(Script("kept.append")(loan.tensor()));
   EXPECT_TRUE(loan.InUse());
@@ -188,6 +181,29 @@ TEST(Host, GivesUpOnAStuckThread) {
       Must(Interpreter::Start({.shutdown_limit = milliseconds(50)}));
   Must(Script("start_a_stuck_thread")());
   EXPECT_THAT(python.Shutdown(), FailsWith("script's thread"));
+  EXPECT_THAT(python.Shutdown(), FailsWith("script's thread"));
+}
+
+TEST(Host, ShutsDownAtTheSecondTry) {
+  Interpreter python =
+      Must(Interpreter::Start({.shutdown_limit = milliseconds(50)}));
+  std::promise<void> entered;
+  std::promise<void> may_finish;
+  ASSERT_THAT(python.AddModule("host", {{"entered",
+                                         [&](const Tuple&) {
+                                           entered.set_value();
+                                           may_finish.get_future().wait();
+                                           return Value();
+                                         }}}),
+              IsOk());
+  auto in_flight = std::async(std::launch::async, Script("slow"), 0);
+  entered.get_future().wait();
+  EXPECT_THAT(python.Shutdown(), FailsWith("DEADLINE_EXCEEDED"));
+  EXPECT_THAT(python.Shutdown(), FailsWith("DEADLINE_EXCEEDED"));
+  may_finish.set_value();
+  EXPECT_THAT(in_flight.get(), IsOk());
+  while (!python.Shutdown().ok()) Sleep(1);
+  EXPECT_EQ(Py_IsInitialized(), 0);
 }
 
 TEST(Host, ExitsDuringAStorm) {
@@ -260,9 +276,7 @@ TEST(Host, RefusesASubInterpreterAndIsNotFooledByOne) {
 
 // The folders come from the test that runs this.
 TEST(Environment, WrongOnesSayWhatToDo) {
-  const char* folder = std::getenv("ENVIRONMENTS");
-  ASSERT_NE(folder, nullptr);
-  const std::string root = folder;
+  const std::string root = Given("ENVIRONMENTS");
   EXPECT_THAT(Interpreter::Start({root + "/missing"}), FailsWith("-m venv"));
   EXPECT_THAT(Interpreter::Start({root + "/old"}),
               FailsWith("another version"));
@@ -274,19 +288,15 @@ TEST(Environment, WrongOnesSayWhatToDo) {
 }
 
 TEST(Environment, ComesFromVirtualEnv) {
-  const char* folder = std::getenv("ENVIRONMENTS");
-  ASSERT_NE(folder, nullptr);
+  const std::string folder = Given("ENVIRONMENTS");
   const Interpreter python =
       Must(Interpreter::Start({.module_paths = {folder}}));
   const Value prefix = Must(Must(Function::FromModule("where", "prefix"))());
-  EXPECT_EQ(Must(prefix.As<std::string>()), std::string(folder) + "/good");
+  EXPECT_EQ(Must(prefix.As<std::string>()), folder + "/good");
 }
 
 // COUNT comes from tests/stress.
-int64_t Count() {
-  const char* count = std::getenv("COUNT");
-  return count == nullptr ? 0 : std::stoll(count);
-}
+int64_t Count() { return std::stoll(Given("COUNT")); }
 
 TEST(Stress, Crossings) {
   const Interpreter python = Must(Interpreter::Start());

@@ -1,6 +1,7 @@
-"""What the hosts in scenarios.cc call."""
+"""What the hosts in this folder call."""
 
 import atexit
+import gc
 import importlib.util
 import os
 import threading
@@ -25,6 +26,17 @@ def reverse(array):
 
 def through_a_buffer(array):
     return np.asarray(memoryview(array))
+
+
+def leave_in_garbage(array):
+    cycle = [array]
+    cycle.append(cycle)
+    gc.collect()  # Now it is in the oldest generation.
+
+
+def reductions():
+    x = np.float32([1, 2])
+    return x.argmax(), x.any(), x.mean(), 1
 
 
 def count_in_this_thread():

@@ -35,9 +35,17 @@ foreach(part cc framework)
   target_link_libraries(peer_tensorflow INTERFACE "${TENSORFLOW_${part}}")
 endforeach()
 
-find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h REQUIRED HINTS "${prefix}/include"
+find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h REQUIRED
+          HINTS "${ONNXRUNTIME_ROOT}/include" "${prefix}/include"
           PATH_SUFFIXES onnxruntime onnxruntime/core/session)
-find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED HINTS "${prefix}/lib")
+# The wheel's library lacks the link by which the loader asks for it.
+file(GLOB wheels_library "${packages}/onnxruntime/capi/libonnxruntime.so.*")
+if(wheels_library AND NOT EXISTS "${prefix}/lib/libonnxruntime.so")
+  set(ONNXRUNTIME_LIBRARY "${PROJECT_BINARY_DIR}/libonnxruntime.so.1")
+  file(CREATE_LINK "${wheels_library}" "${ONNXRUNTIME_LIBRARY}" SYMBOLIC)
+else()
+  find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED HINTS "${prefix}/lib")
+endif()
 add_library(peer_onnxruntime INTERFACE)
 target_include_directories(peer_onnxruntime SYSTEM INTERFACE "${ONNXRUNTIME_INCLUDE_DIR}")
 target_link_libraries(peer_onnxruntime INTERFACE "${ONNXRUNTIME_LIBRARY}")

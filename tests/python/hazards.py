@@ -22,6 +22,16 @@ def hazard(function):
     return function
 
 
+def command(name):
+    """Python's arguments for running a hazard, whichever file defines it."""
+    return sys.modules[HAZARDS[name].__module__].__file__, name
+
+
+def main():
+    HAZARDS[sys.argv[1]]()
+    print("ok")
+
+
 def hold(finalizer=None):
     """Leaves the last reference to a new array with C++."""
     array = np.ones(3)
@@ -234,5 +244,4 @@ def decref_before_the_first_call():
 
 
 if __name__ == "__main__":
-    HAZARDS[sys.argv[1]]()
-    print("ok")
+    main()

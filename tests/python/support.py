@@ -49,12 +49,13 @@ def run_python(*arguments, **options):
 
 
 def run_host(scenario, **variables):
-    """Runs one test of tests/hosts/scenarios.cc."""
+    """Runs one test of tests/hosts; returns its output."""
     env = os.environ | {"VIRTUAL_ENV": ""} | variables
     output = run(
         BUILD / "tests/host", f"--gtest_filter={scenario}", env=env, timeout=200
     )
     assert "[  PASSED  ] 1 test" in output, output
+    return output
 
 
 def random_array(dtype, shape, seed=0):

@@ -8,6 +8,7 @@ from support import FLOATS, INTEGERS, PLAIN, assert_same, random_array
 
 pytestmark = pytest.mark.usefixtures("simd_target")
 NARROW = [d for d in FLOATS if d.bits <= 16]
+HALF_COMPLEX = {"complex32": np.float16, "bcomplex32": md.bfloat16}
 # Older releases round twice on the way from 64 bits, and round e8m0's smallest
 # values differently.
 RECENT = tuple(map(int, md.__version__.split(".")[:2])) >= (0, 7)
@@ -15,7 +16,7 @@ RECENT = tuple(map(int, md.__version__.split(".")[:2])) >= (0, 7)
 
 def kind(dtype):
     prefixes = ("bool", "uint", "int", "float", "complex")
-    name = dtype.name.replace("bfloat", "float")
+    name = dtype.name.replace("bfloat", "float").replace("bcomplex", "complex")
     return next(i for i, prefix in enumerate(prefixes) if name.startswith(prefix))
 
 
@@ -27,7 +28,13 @@ def every_value(dtype):
 
 def reference(values, target):
     if values.dtype.type.__module__ == "ml_dtypes":  # Exact, and castable to all.
-        values = values.astype("i1" if "int" in values.dtype.name else "f4")
+        name = values.dtype.name
+        values = values.astype(
+            "i1" if "int" in name else "c8" if "complex" in name else "f4"
+        )
+    if target.name in HALF_COMPLEX:  # Each part is rounded once, as a float is.
+        parts = np.stack([values.real, values.imag], -1)
+        return parts.astype(HALF_COMPLEX[target.name]).view(target.numpy)[..., 0]
     return values.astype(target.numpy)
 
 
@@ -65,6 +72,9 @@ def test_every_allowed_cast_and_no_other(source):
         if kind(source) > kind(target):
             with pytest.raises(TypeError, match=f"{source} to {target}"):
                 nb.to_numpy(values, dtype=target)
+        elif (source, target) == ("bool", "int1"):
+            with pytest.raises(OverflowError, match="fit in int1"):
+                nb.to_numpy(values, dtype=target)
         elif source in INTEGERS and target in INTEGERS:
             ours, theirs = md.iinfo(source.numpy), md.iinfo(target.numpy)
             low, high = max(ours.min, theirs.min), min(ours.max, theirs.max)
@@ -98,8 +108,9 @@ def test_saturate(target):
     values, top = boundaries(target, "f4"), float(md.finfo(target.numpy).max)
     out = np.empty(values.shape, target.numpy)
     nb.copy_into(out, values, saturate=True)
-    expected = nb.to_numpy(values.clip(-top, top), dtype=target)
-    assert_same(out, expected)
+    if target == "float8_e8m0fnu":  # It has no zero, so ONNX gives its least value.
+        values[values == 0] = 2.0**-127
+    assert_same(out, nb.to_numpy(values.clip(-top, top), dtype=target))
 
 
 def test_stray_bits_are_ignored():

@@ -1,4 +1,5 @@
 import ctypes
+import enum
 import weakref
 
 import ml_dtypes as md
@@ -22,6 +23,7 @@ from hypothesis import strategies as st
 from support import PLAIN, address, assert_same, layouts, wait_until
 
 F = np.arange(6, dtype="f4")
+IN_DLPACK = [d for d in PLAIN if d._row()["dlpack"] >= 0]
 V1 = {"max_version": (1, 0)}
 
 
@@ -31,7 +33,7 @@ def frozen(array):
     return view
 
 
-@pytest.mark.parametrize("dtype", PLAIN, ids=str)
+@pytest.mark.parametrize("dtype", IN_DLPACK, ids=str)
 @given(data=st.data(), legacy=st.booleans())
 def test_every_dtype_and_layout_round_trips(dtype, data, legacy):
     array = data.draw(layouts(dtype))
@@ -233,3 +235,46 @@ def test_an_interrupt_is_never_swallowed():
 
     with pytest.raises(KeyboardInterrupt):
         nb.to_numpy(Interrupted())
+
+
+@pytest.mark.parametrize("dtype", [d for d in PLAIN if d not in IN_DLPACK], ids=str)
+def test_a_dtype_that_dlpack_lacks_is_refused_by_name(dtype):
+    with pytest.raises(BufferError, match=f"no type for {dtype}"):
+        nb.as_tensor(np.ones(2, dtype.numpy)).__dlpack__(**V1)
+
+
+@pytest.mark.skipif(not hasattr(md, "bcomplex32"), reason="needs a newer ml_dtypes")
+def test_a_type_of_version_1_4_says_so():
+    capsule = nb.as_tensor(np.ones(2, md.bcomplex32)).__dlpack__(**V1)
+    struct = contents(capsule)
+    assert (*struct.version, struct.tensor.code, struct.tensor.bits) == (1, 4, 18, 32)
+
+
+def test_a_device_type_may_be_a_plain_enum():
+    cpu = enum.Enum("DLDeviceType", {"CPU": 1}).CPU
+
+    class Producer:
+        def __dlpack__(self, **options):
+            return F.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return cpu, 0
+
+    assert nb.as_tensor(Producer(), copy=False).data_ptr == address(F)
+    assert contents(nb.as_tensor(F).__dlpack__(**V1, dl_device=(cpu, 0))).flags == 0
+
+
+@pytest.mark.parametrize("device", [(2, 63), (10, 0), (99, 0)])
+def test_a_device_out_of_reach_is_a_buffer_error(device):
+    with pytest.raises(BufferError):
+        nb.as_tensor(F).__dlpack__(**V1, dl_device=device)
+
+
+@pytest.mark.parametrize("device_type", [3, 11], ids=["cuda_host", "rocm_host"])
+def test_pinned_memory_is_readable(device_type):
+    capsule = F.__dlpack__(**V1)
+    contents(capsule).tensor.device[0] = device_type
+    tensor = nb.as_tensor(capsule)
+    assert tensor.device.endswith("_host")
+    view = tensor.numpy(copy=False)
+    assert (address(view), view.tolist()) == (address(F), F.tolist())

@@ -1,9 +1,11 @@
+import mmap
 import sys
 import weakref
 
 import ndbridge as nb
 import numpy as np
 import probe
+import probe_twin
 import pytest
 from support import wait_until
 
@@ -64,3 +66,40 @@ def test_another_module_raises_the_packages_error():
     with pytest.raises(nb.CopyRequiredError) as error:
         probe.round_trip(np.ones(4)[::2])
     assert error.value.reason == "order"
+
+
+@pytest.mark.parametrize(
+    "trip",
+    [
+        lambda x: np.from_dlpack(nb.as_tensor(x)),
+        lambda x: np.asarray(memoryview(nb.as_tensor(x))),
+        lambda x: np.from_dlpack(nb.as_tensor(probe.round_trip(x))),
+        lambda x: probe.round_trip(probe_twin.round_trip(x)),
+    ],
+)
+def test_a_loop_of_round_trips_builds_no_chain(trip):
+    array, live = np.ones(3), nb.stats().live
+    for _ in range(1000):
+        array = trip(array)
+    nb.drain()
+    assert nb.stats().live <= live + 4
+    assert array.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        probe.round_trip,
+        lambda m: probe.like(np.ones(1), m).sum(),
+        lambda m: np.from_dlpack(nb.as_tensor(m)).sum(),
+        lambda m: nb.to_numpy(np.frombuffer(m, "f4")[::2], dtype="f8"),
+        lambda m: (probe.hold(m), probe.drop_under_lock()),
+    ],
+)
+def test_a_buffer_is_unlocked_as_its_last_user_ends(use):
+    growing = bytearray(4096)
+    use(growing)
+    growing.append(1)
+    with mmap.mmap(-1, 4096) as mapped:
+        use(mapped)
+    assert mapped.closed

@@ -17,7 +17,7 @@ def test_onnxs_formula(dtype, axis):
     x[0, 0, :2] = np.inf, -np.inf
     count = () if axis is None else x.shape[axis]
     scale = rng.choice(np.float32([0.25, 0.5, 0.3]), count)
-    zero = rng.integers(0, 2, count)
+    zero = rng.integers(0, 2, count) * min(limits.max, 1)
     tensor = nb.quantize(byte_swapped(x), scale, zero, dtype=dtype, axis=axis)
 
     along = [-1 if axis is not None and a == axis % 3 else 1 for a in range(3)]

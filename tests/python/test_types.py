@@ -135,3 +135,30 @@ def test_resources_round_trip_by_copy():
         tensor.numpy(copy=False)
     with pytest.raises(TypeError, match="not numbers"):
         nb.as_tensor(tensor, dtype="uint8")
+
+
+def test_the_table_has_every_type_of_ml_dtypes():
+    members = vars(md).values()
+    types = [t for t in members if isinstance(t, type) and issubclass(t, np.generic)]
+    assert md.bfloat16 in types
+    assert {np.dtype(t).name for t in types} <= {d.name for d in nb.dtypes()}
+
+
+@pytest.mark.parametrize(
+    "values", [[2**53 + 1, 0.5], [2**63 + 1, -1], [np.int64([2**53 + 1]), [0.5]]]
+)
+def test_an_integer_is_rounded_only_on_request(values):
+    with pytest.raises(ValueError, match="round the integer"):
+        nb.as_tensor(values)
+    assert_same(nb.to_numpy(values, dtype="float64"), np.array(values, "f8"))
+
+
+def test_a_list_of_quantized_tensors_keeps_their_one_scale():
+    first, second = (nb.quantize([1.0, 2.0], scale) for scale in (0.5, 0.25))
+    stacked = nb.as_tensor([first, first])
+    assert (stacked.dtype, stacked.quantization) == ("qint8", (0.5, 0, None))
+    assert nb.dequantize(stacked).numpy().tolist() == [[1, 2]] * 2
+    for other in (second, first.numpy(), [1, 2]):
+        for pair in ([first, other], [other, first]):
+            with pytest.raises(ValueError, match="differs from the first in its scale"):
+                nb.as_tensor(pair)

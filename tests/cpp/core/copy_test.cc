@@ -98,7 +98,9 @@ TEST_P(CopyTest, CastsAndPackingStayInsideTheirBuffers) {
   const bool yes = true;
   for (const DTypeInfo& from : AllDTypes()) {
     for (const DTypeInfo& to : AllDTypes()) {
-      if (from.kind == DTypeKind::kOpaque ||
+      // int1 cannot hold a one.
+      if (from.kind == DTypeKind::kOpaque || from.dtype == DType::kInt1 ||
+          to.dtype == DType::kInt1 ||
           !internal::CheckCast(from.dtype, to.dtype, false).ok()) {
         continue;
       }

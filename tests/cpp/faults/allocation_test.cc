@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstddef>
 #include <functional>
-#include <new>
 #include <utility>
 #include <vector>
 
@@ -21,6 +20,15 @@ constinit thread_local int budget = -1;
 bool Fails() {
   if (budget < 0) return false;
   return budget-- == 0;
+}
+
+// The result of `function`, which is the test's own work and must not fail.
+template <class Function>
+auto Unfailing(Function function) {
+  const int left = std::exchange(budget, -1);
+  auto result = function();
+  budget = left;
+  return result;
 }
 
 }  // namespace
@@ -60,13 +68,8 @@ class AllocationTest : public PythonTest {
       const int64_t live = internal::ReadStats().live;
       std::atomic<int> releases = 0;
       auto owner = CountingOwner(releases);
-      bool succeeded = false;
       budget = nth;
-      try {
-        succeeded = crossing(std::move(owner));
-      } catch (const std::bad_alloc&) {
-        PyErr_Clear();
-      }
+      const bool succeeded = crossing(std::move(owner));
       const bool reached = std::exchange(budget, -1) < 0;
       owner.reset();
       DrainDecrefCache();
@@ -106,8 +109,10 @@ class AllocationTest : public PythonTest {
 TEST_F(AllocationTest, Exports) {
   const auto f32 = DType::kFloat32;
   FailEachAllocation([&](std::shared_ptr<void> owner) {
-    return ArrayFromMemory({data_, f32, {4}}, [held = std::move(owner)] {})
-        .ok();
+    auto deleter = Unfailing([&] {
+      return absl::AnyInvocable<void()>([held = std::move(owner)] {});
+    });
+    return ArrayFromMemory({data_, f32, {4}}, std::move(deleter)).ok();
   });
   FailExport(f32, [](Tensor t) { return ToNumpy(std::move(t)); });
   FailExport(DType::kResource, [](Tensor t) { return ToNumpy(std::move(t)); });
@@ -115,12 +120,56 @@ TEST_F(AllocationTest, Exports) {
   FailExport(DType::kInt4,
              [](const Tensor& t) { return ToCapsule(t, {.legacy = true}); });
   FailExport(f32, [](const Tensor& t) {
-    return ValueToPython(List{t, Dict{{"k", t}}});
+    return ValueToPython(
+        Unfailing([&] { return Value(List{t, Dict{{"k", t}}}); }));
   });
   FailExport(f32, [](Tensor t) {
     auto managed = ToDLPack(std::move(t));
     return managed.ok() ? FromDLPack(*managed) : managed.status();
   });
+}
+
+TEST_F(AllocationTest, Conversions) {
+  const auto f32 = DType::kFloat32;
+  const Quantization scale = {.scales = {1, 2}, .axis = 0};
+  FailExport(f32, [](Tensor t) {
+    return Conform(std::move(t), {.dtype = DType::kFloat8E5M2});
+  });
+  FailExport(f32, [&](const Tensor& t) {
+    auto quantized =
+        Quantize(t, DType::kQInt8, Unfailing([&] { return scale; }));
+    return quantized.ok() ? Dequantize(*quantized) : quantized;
+  });
+  const Value list = List{"some text that is too long to be inline", 2};
+  FailEachAllocation([&](const auto&) { return list.As<Tuple>().ok(); });
+}
+
+// Building an error's message can fail too.
+TEST_F(AllocationTest, Refusals) {
+  const Tensor tensor = TensorOf<float>({1, 2}, {2});
+  const PyRef ragged = Eval("[[1], 2]");
+  const std::function<absl::Status()> refusals[] = {
+      [] { return ParseDevice("none").status(); },
+      [] { return Tensor::Allocate(DType::kInt8, {-1}).status(); },
+      [] { return SetNumThreads(-1); },
+      [&] { return Flat<int>(tensor.view()).status(); },
+      [&] { return Accessor<float, 2>::Create(tensor.view()).status(); },
+      [&] { return Conform(tensor, {.dtype = DType::kInt8}).status(); },
+      [&] { return Dequantize(tensor).status(); },
+      [&] { return FromPython(ragged.get()).status(); },
+      [&] { return Borrow(Py_None).status(); },
+      [] { return ToNumpy(Tensor()).status(); },
+      [&] { return ToPythonLike(nullptr, tensor).status(); },
+      [] { return ToDLPack(Tensor()).status(); }};
+  for (const auto& refusal : refusals) {
+    bool reached = true;
+    for (int nth = 0; reached; ++nth) {
+      budget = nth;
+      const absl::Status status = refusal();
+      reached = std::exchange(budget, -1) < 0;
+      ASSERT_FALSE(status.ok());
+    }
+  }
 }
 
 TEST_F(AllocationTest, CallsBothWaysWithALoan) {
@@ -133,8 +182,10 @@ TEST_F(AllocationTest, CallsBothWaysWithALoan) {
     auto loan = Loan::Create({data_, DType::kFloat32, {4}});
     if (!loan.ok()) return false;
     const auto result = first(loan->tensor());
-    std::move(*loan).KeepAlive(std::move(owner));
-    return result.ok();
+    return Unfailing([&] {
+      std::move(*loan).KeepAlive(std::move(owner));
+      return result.ok();
+    });
   });
 }
 
@@ -151,6 +202,8 @@ array = np.ones(3)
   FailImport("np.array([b'ab', 'cd'], object)", {});
   FailImport("bytearray(3)", {});
   FailImport("[1.5, 2.5]", {});
+  FailImport("[['a'], np.array(['b'])]", {});
+  FailImport("np.array(['a', 'b'], 'T')", {});
   FailImport("Producer()", {});
   const PyRef nested = Eval("[array, {'k': array}]");
   FailEachAllocation(

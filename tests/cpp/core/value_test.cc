@@ -1,0 +1,54 @@
+#include "ndbridge/core/value.h"
+
+#include <complex>
+#include <cstdint>
+#include <limits>
+#include <string>
+
+#include "tests/cpp/support.h"
+
+namespace ndbridge::test {
+namespace {
+
+template <class T>
+Value Scalar(T value, DType dtype = kDTypeOf<T>) {
+  return TensorOf<T>({value}, {}, dtype);
+}
+
+TEST(Value, ConvertsWhereNothingIsLost) {
+  EXPECT_EQ(Must(Value(1).As<double>()), 1);
+  EXPECT_EQ(Must(Value(-2.0).As<int64_t>()), -2);
+  EXPECT_EQ(Must(Value(true).As<int64_t>()), 1);
+  EXPECT_FALSE(Must(Value(0).As<bool>()));
+  EXPECT_EQ(Must(Scalar(0.1F).As<double>()), double{0.1F});
+  EXPECT_EQ(Must(Scalar(uint64_t{1} << 63).As<double>()), 0x1p63);
+  EXPECT_EQ(Must(Scalar<uint16_t>(0xBFC0, DType::kBfloat16).As<double>()),
+            -1.5);
+  EXPECT_EQ(Must(Scalar<uint8_t>(0x0F, DType::kInt4).As<int64_t>()), -1);
+  EXPECT_EQ(Must(Scalar(std::complex<float>(3, 0)).As<int64_t>()), 3);
+  EXPECT_THAT(ValuesOf<double>(Must(Value(2.5).As<Tensor>())),
+              ElementsAre(2.5));
+  EXPECT_EQ(Must(Value(List{1, 2}).As<Tuple>()).size(), 2);
+}
+
+TEST(Value, RefusesToLoseAnything) {
+  for (const Value& value :
+       {Value(0.5), Value(0x1p63), Scalar(uint64_t{1} << 63),
+        Value(std::numeric_limits<double>::quiet_NaN()),
+        Scalar(std::complex<float>(3, 1))}) {
+    EXPECT_THAT(value.As<int64_t>(), FailsWith("cannot hold"));
+  }
+  EXPECT_THAT(Value((int64_t{1} << 53) + 1).As<double>(),
+              FailsWith("cannot hold"));
+  EXPECT_THAT(Value(INT64_MAX).As<double>(), FailsWith("cannot hold"));
+  EXPECT_THAT(Value(2).As<bool>(), FailsWith("cannot hold"));
+  EXPECT_THAT(Value(TensorOf<float>({1}, {1})).As<double>(),
+              FailsWith("got a tensor"));
+  EXPECT_THAT(Scalar<int8_t>(1, DType::kQInt8).As<double>(),
+              FailsWith("quantized"));
+  EXPECT_THAT(Value(1).As<std::string>(), FailsWith("got an int"));
+  EXPECT_THAT(Value().As<bool>(), FailsWith("got None"));
+}
+
+}  // namespace
+}  // namespace ndbridge::test

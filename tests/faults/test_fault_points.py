@@ -1,0 +1,134 @@
+"""Switches each guard or wait off by its name: a test must then fail."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import backlog_hazards  # noqa: F401
+import hazards
+import pytest
+from support import BUILD, ROOT
+
+# For each fault point, the hazard, host scenario or program that it breaks.
+GUARDS = {
+    "release_takes_the_gil": "worker_drops_while_the_gils_holder_waits",
+    "last_reference_dropped_at_once": "finalizer_takes_the_lock_that_the_dropper_holds",
+    "ended_thread_unwinds": "daemon_thread_inside_a_destructor_at_exit",
+    "exit_hook_is_too_late": "exit_runs_what_is_pending",
+    "exit_does_not_join": "exit_runs_what_is_pending",
+    "reaper_renews_its_thread_state": "the_reaper_keeps_its_thread_state",
+    "dropped_hook_is_ignored": "first_use_inside_an_exit_handler",
+    "dropped_hook_closes_a_child": "multiprocessing_child_keeps_its_reaper",
+    "unbounded_exit": "stuck_finalizer_at_exit",
+    "exit_drains_by_itself": "stuck_finalizer_at_exit",
+    "no_fork_hooks": "fork_with_the_reaper_running",
+    "fork_does_not_join": "fork_leaves_no_thread_to_warn_of",
+    "unbounded_fork": "fork_while_a_finalizer_wants_the_forkers_lock",
+    "unbounded_depth": "long_chain_of_owners",
+    "no_helpers": "a_backlog_of_slow_destructors_gets_more_threads",
+    "child_keeps_releases": "a_child_leaves_destructors_to_its_parent",
+    "blocking_runs_where_dropped": "deleting_an_array_does_not_wait_for_its_destructor",
+    "blocking_rides_the_cache": "destructor_waits_for_a_worker_that_imports",
+    "unbounded_import": "an_import_takes_only_its_share_of_a_backlog",
+    "drain_does_not_wait": "drain_waits_for_what_other_threads_are_releasing",
+    "drain_waits_for_itself": "drain_inside_a_finalizer_returns_at_once",
+    "unbounded_blocking_exit": "stuck_destructor_at_exit",
+    "gil_check_is_trusted": "Host.RefusesASubInterpreterAndIsNotFooledByOne",
+    "interpreter_never_ends": "Host.AttachesAndRefusesASecondPython",
+    "shutdown_does_not_wait": "Host.ShutsDownOnAnotherThreadWithCallsInFlight",
+    "libpython_stays_local": "Host.ErrorsBecomeStatuses",
+    "pool_can_be_unloaded": "unloader",
+}
+
+# For each fault point, the test under tests/gpu that it breaks on the double.
+WAITS = {
+    "consumer_stream_does_not_wait": "dlpack_makes_the_consumers_stream_wait",
+    "capsule_copy_not_awaited": "dlpack_copies_for_the_consumer",
+    "array_interface_does_not_wait": "the_array_interface_names_a_stream_that_waits",
+    "exchange_table_does_not_wait": "the_exchange_table_names_a_stream_that_waits",
+    "answer_on_default_stream": "a_runtime_answers_on_the_frameworks_stream",
+    "required_stream_does_not_wait": "a_tensor_moves_to_another_stream",
+    "gpu_copy_does_not_wait": "a_tensor_moves_to_another_stream",
+    "copy_recorded_on_default_stream": "a_download_waits_for_the_event",
+    "allocated_on_default_stream": "an_upload_does_not_wait_for_other_streams",
+    "producer_not_held_back": "the_producer_is_held_back_during_a_copy",
+    "import_recorded_on_default_stream": "an_import_follows_its_producer",
+    "array_interface_stream_ignored": "an_import_follows_its_producer",
+    "producer_not_told_the_stream": "an_import_follows_its_producer",
+    "import_does_not_wait": "managed_memory_is_shared_once_it_is_defined",
+    "download_ignores_the_producer": "a_download_waits_for_the_producer",
+    "staged_download_not_awaited": "a_download_waits_for_its_own_copy",
+    "pinned_download_not_awaited": "a_download_waits_for_its_own_copy",
+    "copy_into_not_awaited": "copy_into_a_gpu_is_complete",
+    "staging_buffer_reused_early": "staging_buffers_are_not_reused_early",
+    "upload_source_not_held": "a_pinned_source_lives_until_its_transfer_ends",
+    "fence_does_not_wait": "our_memory_outlives_a_consumers_work_and_its_stream",
+    "deallocation_skips_the_fence": "memory_goes_back_to_its_producer_after_the_work",
+    "import_not_fenced": "a_runtime_keeps_an_import_until_its_work_is_done",
+    "capsule_not_fenced": "a_runtimes_memory_outlives_its_consumers_work",
+    "tensor_object_not_fenced": "a_runtimes_memory_outlives_its_consumers_work",
+    "allocation_does_not_drain": "an_allocation_waits_for_memory_that_was_dropped",
+    "pinned_memory_unbounded": "pinned_temporaries_are_bounded",
+    "managed_memory_not_held": "managed_memory_is_held_for_the_gpu_that_uses_it",
+}
+
+
+def test_every_fault_point_has_a_test():
+    names = {
+        name
+        for folder in ("bridge", "python_ext")
+        for pattern in ("*.h", "*.cc")
+        for path in (ROOT / folder).rglob(pattern)
+        if path.name != "fault_points.h"
+        for name in re.findall(r'NDBRIDGE_FAULT\(\s*"(\w+)"', path.read_text())
+    }
+    assert names == {*GUARDS, *WAITS}
+
+
+def passes(test, fault, seconds):
+    if test in hazards.HAZARDS:
+        command = [sys.executable, *hazards.command(test)]
+    elif test.startswith("Host."):
+        command = [BUILD / "tests/host", f"--gtest_filter={test}"]
+    else:
+        command = [BUILD / "tests" / test]
+    # A hazard's children must not outlive it.
+    result = subprocess.run(
+        ["timeout", "-s", "KILL", str(seconds), *command],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"NDBRIDGE_FAULT": fault, "VIRTUAL_ENV": ""},
+    )
+    finished = "ok\n" in result.stdout or "PASSED  ] 1 test" in result.stdout
+    return result.returncode == 0 and finished
+
+
+@pytest.mark.parametrize("fault", GUARDS)
+def test_the_hazard_returns_without_its_guard(fault):
+    if fault == "ended_thread_unwinds" and sys.version_info >= (3, 13):
+        pytest.skip("newer CPythons park threads themselves")
+    assert passes(GUARDS[fault], "", seconds=20)
+    assert not passes(GUARDS[fault], fault, seconds=5)
+
+
+def run_on_the_double(selection, fault):
+    return subprocess.run(
+        [sys.executable, "-m", "pytest", "-x", "tests/gpu", "-k", selection],
+        capture_output=True,
+        cwd=ROOT,
+        env=os.environ
+        | {"LD_LIBRARY_PATH": str(BUILD / "double"), "NDBRIDGE_FAULT": fault},
+        timeout=200,
+    ).returncode
+
+
+def test_the_gpu_tests_pass_with_every_wait():
+    assert run_on_the_double(" or ".join(WAITS.values()), "") == 0
+
+
+@pytest.mark.parametrize("fault", WAITS)
+def test_a_gpu_test_fails_without_its_wait(fault):
+    code = run_on_the_double(WAITS[fault], fault)
+    assert code in (pytest.ExitCode.TESTS_FAILED, -signal.SIGABRT)

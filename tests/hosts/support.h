@@ -1,0 +1,36 @@
+// Helpers for the hosts' scenarios.
+
+#ifndef TESTS_HOSTS_SUPPORT_H_
+#define TESTS_HOSTS_SUPPORT_H_
+
+#include <chrono>
+#include <cstdlib>
+#include <stdexcept>
+#include <string>
+#include <thread>
+
+#include "ndbridge/embed/function.h"
+#include "ndbridge/embed/interpreter.h"
+#include "tests/cpp/support.h"
+
+namespace ndbridge::test {
+
+using std::chrono::milliseconds;
+
+// A function of script.py.
+inline Function Script(const char* name) {
+  return Must(Function::FromScript(SCRIPT, name));
+}
+
+inline void Sleep(int ms) { std::this_thread::sleep_for(milliseconds(ms)); }
+
+// An environment variable that the test which runs this scenario has set.
+inline std::string Given(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr) throw std::runtime_error(std::string("set ") + name);
+  return value;
+}
+
+}  // namespace ndbridge::test
+
+#endif  // TESTS_HOSTS_SUPPORT_H_

@@ -1,0 +1,120 @@
+"""Hazards of what a thread inherits from the one that starts it."""
+
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import blocking_probe as blocking
+import ndbridge as nb
+import numpy as np
+import probe
+from hazards import hazard, hold_for_the_reaper, main, wait_for
+
+
+def settings(thread=0):
+    return (
+        os.sched_getaffinity(thread),
+        os.sched_getscheduler(thread),
+        os.getpriority(os.PRIO_PROCESS, thread),
+    )
+
+
+def on_a_lowly_thread(function):
+    def run():
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        os.setpriority(os.PRIO_PROCESS, 0, 19)
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        function()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(run).result()
+
+
+def threads_named(name):
+    tasks = Path("/proc/self/task").iterdir()
+    return [int(t.name) for t in tasks if (t / "comm").read_text() == f"{name}\n"]
+
+
+def give_up_privileges():
+    """Only a privileged thread can raise its own priority again."""
+    nb.to_numpy(np.ones(3))  # All imports come first.
+    if os.getuid() == 0:
+        os.setuid(65534)
+
+
+@hazard
+def the_first_drop_comes_from_a_lowly_thread():
+    seen = []
+    hold_for_the_reaper(lambda: seen.append(settings()))
+    on_a_lowly_thread(probe.drop_on_worker)
+    wait_for(lambda: seen)
+    assert seen == [settings()]
+
+
+@hazard
+def no_thread_that_a_lowly_one_starts_stays_lowly():
+    def start_threads():
+        blocking.drop(0)
+        nb.to_numpy(np.ones(1 << 22), dtype="float32")
+
+    def all_are_normal():
+        try:
+            return all(
+                settings(int(task)) == settings()
+                for task in os.listdir("/proc/self/task")
+            )
+        except ProcessLookupError:
+            return False
+
+    give_up_privileges()
+    nb.set_num_threads(2)
+    on_a_lowly_thread(start_threads)
+    wait_for(all_are_normal)
+    assert blocking.destroyed() == 1
+
+
+def terminate_a_subprocess():
+    process = subprocess.Popen(["sleep", "1000"])
+    process.terminate()
+    return process.wait()
+
+
+@hazard
+def a_subprocess_of_a_release_can_be_terminated():
+    codes = []
+    hold_for_the_reaper(lambda: codes.append(terminate_a_subprocess()))
+    probe.drop_on_worker()
+    blocking.drop(0, -1, lambda: codes.append(terminate_a_subprocess()))
+    wait_for(lambda: len(codes) == 2)
+    assert codes == [-signal.SIGTERM] * 2
+
+
+@hazard
+def a_release_takes_no_signal_that_the_host_waits_for():
+    # A host blocks such a signal before it starts any thread.
+    if not signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1]):
+        os.execv(sys.executable, sys.orig_argv)
+    masks = []
+    hold_for_the_reaper(
+        lambda: masks.append(signal.pthread_sigmask(signal.SIG_BLOCK, []))
+    )
+    probe.drop_on_worker()
+    wait_for(lambda: masks)
+    assert masks == [{signal.SIGUSR1}]
+
+
+@hazard
+def omp_num_threads_limits_a_copy():
+    os.environ["OMP_NUM_THREADS"] = "1"
+    nb.to_numpy(np.ones(1 << 22), dtype="float32")
+    assert not threads_named("ndbridge-copy")
+    nb.set_num_threads(2)
+    nb.to_numpy(np.ones(1 << 22), dtype="float32")
+    assert threads_named("ndbridge-copy")
+
+
+if __name__ == "__main__":
+    main()
