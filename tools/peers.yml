@@ -1,20 +1,7 @@
-# The frameworks that `./dev test --peers` and `./dev bench` run against.
+# What `./dev test --peers` needs beside the newest frameworks from PyPI, which
+# are the group `peers` in pyproject.toml.
 dependencies:
   - python=3.12
   - pip>=25.1
-  - dlpack=1.3
-  - pytorch-cpu=2.10
-  - jax=0.9
-  - tensorflow-cpu=2.19
-  - onnx
-  - onnxruntime=1.24
-  - onnxruntime-cpp=1.24
-  - tokenizers
-  - huggingface_hub
-  - pyarrow=23
-  - pillow
-  - distributed
-  - matplotlib-base
   - actionlint
-  - pytest
-  - hypothesis
+  - gxx  # For C++23's floating-point types.

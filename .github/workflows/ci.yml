@@ -17,7 +17,8 @@ jobs:
       matrix:
         command:
           - .ci/run
-          - ./dev test --matrix 3.12 3.13 3.14
+          - ./dev test --matrix 3.11 3.12 3.13 3.14 3.14t 3.15
+          - ./dev test --oldest-peers
           - ./dev test --packages
           - ./dev test --toolchains
           - ./dev stress
@@ -27,6 +28,8 @@ jobs:
     steps:
       - run: apt-get update && apt-get install -y bzip2 ca-certificates curl git python3
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # The tests build the last release.
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: mamba-org/setup-micromamba@v2
       - run: ${{ matrix.command }}
