@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 os.environ["JAX_ENABLE_X64"] = "1"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # It rounds differently.
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
@@ -22,13 +23,12 @@ EVERY = [d.name for d in PLAIN]
 INTEGERS = [f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)]
 REAL = [*INTEGERS, "float16", "float32", "float64"]
 BUILT_IN = ["bool", *REAL, "complex64", "complex128"]
-FP8 = [name for name in EVERY if name.startswith("float8")]
+FP8 = [d.name for d in PLAIN if "float8" in d.name and d._row()["dlpack"] >= 0]
 
 
 @dataclass(frozen=True)
 class Framework:
     name: str
-    version: str
     dtypes: list[str]  # Those that cross without a copy.
     make: Callable  # From a C-ordered array, without ndbridge.
     values: Callable  # To an array, without ndbridge.
@@ -58,7 +58,6 @@ def tensorflow_address(tensor):
 FRAMEWORKS = [
     Framework(
         "NumPy",
-        np.__version__,
         EVERY,
         np.array,
         np.asarray,
@@ -69,7 +68,6 @@ FRAMEWORKS = [
     ),
     Framework(
         "torch",
-        torch.__version__,
         [*BUILT_IN, "bfloat16", *(name for name in FP8 if hasattr(torch, name))],
         torch_make,
         torch_values,
@@ -80,7 +78,6 @@ FRAMEWORKS = [
     ),
     Framework(
         "JAX",
-        jax.__version__,
         [*BUILT_IN, "bfloat16", *FP8],
         jax.numpy.array,
         np.asarray,
@@ -91,7 +88,6 @@ FRAMEWORKS = [
     ),
     Framework(
         "TensorFlow",
-        tf.__version__,
         [*BUILT_IN, "bfloat16"],
         tf.constant,
         lambda tensor: tensor.numpy(),
@@ -102,7 +98,6 @@ FRAMEWORKS = [
     ),
     Framework(
         "pyarrow",
-        pa.__version__,
         REAL,
         lambda array: pa.Tensor.from_numpy(array.copy()),
         lambda tensor: tensor.to_numpy(),

@@ -169,6 +169,66 @@ def test_a_class_with_traits(m):
     assert isinstance(m.Bound(array), m.Bound)
 
 
+@pytest.mark.parametrize("method", ["weights", "map", "const_weights"])
+def test_an_internal_reference_is_a_view_that_keeps_its_parent(m, method):
+    model, others = m.Model(), m.models_alive() - 1
+    view = getattr(model, method)()
+    model.weights()[0] = 7
+    model.copied_weights()[1] = 7
+    assert view.flags.writeable == (method != "const_weights")
+    del model
+    nb.drain()
+    assert (m.models_alive(), view.tolist()) == (others + 1, [7, 2, 3])
+    del view
+    nb.drain()
+    assert m.models_alive() == others
+
+
+def test_a_borrowing_parameters_copy_lives_until_the_call_ends(m):
+    def during():
+        nb.drain()
+        assert nb.stats().live > live
+        for _ in range(10):
+            nb.to_numpy(np.zeros(64), dtype="float32")
+
+    live = nb.stats().live
+    for source in (np.full(64, 5.0), [5] * 64):
+        assert m.first(source, during) == m.first_of_many([source], during) == 5
+    assert nb.stats().live == live
+
+
+def test_only_a_mutable_reference_needs_writable_memory(m):
+    frozen = np.frombuffer(np.float32([1]).tobytes(), "f4")
+    for source in (frozen, np.ones(1), [1.0]):
+        for write in (m.write, m.write_pointer):
+            with refused():
+                write(source)
+        assert m.read(source) == 1
+    for write in (m.write, m.write_pointer):
+        array = np.ones(1, "f4")
+        write(array)
+        assert array[0] == 9
+
+
+@pytest.mark.parametrize("call", ["m.same(x)", "m.many([x])", "m.pick(x)"])
+def test_a_daemon_thread_inside_a_caster_at_exit(m, call):
+    script = f"""
+import sys, threading, time, {m.__name__} as m
+class Slow:
+    def __dlpack__(self, sleep=time.sleep, **options):
+        entered.set()
+        while True: sleep(0.001)
+class SlowToFinalize:
+    def __del__(self, sleep=time.sleep): sleep(0.2)
+x, entered = Slow(), threading.Event()
+threading.Thread(target=lambda: {call}, daemon=True).start()
+entered.wait()
+sys.modules["slow"] = SlowToFinalize()
+"""
+    # nanobind lists the functions that the thread still holds.
+    assert "terminate" not in run_python("-c", script)
+
+
 def test_a_blocking_destructor_runs_without_the_gil(m):
     run_python("-c", f"import {m.__name__} as m; m.native_blocking([1.0])")
 

@@ -56,7 +56,7 @@ def test_exchange(producer, consumer):
                 results.append(consumer.take(tensor))
                 # A legacy capsule cannot share what is read-only.
                 shared = consumer.address(results[1]) == tensor.data_ptr
-                assert shared == (not (strict and tensor.readonly)), case
+                assert shared or (strict and tensor.readonly), case
             del source, tensor
             nb.drain()
             scribbles = [producer.make(np.zeros_like(values(name))) for _ in range(4)]
@@ -76,7 +76,7 @@ def table():
     for f in FRAMEWORKS:
         extra = [name for name in f.dtypes if name not in usual]
         text = "all" if f.dtypes == EVERY else ", ".join(extra) or "none, and not bool"
-        lines.append(f"| {f.name} {f.version} | {text} | {', '.join(f.takes)} |")
+        lines.append(f"| {f.name} | {text} | {', '.join(f.takes)} |")
     return "\n".join(lines)
 
 

@@ -16,7 +16,7 @@ from support import NUMERIC, ROOT, address, assert_same, random_array, run, run_
 # From onnxruntime_c_api.h, in its order.
 ORT_TYPES = """undefined float32 uint8 int8 uint16 int16 int32 int64 string bool float16
 float64 uint32 uint64 - - bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2
-float8_e5m2fnuz uint4 int4 float4_e2m1fn uint2 int2""".split()  # noqa: SIM905
+float8_e5m2fnuz uint4 int4 float4_e2m1fn uint2 int2 float8_e8m0fnu""".split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize("dtype", NUMERIC, ids=lambda d: d.name)

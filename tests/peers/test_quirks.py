@@ -1,7 +1,6 @@
-"""What is particular to each framework."""
+"""What is particular to each framework but torch."""
 
 import sys
-import weakref
 
 import ml_dtypes as md
 import ndbridge as nb
@@ -10,86 +9,9 @@ import PIL.Image
 import probe
 import pytest
 from distributed import Client, LocalCluster
-from frameworks import jax, pa, tf, torch
-from support import address, assert_same, run_host, run_python
-
-
-def test_bfloat16_needs_no_set_up():
-    run_python(
-        "-c",
-        """
-import torch, ndbridge as nb
-array = nb.to_numpy(torch.ones(4, dtype=torch.bfloat16))
-assert array.dtype.name == "bfloat16"
-assert torch.from_dlpack(nb.as_tensor(array)).tolist() == [1] * 4
-""",
-    )
-
-
-@pytest.mark.parametrize(
-    ("make", "cure"),
-    [
-        (lambda: torch.ones(2, requires_grad=True), "detach"),
-        (lambda: torch.nn.Parameter(torch.ones(2)), "detach"),
-        (lambda: torch.tensor([1j, 2j]).conj(), "resolve_conj"),
-        (lambda: torch.tensor([1j, 2j]).conj().imag, "resolve_neg"),
-    ],
-)
-def test_the_checks_that_torchs_table_skips(make, cure):
-    with pytest.raises(BufferError, match=cure):
-        nb.as_tensor(make())
-    cured = getattr(make(), cure)()
-    assert nb.to_numpy(cured).tolist() == cured.tolist()
-
-
-@pytest.mark.parametrize(
-    "replace",
-    [
-        lambda layer: layer.half(),
-        lambda layer: layer.weight.set_(torch.ones(1)),
-        lambda layer: setattr(layer.weight, "data", torch.ones(1)),
-    ],
-    ids=["half", "set_", "data"],
-)
-def test_a_view_keeps_the_storage_that_torch_replaces(replace):
-    layer = torch.nn.Linear(4, 4).requires_grad_(False)
-    expected = layer.weight.tolist()
-    storage = weakref.ref(layer.weight.untyped_storage())
-    view = nb.to_numpy(layer.weight, copy=False)
-    replace(layer)
-    assert storage() is not None
-    assert view.tolist() == expected
-    del view
-    assert storage() is None
-
-
-def test_torch_tensors_without_plain_memory():
-    for tensor in (torch.ones(2).to_sparse(), torch.ones(2, device="meta")):
-        with pytest.raises((BufferError, RuntimeError)):
-            nb.as_tensor(tensor)
-
-
-def test_fp4_crosses_to_torch_in_pairs():
-    array = np.array([[0.5, 1, -6, 3]], md.float4_e2m1fn)
-    packed = nb.as_tensor(array, packed=True)
-    pairs = torch.from_dlpack(packed)
-    assert (pairs.dtype, pairs.shape) == (torch.float4_e2m1fn_x2, (1, 2))
-    assert nb.as_tensor(pairs).data_ptr == packed.data_ptr
-    assert_same(nb.to_numpy(pairs), array)
-
-
-def test_torch_never_gets_read_only_memory_from_cpp():
-    data = b"ab"
-    probe.like(torch.ones(1), data).zero_()
-    assert list(data) == [97, 98]
-
-
-def test_a_dtype_that_torch_refuses_is_released():
-    live = nb.stats().live
-    with pytest.raises((BufferError, RuntimeError)):
-        probe.like(torch.ones(1), np.ones(2, md.float8_e3m4))
-    nb.drain()
-    assert nb.stats().live == live
+from frameworks import jax, tf
+from support import assert_same, run_host, run_python
+from test_scripts import call_each, write
 
 
 @pytest.mark.parametrize("name", ["int2", "int4", "uint4", "float4_e2m1fn"])
@@ -116,6 +38,79 @@ def test_a_deleted_or_donated_jax_array():
             nb.as_tensor(array)
 
 
+def test_jax_makes_no_hidden_copy():
+    narrow = jax.numpy.ones(4, "int4")
+    sharded = jax.device_put(np.arange(8.0), across_all_devices())
+    for array in (narrow, sharded):
+        copies, tensor = nb.stats().copies, nb.as_tensor(array)
+        assert_same(tensor.numpy(), np.asarray(array))
+        if tensor.data_ptr == array.addressable_data(0).unsafe_buffer_pointer():
+            continue  # This JAX keeps a byte for each element.
+        assert tensor.copy_reason is not None
+        assert nb.stats().copies == copies + 1
+        with pytest.raises(nb.CopyRequiredError):
+            nb.as_tensor(array, copy=False)
+
+
+def across_all_devices():
+    mesh = jax.sharding.Mesh(jax.devices(), ["x"])
+    return jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("x"))
+
+
+def test_a_result_is_placed_as_a_jax_argument_is():
+    for place in (jax.devices()[2], across_all_devices()):
+        like = jax.device_put(np.ones(8), place)
+        for array in (np.arange(8.0), np.ones(3, md.int4)):
+            result = probe.like(like, array)
+            assert result.devices() == like.devices()
+            assert_same(np.asarray(result), array)
+    narrow = jax.numpy.ones(2, "int4")
+    assert probe.like(narrow, narrow).dtype == md.int4
+
+
+def test_paddle_never_gets_read_only_memory_from_cpp():
+    script = """
+import numpy as np, paddle, probe
+data = bytes([1, 2])
+result = probe.like(paddle.ones([1]), data)
+if isinstance(result, paddle.Tensor):
+    result.zero_()
+else:
+    assert not result.flags.writeable
+assert list(data) == [1, 2]
+assert probe.like(np.ones(1), paddle.ones([2])).tolist() == [1, 1]
+"""
+    run_python("-W", "ignore", "-c", script)
+
+
+def test_tensorflows_exporter_never_sees_what_aborts_it():
+    script = """
+import ndbridge as nb, pytest, tensorflow as tf
+assert nb.to_numpy(tf.constant([b"a"])).tolist() == [b"a"]
+assert nb.to_numpy([tf.constant(b"a")]).tolist() == [b"a"]
+assert nb.to_numpy(tf.Variable([b"a"])).tolist() == [b"a"]
+for live in (tf.Variable(1).handle, tf.data.Dataset.range(1)._variant_tensor):
+    with pytest.raises(TypeError, match="no tensor form"):
+        nb.as_tensor(live)
+"""
+    run_python("-W", "ignore", "-c", script)
+
+
+@pytest.mark.parametrize("name", ["qint8", "quint16", "float8_e4m3fn", "int4", "uint4"])
+def test_tensorflows_types_that_dlpack_lacks(name):
+    array = np.array([1, 2], nb.dtype(name).numpy)
+    tensor = nb.as_tensor(tf.constant(array, tf.as_dtype(name)))
+    assert (tensor.dtype, tensor.readonly) == (name, True)
+    assert_same(tensor.numpy(), array)
+    assert_same(probe.like(tf.ones(1), array).numpy(), array)
+
+
+def test_a_result_like_a_variable_is_a_tensor():
+    result = probe.like(tf.Variable([1.0]), np.arange(2.0))
+    assert isinstance(result, tf.Tensor)
+    assert result.numpy().tolist() == [0, 1]
+
+
 def test_tensorflows_other_types():
     assert nb.to_numpy(tf.constant([b"a\0"])).tolist() == [b"a\0"]
     assert nb.to_numpy(tf.Variable([1.0])).tolist() == [1]
@@ -124,19 +119,6 @@ def test_tensorflows_other_types():
     fp8 = np.ones(2, md.float8_e5m2)
     assert_same(nb.to_numpy(tf.constant(fp8)), fp8)
     assert nb.to_numpy(tf.zeros((3, 0))).shape == (3, 0)
-    for dtype in nb.dtypes():
-        number = dtype._row()["tensorflow"]
-        if 0 < number <= 30:
-            assert tf.as_dtype(number).name == dtype.name
-
-
-def test_arrow_arrays():
-    array = pa.array([1, 2, 3])[1:]
-    view = nb.to_numpy(array, copy=False)
-    assert (view.tolist(), view.flags.writeable) == ([2, 3], False)
-    assert probe.like(array, view).buffers()[1].address == address(view)
-    with pytest.raises(TypeError, match="null"):
-        nb.as_tensor(pa.array([1, None]))
 
 
 def test_a_host_gets_torch_and_jax_results_without_a_copy():
@@ -164,3 +146,16 @@ def test_through_a_dask_cluster():
         back = client.submit(nb.as_tensor, remote, order="C").result(60)
     assert_same(back.numpy(), array)
     assert back.strides == (1024, 2)
+
+
+@pytest.mark.parametrize("namesake", [False, True])
+def test_a_hosted_script_uses_joblib(tmp_path, namesake):
+    source = """
+        import joblib, utils
+        def work(n): return n * utils.FACTOR
+        def main():
+            return str(joblib.Parallel(2)(joblib.delayed(work)(n) for n in (1, 2)))
+    """
+    other = write(tmp_path / "other", model="def main(): return ''", utils="")
+    script = write(tmp_path / "here", model=source, utils="FACTOR = 3")
+    assert call_each(*[other] * namesake, script)[-1] == "[3, 6]"

@@ -126,7 +126,7 @@ def long_chain_of_owners():
     array = np.ones(3)
     first = weakref.ref(array)
     for _ in range(200_000):
-        array = nb.to_numpy(np.asarray(memoryview(array)))
+        array = nb.as_tensor(np.from_dlpack(array)).numpy()
     del array
     assert first() is None
 

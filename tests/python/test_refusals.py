@@ -50,7 +50,9 @@ def test_a_refusal_needs_little_memory(set_up, options, expected):
     assert run_in_little_memory(set_up, statement).startswith(expected)
 
 
-@pytest.mark.parametrize("array", ["np.full(10**4, b'x' * 10**5, object)", "'x' * 10**8"])
+@pytest.mark.parametrize(
+    "array", ["np.full(10**4, b'x' * 10**5, object)", "'x' * 10**8"]
+)
 def test_no_memory_for_strings_is_an_error_in_an_extension(array):
     error = run_in_little_memory(f"x = {array}", "probe.hold(x)")
     assert error.startswith("MemoryError")

@@ -93,6 +93,7 @@ def test_a_mask_is_never_dropped(wrap):
         (np.array(["a\0b", "é"], ">U3")[::-1], ["é".encode(), b"a\0b"]),
         (np.array([[b"a", b"\xff"], [b"", b"d"]]).T, [[b"a", b""], [b"\xff", b"d"]]),
         (["a\0", b"b\0"], [b"a\0", b"b\0"]),
+        ([np.array("a"), np.array(b"b\0", object)], [b"a", b"b\0"]),
         ("é\0", "é\0".encode()),
         (np.empty((0, 2), object), []),
     ],

@@ -5,6 +5,7 @@
 #ifndef TESTS_PEERS_MODULES_CASTERS_H_
 #define TESTS_PEERS_MODULES_CASTERS_H_
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -40,7 +41,50 @@ struct Bfloat16 {
   uint16_t bits;
 };
 
+// Owns its elements and copies them, as Eigen::MatrixXd does.
+struct Matrix {
+  std::vector<float> values = {1, 2, 3};
+};
+
+// Owns nothing, as a span or an Eigen::Map.
+struct Map {
+  float* data = nullptr;
+  int64_t length = 0;
+};
+
+struct Model {
+  Model() { ++alive; }
+  Model(const Model&) = delete;
+  ~Model() { --alive; }
+
+  static inline std::atomic<int> alive = 0;
+  Matrix weights;
+};
+
 }  // namespace probe
+
+template <>
+struct ndbridge::TensorTraits<probe::Matrix> {
+  static TensorSpec Describe(const probe::Matrix& matrix) {
+    return {const_cast<float*>(matrix.values.data()),
+            DType::kFloat32,
+            {std::ssize(matrix.values)}};
+  }
+};
+
+template <>
+struct ndbridge::TensorTraits<probe::Map> {
+  static TensorSpec Describe(const probe::Map& map) {
+    return {map.data, DType::kFloat32, {map.length}};
+  }
+  static void Constrain(Require& require) {
+    require.dtype = DType::kFloat32;
+    require.order = Order::kC;
+  }
+  static probe::Map Adopt(const Tensor& tensor) {
+    return {static_cast<float*>(tensor.view().data), tensor.view().size()};
+  }
+};
 
 template <>
 inline constexpr auto ndbridge::kDTypeOf<probe::Bfloat16> =
@@ -75,6 +119,38 @@ struct ndbridge::TensorTraits<probe::Native<kKind>> {
 KEEP_CLASS(probe::Native<probe::Kind::kBound>)
 
 namespace probe {
+
+// `internal` is the library's policy reference_internal.
+template <class Policy>
+void DefineReferenceTests(lib::module_& m, Policy internal) {
+  const auto weights = [](Model& model) -> Matrix& { return model.weights; };
+  lib::class_<Model>(m, "Model")
+      .def(lib::init<>())
+      .def("weights", weights, internal)
+      .def("copied_weights", weights)
+      .def(
+          "const_weights",
+          [](const Model& model) -> const Matrix& { return model.weights; },
+          internal)
+      .def(
+          "map",
+          [](Model& model) { return Map{model.weights.values.data(), 3}; },
+          internal);
+  m.def("models_alive", [] { return Model::alive.load(); });
+
+  // Each calls `during` before it reads its argument.
+  m.def("first", [](Map x, const lib::object& during) {
+    during();
+    return x.data[0];
+  });
+  m.def("first_of_many", [](std::vector<Map> x, const lib::object& during) {
+    during();
+    return x[0].data[0];
+  });
+  m.def("read", [](const Map& x) { return x.data[0]; });
+  m.def("write", [](Map& x) { x.data[0] = 9; });
+  m.def("write_pointer", [](Map* x) { x->data[0] = 9; });
+}
 
 inline void DefineCasterTests(lib::module_& m) {
   using ndbridge::Order;

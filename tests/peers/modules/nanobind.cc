@@ -11,6 +11,7 @@ namespace lib = nanobind;
 
 NB_MODULE(probe_nanobind, m) {
   probe::DefineCasterTests(m);
+  probe::DefineReferenceTests(m, lib::rv_policy::reference_internal);
   m.def(
       "is_null", [](const ndbridge::Tensor& x) { return !x; },
       lib::arg("x").none());

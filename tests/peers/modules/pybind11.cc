@@ -6,4 +6,7 @@ namespace lib = pybind11;
 #define KEEP_CLASS PYBIND11_MAKE_OPAQUE
 #include "tests/peers/modules/casters.h"
 
-PYBIND11_MODULE(probe_pybind11, m) { probe::DefineCasterTests(m); }
+PYBIND11_MODULE(probe_pybind11, m) {
+  probe::DefineCasterTests(m);
+  probe::DefineReferenceTests(m, lib::return_value_policy::reference_internal);
+}

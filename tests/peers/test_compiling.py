@@ -1,0 +1,61 @@
+"""What must, and must not, compile. The environment's g++ knows C++23's floats."""
+
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+COMPILER = Path(sys.prefix) / "bin/g++"
+pytestmark = pytest.mark.skipif(not COMPILER.exists(), reason="it has no compiler")
+
+
+def errors(source, *flags):
+    folders = ROOT / "bridge", sysconfig.get_path("include")
+    includes = [f"-I{folder}" for folder in folders] + ["-idirafter/usr/include"]
+    return subprocess.run(
+        [
+            COMPILER,
+            "-std=c++23",
+            "-w",
+            "-fsyntax-only",
+            *includes,
+            *flags,
+            "-xc++",
+            "-",
+        ],
+        input=source,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    ).stderr
+
+
+def test_the_standards_floats_are_told_apart():
+    source = """
+        #include <stdfloat>
+        #include "ndbridge/core/access.h"
+        using ndbridge::DType, ndbridge::kDTypeOf;
+        static_assert(kDTypeOf<std::bfloat16_t> == DType::kBfloat16);
+        static_assert(kDTypeOf<std::float16_t> == DType::kFloat16);
+        static_assert(kDTypeOf<std::float32_t> == DType::kFloat32);
+        static_assert(kDTypeOf<std::complex<std::bfloat16_t>> == DType::kBcomplex32);
+    """
+    assert errors(source) == ""
+
+
+@pytest.mark.parametrize("name", ["long double", "std::float128_t"])
+def test_an_unknown_float_does_not_compile(name):
+    source = f"""
+        #include <stdfloat>
+        #include "ndbridge/core/access.h"
+        auto dtype = ndbridge::kDTypeOf<{name}>;
+    """
+    assert "specialize ndbridge::kDTypeOf" in errors(source)
+
+
+def test_the_limited_api_is_refused():
+    source = '#include "ndbridge/ndbridge.h"'
+    assert "abi3" in errors(source, "-DPy_LIMITED_API=0x030B0000")
