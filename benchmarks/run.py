@@ -16,6 +16,7 @@ SECTIONS = (
     "casters",
     "onnx_model",
     "releases",
+    "backlogs",
     "embedding",
     "copy_tables",
     "footprint",

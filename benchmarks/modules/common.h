@@ -32,6 +32,12 @@ void Use(const T& value) {
   asm volatile("" : : "r"(&value) : "memory");
 }
 
+// Nanoseconds, on the clock of Python's `time.monotonic_ns`.
+inline int64_t Now() {
+  return std::chrono::steady_clock::now().time_since_epoch() /
+         std::chrono::nanoseconds(1);
+}
+
 // Drops the last references to arrays on a thread that has no GIL.
 template <class Handle>
 class Dropper {
@@ -71,11 +77,6 @@ class Dropper {
   }
 
  private:
-  static int64_t Now() {
-    return std::chrono::steady_clock::now().time_since_epoch() /
-           std::chrono::nanoseconds(1);
-  }
-
   std::vector<std::optional<Handle>> handles_;
   std::vector<int64_t> times_;
   std::atomic<bool> done_ = false;

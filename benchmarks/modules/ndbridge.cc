@@ -2,6 +2,8 @@
 
 #include <Python.h>
 
+#include <cstdint>
+#include <memory>
 #include <utility>
 
 #include "benchmarks/modules/common.h"
@@ -11,12 +13,28 @@ namespace {
 template <ndbridge::DType kDType>
 struct Typed : bench::RuntimeTensor {};
 
+// A tensor whose destructor may block. It notes the time of its end.
+struct Blocking {
+  struct NoteTime {
+    void operator()(int64_t* end) const { *end = bench::Now(); }
+  };
+  std::unique_ptr<int64_t, NoteTime> end;
+};
+
 }  // namespace
 
 template <ndbridge::DType kDType>
 struct ndbridge::TensorTraits<Typed<kDType>> {
   static TensorSpec Describe(const Typed<kDType>& t) {
     return {t.buffer.get(), kDType, t.shape};
+  }
+};
+
+template <>
+struct ndbridge::TensorTraits<Blocking> {
+  static constexpr bool kDestructorMayBlock = true;
+  static TensorSpec Describe(const Blocking& t) {
+    return {t.end.get(), DType::kInt64, {}};
   }
 };
 
@@ -61,6 +79,16 @@ PyObject* Hold(PyObject* /*module*/, PyObject* object) {
   Py_RETURN_NONE;
 }
 
+// One tensor for each element of an int64 array, which must outlive them.
+PyObject* HoldBlocking(PyObject* /*module*/, PyObject* array) {
+  const ndbridge::Borrowed ends = ndbridge::Borrow(array).value();
+  const auto slots = ndbridge::Flat<int64_t>(ends.view()).value();
+  for (int64_t& end : slots) {
+    dropper.Add(ndbridge::Tensor::Wrap(Blocking{{&end, {}}}).value());
+  }
+  Py_RETURN_NONE;
+}
+
 PyObject* Start(PyObject* /*module*/, PyObject* arguments) {
   int batch = 0;
   int gap_us = 0;
@@ -76,6 +104,7 @@ PyMethodDef functions[] = {
     {"own_checked", OwnChecked, METH_O, nullptr},
     {"borrow", Borrow, METH_O, nullptr},
     {"hold", Hold, METH_O, nullptr},
+    {"hold_blocking", HoldBlocking, METH_O, nullptr},
     {"start", Start, METH_VARARGS, nullptr},
     {"done",
      [](PyObject*, PyObject*) { return PyBool_FromLong(dropper.done()); },

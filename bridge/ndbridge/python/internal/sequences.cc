@@ -153,6 +153,11 @@ class Survey {
                                       PyArray_TYPE(array) == NPY_VSTRING));
     }
     has_items_ = true;
+    // Into an array of objects, NumPy would put one of rank 0 whole.
+    if (!scalar && shape.empty() &&
+        (has_text_ || PyArray_TYPE(array) == NPY_OBJECT)) {
+      return Checked(PyArray_GETITEM(array, PyArray_BYTES(array)));
+    }
     // Only a static type's address cannot come to stand for another type.
     if (scalar && !PyType_HasFeature(Py_TYPE(item), Py_TPFLAGS_HEAPTYPE)) {
       last_scalar_type_ = Py_TYPE(item);
