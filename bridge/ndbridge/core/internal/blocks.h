@@ -38,7 +38,8 @@ inline TensorRep* AllocateRep(size_t rank, size_t tail_bytes) {
 }
 
 // `view` with its shape and strides copied to `dims`, which has room for both.
-inline TensorView CopyView(const TensorView& view, int64_t* dims) {
+[[gnu::always_inline]] inline TensorView CopyView(const TensorView& view,
+                                                  int64_t* dims) {
   const size_t rank = view.rank();
   for (size_t axis = 0; axis < rank; ++axis) {
     dims[axis] = view.shape[axis];
@@ -50,8 +51,10 @@ inline TensorView CopyView(const TensorView& view, int64_t* dims) {
           view.device, {dims, rank}, {dims + rank, rank}};
 }
 
-// Records a valid view of the block's rank.
-inline void StoreView(TensorRep* rep, const TensorView& view) {
+// Records a valid view of the block's rank. Out of line, the view would pass
+// through the stack, and reading it back whole stalls the processor.
+[[gnu::always_inline]] inline void StoreView(TensorRep* rep,
+                                             const TensorView& view) {
   rep->view = CopyView(view, rep->dims());
 }
 

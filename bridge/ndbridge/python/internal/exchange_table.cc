@@ -89,7 +89,8 @@ absl::StatusOr<ExchangeTable> FindExchangeTable(PyTypeObject* type) {
   return table;
 }
 
-absl::StatusOr<Source> OpenThroughTable(PyObject* object, ExchangeTable table) {
+absl::StatusOr<Source> OpenThroughTable(PyObject* object,
+                                        const ExchangeTable& table) {
   if (table.torch != nullptr) {
     return OpenTorchTensor(object, *table.api, *table.torch);
   }

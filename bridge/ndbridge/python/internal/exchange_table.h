@@ -26,7 +26,8 @@ ExchangeTable KnownExchangeTable(PyTypeObject* type);
 absl::StatusOr<ExchangeTable> FindExchangeTable(PyTypeObject* type);
 
 // The table does not synchronize: a result on a GPU is defined on WorkStream.
-absl::StatusOr<Source> OpenThroughTable(PyObject* object, ExchangeTable table);
+absl::StatusOr<Source> OpenThroughTable(PyObject* object,
+                                        const ExchangeTable& table);
 
 // The stream on which the table's framework now works on that GPU.
 absl::StatusOr<Stream> WorkStream(ExchangeTable table, Device device);

@@ -36,7 +36,7 @@ inline constexpr size_t kSmallRank = 4;
 [[gnu::visibility("hidden")]] extern SpareBlocks spare_reps;
 
 template <class Owner>
-TensorRep* AllocatePythonRep(size_t rank) {
+[[gnu::always_inline]] inline TensorRep* AllocatePythonRep(size_t rank) {
   if (sizeof(Owner) != sizeof(void*) || rank > kSmallRank) {
     return AllocateRep(rank, sizeof(Owner));
   }

@@ -50,17 +50,13 @@ class Survey {
     const Py_ssize_t length = PySequence_Size(items.get());
     if (length != shape_[index_.size()]) return Irregular();
     index_.push_back(0);
-    for (Py_ssize_t i = 0; i < length; ++i) {
-      PyObject* inner = PySequence_ITEM(items.get(), i);
-      if (inner == nullptr) return StatusFromPythonError();
-      if (IsOneMoreOfTheSame(inner)) {
-        Py_DECREF(inner);
-        continue;
-      }
-      const PyRef held = PyRef::Steal(inner);
+    for (Py_ssize_t i = 0; (i = SkipMoreOfTheSame(items.get(), i)) < length;
+         ++i) {
+      NDBRIDGE_ASSIGN_OR_RETURN(const PyRef inner,
+                                Checked(PySequence_GetItem(items.get(), i)));
       index_.back() = i;
-      NDBRIDGE_ASSIGN_OR_RETURN(PyRef visited, Visit(inner));
-      if (visited.get() == inner) continue;
+      NDBRIDGE_ASSIGN_OR_RETURN(PyRef visited, Visit(inner.get()));
+      if (visited.get() == inner.get()) continue;
       if (items.get() == item) {
         NDBRIDGE_ASSIGN_OR_RETURN(items, Checked(PySequence_List(item)));
       }
@@ -85,9 +81,20 @@ class Survey {
   }
 
  private:
-  // Most items are plain numbers or strings, like the one before them.
-  bool IsOneMoreOfTheSame(PyObject* item) const {
-    return Py_TYPE(item) == last_scalar_type_ && index_.size() == shape_.size();
+  // Most items are plain numbers or strings, like the one before them. Returns
+  // the first index from `i` in a list or tuple at which that is not so.
+  Py_ssize_t SkipMoreOfTheSame(PyObject* items, Py_ssize_t i) const {
+    if (index_.size() != shape_.size()) return i;
+#ifdef Py_GIL_DISABLED
+    Py_BEGIN_CRITICAL_SECTION(items);
+#endif
+    PyObject* const* all = PySequence_Fast_ITEMS(items);
+    const Py_ssize_t length = Py_SIZE(items);
+    while (i < length && Py_TYPE(all[i]) == last_scalar_type_) ++i;
+#ifdef Py_GIL_DISABLED
+    Py_END_CRITICAL_SECTION();
+#endif
+    return i;
   }
 
   [[gnu::noinline]] absl::Status Irregular() const {

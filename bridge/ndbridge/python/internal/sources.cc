@@ -21,7 +21,7 @@ namespace {
 
 // Through `method`, the object's `__dlpack__`. `table` is that of its type.
 absl::StatusOr<Source> OpenThroughDLPack(PyObject* object, PyObject* method,
-                                         ExchangeTable table,
+                                         const ExchangeTable& table,
                                          const Require& require) {
   Stream stream;
   absl::StatusOr<Source> source = OpenProducer(object, method, require, stream);
@@ -46,7 +46,7 @@ absl::StatusOr<Source> OpenThroughDLPack(PyObject* object, PyObject* method,
 // Through `__dlpack__`, the CUDA array interface, or else NumPy, which also
 // reads the buffer protocol and the array interface.
 absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
-                                            ExchangeTable table,
+                                            const ExchangeTable& table,
                                             const Require& require) {
   if (IsTensorFlowObject(object)) return OpenTensorFlowObject(object, require);
   static constinit Name dunder_dlpack("__dlpack__");
@@ -62,10 +62,9 @@ absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
 
 // For `source`, which a table gave on a device. A table does not synchronize,
 // so unless it names a stream that we can use, the object is asked again.
-[[gnu::noinline]] absl::StatusOr<Source> OrderOnDevice(PyObject* object,
-                                                       ExchangeTable table,
-                                                       const Require& require,
-                                                       Source source) {
+[[gnu::noinline]] absl::StatusOr<Source> OrderOnDevice(
+    PyObject* object, const ExchangeTable& table, const Require& require,
+    Source source) {
   if (const Device device = source.held.tensor.view().device;
       device.type == DeviceType::kCuda &&
       table.api->current_work_stream != nullptr && GpuOf(device).ok()) {
@@ -81,6 +80,16 @@ absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
       const PyRef detached,
       Checked(PyObject_CallMethod(object, "detach", nullptr)));
   return OpenThroughProtocols(detached.get(), table, require);
+}
+
+absl::StatusOr<Source> OpenInOrder(PyObject* object, const ExchangeTable& table,
+                                   const Require& require) {
+  absl::StatusOr<Source> source = OpenThroughTable(object, table);
+  if (source.ok() && source->held.tensor.view().device != Device{})
+      [[unlikely]] {
+    source = OrderOnDevice(object, table, require, *std::move(source));
+  }
+  return source;
 }
 
 }  // namespace
@@ -118,12 +127,7 @@ absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require) {
   if (table.api == nullptr || table.own_protocol) {
     return OpenThroughProtocols(object, table, require);
   }
-  absl::StatusOr<Source> source = OpenThroughTable(object, table);
-  if (source.ok() && source->held.tensor.view().device != Device{})
-      [[unlikely]] {
-    source = OrderOnDevice(object, table, require, *std::move(source));
-  }
-  return source;
+  return OpenInOrder(object, table, require);
 }
 
 absl::StatusOr<PyRef> ArrayNamespaceMethod(PyObject* object) {

@@ -16,7 +16,7 @@
 namespace ndbridge::inline v1::internal {
 
 struct Source {
-  LocalTensor held;
+  LocalTensor held = LocalTensor();
   SourceFacts facts = {};
 };
 

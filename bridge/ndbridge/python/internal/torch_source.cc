@@ -90,12 +90,12 @@ absl::Status CheckNotLazy(PyObject* object, DType dtype,
                      "tensors, pass those, or its dense values");
 }
 
-// A tensor over `view` that holds the object's storage. A subclass that wraps
-// other tensors has a storage at address 0, and any storage can be shrunk.
-absl::StatusOr<Source> HoldStorage(PyObject* object, const TensorView& view,
-                                   uint64_t handle_offset,
-                                   const TorchMethods& torch) {
-  LocalTensor held;
+// Makes `held` a tensor of `layout` that owns the object's storage. A subclass
+// that wraps other tensors has a storage at address 0, and any storage can be
+// shrunk.
+absl::Status HoldStorage(PyObject* object, const DLPackLayout& layout,
+                         const TorchMethods& torch, LocalTensor& held) {
+  const TensorView& view = layout.view;
   int64_t offset = -1;
   int64_t bytes = -1;
   if (PyObject* storage = torch.untyped_storage(object)) {
@@ -120,8 +120,8 @@ absl::StatusOr<Source> HoldStorage(PyObject* object, const TensorView& view,
                          " bytes");
     }
   }
-  TensorAccess::Get(held.tensor)->handle_offset = handle_offset;
-  return Source{std::move(held)};
+  TensorAccess::Get(held.tensor)->handle_offset = layout.handle_offset;
+  return absl::OkStatus();
 }
 
 // `str(object.name)`, or nothing if torch will not say.
@@ -189,6 +189,25 @@ absl::Status ReadLayout(PyObject* object, const DLPackExchangeAPI& api,
   return status.ok() ? status : ExplainRefusal(object, status);
 }
 
+// OpenTorchTensor, into `held`.
+absl::Status HoldChecked(PyObject* object, const DLPackExchangeAPI& api,
+                         const TorchMethods& torch, LocalTensor& held) {
+  DLPackLayout layout;
+  if (const absl::Status read = ReadLayout(object, api, layout); !read.ok())
+      [[unlikely]] {
+    NDBRIDGE_RETURN_IF_ERROR(
+        ReadLayoutAsIntegers(object, api, torch, read, layout));
+  }
+  // First, because the other checks let go of the GIL.
+  if (absl::Status status = HoldStorage(object, layout, torch, held);
+      !status.ok()) [[unlikely]] {
+    if (KeptException(status) == nullptr) return status;
+    return ExplainRefusal(object, status);
+  }
+  NDBRIDGE_RETURN_IF_ERROR(CheckNoGradient(object, layout.view.dtype, torch));
+  return CheckNotLazy(object, layout.view.dtype, torch);
+}
+
 // CheckTorchExport, with the subclass's `__torch_function__` switched off.
 absl::StatusOr<Source> CheckAsPlainTensor(PyObject* object,
                                           const DLPackExchangeAPI& api,
@@ -203,8 +222,8 @@ absl::StatusOr<Source> CheckAsPlainTensor(PyObject* object,
     return read;
   }
   NDBRIDGE_RETURN_IF_ERROR(CheckNotLazy(object, own.view.dtype, torch));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      Source source, HoldStorage(object, own.view, own.handle_offset, torch));
+  Source source;
+  NDBRIDGE_RETURN_IF_ERROR(HoldStorage(object, own, torch, source.held));
   NDBRIDGE_ASSIGN_OR_RETURN(source.held.tensor,
                             Alias(source.held.tensor, rep.view));
   TensorAccess::Get(source.held.tensor)->handle_offset = rep.handle_offset;
@@ -279,21 +298,11 @@ absl::StatusOr<bool> HasOwnProtocol(PyTypeObject* type) {
 absl::StatusOr<Source> OpenTorchTensor(PyObject* object,
                                        const DLPackExchangeAPI& api,
                                        const TorchMethods& torch) {
-  DLPackLayout layout;
-  if (const absl::Status read = ReadLayout(object, api, layout); !read.ok())
-      [[unlikely]] {
-    NDBRIDGE_RETURN_IF_ERROR(
-        ReadLayoutAsIntegers(object, api, torch, read, layout));
+  absl::StatusOr<Source> source(absl::in_place);  // Built in place, for speed.
+  if (absl::Status status = HoldChecked(object, api, torch, source->held);
+      !status.ok()) [[unlikely]] {
+    source = std::move(status);
   }
-  // First, because the other checks let go of the GIL.
-  absl::StatusOr<Source> source =
-      HoldStorage(object, layout.view, layout.handle_offset, torch);
-  if (!source.ok()) [[unlikely]] {
-    if (KeptException(source.status()) == nullptr) return source;
-    return ExplainRefusal(object, source.status());
-  }
-  NDBRIDGE_RETURN_IF_ERROR(CheckNoGradient(object, layout.view.dtype, torch));
-  NDBRIDGE_RETURN_IF_ERROR(CheckNotLazy(object, layout.view.dtype, torch));
   return source;
 }
 
