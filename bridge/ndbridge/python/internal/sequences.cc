@@ -30,6 +30,10 @@ absl::Status TooDeep() {
   return ValueError("lists are nested deeper than ", kMaxRank, " levels");
 }
 
+bool HasTextDType(PyArrayObject* array) {
+  return PyArray_ISSTRING(array) || PyArray_TYPE(array) == NPY_VSTRING;
+}
+
 // Visits each item once, and stops at the first that is out of place. So it
 // takes no longer than filling the result would, whatever refers to itself.
 class Survey {
@@ -155,9 +159,7 @@ class Survey {
     NDBRIDGE_RETURN_IF_ERROR(NoteScale(tensor));
     if (scalar || PyArray_TYPE(array) != NPY_OBJECT) {
       NDBRIDGE_RETURN_IF_ERROR(
-          NoteKind(item, scalar ? IsText(item)
-                                : PyArray_ISSTRING(array) ||
-                                      PyArray_TYPE(array) == NPY_VSTRING));
+          NoteKind(item, scalar ? IsText(item) : HasTextDType(array)));
     }
     has_items_ = true;
     // Into an array of objects, NumPy would put one of rank 0 whole.
@@ -242,7 +244,12 @@ absl::Status RefuseValues(PyObject* values, const Require& require) {
     NDBRIDGE_ASSIGN_OR_RETURN(first,
                               Checked(PySequence_GetItem(first.get(), 0)));
   }
-  if (IsText(first.get())) return CheckStringsAllowed(require);
+  PyArrayObject* array =
+      PyArray_Check(first.get()) ? AsArray(first.get()) : nullptr;
+  if (array != nullptr ? HasTextDType(array) || PyArray_ISOBJECT(array)
+                       : IsText(first.get())) {
+    return CheckStringsAllowed(require);
+  }
   return RefuseCopy(CopyReason::kSequence,
                     absl::StrCat("the source, a ", TypeName(values),
                                  ", has no memory to share"),
