@@ -13,6 +13,7 @@
 #include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/cuda/internal/gpu.h"
+#include "ndbridge/platform/internal/arithmetic.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/numpy_api.h"
 #include "python_ext/arguments.h"
@@ -59,7 +60,7 @@ void* Malloc(void* context, size_t size) {
 void* Calloc(void* context, size_t count, size_t itemsize) {
   const size_t alignment = AlignmentOf(context);
   ptrdiff_t size = 0;
-  if (__builtin_mul_overflow(count, itemsize, &size)) return nullptr;
+  if (internal::MulOverflows(count, itemsize, &size)) return nullptr;
   return Place(numpy->calloc(numpy->ctx, size + alignment, 1), size, alignment);
 }
 

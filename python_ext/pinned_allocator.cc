@@ -11,6 +11,7 @@
 
 #include "ndbridge/cuda/allocate.h"
 #include "ndbridge/cuda/internal/gpu.h"
+#include "ndbridge/platform/internal/arithmetic.h"
 #include "ndbridge/python/internal/gil.h"
 
 namespace ndbridge::python_ext {
@@ -47,7 +48,7 @@ void* Malloc(void* context, size_t size) try {
 
 void* Calloc(void* context, size_t count, size_t itemsize) {
   size_t size = 0;
-  if (__builtin_mul_overflow(count, itemsize, &size)) return nullptr;
+  if (internal::MulOverflows(count, itemsize, &size)) return nullptr;
   void* data = Malloc(context, size);
   return data != nullptr ? std::memset(data, 0, size) : nullptr;
 }

@@ -20,6 +20,7 @@
 #include "ndbridge/adapters/internal/results.h"
 #include "ndbridge/adapters/internal/signature.h"
 #include "ndbridge/adapters/typed_tensor.h"  // IWYU pragma: export
+#include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/errors.h"
 
 static_assert(NB_VERSION_MAJOR >= 3, "ndbridge needs nanobind 3");
@@ -49,7 +50,7 @@ T ValueOrThrow(absl::StatusOr<T> result) {
 namespace internal {
 
 // The C++ exception that is being handled. Needs the GIL.
-[[gnu::cold]] inline absl::Status CaughtInNanobindCaster() {
+NDBRIDGE_COLD inline absl::Status CaughtInNanobindCaster() {
   ParkIfCaughtEnding();
   try {
     throw;
@@ -67,7 +68,7 @@ namespace internal {
 
 // Has Python raise an exception of the class of `status` at its next
 // instruction on this thread. Needs the GIL.
-[[gnu::cold]] inline void RaiseSoon(const absl::Status& status) {
+NDBRIDGE_COLD inline void RaiseSoon(const absl::Status& status) {
   const nanobind::error_scope pending;
   Raise(status);
   const PyRef exception = TakeException();

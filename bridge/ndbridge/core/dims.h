@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "absl/types/span.h"
+#include "ndbridge/platform/internal/arithmetic.h"
 
 namespace ndbridge::inline v1 {
 
@@ -66,7 +67,7 @@ class Dims {
     Dims result = *this;
     int64_t* out = result.heap_ != nullptr ? result.heap_ : result.inline_;
     for (uint32_t axis = 0; axis < size_; ++axis) {
-      if (__builtin_mul_overflow(out[axis], factor, &out[axis])) {
+      if (internal::MulOverflows(out[axis], factor, &out[axis])) {
         result.MarkUnfit(static_cast<int>(axis));
       }
     }
@@ -94,7 +95,7 @@ class Dims {
 
   template <class Int>
   void Store(int64_t* out, int axis, Int value) {
-    if (__builtin_add_overflow(+value, 0, &out[axis])) MarkUnfit(axis);
+    if (internal::AddOverflows(+value, 0, &out[axis])) MarkUnfit(axis);
   }
 
   void MarkUnfit(int axis) {

@@ -9,6 +9,7 @@
 #include "ndbridge/core/internal/dlpack.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/platform/internal/arithmetic.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -43,8 +44,7 @@ absl::Status DLPackLayout::ReadPrototype(const DLTensor& tensor, bool padded) {
     } else if (type.bits * type.lanes % 8 != 0) {
       return BufferError("DLPack vectors of ", type.lanes, " x ", +type.bits,
                          " bits do not fill whole bytes");
-    } else if (__builtin_mul_overflow(shape_[rank - 1], type.lanes,
-                                      &shape_[rank - 1])) {
+    } else if (MulOverflows(shape_[rank - 1], type.lanes, &shape_[rank - 1])) {
       return ValueError("the length of axis ", rank - 1, " overflows int64");
     }
   }
@@ -70,8 +70,8 @@ bool DLPackLayout::ReadPlain(const DLTensor& tensor, uint64_t flags) {
   }
   for (size_t axis = 0; axis < rank; ++axis) {
     shape_[axis] = tensor.shape[axis];
-    if (__builtin_mul_overflow(tensor.strides[axis], tensor.dtype.bits / 8,
-                               &strides_[axis])) {
+    if (MulOverflows(tensor.strides[axis], tensor.dtype.bits / 8,
+                     &strides_[axis])) {
       return false;
     }
   }
@@ -95,16 +95,16 @@ absl::Status DLPackLayout::Read(const DLTensor& tensor, uint64_t flags) {
     if (tensor.shape[axis] == 1 || view.size() == 0) continue;
     // Packed lanes lengthened the last axis, and so do not scale its stride.
     const bool lengthened = view.packed && axis == tensor.ndim - 1;
-    if (__builtin_mul_overflow(tensor.strides[axis], lengthened ? 1 : unit,
-                               &strides_[axis])) {
+    if (MulOverflows(tensor.strides[axis], lengthened ? 1 : unit,
+                     &strides_[axis])) {
       return ValueError("the stride of axis ", axis, ", ", tensor.strides[axis],
                         " elements, overflows int64");
     }
   }
   uintptr_t address = 0;
   if (tensor.data != nullptr &&
-      __builtin_add_overflow(reinterpret_cast<uintptr_t>(tensor.data),
-                             tensor.byte_offset, &address)) {
+      AddOverflows(reinterpret_cast<uintptr_t>(tensor.data), tensor.byte_offset,
+                   &address)) {
     return ValueError("DLPack byte_offset ", tensor.byte_offset,
                       " runs off the address space");
   }

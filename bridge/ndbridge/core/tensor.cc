@@ -1,8 +1,5 @@
 #include "ndbridge/core/tensor.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -12,18 +9,13 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/platform/internal/arithmetic.h"
+#include "ndbridge/platform/internal/pages.h"
 
 namespace ndbridge::inline v1 {
 namespace {
 
 using internal::TensorAccess;
-
-// Filling a large buffer is mostly page faults unless it has huge pages.
-void AdviseHugePages(char* data, size_t bytes) {
-  if (bytes < size_t{4} << 20) return;
-  const size_t offset = reinterpret_cast<uintptr_t>(data) % getpagesize();
-  madvise(data - offset, bytes + offset, MADV_HUGEPAGE);  // Only a hint.
-}
 
 // A dense tensor in one block, with `extra_bytes` after its elements.
 absl::StatusOr<Tensor> AllocateDense(DType dtype, const Dims& shape,
@@ -38,7 +30,7 @@ absl::StatusOr<Tensor> AllocateDense(DType dtype, const Dims& shape,
       std::max(options.alignment, internal::kDefaultAlignment);
   size_t bytes = 0;
   Tensor block;
-  if (!__builtin_add_overflow(view.nbytes(), extra_bytes, &bytes) &&
+  if (!internal::AddOverflows(view.nbytes(), extra_bytes, &bytes) &&
       bytes <= PTRDIFF_MAX / 2) {
     block = internal::NewBlock(bytes, alignment, view.rank());
   }
@@ -49,7 +41,7 @@ absl::StatusOr<Tensor> AllocateDense(DType dtype, const Dims& shape,
   internal::TensorRep* rep = TensorAccess::Get(block);
   view.data = rep->tail(alignment);
   view.writable = dtype != DType::kString;
-  AdviseHugePages(rep->tail(alignment), bytes);
+  internal::AdviseHugePages(rep->tail(alignment), bytes);
   internal::StoreView(rep, view);
   return block;
 }

@@ -2,8 +2,6 @@
 
 #include <Python.h>
 
-#include <cxxabi.h>
-
 #include <exception>
 #include <memory>
 #include <string>
@@ -16,6 +14,7 @@
 #include "ndbridge/embed/internal/scripts.h"
 #include "ndbridge/embed/internal/startup.h"
 #include "ndbridge/embed/interpreter.h"
+#include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/objects.h"
 #include "ndbridge/python/values.h"
@@ -46,9 +45,8 @@ absl::StatusOr<Value> RunWithoutGil(const Binding& binding,
   } catch (const std::exception& error) {
     return absl::InternalError(
         absl::StrCat(binding.name, " threw: ", error.what()));
-  } catch (const abi::__forced_unwind&) {
-    throw;  // The thread is being cancelled.
   } catch (...) {
+    if (CaughtThreadEnding()) throw;
     return absl::InternalError(
         absl::StrCat(binding.name, " threw an exception"));
   }

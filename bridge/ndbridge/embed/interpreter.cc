@@ -2,19 +2,21 @@
 
 #include <Python.h>
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <future>
 #include <memory>
 #include <mutex>
+#include <system_error>
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/embed/internal/gate.h"
 #include "ndbridge/embed/internal/startup.h"
+#include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/release.h"
@@ -128,7 +130,7 @@ absl::StatusOr<Interpreter> Interpreter::Start(
         internal::CheckNoNul(options.virtual_env, "virtual_env"));
     for (const std::string& path : options.module_paths) {
       NDBRIDGE_RETURN_IF_ERROR(internal::CheckNoNul(path, "a module path"));
-      if (access(path.c_str(), F_OK) != 0) {
+      if (std::error_code error; !std::filesystem::exists(path, error)) {
         return absl::NotFoundError(
             absl::StrCat("module path '", path, "' does not exist"));
       }

@@ -10,6 +10,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/internal/array_view.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/objects.h"
@@ -61,7 +62,7 @@ absl::Status NoteIfWritable(PyObject* object, const Require& require) {
   return WritesReachSource(require) ? NoteWrite(object) : absl::OkStatus();
 }
 
-[[gnu::noinline]] absl::StatusOr<Tensor> ImportAnything(PyObject* object,
+NDBRIDGE_NOINLINE absl::StatusOr<Tensor> ImportAnything(PyObject* object,
                                                         const Require* given) {
   absl::StatusOr<Tensor> tensor = ImportTentatively(object, given);
   if (given != nullptr && given->writable && tensor.ok()) [[unlikely]] {
@@ -120,12 +121,11 @@ struct BorrowAccess {};
 namespace {
 
 // Newer Abseils want std::in_place, which Debian's does not take.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+NDBRIDGE_BEGIN_DEPRECATED_USE
 constexpr auto kInPlace = absl::in_place;
-#pragma GCC diagnostic pop
+NDBRIDGE_END_DEPRECATED_USE
 
-[[gnu::noinline]] absl::StatusOr<Borrowed> BorrowAnything(
+NDBRIDGE_NOINLINE absl::StatusOr<Borrowed> BorrowAnything(
     PyObject* object, const Require* require) {
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, ImportAnything(object, require));
   return absl::StatusOr<Borrowed>(kInPlace, BorrowAccess(), std::move(tensor));
@@ -156,12 +156,12 @@ Borrowed::Borrowed(Borrowed&& other) noexcept
     : view_(internal::CopyView(other.view_, dims_)),
       tensor_(std::move(other.tensor_)) {}
 
-[[gnu::flatten]] absl::StatusOr<Borrowed> Borrow(PyObject* object,
+NDBRIDGE_FLATTEN absl::StatusOr<Borrowed> Borrow(PyObject* object,
                                                  const Require& require) {
   return internal::BorrowObject(object, &require);
 }
 
-[[gnu::flatten]] absl::StatusOr<Borrowed> Borrow(PyObject* object) {
+NDBRIDGE_FLATTEN absl::StatusOr<Borrowed> Borrow(PyObject* object) {
   return internal::BorrowObject(object, nullptr);
 }
 

@@ -9,6 +9,7 @@
 #include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/numpy_api.h"
 #include "ndbridge/python/internal/numpy_dtypes.h"
@@ -31,7 +32,7 @@ PyObject* KnownDescriptor(DType dtype, NumpyOptions options) {
 }
 
 // Consumes `releaser`. Null `strides` mean C order.
-[[gnu::always_inline]] inline absl::StatusOr<PyRef> NewArray(
+NDBRIDGE_INLINE absl::StatusOr<PyRef> NewArray(
     Releaser* releaser, PyObject* descriptor, const void* data,
     absl::Span<const int64_t> shape, const int64_t* strides, bool writable) {
   // Given null, NumPy would allocate and own a buffer.
@@ -60,7 +61,7 @@ absl::StatusOr<PyRef> ViewTensor(Tensor& tensor, PyObject* descriptor) {
                   view.byte_strides.data(), view.writable);
 }
 
-[[gnu::noinline]] absl::StatusOr<PyRef> ConvertThenView(Tensor tensor,
+NDBRIDGE_NOINLINE absl::StatusOr<PyRef> ConvertThenView(Tensor tensor,
                                                         NumpyOptions options) {
   if (!tensor) return NullTensorError();
   LocalTensor source(std::move(tensor));
@@ -102,7 +103,7 @@ bool IsPlain(const TensorSpec& spec) {
   return IsModest(spec.data, shape, strides);
 }
 
-[[gnu::noinline]] absl::StatusOr<PyRef> CheckThenFinish(Releaser* releaser,
+NDBRIDGE_NOINLINE absl::StatusOr<PyRef> CheckThenFinish(Releaser* releaser,
                                                         const TensorSpec& spec,
                                                         NumpyOptions options) {
   ReleaserGuard guard(releaser);

@@ -19,6 +19,7 @@
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/tensor.h"
+#include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/objects.h"
@@ -117,7 +118,7 @@ class TentativeImport {
     used_ = false;
   }
 
-  [[gnu::noinline]] void SettleObjects() {
+  NDBRIDGE_NOINLINE void SettleObjects() {
     if (used_ && producer_) KeptExports::Take(producer_.get());
     if (used_ && watched_ && writes_ && HoldsGil()) {
       const PendingErrorSaved saved;
@@ -131,7 +132,7 @@ class TentativeImport {
     watched_ = PyRef();
   }
 
-  [[gnu::noinline]] absl::StatusOr<Tensor> RunCarefully(PyObject* object,
+  NDBRIDGE_NOINLINE absl::StatusOr<Tensor> RunCarefully(PyObject* object,
                                                         const Require* require,
                                                         bool convert) {
     PyRef twin;

@@ -2,7 +2,7 @@
 //
 // Only Highway's headers are used. Its library calibrates a timer when it is
 // loaded, which would make `import ndbridge` four times slower, so the choice
-// of target asks the compiler's run-time instead.
+// of target does without it.
 
 #include "ndbridge/convert/internal/kernels.h"
 
@@ -18,10 +18,14 @@
 #include <type_traits>
 #include <utility>
 
+#include "ndbridge/platform/internal/arithmetic.h"
+#include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/platform/internal/processor.h"
+
 // Everything but the baseline, SSE4, AVX2 and AVX3.
 #define HWY_DISABLED_TARGETS \
   ((((1LL << 15) - 1) | HWY_SSSE3) & ~(HWY_SSE4 | HWY_AVX2 | HWY_AVX3))
-#if defined(__x86_64__)
+#if NDBRIDGE_HAS_VECTOR_LEVELS
 #define HWY_COMPILE_ALL_ATTAINABLE
 #else
 #define HWY_COMPILE_ONLY_STATIC
@@ -42,7 +46,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 // An element at any address, which may alias anything.
 template <class T>
-struct [[gnu::packed, gnu::may_alias]] Cell {
+struct NDBRIDGE_UNALIGNED_ALIAS Cell {
   T value;
 };
 template <class T>
@@ -88,28 +92,15 @@ namespace {
 
 struct Targets {
   Targets() {
-#if defined(__x86_64__)
-    __builtin_cpu_init();
-    [[maybe_unused]] const bool sse4 = __builtin_cpu_supports("sse4.2") &&
-                                       __builtin_cpu_supports("aes") &&
-                                       __builtin_cpu_supports("pclmul");
-    // Every processor with these also has F16C.
-    [[maybe_unused]] const bool avx2 = sse4 && __builtin_cpu_supports("avx2") &&
-                                       __builtin_cpu_supports("bmi2") &&
-                                       __builtin_cpu_supports("fma");
+    [[maybe_unused]] const VectorLevel level = SupportedVectorLevel();
 #if HWY_TARGETS & HWY_AVX3
-    if (avx2 && __builtin_cpu_supports("avx512vl") &&
-        __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512bw")) {
-      Add(&N_AVX3::kKernels);
-    }
+    if (level >= VectorLevel::kAvx512) Add(&N_AVX3::kKernels);
 #endif
 #if HWY_TARGETS & HWY_AVX2
-    if (avx2) Add(&N_AVX2::kKernels);
+    if (level >= VectorLevel::kAvx2) Add(&N_AVX2::kKernels);
 #endif
 #if HWY_TARGETS & HWY_SSE4
-    if (sse4) Add(&N_SSE4::kKernels);
-#endif
+    if (level >= VectorLevel::kSse4) Add(&N_SSE4::kKernels);
 #endif
     Add(&HWY_NAMESPACE::kKernels);  // What the compiler's flags assume.
   }

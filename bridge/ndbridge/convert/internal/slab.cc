@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <cstdlib>
 
+#include "ndbridge/platform/internal/arithmetic.h"
+
 namespace ndbridge::inline v1::internal {
 namespace {
 
@@ -59,7 +61,7 @@ Slab::Runs Slab::runs() const {
   }
   runs.bytes = runs.width;
   for (size_t axis = 0; axis < runs.first_axis; ++axis) {
-    if (__builtin_mul_overflow(runs.bytes, shape_[axis], &runs.bytes)) {
+    if (MulOverflows(runs.bytes, shape_[axis], &runs.bytes)) {
       return {runs.first_axis, runs.width, INT64_MAX};
     }
   }

@@ -1,7 +1,5 @@
 #include "ndbridge/convert/internal/thread_pool.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -16,6 +14,8 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/platform/internal/cores.h"
+#include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1 {
@@ -51,22 +51,7 @@ void PollAndLock(std::unique_lock<std::mutex>& lock, Condition ready) {
   const auto deadline = std::chrono::steady_clock::now() + kPollLimit;
   while (!(ready() && lock.try_lock())) {
     if (std::chrono::steady_clock::now() >= deadline) return lock.lock();
-    sched_yield();
-  }
-}
-
-// The kernel often wakes a helper on its waker's core, and takes longer than a
-// copy to move it.
-void LeaveCore(int core) {
-  cpu_set_t allowed;
-  if (core < 0 || sched_getcpu() != core ||
-      sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
-    return;
-  }
-  cpu_set_t others = allowed;
-  CPU_CLR(core, &others);
-  if (sched_setaffinity(0, sizeof others, &others) == 0) {
-    sched_setaffinity(0, sizeof allowed, &allowed);
+    std::this_thread::yield();
   }
 }
 
@@ -79,7 +64,7 @@ struct Job {
   int64_t count;
   // The first is the caller's, so that a repeated copy finds its caches warm.
   std::atomic<int64_t> next = 1;
-  int core = sched_getcpu();
+  int core = CurrentCore();
 };
 
 class Pool {
@@ -97,7 +82,8 @@ class Pool {
 
   void Run(Job& job, int helpers) {
     const bool shared = Offer(job, helpers);
-    if (shared) sched_yield();  // For a helper that must leave this core.
+    if (shared)
+      std::this_thread::yield();  // For a helper that must leave this core.
     job.task(0);
     job.Work();
     if (!shared) return;
@@ -149,6 +135,8 @@ class Pool {
       ++pool.working_;
       Job& job = *pool.job_;
       lock.unlock();
+      // The system often wakes a helper on its waker's core, and takes longer
+      // than a copy to move it.
       LeaveCore(job.core);
       job.Work();
       lock.lock();

@@ -10,6 +10,8 @@
 
 #include "ndbridge/convert/internal/kernels.h"
 #include "ndbridge/convert/internal/thread_pool.h"
+#include "ndbridge/platform/internal/arithmetic.h"
+#include "ndbridge/platform/internal/processor.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -27,6 +29,11 @@ constexpr int64_t kBytesPerThread = int64_t{1} << 20;
 // transposed one in the second.
 constexpr int64_t kTileBytes = int64_t{16} << 10;
 constexpr int64_t kTransposedTileBytes = int64_t{256} << 10;
+
+bool IsProduct(int64_t value, int64_t a, int64_t b) {
+  int64_t product = 0;
+  return !MulOverflows(a, b, &product) && product == value;
+}
 
 // Leaves the fewest axes, from the largest stride in the destination down.
 void Simplify(CopyJob& job) {
@@ -50,8 +57,8 @@ void Simplify(CopyJob& job) {
     const Axis inner = job.axes[i];
     Axis* outer = job.rank > 0 ? &job.axes[job.rank - 1] : nullptr;
     if (outer != nullptr && outer->channel == 0 && inner.channel == 0 &&
-        outer->to == __int128{inner.to} * inner.length &&
-        outer->from == __int128{inner.from} * inner.length) {
+        IsProduct(outer->to, inner.to, inner.length) &&
+        IsProduct(outer->from, inner.from, inner.length)) {
       *outer = {outer->length * inner.length, inner.to, inner.from, 0};
     } else {
       job.axes[job.rank++] = inner;
@@ -321,8 +328,7 @@ void Tiling::StreamOut(Plane to, Plane buffer, Plane source, int64_t rows,
     const int64_t count = std::min(step, rows - r);
     for (; c * rows < (r + count) * columns; ++c) {
       for (int64_t i = 0; i < run; i += kLine) {
-        __builtin_prefetch(
-            reinterpret_cast<const void*>(next + c * source.column + i), 0, 2);
+        PrefetchLineForLater(next + c * source.column + i);
       }
     }
     kernels_.stream(to.data + r * to.row, buffer.data + r * buffer.row,

@@ -14,6 +14,7 @@
 #include "ndbridge/core/internal/tensor_rep.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/core/tensor_view.h"
+#include "ndbridge/platform/internal/compiler.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -38,14 +39,13 @@ inline TensorRep* AllocateRep(size_t rank, size_t tail_bytes) {
 }
 
 // `view` with its shape and strides copied to `dims`, which has room for both.
-[[gnu::always_inline]] inline TensorView CopyView(const TensorView& view,
-                                                  int64_t* dims) {
+NDBRIDGE_INLINE TensorView CopyView(const TensorView& view, int64_t* dims) {
   const size_t rank = view.rank();
   for (size_t axis = 0; axis < rank; ++axis) {
     dims[axis] = view.shape[axis];
     dims[rank + axis] = view.byte_strides[axis];
     // Ranks are small: a vectorized loop or a call to memcpy is slower.
-    asm("");
+    NDBRIDGE_KEEP_LOOP_SCALAR();
   }
   return {view.data,   view.dtype,   view.writable,      view.packed,
           view.device, {dims, rank}, {dims + rank, rank}};
@@ -53,8 +53,7 @@ inline TensorRep* AllocateRep(size_t rank, size_t tail_bytes) {
 
 // Records a valid view of the block's rank. Out of line, the view would pass
 // through the stack, and reading it back whole stalls the processor.
-[[gnu::always_inline]] inline void StoreView(TensorRep* rep,
-                                             const TensorView& view) {
+NDBRIDGE_INLINE void StoreView(TensorRep* rep, const TensorView& view) {
   rep->view = CopyView(view, rep->dims());
 }
 

@@ -6,6 +6,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "ndbridge/platform/internal/compiler.h"
+
 namespace ndbridge::inline v1::internal {
 
 // Part of the ABI between extension modules.
@@ -19,7 +21,7 @@ struct Counters {
   std::atomic<int64_t> bytes_copied;
 };
 
-[[gnu::visibility("hidden")]] extern Counters counters;
+NDBRIDGE_HIDDEN extern Counters counters;
 
 inline void CountCopy(int64_t bytes) {
   counters.copies.fetch_add(1, std::memory_order_relaxed);

@@ -12,6 +12,7 @@
 #include "ndbridge/core/copy_reason.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/internal/status_macros.h"
+#include "ndbridge/platform/internal/compiler.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -34,7 +35,7 @@ ErrorKind KindOf(const absl::Status& status);
 template <ErrorKind kKind>
 struct ErrorMaker {
   template <class... Pieces>
-  [[gnu::cold, gnu::noinline]] absl::Status operator()(
+  NDBRIDGE_COLD NDBRIDGE_NOINLINE absl::Status operator()(
       const Pieces&... pieces) const {
     return CatchNoMemory(
         [&] { return MakeError(kKind, absl::StrCat(pieces...)); });

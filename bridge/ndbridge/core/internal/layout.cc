@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/platform/internal/arithmetic.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -51,8 +52,7 @@ absl::Status CheckShape(DType dtype, absl::Span<const int64_t> shape) {
       return ValueError("axis ", axis, " has the negative length ",
                         shape[axis]);
     }
-    if (__builtin_mul_overflow(bytes, std::max<int64_t>(shape[axis], 1),
-                               &bytes)) {
+    if (MulOverflows(bytes, std::max<int64_t>(shape[axis], 1), &bytes)) {
       return ValueError("the size of ", Info(dtype).name, " of shape ",
                         FormatDims(shape), " overflows int64 at axis ", axis);
     }
@@ -73,10 +73,9 @@ absl::Status CheckMemory(const TensorView& view) {
   int64_t span = Info(view.dtype).itemsize();
   for (size_t axis = 0; axis < view.rank(); ++axis) {
     int64_t reach = 0;
-    if (__builtin_mul_overflow(view.shape[axis] - 1, view.byte_strides[axis],
-                               &reach) ||
-        (reach < 0 ? __builtin_sub_overflow(span, reach, &span)
-                   : __builtin_add_overflow(span, reach, &span))) {
+    if (MulOverflows(view.shape[axis] - 1, view.byte_strides[axis], &reach) ||
+        (reach < 0 ? SubOverflows(span, reach, &span)
+                   : AddOverflows(span, reach, &span))) {
       return ValueError("the stride of axis ", axis, ", ",
                         view.byte_strides[axis], " bytes, overflows int64 in ",
                         Summary(view));

@@ -15,6 +15,7 @@
 #include "ndbridge/core/dtype.h"
 #include "ndbridge/core/tensor_spec.h"
 #include "ndbridge/core/tensor_view.h"
+#include "ndbridge/platform/internal/arithmetic.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -35,15 +36,15 @@ inline bool IsModest(const void* data, absl::Span<const int64_t> shape,
   if (data == nullptr) return false;
   uint64_t bytes = 16;
   for (uint64_t length : shape) {
-    if (__builtin_mul_overflow(bytes, length, &bytes) || length == 0) {
+    if (MulOverflows(bytes, length, &bytes) || length == 0) {
       return false;
     }
   }
   uint64_t large = bytes;
   for (size_t axis = 0; axis < strides.size(); ++axis) {
     uint64_t reach = 0;
-    if (__builtin_mul_overflow(static_cast<uint64_t>(strides[axis]),
-                               static_cast<uint64_t>(shape[axis]), &reach)) {
+    if (MulOverflows(static_cast<uint64_t>(strides[axis]),
+                     static_cast<uint64_t>(shape[axis]), &reach)) {
       return false;
     }
     large |= reach;

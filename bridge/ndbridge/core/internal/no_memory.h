@@ -9,6 +9,7 @@
 #include "absl/base/attributes.h"
 #include "absl/base/config.h"
 #include "absl/status/status.h"
+#include "ndbridge/platform/internal/compiler.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -19,8 +20,7 @@ absl::Status NoMemory();
 // that returns one does its allocating through this, so that the standard
 // library's exceptions for lack of memory never reach a caller.
 template <class Function>
-ABSL_ATTRIBUTE_ALWAYS_INLINE inline auto CatchNoMemory(Function function)
-    -> decltype(function()) {
+NDBRIDGE_INLINE auto CatchNoMemory(Function function) -> decltype(function()) {
 #ifdef ABSL_HAVE_EXCEPTIONS
   try {
     return function();

@@ -2,9 +2,6 @@
 
 #include "ndbridge/cuda/internal/driver.h"
 
-#include <dlfcn.h>
-#include <pthread.h>
-
 #include <algorithm>
 #include <atomic>
 #include <string>
@@ -12,6 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/cuda/internal/gpu.h"
+#include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/process.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -32,13 +31,11 @@ bool Resolve(PFN_cuGetProcAddress_v12000 find, const char* name, int version,
 }
 
 absl::StatusOr<Driver> Load() {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    return absl::UnavailableError(
-        absl::StrCat("no NVIDIA driver is installed: ", dlerror()));
-  }
-  const auto find = reinterpret_cast<PFN_cuGetProcAddress_v12000>(
-      dlsym(library, "cuGetProcAddress_v2"));
+  const absl::StatusOr<void*> entry =
+      LoadSymbol(kCudaDriverFile, "cuGetProcAddress_v2");
+  if (!entry.ok())
+    return WithContext(entry.status(), "no NVIDIA driver is installed");
+  const auto find = reinterpret_cast<PFN_cuGetProcAddress_v12000>(*entry);
   if (find == nullptr) {
     return absl::UnavailableError("the NVIDIA driver is older than CUDA 12");
   }
@@ -57,7 +54,7 @@ absl::StatusOr<Driver> Load() {
     return absl::UnavailableError(
         driver.Error(started, "find a device").message());
   }
-  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  OnFork(nullptr, [] { forked = true; });
   int version = 0;
   if (driver.DriverGetVersion(&version) == CUDA_SUCCESS && version >= 12050) {
     Resolve(find, "cuCtxRecordEvent", 12050, driver.CtxRecordEvent);

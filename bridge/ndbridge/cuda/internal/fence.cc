@@ -12,6 +12,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/cuda/allocate.h"
+#include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1 {

@@ -8,6 +8,7 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/objects.h"

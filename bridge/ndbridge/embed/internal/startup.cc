@@ -2,8 +2,6 @@
 
 #include <Python.h>
 
-#include <dlfcn.h>
-
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
@@ -14,6 +12,9 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/embed/internal/output.h"
+#include "ndbridge/platform/internal/environments.h"
+#include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/process.h"
 #include "ndbridge/python/internal/objects.h"
 
 namespace ndbridge::inline v1::internal {
@@ -21,7 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// As in the name of the folder under lib/.
+// The command for this version of Python.
 constexpr char kPythonName[] =
     "python" Py_STRINGIFY(PY_MAJOR_VERSION) "." Py_STRINGIFY(PY_MINOR_VERSION)
 #ifdef Py_GIL_DISABLED
@@ -32,28 +33,17 @@ constexpr char kPythonName[] =
 // CPython starts without a word in a wrong environment, so look first.
 absl::Status CheckEnvironment(const fs::path& prefix) {
   std::error_code error;
-  if (!fs::exists(prefix / "bin/python", error)) {
+  if (!fs::exists(prefix / kEnvironmentPython, error)) {
     return absl::NotFoundError(absl::StrCat(
         "'", prefix.string(), "' is not a virtual environment: it has no ",
-        "bin/python; make one with `", kPythonName, " -m venv`"));
+        kEnvironmentPython, "; make one with `", kPythonName, " -m venv`"));
   }
-  if (!fs::is_directory(prefix / "lib" / kPythonName / "site-packages",
-                        error)) {
+  if (!fs::is_directory(SitePackages(prefix, kPythonName), error)) {
     return RuntimeError(
         "'", prefix.string(), "' is for another version of Python; ",
         "this program needs one made with `", kPythonName, " -m venv`");
   }
   return absl::OkStatus();
-}
-
-// Extension modules expect to find libpython's symbols in the global scope,
-// where they are not if the host was loaded with RTLD_LOCAL.
-void ExposeLibPython() {
-  Dl_info info;
-  if (dladdr(Py_GetVersion(), &info) != 0) {
-    dlopen(info.dli_fname,
-           RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL | RTLD_NODELETE);
-  }
 }
 
 absl::Status InitializeFor(const fs::path& executable) {
@@ -87,11 +77,10 @@ absl::Status InitializeFor(const fs::path& executable) {
 // The first import of `signal` takes over SIGINT, whatever the configuration
 // says. Let that happen now, and give the signal back.
 absl::Status LeaveSigintAlone() {
-  struct sigaction before = {};
-  sigaction(SIGINT, nullptr, &before);
+  const bool was_default = InterruptHasDefaultAction();
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
                             Checked(PyImport_ImportModule("_signal")));
-  if (before.sa_handler != SIG_DFL) return absl::OkStatus();
+  if (!was_default) return absl::OkStatus();
   return Checked(PyObject_CallMethod(module.get(), "signal", "ii", SIGINT, 0))
       .status();
 }
@@ -127,7 +116,7 @@ absl::Status StartPython(const std::string& virtual_env) {
   if (!prefix.empty()) {
     NDBRIDGE_RETURN_IF_ERROR(CheckEnvironment(prefix));
     prefix = fs::absolute(prefix);
-    executable = prefix / "bin/python";
+    executable = prefix / kEnvironmentPython;
   }
   // CPython keeps part of its paths after it ends.
   static bool tried = false;
@@ -136,7 +125,10 @@ absl::Status StartPython(const std::string& virtual_env) {
         "Python failed to start earlier, and cannot be restarted in the same "
         "process");
   }
-  if (!NDBRIDGE_FAULT("libpython_stays_local")) ExposeLibPython();
+  // Extension modules expect to find libpython's symbols, which they do not if
+  // the host was loaded privately.
+  if (!NDBRIDGE_FAULT("libpython_stays_local"))
+    ExposeSymbolsOf(Py_GetVersion());
   NDBRIDGE_RETURN_IF_ERROR(InitializeFor(executable));
   absl::Status status = Prepare(prefix, executable);
   if (!status.ok()) {

@@ -52,6 +52,21 @@ int AllowedCores() {
   return CPU_COUNT(&cores);
 }
 
+int CurrentCore() { return sched_getcpu(); }
+
+void LeaveCore(int core) {
+  cpu_set_t allowed;
+  if (core < 0 || sched_getcpu() != core ||
+      sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
+    return;
+  }
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) {
+    sched_setaffinity(0, sizeof allowed, &allowed);
+  }
+}
+
 int CoreQuota(const char* root) noexcept {
   char line[1024];
   std::snprintf(line, sizeof line, "%s/proc/self/cgroup", root);

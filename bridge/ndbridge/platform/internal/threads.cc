@@ -1,6 +1,5 @@
 #include "ndbridge/platform/internal/threads.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/resource.h>
@@ -87,14 +86,6 @@ bool ThreadIsLowered() {
          getpriority(PRIO_PROCESS, 0) > getpriority(PRIO_PROCESS, getpid());
 }
 
-void KeepLoaded() {
-  static constinit std::atomic<bool> kept = false;
-  if (kept.load(std::memory_order_relaxed) || kept.exchange(true)) return;
-  if (Dl_info info; dladdr(&kept, &info) != 0) {
-    dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
-  }
-}
-
 void NoteReservedSignals() {
   sigset_t mask;
   pthread_sigmask(SIG_BLOCK, nullptr, &mask);
@@ -109,14 +100,13 @@ SignalsUnblocked::SignalsUnblocked() { BlockSignals(reserved_signals); }
 SignalsUnblocked::~SignalsUnblocked() { BlockSignals(~uint64_t{0}); }
 
 int64_t ThreadId() { return syscall(SYS_gettid); }
-int64_t ProcessId() { return getpid(); }
 
 bool ThreadExists(int64_t id) {
   return syscall(SYS_tgkill, getpid(), static_cast<pid_t>(id), 0) == 0;
 }
 
-void OnFork(void (*before)(), void (*in_child)()) {
-  pthread_atfork(before, nullptr, in_child);
+void ParkForever() {
+  for (;;) pause();
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -7,13 +7,14 @@
 #include <semaphore.h>
 
 #include <cstdint>
+#include <exception>
 
 namespace ndbridge::inline v1::internal {
 
 // Starts a detached thread that inherits nothing from its caller. It has normal
 // priority, the cores of the process and the default floating-point mode, and
-// takes none of the host's signals. `name` has at most 15
-// characters. Returns false if the system refuses.
+// takes none of the host's signals. `name` has at most 15 characters.
+// Returns false if the system refuses.
 //
 // The caller must have called KeepLoaded.
 bool StartThread(const char* name, void (*main)(void*), void* argument);
@@ -22,10 +23,6 @@ bool StartThread(const char* name, void (*main)(void*), void* argument);
 // privileges, a thread cannot shed the priority of the one that started it, so
 // one of ours that is lowered ends when the work at hand is done.
 bool ThreadIsLowered();
-
-// Keeps this binary in memory for good, since its threads may outlive a request
-// to unload it. The first call takes the loader's lock, so hold no other.
-void KeepLoaded();
 
 // Call this on a thread of the host's. A signal counts as reserved, for a host
 // that waits for it, if every thread that has called this blocks it.
@@ -41,17 +38,19 @@ class SignalsUnblocked {
   ~SignalsUnblocked();
 };
 
-// The system's numbers for the calling thread and process. Never 0.
+// The system's number for the calling thread. Never 0.
 int64_t ThreadId();
-int64_t ProcessId();
 
 // Until the kernel forgets a thread, which is after its function returns,
 // Python warns of it at a fork.
 bool ThreadExists(int64_t id);
 
-// Registers functions to run before each fork, and after it in the child.
-// Either may be null.
-void OnFork(void (*before)(), void (*in_child)());
+// Blocks the calling thread until the process ends.
+[[noreturn]] void ParkForever();
+
+// For a `catch (...)`: whether it has caught the unwinding by which the system
+// ends a thread. That is no C++ exception, and swallowing it aborts.
+inline bool CaughtThreadEnding() { return std::current_exception() == nullptr; }
 
 // Lets one thread sleep until another posts, which takes no lock.
 class Semaphore {

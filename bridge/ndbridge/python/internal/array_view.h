@@ -11,6 +11,7 @@
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/tensor_view.h"
+#include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/internal/keepers.h"
 #include "ndbridge/python/internal/numpy_api.h"
 #include "ndbridge/python/internal/numpy_dtypes.h"
@@ -41,7 +42,7 @@ inline bool IsExactArray(PyObject* object) {
 
 // Whether CheckMemory accepts an array of that dtype. NumPy takes the strides
 // of `as_strided`, a buffer or an array interface on trust.
-[[gnu::noinline]] inline bool HasValidLayout(PyObject* object, DType dtype) {
+NDBRIDGE_NOINLINE inline bool HasValidLayout(PyObject* object, DType dtype) {
   const TensorView view = ViewOfArray(object, dtype);
   return IsModest(view.data, view.shape, view.byte_strides) ||
          CatchNoMemory([&] { return CheckMemory(view); }).ok();
@@ -77,8 +78,7 @@ inline PyObject* MemoryOwner(PyObject* array) {
 }
 
 // A tensor over `view` of `array`, or null.
-[[gnu::always_inline]] inline Tensor WrapArray(PyObject* array,
-                                               const TensorView& view) {
+NDBRIDGE_INLINE Tensor WrapArray(PyObject* array, const TensorView& view) {
   if (PyObject* base = MemoryOwner(array);
       base != nullptr && (!IsExactArray(base) || MemoryOwner(base) != nullptr))
       [[unlikely]] {

@@ -7,11 +7,12 @@
 #include <Python.h>
 
 #include <atomic>
-#include <exception>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/shared_state.h"
 
 namespace ndbridge::inline v1::internal {
@@ -51,14 +52,12 @@ inline bool IsFinalizing() {
 #endif
 }
 
-[[noreturn]] void ParkForever();
-
 // Calls `function`, which may take the GIL. Older CPythons end a thread that
 // asks for it during finalization by unwinding its stack, which aborts the
 // process at the first noexcept frame. This parks the thread instead, as newer
 // CPythons do. `function` must not throw.
 template <class Function>
-[[gnu::noinline]] void ParkIfEnded(Function function) {
+NDBRIDGE_NOINLINE void ParkIfEnded(Function function) {
   struct Guard {
     bool returned = false;
     ~Guard() {
@@ -69,10 +68,10 @@ template <class Function>
   guard.returned = true;
 }
 
-// For a `catch (...)` around a call into Python. That unwinding is no C++
-// exception: swallowing it aborts, and so does a noexcept frame further out.
+// For a `catch (...)` around a call into Python. Swallowing that unwinding
+// aborts, and so does passing it on to a noexcept frame.
 inline void ParkIfCaughtEnding() {
-  if (std::current_exception() == nullptr) ParkForever();
+  if (CaughtThreadEnding()) ParkForever();
 }
 
 // Releases the GIL, which the caller holds, for its own lifetime.

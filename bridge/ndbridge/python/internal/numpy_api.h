@@ -18,7 +18,7 @@
 #include <type_traits>
 
 static_assert(std::is_same_v<npy_intp, int64_t>,
-              "ndbridge needs a 64-bit Linux");
+              "NumPy's lengths must be int64_t");
 
 namespace ndbridge::inline v1::internal {
 

@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "ndbridge/core/dtype.h"
+#include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::inline v1::internal {
@@ -25,7 +26,7 @@ struct NumpyCache {
   std::atomic<uint8_t> by_type_number[kTypeNumbers];  // A DType plus 1, or 0.
 };
 
-[[gnu::visibility("hidden")]] extern NumpyCache numpy_cache;
+NDBRIDGE_HIDDEN extern NumpyCache numpy_cache;
 
 // Loads NumPy's C API and its built-in types.
 absl::Status ImportNumpy();

@@ -7,7 +7,8 @@
 #include <utility>
 
 #include "ndbridge/core/internal/fault_points.h"
-#include "ndbridge/platform/internal/threads.h"
+#include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/platform/internal/process.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/keepers.h"
 #include "ndbridge/python/py_ref.h"
@@ -70,7 +71,7 @@ void ReleaseBlockingOwner(TensorRep* rep) {
 // ReleaseObject with the GIL, for what may be the last reference. A buffer is
 // unlocked at once, because its user may close or resize it next. Only the
 // exporter's own end, which can run any code, is put off.
-[[gnu::noinline]] void ReleaseLastReference(TensorRep* rep) {
+NDBRIDGE_NOINLINE void ReleaseLastReference(TensorRep* rep) {
   PyObject* exporter = QuietExporter(*rep->owner<PyObject*>());
   if (exporter == nullptr) return ReleaseThroughCache(rep);
   Py_INCREF(exporter);

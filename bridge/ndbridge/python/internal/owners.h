@@ -13,6 +13,7 @@
 
 #include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/core/tensor.h"
+#include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/internal/shared_state.h"
 #include "ndbridge/python/internal/spare_blocks.h"
 
@@ -33,10 +34,10 @@ void ReleaseObject(TensorRep* rep);
 
 // Blocks with an owner of one word and at most this rank have one size.
 inline constexpr size_t kSmallRank = 4;
-[[gnu::visibility("hidden")]] extern SpareBlocks spare_reps;
+NDBRIDGE_HIDDEN extern SpareBlocks spare_reps;
 
 template <class Owner>
-[[gnu::always_inline]] inline TensorRep* AllocatePythonRep(size_t rank) {
+NDBRIDGE_INLINE TensorRep* AllocatePythonRep(size_t rank) {
   if (sizeof(Owner) != sizeof(void*) || rank > kSmallRank) {
     return AllocateRep(rank, sizeof(Owner));
   }
@@ -57,8 +58,7 @@ void FreePythonRep(TensorRep* rep) {
 // A tensor over the valid `view`, with an owner whose destructor needs the
 // GIL. Null if memory ran out, and then `owner` is untouched. Needs the GIL.
 template <class Owner>
-[[gnu::always_inline]] inline Tensor WrapPythonOwner(Owner& owner,
-                                                     const TensorView& view) {
+NDBRIDGE_INLINE Tensor WrapPythonOwner(Owner& owner, const TensorView& view) {
   static_assert(alignof(Owner) <= alignof(int64_t));
   TensorRep* rep = AllocatePythonRep<Owner>(view.rank());
   if (rep == nullptr) return {};
@@ -82,8 +82,7 @@ inline void DestroyObjectRep(TensorRep* rep) {
 }
 
 // WrapPythonOwner for a new reference to `object`.
-[[gnu::always_inline]] inline Tensor WrapObject(PyObject* object,
-                                                const TensorView& view) {
+NDBRIDGE_INLINE Tensor WrapObject(PyObject* object, const TensorView& view) {
   Tensor tensor = WrapPythonOwner(object, view);
   if (TensorRep* rep = TensorAccess::Get(tensor)) [[likely]] {
     Py_INCREF(object);

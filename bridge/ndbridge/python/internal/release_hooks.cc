@@ -6,7 +6,7 @@
 
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/status_macros.h"
-#include "ndbridge/platform/internal/threads.h"
+#include "ndbridge/platform/internal/process.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/objects.h"
 #include "ndbridge/python/internal/releases.h"

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -14,6 +14,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "ndbridge/core/tensor.h"
+#include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::inline v1::internal {
@@ -34,7 +35,7 @@ struct Releaser {
   bool small;
 };
 
-[[gnu::visibility("hidden")]] extern PyTypeObject releaser_type;
+NDBRIDGE_HIDDEN extern PyTypeObject releaser_type;
 
 absl::Status ReadyReleaserType();
 

@@ -14,6 +14,7 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/internal/gil.h"
 #include "ndbridge/python/internal/numpy_api.h"
 #include "ndbridge/python/internal/numpy_dtypes.h"
@@ -101,13 +102,13 @@ class Survey {
     return i;
   }
 
-  [[gnu::noinline]] absl::Status Irregular() const {
+  NDBRIDGE_NOINLINE absl::Status Irregular() const {
     return ValueError("the sequence has an inhomogeneous shape: it begins as ",
                       FormatDims(shape_), ", which the item at index ",
                       FormatDims(index_), " does not fit");
   }
 
-  [[gnu::noinline]] absl::Status EnterSequence(PyObject* sequence) {
+  NDBRIDGE_NOINLINE absl::Status EnterSequence(PyObject* sequence) {
     const Py_ssize_t length = PySequence_Size(sequence);
     if (length < 0) return StatusFromPythonError();
     const size_t depth = index_.size();
@@ -136,7 +137,7 @@ class Survey {
                        FormatDims(shape_));
   }
 
-  [[gnu::noinline]] absl::StatusOr<PyRef> VisitLeaf(PyObject* item) {
+  NDBRIDGE_NOINLINE absl::StatusOr<PyRef> VisitLeaf(PyObject* item) {
     PyRef leaf = PyRef::NewRef(item);
     Tensor tensor;
     const bool scalar = PyArray_IsAnyScalar(item);

@@ -7,6 +7,7 @@
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/cuda/allocate.h"
 #include "ndbridge/cuda/internal/fence.h"
+#include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/capsules.h"
 #include "ndbridge/python/internal/gil.h"

@@ -18,6 +18,7 @@
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/tensor_rep.h"
 #include "ndbridge/core/tensor.h"
+#include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/release.h"
 
 namespace ndbridge::inline v1::internal {
@@ -98,9 +99,8 @@ static_assert(sizeof(Counters) == 5 * sizeof(void*));
 static_assert(sizeof(ReleaseNode) == 2 * sizeof(void*));
 
 // Null until Initialize has succeeded in this binary. The first is set last.
-[[gnu::visibility("hidden")]] extern std::atomic<SharedState*> shared_state;
-[[gnu::visibility(
-    "hidden")]] extern std::atomic<SharedReleases*> shared_releases;
+NDBRIDGE_HIDDEN extern std::atomic<SharedState*> shared_state;
+NDBRIDGE_HIDDEN extern std::atomic<SharedReleases*> shared_releases;
 
 inline SharedState& Shared() {
   return *shared_state.load(std::memory_order_acquire);

@@ -8,6 +8,7 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/cuda/internal/gpu.h"
+#include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/internal/capsules.h"
 #include "ndbridge/python/internal/cuda_sources.h"
 #include "ndbridge/python/internal/exchange_table.h"
@@ -62,7 +63,7 @@ absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
 
 // For `source`, which a table gave on a device. A table does not synchronize,
 // so unless it names a stream that we can use, the object is asked again.
-[[gnu::noinline]] absl::StatusOr<Source> OrderOnDevice(
+NDBRIDGE_NOINLINE absl::StatusOr<Source> OrderOnDevice(
     PyObject* object, const ExchangeTable& table, const Require& require,
     Source source) {
   if (const Device device = source.held.tensor.view().device;

@@ -9,6 +9,7 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/exchange_table.h"
 #include "ndbridge/python/internal/objects.h"
@@ -50,7 +51,7 @@ int IsYes(PyObject* answer) {
   return yes ? 1 : 0;
 }
 
-[[gnu::cold]] absl::Status Unshareable(int answer, const char* what,
+NDBRIDGE_COLD absl::Status Unshareable(int answer, const char* what,
                                        const char* cure) {
   if (answer < 0) return StatusFromPythonError();
   return BufferError("cannot share a torch tensor that ", what, "; call .",
@@ -84,7 +85,7 @@ absl::Status CheckNotLazy(PyObject* object, DType dtype,
   return Unshareable(negated, "is a negated view", "resolve_neg");
 }
 
-[[gnu::cold]] absl::Status NoMemoryOfItsOwn(PyObject* object) {
+NDBRIDGE_COLD absl::Status NoMemoryOfItsOwn(PyObject* object) {
   return BufferError("cannot share a torch ", TypeName(object),
                      " that has no memory of its own; if it wraps other "
                      "tensors, pass those, or its dense values");
@@ -132,7 +133,7 @@ std::string Describe(PyObject* object, const char* name) {
 
 // One line for a tensor that torch could not describe. Its own error may name
 // an internal detail, and end in a page of C++ frames.
-[[gnu::cold]] absl::Status ExplainRefusal(PyObject* object,
+NDBRIDGE_COLD absl::Status ExplainRefusal(PyObject* object,
                                           const absl::Status& refusal) {
   if (!IsOrdinaryError(refusal)) return refusal;
   if (Describe(object, "is_meta") == "True") {
@@ -167,7 +168,7 @@ absl::Status ReadLayout(PyObject* object, const DLPackExchangeAPI& api,
 
 // After ReadLayout has failed with `refusal`. torch has dtypes that it exports
 // only when they are viewed as integers.
-[[gnu::cold]] absl::Status ReadLayoutAsIntegers(PyObject* object,
+NDBRIDGE_COLD absl::Status ReadLayoutAsIntegers(PyObject* object,
                                                 const DLPackExchangeAPI& api,
                                                 const TorchMethods& torch,
                                                 const absl::Status& refusal,

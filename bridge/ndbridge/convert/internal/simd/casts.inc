@@ -218,15 +218,11 @@ Step FindDequantize(DType from) {
   });
 }
 
-HWY_INLINE uint16_t Swapped(uint16_t x) { return __builtin_bswap16(x); }
-HWY_INLINE uint32_t Swapped(uint32_t x) { return __builtin_bswap32(x); }
-HWY_INLINE uint64_t Swapped(uint64_t x) { return __builtin_bswap64(x); }
-
 template <class T>
 bool Swap(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
           size_t count, const StepParameters& /*parameters*/) {
   for (size_t i = 0; i < count; ++i) {
-    Out<T>(destination)[i].value = Swapped(In<T>(source)[i].value);
+    Out<T>(destination)[i].value = ByteSwapped(In<T>(source)[i].value);
   }
   return true;
 }

@@ -14,8 +14,7 @@ using VI32 = hn::Vec<DI32>;
 template <size_t kBytes>
 HWY_INLINE void Prefetch(const char* now) {
   for (size_t line = 0; line < kBytes; line += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(
-        reinterpret_cast<uintptr_t>(now) + line + 2048));
+    PrefetchLine(reinterpret_cast<uintptr_t>(now) + line + 2048);
   }
 }
 
@@ -35,7 +34,7 @@ HWY_INLINE bool ForEachBlock(const char* HWY_RESTRICT source,
       if constexpr (kOutSize > kInSize)
         Prefetch<kStep * kOutSize>(destination + i * kOutSize);
     }
-#pragma GCC unroll 4
+    NDBRIDGE_UNROLL(4)
     for (size_t j = 0; j < kStep; j += kCount) {
       block(source + (i + j) * kInSize, destination + (i + j) * kOutSize);
     }

@@ -22,7 +22,7 @@ void MoveOneByOne(Plane to, Plane from, int64_t rows, int64_t columns) {
       const T value = In<T>(in)->value;
       for (int64_t c = 0; c < columns; ++c) Out<T>(out)[c].value = value;
     } else {
-#pragma GCC unroll 4
+      NDBRIDGE_UNROLL(4)
       for (int64_t c = 0; c < columns; ++c) {
         *Out<T>(out + c * to.column) = *In<T>(in + c * from.column);
       }
@@ -67,29 +67,29 @@ HWY_INLINE void TransposeSquare(char* HWY_RESTRICT out, int64_t out_stride,
   constexpr size_t kSide = 16 / sizeof(T);  // Of a square within one block.
   constexpr size_t kBlocks = kBytes / 16;
   V squares[kSide][kBlocks];
-#pragma GCC unroll 4
+  NDBRIDGE_UNROLL(4)
   for (size_t group = 0; group < kBlocks; ++group) {
     V v[kSide];
-#pragma GCC unroll 16
+    NDBRIDGE_UNROLL(16)
     for (size_t i = 0; i < kSide; ++i, in += in_stride) v[i] = Get(d, in);
-#pragma GCC unroll 4
+    NDBRIDGE_UNROLL(4)
     for (size_t round = 1; round < kSide; round *= 2) {
       V next[kSide];
-#pragma GCC unroll 8
+      NDBRIDGE_UNROLL(8)
       for (size_t i = 0; i < kSide / 2; ++i) {
         next[2 * i] = hn::InterleaveLower(d, v[i], v[i + kSide / 2]);
         next[2 * i + 1] = hn::InterleaveUpper(d, v[i], v[i + kSide / 2]);
       }
-#pragma GCC unroll 16
+      NDBRIDGE_UNROLL(16)
       for (size_t i = 0; i < kSide; ++i) v[i] = next[i];
     }
-#pragma GCC unroll 16
+    NDBRIDGE_UNROLL(16)
     for (size_t i = 0; i < kSide; ++i) squares[i][group] = v[i];
   }
-#pragma GCC unroll 16
+  NDBRIDGE_UNROLL(16)
   for (size_t i = 0; i < kSide; ++i, out += out_stride) {
     TransposeBlocks(d, squares[i]);
-#pragma GCC unroll 4
+    NDBRIDGE_UNROLL(4)
     for (size_t block = 0; block < kBlocks; ++block) {
       Put(squares[i][block], d, out + block * kSide * out_stride);
     }
@@ -189,7 +189,7 @@ HWY_INLINE void LoadThreeChannels(D d, const char* in, V* out) {
   const V a = GetEveryThirdBlock(d, in);
   const V b = GetEveryThirdBlock(d, in + 16);
   const V c = GetEveryThirdBlock(d, in + 32);
-#pragma GCC unroll 3
+  NDBRIDGE_UNROLL(3)
   for (uint8_t channel = 0; channel < 3; ++channel) {
     const V phase = hn::LoadDup128(d, kPhase);
     const V mixed = hn::IfThenElse(
@@ -211,7 +211,7 @@ int64_t Deinterleave(Plane to, Plane from, int64_t rows, int64_t columns) {
   const int64_t whole = rows < kPitch ? columns - 1 : columns;
   if (whole < kLanes) return 0;
   Starts(whole, kLanes, sizeof(T), to.data)
-      .ForEach([=](int64_t c) __attribute__((always_inline)) HWY_ATTR {
+      .ForEach([=](int64_t c) NDBRIDGE_INLINE_LAMBDA HWY_ATTR {
         const char* pixels = from.data + c * kPitch * sizeof(T);
         const auto* in = reinterpret_cast<const T*>(pixels);
         hn::Vec<decltype(d)> v[4];
@@ -223,7 +223,7 @@ int64_t Deinterleave(Plane to, Plane from, int64_t rows, int64_t columns) {
         }
         if constexpr (kPitch == 4)
           hn::LoadInterleaved4(d, in, v[0], v[1], v[2], v[3]);
-#pragma GCC unroll 4
+        NDBRIDGE_UNROLL(4)
         for (int r = 0; r < kPitch; ++r) {
           if (r < rows) Put(v[r], d, to.data + r * to.row + c * sizeof(T));
         }
@@ -238,7 +238,7 @@ int64_t TakeEven(Plane to, Plane from, int64_t columns) {
   constexpr int64_t kLanes = hn::MaxLanes(d);
   if (columns <= kLanes) return 0;
   Starts(columns - 1, kLanes, sizeof(T), to.data)
-      .ForEach([=](int64_t c) __attribute__((always_inline)) HWY_ATTR {
+      .ForEach([=](int64_t c) NDBRIDGE_INLINE_LAMBDA HWY_ATTR {
         const char* in = from.data + 2 * c * sizeof(T);
         Put(hn::ConcatEven(d, Get(d, in + kLanes * sizeof(T)), Get(d, in)), d,
             to.data + c * sizeof(T));
