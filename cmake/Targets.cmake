@@ -1,5 +1,5 @@
 # The library's targets: one for each folder under NDBRIDGE_INCLUDE_DIR, with
-# platform/ as a part of core.
+# platform/ as a part of core, and device/ of cuda, which fills in its tables.
 # Abseil has no stable ABI, so they are always compiled in the build that uses
 # them, as static libraries with hidden symbols.
 
@@ -13,6 +13,8 @@ function(_ndbridge_library folder)
   set(patterns "${NDBRIDGE_INCLUDE_DIR}/ndbridge/${folder}/*.cc")
   if(folder STREQUAL core)
     list(APPEND patterns "${NDBRIDGE_INCLUDE_DIR}/ndbridge/platform/*.cc")
+  elseif(folder STREQUAL cuda)
+    list(APPEND patterns "${NDBRIDGE_INCLUDE_DIR}/ndbridge/device/*.cc")
   endif()
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
   set(target ndbridge_${folder})
@@ -62,7 +64,7 @@ if(NDBRIDGE_PYTHON)
     PRIVATE Python::NumPy ndbridge_dlpack absl::cord ${CMAKE_DL_LIBS})
   # The one file that defines NumPy's function table.
   set_source_files_properties(
-    "${NDBRIDGE_INCLUDE_DIR}/ndbridge/python/internal/numpy_dtypes.cc" PROPERTIES
+    "${NDBRIDGE_INCLUDE_DIR}/ndbridge/python/internal/numpy/dtypes.cc" PROPERTIES
     SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 

@@ -8,7 +8,7 @@
 
 #include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/python/internal/numpy_api.h"
+#include "ndbridge/python/internal/numpy/api.h"
 #include "python_ext/dtype_type.h"
 
 namespace ndbridge::python_ext {

@@ -3,8 +3,8 @@
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
-#include "ndbridge/python/internal/gil.h"
-#include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/release/objects.h"
 #include "python_ext/protocols.h"
 #include "python_ext/tensor_type.h"
 

@@ -10,9 +10,10 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/platform/internal/float_mode.h"
 #include "ndbridge/python/from_python.h"
-#include "ndbridge/python/internal/array_view.h"
-#include "ndbridge/python/internal/gil.h"
-#include "ndbridge/python/internal/sources.h"
+#include "ndbridge/python/internal/frameworks/sources.h"
+#include "ndbridge/python/internal/numpy/array_view.h"
+#include "ndbridge/python/internal/numpy/flags.h"
+#include "ndbridge/python/internal/release/gil.h"
 #include "python_ext/arguments.h"
 #include "python_ext/dtype_type.h"
 #include "python_ext/quantization.h"
@@ -59,9 +60,10 @@ absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
                           internal::IsPlainArray(values[1], from)) {
     // Small copies are mostly overhead: the caller keeps these two alive.
     int64_t dims[2][2 * kMaxRank];
-    NDBRIDGE_RETURN_IF_ERROR(internal::CopyViews(
-        internal::CopyView(internal::ViewOfArray(values[0], to), dims[0]),
-        internal::CopyView(internal::ViewOfArray(values[1], from), dims[1]),
+    NDBRIDGE_RETURN_IF_ERROR(internal::CopyIntoView(
+        internal::ViewWithDimsAt(internal::ViewOfArray(values[0], to), dims[0]),
+        internal::ViewWithDimsAt(internal::ViewOfArray(values[1], from),
+                                 dims[1]),
         {.saturate = saturate == true}, /*scaled=*/false, WithoutGil));
     return PyRef::NewRef(Py_None);
   }
@@ -87,11 +89,11 @@ absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
         "the source and the destination have different scales or zero points");
   }
   NDBRIDGE_RETURN_IF_ERROR(
-      internal::CopyViews(destination, source.view(),
-                          {.swap_source = from.facts.byte_swapped,
-                           .swap_destination = to.facts.byte_swapped,
-                           .saturate = saturate == true},
-                          source.quantization() != nullptr, WithoutGil));
+      internal::CopyIntoView(destination, source.view(),
+                             {.swap_source = from.facts.byte_swapped,
+                              .swap_destination = to.facts.byte_swapped,
+                              .saturate = saturate == true},
+                             source.quantization() != nullptr, WithoutGil));
   NDBRIDGE_RETURN_IF_ERROR(internal::NoteWrite(values[0]));
   return PyRef::NewRef(Py_None);
 }

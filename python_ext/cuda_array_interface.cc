@@ -3,9 +3,10 @@
 #include "ndbridge/convert/internal/placement.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/status_macros.h"
-#include "ndbridge/cuda/internal/gpu.h"
-#include "ndbridge/python/internal/gil.h"
-#include "ndbridge/python/internal/numpy_dtypes.h"
+#include "ndbridge/device/internal/gpu.h"
+#include "ndbridge/device/internal/table.h"
+#include "ndbridge/python/internal/numpy/dtypes.h"
+#include "ndbridge/python/internal/release/gil.h"
 #include "python_ext/arguments.h"
 #include "python_ext/protocols.h"
 

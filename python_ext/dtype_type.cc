@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/python/internal/numpy_dtypes.h"
+#include "ndbridge/python/internal/numpy/dtypes.h"
 #include "python_ext/arguments.h"
 
 namespace ndbridge::python_ext {

@@ -10,9 +10,9 @@
 #include <utility>
 
 #include "ndbridge/cuda/allocate.h"
-#include "ndbridge/cuda/internal/gpu.h"
+#include "ndbridge/device/internal/gpu.h"
 #include "ndbridge/platform/internal/arithmetic.h"
-#include "ndbridge/python/internal/gil.h"
+#include "ndbridge/python/internal/release/gil.h"
 
 namespace ndbridge::python_ext {
 namespace {
@@ -67,7 +67,7 @@ void* Realloc(void* context, void* data, size_t size) {
 }
 
 void Free(void* /*context*/, void* data, size_t /*size*/) {
-  if (data != nullptr && !internal::CudaWasForked()) Take(data);
+  if (data != nullptr && !internal::DriverWasForked()) Take(data);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "ndbridge/python/internal/numpy_api.h"
+#include "ndbridge/python/internal/numpy/api.h"
 
 namespace ndbridge::python_ext {
 

@@ -8,7 +8,7 @@
 
 #include "ndbridge/core/access.h"
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/validate.h"
 #include "ndbridge/platform/internal/float_mode.h"
 #include "ndbridge/python/from_python.h"
 #include "python_ext/arguments.h"

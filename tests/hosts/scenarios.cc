@@ -22,7 +22,7 @@
 #include "ndbridge/embed/interpreter.h"
 #include "ndbridge/embed/loan.h"
 #include "ndbridge/ndbridge.h"
-#include "ndbridge/python/internal/shared_state.h"
+#include "ndbridge/python/internal/release/shared_state.h"
 #include "tests/hosts/support.h"
 
 namespace ndbridge::test {

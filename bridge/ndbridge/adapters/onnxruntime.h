@@ -20,6 +20,7 @@
 #include "absl/status/statusor.h"
 #include "ndbridge/adapters/internal/runtimes.h"
 #include "ndbridge/adapters/runtime_options.h"
+#include "ndbridge/core/internal/validate.h"
 #include "ndbridge/core/tensor.h"
 
 static_assert(ORT_API_VERSION >= 23,
@@ -72,10 +73,8 @@ inline absl::Status CheckOrt(const OrtApi& api, OrtStatus* status) {
 // ONNX Runtime's number for `info`, or -1. It is ONNX's but for three types,
 // and there are no complex tensors. The library may be newer than its header.
 constexpr int OrtTypeOf(const DTypeInfo& info) {
-  if (info.dtype == DType::kUInt2) return 24;
-  if (info.dtype == DType::kInt2) return 25;
-  if (info.dtype == DType::kFloat8E8M0Fnu) return 26;
-  return info.kind != DTypeKind::kComplex ? info.onnx : -1;
+  if (info.kind == DTypeKind::kComplex) return -1;
+  return DetailsOf(info.dtype).onnxruntime.value_or(info.onnx);
 }
 
 inline absl::StatusOr<DType> DTypeOfOrt(int type) {

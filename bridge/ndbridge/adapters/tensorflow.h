@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "ndbridge/adapters/internal/runtimes.h"
 #include "ndbridge/adapters/runtime_options.h"
+#include "ndbridge/core/internal/validate.h"
 #include "ndbridge/core/tensor.h"
 #include "tensorflow/c/tf_datatype.h"
 #include "tensorflow/c/tf_tensor.h"

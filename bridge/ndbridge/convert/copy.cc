@@ -10,6 +10,7 @@
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/core/internal/validate.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -79,9 +80,9 @@ absl::Status TransferAndWait(const TensorView& destination,
 
 }  // namespace
 
-absl::Status CopyViews(const TensorView& destination, const TensorView& source,
-                       Conversion conversion, bool scaled, Waiter waiter,
-                       Stream stream) {
+absl::Status CopyIntoView(const TensorView& destination,
+                          const TensorView& source, Conversion conversion,
+                          bool scaled, Waiter waiter, Stream stream) {
   NDBRIDGE_RETURN_IF_ERROR(CheckOperands(destination, source));
   NDBRIDGE_RETURN_IF_ERROR(CheckCast(source.dtype, destination.dtype, scaled));
   if (IsTransfer(destination.device, source.device)) {
@@ -115,7 +116,7 @@ absl::Status CopyInto(const TensorView& destination, const TensorView& source,
   return internal::CatchNoMemory([&]() -> absl::Status {
     NDBRIDGE_RETURN_IF_ERROR(internal::CheckView(destination));
     NDBRIDGE_RETURN_IF_ERROR(internal::CheckView(source));
-    return internal::CopyViews(
+    return internal::CopyIntoView(
         destination, source, {.saturate = options.saturate},
         /*scaled=*/false, internal::RunDirectly, options.stream);
   });

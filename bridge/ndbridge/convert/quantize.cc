@@ -15,6 +15,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/core/internal/validate.h"
 #include "ndbridge/platform/internal/float_mode.h"
 
 namespace ndbridge::inline v1 {

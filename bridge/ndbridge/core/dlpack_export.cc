@@ -38,8 +38,7 @@ DLTensor Describe(const TensorRep& rep, int64_t* dims) {
   const size_t rank = view.rank();
   int64_t* strides = dims + rank;
   for (size_t axis = 0; axis < rank; ++axis) dims[axis] = view.shape[axis];
-  // torch knows packed fp4 only as pairs.
-  const bool pairs = view.packed && view.dtype == DType::kFloat4E2M1Fn &&
+  const bool pairs = view.packed && DetailsOf(view.dtype).dlpack_pairs &&
                      rank > 0 && dims[rank - 1] % 2 == 0;
   if (pairs) dims[rank - 1] /= 2;
   // Some consumers check even the strides that mean nothing.
@@ -123,8 +122,8 @@ absl::StatusOr<Managed*> ExportInto(void* room, Tensor tensor) {
   managed->deleter =
       room != nullptr ? DeleteEmbedded<Managed> : DeleteSeparate<Managed>;
   if constexpr (!kIsLegacy<Managed>) {
-    managed->version = view.dtype == DType::kBcomplex32 ? kNewestDLPackVersion
-                                                        : kDLPackVersion;
+    managed->version = {kDLPackVersion.major,
+                        DetailsOf(view.dtype).dlpack_minor};
     managed->flags =
         (view.writable ? 0 : DLPACK_FLAG_BITMASK_READ_ONLY) |
         (IsPadded(view) ? DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED : 0);

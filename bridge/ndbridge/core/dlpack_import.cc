@@ -9,6 +9,7 @@
 #include "ndbridge/core/internal/dlpack.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/validate.h"
 #include "ndbridge/platform/internal/arithmetic.h"
 
 namespace ndbridge::inline v1 {
@@ -80,7 +81,7 @@ bool DLPackLayout::ReadPlain(const DLTensor& tensor, uint64_t flags) {
           .writable = (flags & DLPACK_FLAG_BITMASK_READ_ONLY) == 0,
           .shape = {shape_, rank},
           .byte_strides = {strides_, rank}};
-  return IsModest(view.data, view.shape, view.byte_strides);
+  return IsSurelyValid(view.data, view.shape, view.byte_strides);
 }
 
 absl::Status DLPackLayout::Read(const DLTensor& tensor, uint64_t flags) {

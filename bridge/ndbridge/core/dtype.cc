@@ -34,8 +34,13 @@ std::optional<DType> DTypeFromName(std::string_view name) {
 std::optional<DType> DTypeFromDLPack(int code, int bits) {
   // Every import through DLPack asks, so it does not search.
   static constexpr auto kRows = [] {
-    std::array<std::array<uint8_t, 129>, 19> rows =
-        {};  // A DType plus 1, or 0.
+    constexpr size_t kCodes =
+        std::ranges::max(internal::kDTypeTable, {}, &DTypeInfo::dlpack).dlpack +
+        1;
+    constexpr size_t kWidths =
+        std::ranges::max(internal::kDTypeTable, {}, &DTypeInfo::bits).bits + 1;
+    // Each is a DType plus 1, or 0.
+    std::array<std::array<uint8_t, kWidths>, kCodes> rows = {};
     for (const DTypeInfo& row : internal::kDTypeTable) {
       if (row.dlpack < 0 || row.quantized()) continue;
       rows[row.dlpack][row.bits] = static_cast<uint8_t>(row.dtype) + 1;

@@ -4,7 +4,8 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/no_memory.h"
-#include "ndbridge/cuda/internal/gpu.h"
+#include "ndbridge/device/internal/gpu.h"
+#include "ndbridge/device/internal/table.h"
 
 namespace ndbridge::inline v1 {
 

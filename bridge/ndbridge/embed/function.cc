@@ -13,7 +13,7 @@
 #include "ndbridge/embed/internal/gate.h"
 #include "ndbridge/embed/internal/scripts.h"
 #include "ndbridge/embed/internal/startup.h"
-#include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/values.h"
 
 namespace ndbridge::inline v1 {

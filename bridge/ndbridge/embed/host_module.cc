@@ -15,8 +15,8 @@
 #include "ndbridge/embed/internal/startup.h"
 #include "ndbridge/embed/interpreter.h"
 #include "ndbridge/platform/internal/threads.h"
-#include "ndbridge/python/internal/gil.h"
-#include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/values.h"
 
 namespace ndbridge::inline v1 {
@@ -38,8 +38,8 @@ absl::StatusOr<Value> RunWithoutGil(const Binding& binding,
                                     const Tuple& arguments) {
   const GilReleased released;
   // A daemon thread must not call into a host that has shut down.
-  const Passage passage(Passage::kToHost);
-  NDBRIDGE_RETURN_IF_ERROR(passage.status());
+  const GateEntry entry(GateEntry::kToHost);
+  NDBRIDGE_RETURN_IF_ERROR(entry.status());
   try {
     return binding.function(arguments);
   } catch (const std::exception& error) {

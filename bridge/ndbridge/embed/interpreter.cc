@@ -18,7 +18,7 @@
 #include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/threads.h"
-#include "ndbridge/python/internal/gil.h"
+#include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/release.h"
 
 namespace ndbridge::inline v1 {

@@ -7,7 +7,7 @@
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/embed/internal/gate.h"
-#include "ndbridge/python/internal/shared_state.h"
+#include "ndbridge/python/internal/release/shared_state.h"
 #include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::inline v1 {

@@ -9,10 +9,10 @@
 #include "ndbridge/core/copy_reason.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/no_memory.h"
-#include "ndbridge/python/internal/gil.h"
-#include "ndbridge/python/internal/objects.h"
-#include "ndbridge/python/internal/owners.h"
-#include "ndbridge/python/internal/shared_state.h"
+#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/release/owners.h"
+#include "ndbridge/python/internal/release/shared_state.h"
 #include "ndbridge/python/release.h"
 
 namespace ndbridge::inline v1 {

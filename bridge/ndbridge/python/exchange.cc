@@ -8,14 +8,16 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/no_memory.h"
-#include "ndbridge/cuda/internal/fence.h"
-#include "ndbridge/python/internal/capsules.h"
-#include "ndbridge/python/internal/exchange_table.h"
-#include "ndbridge/python/internal/frameworks.h"
-#include "ndbridge/python/internal/gil.h"
-#include "ndbridge/python/internal/numpy_api.h"
-#include "ndbridge/python/internal/objects.h"
-#include "ndbridge/python/internal/portable_tensor.h"
+#include "ndbridge/device/internal/fence.h"
+#include "ndbridge/device/internal/table.h"
+#include "ndbridge/python/internal/dlpack/capsules.h"
+#include "ndbridge/python/internal/dlpack/exchange_table.h"
+#include "ndbridge/python/internal/frameworks/exchange_types.h"
+#include "ndbridge/python/internal/frameworks/frameworks.h"
+#include "ndbridge/python/internal/numpy/api.h"
+#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/release/portable_tensor.h"
 #include "ndbridge/python/to_numpy.h"
 
 namespace ndbridge::inline v1 {
@@ -38,7 +40,8 @@ absl::StatusOr<PyRef> ToTableOwner(const Tensor& tensor, ExchangeTable table) {
   const bool streams = view.device.type == DeviceType::kCuda &&
                        table.api->current_work_stream != nullptr;
   if (streams && !NDBRIDGE_FAULT("answer_on_default_stream")) {
-    NDBRIDGE_ASSIGN_OR_RETURN(require.stream, WorkStream(table, view.device));
+    NDBRIDGE_ASSIGN_OR_RETURN(require.stream,
+                              WorkStream(*table.api, view.device));
   }
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor safe,
                             ConformSource(tensor, require, facts, WithoutGil));
@@ -46,12 +49,12 @@ absl::StatusOr<PyRef> ToTableOwner(const Tensor& tensor, ExchangeTable table) {
     NDBRIDGE_RETURN_IF_ERROR(AwaitReady(safe, WithoutGil));
   }
   NDBRIDGE_ASSIGN_OR_RETURN(safe, Fenced(std::move(safe)));
-  return GiveThroughTable(std::move(safe), table);
+  return GiveThroughTable(std::move(safe), *table.api);
 }
 
 absl::StatusOr<PyRef> ToTorch(const Tensor& tensor, ExchangeTable table) {
   TensorView view = tensor.view();
-  const std::optional<DType> carrier = TorchCarrier(view.dtype);
+  const std::optional<DType> carrier = DetailsOf(view.dtype).torch_carrier;
   if (!carrier.has_value()) return ToTableOwner(tensor, table);
   NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, WithoutGil));
   view.dtype = *carrier;

@@ -10,11 +10,12 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/validate.h"
 #include "ndbridge/platform/internal/compiler.h"
-#include "ndbridge/python/internal/array_view.h"
-#include "ndbridge/python/internal/gil.h"
-#include "ndbridge/python/internal/objects.h"
-#include "ndbridge/python/internal/sources.h"
+#include "ndbridge/python/internal/frameworks/sources.h"
+#include "ndbridge/python/internal/numpy/array_view.h"
+#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -147,13 +148,13 @@ absl::StatusOr<Borrowed> BorrowObject(PyObject* object,
 }  // namespace internal
 
 Borrowed::Borrowed(internal::BorrowAccess, const TensorView& view)
-    : view_(internal::CopyView(view, dims_)) {}
+    : view_(internal::ViewWithDimsAt(view, dims_)) {}
 
 Borrowed::Borrowed(internal::BorrowAccess, Tensor tensor)
     : view_(tensor.view()), tensor_(std::move(tensor)) {}
 
 Borrowed::Borrowed(Borrowed&& other) noexcept
-    : view_(internal::CopyView(other.view_, dims_)),
+    : view_(internal::ViewWithDimsAt(other.view_, dims_)),
       tensor_(std::move(other.tensor_)) {}
 
 NDBRIDGE_FLATTEN absl::StatusOr<Borrowed> Borrow(PyObject* object,

@@ -9,13 +9,14 @@
 #include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/validate.h"
 #include "ndbridge/platform/internal/compiler.h"
-#include "ndbridge/python/internal/gil.h"
-#include "ndbridge/python/internal/numpy_api.h"
-#include "ndbridge/python/internal/numpy_dtypes.h"
-#include "ndbridge/python/internal/objects.h"
-#include "ndbridge/python/internal/owners.h"
-#include "ndbridge/python/internal/strings.h"
+#include "ndbridge/python/internal/numpy/api.h"
+#include "ndbridge/python/internal/numpy/dtypes.h"
+#include "ndbridge/python/internal/numpy/strings.h"
+#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/release/owners.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -89,20 +90,6 @@ NDBRIDGE_NOINLINE absl::StatusOr<PyRef> ConvertThenView(Tensor tensor,
   return ViewTensor(copy, descriptor);
 }
 
-// Whether `spec` is valid host memory, small enough that nothing can overflow.
-// Whatever else it is, the full check finds out.
-bool IsPlain(const TensorSpec& spec) {
-  const absl::Span<const int64_t> shape = spec.shape.span();
-  const absl::Span<const int64_t> strides = spec.byte_strides.span();
-  if (spec.packed || spec.device != Device{} || spec.quantization != nullptr ||
-      spec.ready != nullptr || shape.size() > kMaxRank ||
-      (spec.shape.unfit_axis() & spec.byte_strides.unfit_axis()) >= 0 ||
-      (!strides.empty() && strides.size() != shape.size())) {
-    return false;
-  }
-  return IsModest(spec.data, shape, strides);
-}
-
 NDBRIDGE_NOINLINE absl::StatusOr<PyRef> CheckThenFinish(Releaser* releaser,
                                                         const TensorSpec& spec,
                                                         NumpyOptions options) {
@@ -159,7 +146,8 @@ Releaser* NewReleaser(size_t owner_bytes, void (*destroy)(Releaser*),
 absl::StatusOr<PyRef> FinishArray(Releaser* releaser, const TensorSpec& spec,
                                   NumpyOptions options) {
   PyObject* descriptor = KnownDescriptor(spec.dtype, options);
-  if (descriptor == nullptr || options.copy == Copy::kAlways || !IsPlain(spec))
+  if (descriptor == nullptr || options.copy == Copy::kAlways ||
+      spec.device != Device{} || spec.ready != nullptr || !IsSurelyValid(spec))
       [[unlikely]] {
     return CatchNoMemory(
         [&] { return CheckThenFinish(releaser, spec, options); });

@@ -14,7 +14,7 @@
 #include "ndbridge/convert/require.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/core/tensor_spec.h"
-#include "ndbridge/python/internal/releaser.h"
+#include "ndbridge/python/internal/release/releaser.h"
 #include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::inline v1 {

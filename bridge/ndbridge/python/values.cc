@@ -12,7 +12,7 @@
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/from_python.h"
-#include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/to_numpy.h"
 
 namespace ndbridge::inline v1 {

@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "ndbridge/ndbridge.h"
-#include "ndbridge/python/internal/shared_state.h"
+#include "ndbridge/python/internal/release/shared_state.h"
 #include "tests/cpp/support.h"
 
 namespace ndbridge::test {

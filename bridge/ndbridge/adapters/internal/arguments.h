@@ -21,9 +21,9 @@
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/from_python.h"
-#include "ndbridge/python/internal/gil.h"
-#include "ndbridge/python/internal/objects.h"
-#include "ndbridge/python/internal/releaser.h"
+#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/release/releaser.h"
 
 namespace ndbridge::inline v1::internal {
 

@@ -69,16 +69,17 @@ absl::StatusOr<PyRef> ResultToPython(
   return ToNumpy(std::move(read_only));
 }
 
-inline bool IsOnDevice(const TensorSpec& spec) {
+// Whether the memory is on a device, where no ndarray can show it.
+inline bool NeedsPackageTensor(const TensorSpec& spec) {
   return !spec.device.host_readable();
 }
-inline bool IsOnDevice(const absl::StatusOr<TensorSpec>& spec) {
-  return spec.ok() && IsOnDevice(*spec);
+inline bool NeedsPackageTensor(const absl::StatusOr<TensorSpec>& spec) {
+  return spec.ok() && NeedsPackageTensor(*spec);
 }
 
 template <Describable T>
 absl::StatusOr<PyRef> ResultToPython(T tensor) {
-  if (!IsOnDevice(TensorTraits<T>::Describe(tensor))) [[likely]] {
+  if (!NeedsPackageTensor(TensorTraits<T>::Describe(tensor))) [[likely]] {
     return ToNumpy(std::move(tensor));
   }
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor wrapped, Tensor::Wrap(std::move(tensor)));

@@ -15,8 +15,8 @@
 #include "absl/status/statusor.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/tensor.h"
-#include "ndbridge/python/internal/gil.h"
-#include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::inline v1::internal {

@@ -80,7 +80,9 @@ struct Signature<TypedTensor<T, Lengths, kOrder>> {
 
   static constexpr SignatureText Nanobind() {
     // The stub generator looks a bare name up in NumPy, and keeps a quoted one.
-    const char* quote = kInfo.dtype <= DType::kComplex128 ? "" : "'";
+    const bool numpys = std::string_view(kInfo.numpy).starts_with("numpy.") &&
+                        std::string_view(kInfo.numpy).substr(6) == kInfo.name;
+    const char* quote = numpys ? "" : "'";
     SignatureText text;
     text.Add("@ndarray@numpy.ndarray@[dtype=", quote, kInfo.name, quote,
              ", shape=(");

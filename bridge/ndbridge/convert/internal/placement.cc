@@ -9,9 +9,9 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
-#include "ndbridge/cuda/allocate.h"
-#include "ndbridge/cuda/internal/allocate.h"
-#include "ndbridge/cuda/internal/fence.h"
+#include "ndbridge/device/internal/fence.h"
+#include "ndbridge/device/internal/memory.h"
+#include "ndbridge/device/internal/table.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -34,7 +34,7 @@ absl::StatusOr<Tensor> CopyToGpu(const Tensor& source, const Placement& place,
       TensorView layout,
       DenseView(place.dtype, shape, options.order, options.packed, strides));
   layout.device = place.device;
-  if (view.device.type == DeviceType::kCuda && options.order == Order::kAny &&
+  if (IsGpuMemory(view.device) && options.order == Order::kAny &&
       view.size() != 0 && !options.packed &&
       Info(place.dtype).storage == Info(view.dtype).storage &&
       Slab(view, view).dense() &&
@@ -75,9 +75,9 @@ absl::StatusOr<Tensor> CopyToHost(const Tensor& source, const Placement& place,
   if (!NDBRIDGE_FAULT("download_ignores_the_producer")) {
     NDBRIDGE_RETURN_IF_ERROR(AwaitReady(source, waiter));
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(Tensor copy,
-                            AllocateOn(place.device, place.dtype, view.shape,
-                                       OptionsFor(view, place.options)));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Tensor copy, AllocateOnDevice(place.device, place.dtype, view.shape,
+                                    OptionsFor(view, place.options)));
   if (view.device.host_readable()) {
     NDBRIDGE_RETURN_IF_ERROR(RunCopy(copy.view(), view, conversion, waiter));
     return copy;
@@ -109,10 +109,9 @@ absl::StatusOr<Tensor> PlaceCopy(const Tensor& source, const Placement& place,
                         DeviceName(view.device), " to ",
                         DeviceName(place.device));
   };
-  const bool to_gpu = place.device.type == DeviceType::kCuda;
-  if ((!view.device.host_readable() && view.device.type != DeviceType::kCuda) ||
-      (!to_gpu && place.device != Device{} &&
-       place.device != Device{DeviceType::kCudaHost})) {
+  const bool to_gpu = IsGpuMemory(place.device);
+  if ((!view.device.host_readable() && !IsGpuMemory(view.device)) ||
+      !CanAllocateOn(place.device)) {
     return BufferError(cannot());
   }
   absl::StatusOr<Tensor> copy;

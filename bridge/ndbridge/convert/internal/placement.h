@@ -8,6 +8,7 @@
 #include "ndbridge/convert/internal/converter.h"
 #include "ndbridge/convert/internal/waiter.h"
 #include "ndbridge/core/tensor.h"
+#include "ndbridge/device/internal/table.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -20,7 +21,7 @@ inline absl::Status AwaitReady(const Tensor& tensor, Waiter waiter) {
 // Whether a stream can wait for the tensor in the host's place.
 inline bool HasStreamEvent(const Tensor& tensor) {
   const TensorRep& rep = *TensorAccess::Get(tensor);
-  return rep.ready != nullptr && rep.view.device.type == DeviceType::kCuda &&
+  return rep.ready != nullptr && IsGpuMemory(rep.view.device) &&
          rep.ready->cuda_event() != nullptr;
 }
 

@@ -82,14 +82,14 @@ class Pool {
 
   void Run(Job& job, int helpers) {
     const bool shared = Offer(job, helpers);
-    if (shared)
-      std::this_thread::yield();  // For a helper that must leave this core.
+    // For a helper that must leave this core.
+    if (shared) std::this_thread::yield();
     job.task(0);
     job.Work();
     if (!shared) return;
     std::unique_lock lock(mutex_, std::defer_lock);
     PollAndLock(lock, [this] { return working_ == 0; });
-    seats_ = 0;
+    wanted_helpers_ = 0;
     finished_.wait(lock, [this] { return working_ == 0; });
     job_ = nullptr;
   }
@@ -117,7 +117,7 @@ class Pool {
     const std::lock_guard lock(mutex_);
     if (job_ != nullptr) return false;
     job_ = &job;
-    seats_ = helpers;
+    wanted_helpers_ = helpers;
     for (int i = 0; i < std::min(helpers, alive_); ++i) offered_.notify_one();
     while (alive_ < helpers && StartThread("ndbridge-copy", Help, this))
       ++alive_;
@@ -128,10 +128,12 @@ class Pool {
     Pool& pool = *static_cast<Pool*>(argument);
     const bool lowered = ThreadIsLowered();
     std::unique_lock lock(pool.mutex_);
-    const auto called = [&] { return pool.seats_ > 0 || pool.forks_ > 0; };
+    const auto called = [&] {
+      return pool.wanted_helpers_ > 0 || pool.forks_ > 0;
+    };
     while (pool.offered_.wait_for(lock, kIdleLimit, called) &&
-           pool.seats_ > 0) {
-      --pool.seats_;
+           pool.wanted_helpers_ > 0) {
+      --pool.wanted_helpers_;
       ++pool.working_;
       Job& job = *pool.job_;
       lock.unlock();
@@ -141,11 +143,11 @@ class Pool {
       job.Work();
       lock.lock();
       if (--pool.working_ == 0) pool.finished_.notify_one();
-      // A seat that is free now belongs to a job with no task left.
-      pool.seats_ = 0;
+      // The job has no task left, so it wants no more helpers.
+      pool.wanted_helpers_ = 0;
       if (lowered) break;
       lock.unlock();
-      PollAndLock(lock, [&] { return pool.seats_ > 0; });
+      PollAndLock(lock, [&] { return pool.wanted_helpers_ > 0; });
     }
     pool.ended_[--pool.alive_] = ThreadId();
   }
@@ -154,7 +156,7 @@ class Pool {
   std::condition_variable offered_;
   std::condition_variable finished_;
   Job* job_ = nullptr;
-  std::atomic<int> seats_ = 0;  // Helpers that may still join the job.
+  std::atomic<int> wanted_helpers_ = 0;  // Helpers that may still join the job.
   std::atomic<int> working_ = 0;
   int alive_ = 0;
   int forks_ = 0;  // In progress. Meanwhile an idle helper ends.

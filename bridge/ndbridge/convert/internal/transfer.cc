@@ -11,15 +11,14 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
-#include "ndbridge/cuda/internal/allocate.h"
-#include "ndbridge/cuda/internal/staging.h"
+#include "ndbridge/device/internal/memory.h"
+#include "ndbridge/device/internal/staging.h"
+#include "ndbridge/device/internal/table.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
-bool OnGpu(const TensorView& view) {
-  return view.device.type == DeviceType::kCuda;
-}
+bool OnGpu(const TensorView& view) { return IsGpuMemory(view.device); }
 
 // Whether the destination gets the source's bytes, in the source's order.
 bool IsVerbatim(const TensorView& destination, const TensorView& source,
@@ -46,7 +45,7 @@ absl::Status UploadStaged(Gpu& gpu, Slab& slab, const Conversion& conversion,
                           Stream stream) {
   return slab.ForEachPiece(kStagingBytes, [&]() -> absl::Status {
     StagingBuffer buffer(gpu);
-    NDBRIDGE_RETURN_IF_ERROR(buffer.Take(slab.runs().bytes, /*patient=*/true));
+    NDBRIDGE_RETURN_IF_ERROR(buffer.Take(slab.runs().bytes, /*may_wait=*/true));
     const TensorView staged =
         slab.Staged(buffer.data(), slab.gpu().byte_strides.data());
     NDBRIDGE_RETURN_IF_ERROR(
@@ -94,9 +93,9 @@ class Arrival {
  public:
   explicit Arrival(Gpu& gpu) : gpu_(gpu), buffer_(gpu) {}
 
-  // Does nothing if it is not `patient` and no buffer is free.
-  absl::Status Start(const Slab& piece, bool patient, Stream stream) {
-    NDBRIDGE_RETURN_IF_ERROR(buffer_.Take(piece.runs().bytes, patient));
+  // Does nothing if no buffer is free, unless it `may_wait` for one.
+  absl::Status Start(const Slab& piece, bool may_wait, Stream stream) {
+    NDBRIDGE_RETURN_IF_ERROR(buffer_.Take(piece.runs().bytes, may_wait));
     if (buffer_.data() == nullptr) return absl::OkStatus();
     piece_ = piece;
     std::ranges::copy(piece.gpu().byte_strides, strides_);
@@ -135,11 +134,12 @@ absl::Status DownloadStaged(Gpu& gpu, Slab& slab, const Conversion& conversion,
   Arrival* later = &arrivals[1];
   NDBRIDGE_RETURN_IF_ERROR(
       slab.ForEachPiece(kStagingBytes, [&]() -> absl::Status {
-        NDBRIDGE_RETURN_IF_ERROR(later->Start(slab, /*patient=*/false, stream));
+        NDBRIDGE_RETURN_IF_ERROR(
+            later->Start(slab, /*may_wait=*/false, stream));
         NDBRIDGE_RETURN_IF_ERROR(earlier->Finish(conversion));
         std::swap(earlier, later);
         if (earlier->started()) return absl::OkStatus();
-        return earlier->Start(slab, /*patient=*/true, stream);
+        return earlier->Start(slab, /*may_wait=*/true, stream);
       }));
   return earlier->Finish(conversion);
 }
@@ -169,14 +169,14 @@ absl::Status TransferPacked(Gpu& gpu, const TensorView& destination,
 }  // namespace
 
 bool IsTransfer(Device destination, Device source) {
-  const bool to_gpu = destination.type == DeviceType::kCuda;
-  const bool from_gpu = source.type == DeviceType::kCuda;
+  const bool to_gpu = IsGpuMemory(destination);
+  const bool from_gpu = IsGpuMemory(source);
   return (to_gpu && (from_gpu || source.host_readable())) ||
          (from_gpu && destination.host_readable());
 }
 
 absl::StatusOr<Gpu*> GpuOfTransfer(Device destination, Device source) {
-  return GpuOf(destination.type == DeviceType::kCuda ? destination : source);
+  return GpuOf(IsGpuMemory(destination) ? destination : source);
 }
 
 bool ReadsLater(const TensorView& destination, const TensorView& source,
@@ -190,8 +190,7 @@ absl::Status CheckTransfer(const TensorView& destination,
                            const TensorView& source,
                            const Conversion& conversion) {
   if (Info(source.dtype).kind == DTypeKind::kOpaque) {
-    return TypeError("CUDA memory holds numbers, not ",
-                     Info(source.dtype).name);
+    return TypeError("GPU memory holds numbers, not ", Info(source.dtype).name);
   }
   if (!OnGpu(destination) || source.size() == 0) return absl::OkStatus();
   if (OnGpu(source) &&

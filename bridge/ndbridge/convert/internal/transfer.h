@@ -7,7 +7,7 @@
 #include "absl/status/status.h"
 #include "ndbridge/convert/internal/converter.h"
 #include "ndbridge/core/tensor_view.h"
-#include "ndbridge/cuda/internal/gpu.h"
+#include "ndbridge/device/internal/gpu.h"
 
 namespace ndbridge::inline v1::internal {
 

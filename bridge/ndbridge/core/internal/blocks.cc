@@ -10,6 +10,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/core/internal/validate.h"
 
 namespace ndbridge::inline v1::internal {
 

@@ -39,7 +39,8 @@ inline TensorRep* AllocateRep(size_t rank, size_t tail_bytes) {
 }
 
 // `view` with its shape and strides copied to `dims`, which has room for both.
-NDBRIDGE_INLINE TensorView CopyView(const TensorView& view, int64_t* dims) {
+NDBRIDGE_INLINE TensorView ViewWithDimsAt(const TensorView& view,
+                                          int64_t* dims) {
   const size_t rank = view.rank();
   for (size_t axis = 0; axis < rank; ++axis) {
     dims[axis] = view.shape[axis];
@@ -54,7 +55,7 @@ NDBRIDGE_INLINE TensorView CopyView(const TensorView& view, int64_t* dims) {
 // Records a valid view of the block's rank. Out of line, the view would pass
 // through the stack, and reading it back whole stalls the processor.
 NDBRIDGE_INLINE void StoreView(TensorRep* rep, const TensorView& view) {
-  rep->view = CopyView(view, rep->dims());
+  rep->view = ViewWithDimsAt(view, rep->dims());
 }
 
 // Another valid view of `parent`'s memory, with nothing but that view.

@@ -1,5 +1,4 @@
-// Checked layout arithmetic. Once a view has passed CheckView, every sum and
-// product of its lengths and strides fits in int64_t.
+// Arithmetic on layouts that have passed validate.h. Any thread.
 
 #ifndef NDBRIDGE_CORE_INTERNAL_LAYOUT_H_
 #define NDBRIDGE_CORE_INTERNAL_LAYOUT_H_
@@ -15,49 +14,8 @@
 #include "ndbridge/core/dtype.h"
 #include "ndbridge/core/tensor_spec.h"
 #include "ndbridge/core/tensor_view.h"
-#include "ndbridge/platform/internal/arithmetic.h"
 
 namespace ndbridge::inline v1::internal {
-
-// The dtype is known, and the lengths are neither negative nor too large.
-absl::Status CheckShape(DType dtype, absl::Span<const int64_t> shape);
-
-// The strides, the packing and the address make sense, for a valid shape.
-absl::Status CheckMemory(const TensorView& view);
-
-// Both.
-absl::Status CheckView(const TensorView& view);
-
-// Whether a layout has data, and numbers so small that nothing can overflow in
-// any dtype. There are no more strides than lengths. Much faster than
-// CheckView.
-inline bool IsModest(const void* data, absl::Span<const int64_t> shape,
-                     absl::Span<const int64_t> strides) {
-  if (data == nullptr) return false;
-  uint64_t bytes = 16;
-  for (uint64_t length : shape) {
-    if (MulOverflows(bytes, length, &bytes) || length == 0) {
-      return false;
-    }
-  }
-  uint64_t large = bytes;
-  for (size_t axis = 0; axis < strides.size(); ++axis) {
-    uint64_t reach = 0;
-    if (MulOverflows(static_cast<uint64_t>(strides[axis]),
-                     static_cast<uint64_t>(shape[axis]), &reach)) {
-      return false;
-    }
-    large |= reach;
-  }
-  return (large | reinterpret_cast<uintptr_t>(data)) >> 56 == 0;
-}
-
-// CheckView for a spec, with its scale.
-absl::Status CheckSpec(const TensorSpec& spec);
-
-// The parameters suit a valid tensor of this dtype and shape.
-absl::Status CheckQuantization(const Quantization& quantization, DType dtype,
-                               absl::Span<const int64_t> shape);
 
 // The view of a valid spec. It may point into `spec` and `dense_strides`.
 TensorView ViewOf(const TensorSpec& spec, int64_t (&dense_strides)[kMaxRank]);

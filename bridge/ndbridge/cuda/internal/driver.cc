@@ -3,19 +3,15 @@
 #include "ndbridge/cuda/internal/driver.h"
 
 #include <algorithm>
-#include <atomic>
 #include <string>
 
 #include "absl/strings/str_cat.h"
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/cuda/internal/gpu.h"
+#include "ndbridge/device/internal/gpu.h"
 #include "ndbridge/platform/internal/libraries.h"
-#include "ndbridge/platform/internal/process.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
-
-constinit std::atomic<bool> forked = false;
 
 template <class Function>
 bool Resolve(PFN_cuGetProcAddress_v12000 find, const char* name, int version,
@@ -33,8 +29,9 @@ bool Resolve(PFN_cuGetProcAddress_v12000 find, const char* name, int version,
 absl::StatusOr<Driver> Load() {
   const absl::StatusOr<void*> entry =
       LoadSymbol(kCudaDriverFile, "cuGetProcAddress_v2");
-  if (!entry.ok())
+  if (!entry.ok()) {
     return WithContext(entry.status(), "no NVIDIA driver is installed");
+  }
   const auto find = reinterpret_cast<PFN_cuGetProcAddress_v12000>(*entry);
   if (find == nullptr) {
     return absl::UnavailableError("the NVIDIA driver is older than CUDA 12");
@@ -54,7 +51,7 @@ absl::StatusOr<Driver> Load() {
     return absl::UnavailableError(
         driver.Error(started, "find a device").message());
   }
-  OnFork(nullptr, [] { forked = true; });
+  NoteDriverInUse();
   int version = 0;
   if (driver.DriverGetVersion(&version) == CUDA_SUCCESS && version >= 12050) {
     Resolve(find, "cuCtxRecordEvent", 12050, driver.CtxRecordEvent);
@@ -81,7 +78,7 @@ absl::Status Driver::Error(CUresult result, const char* doing) const {
 }
 
 absl::StatusOr<const Driver*> LoadDriver() {
-  if (forked) return ForkedError();
+  if (DriverWasForked()) return ForkedError();
   static const auto& driver = *new absl::StatusOr<Driver>(Load());
   if (!driver.ok()) return driver.status();
   return &*driver;
@@ -92,8 +89,6 @@ absl::Status ForkedError() {
       "CUDA cannot be used in a forked child of a process that had used it; "
       "start the child with multiprocessing's 'spawn' method");
 }
-
-bool CudaWasForked() { return forked.load(std::memory_order_relaxed); }
 
 }  // namespace ndbridge::inline v1::internal
 

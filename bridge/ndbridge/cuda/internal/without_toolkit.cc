@@ -1,22 +1,20 @@
-// gpu.h, for a build that has no CUDA headers.
+// context.h, for a build that has no CUDA headers.
 
 #ifndef NDBRIDGE_HAS_CUDA
 
-#include "ndbridge/cuda/internal/gpu.h"
+#include "ndbridge/cuda/internal/context.h"
 
 namespace ndbridge::inline v1::internal {
 
-absl::StatusOr<Gpu*> GpuOf(Device /*device*/, Stream /*stream*/) {
+absl::StatusOr<Gpu*> CudaGpuOf(Device /*device*/, Stream /*stream*/) {
   return absl::UnavailableError(
       "this ndbridge was built without CUDA; build it where the CUDA Toolkit's "
       "cuda.h is found");
 }
 
-absl::StatusOr<Device> DeviceAt(const void* /*address*/) {
-  return GpuOf({}).status();
+absl::StatusOr<Device> CudaDeviceAt(const void* /*address*/) {
+  return CudaGpuOf({}, {}).status();
 }
-
-bool CudaWasForked() { return false; }
 
 }  // namespace ndbridge::inline v1::internal
 

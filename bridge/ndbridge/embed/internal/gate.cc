@@ -10,8 +10,8 @@
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/threads.h"
-#include "ndbridge/python/internal/gil.h"
-#include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -29,7 +29,7 @@ struct KeptThreadState {
     // In a forked child, the GIL may belong to a thread that is gone.
     // Inside a call, something has called exit().
     if (process != ProcessId() || depth > 0 || HoldsGil()) return;
-    if (const Passage passage; passage.status().ok()) {
+    if (const GateEntry entry; entry.status().ok()) {
       ParkIfEnded([] {
         PyEval_RestoreThread(PyGILState_GetThisThreadState());
         EndThreadState();
@@ -108,7 +108,7 @@ absl::Status CheckMainInterpreter() {
 
 bool IsInsideGate() { return depth > 0; }
 
-Passage::Passage(Direction direction) {
+GateEntry::GateEntry(Direction direction) {
   if (depth++ > 0) return;
   ++inside;
   const Phase now = phase;
@@ -127,11 +127,11 @@ Passage::Passage(Direction direction) {
   --depth;
 }
 
-Passage::~Passage() {
+GateEntry::~GateEntry() {
   if (status_.ok() && --depth == 0) --inside;
 }
 
-InPython::InPython() : status_(passage_.status()) {
+InPython::InPython() : status_(entry_.status()) {
   if (status_.ok()) status_ = CheckMainInterpreter();
   if (!status_.ok()) return;
   ParkIfEnded([this] {

@@ -30,14 +30,15 @@ absl::Status CheckMainInterpreter();
 // Whether this thread is inside.
 bool IsInsideGate();
 
-// A passage. A thread that is inside already always gets through again.
-class Passage {
+// Counts this thread as inside while it lives, unless `status()` is an error. A
+// thread that is inside already always gets through again.
+class GateEntry {
  public:
   enum Direction : uint8_t { kToPython, kToHost };
 
-  explicit Passage(Direction direction = kToPython);
-  Passage(const Passage&) = delete;
-  ~Passage();
+  explicit GateEntry(Direction direction = kToPython);
+  GateEntry(const GateEntry&) = delete;
+  ~GateEntry();
 
   const absl::Status& status() const { return status_; }
 
@@ -45,7 +46,7 @@ class Passage {
   absl::Status status_;
 };
 
-// A passage, with the GIL unless `status()` is an error.
+// A GateEntry, with the GIL unless `status()` is an error.
 class InPython {
  public:
   InPython();
@@ -54,7 +55,7 @@ class InPython {
   const absl::Status& status() const { return status_; }
 
  private:
-  Passage passage_;
+  GateEntry entry_;
   absl::Status status_;
   PyGILState_STATE gil_ = PyGILState_UNLOCKED;
 };

@@ -9,7 +9,7 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/embed/internal/startup.h"
-#include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -15,7 +15,7 @@
 #include "ndbridge/platform/internal/environments.h"
 #include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/process.h"
-#include "ndbridge/python/internal/objects.h"
+#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

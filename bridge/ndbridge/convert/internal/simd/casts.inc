@@ -11,41 +11,59 @@ enum class Bool : uint8_t {};  // Any byte but 0 is true.
 template <class T>
 constexpr bool kIsComplex = std::is_class_v<T>;
 
+// Whether `T` holds the elements of `row`.
+template <class T>
+constexpr bool Holds(const DTypeInfo& row) {
+  constexpr DTypeKind kKind = std::is_same_v<T, Bool> ? DTypeKind::kBool
+                              : kIsComplex<T>         ? DTypeKind::kComplex
+                              : std::is_floating_point_v<T> ? DTypeKind::kFloat
+                              : std::is_signed_v<T> ? DTypeKind::kSigned
+                                                    : DTypeKind::kUnsigned;
+  return row.kind == kKind && row.bits == 8 * sizeof(T);
+}
+
+template <class... Types>
+struct TypeList {
+  static constexpr bool AnyHolds(const DTypeInfo& row) {
+    return (Holds<Types>(row) || ...);
+  }
+
+  template <class Visitor>
+  static HWY_INLINE Step Visit(const DTypeInfo& row, Visitor visit) {
+    Step step = nullptr;
+    static_cast<void>(
+        ((Holds<Types>(row) && (step = visit(Types()), true)) || ...));
+    return step;
+  }
+};
+using NativeTypes = TypeList<Bool, int8_t, int16_t, int32_t, int64_t, uint8_t,
+                             uint16_t, uint32_t, uint64_t, float, double,
+                             Complex<float>, Complex<double>>;
+
+// A number is converted as a C++ type, as a narrow float, as a sub-byte integer
+// in a byte, or as two of those.
+static_assert(
+    std::ranges::all_of(kDTypeTable,
+                        [](const DTypeInfo& row) {
+                          const DTypeInfo& part = Info(PartOf(row.storage));
+                          return NativeTypes::AnyHolds(part)
+                                     ? part.kind != DTypeKind::kComplex
+                                 : IsNarrowFloat(part.dtype)
+                                     ? FormatOf(part.dtype).bits == part.bits &&
+                                           (part.bits == 16 ||
+                                            (part.bits <= 8 &&
+                                             part.dtype == row.dtype))
+                                     : part.kind == DTypeKind::kOpaque ||
+                                           (part.sub_byte() &&
+                                            part.kind != DTypeKind::kFloat &&
+                                            part.dtype == row.dtype);
+                        }),
+    "a dtype has no kernels: give its row a format or a part, or write them");
+
 // Calls `visit` with a value of the C++ type for `dtype`, if there is one.
 template <class Visitor>
 HWY_INLINE Step WithType(DType dtype, Visitor visit) {
-  // NOLINTBEGIN(bugprone-branch-clone): the types differ.
-  switch (dtype) {
-    case DType::kBool:
-      return visit(Bool());
-    case DType::kInt8:
-      return visit(int8_t());
-    case DType::kInt16:
-      return visit(int16_t());
-    case DType::kInt32:
-      return visit(int32_t());
-    case DType::kInt64:
-      return visit(int64_t());
-    case DType::kUInt8:
-      return visit(uint8_t());
-    case DType::kUInt16:
-      return visit(uint16_t());
-    case DType::kUInt32:
-      return visit(uint32_t());
-    case DType::kUInt64:
-      return visit(uint64_t());
-    case DType::kFloat32:
-      return visit(float());
-    case DType::kFloat64:
-      return visit(double());
-    case DType::kComplex64:
-      return visit(Complex<float>());
-    case DType::kComplex128:
-      return visit(Complex<double>());
-    default:
-      return nullptr;
-  }
-  // NOLINTEND(bugprone-branch-clone)
+  return NativeTypes::Visit(Info(dtype), visit);
 }
 
 template <class From, class To>

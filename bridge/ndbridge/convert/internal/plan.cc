@@ -1,0 +1,193 @@
+#include "ndbridge/convert/internal/plan.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "ndbridge/convert/internal/converter.h"
+#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/validate.h"
+#include "ndbridge/device/internal/table.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+bool HasShape(const TensorView& view, const Require& require) {
+  if (!require.shape.has_value()) return true;
+  const absl::Span<const int64_t> shape = require.shape->span();
+  if (shape.size() != view.rank() || require.shape->unfit_axis() >= 0) {
+    return false;
+  }
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != -1 && shape[axis] != view.shape[axis]) return false;
+  }
+  return true;
+}
+
+// Pinned and managed memory serve wherever "cpu" is asked for, and managed
+// memory on any GPU too.
+bool MeetsDevice(const TensorView& view, const Require& require) {
+  return !require.device.has_value() || *require.device == view.device ||
+         (*require.device == Device{} && view.device.host_readable()) ||
+         (IsGpuMemory(*require.device) &&
+          MemoryOf(view.device) == Memory::kManaged);
+}
+
+bool WantsPacked(const TensorView& view, const Require& require) {
+  return Info(require.dtype.value_or(view.dtype)).sub_byte() &&
+         require.packed.value_or(view.packed && require.order != Order::kF);
+}
+
+CopyReason FindReason(const TensorView& view, const Require& require,
+                      bool byte_swapped) {
+  if (!MeetsDevice(view, require)) return CopyReason::kDevice;
+  if (require.dtype.has_value() &&
+      Info(*require.dtype).storage != Info(view.dtype).storage) {
+    return CopyReason::kDType;
+  }
+  if (byte_swapped) return CopyReason::kByteOrder;
+  if (require.packed.has_value() && WantsPacked(view, require) != view.packed) {
+    return CopyReason::kPacking;
+  }
+  if (require.writable && !view.writable) return CopyReason::kReadOnly;
+  if (!view.HasOrder(require.order)) return CopyReason::kOrder;
+  const bool start_is_aligned =
+      require.alignment == 0 ||
+      (reinterpret_cast<uintptr_t>(view.data) & (require.alignment - 1)) == 0 ||
+      view.size() == 0;
+  if (!start_is_aligned ||
+      (view.device.host_readable() && !ElementsAreAligned(view))) {
+    return CopyReason::kAlignment;
+  }
+  return CopyReason::kNone;
+}
+
+std::string Explain(CopyReason reason, const TensorView& view,
+                    const Require& require) {
+  const std::string what = Summary(view);
+  switch (reason) {
+    case CopyReason::kDType:
+      return absl::StrCat("got ", what, " where ",
+                          Info(require.dtype.value_or(view.dtype)).name,
+                          " is required");
+    case CopyReason::kOrder:
+      return absl::StrCat("got ", what, " with strides ",
+                          FormatDims(view.byte_strides), " where ",
+                          require.order == Order::kF   ? "F order"
+                          : require.order == Order::kC ? "C order"
+                                                       : "another layout",
+                          " is required");
+    case CopyReason::kAlignment:
+      return absl::StrCat(
+          "got ", what, " at 0x", absl::Hex(view.data), " with strides ",
+          FormatDims(view.byte_strides), " where an alignment of ",
+          std::max<size_t>(require.alignment, Info(view.dtype).alignment()),
+          " bytes is required");
+    case CopyReason::kByteOrder:
+      return absl::StrCat(what, " is not in native byte order");
+    case CopyReason::kPacking:
+      return absl::StrCat("got ", view.packed ? "packed " : "padded ", what,
+                          " where ", view.packed ? "padded" : "packed",
+                          " data is required");
+    case CopyReason::kReadOnly:
+      return absl::StrCat(what, " is read-only");
+    case CopyReason::kDevice:
+      return absl::StrCat(
+          "got ", what, " on ", DeviceName(view.device), " where ",
+          DeviceName(require.device.value_or(Device{})), " is required");
+    case CopyReason::kStrings:
+      return "strings and resources have no zero-copy view";
+    default:
+      return "the source has no memory to share";
+  }
+}
+
+absl::Status CheckRequire(const TensorView& view, bool scaled,
+                          const Require& require, const SourceFacts& facts) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckAlignment(require.alignment));
+  if (require.shape.has_value() && !HasShape(view, require)) {
+    return ValueError("got ", Summary(view), " where shape ",
+                      FormatDims(require.shape->span()), " is required");
+  }
+  if (require.writable && view.dtype == DType::kString) {
+    return TypeError("a string tensor cannot be written to");
+  }
+  if (!require.dtype.has_value()) return absl::OkStatus();
+  const DType target = *require.dtype;
+  NDBRIDGE_RETURN_IF_ERROR(CheckShape(target, view.shape));
+  if (facts.guessed_dtype && Info(view.dtype).kind == DTypeKind::kSigned &&
+      Info(target).kind == DTypeKind::kUnsigned) {
+    return absl::OkStatus();  // The values decide, one by one.
+  }
+  return CheckCast(view.dtype, target, scaled);
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> MakePlan(const TensorView& view, const Quantization* scale,
+                              const Require& require,
+                              const SourceFacts& facts) {
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckRequire(view, scale != nullptr, require, facts));
+  CopyReason needed = FindReason(view, require, facts.byte_swapped);
+  if (needed == CopyReason::kNone) needed = facts.must_copy;
+  const bool always = require.copy == Copy::kAlways;
+  Plan plan = {
+      .copies = needed != CopyReason::kNone || (always && !facts.private_copy),
+      .reason = always                              ? CopyReason::kRequested
+                : facts.copied != CopyReason::kNone ? facts.copied
+                                                    : needed,
+      .dtype = require.dtype.value_or(view.dtype),
+      .device = view.device,
+      .packed = view.packed};
+  if (plan.reason != CopyReason::kNone) {
+    NDBRIDGE_RETURN_IF_ERROR(CheckCopyAllowed(plan.reason, view, require));
+  }
+  if (plan.copies) {
+    plan.device = require.device.value_or(
+        view.device.host_readable() ? Device{} : view.device);
+    plan.packed = WantsPacked(view, require);
+  } else if (MemoryOf(view.device) == Memory::kManaged) {
+    // The handles up to 2 are default streams, which name no GPU.
+    plan.holds_for_gpu = require.device.has_value()
+                             ? IsGpuMemory(*require.device)
+                             : require.stream.handle > 2;
+  }
+  // Taking off a quantized label is the one way to ask for the bare integers.
+  plan.keeps_scale = scale != nullptr && (!Info(view.dtype).quantized() ||
+                                          Info(plan.dtype).quantized());
+  if (plan.keeps_scale && plan.dtype != view.dtype) {
+    NDBRIDGE_RETURN_IF_ERROR(CheckQuantization(*scale, plan.dtype, view.shape));
+  }
+  return plan;
+}
+
+bool Meets(const TensorView& view, const Require& require) {
+  return require.copy != Copy::kAlways &&
+         require.dtype.value_or(view.dtype) == view.dtype &&
+         (require.alignment & (require.alignment - 1)) == 0 &&
+         require.alignment <= kMaxAlignment && HasShape(view, require) &&
+         FindReason(view, require, false) == CopyReason::kNone;
+}
+
+absl::Status RefuseCopy(CopyReason reason, absl::string_view why,
+                        const Require& require) {
+  return CopyRequiredError(
+      reason,
+      absl::StrCat(why, require.copy == Copy::kNever
+                            ? ", and a copy is forbidden"
+                            : ", and writes to a copy would not reach the "
+                              "source"));
+}
+
+absl::Status CheckCopyAllowed(CopyReason reason, const TensorView& view,
+                              const Require& require) {
+  if (AllowsCopy(require)) return absl::OkStatus();
+  return RefuseCopy(reason, Explain(reason, view, require), require);
+}
+
+}  // namespace ndbridge::inline v1::internal

@@ -1,0 +1,62 @@
+#include "ndbridge/device/internal/table.h"
+
+#include "ndbridge/core/internal/errors.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+constexpr DeviceTable kHostTable = {
+    .memory = Memory::kHost,
+    .allocate = [](Device /*device*/, DType dtype, const Dims& shape,
+                   const AllocateOptions& options, Stream /*stream*/) {
+      return Tensor::Allocate(dtype, shape, options);
+    }};
+
+constexpr DeviceTable kForeignTable = {.memory = Memory::kForeign};
+
+// The driver that a bare stream or address is taken to belong to.
+const DeviceTable& DefaultDriver() { return kCudaTable; }
+
+}  // namespace
+
+const DeviceTable& TableOf(Device device) {
+  switch (device.type) {
+    case DeviceType::kCpu:
+      return kHostTable;
+    case DeviceType::kCuda:
+      return kCudaTable;
+    case DeviceType::kCudaHost:
+      return kCudaHostTable;
+    case DeviceType::kCudaManaged:
+      return kCudaManagedTable;
+  }
+  return kForeignTable;
+}
+
+bool CanAllocateOn(Device device) {
+  const DeviceTable& table = TableOf(device);
+  return table.allocate != nullptr &&
+         (table.memory == Memory::kGpu || device.index == 0);
+}
+
+absl::StatusOr<Tensor> AllocateOnDevice(Device device, DType dtype,
+                                        const Dims& shape,
+                                        const AllocateOptions& options,
+                                        Stream stream) {
+  if (!CanAllocateOn(device)) {
+    return BufferError("cannot allocate on ", DeviceName(device));
+  }
+  return TableOf(device).allocate(device, dtype, shape, options, stream);
+}
+
+absl::StatusOr<Gpu*> GpuOf(Device device, Stream stream) {
+  const DeviceTable& table = TableOf(device);
+  return (table.gpu_of != nullptr ? table : DefaultDriver())
+      .gpu_of(device, stream);
+}
+
+absl::StatusOr<Device> DeviceAt(const void* address) {
+  return DefaultDriver().device_at(address);
+}
+
+}  // namespace ndbridge::inline v1::internal

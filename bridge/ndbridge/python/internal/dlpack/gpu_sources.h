@@ -1,0 +1,25 @@
+// Taking CUDA memory from Python objects. Everything needs the GIL.
+
+#ifndef NDBRIDGE_PYTHON_INTERNAL_DLPACK_GPU_SOURCES_H_
+#define NDBRIDGE_PYTHON_INTERNAL_DLPACK_GPU_SOURCES_H_
+
+#include <Python.h>
+
+#include "absl/status/statusor.h"
+#include "ndbridge/core/device.h"
+#include "ndbridge/python/internal/numpy/arrays.h"
+
+namespace ndbridge::inline v1::internal {
+
+// If a source that was just opened has streams, fences it and gives it an event
+// on `defining`, the stream on which its producer has made it ready. Where
+// there is no GPU, it passes through.
+absl::StatusOr<Source> DefinedOn(Stream defining,
+                                 absl::StatusOr<Source> source);
+
+// Reads `interface`, the `__cuda_array_interface__` of `object`.
+absl::StatusOr<Source> OpenCudaArray(PyObject* object, PyObject* interface);
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_PYTHON_INTERNAL_DLPACK_GPU_SOURCES_H_

@@ -1,0 +1,129 @@
+// Objects that NumPy turns into arrays for us: buffers, data frames and the
+// like.
+
+#include <utility>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/frameworks/rounding.h"
+#include "ndbridge/python/internal/frameworks/sources.h"
+#include "ndbridge/python/internal/numpy/array_view.h"
+#include "ndbridge/python/internal/release/objects.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+// An array over the memory that the object offers as a buffer, or through the
+// array interface. A refusal is a ValueError.
+absl::StatusOr<PyRef> ShareArray(PyObject* object) {
+  // NumPy follows a view's exporter to explain a wrong item size, and crashes
+  // if C code made it without one. A view only borrows that pointer.
+  if (PyMemoryView_Check(object) && PyMemoryView_GET_BASE(object) == nullptr) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef twin,
+                              Checked(PyMemoryView_FromObject(object)));
+    PyMemoryView_GET_BUFFER(twin.get())->obj = Py_None;
+    return AnyToArray(twin.get(), nullptr, NPY_ARRAY_ENSURENOCOPY);
+  }
+  return AnyToArray(object, nullptr, NPY_ARRAY_ENSURENOCOPY);
+}
+
+// Called directly, because NumPy would warn the user of our question.
+absl::StatusOr<PyRef> CallDunderArray(PyObject* method, bool copy) {
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef keywords,
+      Checked(Py_BuildValue("{sO}", "copy", copy ? Py_True : Py_False)));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyRef array,
+      Checked(PyObject_VectorcallDict(method, nullptr, 0, keywords.get())));
+  if (PyArray_Check(array.get())) return array;
+  return TypeError("__array__ returned ", TypeName(array.get()));
+}
+
+// Whether nothing else refers to a writable array, or to one that it is a view
+// of. Not every `__array__` that is asked for a copy makes one.
+bool IsPrivate(PyObject* array) {
+  if (!PyArray_ISWRITEABLE(AsArray(array))) return false;
+  for (; array != nullptr; array = MemoryOwner(array)) {
+    if (Py_REFCNT(array) != 1 || PyMemoryView_Check(array)) return false;
+    if (!PyArray_Check(array)) break;
+  }
+  return true;
+}
+
+// Left to itself, polars pads every string to the longest, and so drops
+// trailing NULs.
+bool IsPolarsText(PyObject* object) {
+  static constinit Name polars("polars");
+  if (!IsLoadedSubtype(Py_TYPE(object), polars, "Series")) return false;
+  const absl::StatusOr<PyRef> dtype = Attribute(object, "dtype");
+  return dtype.ok() && Str(dtype->get()) == "String";
+}
+
+// The array of an object that would not share one. `method` may be null.
+absl::StatusOr<PyRef> CopyArray(PyObject* object, PyObject* method) {
+  if (IsPolarsText(object)) {
+    NDBRIDGE_ASSIGN_OR_RETURN(PyObject * objects, DescriptorOf(DType::kString));
+    return AnyToArray(object, objects);
+  }
+  if (method != nullptr) {
+    absl::StatusOr<PyRef> array = CallDunderArray(method, /*copy=*/true);
+    // It may know no such argument.
+    if (!absl::IsInvalidArgument(array.status())) return array;
+  }
+  return AnyToArray(object, nullptr);
+}
+
+// NumPy wraps what it does not understand in an array of rank 0.
+bool IsBoxed(PyObject* object, PyObject* converted) {
+  PyArrayObject* array = AsArray(converted);
+  return PyArray_NDIM(array) == 0 && PyArray_TYPE(array) == NPY_OBJECT &&
+         *static_cast<PyObject**>(PyArray_DATA(array)) == object &&
+         !PyBytes_Check(object) && !PyUnicode_Check(object) &&
+         !PyLong_Check(object);
+}
+
+}  // namespace
+
+absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
+                                        const Require& require) {
+  if (IsPlainSequence(object) || PyArray_IsAnyScalar(object)) {
+    return OpenValues(object, require);
+  }
+  static constinit Name name("__array__");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,
+                            OptionalAttribute(object, name));
+  absl::StatusOr<PyRef> array =
+      method ? CallDunderArray(method.get(), /*copy=*/false)
+             : ShareArray(object);
+  const bool shared = array.ok();
+  // The protocol's refusal is a ValueError, but polars' is a RuntimeError.
+  if (method ? IsOrdinaryError(array.status())
+             : absl::IsInvalidArgument(array.status())) {
+    if (method && !AllowsCopy(require)) {
+      return RefuseCopy(
+          CopyReason::kSequence,
+          absl::StrCat("a ", TypeName(object), " has no memory to share (",
+                       array.status().message(), ")"),
+          require);
+    }
+    array = CopyArray(object, method.get());
+  }
+  if (!array.ok()) return array.status();
+  if (IsBoxed(object, array->get())) {
+    return TypeError("cannot make a tensor from an object of type ",
+                     TypeName(object));
+  }
+  const bool is_private = !shared && IsPrivate(array->get());
+  if (method) {
+    NDBRIDGE_RETURN_IF_ERROR(
+        CheckColumnsAreExact(object, array->get(), require));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenArray(array->get(), require));
+  if (!shared && source.facts.copied == CopyReason::kNone) {
+    source.facts.copied = CopyReason::kSequence;
+    source.facts.private_copy = is_private;
+    if (!is_private) source.facts.must_copy = CopyReason::kSequence;
+  }
+  return source;
+}
+
+}  // namespace ndbridge::inline v1::internal

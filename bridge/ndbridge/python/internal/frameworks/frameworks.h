@@ -1,0 +1,44 @@
+// TensorFlow and JAX, whose exporters abort or hide a copy unless they are
+// first asked what a tensor is. Everything needs the GIL.
+
+#ifndef NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_FRAMEWORKS_H_
+#define NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_FRAMEWORKS_H_
+
+#include <Python.h>
+
+#include "absl/status/statusor.h"
+#include "ndbridge/python/internal/frameworks/sources.h"
+
+namespace ndbridge::inline v1::internal {
+
+// A tf.Tensor or a tf.Variable.
+bool IsTensorFlowObject(PyObject* object);
+absl::StatusOr<Source> OpenTensorFlowObject(PyObject* object,
+                                            const Require& require);
+absl::StatusOr<PyRef> GiveToTensorFlow(const Tensor& tensor);
+
+bool IsJaxArray(PyObject* object);
+
+// For a JAX array that DLPack could not export, with the error `refusal`.
+absl::StatusOr<Source> OpenJaxArrayOnHost(PyObject* object,
+                                          const Require& require,
+                                          const absl::Status& refusal);
+
+// A JAX array. If it and `like` are on the host, it is placed as `like` is.
+absl::StatusOr<PyRef> GiveToJax(const Tensor& tensor, PyObject* like);
+
+// An array of the library that `get_namespace`, an `__array_namespace__`,
+// names. Fails if the library narrows the dtype.
+absl::StatusOr<PyRef> GiveToNamespace(const Tensor& tensor,
+                                      PyObject* get_namespace);
+
+// The facts for giving `view` to a framework that may write to whatever it
+// gets. DLPack has a read-only flag, but few consumers look at it.
+inline SourceFacts CopyIfReadOnly(const TensorView& view) {
+  return {.must_copy =
+              view.writable ? CopyReason::kNone : CopyReason::kReadOnly};
+}
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_FRAMEWORKS_H_

@@ -1,0 +1,185 @@
+// JAX's arrays, both ways, and other libraries of the array API standard.
+
+#include <utility>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/dlpack/capsules.h"
+#include "ndbridge/python/internal/frameworks/frameworks.h"
+#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/to_numpy.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+// Unless told otherwise, JAX cuts 64-bit values to 32 without a word.
+absl::StatusOr<PyRef> CheckNotNarrowed(absl::StatusOr<PyRef> result,
+                                       DType dtype) {
+  if (!result.ok() || Info(dtype).bits < 64) return result;
+  static constinit Name name("itemsize");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef size,
+                            OptionalAttribute(result->get(), name));
+  if (!size || !PyLong_Check(size.get())) return result;
+  int overflow = 0;
+  if (PyLong_AsLongAndOverflow(size.get(), &overflow) >=
+      Info(dtype).itemsize()) {
+    return result;
+  }
+  return TypeError(TypeName(result->get()), " would narrow ", Info(dtype).name,
+                   " values; return a narrower dtype, or in JAX, set "
+                   "jax_enable_x64");
+}
+
+struct JaxDevices {
+  Py_ssize_t count;
+  bool on_host;
+};
+
+absl::StatusOr<JaxDevices> DevicesOf(PyObject* array) {
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef set, Checked(PyObject_CallMethod(array, "devices", nullptr)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef all,
+                            Checked(PySequence_Tuple(set.get())));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef first,
+                            Checked(PySequence_GetItem(all.get(), 0)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef platform,
+                            Attribute(first.get(), "platform"));
+  return JaxDevices{PyTuple_GET_SIZE(all.get()), Str(platform.get()) == "cpu"};
+}
+
+absl::StatusOr<bool> HaveEqual(const char* name, PyObject* a, PyObject* b) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef first, Attribute(a, name));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef second, Attribute(b, name));
+  const int equal = PyObject_RichCompareBool(first.get(), second.get(), Py_EQ);
+  if (equal < 0) return StatusFromPythonError();
+  return equal != 0;
+}
+
+// The device or sharding of `like`. A sharding fits one shape, so an `array` of
+// another is replicated over the same devices.
+absl::StatusOr<PyRef> PlaceLike(PyObject* like, PyObject* array) {
+  NDBRIDGE_ASSIGN_OR_RETURN(PyRef place, Attribute(like, "device"));
+  static constinit Name mesh_name("mesh");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef mesh,
+                            OptionalAttribute(place.get(), mesh_name));
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool fits, HaveEqual("shape", like, array));
+  if (!mesh || fits) return place;
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
+                            Checked(PyImport_ImportModule("jax.sharding")));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef whole,
+      Checked(PyObject_CallMethod(module.get(), "PartitionSpec", nullptr)));
+  return Checked(PyObject_CallMethod(module.get(), "NamedSharding", "OO",
+                                     mesh.get(), whole.get()));
+}
+
+// `jax.device_put` takes every dtype of JAX's, and any device. It shares an
+// aligned array's memory, and never writes to it.
+absl::StatusOr<PyRef> PutOnDevice(const Tensor& tensor, PyObject* like,
+                                  bool placed) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef array, ToNumpy(tensor));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef place,
+      placed ? PlaceLike(like, array.get()) : PyRef::NewRef(Py_None));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef put,
+                            ImportAttribute("jax", "device_put"));
+  return CheckNotNarrowed(Checked(PyObject_CallFunctionObjArgs(
+                              put.get(), array.get(), place.get(), nullptr)),
+                          tensor.view().dtype);
+}
+
+// Whether `like` is on the host, but not where DLPack would put an array.
+absl::StatusOr<bool> IsOnAnotherHostDevice(PyObject* like) {
+  const absl::StatusOr<JaxDevices> devices = DevicesOf(like);
+  // A deleted array, or a tracer, has no device to follow.
+  if (IsOrdinaryError(devices.status())) return false;
+  if (!devices.ok()) return devices.status();
+  if (!devices->on_host || devices->count > 1) return devices->on_host;
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef device, Attribute(like, "device"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef number, Attribute(device.get(), "id"));
+  return Str(number.get()) != "0";
+}
+
+}  // namespace
+
+bool IsJaxArray(PyObject* object) {
+  static constinit Name module("jax");
+  return IsLoadedSubtype(Py_TYPE(object), module, "Array");
+}
+
+absl::StatusOr<Source> OpenJaxArrayOnHost(PyObject* object,
+                                          const Require& require,
+                                          const absl::Status& refusal) {
+  const absl::StatusOr<JaxDevices> devices = DevicesOf(object);
+  if (!devices.ok()) {
+    return IsOrdinaryError(devices.status()) ? refusal : devices.status();
+  }
+  // `__array__` ignores `copy=False`, so it cannot be asked.
+  const bool gathered = devices->count > 1 || !devices->on_host;
+  if (gathered && !AllowsCopy(require)) {
+    return RefuseCopy(CopyReason::kDevice,
+                      devices->count > 1
+                          ? absl::StrCat("the JAX array is spread over ",
+                                         devices->count, " devices")
+                          : "JAX can give this array only through the host",
+                      require);
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef array, AnyToArray(object, nullptr));
+  NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenArray(array.get(), require));
+  if (gathered) {
+    source.facts.copied = CopyReason::kDevice;
+    return source;
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef address,
+      Checked(PyObject_CallMethod(object, "unsafe_buffer_pointer", nullptr)));
+  const TensorView& view = source.held.tensor.view();
+  if (view.size() == 0 || PyLong_AsVoidPtr(address.get()) == view.data) {
+    return source;
+  }
+  if (PyErr_Occurred() != nullptr) return StatusFromPythonError();
+  if (!AllowsCopy(require)) {
+    return RefuseCopy(CopyReason::kPacking,
+                      absl::StrCat("JAX exports ", Info(view.dtype).name,
+                                   " only by unpacking it"),
+                      require);
+  }
+  source.facts.copied = CopyReason::kPacking;
+  return source;
+}
+
+absl::StatusOr<PyRef> GiveToJax(const Tensor& tensor, PyObject* like) {
+  if (const DTypeInfo& info = Info(tensor.view().dtype);
+      tensor.view().device.host_readable() && info.kind != DTypeKind::kOpaque) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const bool placed, IsOnAnotherHostDevice(like));
+    if (placed || info.sub_byte() || info.dlpack < 0) {
+      return PutOnDevice(tensor, like, placed);
+    }
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef get_namespace,
+                            Attribute(like, "__array_namespace__"));
+  return GiveToNamespace(tensor, get_namespace.get());
+}
+
+absl::StatusOr<PyRef> GiveToNamespace(const Tensor& tensor,
+                                      PyObject* get_namespace) {
+  const TensorView& view = tensor.view();
+  NDBRIDGE_RETURN_IF_ERROR(CheckExportable(view.dtype));
+  // JAX refuses every layout that is not dense.
+  const Order order = !view.device.host_readable() ? Order::kAny
+                      : view.HasOrder(Order::kF)   ? Order::kF
+                                                   : Order::kC;
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor dense,
+                            ConformSource(tensor, {.order = order},
+                                          CopyIfReadOnly(view), WithoutGil));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef exporter,
+                            NewExporter(std::move(dense)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
+                            Checked(PyObject_CallNoArgs(get_namespace)));
+  return CheckNotNarrowed(
+      Checked(PyObject_CallMethod(module.get(), "from_dlpack", "O",
+                                  exporter.get())),
+      view.dtype);
+}
+
+}  // namespace ndbridge::inline v1::internal

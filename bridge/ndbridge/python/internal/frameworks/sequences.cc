@@ -1,0 +1,340 @@
+// Scalars, and nested sequences of scalars, arrays and tensors. NumPy builds
+// the array, but only after a survey has refused what it would get wrong, or
+// spend minutes and gigabytes on before refusing.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/validate.h"
+#include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/python/internal/frameworks/rounding.h"
+#include "ndbridge/python/internal/frameworks/sources.h"
+#include "ndbridge/python/internal/numpy/api.h"
+#include "ndbridge/python/internal/numpy/dtypes.h"
+#include "ndbridge/python/internal/numpy/strings.h"
+#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/to_numpy.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+absl::Status TooDeep() {
+  return ValueError("lists are nested deeper than ", kMaxRank, " levels");
+}
+
+bool HasTextDType(PyArrayObject* array) {
+  return PyArray_ISSTRING(array) || PyArray_TYPE(array) == NPY_VSTRING;
+}
+
+// Visits each item once, and stops at the first that is out of place. So it
+// takes no longer than filling the result would, whatever refers to itself.
+class Survey {
+ public:
+  explicit Survey(const Require& require)
+      : has_text_(require.dtype == DType::kString) {}
+
+  // What NumPy should read in place of `item`: the same, or a copy of a
+  // sequence in which other frameworks' tensors have become arrays.
+  absl::StatusOr<PyRef> Visit(PyObject* item) {
+    if (!IsPlainSequence(item)) return VisitLeaf(item);
+    NDBRIDGE_RETURN_IF_ERROR(EnterSequence(item));
+    // NumPy reads the items again, and another sequence might make new ones.
+    const bool built_in = PyList_CheckExact(item) || PyTuple_CheckExact(item);
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        PyRef items,
+        built_in ? PyRef::NewRef(item) : Checked(PySequence_List(item)));
+    const Py_ssize_t length = PySequence_Size(items.get());
+    if (length != shape_[index_.size()]) return Irregular();
+    index_.push_back(0);
+    for (Py_ssize_t i = 0; (i = SkipMoreOfTheSame(items.get(), i)) < length;
+         ++i) {
+      NDBRIDGE_ASSIGN_OR_RETURN(const PyRef inner,
+                                Checked(PySequence_GetItem(items.get(), i)));
+      index_.back() = i;
+      NDBRIDGE_ASSIGN_OR_RETURN(PyRef visited, Visit(inner.get()));
+      if (visited.get() == inner.get()) continue;
+      if (items.get() == item) {
+        NDBRIDGE_ASSIGN_OR_RETURN(items, Checked(PySequence_List(item)));
+      }
+      NDBRIDGE_RETURN_IF_ERROR(
+          CheckedCode(PyList_SetItem(items.get(), i, visited.release())));
+    }
+    index_.pop_back();
+    return items;
+  }
+
+  bool has_text() const { return has_text_; }
+  bool has_items() const { return has_items_; }
+
+  // Gives `tensor`, which holds the items, the scale that they all had.
+  absl::Status RestoreScale(Tensor& tensor) const {
+    if (scale_ == nullptr) return absl::OkStatus();
+    TensorView view = tensor.view();
+    view.dtype = scaled_dtype_;
+    NDBRIDGE_ASSIGN_OR_RETURN(tensor, Alias(tensor, view));
+    TensorAccess::Get(tensor)->quantization = scale_;
+    return absl::OkStatus();
+  }
+
+ private:
+  // Most items are plain numbers or strings, like the one before them. Returns
+  // the first index from `i` in a list or tuple at which that is not so.
+  Py_ssize_t SkipMoreOfTheSame(PyObject* items, Py_ssize_t i) const {
+    if (index_.size() != shape_.size()) return i;
+#ifdef Py_GIL_DISABLED
+    Py_BEGIN_CRITICAL_SECTION(items);
+#endif
+    PyObject* const* all = PySequence_Fast_ITEMS(items);
+    const Py_ssize_t length = Py_SIZE(items);
+    while (i < length && Py_TYPE(all[i]) == last_scalar_type_) ++i;
+#ifdef Py_GIL_DISABLED
+    Py_END_CRITICAL_SECTION();
+#endif
+    return i;
+  }
+
+  NDBRIDGE_NOINLINE absl::Status Irregular() const {
+    return ValueError("the sequence has an inhomogeneous shape: it begins as ",
+                      FormatDims(shape_), ", which the item at index ",
+                      FormatDims(index_), " does not fit");
+  }
+
+  NDBRIDGE_NOINLINE absl::Status EnterSequence(PyObject* sequence) {
+    const Py_ssize_t length = PySequence_Size(sequence);
+    if (length < 0) return StatusFromPythonError();
+    const size_t depth = index_.size();
+    if (settled_) {
+      return depth < shape_.size() && shape_[depth] == length ? absl::OkStatus()
+                                                              : Irregular();
+    }
+    if (depth == kMaxRank) return TooDeep();
+    shape_.push_back(length);
+    return length == 0 ? Settle({}) : absl::OkStatus();
+  }
+
+  // The first leaf fixes the shape. A few lists that repeat each other can
+  // stand for more elements than memory holds.
+  absl::Status Settle(absl::Span<const int64_t> leaf_shape) {
+    shape_.insert(shape_.end(), leaf_shape.begin(), leaf_shape.end());
+    settled_ = true;
+    NDBRIDGE_RETURN_IF_ERROR(CheckShape(DType::kUInt8, shape_));
+    size_t count = 1;
+    for (int64_t length : shape_) count *= std::max<int64_t>(length, 1);
+    void* volatile room = std::malloc(count);
+    const bool fits = room != nullptr;
+    std::free(room);
+    if (fits) return absl::OkStatus();
+    return MemoryError("cannot allocate a tensor of shape ",
+                       FormatDims(shape_));
+  }
+
+  NDBRIDGE_NOINLINE absl::StatusOr<PyRef> VisitLeaf(PyObject* item) {
+    PyRef leaf = PyRef::NewRef(item);
+    Tensor tensor;
+    const bool scalar = PyArray_IsAnyScalar(item);
+    if (PyArray_Check(item)) {
+      NDBRIDGE_RETURN_IF_ERROR(RefuseMask(item));
+    } else if (!scalar) {
+      absl::StatusOr<Tensor> opened = OpenOnHost(item);
+      if (!opened.ok()) return AtThisIndex(opened.status());
+      tensor = *std::move(opened);
+      NDBRIDGE_ASSIGN_OR_RETURN(leaf, ToNumpy(tensor));
+    }
+    PyArrayObject* array = scalar ? nullptr : AsArray(leaf.get());
+    const absl::Span<const int64_t> shape(
+        scalar ? nullptr : PyArray_DIMS(array),
+        scalar ? 0 : PyArray_NDIM(array));
+    if (!settled_) NDBRIDGE_RETURN_IF_ERROR(Settle(shape));
+    if (absl::MakeConstSpan(shape_).subspan(index_.size()) != shape) {
+      return Irregular();
+    }
+    NDBRIDGE_RETURN_IF_ERROR(NoteScale(tensor));
+    if (scalar || PyArray_TYPE(array) != NPY_OBJECT) {
+      NDBRIDGE_RETURN_IF_ERROR(
+          NoteKind(item, scalar ? IsText(item) : HasTextDType(array)));
+    }
+    has_items_ = true;
+    // Into an array of objects, NumPy would put one of rank 0 whole.
+    if (!scalar && shape.empty() &&
+        (has_text_ || PyArray_TYPE(array) == NPY_OBJECT)) {
+      return Checked(PyArray_GETITEM(array, PyArray_BYTES(array)));
+    }
+    // Only a static type's address cannot come to stand for another type.
+    if (scalar && !PyType_HasFeature(Py_TYPE(item), Py_TPFLAGS_HEAPTYPE)) {
+      last_scalar_type_ = Py_TYPE(item);
+    }
+    return leaf;
+  }
+
+  static absl::StatusOr<Tensor> OpenOnHost(PyObject* item) {
+    static const Require kOnHost = {.device = Device{}, .packed = false};
+    NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenSource(item, kOnHost));
+    // The stacking is the copy.
+    const SourceFacts facts = {.byte_swapped = source.facts.byte_swapped,
+                               .producer_stream = source.facts.producer_stream};
+    return ConformSource(source.held.tensor, kOnHost, facts, WithoutGil);
+  }
+
+  absl::Status AtThisIndex(const absl::Status& status) const {
+    return WithContext(status, "the item at index " + FormatDims(index_));
+  }
+
+  absl::Status NoteKind(PyObject* item, bool text) {
+    if (text) {
+      has_text_ = true;
+    } else if (first_other_.empty()) {
+      first_other_ = TypeName(item);
+      first_other_index_ = index_;
+    }
+    if (!has_text_ || first_other_.empty()) return absl::OkStatus();
+    return NotTextError(first_other_index_, first_other_);
+  }
+
+  // `tensor` is null for a leaf that is none.
+  absl::Status NoteScale(const Tensor& tensor) {
+    const Quantization* own = tensor ? tensor.quantization() : nullptr;
+    if (own == nullptr && scale_ == nullptr) return absl::OkStatus();
+    if (own != nullptr) {
+      Quantization stacked = *own;
+      if (stacked.axis.has_value()) *stacked.axis += std::ssize(index_);
+      stacked.zero_points.resize(stacked.scales.size());
+      if (!has_items_) {
+        scale_ = std::make_shared<Quantization>(stacked);
+        scaled_dtype_ = tensor.view().dtype;
+      }
+      if (scale_ != nullptr && *scale_ == stacked &&
+          scaled_dtype_ == tensor.view().dtype) {
+        return absl::OkStatus();
+      }
+    }
+    return ValueError("the item at index ", FormatDims(index_),
+                      " differs from the first in its scale, zero point or "
+                      "quantized type, and a tensor has only one of each; "
+                      "dequantize the items first");
+  }
+
+  std::vector<int64_t> shape_;
+  std::vector<int64_t> index_;  // Of the item in hand.
+  bool settled_ = false;        // Whether `shape_` is whole.
+  bool has_items_ = false;
+  bool has_text_;
+  std::string first_other_;  // The type of the first leaf that is not text.
+  std::vector<int64_t> first_other_index_;
+  const PyTypeObject* last_scalar_type_ = nullptr;
+  std::shared_ptr<const Quantization> scale_;
+  DType scaled_dtype_ = DType::kInt8;
+};
+
+// The error for `values` where no copy may be made, from its first item alone.
+absl::Status RefuseValues(PyObject* values, const Require& require) {
+  PyRef first = PyRef::NewRef(values);
+  for (size_t depth = 0; IsPlainSequence(first.get()); ++depth) {
+    if (depth == kMaxRank) return TooDeep();
+    const Py_ssize_t length = PySequence_Size(first.get());
+    if (length < 0) return StatusFromPythonError();
+    if (length == 0) break;
+    NDBRIDGE_ASSIGN_OR_RETURN(first,
+                              Checked(PySequence_GetItem(first.get(), 0)));
+  }
+  PyArrayObject* array =
+      PyArray_Check(first.get()) ? AsArray(first.get()) : nullptr;
+  if (array != nullptr ? HasTextDType(array) || PyArray_ISOBJECT(array)
+                       : IsText(first.get())) {
+    return CheckStringsAllowed(require);
+  }
+  return RefuseCopy(CopyReason::kSequence,
+                    absl::StrCat("the source, a ", TypeName(values),
+                                 ", has no memory to share"),
+                    require);
+}
+
+// NumPy's array of numbers for surveyed values.
+absl::StatusOr<PyRef> BuildNumbers(PyObject* values, const Require& require) {
+  NDBRIDGE_ASSIGN_OR_RETURN(PyRef array, AnyToArray(values, nullptr));
+  const int guess = PyArray_TYPE(AsArray(array.get()));
+  const DTypeKind kind = Info(require.dtype.value_or(DType::kBool)).kind;
+  const bool integers =
+      kind == DTypeKind::kSigned || kind == DTypeKind::kUnsigned;
+  if (!(guess == NPY_DOUBLE && integers) &&
+      !(guess == NPY_OBJECT && kind == DTypeKind::kFloat)) {
+    NDBRIDGE_RETURN_IF_ERROR(CheckValuesAreExact(values, array.get(), require));
+    return array;
+  }
+  // These are also NumPy's guesses for integers beyond int64.
+  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * objects, DescriptorOf(DType::kString));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef boxed,
+                            AnyToArray(values, objects, NPY_ARRAY_CARRAY));
+  const auto items = absl::MakeSpan(
+      static_cast<PyObject**>(PyArray_DATA(AsArray(boxed.get()))),
+      PyArray_SIZE(AsArray(boxed.get())));
+  if (!std::ranges::all_of(items, [integers](PyObject* item) {
+        return PyLong_Check(item) || (!integers && PyFloat_Check(item));
+      })) {
+    return array;
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyObject * wide,
+      DescriptorOf(!integers                    ? DType::kFloat64
+                   : kind == DTypeKind::kSigned ? DType::kInt64
+                                                : DType::kUInt64));
+  return AnyToArray(values, wide);
+}
+
+absl::StatusOr<PyRef> BuildArray(PyObject* values, const Survey& survey,
+                                 const Require& require) {
+  // Fixed-width text would drop trailing NULs, and pad each item to the
+  // longest. With no item to suggest a dtype, bool casts to every number.
+  if (!survey.has_text() && (survey.has_items() || !require.dtype)) {
+    return BuildNumbers(values, require);
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyObject * descriptor,
+      DescriptorOf(survey.has_text() ? DType::kString : DType::kBool));
+  return AnyToArray(values, descriptor);
+}
+
+}  // namespace
+
+bool IsPlainSequence(PyObject* object) {
+  if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) return true;
+  if (!PySequence_Check(object) || PyArray_IsAnyScalar(object) ||
+      PyObject_CheckBuffer(object)) {
+    return false;
+  }
+  return std::ranges::none_of(std::array{"__array__", "__array_interface__",
+                                         "__array_struct__", "__dlpack__"},
+                              [object](const char* name) {
+                                return PyObject_HasAttrString(object, name) !=
+                                       0;
+                              });
+}
+
+absl::StatusOr<Source> OpenValues(PyObject* values, const Require& require) {
+  if (!AllowsCopy(require)) return RefuseValues(values, require);
+  Survey survey(require);
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef surveyed, survey.Visit(values));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef array,
+                            BuildArray(surveyed.get(), survey, require));
+  NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenArray(array.get(), require));
+  NDBRIDGE_RETURN_IF_ERROR(survey.RestoreScale(source.held.tensor));
+  if (SourceFacts& facts = source.facts; facts.copied == CopyReason::kNone) {
+    facts.copied = CopyReason::kSequence;
+    // A record scalar is a view of its array.
+    facts.private_copy = !PyArray_IsScalar(values, Void);
+    if (!facts.private_copy) facts.must_copy = CopyReason::kSequence;
+    facts.guessed_dtype = !PyArray_IsScalar(values, Generic);
+  }
+  return source;
+}
+
+}  // namespace ndbridge::inline v1::internal

@@ -1,0 +1,143 @@
+// Choosing the way in for each kind of object.
+
+#include "ndbridge/python/internal/frameworks/sources.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/device/internal/table.h"
+#include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/python/internal/dlpack/capsules.h"
+#include "ndbridge/python/internal/dlpack/exchange_table.h"
+#include "ndbridge/python/internal/dlpack/gpu_sources.h"
+#include "ndbridge/python/internal/frameworks/exchange_types.h"
+#include "ndbridge/python/internal/frameworks/frameworks.h"
+#include "ndbridge/python/internal/numpy/api.h"
+#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/release/portable_tensor.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+// Through `method`, the object's `__dlpack__`. `table` is that of its type.
+absl::StatusOr<Source> OpenThroughDLPack(PyObject* object, PyObject* method,
+                                         const ExchangeTable& table,
+                                         const Require& require) {
+  Stream stream;
+  absl::StatusOr<Source> source = OpenProducer(object, method, require, stream);
+  if (table.torch != nullptr) {
+    source =
+        CheckTorchExport(object, *table.api, *table.torch, std::move(source));
+  }
+  if (source.ok()) return DefinedOn(stream, std::move(source));
+  if (!IsOrdinaryError(source.status())) return source;
+  if (IsJaxArray(object)) {
+    return OpenJaxArrayOnHost(object, require, source.status());
+  }
+  // A library of the array API standard may have dtypes that only its
+  // `__array__` exports. Other producers get no second try: pyarrow's would
+  // turn nulls into NaNs.
+  const absl::StatusOr<PyRef> array_api = ArrayNamespaceMethod(object);
+  if (!array_api.ok() || !*array_api) return source;
+  absl::StatusOr<Source> second = OpenThroughNumpy(object, require);
+  return second.ok() ? std::move(second) : std::move(source);
+}
+
+// Through `__dlpack__`, the CUDA array interface, or else NumPy, which also
+// reads the buffer protocol and the array interface.
+absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
+                                            const ExchangeTable& table,
+                                            const Require& require) {
+  if (IsTensorFlowObject(object)) return OpenTensorFlowObject(object, require);
+  static constinit Name dunder_dlpack("__dlpack__");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,
+                            OptionalAttribute(object, dunder_dlpack));
+  if (method) return OpenThroughDLPack(object, method.get(), table, require);
+  static constinit Name cuda_array("__cuda_array_interface__");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef interface,
+                            OptionalAttribute(object, cuda_array));
+  if (interface) return OpenCudaArray(object, interface.get());
+  return OpenThroughNumpy(object, require);
+}
+
+// For `source`, which a table gave on a device. A table does not synchronize,
+// so unless it names a stream that we can use, the object is asked again.
+NDBRIDGE_NOINLINE absl::StatusOr<Source> OrderOnDevice(
+    PyObject* object, const ExchangeTable& table, const Require& require,
+    Source source) {
+  if (const Device device = source.held.tensor.view().device;
+      device.type == DeviceType::kCuda &&
+      table.api->current_work_stream != nullptr && GpuOf(device).ok()) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const Stream theirs,
+                              WorkStream(*table.api, device));
+    source.facts.producer_stream = std::max<uintptr_t>(theirs.handle, 1);
+    return DefinedOn(theirs, std::move(source));
+  }
+  if (table.torch == nullptr) {
+    return OpenThroughProtocols(object, table, require);
+  }
+  // Its `__dlpack__` refuses gradients even where they are switched off.
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef detached,
+      Checked(PyObject_CallMethod(object, "detach", nullptr)));
+  return OpenThroughProtocols(detached.get(), table, require);
+}
+
+absl::StatusOr<Source> OpenInOrder(PyObject* object, const ExchangeTable& table,
+                                   const Require& require) {
+  absl::StatusOr<Source> source =
+      table.torch != nullptr ? OpenTorchTensor(object, *table.api, *table.torch)
+                             : OpenThroughTable(object, *table.api);
+  if (source.ok() && source->held.tensor.view().device != Device{})
+      [[unlikely]] {
+    source = OrderOnDevice(object, table, require, *std::move(source));
+  }
+  return source;
+}
+
+}  // namespace
+
+absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require) {
+  PyTypeObject* type = Py_TYPE(object);
+  ExchangeTable table = KnownExchangeTable(type);
+  if (table.api == nullptr) {
+    if (PyArray_Check(object)) return OpenArray(object, require);
+    if (const PackageApi* package = Shared().package;
+        package != nullptr && type == package->tensor_type) {
+      NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor,
+                                FromPortable(package->unwrap(object), object));
+      return Source{LocalTensor(std::move(tensor))};
+    }
+    if (PyCapsule_CheckExact(object)) {
+      return DefinedOn(require.stream, OpenCapsule(object));
+    }
+    if (PyTuple_Check(object)) {
+      return TypeError("expected one tensor, got a tuple of ",
+                       PyTuple_GET_SIZE(object),
+                       " items; to make one tensor of them, pass a list");
+    }
+    // NumPy would read bytes as one string.
+    if (PyBytes_CheckExact(object) && require.dtype != DType::kString) {
+      NDBRIDGE_ASSIGN_OR_RETURN(const PyRef memory,
+                                Checked(PyMemoryView_FromObject(object)));
+      return OpenThroughNumpy(memory.get(), require);
+    }
+    if (PyList_Check(object) || PyArray_IsAnyScalar(object)) {
+      return OpenThroughNumpy(object, require);
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(table, FindExchangeTable(type));
+  }
+  if (table.api == nullptr || table.own_protocol) {
+    return OpenThroughProtocols(object, table, require);
+  }
+  return OpenInOrder(object, table, require);
+}
+
+absl::StatusOr<PyRef> ArrayNamespaceMethod(PyObject* object) {
+  static constinit Name name("__array_namespace__");
+  return OptionalAttribute(object, name);
+}
+
+}  // namespace ndbridge::inline v1::internal

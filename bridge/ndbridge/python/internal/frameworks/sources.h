@@ -1,0 +1,33 @@
+// Taking each kind of Python object as it is, before any requirement applies.
+// Everything needs the GIL. `require` only guides a source that must be asked
+// for a form, or that can refuse a forbidden copy before making it.
+
+#ifndef NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_SOURCES_H_
+#define NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_SOURCES_H_
+
+#include <Python.h>
+
+#include "absl/status/statusor.h"
+#include "ndbridge/convert/require.h"
+#include "ndbridge/python/internal/numpy/arrays.h"
+#include "ndbridge/python/py_ref.h"
+
+namespace ndbridge::inline v1::internal {
+
+// Any object.
+absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require);
+
+// A scalar, or a sequence that NumPy would read item by item.
+bool IsPlainSequence(PyObject* object);
+absl::StatusOr<Source> OpenValues(PyObject* values, const Require& require);
+
+// Those, or whatever else NumPy turns into an array.
+absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
+                                        const Require& require);
+
+// The object's `__array_namespace__`, or null.
+absl::StatusOr<PyRef> ArrayNamespaceMethod(PyObject* object);
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_SOURCES_H_

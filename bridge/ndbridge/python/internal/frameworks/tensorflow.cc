@@ -1,0 +1,135 @@
+// TensorFlow's Python tensors, both ways.
+
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/exchange.h"
+#include "ndbridge/python/internal/dlpack/capsules.h"
+#include "ndbridge/python/internal/frameworks/frameworks.h"
+#include "ndbridge/python/internal/numpy/api.h"
+#include "ndbridge/python/internal/numpy/strings.h"
+#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/to_numpy.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+constexpr char kTensorFlowDLPack[] = "tensorflow.experimental.dlpack";
+constinit Name tensorflow_module("tensorflow");
+
+// Its DLPack functions refuse the other types, or abort on them.
+bool CrossesTensorFlowsDLPack(const DTypeInfo& info) {
+  return !info.quantized() &&
+         (info.buffer != nullptr || info.dtype == DType::kBfloat16);
+}
+
+absl::StatusOr<DType> DTypeOfTensorFlowObject(PyObject* object) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef type, Attribute(object, "dtype"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef number,
+                            Attribute(type.get(), "as_datatype_enum"));
+  int value = 0;
+  if (PyArg_Parse(number.get(), "i", &value) == 0) {
+    return StatusFromPythonError();
+  }
+  const std::optional<DType> dtype = DTypeFromTensorFlow(value);
+  if (dtype.has_value() && *dtype != DType::kResource) return *dtype;
+  return TypeError("a TensorFlow tensor of ", Str(type.get()),
+                   " has no tensor form; a resource or a variant is a live C++ "
+                   "object");
+}
+
+// `__array__` is a view of host memory, but marked as writable, and without a
+// quantized type's label. At rank 0 it is a scalar.
+absl::StatusOr<Source> OpenThroughDunderArray(PyObject* object, DType dtype,
+                                              const Require& require) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef device,
+                            Attribute(object, "backing_device"));
+  const bool on_host = absl::StrContains(Str(device.get()), "CPU");
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef array,
+      Checked(PyObject_CallMethod(object, "__array__", nullptr)));
+  NDBRIDGE_ASSIGN_OR_RETURN(Source source,
+                            PyArray_Check(array.get())
+                                ? OpenArray(array.get(), require)
+                                : OpenValues(array.get(), require));
+  if (!on_host) source.facts.copied = CopyReason::kDevice;
+  TensorView view = source.held.tensor.view();
+  view.dtype = dtype;
+  view.writable &= source.facts.copied != CopyReason::kNone;
+  NDBRIDGE_ASSIGN_OR_RETURN(source.held.tensor,
+                            Alias(source.held.tensor, view));
+  return source;
+}
+
+absl::StatusOr<Source> OpenEagerTensor(PyObject* object, DType dtype,
+                                       const Require& require) {
+  if (!CrossesTensorFlowsDLPack(Info(dtype))) {
+    return OpenThroughDunderArray(object, dtype, require);
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef capsule,
+      CallImported(kTensorFlowDLPack, "to_dlpack", PyRef::NewRef(object)));
+  return OpenSource(capsule.get(), require);
+}
+
+}  // namespace
+
+bool IsTensorFlowObject(PyObject* object) {
+  return IsLoadedSubtype(Py_TYPE(object), tensorflow_module, "Tensor") ||
+         IsLoadedSubtype(Py_TYPE(object), tensorflow_module, "Variable");
+}
+
+absl::StatusOr<Source> OpenTensorFlowObject(PyObject* object,
+                                            const Require& require) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, DTypeOfTensorFlowObject(object));
+  if (dtype == DType::kString) {
+    NDBRIDGE_RETURN_IF_ERROR(CheckStringsAllowed(require));
+  }
+  const bool variable =
+      !IsLoadedSubtype(Py_TYPE(object), tensorflow_module, "Tensor");
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef tensor, variable
+                              ? CallImported("tensorflow", "convert_to_tensor",
+                                             PyRef::NewRef(object))
+                              : PyRef::NewRef(object));
+  if (PyObject_HasAttrString(tensor.get(), "backing_device") == 0) {
+    return TypeError("a ", TypeName(tensor.get()),
+                     " is a node of a TensorFlow graph, and has no values yet");
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(Source source,
+                            OpenEagerTensor(tensor.get(), dtype, require));
+  // An assignment may or may not reach the memory that a variable has now.
+  if (variable && !source.facts.private_copy) {
+    source.facts.must_copy = CopyReason::kSequence;
+  }
+  return source;
+}
+
+absl::StatusOr<PyRef> GiveToTensorFlow(const Tensor& tensor) {
+  const DTypeInfo& info = Info(Info(tensor.view().dtype).storage);
+  if (info.tensorflow < 0 || info.dtype == DType::kResource) {
+    return BufferError("TensorFlow has no type for ", info.name);
+  }
+  if (!CrossesTensorFlowsDLPack(info)) {
+    // It may keep the array's memory, and its Inplace ops write to that.
+    return CallImported(
+        "tensorflow", "convert_to_tensor",
+        ToNumpy(tensor, {.copy = tensor.view().writable ? Copy::kIfNeeded
+                                                        : Copy::kAlways}));
+  }
+  // It takes only C order, and aborts on use below 64-byte alignment.
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const Tensor safe,
+      ConformSource(tensor, {.order = Order::kC, .alignment = 64},
+                    CopyIfReadOnly(tensor.view()), WithoutGil));
+  // It names no stream.
+  NDBRIDGE_RETURN_IF_ERROR(AwaitReady(safe, WithoutGil));
+  return CallImported(kTensorFlowDLPack, "from_dlpack",
+                      ToCapsule(safe, {.legacy = true}));
+}
+
+}  // namespace ndbridge::inline v1::internal

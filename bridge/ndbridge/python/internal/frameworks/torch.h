@@ -1,0 +1,41 @@
+// Importing torch's tensors. Everything needs the GIL.
+
+#ifndef NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TORCH_H_
+#define NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TORCH_H_
+
+#include <Python.h>
+
+#include "absl/status/statusor.h"
+#include "ndbridge/core/internal/dlpack.h"
+#include "ndbridge/python/internal/numpy/arrays.h"
+
+namespace ndbridge::inline v1::internal {
+
+// Attributes of torch, kept for ever.
+struct TorchMethods;
+absl::StatusOr<const TorchMethods*> FindTorchMethods();
+
+// Whether `type`, a subclass of torch.Tensor, has its own say in an export. Its
+// `__dlpack__` must then be asked, which the exchange table would bypass.
+absl::StatusOr<bool> HasOwnProtocol(PyTypeObject* type);
+
+// A tensor that owns the storage of `object`, after the checks that torch's
+// exchange table skips. The table's own export would hold only the tensor,
+// whose storage `module.half()` or `.data = other` replaces and frees.
+absl::StatusOr<Source> OpenTorchTensor(PyObject* object,
+                                       const DLPackExchangeAPI& api,
+                                       const TorchMethods& torch);
+
+// The same for `exported`, which the object's own protocol gave. If that is not
+// the object's own memory, it is returned as it is.
+absl::StatusOr<Source> CheckTorchExport(PyObject* object,
+                                        const DLPackExchangeAPI& api,
+                                        const TorchMethods& torch,
+                                        absl::StatusOr<Source> exported);
+
+// `object.view(dtype)`, for a torch tensor.
+absl::StatusOr<PyRef> ViewInTorch(PyObject* object, DType dtype);
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TORCH_H_

@@ -1,0 +1,92 @@
+// Reading an ndarray. Inline, because this is the hottest path of all.
+
+#ifndef NDBRIDGE_PYTHON_INTERNAL_NUMPY_ARRAY_VIEW_H_
+#define NDBRIDGE_PYTHON_INTERNAL_NUMPY_ARRAY_VIEW_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/core/internal/validate.h"
+#include "ndbridge/core/tensor_view.h"
+#include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/python/internal/numpy/api.h"
+#include "ndbridge/python/internal/numpy/dtypes.h"
+#include "ndbridge/python/internal/numpy/keepers.h"
+#include "ndbridge/python/internal/release/owners.h"
+#include "ndbridge/python/internal/release/releaser.h"
+
+namespace ndbridge::inline v1::internal {
+
+// The shape and strides are the array's own: copy them before any Python runs.
+inline TensorView ViewOfArray(PyObject* object, DType dtype) {
+  PyArrayObject* array = AsArray(object);
+  const auto rank = static_cast<size_t>(PyArray_NDIM(array));
+  // NumPy marks the results of broadcast_arrays, which it means to make
+  // read-only, with its top flag, and exports those as read-only itself.
+  const int flags = PyArray_FLAGS(array);
+  return {.data = PyArray_DATA(array),
+          .dtype = dtype,
+          .writable = (flags & NPY_ARRAY_WRITEABLE) != 0 && flags >= 0,
+          .shape = {PyArray_DIMS(array), rank},
+          .byte_strides = {PyArray_STRIDES(array), rank}};
+}
+
+// Whether `object` is an exact ndarray. False before Initialize.
+inline bool IsExactArray(PyObject* object) {
+  return object != nullptr && Py_TYPE(object) == numpy_cache.array_type.load(
+                                                     std::memory_order_acquire);
+}
+
+// Whether CheckMemory accepts an array of that dtype. NumPy takes the strides
+// of `as_strided`, a buffer or an array interface on trust.
+NDBRIDGE_NOINLINE inline bool HasValidLayout(PyObject* object, DType dtype) {
+  return CatchNoMemory([&] { return CheckMemory(ViewOfArray(object, dtype)); })
+      .ok();
+}
+
+// Whether an exact array is valid, aligned and native, with a numeric dtype
+// that has been seen before. If so, sets `dtype`.
+inline bool IsPlainArray(PyObject* object, DType& dtype) {
+  PyArrayObject* array = AsArray(object);
+  const auto number = static_cast<size_t>(PyArray_TYPE(array));
+  if (number >= NumpyCache::kTypeNumbers) return false;
+  const int known =
+      numpy_cache.by_type_number[number].load(std::memory_order_relaxed);
+  dtype = static_cast<DType>(known - 1);
+  if (known == 0 || !PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array)) {
+    return false;
+  }
+  // NumPy has checked the size of a dense array, which then cannot run off the
+  // address space from its lower half.
+  if ((PyArray_FLAGS(array) &
+       (NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_F_CONTIGUOUS)) != 0 &&
+      reinterpret_cast<intptr_t>(PyArray_DATA(array)) > 0) [[likely]] {
+    return true;
+  }
+  return HasValidLayout(object, dtype);
+}
+
+// Borrowed; null if the array owns its memory.
+inline PyObject* MemoryOwner(PyObject* array) {
+  return PyArray_CHKFLAGS(AsArray(array), NPY_ARRAY_OWNDATA)
+             ? nullptr
+             : PyArray_BASE(AsArray(array));
+}
+
+// A tensor over `view` of `array`, or null.
+NDBRIDGE_INLINE Tensor WrapArray(PyObject* array, const TensorView& view) {
+  if (PyObject* base = MemoryOwner(array);
+      base != nullptr && (!IsExactArray(base) || MemoryOwner(base) != nullptr))
+      [[unlikely]] {
+    // A copy, so that `view` can stay in registers on the usual path.
+    return WrapBorrowedMemory(array, TensorView(view));
+  }
+  return WrapObject(array, view);
+}
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_PYTHON_INTERNAL_NUMPY_ARRAY_VIEW_H_

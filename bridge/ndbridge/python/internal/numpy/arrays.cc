@@ -1,0 +1,57 @@
+#include "ndbridge/python/internal/numpy/arrays.h"
+
+#include <utility>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/validate.h"
+#include "ndbridge/python/internal/numpy/array_view.h"
+#include "ndbridge/python/internal/numpy/strings.h"
+#include "ndbridge/python/internal/release/objects.h"
+
+namespace ndbridge::inline v1::internal {
+
+absl::StatusOr<PyRef> AnyToArray(PyObject* object, PyObject* descriptor,
+                                 int flags) {
+  return Checked(PyArray_FromAny(object, AsDescr(Py_XNewRef(descriptor)), 0, 0,
+                                 flags, nullptr));
+}
+
+absl::Status RefuseMask(PyObject* array) {
+  static constinit Name numpy("numpy.ma");
+  static constinit Name astropy("astropy.utils.masked");
+  if (IsExactArray(array)) return absl::OkStatus();
+  const bool numpys = IsLoadedSubtype(Py_TYPE(array), numpy, "MaskedArray");
+  if (!numpys && !IsLoadedSubtype(Py_TYPE(array), astropy, "Masked")) {
+    return absl::OkStatus();
+  }
+  return TypeError("a ", TypeName(array), " would lose its mask; pass its ",
+                   ".filled() values, or its ", numpys ? ".data" : ".unmasked",
+                   " and .mask apart");
+}
+
+absl::StatusOr<Source> OpenArray(PyObject* array, const Require& require) {
+  NDBRIDGE_RETURN_IF_ERROR(RefuseMask(array));
+  const PyRef descriptor =
+      PyRef::NewRef(AsObject(PyArray_DESCR(AsArray(array))));
+  NDBRIDGE_ASSIGN_OR_RETURN(const NumpyDType type, Classify(descriptor.get()));
+  if (type.dtype == DType::kString) {
+    NDBRIDGE_ASSIGN_OR_RETURN(Tensor strings, StringsFromNumpy(array, require));
+    return Source{LocalTensor(std::move(strings)),
+                  {.copied = CopyReason::kStrings, .private_copy = true}};
+  }
+  if (AsObject(PyArray_DESCR(AsArray(array))) != descriptor.get()) {
+    return RuntimeError("the array's dtype changed while it was being read");
+  }
+  // NumPy takes a buffer's or an array interface's layout on trust.
+  const TensorView view = ViewOfArray(array, type.dtype);
+  NDBRIDGE_RETURN_IF_ERROR(CheckMemory(view));
+  Tensor tensor = WrapArray(array, view);
+  if (!tensor) return NoMemory();
+  return Source{
+      LocalTensor(std::move(tensor)),
+      {.byte_swapped = type.byte_swapped,
+       .must_copy = type.dtype == DType::kResource ? CopyReason::kStrings
+                                                   : CopyReason::kNone}};
+}
+
+}  // namespace ndbridge::inline v1::internal

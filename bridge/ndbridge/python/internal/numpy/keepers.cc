@@ -1,0 +1,145 @@
+#include "ndbridge/python/internal/numpy/keepers.h"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "ndbridge/core/internal/dlpack.h"
+#include "ndbridge/python/internal/numpy/array_view.h"
+#include "ndbridge/python/internal/release/portable_tensor.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+// Arrays and memoryviews that a search passes through.
+constexpr int kMaxLinks = 8;
+
+PyMemoryViewObject* AsMemoryView(PyObject* object) {
+  return reinterpret_cast<PyMemoryViewObject*>(object);
+}
+
+// The object that an array or a memoryview has its memory from, or null.
+PyObject* NextLink(PyObject* object) {
+  if (PyArray_Check(object)) return MemoryOwner(object);
+  if (!PyMemoryView_Check(object) ||
+      (AsMemoryView(object)->flags & _Py_MEMORYVIEW_RELEASED) != 0) {
+    return nullptr;
+  }
+  return PyMemoryView_GET_BASE(object);
+}
+
+// NumPy keeps what it took through DLPack in a capsule of this name.
+template <class Managed>
+TensorRep* ExportInCapsule(PyObject* capsule, const char* name) {
+  if (PyCapsule_IsValid(capsule, name) == 0) return nullptr;
+  return ExportedRep(
+      static_cast<const Managed*>(PyCapsule_GetPointer(capsule, name)));
+}
+
+// This binary's tensor inside `object`, borrowed, or null.
+TensorRep* OwnRepIn(PyObject* object) {
+  if (const Tensor* tensor = TensorInReleaser(object)) {
+    return TensorAccess::Get(*tensor);
+  }
+  if (!PyCapsule_CheckExact(object)) return nullptr;
+  TensorRep* rep = ExportInCapsule<DLManagedTensorVersioned>(
+      object, "numpy_dltensor_versioned");
+  return rep != nullptr
+             ? rep
+             : ExportInCapsule<DLManagedTensor>(object, "numpy_dltensor");
+}
+
+PyObject* KeeperOfRep(TensorRep* rep) {
+  if (rep == nullptr) return nullptr;
+  if (rep->kind == OwnerKind::kAlias) {
+    rep = TensorAccess::Get(*rep->owner<Tensor>());
+  }
+  return rep->release == ReleaseObject ? *rep->owner<PyObject*>() : nullptr;
+}
+
+// The keeper behind an object that another binary may have made, or null.
+PyObject* KeeperOfObject(PyObject* object) {
+  if (const PackageApi* package = Shared().package;
+      package != nullptr && Py_IS_TYPE(object, package->tensor_type)) {
+    const Lease lease = package->unwrap(object).lease;
+    PyObject* keeper = KeeperOf(lease);
+    lease.release(lease.context);
+    return keeper;
+  }
+  for (const Member* member = Releases().members; member != nullptr;
+       member = member->next) {
+    if (PyObject* keeper = member->keeper_of_object(object)) return keeper;
+  }
+  return nullptr;
+}
+
+// Whether the exporter ends an export by counting, or by nothing at all.
+bool UnlocksQuietly(PyObject* exporter) {
+  const PyBufferProcs* procs = Py_TYPE(exporter)->tp_as_buffer;
+  if (procs == nullptr || procs->bf_releasebuffer == nullptr) return true;
+  constexpr std::array<std::string_view, 5> kCounting = {
+      "bytearray", "mmap.mmap", "array.array", "memoryview",
+      "_io._BytesIOBuffer"};
+  for (const PyTypeObject* type = Py_TYPE(exporter);
+       type != nullptr && type->tp_as_buffer != nullptr &&
+       type->tp_as_buffer->bf_releasebuffer == procs->bf_releasebuffer;
+       type = type->tp_base) {
+    if (std::ranges::count(kCounting, type->tp_name) != 0) return true;
+  }
+  return false;
+}
+
+// Whether destroying `object` only drops its reference to the next link.
+bool EndsQuietly(PyObject* object) {
+  if (PyMemoryView_Check(object)) {
+    return AsMemoryView(object)->weakreflist == nullptr;
+  }
+  return IsExactArray(object) &&
+         reinterpret_cast<PyArrayObject_fields*>(object)->weakreflist ==
+             nullptr &&
+         PyDataType_METADATA(PyArray_DESCR(AsArray(object))) == nullptr;
+}
+
+}  // namespace
+
+Tensor WrapBorrowedMemory(PyObject* array, const TensorView& view) {
+  PyObject* last = array;
+  for (int links = 0; links < kMaxLinks; ++links) {
+    PyObject* next = NextLink(last);
+    if (next == nullptr) break;
+    last = next;
+  }
+  if (IsExactArray(last)) return WrapObject(array, view);
+  if (TensorRep* rep = OwnRepIn(last)) {
+    rep->Ref();
+    return Alias(TensorAccess::Adopt(rep), view).value_or(Tensor());
+  }
+  PyObject* keeper = KeeperOfObject(last);
+  return WrapObject(keeper != nullptr ? keeper : array, view);
+}
+
+PyObject* KeeperOfOwnObject(PyObject* object) {
+  return KeeperOfRep(OwnRepIn(object));
+}
+
+PyObject* KeeperOfOwnLease(const Lease* lease) {
+  if (lease->release != Tensor().Detach().release) return nullptr;
+  return KeeperOfRep(static_cast<TensorRep*>(lease->context));
+}
+
+PyObject* QuietExporter(PyObject* array) {
+  PyObject* exporter = nullptr;
+  PyObject* link = array;
+  for (int links = 0; links < kMaxLinks && EndsQuietly(link); ++links) {
+    PyObject* next = NextLink(link);
+    if (next == nullptr) break;
+    if (PyMemoryView_Check(link)) {
+      if (!UnlocksQuietly(next)) break;
+      exporter = next;
+    }
+    link = next;
+  }
+  return exporter;
+}
+
+}  // namespace ndbridge::inline v1::internal

@@ -1,0 +1,28 @@
+// Finding what really keeps an array's memory valid. An import holds that, and
+// not the array, so that a loop of round trips builds no chain of owners.
+// Everything needs the GIL.
+
+#ifndef NDBRIDGE_PYTHON_INTERNAL_NUMPY_KEEPERS_H_
+#define NDBRIDGE_PYTHON_INTERNAL_NUMPY_KEEPERS_H_
+
+#include <Python.h>
+
+#include "ndbridge/core/tensor.h"
+
+namespace ndbridge::inline v1::internal {
+
+// A tensor over `view` of `array`, whose memory belongs to another object. Null
+// if memory ran out.
+Tensor WrapBorrowedMemory(PyObject* array, const TensorView& view);
+
+// This binary's entries in Member.
+PyObject* KeeperOfOwnObject(PyObject* object);
+PyObject* KeeperOfOwnLease(const Lease* lease);
+
+// The object whose buffer `array` has locked, borrowed, if destroying the array
+// would unlock it and run no user's code. Otherwise null.
+PyObject* QuietExporter(PyObject* array);
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_PYTHON_INTERNAL_NUMPY_KEEPERS_H_

@@ -1,0 +1,103 @@
+#include "ndbridge/python/internal/release/objects.h"
+
+#include <string>
+#include <string_view>
+
+#include "ndbridge/core/internal/errors.h"
+
+namespace ndbridge::inline v1::internal {
+
+absl::StatusOr<PyRef> ImportAttribute(const char* module, const char* name) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef imported,
+                            Checked(PyImport_ImportModule(module)));
+  return Attribute(imported.get(), name);
+}
+
+absl::StatusOr<PyRef> CallImported(const char* module, const char* function,
+                                   absl::StatusOr<PyRef> argument) {
+  if (!argument.ok()) return argument.status();
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef callable,
+                            ImportAttribute(module, function));
+  return Checked(PyObject_CallOneArg(callable.get(), argument->get()));
+}
+
+PyRef LoadedAttribute(Name& module, const char* name) {
+  PyObject* key = module.get();
+  const PyRef loaded =
+      PyRef::Steal(key == nullptr ? nullptr : PyImport_GetModule(key));
+  PyRef attribute = PyRef::Steal(
+      loaded ? PyObject_GetAttrString(loaded.get(), name) : nullptr);
+  if (!attribute) PyErr_Clear();
+  return attribute;
+}
+
+bool IsLoadedSubtype(PyTypeObject* type, Name& module, const char* name) {
+  const PyRef base = LoadedAttribute(module, name);
+  return base && PyType_Check(base.get()) &&
+         PyType_IsSubtype(type, reinterpret_cast<PyTypeObject*>(base.get())) !=
+             0;
+}
+
+absl::StatusOr<PyRef> OptionalAttribute(PyObject* object, Name& name) {
+  PyObject* key = name.get();
+  PyObject* value = key == nullptr ? nullptr : PyObject_GetAttr(object, key);
+  if (value != nullptr || PyErr_ExceptionMatches(PyExc_AttributeError) == 0) {
+    return Checked(value);
+  }
+  PyErr_Clear();
+  return PyRef();
+}
+
+bool IsOrdinaryError(const absl::Status& status) {
+  PyObject* exception = KeptException(status);
+  return !status.ok() && !absl::IsResourceExhausted(status) &&
+         (exception == nullptr ||
+          PyErr_GivenExceptionMatches(exception, PyExc_Exception) != 0);
+}
+
+void AddNote(const absl::Status& status, const std::string& note) {
+  PyObject* exception = KeptException(status);
+  if (exception != nullptr && !PyRef::Steal(PyObject_CallMethod(
+                                  exception, "add_note", "s", note.c_str()))) {
+    PyErr_Clear();
+  }
+}
+
+PyRef TakeException() {
+#if PY_VERSION_HEX >= 0x030C0000
+  return PyRef::Steal(PyErr_GetRaisedException());
+#else
+  PyObject* type = nullptr;
+  PyObject* value = nullptr;
+  PyObject* traceback = nullptr;
+  PyErr_Fetch(&type, &value, &traceback);
+  if (type == nullptr) return {};
+  PyErr_NormalizeException(&type, &value, &traceback);
+  if (traceback != nullptr) PyException_SetTraceback(value, traceback);
+  Py_DECREF(type);
+  Py_XDECREF(traceback);
+  return PyRef::Steal(value);
+#endif
+}
+
+absl::StatusOr<std::string_view> Utf8(PyObject* text) {
+  Py_ssize_t size = 0;
+  const char* data = PyUnicode_AsUTF8AndSize(text, &size);
+  if (data == nullptr) return StatusFromPythonError();
+  return std::string_view(data, size);
+}
+
+std::string Str(PyObject* object) {
+  const PyRef text = PyRef::Steal(PyObject_Str(object));
+  const PyRef bytes = PyRef::Steal(
+      text ? PyUnicode_AsEncodedString(text.get(), "utf-8", "backslashreplace")
+           : nullptr);
+  if (!bytes) {
+    PyErr_Clear();
+    return "(unprintable)";
+  }
+  return {PyBytes_AS_STRING(bytes.get()),
+          static_cast<size_t>(PyBytes_GET_SIZE(bytes.get()))};
+}
+
+}  // namespace ndbridge::inline v1::internal

@@ -1,0 +1,127 @@
+// When and where an owner is destroyed once Python is in the process.
+
+#ifndef NDBRIDGE_PYTHON_INTERNAL_RELEASE_OWNERS_H_
+#define NDBRIDGE_PYTHON_INTERNAL_RELEASE_OWNERS_H_
+
+#include <Python.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <new>
+#include <utility>
+
+#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/tensor.h"
+#include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/python/internal/release/shared_state.h"
+#include "ndbridge/python/internal/release/spare_blocks.h"
+
+namespace ndbridge::inline v1::internal {
+
+// The last step of Initialize. `quiet_exporter` is QuietExporter, which knows
+// NumPy's arrays.
+void AttachOwners(PyObject* (*quiet_exporter)(PyObject*));
+
+// The Python object that keeps the memory of `lease` valid, whichever binary
+// made the lease. Borrowed from the lease; null if there is none.
+PyObject* KeeperOf(const Lease& lease);
+
+// DelayedDecref for a non-null object. Before Initialize, a thread that holds
+// the GIL drops it at once.
+void DropLater(PyObject* object);
+
+// The `release` of a block whose `destroy` needs the GIL.
+void ReleaseThroughCache(TensorRep* rep);
+
+// The `release` of a block that owns a PyObject*.
+void ReleaseObject(TensorRep* rep);
+
+// Blocks with an owner of one word and at most this rank have one size.
+inline constexpr size_t kSmallRank = 4;
+NDBRIDGE_HIDDEN extern SpareBlocks spare_reps;
+
+template <class Owner>
+NDBRIDGE_INLINE TensorRep* AllocatePythonRep(size_t rank) {
+  if (sizeof(Owner) != sizeof(void*) || rank > kSmallRank) {
+    return AllocateRep(rank, sizeof(Owner));
+  }
+  if (void* spare = spare_reps.Take()) return ConstructRep(spare, rank);
+  return AllocateRep(rank,
+                     sizeof(Owner) + 2 * (kSmallRank - rank) * sizeof(int64_t));
+}
+
+// Frees a block from AllocatePythonRep whose owner is gone.
+template <class Owner>
+void FreePythonRep(TensorRep* rep) {
+  const bool small = sizeof(Owner) == sizeof(void*) && rep->rank <= kSmallRank;
+  rep->~TensorRep();
+  if (!small || !spare_reps.Keep(rep)) std::free(rep);
+  CountLive(-1);
+}
+
+// A tensor over the valid `view`, with an owner whose destructor needs the
+// GIL. Null if memory ran out, and then `owner` is untouched. Needs the GIL.
+template <class Owner>
+NDBRIDGE_INLINE Tensor WrapPythonOwner(Owner& owner, const TensorView& view) {
+  static_assert(alignof(Owner) <= alignof(int64_t));
+  TensorRep* rep = AllocatePythonRep<Owner>(view.rank());
+  if (rep == nullptr) return {};
+  new (rep->owner<Owner>()) Owner(std::move(owner));
+  rep->kind = OwnerKind::kPython;
+  rep->release = ReleaseThroughCache;
+  rep->destroy = [](TensorRep* dying) {
+    dying->owner<Owner>()->~Owner();
+    FreePythonRep<Owner>(dying);
+  };
+  StoreView(rep, view);
+  CountLive(1);
+  return TensorAccess::Adopt(rep);
+}
+
+// The `destroy` of a block that owns a PyObject*.
+inline void DestroyObjectRep(TensorRep* rep) {
+  PyObject* object = *rep->owner<PyObject*>();
+  FreePythonRep<PyObject*>(rep);
+  Py_DECREF(object);
+}
+
+// WrapPythonOwner for a new reference to `object`.
+NDBRIDGE_INLINE Tensor WrapObject(PyObject* object, const TensorView& view) {
+  Tensor tensor = WrapPythonOwner(object, view);
+  if (TensorRep* rep = TensorAccess::Get(tensor)) [[likely]] {
+    Py_INCREF(object);
+    rep->release = ReleaseObject;
+    rep->destroy = DestroyObjectRep;
+  }
+  return tensor;
+}
+
+void DestroyNow(TensorRep* rep);
+
+// Drops `tensor` without the detour through the cache. Only for places where
+// Python code may run anyway, such as a deallocation. Needs the GIL.
+inline void ReleaseNow(Tensor tensor) {
+  TensorRep* rep = TensorAccess::Take(tensor);
+  if (rep != nullptr && rep->Unref()) DestroyNow(rep);
+}
+
+// A temporary that ends in ReleaseNow.
+struct LocalTensor {
+  explicit LocalTensor(Tensor held = {}) : tensor(std::move(held)) {}
+  LocalTensor(LocalTensor&&) = default;
+  LocalTensor& operator=(LocalTensor&& other) noexcept {
+    std::swap(tensor, other.tensor);
+    return *this;
+  }
+  ~LocalTensor() {
+    if (tensor) End();
+  }
+  void End();
+
+  Tensor tensor;
+};
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_PYTHON_INTERNAL_RELEASE_OWNERS_H_

@@ -1,0 +1,83 @@
+#include "ndbridge/python/internal/release/queue.h"
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+namespace ndbridge::inline v1::internal {
+
+void ReleaseQueue::MoveTo(std::atomic<ReleaseNode*>& pushed,
+                          std::atomic<int64_t>& pending) {
+  pushed_ = &pushed;
+  pending_ = &pending;
+}
+
+int64_t ReleaseQueue::Push(ReleaseNode* node) {
+  const int64_t before =
+      pending_.load()->fetch_add(1, std::memory_order_relaxed);
+  std::atomic<ReleaseNode*>& pushed = *pushed_.load();
+  node->next = pushed.load(std::memory_order_relaxed);
+  while (!pushed.compare_exchange_weak(node->next, node)) {
+  }
+  return before + 1;
+}
+
+ReleaseQueue::Mark ReleaseQueue::End() {
+  const std::lock_guard lock(mutex_);
+  ReleaseNode* const newest = pushed_.load()->exchange(nullptr);
+  if (newest == nullptr) return end_;
+  ReleaseNode* first = nullptr;
+  for (ReleaseNode* node = newest; node != nullptr; ++end_) {
+    ReleaseNode* older = std::exchange(node->next, first);
+    first = std::exchange(node, older);
+  }
+  if (oldest_ == nullptr) {
+    oldest_ = first;
+  } else {
+    newest_->next = first;
+  }
+  newest_ = newest;
+  return end_;
+}
+
+bool ReleaseQueue::RunOne(Mark end, void (*run)(ReleaseNode*)) {
+  std::unique_lock lock(mutex_);
+  if (started_ >= end) return false;
+  ReleaseNode* node = oldest_.load(std::memory_order_relaxed);
+  oldest_.store(node->next, std::memory_order_release);
+  Running self = {started_++, running_};
+  running_ = &self;
+  lock.unlock();
+  run(node);
+  lock.lock();
+  // If that release forked, the child has forgotten it.
+  for (Running** link = &running_; *link != nullptr; link = &(*link)->next) {
+    if (*link == &self) {
+      *link = self.next;
+      --*pending_.load();
+      break;
+    }
+  }
+  return true;
+}
+
+bool ReleaseQueue::FinishedBefore(Mark end) {
+  const std::lock_guard lock(mutex_);
+  for (const Running* other = running_; other != nullptr; other = other->next) {
+    if (other->place < end) return false;
+  }
+  return started_ >= end;
+}
+
+void ReleaseQueue::Forget() {
+  std::construct_at(&mutex_);  // Its holder may be gone.
+  *pushed_.load() = nullptr;
+  *pending_.load() = 0;
+  oldest_ = nullptr;
+  started_ = end_;
+  running_ = nullptr;
+}
+
+}  // namespace ndbridge::inline v1::internal

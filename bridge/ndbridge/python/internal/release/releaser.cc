@@ -1,0 +1,80 @@
+#include "ndbridge/python/internal/release/releaser.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+
+#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/release/owners.h"
+#include "ndbridge/python/internal/release/shared_state.h"
+#include "ndbridge/python/internal/release/spare_blocks.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+// Most owners fit in this, and their blocks are interchangeable.
+constexpr size_t kSmallOwner = 64;
+constinit SpareBlocks spare;
+
+void Deallocate(PyObject* self) {
+  auto* releaser = reinterpret_cast<Releaser*>(self);
+  if (releaser->destroy == nullptr) {
+    ReleaseNow(std::move(*releaser->owner<Tensor>()));
+  } else {
+    releaser->destroy(releaser);
+    CountLive(-1);
+  }
+  if (!releaser->small || !spare.Keep(self)) PyObject_Free(self);
+}
+
+// NumPy lets WRITEABLE be set again only if the base grants a writable buffer,
+// and never looks into it. An empty one exposes no gap between strides.
+int GetBuffer(PyObject* self, Py_buffer* buffer, int flags) {
+  const bool writable = reinterpret_cast<Releaser*>(self)->writable;
+  return PyBuffer_FillInfo(buffer, self, self, 0, writable ? 0 : 1, flags);
+}
+
+PyBufferProcs buffer_procs = {GetBuffer, nullptr};
+
+}  // namespace
+
+// Static, so that free-threaded builds do not contend for its count.
+PyTypeObject releaser_type = {
+    .ob_base = {PyObject_HEAD_INIT(nullptr) 0},
+    .tp_name = "ndbridge.Releaser",
+    .tp_basicsize = sizeof(Releaser),
+    .tp_dealloc = Deallocate,
+    .tp_as_buffer = &buffer_procs,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_doc = "Keeps a runtime's memory alive under NumPy arrays.",
+};
+
+absl::Status ReadyReleaserType() {
+  return CheckedCode(PyType_Ready(&releaser_type));
+}
+
+Releaser* AllocateReleaser(size_t owner_bytes, void (*destroy)(Releaser*)) {
+  const bool small = owner_bytes <= kSmallOwner;
+  void* memory = small ? spare.Take() : nullptr;
+  if (memory == nullptr) {
+    memory =
+        PyObject_Malloc(sizeof(Releaser) + std::max(owner_bytes, kSmallOwner));
+    if (memory == nullptr) return nullptr;
+  }
+  auto* releaser = static_cast<Releaser*>(memory);
+  PyObject_Init(&releaser->header, &releaser_type);
+  releaser->destroy = destroy;
+  releaser->writable = false;
+  releaser->small = small;
+  if (destroy != nullptr) CountLive(1);
+  return releaser;
+}
+
+absl::StatusOr<PyRef> ReleaserOf(Tensor tensor) {
+  Releaser* releaser = AllocateReleaser(sizeof(Tensor), nullptr);
+  if (releaser == nullptr) return NoMemory();
+  new (releaser->owner<Tensor>()) Tensor(std::move(tensor));
+  return PyRef::Steal(&releaser->header);
+}
+
+}  // namespace ndbridge::inline v1::internal

@@ -1,0 +1,323 @@
+#include "ndbridge/python/internal/release/releases.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/release/queue.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Mark = ReleaseQueue::Mark;
+
+// Releasing one object can release the next, without end. Past this depth the
+// outermost frame takes over, so a long chain cannot overflow the stack.
+constexpr int kMaxDepth = 16;
+// An import starts no further release after this long.
+constexpr std::chrono::microseconds kImportShare{200};
+// A drain follows what its releases drop in turn for this many rounds.
+constexpr int kDrainRounds = 8;
+constexpr std::chrono::microseconds kWaitStep{50};
+// How long destructors that block can delay the exit.
+constexpr std::chrono::seconds kBlockingExitLimit{2};
+
+struct ThisThread {
+  int depth = 0;                   // Releases of the cache in progress.
+  ReleaseNode* backlog = nullptr;  // What they dropped in turn.
+  bool importing = false;          // The outermost is an import's share.
+  bool blocking = false;           // A destructor that blocks is in progress.
+};
+constinit thread_local ThisThread this_thread;
+
+// Counts the pushes that releases have made.
+constinit std::atomic<uint64_t> knock_on_pushes = 0;
+
+enum class ExitPhase : uint8_t { kNone, kBegun, kEnded };
+constinit std::atomic<ExitPhase> exit_phase = ExitPhase::kNone;
+constinit std::atomic<Clock::duration> exit_time_left{kBlockingExitLimit};
+
+void Defer(ReleaseNode* node);
+void DeferBlocking(ReleaseNode* node);
+void RunNow(ReleaseNode* node);
+void RunShare();
+int64_t Drain(DrainScope scope);
+void Adopt(SharedState* state);
+void DeferOld(ReleaseNode* node);
+void RunOldNow(ReleaseNode* node);
+size_t RunWaiting();
+
+constinit SharedState own_state = {.size = sizeof(SharedState),
+                                   .interpreter = nullptr,
+                                   .counters = nullptr,
+                                   .copy_required_error = nullptr,
+                                   .defer = DeferOld,
+                                   .run_now = RunOldNow,
+                                   .drain = RunWaiting,
+                                   .head = nullptr,
+                                   .pending = 0,
+                                   .package = nullptr};
+
+constinit SharedReleases own_releases = {.size = sizeof(SharedReleases),
+                                         .pending = 0,
+                                         .pending_blocking = 0,
+                                         .wants_reaper = 1,
+                                         .members = nullptr,
+                                         .first_state = &own_state,
+                                         .defer = Defer,
+                                         .defer_blocking = DeferBlocking,
+                                         .run_now = RunNow,
+                                         .run_share = RunShare,
+                                         .drain = Drain,
+                                         .adopt = Adopt};
+
+constinit std::atomic<ReleaseNode*> cache_head = nullptr;
+constinit ReleaseQueue cache(cache_head, own_releases.pending);
+// Binaries of release 0.1 get a queue of their own, which our imports leave
+// alone: a destructor that blocks looks like any other release there.
+constinit ReleaseQueue old_cache(own_state.head, own_state.pending);
+constexpr ReleaseQueue* kCaches[] = {&old_cache, &cache};
+
+constinit std::atomic<ReleaseNode*> blocking_head = nullptr;
+constinit ReleaseQueue blocking(blocking_head, own_releases.pending_blocking);
+constexpr ReleaseQueue* kBlockingQueues[] = {&blocking};
+
+// A thread keeps one Python thread state from its first batch.
+void TakeGil() {
+  ParkIfEnded([] {
+    if (PyThreadState* kept = PyGILState_GetThisThreadState()) {
+      PyEval_RestoreThread(kept);
+    } else {
+      PyGILState_Ensure();
+    }
+  });
+}
+
+void GiveUpGil() {
+  if (NDBRIDGE_FAULT("reaper_renews_its_thread_state")) return EndThreadState();
+  PyEval_SaveThread();
+}
+
+void EndReaperThread() {
+  if (PyGILState_GetThisThreadState() == nullptr) return;
+  TakeGil();
+  ParkIfEnded(EndThreadState);
+}
+
+void RunBlocking(ReleaseNode* node) {
+  const bool outer = std::exchange(this_thread.blocking, true);
+  node->run(node);
+  this_thread.blocking = outer;
+}
+
+constexpr ReleaseThreads::Job kReaperJob = {
+    "ndbridge-reaper", kCaches, RunNow, TakeGil, GiveUpGil, EndReaperThread};
+constexpr ReleaseThreads::Job kBlockingJob = {"ndbridge-block", kBlockingQueues,
+                                              RunBlocking};
+constinit ReleaseThreads reaper(kReaperJob);
+constinit ReleaseThreads blocking_threads(kBlockingJob);
+
+void Invoke(ReleaseNode* node) {
+  if (PyErr_Occurred() == nullptr) [[likely]] {
+    node->run(node);
+    return;
+  }
+  const PendingErrorSaved saved;
+  ParkIfEnded([node] { node->run(node); });
+}
+
+void RunNow(ReleaseNode* node) {
+  ThisThread& self = this_thread;
+  if (self.depth >= kMaxDepth && !NDBRIDGE_FAULT("unbounded_depth"))
+      [[unlikely]] {
+    Defer(node);
+    return;
+  }
+  ParkIfEnded([&self, node] {
+    ++self.depth;
+    Invoke(node);
+    while (self.depth == 1 && self.backlog != nullptr) {
+      Invoke(std::exchange(self.backlog, self.backlog->next));
+    }
+    --self.depth;
+  });
+}
+
+// The cheap tests come first: a worker's first use of a thread_local allocates.
+bool InsideRelease() {
+  return (HoldsGil() || blocking.pending() != 0) &&
+         (this_thread.depth > 0 || this_thread.blocking);
+}
+
+void DeferTo(ReleaseQueue& queue, ReleaseNode* node) {
+  if (!InsideRelease()) [[likely]] {
+    reaper.Push(queue, node);
+    return;
+  }
+  // A release that another release caused runs right after it, so a chain
+  // through a foreign deleter does not cost one round of the reaper a link.
+  if (ThisThread& self = this_thread;
+      self.depth > 0 && !self.importing && HoldsGil()) {
+    node->next = std::exchange(self.backlog, node);
+    return;
+  }
+  reaper.Push(queue, node);
+  ++knock_on_pushes;
+}
+
+void Defer(ReleaseNode* node) { DeferTo(cache, node); }
+void DeferOld(ReleaseNode* node) { DeferTo(old_cache, node); }
+
+void RunOldNow(ReleaseNode* node) {
+  if (this_thread.importing || this_thread.depth >= kMaxDepth) {
+    DeferOld(node);
+  } else {
+    RunNow(node);
+  }
+}
+
+void DeferBlocking(ReleaseNode* node) {
+  if (exit_phase == ExitPhase::kEnded) return RunBlocking(node);
+  if (NDBRIDGE_FAULT("blocking_runs_where_dropped")) return RunBlocking(node);
+  if (NDBRIDGE_FAULT("blocking_rides_the_cache")) return Defer(node);
+  const bool knock_on = InsideRelease();
+  blocking_threads.Push(blocking, node);
+  if (knock_on) ++knock_on_pushes;
+  if (exit_phase == ExitPhase::kBegun && HoldsGil() && !this_thread.blocking) {
+    AwaitBlockingAtExit();
+  }
+}
+
+void RunShare() {
+  // The reaper starts here, and not with the first drop, because it could not
+  // always shed the low priority of a worker.
+  if (own_releases.wants_reaper.load(std::memory_order_relaxed) != 0) {
+    own_releases.wants_reaper = 0;
+    reaper.Start();
+  }
+  ThisThread& self = this_thread;
+  if (self.depth > 0 || !cache.HasWaiting()) return;
+  self.importing = true;
+  const Clock::time_point deadline = Clock::now() + kImportShare;
+  while (cache.RunOne(cache.End(), RunNow) &&
+         (Clock::now() < deadline || NDBRIDGE_FAULT("unbounded_import"))) {
+  }
+  self.importing = false;
+}
+
+size_t RunWaiting() {
+  if (this_thread.depth > 0) return 0;
+  size_t count = 0;
+  for (ReleaseQueue* queue : kCaches) {
+    for (const Mark end = queue->End(); queue->RunOne(end, RunNow);) ++count;
+  }
+  return count;
+}
+
+// Waits, without the GIL, for the releases before `end` that other threads run.
+// Returns false if a signal's handler raised an exception.
+bool AwaitOthers(ReleaseQueue& queue, Mark end, DrainScope scope) {
+  if (NDBRIDGE_FAULT("drain_does_not_wait")) return true;
+  while (!queue.FinishedBefore(end)) {
+    if (scope == DrainScope::kDevices && PyErr_CheckSignals() != 0) {
+      return false;
+    }
+    const GilReleased released;
+    if (&queue == &blocking) {
+      blocking_threads.Rouse();
+      // The system may refuse a thread.
+      if (!blocking_threads.has_threads()) blocking.RunOne(end, RunBlocking);
+    }
+    std::this_thread::sleep_for(kWaitStep);
+  }
+  return true;
+}
+
+int64_t Drain(DrainScope scope) {
+  // It would wait for the release that it is part of.
+  if (InsideRelease() && !NDBRIDGE_FAULT("drain_waits_for_itself")) return 0;
+  int64_t count = 0;
+  for (int round = 0; round < kDrainRounds; ++round) {
+    const uint64_t pushes = knock_on_pushes;
+    for (const Member* member = own_releases.members;
+         member != nullptr && scope == DrainScope::kDevices;
+         member = member->next) {
+      member->drain_devices();
+    }
+    const Mark blocking_end = blocking.End();
+    const int64_t blocking_count = blocking.pending();
+    const Mark ends[] = {kCaches[0]->End(), kCaches[1]->End()};
+    count += kCaches[0]->pending() + kCaches[1]->pending();
+    // A stuck release may be why the exit gave up on a queue's threads.
+    for (size_t i = 0; i < std::size(ends); ++i) {
+      while (kCaches[i]->RunOne(ends[i], RunNow)) {
+      }
+      if (!reaper.abandoned() && !AwaitOthers(*kCaches[i], ends[i], scope)) {
+        return -1;
+      }
+    }
+    if (scope >= DrainScope::kBlocking && !blocking_threads.abandoned()) {
+      count += blocking_count;
+      if (!AwaitOthers(blocking, blocking_end, scope)) return -1;
+    }
+    if (knock_on_pushes == pushes) break;
+  }
+  return count;
+}
+
+// The old binary's reaper may still be running. It calls `drain` for what it
+// finds at `head`, and finds nothing else to do.
+void Adopt(SharedState* state) {
+  if (state->defer == DeferOld) return;
+  old_cache.MoveTo(state->head, state->pending);
+  state->drain = RunWaiting;
+  state->run_now = RunOldNow;
+  state->defer = DeferOld;
+}
+
+}  // namespace
+
+SharedReleases& OwnReleases() { return own_releases; }
+ReleaseThreads& Reaper() { return reaper; }
+ReleaseThreads& BlockingThreads() { return blocking_threads; }
+
+void AwaitBlockingAtExit() {
+  if (exit_phase == ExitPhase::kNone) exit_phase = ExitPhase::kBegun;
+  const Mark end = blocking.End();
+  if (blocking_threads.abandoned() || blocking.FinishedBefore(end)) return;
+  std::optional<GilReleased> released;
+  if (HoldsGil()) released.emplace();
+  const Clock::time_point deadline = Clock::now() + exit_time_left.load();
+  while (!blocking.FinishedBefore(end)) {
+    if (Clock::now() > deadline && !NDBRIDGE_FAULT("unbounded_blocking_exit")) {
+      blocking_threads.Abandon();
+      break;
+    }
+    std::this_thread::sleep_for(kWaitStep);
+  }
+  exit_time_left = deadline - Clock::now();
+}
+
+void EndBlockingThreads() {
+  exit_phase = ExitPhase::kEnded;
+  AwaitBlockingAtExit();
+  blocking_threads.Close();
+}
+
+void ResetReleasesInChild() {
+  this_thread.backlog = nullptr;
+  // No reaper may start until Python has repaired itself.
+  reaper.ResetInChild(/*suspended=*/true);
+  blocking_threads.ResetInChild(/*suspended=*/false);
+}
+
+}  // namespace ndbridge::inline v1::internal

@@ -1,0 +1,110 @@
+// The threads that serve a queue of releases, and their life across fork and
+// exit. The decref cache has one set, and destructors that block have another.
+
+#ifndef NDBRIDGE_PYTHON_INTERNAL_RELEASE_THREADS_H_
+#define NDBRIDGE_PYTHON_INTERNAL_RELEASE_THREADS_H_
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+
+#include "absl/types/span.h"
+#include "ndbridge/platform/internal/threads.h"
+#include "ndbridge/python/internal/release/queue.h"
+
+namespace ndbridge::inline v1::internal {
+
+// As a rule this is one thread, which runs a batch about once a millisecond and
+// sleeps when there is none. A release that waits, for a worker or to get the
+// GIL back, would cap it at a few hundred a second. So while slow releases
+// leave a backlog, helpers join in, and they end when it is gone.
+//
+// Never destroyed. Every method may be called on any thread.
+class ReleaseThreads {
+ public:
+  struct Job {
+    const char* name;
+    absl::Span<ReleaseQueue* const> queues;
+    void (*run)(ReleaseNode*);
+    // Called around each batch, and as a thread ends.
+    void (*begin_batch)() = [] {};
+    void (*end_batch)() = [] {};
+    void (*end_thread)() = [] {};
+  };
+
+  explicit constexpr ReleaseThreads(const Job& job) : job_(job) {}
+
+  // Call it before the first use.
+  void Prepare() { wake_.Reset(); }
+
+  // Pushes onto one of the job's queues, and sees that a thread comes for it.
+  // Never waits.
+  void Push(ReleaseQueue& queue, ReleaseNode* node);
+
+  // Starts the thread, if there is none and nothing forbids it.
+  void Start();
+  // Starts or wakes the thread if releases are waiting.
+  void Rouse();
+  bool has_threads() const { return (state_ & (kRunning | kHelpers)) != 0; }
+
+  // Asks the threads to stop until the matching Resume.
+  void Suspend();
+  void Resume();
+  // Asks them to run one last batch and stop. Returns false if that was asked
+  // before.
+  bool Close();
+  // From now on they start no release, and call none of the job's functions.
+  void Abandon() { state_ |= kAbandoned; }
+  bool abandoned() const { return (state_ & kAbandoned) != 0; }
+
+  // After Suspend or Close, waits for the threads to end, and returns whether
+  // they did in time. Hold nothing that they need.
+  bool Join(std::chrono::milliseconds limit);
+
+  // For a forked child, which has none of the threads but the one that forked.
+  // Forgets the queues' releases. Leaves it `suspended` once, or not at all.
+  void ResetInChild(bool suspended);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  static constexpr uint32_t kMaxHelpers = 63;
+
+  // The whole state is one word, so every transition is one atomic step.
+  static constexpr uint32_t kRunning = 1;  // The thread exists, or soon will.
+  static constexpr uint32_t kAsleep = 2;   // Whoever clears this posts `wake_`.
+  static constexpr uint32_t kClosed = 4;
+  static constexpr uint32_t kAbandoned = 8;
+  static constexpr uint32_t kOneHelper = 16;
+  static constexpr uint32_t kHelpers = kMaxHelpers * kOneHelper;
+  static constexpr uint32_t kOneSuspension = kHelpers + kOneHelper;
+  static constexpr uint32_t kStopBits = ~(kRunning | kAsleep | kHelpers);
+
+  // Whether no release may start in `state`.
+  static bool Halts(uint32_t state) {
+    return (state & kAbandoned) != 0 ||
+           (state >= kOneSuspension && (state & kClosed) == 0);
+  }
+
+  bool HasWaiting() const;
+  void Serve();
+  void Help();
+  void RunBatch();
+  void AwaitWork(int polls);
+  void EndThread(uint32_t role);
+  void AddHelper();
+  void Wake();
+
+  const Job& job_;
+  std::atomic<uint32_t> state_ = 0;
+  Semaphore wake_;
+  // When a release last started, or zero between batches.
+  std::atomic<Clock::rep> last_start_ = 0;
+  // The threads that ended last, until the kernel is seen to have forgotten.
+  std::atomic<int64_t> ended_[kMaxHelpers + 1] = {};
+  std::atomic<uint32_t> endings_ = 0;
+};
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_PYTHON_INTERNAL_RELEASE_THREADS_H_
