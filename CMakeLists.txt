@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(ndbridge VERSION 0.1.0 LANGUAGES CXX)
+project(ndbridge VERSION 0.2.0 LANGUAGES CXX)
 
+option(NDBRIDGE_HEADERS_ONLY "Define only ndbridge::headers, and look for no dependency" OFF)
 option(NDBRIDGE_BUILD_PACKAGE "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 option(NDBRIDGE_BUILD_TESTS "Build the tests and the examples" OFF)
 option(NDBRIDGE_BUILD_PEERS "With the tests, build those that need other libraries, and the benchmarks" OFF)
@@ -16,17 +17,14 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 
 set(NDBRIDGE_INCLUDE_DIR "${PROJECT_SOURCE_DIR}/bridge")
+include(cmake/Headers.cmake)
+if(NDBRIDGE_HEADERS_ONLY)
+  return()
+endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
-# An extension module of this project, built into the folder that `dev` puts
-# on PYTHONPATH.
-function(_ndbridge_add_module name)
-  Python_add_library(${name} MODULE WITH_SOABI ${ARGN})
-  target_link_libraries(${name} PRIVATE ndbridge::python)
-  set_target_properties(${name} PROPERTIES
-    LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python")
-endfunction()
+include(cmake/Modules.cmake)
 
 if(NDBRIDGE_PYTHON AND NDBRIDGE_BUILD_PACKAGE)
   add_subdirectory(python_ext)
@@ -35,6 +33,7 @@ if(PROJECT_IS_TOP_LEVEL)
   include(cmake/Install.cmake)
 endif()
 if(NDBRIDGE_BUILD_TESTS)
+  enable_language(C)
   enable_testing()
   add_subdirectory(examples)
   add_subdirectory(tests)

@@ -66,6 +66,12 @@ if(NDBRIDGE_PYTHON)
   set_source_files_properties(
     "${NDBRIDGE_INCLUDE_DIR}/ndbridge/python/internal/numpy/dtypes.cc" PROPERTIES
     SKIP_UNITY_BUILD_INCLUSION ON)
+
+  _ndbridge_library(c
+    PUBLIC ndbridge::python ndbridge::headers
+    PRIVATE Python::NumPy ndbridge_dlpack)
+  target_compile_definitions(ndbridge_c PUBLIC NDB_LINKED)
+  add_library(ndbridge::runtime ALIAS ndbridge_c)
 endif()
 
 if(NDBRIDGE_PYTHON AND TARGET Python::Python)

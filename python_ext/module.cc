@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "ndbridge/c_api.h"
 #include "ndbridge/convert/internal/waiter.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/ndbridge.h"
@@ -181,7 +182,13 @@ absl::Status SetUp(PyObject* module) {
   }
   NDBRIDGE_RETURN_IF_ERROR(CheckedCode(PyModule_AddType(module, stats_type)));
   NDBRIDGE_RETURN_IF_ERROR(CheckedCode(
-      PyModule_AddStringConstant(module, "__version__", NDBRIDGE_VERSION)));
+      PyModule_AddStringConstant(module, "__version__", NDB_VERSION)));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef table,
+      Checked(PyCapsule_New(const_cast<ndb_api*>(ndb_linked_api()),
+                            NDB_CAPSULE_NAME, nullptr)));
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckedCode(PyModule_AddObjectRef(module, "_C_API", table.get())));
   return CheckedCode(PyModule_AddObjectRef(
       module, "CopyRequiredError", internal::Shared().copy_required_error));
 }

@@ -19,6 +19,12 @@ endfunction()
 ndbridge_add_tests(core ndbridge::convert GTest::gtest_main)
 add_compile_definitions(PYTHON="${Python_EXECUTABLE}")
 ndbridge_add_tests(python ndbridge::python Python::Python -rdynamic)
+ndbridge_add_tests(table ndbridge::runtime Python::Python -rdynamic)
+target_sources(table_test PRIVATE cpp/python/main.cc)
+
+add_library(c_layout OBJECT c/layout.c)
+target_link_libraries(c_layout PRIVATE ndbridge::headers)
+target_compile_options(c_layout PRIVATE -std=c11 -pedantic-errors -Wpadded)
 
 # It replaces malloc, which the sanitizers do too, and which free-threaded
 # Python does not use.
@@ -39,6 +45,14 @@ set_target_properties(probe_twin PROPERTIES
   CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN OFF)
 
 _ndbridge_add_module(blocking_probe modules/blocking.cc)
+
+_ndbridge_add_table_module(ndb_probe modules/ndb_probe.cc)
+target_compile_definitions(ndb_probe PRIVATE PROBE_INIT=PyInit_ndb_probe)
+target_compile_options(ndb_probe PRIVATE -fno-exceptions -fno-rtti -Wpedantic -Wconversion -Wshadow)
+
+_ndbridge_add_module(ndb_linked modules/ndb_probe.cc)
+target_compile_definitions(ndb_linked PRIVATE PROBE_INIT=PyInit_ndb_linked)
+target_link_libraries(ndb_linked PRIVATE ndbridge::runtime)
 
 add_library(copying_plugin MODULE hosts/copying_plugin.cc)
 target_link_libraries(copying_plugin PRIVATE ndbridge::convert)
@@ -97,6 +111,6 @@ foreach(source IN LISTS examples)
     set_target_properties(${name} PROPERTIES
       RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/docs")
   else()
-    _ndbridge_add_module(${name} "${source}")
+    _ndbridge_add_example(${name} "${source}")
   endif()
 endforeach()

@@ -24,7 +24,7 @@ foreach(peer pybind11 nanobind tensorflow onnxruntime)
       set_target_properties(${name} PROPERTIES
         RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/docs")
     else()
-      _ndbridge_add_module(${name} "${source}")
+      _ndbridge_add_example(${name} "${source}")
     endif()
     target_link_libraries(${name} PRIVATE peer_${peer})
     add_dependencies(peer_tests ${name})

@@ -145,7 +145,8 @@ import torch, ndbridge as nb
 from torch.distributed.tensor import Replicate, distribute_tensor, init_device_mesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
 torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
-whole = distribute_tensor(torch.arange(8.0), init_device_mesh("cpu", (1,)), [Replicate()])
+mesh = init_device_mesh("cpu", (1,))
+whole = distribute_tensor(torch.arange(8.0), mesh, [Replicate()])
 for tensor in (whole, whole[2:], [whole[2:]]):
     try:
         nb.to_numpy(tensor).sum()

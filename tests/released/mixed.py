@@ -14,6 +14,7 @@ import weakref
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 MODULES = {"old": "probe_twin", "new": "probe", "package": "ndbridge"}
 for role in sys.argv[1:]:
@@ -39,12 +40,9 @@ def pass_tensors(first, second):
             assert getattr(back, name) == getattr(tensor, name), name
     filled = np.zeros(2)
     assert second.round_trip(first.pending(filled, lambda: filled.fill(7)))[0] == 7
-    try:
+    with pytest.raises(nb.CopyRequiredError) as caught:
         first.round_trip(np.ones(4)[::2])
-    except nb.CopyRequiredError as error:
-        assert error.reason == "order"
-    else:
-        raise AssertionError("it was copied")
+    assert caught.value.reason == "order"
 
 
 def release(first, second):

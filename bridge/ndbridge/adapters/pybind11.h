@@ -7,19 +7,14 @@
 
 #include <pybind11/pybind11.h>
 
-#include <memory>
-#include <type_traits>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "ndbridge/adapters/internal/arguments.h"
 #include "ndbridge/adapters/internal/results.h"
-#include "ndbridge/adapters/internal/signature.h"
 #include "ndbridge/adapters/typed_tensor.h"  // IWYU pragma: export
+#include "ndbridge/ndb/internal/pybind11_caster.h"
 #include "ndbridge/python/errors.h"
-
-static_assert(PYBIND11_VERSION_MAJOR >= 3, "ndbridge needs pybind11 3");
 
 namespace ndbridge::inline v1 {
 // Name this namespace only in a file that also includes nanobind's adapter.
@@ -47,97 +42,15 @@ T ValueOrThrow(absl::StatusOr<T> result) {
 namespace PYBIND11_NAMESPACE {
 namespace detail {
 
-template <class T>
-class ndbridge_caster {  // NOLINT(readability-identifier-naming)
- public:
-  static constexpr auto name =
-      ndbridge::internal::ToDescr<descr,
-                                  ndbridge::internal::Signature<T>::Pybind11>();
-
-  template <class U>
-  using cast_op_type = ndbridge::internal::CastFor<U, T, const T&>;
-
-  bool load(handle source, bool convert) {
-    absl::Status fatal;
-    if (source &&
-        Parking([&] { return argument_.Load(source.ptr(), convert, fatal); })) {
-      if (argument_.lender()) KeepForTheCall(argument_.lender().get());
-      return true;
-    }
-    ndbridge::for_pybind11::ThrowIfError(fatal);
-    return false;
-  }
-
-  // A call guard has already released the GIL when these run.
-  // NOLINTBEGIN(google-explicit-constructor): pybind11's protocol.
-  operator const T*() { return std::addressof(argument_.Use()); }
-  operator const T&() { return argument_.Use(); }
-  operator T*() { return std::addressof(UseToWrite()); }
-  operator T&() { return UseToWrite(); }
-  operator T&&() && { return std::move(argument_.Use()); }
-  // NOLINTEND(google-explicit-constructor)
-
-  template <class U>
-  static handle cast(U&& value, return_value_policy policy, handle parent) {
-    if constexpr (std::is_pointer_v<std::remove_reference_t<U>>) {
-      if (value == nullptr) return none().release();
-      if (policy != return_value_policy::take_ownership) {
-        return cast(*value, policy, parent);
-      }
-      const std::unique_ptr<const T> owner(value);
-      return cast(std::move(*value), policy, parent);
-    } else {
-      const bool internal = policy == return_value_policy::reference_internal;
-      PyObject* result = Parking([&] {
-        return ndbridge::ReturnOrRaise(ndbridge::internal::CastResult(
-            std::forward<U>(value),
-            internal || policy == return_value_policy::reference,
-            internal ? parent.ptr() : nullptr));
-      });
-      if (result == nullptr) throw error_already_set();
-      return result;
-    }
-  }
-
- private:
-  // Keeps a thread that CPython ends from unwinding through pybind11's frames,
-  // whose destructors need the GIL.
-  template <class Function>
-  static auto Parking(Function function) {
-    try {
-      return function();
-    } catch (...) {
-      ndbridge::internal::ParkIfCaughtEnding();
-      throw;
-    }
-  }
-
-  // The caster of a container's element does not last until the call.
-  static void KeepForTheCall(handle lender) {
-    try {
-      loader_life_support::add_patient(lender);
-    } catch (const cast_error&) {  // NOLINT(bugprone-empty-catch)
-      // There is no call, so it lives as long as this caster.
-    }
-  }
-
-  // Loading cannot know the parameter's type, so the refusal comes here.
-  // pybind11 tries the next overload after this exception.
-  T& UseToWrite() {
-    if (!argument_.CanBeWritten()) throw reference_cast_error();
-    return argument_.UseToWrite();
-  }
-
-  ndbridge::internal::Argument<T> argument_;
-};
-
 template <ndbridge::internal::TensorLike T>
-class type_caster<T> : public ndbridge_caster<T> {};
+class type_caster<T>
+    : public ndb_caster<T, ndbridge::internal::CasterRules<T>> {};
 
 // Constrained, so that it wins over a project's caster for every StatusOr.
 template <ndbridge::internal::TensorLike T>
 class type_caster<absl::StatusOr<T>>
-    : public ndbridge_caster<absl::StatusOr<T>> {};
+    : public ndb_caster<absl::StatusOr<T>,
+                        ndbridge::internal::CasterRules<absl::StatusOr<T>>> {};
 
 }  // namespace detail
 }  // namespace PYBIND11_NAMESPACE

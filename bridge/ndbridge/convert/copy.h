@@ -3,6 +3,8 @@
 #ifndef NDBRIDGE_CONVERT_COPY_H_
 #define NDBRIDGE_CONVERT_COPY_H_
 
+#include <memory>
+
 #include "absl/status/status.h"
 #include "ndbridge/core/tensor_view.h"
 
@@ -34,6 +36,22 @@ absl::Status CopyInto(const TensorView& destination, const TensorView& source,
 // quota or OMP_NUM_THREADS. Any thread. Fails with
 // InvalidArgument outside 1 to 256.
 absl::Status SetNumThreads(int count);
+
+// A host's own threads. A forked child does not use them.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  // Arranges for `task(argument)` to be called once, on any thread. It is
+  // called from any threads at once, and must not throw. A task may start late:
+  // a copy never waits for one that has not started.
+  virtual void Schedule(void (*task)(void*), void* argument) = 0;
+};
+
+// Makes this binary's large copies take their helpers from `executor`, in place
+// of ndbridge's own threads. Null goes back to those. A copy that is running
+// may keep the earlier executor until it ends. Any thread. Cannot fail.
+void SetExecutor(std::shared_ptr<Executor> executor);
 
 }  // namespace ndbridge::inline v1
 

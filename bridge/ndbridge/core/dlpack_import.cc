@@ -15,6 +15,14 @@
 namespace ndbridge::inline v1 {
 namespace internal {
 
+absl::Status CheckDLPackVersion(const DLManagedTensorVersioned& managed) {
+  if (managed.version.major != kDLPackVersion.major) {
+    return BufferError("DLPack major version ", managed.version.major,
+                       " is unknown; ndbridge reads ", kDLPackVersion.major);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status DLPackLayout::ReadPrototype(const DLTensor& tensor, bool padded) {
   if (tensor.ndim < 0 || std::cmp_greater(tensor.ndim, kMaxRank)) {
     return ValueError("DLPack ndim is ", tensor.ndim, ", outside the limit of ",
@@ -118,10 +126,7 @@ absl::Status DLPackLayout::Read(const DLTensor& tensor, uint64_t flags) {
 }
 
 absl::Status DLPackLayout::Read(const DLManagedTensorVersioned& managed) {
-  if (managed.version.major != kDLPackVersion.major) {
-    return BufferError("DLPack major version ", managed.version.major,
-                       " is unknown; ndbridge reads ", kDLPackVersion.major);
-  }
+  NDBRIDGE_RETURN_IF_ERROR(CheckDLPackVersion(managed));
   return Read(managed.dl_tensor, managed.flags);
 }
 

@@ -1,6 +1,7 @@
 #include "ndbridge/core/tensor.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -16,6 +17,18 @@ namespace ndbridge::inline v1 {
 namespace {
 
 using internal::TensorAccess;
+
+constinit std::atomic<const internal::AllocationTracer*> active_tracer =
+    nullptr;
+
+void FreeAllocation(internal::TensorRep* rep) {
+  if (rep->tracing.load(std::memory_order_relaxed) ==
+      internal::Tracing::kTraced) {
+    active_tracer.load()->free_traced(rep);
+  } else {
+    internal::FreeRep(rep);
+  }
+}
 
 // A dense tensor in one block, with `extra_bytes` after its elements.
 absl::StatusOr<Tensor> AllocateDense(DType dtype, const Dims& shape,
@@ -43,10 +56,17 @@ absl::StatusOr<Tensor> AllocateDense(DType dtype, const Dims& shape,
   view.writable = dtype != DType::kString;
   internal::AdviseHugePages(rep->tail(alignment), bytes);
   internal::StoreView(rep, view);
+  internal::SetOwner(rep, FreeAllocation, /*may_block=*/false);
+  rep->tracing.store(internal::Tracing::kNotYet, std::memory_order_relaxed);
+  if (const auto* tracer = active_tracer.load()) tracer->allocated(rep, bytes);
   return block;
 }
 
 }  // namespace
+
+void internal::SetAllocationTracer(const AllocationTracer* tracer) {
+  active_tracer = tracer;
+}
 
 absl::StatusOr<Tensor> Tensor::Allocate(DType dtype, const Dims& shape,
                                         const AllocateOptions& options) {

@@ -25,19 +25,47 @@ constexpr char kOriginalKey[] = "ndbridge/python_exception";
 // The bytes of a payload. They hold their own address, so a copy that was
 // serialized and read back is recognised and never followed.
 struct Original {
+  internal::ReleaseNode node;  // So that dropping it allocates nothing.
   const Original* self;
   PyObject* exception;
+  bool interrupt;  // It is no Exception, as KeyboardInterrupt is not.
+};
+
+void DestroyOriginal(internal::ReleaseNode* node) {
+  const std::unique_ptr<Original> original(reinterpret_cast<Original*>(node));
+  internal::DropReference(original->exception);
+}
+
+// A status may be dropped under any lock.
+struct DropOriginal {
+  void operator()(Original* original) const {
+    internal::RunLater(&original->node);
+  }
 };
 
 absl::Cord KeepException(PyRef exception) {
-  auto* original = new Original{};
-  *original = {original, exception.release()};
-  return absl::MakeCordFromExternal(
-      {reinterpret_cast<const char*>(original), sizeof(Original)}, [original] {
-        // A status may be dropped under any lock.
-        internal::DropLater(original->exception);
-        delete original;
-      });
+  const bool interrupt =
+      PyErr_GivenExceptionMatches(exception.get(), PyExc_Exception) == 0;
+  std::unique_ptr<Original, DropOriginal> original(new Original);
+  *original = {{nullptr, DestroyOriginal},
+               original.get(),
+               exception.release(),
+               interrupt};
+  const absl::string_view bytes(reinterpret_cast<const char*>(original.get()),
+                                sizeof(Original));
+  return absl::MakeCordFromExternal(bytes, [owned = std::move(original)] {});
+}
+
+// All zeros if `status` keeps no exception.
+Original OriginalOf(const absl::Status& status) {
+  const auto payload = status.GetPayload(kOriginalKey);
+  if (!payload.has_value()) return {};
+  const auto flat = payload->TryFlat();
+  if (!flat.has_value() || flat->size() != sizeof(Original)) return {};
+  Original original;
+  flat->copy(reinterpret_cast<char*>(&original), sizeof original);
+  return static_cast<const void*>(original.self) == flat->data() ? original
+                                                                 : Original{};
 }
 
 PyObject* ExceptionType(ErrorKind kind) {
@@ -82,15 +110,11 @@ void RaiseCopyRequired(PyObject* message, CopyReason reason) {
 }  // namespace
 
 PyObject* internal::KeptException(const absl::Status& status) {
-  const auto payload = status.GetPayload(kOriginalKey);
-  if (!payload.has_value()) return nullptr;
-  const auto flat = payload->TryFlat();
-  if (!flat.has_value() || flat->size() != sizeof(Original)) return nullptr;
-  Original original;
-  flat->copy(reinterpret_cast<char*>(&original), sizeof original);
-  return static_cast<const void*>(original.self) == flat->data()
-             ? original.exception
-             : nullptr;
+  return OriginalOf(status).exception;
+}
+
+bool internal::IsInterrupt(const absl::Status& status) {
+  return OriginalOf(status).interrupt;
 }
 
 PyObject* Raise(const absl::Status& status) {

@@ -18,6 +18,7 @@
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/internal/release/portable_tensor.h"
+#include "ndbridge/python/internal/release/tracing.h"
 #include "ndbridge/python/to_numpy.h"
 
 namespace ndbridge::inline v1 {
@@ -140,6 +141,7 @@ absl::StatusOr<PyRef> ToPython(Tensor tensor) {
   return internal::CatchNoMemory([&]() -> absl::StatusOr<PyRef> {
     NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
     if (!tensor) return internal::NullTensorError();
+    internal::TraceIfAllocated(tensor);
     const auto& package = internal::Shared().package;
     if (package == nullptr) {
       NDBRIDGE_RETURN_IF_ERROR(
@@ -159,6 +161,7 @@ absl::StatusOr<PyRef> ToPythonLike(PyObject* like, Tensor tensor) {
   NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
   if (!tensor) return internal::NullTensorError();
   if (like == nullptr) return internal::ValueError("`like` is null");
+  internal::TraceIfAllocated(tensor);
   return internal::CatchNoMemory(
       [&] { return internal::ToFrameworkOf(like, std::move(tensor)); });
 }

@@ -21,6 +21,25 @@ namespace ndbridge::inline v1 {
 namespace internal {
 namespace {
 
+// Whether a plain array certainly meets `require` as it is.
+NDBRIDGE_INLINE bool SurelyMeets(PyObject* array, DType dtype,
+                                 const Require& require) {
+  ArrayNeeds needs = {.dtype = static_cast<int>(require.dtype.value_or(dtype)),
+                      .order = require.order,
+                      .writable = require.writable,
+                      .alignment = require.alignment};
+  if (require.shape.has_value()) {
+    if (require.shape->unfit_axis() >= 0) return false;
+    needs.rank = static_cast<int>(require.shape->span().size());
+    needs.shape = require.shape->span().data();
+  }
+  return require.copy != Copy::kAlways &&
+         require.device.value_or(Device{}) == Device{} &&
+         !require.packed.value_or(false) &&
+         IsValidAlignment(require.alignment) &&
+         PlainArrayMeets(array, dtype, needs);
+}
+
 absl::StatusOr<Tensor> ConformWhenReady(const Source& source,
                                         const Require& require) {
   const Tensor& tensor = source.held.tensor;
@@ -86,7 +105,7 @@ absl::StatusOr<Tensor> ImportTensor(PyObject* object, const Require* require) {
       IsExactArray(object)) [[likely]] {
     RunShareOfReleases(Releases());
     if (DType dtype{}; IsPlainArray(object, dtype)) [[likely]] {
-      if (require == nullptr || Meets(ViewOfArray(object, dtype), *require))
+      if (require == nullptr || SurelyMeets(object, dtype, *require))
           [[likely]] {
         Tensor tensor = WrapArray(object, ViewOfArray(object, dtype));
         if (!tensor) return NoMemory();
@@ -137,7 +156,7 @@ absl::StatusOr<Borrowed> BorrowObject(PyObject* object,
   if (DType dtype{}; IsExactArray(object) && IsPlainArray(object, dtype))
       [[likely]] {
     const TensorView view = ViewOfArray(object, dtype);
-    if (require == nullptr || Meets(view, *require)) [[likely]] {
+    if (require == nullptr || SurelyMeets(object, dtype, *require)) [[likely]] {
       return absl::StatusOr<Borrowed>(kInPlace, BorrowAccess(), view);
     }
   }

@@ -18,6 +18,7 @@
 #include "ndbridge/python/internal/release/releaser.h"
 #include "ndbridge/python/internal/release/releases.h"
 #include "ndbridge/python/internal/release/shared_state.h"
+#include "ndbridge/python/internal/release/tracing.h"
 #include "ndbridge/python/release.h"
 
 namespace ndbridge::inline v1 {
@@ -128,6 +129,7 @@ absl::Status JoinOtherBinaries() {
       !releases->members.compare_exchange_weak(own_member.next, &own_member)) {
   }
   shared_releases = releases;
+  StartTracingAllocations();
   shared_state = state;
   AttachOwners(QuietExporter);
   return absl::OkStatus();

@@ -1,6 +1,5 @@
 #include "ndbridge/python/to_numpy.h"
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -13,53 +12,25 @@
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/dtypes.h"
+#include "ndbridge/python/internal/numpy/new_array.h"
 #include "ndbridge/python/internal/numpy/strings.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/internal/release/owners.h"
+#include "ndbridge/python/internal/release/tracing.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
 namespace {
 
-// The descriptor of a type that NumPy can view and has already seen, or null.
-PyObject* KnownDescriptor(DType dtype, NumpyOptions options) {
-  if (static_cast<size_t>(dtype) >= kDTypeCount || dtype == DType::kString ||
-      options.tagged) {
-    return nullptr;
-  }
-  return numpy_cache.descriptors[static_cast<size_t>(dtype)].load(
-      std::memory_order_acquire);
-}
-
-// Consumes `releaser`. Null `strides` mean C order.
-NDBRIDGE_INLINE absl::StatusOr<PyRef> NewArray(
-    Releaser* releaser, PyObject* descriptor, const void* data,
-    absl::Span<const int64_t> shape, const int64_t* strides, bool writable) {
-  // Given null, NumPy would allocate and own a buffer.
-  alignas(64) static char nothing;
-  releaser->writable = writable;
-  PyObject* array = PyArray_NewFromDescr(
-      &PyArray_Type, AsDescr(Py_NewRef(descriptor)),
-      static_cast<int>(shape.size()), shape.data(), strides,
-      data != nullptr ? const_cast<void*>(data) : &nothing,
-      writable ? NPY_ARRAY_WRITEABLE : 0, nullptr);
-  if (array == nullptr) [[unlikely]] {
-    const PyRef dropped = PyRef::Steal(&releaser->header);
-    return StatusFromPythonError();
-  }
-  // All that PyArray_SetBaseObject would do for a new array and this base.
-  reinterpret_cast<PyArrayObject_fields*>(array)->base = &releaser->header;
-  return PyRef::Steal(array);
-}
-
 absl::StatusOr<PyRef> ViewTensor(Tensor& tensor, PyObject* descriptor) {
   Releaser* releaser = AllocateReleaser(sizeof(Tensor), nullptr);
   if (releaser == nullptr) return NoMemory();
   const TensorView& view = tensor.view();
+  TraceIfAllocated(tensor);
   new (releaser->owner<Tensor>()) Tensor(std::move(tensor));
-  return NewArray(releaser, descriptor, view.data, view.shape,
-                  view.byte_strides.data(), view.writable);
+  return Checked(NewArray(releaser, descriptor, view.data, view.shape,
+                          view.byte_strides.data(), view.writable));
 }
 
 NDBRIDGE_NOINLINE absl::StatusOr<PyRef> ConvertThenView(Tensor tensor,
@@ -105,8 +76,8 @@ NDBRIDGE_NOINLINE absl::StatusOr<PyRef> CheckThenFinish(Releaser* releaser,
       Info(view.dtype).kind != DTypeKind::kOpaque) {
     NDBRIDGE_ASSIGN_OR_RETURN(PyObject * descriptor,
                               DescriptorOf(view.dtype, options.tagged));
-    return NewArray(guard.release(), descriptor, view.data, view.shape,
-                    view.byte_strides.data(), view.writable);
+    return Checked(NewArray(guard.release(), descriptor, view.data, view.shape,
+                            view.byte_strides.data(), view.writable));
   }
   Tensor tensor = WrapObject(&releaser->header, view);
   if (!tensor) return NoMemory();
@@ -145,7 +116,7 @@ Releaser* NewReleaser(size_t owner_bytes, void (*destroy)(Releaser*),
 
 absl::StatusOr<PyRef> FinishArray(Releaser* releaser, const TensorSpec& spec,
                                   NumpyOptions options) {
-  PyObject* descriptor = KnownDescriptor(spec.dtype, options);
+  PyObject* descriptor = options.tagged ? nullptr : KnownDescriptor(spec.dtype);
   if (descriptor == nullptr || options.copy == Copy::kAlways ||
       spec.device != Device{} || spec.ready != nullptr || !IsSurelyValid(spec))
       [[unlikely]] {
@@ -153,8 +124,9 @@ absl::StatusOr<PyRef> FinishArray(Releaser* releaser, const TensorSpec& spec,
         [&] { return CheckThenFinish(releaser, spec, options); });
   }
   const absl::Span<const int64_t> strides = spec.byte_strides.span();
-  return NewArray(releaser, descriptor, spec.data, spec.shape.span(),
-                  strides.empty() ? nullptr : strides.data(), spec.writable);
+  return Checked(NewArray(releaser, descriptor, spec.data, spec.shape.span(),
+                          strides.empty() ? nullptr : strides.data(),
+                          spec.writable));
 }
 
 absl::StatusOr<PyRef> FinishArray(Releaser* releaser,
@@ -171,7 +143,8 @@ absl::StatusOr<PyRef> ToNumpy(Tensor tensor, NumpyOptions options) {
   NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
   if (tensor && options.copy != Copy::kAlways) [[likely]] {
     const TensorView& view = tensor.view();
-    PyObject* descriptor = internal::KnownDescriptor(view.dtype, options);
+    PyObject* descriptor =
+        options.tagged ? nullptr : internal::KnownDescriptor(view.dtype);
     if (descriptor != nullptr && !view.packed && view.device == Device{} &&
         internal::TensorAccess::Get(tensor)->ready == nullptr) {
       return internal::ViewTensor(tensor, descriptor);

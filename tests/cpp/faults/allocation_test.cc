@@ -193,6 +193,10 @@ TEST_F(AllocationTest, Imports) {
   Exec(R"(
 class Producer:
     def __dlpack__(self, **options): return array.__dlpack__(**options)
+class OldProducer:
+    def __dlpack__(self): return array.__dlpack__()
+class Forwarder:
+    def __dlpack__(self, **options): return OldProducer().__dlpack__(**options)
 array = np.ones(3)
 )");
   FailImport("np.ones((2, 3))", {});
@@ -205,6 +209,7 @@ array = np.ones(3)
   FailImport("[['a'], np.array(['b'])]", {});
   FailImport("np.array(['a', 'b'], 'T')", {});
   FailImport("Producer()", {});
+  FailImport("Forwarder()", {});  // A kept exception refers to it.
   const PyRef nested = Eval("[array, {'k': array}]");
   FailEachAllocation(
       [&](const auto&) { return ValueFromPython(nested.get()).ok(); });

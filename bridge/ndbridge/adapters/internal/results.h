@@ -7,9 +7,7 @@
 
 #include <Python.h>
 
-#include <atomic>
-#include <memory>
-#include <optional>
+#include <cstdint>
 #include <type_traits>
 #include <utility>
 
@@ -18,31 +16,22 @@
 #include "ndbridge/adapters/typed_tensor.h"
 #include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/core/tensor.h"
+#include "ndbridge/ndb/internal/casting.h"
+#include "ndbridge/ndb/internal/signature.h"
+#include "ndbridge/python/errors.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/py_ref.h"
 #include "ndbridge/python/to_numpy.h"
 
 namespace ndbridge::inline v1 {
-namespace internal {
-
-// A user's object, or a reference to one, whose memory `parent` keeps valid.
-template <class T>
-struct Anchored {
-  PyRef parent;
-  std::optional<T> held = {};
-  const T* referent = nullptr;  // Used if nothing is held.
-  bool read_only = false;
-};
-
-}  // namespace internal
 
 template <class T>
-struct TensorTraits<internal::Anchored<T>> {
+struct TensorTraits<ndb::internal::Anchored<T, PyRef>> {
   static constexpr bool kDestructorMayBlock = internal::DestructorMayBlock<T>;
 
-  static absl::StatusOr<TensorSpec> Describe(const internal::Anchored<T>& a) {
-    absl::StatusOr<TensorSpec> spec =
-        TensorTraits<T>::Describe(a.held.has_value() ? *a.held : *a.referent);
+  static absl::StatusOr<TensorSpec> Describe(
+      const ndb::internal::Anchored<T, PyRef>& a) {
+    absl::StatusOr<TensorSpec> spec = TensorTraits<T>::Describe(a.get());
     if (spec.ok() && a.read_only) spec->writable = false;
     return spec;
   }
@@ -60,12 +49,8 @@ template <class T, class Lengths, Order kOrder>
 absl::StatusOr<PyRef> ResultToPython(
     const TypedTensor<T, Lengths, kOrder>& typed) {
   const Tensor& tensor = typed.tensor();
-  if (!std::is_const_v<T> || !tensor || !tensor.view().writable) {
-    return ToNumpy(tensor);
-  }
-  TensorView view = tensor.view();
-  view.writable = false;
-  NDBRIDGE_ASSIGN_OR_RETURN(Tensor read_only, Alias(tensor, view));
+  if (!std::is_const_v<T> || !tensor) return ToNumpy(tensor);
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor read_only, ReadOnly(tensor));
   return ToNumpy(std::move(read_only));
 }
 
@@ -86,60 +71,61 @@ absl::StatusOr<PyRef> ResultToPython(T tensor) {
   return ToPython(std::move(wrapped));
 }
 
-// A copy of `value` if that has the same memory, as a handle's copy does. It
-// keeps the memory valid even after the parent has replaced `value`. Only
-// trying can tell a handle from a matrix, so a class that failed once is not
-// asked again.
-template <class T>
-std::optional<T> SharingCopy(const T& value) {
-  std::optional<T> copy;
-  static constinit std::atomic<bool> copies_elements = false;
-  if constexpr (std::is_copy_constructible_v<T>) {
-    if (copies_elements) return copy;
-    copy.emplace(value);
-    const absl::StatusOr<TensorSpec> ours = TensorTraits<T>::Describe(*copy);
-    const absl::StatusOr<TensorSpec> theirs = TensorTraits<T>::Describe(value);
-    if (!ours.ok() || !theirs.ok() || ours->data == theirs->data) return copy;
-    copies_elements = true;
-    std::optional<GilReleased> released;
-    if constexpr (DestructorMayBlock<T>) released.emplace();
-    copy.reset();
-  }
-  return copy;
-}
+// The `Interface` of CastClass.
+struct ClassResults {
+  using Parent = PyRef;
 
-// A result under a library's return value policy. `by_reference` says that the
-// policy asks for a view, and `parent`, which may be null, is kept alive by it.
-template <class U>
-absl::StatusOr<PyRef> CastResult(U&& value, bool by_reference,
-                                 PyObject* parent) {
-  using T = std::remove_cvref_t<U>;
-  if constexpr (!std::is_same_v<T, typename WithoutStatus<T>::Type>) {
-    if (!value.ok()) return value.status();
-    return CastResult(*std::forward<U>(value), by_reference, parent);
-  } else if constexpr (!UsersClass<T>) {
-    return ResultToPython(std::forward<U>(value));
-  } else if constexpr (!std::is_lvalue_reference_v<U>) {
-    if (parent == nullptr) return ResultToPython(std::forward<U>(value));
-    return ResultToPython(
-        Anchored<T>{PyRef::NewRef(parent), std::forward<U>(value)});
-  } else {
-    if (by_reference) {
-      Anchored<T> view = {PyRef::NewRef(parent), SharingCopy<T>(value),
-                          std::addressof(value)};
-      view.read_only =
-          std::is_const_v<std::remove_reference_t<U>> && !view.held.has_value();
-      return ResultToPython(std::move(view));
-    }
-    if constexpr (std::is_copy_constructible_v<T>) {
-      return ResultToPython(value);
+  template <class T>
+  static constexpr bool kDestructorBlocks = DestructorMayBlock<T>;
+
+  template <class T>
+  static PyObject* Export(T tensor) {
+    return ReturnOrRaise(ResultToPython(std::move(tensor)));
+  }
+
+  template <class T>
+  static const void* DataOf(const T& tensor) {
+    const absl::StatusOr<TensorSpec> spec = TensorTraits<T>::Describe(tensor);
+    return spec.ok() ? spec->data : nullptr;
+  }
+};
+
+template <class T>
+inline constexpr ndb::internal::Spelling kSpellingOf = {};
+
+template <int64_t... kLengths>
+inline constexpr int64_t kLengthsArray[] = {kLengths..., 0};
+
+template <class T, int64_t... kLengths, Order kOrder>
+inline constexpr ndb::internal::Spelling
+    kSpellingOf<TypedTensor<T, Shape<kLengths...>, kOrder>> = {
+        static_cast<int32_t>(kDTypeOf<std::remove_const_t<T>>) + 1,
+        !std::is_const_v<T>, static_cast<int32_t>(kOrder), sizeof...(kLengths),
+        kLengthsArray<kLengths...>};
+
+// The Rules that ndb/internal/casting.h describes.
+template <class T>
+struct CasterRules {
+  using Plain = typename WithoutStatus<T>::Type;
+  using Argument = internal::Argument<T>;
+  static constexpr ndb::internal::Spelling kSpelling = kSpellingOf<Plain>;
+  static constexpr bool kNullable = std::is_same_v<T, Tensor>;
+
+  template <class U>
+  static PyObject* Cast(U&& value, bool by_reference, PyObject* parent) {
+    if constexpr (!std::is_same_v<T, Plain>) {
+      const T& result = value;
+      if (!result.ok()) return Raise(result.status());
+      return CasterRules<Plain>::Cast(*std::forward<U>(value), by_reference,
+                                      parent);
+    } else if constexpr (UsersClass<T>) {
+      return ndb::internal::CastClass<ClassResults>(std::forward<U>(value),
+                                                    by_reference, parent);
     } else {
-      return TypeError(
-          "a tensor class that cannot be copied must be returned "
-          "by value, or with the policy reference_internal");
+      return ReturnOrRaise(ResultToPython(std::forward<U>(value)));
     }
   }
-}
+};
 
 }  // namespace internal
 }  // namespace ndbridge::inline v1

@@ -169,8 +169,7 @@ absl::StatusOr<Plan> MakePlan(const TensorView& view, const Quantization* scale,
 bool Meets(const TensorView& view, const Require& require) {
   return require.copy != Copy::kAlways &&
          require.dtype.value_or(view.dtype) == view.dtype &&
-         (require.alignment & (require.alignment - 1)) == 0 &&
-         require.alignment <= kMaxAlignment && HasShape(view, require) &&
+         IsValidAlignment(require.alignment) && HasShape(view, require) &&
          FindReason(view, require, false) == CopyReason::kNone;
 }
 

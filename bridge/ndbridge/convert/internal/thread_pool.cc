@@ -6,11 +6,14 @@
 #include <condition_variable>
 #include <cstdint>
 #include <cstdlib>
+#include <memory>
 #include <mutex>
 #include <new>
 #include <thread>
+#include <utility>
 
 #include "ndbridge/convert/copy.h"
+#include "ndbridge/convert/internal/borrowed_threads.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/platform/internal/cores.h"
@@ -78,6 +81,20 @@ class Pool {
       return new (storage) Pool;
     }();
     return *pool;
+  }
+
+  // Returns the earlier one, so that it is not destroyed under the lock.
+  std::shared_ptr<Executor> ExchangeExecutor(
+      std::shared_ptr<Executor> executor) {
+    const std::lock_guard lock(mutex_);
+    has_executor_ = executor != nullptr;
+    return std::exchange(executor_, std::move(executor));
+  }
+
+  std::shared_ptr<Executor> executor() {
+    if (!has_executor_) return nullptr;
+    const std::lock_guard lock(mutex_);
+    return executor_;
   }
 
   void Run(Job& job, int helpers) {
@@ -155,6 +172,8 @@ class Pool {
   std::mutex mutex_;
   std::condition_variable offered_;
   std::condition_variable finished_;
+  std::shared_ptr<Executor> executor_;
+  std::atomic<bool> has_executor_ = false;
   Job* job_ = nullptr;
   std::atomic<int> wanted_helpers_ = 0;  // Helpers that may still join the job.
   std::atomic<int> working_ = 0;
@@ -174,8 +193,11 @@ int ThreadCount() {
 
 void ParallelFor(int64_t count, int threads,
                  absl::FunctionRef<void(int64_t)> task) {
-  Job job = {task, count};
   if (!NDBRIDGE_FAULT("pool_can_be_unloaded")) KeepLoaded();
+  if (const auto executor = Pool::Get().executor()) {
+    return RunOnExecutor(*executor, count, threads - 1, task);
+  }
+  Job job = {task, count};
   Pool::Get().Run(job, threads - 1);
 }
 
@@ -188,6 +210,10 @@ absl::Status SetNumThreads(int count) {
   }
   internal::thread_count = count;
   return absl::OkStatus();
+}
+
+void SetExecutor(std::shared_ptr<Executor> executor) {
+  internal::Pool::Get().ExchangeExecutor(std::move(executor));
 }
 
 }  // namespace ndbridge::inline v1

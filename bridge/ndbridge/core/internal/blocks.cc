@@ -28,7 +28,7 @@ void ReleaseBlocking(TensorRep* rep) {
 }  // namespace
 
 absl::Status CheckAlignment(size_t alignment) {
-  if ((alignment & (alignment - 1)) == 0 && alignment <= kMaxAlignment) {
+  if (IsValidAlignment(alignment)) {
     return absl::OkStatus();
   }
   return ValueError("alignment must be a power of two up to ", kMaxAlignment,
@@ -90,6 +90,19 @@ absl::StatusOr<Tensor> Alias(const Tensor& parent, const TensorView& view) {
   rep->kind = OwnerKind::kAlias;
   StoreView(rep, view);
   return block;
+}
+
+absl::StatusOr<Tensor> ReadOnly(const Tensor& tensor) {
+  const TensorRep& source = *TensorAccess::Get(tensor);
+  if (!source.view.writable) return tensor;
+  TensorView view = source.view;
+  view.writable = false;
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor alias, Alias(tensor, view));
+  TensorRep* rep = TensorAccess::Get(alias);
+  rep->handle_offset = source.handle_offset;
+  rep->quantization = source.quantization;
+  rep->ready = source.ready;
+  return alias;
 }
 
 absl::Status NullTensorError() {

@@ -22,6 +22,9 @@ inline constexpr size_t kDefaultAlignment = 64;
 inline constexpr size_t kMaxAlignment = size_t{1} << 21;
 
 // Accepts 0 and the powers of two up to kMaxAlignment.
+inline bool IsValidAlignment(size_t alignment) {
+  return (alignment & (alignment - 1)) == 0 && alignment <= kMaxAlignment;
+}
 absl::Status CheckAlignment(size_t alignment);
 
 inline TensorRep* ConstructRep(void* memory, size_t rank) {
@@ -62,10 +65,20 @@ NDBRIDGE_INLINE void StoreView(TensorRep* rep, const TensorView& view) {
 // An alias of an alias holds the original, so round trips build no chain.
 absl::StatusOr<Tensor> Alias(const Tensor& parent, const TensorView& view);
 
+// `tensor` with all that it has, but read-only.
+absl::StatusOr<Tensor> ReadOnly(const Tensor& tensor);
+
 // Tensor::FromStrings, with `values` in the order that `options` names.
 absl::StatusOr<Tensor> AllocateStrings(
     absl::Span<const std::string_view> values, const Dims& shape,
     const AllocateOptions& options);
+
+// Lets the Python layer see the blocks that hold their own elements.
+struct AllocationTracer {
+  void (*allocated)(TensorRep* rep, size_t bytes);
+  void (*free_traced)(TensorRep* rep);  // In place of FreeRep.
+};
+void SetAllocationTracer(const AllocationTracer* tracer);
 
 // The error for a null Tensor.
 absl::Status NullTensorError();

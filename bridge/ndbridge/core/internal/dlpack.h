@@ -37,6 +37,9 @@ struct CallDeleter {
 template <class Managed>
 using OwnedDLPack = std::unique_ptr<Managed, CallDeleter>;
 
+// Of a struct that fails this, only the deleter may be touched.
+absl::Status CheckDLPackVersion(const DLManagedTensorVersioned& managed);
+
 // A foreign tensor's layout, checked. Not movable: `view` points into it.
 class DLPackLayout {
  public:

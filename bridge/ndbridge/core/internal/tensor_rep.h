@@ -32,6 +32,14 @@ enum class OwnerKind : uint8_t {
   kAlias,     // The owner is a Tensor of one of the other kinds.
 };
 
+// Whether a block's elements are in Python's tracemalloc.
+enum class Tracing : uint8_t {
+  kNever,  // They are not ndbridge's own allocation.
+  kNotYet,
+  kAsked,  // And tracemalloc was off, or another thread is asking now.
+  kTraced,
+};
+
 struct TensorRep {
   // User-provided, so that nothing is zeroed only to be overwritten.
   TensorRep() {}  // NOLINT(modernize-use-equals-default)
@@ -68,6 +76,7 @@ struct TensorRep {
   OwnerKind kind = OwnerKind::kPlain;
   CopyReason copy_reason = CopyReason::kNone;
   uint8_t rank;
+  std::atomic<Tracing> tracing = Tracing::kNever;
   TensorView view;
   // How much of `view.data` is an offset, on devices whose pointers may be
   // handles. DLPack gets the two apart again.

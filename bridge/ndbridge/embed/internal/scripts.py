@@ -23,7 +23,7 @@ from importlib.machinery import ModuleSpec
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-SOURCE: str  # This file's text, set by whoever runs it.
+SOURCE: str = globals()["SOURCE"]  # This file's text, set by whoever runs it.
 PREFIX = "ndbridge_folder_"
 
 

@@ -12,7 +12,8 @@
 // After a lambda's parameters.
 #define NDBRIDGE_INLINE_LAMBDA __attribute__((always_inline))
 
-// For a variable that each binary has its own of, whatever its build's flags.
+// For a variable or function that each binary has its own of, whatever its
+// build's flags.
 #define NDBRIDGE_HIDDEN [[gnu::visibility("hidden")]]
 
 // For a struct that may lie at any address, over an object of any type.

@@ -12,14 +12,11 @@
 #include "ndbridge/python/internal/numpy/flags.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/release/tracing.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
 namespace {
-
-template <class Managed>
-constexpr const char* kCapsuleName =
-    kIsLegacy<Managed> ? "dltensor" : "dltensor_versioned";
 
 template <class Managed>
 void DestroyCapsule(PyObject* capsule) {
@@ -32,6 +29,7 @@ void DestroyCapsule(PyObject* capsule) {
 
 template <class Managed>
 absl::StatusOr<PyRef> NewCapsule(Tensor tensor, bool copied) {
+  TraceIfAllocated(tensor);
   NDBRIDGE_ASSIGN_OR_RETURN(Managed * managed,
                             ExportInto<Managed>(nullptr, std::move(tensor)));
   OwnedDLPack<Managed> owned(managed);

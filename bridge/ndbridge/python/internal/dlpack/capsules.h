@@ -12,6 +12,10 @@
 
 namespace ndbridge::inline v1::internal {
 
+template <class Managed>
+inline constexpr const char* kCapsuleName =
+    kIsLegacy<Managed> ? "dltensor" : "dltensor_versioned";
+
 // Takes ownership, even on failure. The deleter runs through the decref cache,
 // because foreign ones take the GIL.
 template <class Managed>

@@ -20,16 +20,20 @@
 
 namespace ndbridge::inline v1::internal {
 
+inline bool IsWritable(PyArrayObject* array) {
+  // NumPy marks the results of broadcast_arrays, which it means to make
+  // read-only, with its top flag, and exports those as read-only itself.
+  const int flags = PyArray_FLAGS(array);
+  return (flags & NPY_ARRAY_WRITEABLE) != 0 && flags >= 0;
+}
+
 // The shape and strides are the array's own: copy them before any Python runs.
 inline TensorView ViewOfArray(PyObject* object, DType dtype) {
   PyArrayObject* array = AsArray(object);
   const auto rank = static_cast<size_t>(PyArray_NDIM(array));
-  // NumPy marks the results of broadcast_arrays, which it means to make
-  // read-only, with its top flag, and exports those as read-only itself.
-  const int flags = PyArray_FLAGS(array);
   return {.data = PyArray_DATA(array),
           .dtype = dtype,
-          .writable = (flags & NPY_ARRAY_WRITEABLE) != 0 && flags >= 0,
+          .writable = IsWritable(array),
           .shape = {PyArray_DIMS(array), rank},
           .byte_strides = {PyArray_STRIDES(array), rank}};
 }
@@ -67,6 +71,43 @@ inline bool IsPlainArray(PyObject* object, DType& dtype) {
     return true;
   }
   return HasValidLayout(object, dtype);
+}
+
+// The part of a requirement that a plain array can fail. Its caller has found
+// that the rest holds for any array on the CPU, and asks for no copy.
+struct ArrayNeeds {
+  int dtype = -1;  // A DType, or -1 for any.
+  int rank = -1;
+  const int64_t* shape = nullptr;  // Null, or `rank` lengths.
+  Order order = Order::kAny;
+  bool writable = false;
+  size_t alignment = 0;  // 0, or a valid one.
+};
+
+// What Meets would say of a plain array, from the flags that NumPy keeps.
+NDBRIDGE_INLINE bool PlainArrayMeets(PyObject* object, DType dtype,
+                                     const ArrayNeeds& needs) {
+  PyArrayObject* array = AsArray(object);
+  const int flags = PyArray_FLAGS(array);
+  if ((needs.dtype >= 0 && needs.dtype != static_cast<int>(dtype)) ||
+      (needs.order != Order::kAny &&
+       (flags & (needs.order == Order::kC ? NPY_ARRAY_C_CONTIGUOUS
+                                          : NPY_ARRAY_F_CONTIGUOUS)) == 0) ||
+      (needs.writable && !IsWritable(array))) {
+    return false;
+  }
+  if (needs.rank >= 0) {
+    if (needs.rank != PyArray_NDIM(array)) return false;
+    for (int axis = 0; needs.shape != nullptr && axis < needs.rank; ++axis) {
+      if (needs.shape[axis] != -1 &&
+          needs.shape[axis] != PyArray_DIM(array, axis))
+        return false;
+    }
+  }
+  return needs.alignment == 0 ||
+         (reinterpret_cast<uintptr_t>(PyArray_DATA(array)) &
+          (needs.alignment - 1)) == 0 ||
+         ViewOfArray(object, dtype).size() == 0;
 }
 
 // Borrowed; null if the array owns its memory.

@@ -68,12 +68,6 @@ NDBRIDGE_NOINLINE void ParkIfEnded(Function function) {
   guard.returned = true;
 }
 
-// For a `catch (...)` around a call into Python. Swallowing that unwinding
-// aborts, and so does passing it on to a noexcept frame.
-inline void ParkIfCaughtEnding() {
-  if (CaughtThreadEnding()) ParkForever();
-}
-
 // Releases the GIL, which the caller holds, for its own lifetime.
 class GilReleased {
  public:

@@ -49,10 +49,8 @@ absl::StatusOr<PyRef> OptionalAttribute(PyObject* object, Name& name) {
 }
 
 bool IsOrdinaryError(const absl::Status& status) {
-  PyObject* exception = KeptException(status);
   return !status.ok() && !absl::IsResourceExhausted(status) &&
-         (exception == nullptr ||
-          PyErr_GivenExceptionMatches(exception, PyExc_Exception) != 0);
+         !IsInterrupt(status);
 }
 
 void AddNote(const absl::Status& status, const std::string& note) {

@@ -97,6 +97,9 @@ bool IsOrdinaryError(const absl::Status& status);
 // The Python exception that `status` came from, borrowed from it, or null.
 PyObject* KeptException(const absl::Status& status);
 
+// Whether that is no Exception, as KeyboardInterrupt is not. Any thread.
+bool IsInterrupt(const absl::Status& status);
+
 // Adds `note` to that exception, if there is one.
 void AddNote(const absl::Status& status, const std::string& note);
 

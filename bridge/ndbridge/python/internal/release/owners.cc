@@ -46,6 +46,18 @@ void FlushEarly() {
   while (node != nullptr) Releases().defer(std::exchange(node, node->next));
 }
 
+void DeferOrKeep(ReleaseNode* node) {
+  if (shared_state != nullptr) {
+    Releases().defer(node);
+    return;
+  }
+  ForgetInheritedDrops();
+  node->next = early;
+  while (!early.compare_exchange_weak(node->next, node)) {
+  }
+  if (shared_state != nullptr) FlushEarly();
+}
+
 ReleaseNode* NodeOf(TensorRep* rep) {
   rep->node.run = [](ReleaseNode* node) {
     auto* dying = reinterpret_cast<TensorRep*>(node);
@@ -144,11 +156,11 @@ void LocalTensor::End() {
   if (HoldsGil()) ReleaseNow(std::move(tensor));
 }
 
-void DropLater(PyObject* object) {
+void RunLater(ReleaseNode* node) {
   if (shared_state == nullptr && HoldsGil()) {
-    DropReference(object);
+    node->run(node);
   } else {
-    DelayedDecref(object);
+    DeferOrKeep(node);
   }
 }
 
@@ -174,15 +186,7 @@ void DelayedDecref(PyObject* object) {
     std::free(dying);
     Py_DECREF(owned);
   };
-  if (internal::shared_state != nullptr) {
-    internal::Releases().defer(node);
-    return;
-  }
-  internal::ForgetInheritedDrops();
-  node->next = internal::early;
-  while (!internal::early.compare_exchange_weak(node->next, node)) {
-  }
-  if (internal::shared_state != nullptr) internal::FlushEarly();
+  internal::DeferOrKeep(node);
 }
 
 size_t DrainDecrefCache() {

@@ -27,9 +27,9 @@ void AttachOwners(PyObject* (*quiet_exporter)(PyObject*));
 // made the lease. Borrowed from the lease; null if there is none.
 PyObject* KeeperOf(const Lease& lease);
 
-// DelayedDecref for a non-null object. Before Initialize, a thread that holds
-// the GIL drops it at once.
-void DropLater(PyObject* object);
+// Puts `node` into the decref cache. Any thread. Before Initialize, a thread
+// that holds the GIL runs it at once.
+void RunLater(ReleaseNode* node);
 
 // The `release` of a block whose `destroy` needs the GIL.
 void ReleaseThroughCache(TensorRep* rep);

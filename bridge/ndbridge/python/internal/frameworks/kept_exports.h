@@ -2,8 +2,8 @@
 // unable to export twice, so the tensor waits here for the next attempt, until
 // it is used or the producer dies. Everything needs the GIL.
 
-#ifndef NDBRIDGE_ADAPTERS_INTERNAL_KEPT_EXPORTS_H_
-#define NDBRIDGE_ADAPTERS_INTERNAL_KEPT_EXPORTS_H_
+#ifndef NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_KEPT_EXPORTS_H_
+#define NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_KEPT_EXPORTS_H_
 
 #include <Python.h>
 
@@ -71,4 +71,4 @@ class KeptExports {
 
 }  // namespace ndbridge::inline v1::internal
 
-#endif  // NDBRIDGE_ADAPTERS_INTERNAL_KEPT_EXPORTS_H_
+#endif  // NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_KEPT_EXPORTS_H_

@@ -1,0 +1,229 @@
+// The entries that take Python objects. Each tries a plain ndarray first, and
+// leaves everything else, errors included, to the full import.
+
+#include <Python.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "ndbridge/c/internal/entries.h"
+#include "ndbridge/c/internal/handles.h"
+#include "ndbridge/c/internal/structs.h"
+#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/python/from_python.h"
+#include "ndbridge/python/internal/frameworks/tentative_import.h"
+#include "ndbridge/python/internal/numpy/array_view.h"
+#include "ndbridge/python/release.h"
+
+namespace ndbridge::inline v1::internal::c {
+namespace {
+
+enum class Verdict : uint8_t { kMeets, kFails, kUnknown };
+
+// Whether `object` is a plain array that meets `require`, which may be null or
+// malformed. Sets `dtype` unless that is unknown.
+NDBRIDGE_INLINE Verdict JudgeArray(PyObject* object, const ndb_require* require,
+                                   DType& dtype) {
+  if (!IsPlainArray(object, dtype)) [[unlikely]]
+    return Verdict::kUnknown;
+  if (require == nullptr) return Verdict::kMeets;
+  if (require->struct_size != sizeof *require) [[unlikely]]
+    return Verdict::kUnknown;
+  const auto above = [](int32_t value, uint32_t limit) {
+    return static_cast<uint32_t>(value) > limit;
+  };
+  if (above(require->copy | require->device.type, 1) ||
+      above(require->order, NDB_F_ORDER) ||
+      above(require->dtype, kDTypeCount) ||
+      ((require->flags & ~uint32_t{NDB_REQUIRE_PADDED}) |
+       require->device.index) != 0) [[unlikely]] {
+    return Verdict::kUnknown;
+  }
+  static_assert(NDB_COPY_NEVER == 1 && NDB_CPU == 1);
+  ArrayNeeds needs = {.dtype = require->dtype - 1,
+                      .order = static_cast<Order>(require->order),
+                      .writable = require->writable != 0};
+  if (require->rank != 0 || require->shape != nullptr ||
+      require->alignment != 0) {
+    if (require->rank < NDB_SCALAR ||
+        (require->rank == 0 && require->shape != nullptr) ||
+        !IsValidAlignment(require->alignment)) [[unlikely]] {
+      return Verdict::kUnknown;
+    }
+    needs.rank = require->rank == 0            ? -1
+                 : require->rank == NDB_SCALAR ? 0
+                                               : require->rank;
+    needs.shape = require->shape;
+    needs.alignment = require->alignment;
+  }
+  return PlainArrayMeets(object, dtype, needs) ? Verdict::kMeets
+                                               : Verdict::kFails;
+}
+
+NDBRIDGE_INLINE bool IsOurSize(const ndb_view* view) {
+  return view != nullptr && view->struct_size == sizeof *view;
+}
+
+// If the verdict is kMeets, fills in `result` and `view`.
+NDBRIDGE_INLINE Verdict TryArray(PyObject* object, const ndb_require* require,
+                                 ndb_tensor** result, ndb_view* view) {
+  if (shared_state.load(std::memory_order_acquire) == nullptr ||
+      !IsExactArray(object) || result == nullptr ||
+      (view != nullptr && !IsOurSize(view))) [[unlikely]] {
+    return Verdict::kUnknown;
+  }
+  RunShareOfReleases(Releases());
+  DType dtype{};
+  const Verdict verdict = JudgeArray(object, require, dtype);
+  if (verdict != Verdict::kMeets) return verdict;
+  TensorView layout = ViewOfArray(object, dtype);
+  Tensor tensor = WrapArray(object, layout);
+  if (!tensor) [[unlikely]]
+    return Verdict::kUnknown;
+  if (view != nullptr) {
+    const int64_t* dims = TensorAccess::Get(tensor)->dims();
+    layout.shape = {dims, layout.rank()};
+    layout.byte_strides = {dims + layout.rank(), layout.rank()};
+    *view = ViewForC(layout);
+  }
+  *result = HandleOf(std::move(tensor));
+  return Verdict::kMeets;
+}
+
+absl::Status CheckOutputs(PyObject* object, ndb_tensor** result,
+                          const ndb_view* view) {
+  // An object that is null because the call before failed keeps its exception.
+  if (object == nullptr && PyErr_Occurred() != nullptr)
+    return StatusFromPythonError();
+  NDBRIDGE_RETURN_IF_ERROR(NotNull(object, "object"));
+  NDBRIDGE_RETURN_IF_ERROR(NotNull(result, "result"));
+  return view == nullptr ? absl::OkStatus() : CheckOutput(view, "view");
+}
+
+NDBRIDGE_NOINLINE ndb_error* ImportFully(PyObject* object,
+                                         const ndb_require* given,
+                                         ndb_tensor** result, ndb_view* view) {
+  return Entry([&]() -> absl::Status {
+    NDBRIDGE_RETURN_IF_ERROR(CheckOutputs(object, result, view));
+    absl::StatusOr<Tensor> tensor;
+    if (given == nullptr) {
+      tensor = ImportTensor(object, nullptr);
+    } else {
+      const absl::StatusOr<FullRequire> full = ReadRequire(given);
+      if (!full.ok()) return full.status();
+      tensor = full->same_device
+                   ? ImportOnto(full->require.device.value_or(Device{}), object,
+                                full->require)
+                   : ImportTensor(object, &full->require);
+    }
+    if (!tensor.ok()) return tensor.status();
+    WriteView(view, tensor->view());
+    *result = HandleOf(*std::move(tensor));
+    return absl::OkStatus();
+  });
+}
+
+ndb_error* ImportObject(PyObject* object, const ndb_require* require,
+                        ndb_tensor** result, ndb_view* view) {
+  if (TryArray(object, require, result, view) == Verdict::kMeets) [[likely]]
+    return nullptr;
+  return ImportFully(object, require, result, view);
+}
+
+NDBRIDGE_NOINLINE ndb_error* BorrowFully(PyObject* object,
+                                         const ndb_require* require,
+                                         ndb_tensor** holder, ndb_view* view,
+                                         const int64_t* dims) {
+  if (holder != nullptr && view != nullptr && dims != nullptr)
+    return ImportFully(object, require, holder, view);
+  return NewError(ValueError("`",
+                             holder == nullptr ? "holder"
+                             : view == nullptr ? "view"
+                                               : "dims",
+                             "` is NULL"));
+}
+
+ndb_error* BorrowForACall(PyObject* object, const ndb_require* require,
+                          ndb_tensor** holder, ndb_view* view, int64_t* dims) {
+  if (DType dtype{};
+      IsExactArray(object) && holder != nullptr && IsOurSize(view) &&
+      dims != nullptr && 2 * PyArray_NDIM(AsArray(object)) <= NDB_BORROW_DIMS &&
+      JudgeArray(object, require, dtype) == Verdict::kMeets) [[likely]] {
+    // Another thread may reshape the array once the caller releases the GIL.
+    *view = ViewForC(ViewWithDimsAt(ViewOfArray(object, dtype), dims));
+    *holder = nullptr;
+    return nullptr;
+  }
+  return BorrowFully(object, require, holder, view, dims);
+}
+
+NDBRIDGE_NOINLINE ndb_error* LoadFully(PyObject* object,
+                                       const ndb_require* given, uint32_t flags,
+                                       ndb_tensor** result, ndb_view* view,
+                                       ndb_argument** argument) {
+  return Entry([&]() -> absl::Status {
+    NDBRIDGE_RETURN_IF_ERROR(CheckOutputs(object, result, view));
+    NDBRIDGE_RETURN_IF_ERROR(NotNull(argument, "argument"));
+    NDBRIDGE_RETURN_IF_ERROR(CheckFlags(
+        flags, NDB_ARGUMENT_CONVERT | NDB_ARGUMENT_WRITTEN, "flags"));
+    const absl::StatusOr<FullRequire> full = ReadRequire(given);
+    if (!full.ok()) return full.status();
+    if (full->same_device)
+      NDBRIDGE_RETURN_IF_ERROR(
+          CheckFlags(NDB_REQUIRE_SAME_DEVICE, 0, "require"));
+    const Require& require = full->require;
+    TentativeImport import;
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        Tensor tensor, import.Run(object, given != nullptr ? &require : nullptr,
+                                  (flags & NDB_ARGUMENT_CONVERT) != 0));
+    if (tensor.copy_reason() == CopyReason::kNone &&
+        (require.writable || (flags & NDB_ARGUMENT_WRITTEN) != 0)) {
+      import.WatchWrites(object, require.writable);
+    }
+    *argument = reinterpret_cast<ndb_argument*>(
+        import.has_work() ? new TentativeImport(std::move(import)) : nullptr);
+    WriteView(view, tensor.view());
+    *result = HandleOf(std::move(tensor));
+    return absl::OkStatus();
+  });
+}
+
+ndb_error* LoadArgument(PyObject* object, const ndb_require* require,
+                        uint32_t flags, ndb_tensor** result, ndb_view* view,
+                        ndb_argument** argument) {
+  if (argument != nullptr &&
+      flags <= (NDB_ARGUMENT_CONVERT | NDB_ARGUMENT_WRITTEN)) [[likely]] {
+    const Verdict verdict = TryArray(object, require, result, view);
+    if (verdict == Verdict::kMeets) [[likely]] {
+      *argument = nullptr;
+      return nullptr;
+    }
+    if (verdict == Verdict::kFails && (flags & NDB_ARGUMENT_CONVERT) == 0)
+      return NewError(NeedsConversion());
+  }
+  return LoadFully(object, require, flags, result, view, argument);
+}
+
+void EndArgument(ndb_argument* argument, uint32_t flags) {
+  const std::unique_ptr<TentativeImport> import(
+      reinterpret_cast<TentativeImport*>(argument));
+  if (import == nullptr) return;
+  if ((flags & NDB_ARGUMENT_USED) != 0) import->MarkUsed();
+  if ((flags & NDB_ARGUMENT_WRITTEN) != 0) import->MarkWritten();
+}
+
+}  // namespace
+
+void AddImportEntries(ndb_api& api) {
+  api.from_python = ImportObject;
+  api.borrow = BorrowForACall;
+  api.load_argument = LoadArgument;
+  api.end_argument = EndArgument;
+  api.drain = DrainDecrefCache;
+  api.decref_later = DelayedDecref;
+}
+
+}  // namespace ndbridge::inline v1::internal::c

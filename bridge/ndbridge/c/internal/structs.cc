@@ -1,0 +1,180 @@
+#include "ndbridge/c/internal/structs.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "absl/types/span.h"
+#include "ndbridge/c/internal/handles.h"
+#include "ndbridge/core/internal/errors.h"
+
+namespace ndbridge::inline v1::internal::c {
+namespace {
+
+// A larger size is surely a field that was never set.
+constexpr size_t kMaxStructSize = 4096;
+
+static_assert(NDB_MAX_RANK == kMaxRank);
+static_assert(NDB_C_ORDER == static_cast<int>(Order::kC) &&
+              NDB_F_ORDER == static_cast<int>(Order::kF));
+static_assert(NDB_BOOL == NumberOf(DType::kBool));
+
+absl::Status CheckRank(int32_t rank) {
+  if (rank >= 0 && rank <= NDB_MAX_RANK) return absl::OkStatus();
+  return ValueError("the rank is ", rank, ", outside the limit of ",
+                    NDB_MAX_RANK, " axes");
+}
+
+}  // namespace
+
+absl::Status CheckStruct(const void* given, size_t first, size_t known,
+                         bool input, const char* name) {
+  NDBRIDGE_RETURN_IF_ERROR(NotNull(given, name));
+  const size_t size = *static_cast<const size_t*>(given);
+  if (size < first || size > kMaxStructSize) {
+    return ValueError("the struct_size of `", name, "` is ", size,
+                      "; set it to the struct's sizeof");
+  }
+  const auto* bytes = static_cast<const char*>(given);
+  if (input && size > known &&
+      std::any_of(bytes + known, bytes + size,
+                  [](char byte) { return byte != 0; })) {
+    return ValueError("`", name,
+                      "` sets a field that ndbridge " NDB_VERSION
+                      " does not know; upgrade ndbridge");
+  }
+  return absl::OkStatus();
+}
+
+void WriteStruct(void* destination, const void* ours, size_t known) {
+  const size_t size = *static_cast<size_t*>(destination);
+  const size_t shared = std::min(size, known);
+  auto* bytes = static_cast<char*>(destination);
+  std::memcpy(bytes + sizeof size, static_cast<const char*>(ours) + sizeof size,
+              shared - sizeof size);
+  std::memset(bytes + shared, 0, size - shared);
+}
+
+absl::StatusOr<DType> ReadDType(int32_t dtype) {
+  if (dtype < 1 || dtype > static_cast<int32_t>(kDTypeCount)) {
+    return TypeError("unknown dtype number ", dtype);
+  }
+  return static_cast<DType>(dtype - 1);
+}
+
+absl::StatusOr<Order> ReadOrder(int32_t order) {
+  if (order < 0 || order > NDB_F_ORDER)
+    return ValueError("unknown order ", order);
+  return static_cast<Order>(order);
+}
+
+absl::StatusOr<Copy> ReadCopy(int32_t copy) {
+  if (copy == NDB_COPY_IF_NEEDED) return Copy::kIfNeeded;
+  if (copy == NDB_COPY_NEVER) return Copy::kNever;
+  if (copy == NDB_COPY_ALWAYS) return Copy::kAlways;
+  return ValueError("unknown copy mode ", copy);
+}
+
+absl::StatusOr<Device> ReadDevice(ndb_device device) {
+  if (device.type < 0 || device.index < 0 ||
+      (device.type <= NDB_CPU && device.index != 0)) {
+    return ValueError("device (", device.type, ", ", device.index,
+                      ") is not valid");
+  }
+  return Device{
+      static_cast<DeviceType>(std::max<int32_t>(device.type, NDB_CPU)),
+      device.index};
+}
+
+absl::StatusOr<Dims> ReadShape(int32_t rank, const int64_t* shape) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckRank(rank));
+  if (rank != 0) NDBRIDGE_RETURN_IF_ERROR(NotNull(shape, "shape"));
+  return Dims(absl::MakeSpan(shape, rank));
+}
+
+absl::Status CheckFlags(uint64_t flags, uint64_t known, const char* name) {
+  if ((flags & ~known) == 0) return absl::OkStatus();
+  return ValueError("`", name, "` has the flags 0x", absl::Hex(flags & ~known),
+                    ", which this call does not take");
+}
+
+absl::StatusOr<TensorSpec> ReadView(const ndb_view* given, const char* name) {
+  NDBRIDGE_RETURN_IF_ERROR(NotNull(given, name));
+  NDBRIDGE_ASSIGN_OR_RETURN(const ndb_view view, ReadStruct(given, name));
+  NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ReadDType(view.dtype));
+  // Its elements are the runtime's own std::string_views.
+  if (dtype == DType::kString)
+    return TypeError("a view cannot describe strings; use from_strings");
+  NDBRIDGE_ASSIGN_OR_RETURN(const Dims shape, ReadShape(view.rank, view.shape));
+  TensorSpec spec(view.data, dtype, shape);
+  if (view.byte_strides != nullptr)
+    spec.byte_strides = absl::MakeSpan(view.byte_strides, view.rank);
+  spec.writable = view.writable != 0;
+  spec.packed = view.packed != 0;
+  NDBRIDGE_ASSIGN_OR_RETURN(spec.device, ReadDevice(view.device));
+  return spec;
+}
+
+absl::StatusOr<Quantization> ReadQuantization(const ndb_quantization* given) {
+  NDBRIDGE_RETURN_IF_ERROR(NotNull(given, "quantization"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const ndb_quantization scale,
+                            ReadStruct(given, "quantization"));
+  if (scale.count != 0)
+    NDBRIDGE_RETURN_IF_ERROR(NotNull(scale.scales, "scales"));
+  if (scale.has_axis == 0 && (scale.axis != 0 || scale.count != 1)) {
+    return ValueError("got ", scale.count, " scales and axis ", scale.axis,
+                      ", but `has_axis` is not set");
+  }
+  if (scale.count > INT32_MAX)
+    return ValueError("got ", scale.count, " scales, more than the limit of ",
+                      INT32_MAX);
+  Quantization result = {.scales = {scale.scales, scale.scales + scale.count}};
+  if (scale.zero_points != nullptr)
+    result.zero_points.assign(scale.zero_points,
+                              scale.zero_points + scale.count);
+  if (scale.has_axis != 0) result.axis = scale.axis;
+  return result;
+}
+
+absl::StatusOr<FullRequire> ReadRequire(const ndb_require* given) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const ndb_require c, ReadStruct(given, "require"));
+  constexpr uint32_t kPacking = NDB_REQUIRE_PACKED | NDB_REQUIRE_PADDED;
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckFlags(c.flags, kPacking | NDB_REQUIRE_SAME_DEVICE, "require"));
+  if ((c.flags & kPacking) == kPacking)
+    return ValueError("`require` asks for both packed and padded data");
+  FullRequire full = {.same_device = (c.flags & NDB_REQUIRE_SAME_DEVICE) != 0};
+  Require& require = full.require;
+  if (c.dtype != NDB_ANY_DTYPE) {
+    NDBRIDGE_ASSIGN_OR_RETURN(require.dtype, ReadDType(c.dtype));
+  }
+  if (c.device.type != 0 || c.device.index != 0 || full.same_device) {
+    NDBRIDGE_ASSIGN_OR_RETURN(require.device, ReadDevice(c.device));
+  }
+  if (c.rank == NDB_SCALAR) {
+    require.shape.emplace();
+  } else if (c.rank != 0) {
+    int64_t any[kMaxRank];
+    std::ranges::fill(any, -1);
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        require.shape, ReadShape(c.rank, c.shape != nullptr ? c.shape : any));
+  } else if (c.shape != nullptr) {
+    return ValueError("`require` has a shape, but its rank is not set");
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(require.order, ReadOrder(c.order));
+  NDBRIDGE_ASSIGN_OR_RETURN(require.copy, ReadCopy(c.copy));
+  require.alignment = c.alignment;
+  require.writable = c.writable != 0;
+  if ((c.flags & kPacking) != 0)
+    require.packed = (c.flags & NDB_REQUIRE_PACKED) != 0;
+  require.stream = ReadStream(c.stream);
+  return full;
+}
+
+void WriteView(ndb_view* destination, const TensorView& view) {
+  const ndb_view ours = ViewForC(view);
+  if (destination != nullptr) WriteStruct(destination, &ours, sizeof ours);
+}
+
+}  // namespace ndbridge::inline v1::internal::c

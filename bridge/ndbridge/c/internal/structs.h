@@ -1,0 +1,94 @@
+// The table's structs as the runtime's types, and back. The readers check all
+// that a caller can get wrong, short of a wild pointer. Any thread.
+
+#ifndef NDBRIDGE_C_INTERNAL_STRUCTS_H_
+#define NDBRIDGE_C_INTERNAL_STRUCTS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "ndbridge/c_api.h"
+#include "ndbridge/convert/require.h"
+#include "ndbridge/core/internal/status_macros.h"
+#include "ndbridge/core/tensor_spec.h"
+#include "ndbridge/core/tensor_view.h"
+#include "ndbridge/platform/internal/compiler.h"
+
+namespace ndbridge::inline v1::internal::c {
+
+// The size that each struct had in version 1. When one grows, give it its old
+// size here.
+template <class Struct>
+inline constexpr size_t kFirstSize = sizeof(Struct);
+
+// Fails unless `given` begins with a size from `first` up to a limit. An
+// `input` must be zero after the `known` bytes.
+absl::Status CheckStruct(const void* given, size_t first, size_t known,
+                         bool input, const char* name);
+
+// Writes as much of `ours` as `destination` has room for, and zeros after it.
+void WriteStruct(void* destination, const void* ours, size_t known);
+
+// A copy in this version's size. Null gives the default.
+template <class Struct>
+absl::StatusOr<Struct> ReadStruct(const Struct* given, const char* name) {
+  Struct ours = {sizeof(Struct)};
+  if (given == nullptr) return ours;
+  NDBRIDGE_RETURN_IF_ERROR(CheckStruct(given, kFirstSize<Struct>, sizeof ours,
+                                       /*input=*/true, name));
+  WriteStruct(&ours, given, given->struct_size);
+  return ours;
+}
+
+// Whether WriteStruct can write to `given`.
+template <class Struct>
+absl::Status CheckOutput(const Struct* given, const char* name) {
+  return CheckStruct(given, kFirstSize<Struct>, sizeof(Struct), /*input=*/false,
+                     name);
+}
+
+constexpr int32_t NumberOf(DType dtype) {
+  return static_cast<int32_t>(dtype) + 1;
+}
+
+absl::StatusOr<DType> ReadDType(int32_t dtype);
+absl::StatusOr<Order> ReadOrder(int32_t order);
+absl::StatusOr<Copy> ReadCopy(int32_t copy);
+absl::StatusOr<Device> ReadDevice(ndb_device device);
+absl::StatusOr<Dims> ReadShape(int32_t rank, const int64_t* shape);
+absl::Status CheckFlags(uint64_t flags, uint64_t known, const char* name);
+inline Stream ReadStream(uintptr_t stream) {
+  return stream == 0 ? Stream() : Stream{stream};
+}
+
+// Its layout is not yet validated.
+absl::StatusOr<TensorSpec> ReadView(const ndb_view* given, const char* name);
+absl::StatusOr<Quantization> ReadQuantization(const ndb_quantization* given);
+
+struct FullRequire {
+  Require require;
+  bool same_device = false;
+};
+absl::StatusOr<FullRequire> ReadRequire(const ndb_require* given);
+
+NDBRIDGE_INLINE ndb_view ViewForC(const TensorView& view) {
+  return {
+      .struct_size = sizeof(ndb_view),
+      .data = view.data,
+      .shape = view.shape.data(),
+      .byte_strides = view.byte_strides.data(),
+      .rank = static_cast<int32_t>(view.rank()),
+      .dtype = NumberOf(view.dtype),
+      .writable = view.writable ? 1 : 0,
+      .packed = view.packed ? 1 : 0,
+      .device = {static_cast<int32_t>(view.device.type), view.device.index}};
+}
+
+// For a `destination` that is null, or has passed CheckOutput.
+void WriteView(ndb_view* destination, const TensorView& view);
+
+}  // namespace ndbridge::inline v1::internal::c
+
+#endif  // NDBRIDGE_C_INTERNAL_STRUCTS_H_

@@ -1,0 +1,261 @@
+// The entries that make tensors, and that read them.
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "ndbridge/c/internal/entries.h"
+#include "ndbridge/c/internal/handles.h"
+#include "ndbridge/c/internal/structs.h"
+#include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/validate.h"
+#include "ndbridge/cuda/allocate.h"
+#include "ndbridge/cuda/event.h"
+#include "ndbridge/platform/internal/arithmetic.h"
+
+namespace ndbridge::inline v1::internal::c {
+namespace {
+
+// Calls the user's function when it is destroyed.
+template <bool kMayBlock>
+class Deleter {
+ public:
+  Deleter(void (*release)(void*), void* context)
+      : release_(release), context_(context) {}
+  Deleter(Deleter&& other) noexcept
+      : release_(other.Take()), context_(other.context_) {}
+  ~Deleter() {
+    if (release_ != nullptr) release_(context_);
+  }
+
+  auto Take() { return std::exchange(release_, nullptr); }
+
+ private:
+  void (*release_)(void*);
+  void* context_;
+};
+
+}  // namespace
+}  // namespace ndbridge::inline v1::internal::c
+
+template <bool kMayBlock>
+struct ndbridge::TensorTraits<ndbridge::internal::c::Deleter<kMayBlock>> {
+  static constexpr bool kDestructorMayBlock = kMayBlock;
+};
+
+namespace ndbridge::inline v1::internal::c {
+namespace {
+
+// Every tensor that has this event also holds the owner of its context.
+class UsersEvent final : public ReadyEvent {
+ public:
+  UsersEvent(const ndb_wrap_options& options, void* context)
+      : wait_(options.wait),
+        context_(context),
+        cuda_event_(options.cuda_event) {}
+
+  absl::Status Wait() const override { return StatusOf(wait_(context_)); }
+  void* cuda_event() const override { return cuda_event_; }
+
+ private:
+  ndb_error* (*wait_)(void*);
+  void* context_;
+  void* cuda_event_;
+};
+
+absl::StatusOr<TensorSpec> ReadWrapped(const ndb_view* view,
+                                       const ndb_wrap_options& options,
+                                       void* context) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckFlags(
+      options.flags, NDB_WRAP_RELEASE_MAY_BLOCK | NDB_WRAP_READY_ON_STREAM,
+      "options"));
+  NDBRIDGE_ASSIGN_OR_RETURN(TensorSpec spec, ReadView(view, "view"));
+  if (options.quantization != nullptr) {
+    NDBRIDGE_ASSIGN_OR_RETURN(Quantization scale,
+                              ReadQuantization(options.quantization));
+    spec.quantization = std::make_shared<Quantization>(std::move(scale));
+  }
+  const bool on_stream = (options.flags & NDB_WRAP_READY_ON_STREAM) != 0;
+  if (options.wait != nullptr) {
+    if (on_stream)
+      return ValueError(
+          "`options` has both `wait` and NDB_WRAP_READY_ON_STREAM");
+    spec.ready = std::make_shared<UsersEvent>(options, context);
+  } else if (options.cuda_event != nullptr) {
+    return ValueError("`options` has a `cuda_event`, but no `wait`");
+  } else if (on_stream) {
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        spec.ready, RecordCudaEvent(spec.device, ReadStream(options.stream)));
+  }
+  return spec;
+}
+
+template <bool kMayBlock>
+ndb_error* WrapWith(Deleter<kMayBlock> owner, const ndb_view* view,
+                    void* context, const ndb_wrap_options* given,
+                    ndb_tensor** result) {
+  ndb_error* error = TensorEntry(result, [&]() -> absl::StatusOr<Tensor> {
+    NDBRIDGE_ASSIGN_OR_RETURN(const ndb_wrap_options options,
+                              ReadStruct(given, "options"));
+    NDBRIDGE_ASSIGN_OR_RETURN(const TensorSpec spec,
+                              ReadWrapped(view, options, context));
+    return Tensor::Wrap(std::move(owner), spec);
+  });
+  // The caller may hold the GIL, so after a failure too, a release that blocks
+  // goes to its thread.
+  if (kMayBlock && error != nullptr) {
+    // NOLINTNEXTLINE(bugprone-use-after-move): it is then empty.
+    Tensor::Wrap(std::move(owner),
+                 {static_cast<char*>(nullptr), DType::kUInt8, {0}})
+        .IgnoreError();
+  }
+  return error;
+}
+
+ndb_error* WrapMemory(const ndb_view* view, void (*release)(void*),
+                      void* context, const ndb_wrap_options* options,
+                      ndb_tensor** result) {
+  if (options != nullptr &&
+      options->struct_size >= kFirstSize<ndb_wrap_options> &&
+      (options->flags & NDB_WRAP_RELEASE_MAY_BLOCK) != 0) {
+    return WrapWith(Deleter<true>(release, context), view, context, options,
+                    result);
+  }
+  return WrapWith(Deleter<false>(release, context), view, context, options,
+                  result);
+}
+
+ndb_error* AllocateTensor(int32_t number, int32_t rank, const int64_t* lengths,
+                          const ndb_allocate_options* given,
+                          ndb_tensor** result) {
+  return TensorEntry(result, [&]() -> absl::StatusOr<Tensor> {
+    NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ReadDType(number));
+    NDBRIDGE_ASSIGN_OR_RETURN(const Dims shape, ReadShape(rank, lengths));
+    NDBRIDGE_ASSIGN_OR_RETURN(const ndb_allocate_options options,
+                              ReadStruct(given, "options"));
+    NDBRIDGE_ASSIGN_OR_RETURN(const Order order, ReadOrder(options.order));
+    NDBRIDGE_ASSIGN_OR_RETURN(const Device device, ReadDevice(options.device));
+    return AllocateOn(device, dtype, shape,
+                      {order, options.alignment, options.packed != 0},
+                      ReadStream(options.stream));
+  });
+}
+
+ndb_error* MakeStrings(const ndb_string* strings, size_t count, int32_t rank,
+                       const int64_t* lengths, ndb_tensor** result) {
+  return TensorEntry(result, [&]() -> absl::StatusOr<Tensor> {
+    NDBRIDGE_ASSIGN_OR_RETURN(const Dims shape, ReadShape(rank, lengths));
+    NDBRIDGE_RETURN_IF_ERROR(CheckShape(DType::kString, shape.span()));
+    if (std::cmp_not_equal(TensorView{.shape = shape.span()}.size(), count)) {
+      return ValueError(count, " strings do not fill shape ",
+                        FormatDims(shape.span()));
+    }
+    if (count != 0) NDBRIDGE_RETURN_IF_ERROR(NotNull(strings, "strings"));
+    std::vector<std::string_view> values(count);
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; ++i) {
+      if (strings[i].size == 0) continue;
+      if (strings[i].data == nullptr)
+        return ValueError("the data of string ", i, " is NULL");
+      if (AddOverflows(bytes, strings[i].size, &bytes))
+        return ValueError("the size of string ", i, " overflows");
+      values[i] = {strings[i].data, strings[i].size};
+    }
+    return Tensor::FromStrings(values, shape);
+  });
+}
+
+ndb_error* ReadStrings(const ndb_tensor* handle, ndb_string* strings,
+                       size_t count) {
+  return Entry([&]() -> absl::Status {
+    NDBRIDGE_RETURN_IF_ERROR(NotNull(handle, "tensor"));
+    const TensorView& view = RepOf(handle)->view;
+    if (view.dtype != DType::kString || !view.device.host_readable()) {
+      return TypeError("expected strings on the host, got ", Summary(view));
+    }
+    if (std::cmp_not_equal(view.size(), count))
+      return ValueError("cannot read ", count, " strings from ", Summary(view));
+    if (count != 0) NDBRIDGE_RETURN_IF_ERROR(NotNull(strings, "strings"));
+    NDBRIDGE_RETURN_IF_ERROR(TensorOf(handle).Wait());
+    for (int64_t i = 0; i < view.size(); ++i) {
+      const char* cell = static_cast<const char*>(view.data);
+      int64_t rest = i;
+      for (size_t axis = view.rank(); axis-- > 0; rest /= view.shape[axis]) {
+        cell += rest % view.shape[axis] * view.byte_strides[axis];
+      }
+      std::string_view text;
+      std::memcpy(&text, cell, sizeof text);
+      strings[i] = {text.data(), text.size()};
+    }
+    return absl::OkStatus();
+  });
+}
+
+NDBRIDGE_NOINLINE ndb_error* CheckAndGetView(const ndb_tensor* tensor,
+                                             ndb_view* view) {
+  return Entry([&]() -> absl::Status {
+    NDBRIDGE_RETURN_IF_ERROR(NotNull(tensor, "tensor"));
+    NDBRIDGE_RETURN_IF_ERROR(CheckOutput(view, "view"));
+    WriteView(view, RepOf(tensor)->view);
+    return absl::OkStatus();
+  });
+}
+
+ndb_error* GetView(const ndb_tensor* tensor, ndb_view* view) {
+  if (tensor == nullptr || view == nullptr || view->struct_size != sizeof *view)
+      [[unlikely]] {
+    return CheckAndGetView(tensor, view);
+  }
+  *view = ViewForC(RepOf(tensor)->view);
+  return nullptr;
+}
+
+ndb_error* GetQuantization(const ndb_tensor* tensor,
+                           ndb_quantization* quantization) {
+  return Entry([&]() -> absl::Status {
+    NDBRIDGE_RETURN_IF_ERROR(NotNull(tensor, "tensor"));
+    NDBRIDGE_RETURN_IF_ERROR(CheckOutput(quantization, "quantization"));
+    ndb_quantization ours = {};
+    if (const Quantization* scale = RepOf(tensor)->quantization.get()) {
+      ours = {.count = scale->scales.size(),
+              .scales = scale->scales.data(),
+              .zero_points = scale->zero_points.empty()
+                                 ? nullptr
+                                 : scale->zero_points.data(),
+              .has_axis = scale->axis.has_value() ? 1 : 0,
+              .axis = scale->axis.value_or(0)};
+    }
+    WriteStruct(quantization, &ours, sizeof ours);
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace
+
+void AddTensorEntries(ndb_api& api) {
+  api.retain = [](ndb_tensor* tensor) { return HandleOf(TensorOf(tensor)); };
+  api.release = [](ndb_tensor* tensor) { TensorAccess::Adopt(RepOf(tensor)); };
+  api.view = GetView;
+  api.copy_reason = [](const ndb_tensor* tensor) {
+    return static_cast<int32_t>(tensor != nullptr ? RepOf(tensor)->copy_reason
+                                                  : CopyReason::kNone);
+  };
+  api.quantization = GetQuantization;
+  api.wait = [](const ndb_tensor* tensor) {
+    return Entry([&]() -> absl::Status {
+      NDBRIDGE_RETURN_IF_ERROR(NotNull(tensor, "tensor"));
+      const ReadyEvent* ready = RepOf(tensor)->ready.get();
+      return ready != nullptr ? ready->Wait() : absl::OkStatus();
+    });
+  };
+  api.allocate = AllocateTensor;
+  api.wrap = WrapMemory;
+  api.from_strings = MakeStrings;
+  api.read_strings = ReadStrings;
+}
+
+}  // namespace ndbridge::inline v1::internal::c

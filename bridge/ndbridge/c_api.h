@@ -1,0 +1,603 @@
+// The C interface of ndbridge: one table of functions, `ndb_api`.
+//
+// A module includes <Python.h> and then this header, calls ndb_import() once,
+// and links nothing. docs/c.md has a whole example. These rules hold for every
+// entry of the table:
+//
+// Errors. An entry that returns `ndb_error*` returns NULL on success. Otherwise
+// the caller owns the error, and passes it to `error_raise` or `error_free`.
+// The entry's outputs are then unchanged. An entry that returns `PyObject*`
+// returns a new reference, or NULL with a Python exception set. A NULL or
+// malformed argument is an error like any other.
+//
+// Ownership. Arguments are borrowed for the call, unless the entry says that it
+// takes one over. A tensor that an entry stores in `result` is a new reference,
+// which the caller passes to `release`. Tensors and errors may be given only to
+// the table that made them.
+//
+// Threads. Each group of entries says whether it needs the GIL. One that needs
+// it may run any Python code, so do not hold a lock across the call.
+//
+// Structs. Each begins with `struct_size`, which the caller sets, for outputs
+// too. Every other field may be left zero, which is its default:
+//
+//   ndb_require require = {sizeof require, .dtype = NDB_FLOAT32};
+//
+// Later versions add fields and entries only at the end. A runtime accepts a
+// struct that is larger than it knows if the further bytes are zero.
+
+#ifndef NDBRIDGE_C_API_H_
+#define NDBRIDGE_C_API_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+// The release that this header belongs to.
+#define NDB_VERSION_MAJOR 0
+#define NDB_VERSION_MINOR 2
+#define NDB_VERSION_PATCH 0
+#define NDB_VERSION "0.2.0"
+
+// The version of the table. It grows whenever an entry or a field is added.
+#define NDB_API_VERSION 1
+
+// The oldest table that ndb_import() accepts. A module that defines it lower
+// must test `api->version` before it uses a later entry.
+#ifndef NDB_MIN_API_VERSION
+#define NDB_MIN_API_VERSION NDB_API_VERSION
+#endif
+
+// The name of the capsule in which the Python package keeps its table.
+#define NDB_CAPSULE_NAME "ndbridge._core._C_API"
+
+#define NDB_MAX_RANK 64
+
+// The length of the array in which `borrow` keeps a shape and its strides.
+#define NDB_BORROW_DIMS 16
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// NOLINTBEGIN(bugprone-reserved-identifier, modernize-*,
+// readability-identifier-naming): this is C.
+
+typedef struct _object PyObject;
+struct DLManagedTensor;
+struct DLManagedTensorVersioned;
+
+// A counted reference to memory and its layout. The layout never changes.
+typedef struct ndb_tensor ndb_tensor;
+typedef struct ndb_error ndb_error;
+typedef struct ndb_argument ndb_argument;
+
+// The element types, which docs/dtypes.md describes. A later runtime may have
+// more, so a dtype is stored as an integer.
+enum ndb_dtype {
+  NDB_ANY_DTYPE = 0,
+  // Generated from the dtype table by tools/generate.py.
+  NDB_BOOL = 1,
+  NDB_INT8 = 2,
+  NDB_INT16 = 3,
+  NDB_INT32 = 4,
+  NDB_INT64 = 5,
+  NDB_UINT8 = 6,
+  NDB_UINT16 = 7,
+  NDB_UINT32 = 8,
+  NDB_UINT64 = 9,
+  NDB_FLOAT16 = 10,
+  NDB_FLOAT32 = 11,
+  NDB_FLOAT64 = 12,
+  NDB_COMPLEX64 = 13,
+  NDB_COMPLEX128 = 14,
+  NDB_BFLOAT16 = 15,
+  NDB_FLOAT8_E3M4 = 16,
+  NDB_FLOAT8_E4M3 = 17,
+  NDB_FLOAT8_E4M3B11FNUZ = 18,
+  NDB_FLOAT8_E4M3FN = 19,
+  NDB_FLOAT8_E4M3FNUZ = 20,
+  NDB_FLOAT8_E5M2 = 21,
+  NDB_FLOAT8_E5M2FNUZ = 22,
+  NDB_FLOAT8_E8M0FNU = 23,
+  NDB_FLOAT6_E2M3FN = 24,
+  NDB_FLOAT6_E3M2FN = 25,
+  NDB_FLOAT4_E2M1FN = 26,
+  NDB_INT2 = 27,
+  NDB_INT4 = 28,
+  NDB_UINT2 = 29,
+  NDB_UINT4 = 30,
+  NDB_QINT8 = 31,
+  NDB_QUINT8 = 32,
+  NDB_QINT16 = 33,
+  NDB_QUINT16 = 34,
+  NDB_QINT32 = 35,
+  NDB_STRING = 36,
+  NDB_RESOURCE = 37,
+  NDB_INT1 = 38,
+  NDB_UINT1 = 39,
+  NDB_COMPLEX32 = 40,
+  NDB_BCOMPLEX32 = 41,
+  NDB_FLOAT8_E5M3FNU = 42,
+  // End of the generated part.
+};
+
+// A cast may keep its kind or move down this list, as far as complex.
+enum ndb_dtype_kind {
+  NDB_KIND_BOOL = 0,
+  NDB_KIND_UNSIGNED = 1,
+  NDB_KIND_SIGNED = 2,
+  NDB_KIND_FLOAT = 3,
+  NDB_KIND_COMPLEX = 4,
+  NDB_KIND_OPAQUE = 5,  // Strings and resources.
+};
+
+// These are DLPack's numbers. Any other number of DLPack's passes through.
+enum ndb_device_type {
+  NDB_CPU = 1,
+  NDB_CUDA = 2,
+  NDB_CUDA_HOST = 3,  // Pinned host memory.
+  NDB_CUDA_MANAGED = 13,
+};
+
+enum ndb_order {
+  NDB_ANY_ORDER = 0,
+  NDB_C_ORDER = 1,  // Dense, with the last axis fastest.
+  NDB_F_ORDER = 2,  // Dense, with the first axis fastest.
+};
+
+enum ndb_copy {
+  NDB_COPY_IF_NEEDED = 0,
+  NDB_COPY_NEVER = 1,
+  NDB_COPY_ALWAYS = 2,
+};
+
+// Why a tensor does not share its source's memory.
+enum ndb_copy_reason {
+  NDB_REASON_NONE = 0,
+  NDB_REASON_REQUESTED = 1,
+  NDB_REASON_DTYPE = 2,
+  NDB_REASON_ORDER = 3,
+  NDB_REASON_ALIGNMENT = 4,
+  NDB_REASON_BYTE_ORDER = 5,
+  NDB_REASON_PACKING = 6,
+  NDB_REASON_READ_ONLY = 7,
+  NDB_REASON_DEVICE = 8,
+  NDB_REASON_STRINGS = 9,
+  NDB_REASON_SEQUENCE =
+      10,  // The source, such as a list, had no memory to share.
+};
+
+// Each of the first six is raised as the Python exception of its name.
+enum ndb_error_kind {
+  NDB_NO_ERROR = 0,
+  NDB_VALUE_ERROR = 1,
+  NDB_TYPE_ERROR = 2,
+  NDB_BUFFER_ERROR = 3,
+  NDB_OVERFLOW_ERROR = 4,
+  NDB_MEMORY_ERROR = 5,
+  NDB_RUNTIME_ERROR = 6,        // Also a Python exception of any other class.
+  NDB_COPY_REQUIRED_ERROR = 7,  // A copy was needed, but not allowed.
+  NDB_INTERRUPT =
+      8,  // KeyboardInterrupt or SystemExit. Try nothing else; raise it.
+};
+
+// The modes of TensorFlow's QuantizeV2.
+enum ndb_range_mode {
+  NDB_RANGE_MIN_FIRST = 0,
+  NDB_RANGE_SCALED = 1,
+  NDB_RANGE_SCALED_NARROW = 2,
+};
+
+// A plain pair, which never grows. All zeros mean the CPU, except in an
+// ndb_require, where they mean any device.
+typedef struct ndb_device {
+  int32_t type;
+  int32_t index;
+} ndb_device;
+
+// Bytes with their length, which may include NULs. It never grows.
+typedef struct ndb_string {
+  const char* data;
+  size_t size;
+} ndb_string;
+
+// Memory and its layout, without ownership.
+typedef struct ndb_view {
+  size_t struct_size;
+  void* data;  // The first element. It may be NULL if there is none.
+  const int64_t* shape;
+  // One for each axis; they may be zero or negative. A caller may pass NULL for
+  // C order. The runtime always gives them.
+  const int64_t* byte_strides;
+  int32_t rank;
+  int32_t dtype;
+  int32_t writable;
+  // Whether elements of fewer than 8 bits share bytes, the first in the lowest
+  // bits. Packed data is in C order, and its strides count elements.
+  int32_t packed;
+  ndb_device device;
+} ndb_view;
+
+// For ndb_require.rank, in which 0 means any rank.
+enum ndb_require_rank { NDB_SCALAR = -1 };
+
+enum ndb_require_flags {
+  NDB_REQUIRE_PACKED = 1,  // These two matter only below 8 bits.
+  NDB_REQUIRE_PADDED = 2,
+  // In `from_python` and `borrow`, an object that is not on exactly `device` is
+  // an error, and is not copied there.
+  NDB_REQUIRE_SAME_DEVICE = 4,
+};
+
+// What a caller needs of a tensor. The default accepts any tensor whose
+// elements are aligned and in native byte order.
+typedef struct ndb_require {
+  size_t struct_size;
+  int32_t dtype;  // It is reached by a cast that NumPy calls same_kind.
+  int32_t order;
+  // Writes must reach the source, so a copy is refused unless it is asked for
+  // with NDB_COPY_ALWAYS.
+  int32_t writable;
+  int32_t copy;
+  ndb_device device;  // Require NDB_CPU before you read the elements.
+  // A wrong rank or length is an error, and never a copy. `shape` is NULL, or
+  // has `rank` lengths, in which -1 stands for any length.
+  const int64_t* shape;
+  int32_t rank;
+  uint32_t flags;
+  size_t alignment;  // Of the first element: a power of two up to 2 MiB.
+  // The CUDA stream on which you will use a result that is on a GPU. Zero is
+  // the legacy default stream, here and in the other structs.
+  uintptr_t stream;
+} ndb_require;
+
+// What stored integers stand for: `(stored - zero_point) * scale`.
+typedef struct ndb_quantization {
+  size_t struct_size;
+  size_t count;  // It is 1, or the length of `axis`.
+  const float* scales;
+  const int32_t* zero_points;  // NULL means that all are zero.
+  int32_t has_axis;
+  int32_t axis;
+} ndb_quantization;
+
+// One row of the dtype table. A system that lacks the type has NULL or -1. The
+// strings are never freed.
+typedef struct ndb_dtype_info {
+  size_t struct_size;
+  const char* name;
+  int32_t kind;
+  int32_t bits;        // Of one packed element.
+  int32_t itemsize;    // The bytes of one element that is not packed.
+  int32_t storage;     // The integers under a quantized type; otherwise itself.
+  const char* numpy;   // NumPy's scalar type, with its module.
+  const char* buffer;  // The format in the buffer protocol.
+  const char* safetensors;
+  int32_t alignment;
+  int32_t dlpack;      // DLDataTypeCode.
+  int32_t tensorflow;  // TF_DataType.
+  int32_t onnx;        // TensorProto.DataType.
+} ndb_dtype_info;
+
+typedef struct ndb_allocate_options {
+  size_t struct_size;
+  int32_t order;  // NDB_ANY_ORDER gives C order.
+  int32_t packed;
+  size_t alignment;  // A power of two up to 2 MiB. Less than 64 gives 64.
+  ndb_device device;
+  uintptr_t stream;  // GPU memory can be used on this stream at once.
+} ndb_allocate_options;
+
+enum ndb_wrap_flags {
+  // The `release` function may wait, for instance for a worker. It then runs on
+  // a thread of ndbridge's that never takes the GIL.
+  NDB_WRAP_RELEASE_MAY_BLOCK = 1,
+  // The elements are defined once the work that `stream` has now is done. Give
+  // this or `wait`, but not both.
+  NDB_WRAP_READY_ON_STREAM = 2,
+};
+
+typedef struct ndb_wrap_options {
+  size_t struct_size;
+  uint64_t flags;
+  const ndb_quantization* quantization;  // It is copied.
+  // For elements that are still being computed. It gets the tensor's `context`,
+  // and blocks until they are defined, or returns why they never will be. It is
+  // called any number of times, from any threads, and without the GIL.
+  ndb_error* (*wait)(void* context);
+  // With `wait`, a recorded CUevent that completes at the same moment, or NULL.
+  void* cuda_event;
+  uintptr_t stream;
+} ndb_wrap_options;
+
+enum ndb_export_flags {
+  NDB_EXPORT_READ_ONLY = 1,
+  // For `to_numpy`: show a quantized type as a record with one field, which
+  // imports back as that type.
+  NDB_EXPORT_TAGGED = 2,
+  // For `to_numpy`: a tensor that the host cannot read is not downloaded, but
+  // becomes an `ndbridge.Tensor`.
+  NDB_EXPORT_KEEP_ON_DEVICE = 4,
+  // For `to_capsule`: make the older "dltensor" capsule, which has no flags.
+  NDB_EXPORT_LEGACY = 8,
+};
+
+typedef struct ndb_export_options {
+  size_t struct_size;
+  uint32_t flags;
+  int32_t copy;
+  uintptr_t stream;  // For `to_capsule`: the consumer's stream.
+} ndb_export_options;
+
+enum ndb_copy_flags {
+  // A value that is too large for an fp8 type becomes its largest finite value.
+  NDB_COPY_SATURATE = 1,
+};
+
+typedef struct ndb_copy_options {
+  size_t struct_size;
+  uint64_t flags;
+  uintptr_t stream;  // A copy to or from a GPU follows the work on this stream.
+} ndb_copy_options;
+
+// A host's own threads, to help with large copies in place of ndbridge's.
+typedef struct ndb_executor {
+  size_t struct_size;
+  void* context;
+  // Arranges for `task(argument)` to be called once, on any thread. It is
+  // called from any threads at once. A task may start late: the copy never
+  // waits for one that has not started.
+  void (*schedule)(void* context, void (*task)(void* argument), void* argument);
+  // NULL, or called once when `schedule` will no longer be called.
+  void (*release)(void* context);
+} ndb_executor;
+
+enum ndb_argument_flags {
+  NDB_ARGUMENT_CONVERT = 1,  // For `load_argument`: a copy may be made.
+  // For `load_argument`, the function may turn out to write to the tensor; for
+  // `end_argument`, it did.
+  NDB_ARGUMENT_WRITTEN = 2,
+  NDB_ARGUMENT_USED = 4,  // For `end_argument`: the function got the tensor.
+};
+
+// The table is constant, and is never freed.
+typedef struct ndb_api {
+  size_t struct_size;
+  uint32_t version;     // The runtime's NDB_API_VERSION.
+  int32_t dtype_count;  // Its dtypes are the numbers from 1 to this one.
+  const char* runtime_version;  // Its NDB_VERSION.
+
+  // ---- Errors. These may be called on any thread.
+
+  // Makes an error of one of the first six kinds. It never returns NULL.
+  ndb_error* (*error_new)(int32_t kind, const char* message);
+  // Makes a second error like the first. NULL gives NULL.
+  ndb_error* (*error_copy)(const ndb_error* error);
+  // Takes over `error`, which may be NULL.
+  void (*error_free)(ndb_error* error);
+  int32_t (*error_kind)(const ndb_error* error);
+  // The text is UTF-8, and is valid as long as the error.
+  const char* (*error_message)(const ndb_error* error);
+  // Why the copy that the error refuses was needed, or NDB_REASON_NONE.
+  int32_t (*error_copy_reason)(const ndb_error* error);
+  // The name that Python shows, which is never freed. NULL for no such reason.
+  const char* (*copy_reason_name)(int32_t reason);
+
+  // ---- Dtypes and devices. These may be called on any thread.
+
+  ndb_error* (*dtype_info)(int32_t dtype, ndb_dtype_info* info);
+  ndb_error* (*dtype_from_name)(const char* name, int32_t* dtype);
+  // Reads a name such as "cpu" or "cuda:0".
+  ndb_error* (*device_from_name)(const char* name, ndb_device* device);
+  // Writes that name and a NUL. A `size` of 32 is always enough.
+  ndb_error* (*device_name)(ndb_device device, char* name, size_t size);
+
+  // ---- Tensors. These may be called on any thread. `options` may be NULL.
+
+  // Add and drop a reference; NULL is ignored. Both may be called under any
+  // lock, and after Python's exit. They never take the GIL.
+  ndb_tensor* (*retain)(ndb_tensor* tensor);
+  void (*release)(ndb_tensor* tensor);
+  // What `view` then points to is valid as long as the tensor.
+  ndb_error* (*view)(const ndb_tensor* tensor, ndb_view* view);
+  // Why the call that returned this tensor made a copy, or NDB_REASON_NONE.
+  int32_t (*copy_reason)(const ndb_tensor* tensor);
+  // Gives the scale, which is valid as long as the tensor. Without one, `count`
+  // is 0.
+  ndb_error* (*quantization)(const ndb_tensor* tensor,
+                             ndb_quantization* quantization);
+  // Blocks until the elements are defined, so do not hold the GIL. A tensor
+  // from `from_python` is defined already, unless it is on a GPU.
+  ndb_error* (*wait)(const ndb_tensor* tensor);
+  // Makes a writable tensor whose elements have no defined values.
+  ndb_error* (*allocate)(int32_t dtype, int32_t rank, const int64_t* shape,
+                         const ndb_allocate_options* options,
+                         ndb_tensor** result);
+  // Makes a tensor over the caller's memory, which cannot be of NDB_STRING.
+  // `release`, unless it is NULL, is called exactly once with `context`: by the
+  // thread that drops the last reference, or here on failure.
+  ndb_error* (*wrap)(const ndb_view* view, void (*release)(void* context),
+                     void* context, const ndb_wrap_options* options,
+                     ndb_tensor** result);
+  // Makes a read-only tensor with a copy of `count` strings, given in C order.
+  ndb_error* (*from_strings)(const ndb_string* strings, size_t count,
+                             int32_t rank, const int64_t* shape,
+                             ndb_tensor** result);
+  // Gives all `count` elements of a string tensor in C order. They are valid as
+  // long as the tensor. This is the only way to read them.
+  ndb_error* (*read_strings)(const ndb_tensor* tensor, ndb_string* strings,
+                             size_t count);
+
+  // ---- Copies. These may be called on any thread. They do not release the
+  // GIL, so release it around a large one. `require` and `options` may be NULL.
+
+  // Gives a tensor that meets `require`. It shares the memory if it can, and is
+  // otherwise a writable copy.
+  ndb_error* (*conform)(const ndb_tensor* tensor, const ndb_require* require,
+                        ndb_tensor** result);
+  // Casts and reorders `source` into `destination`, which has the same shape
+  // and may overlap it. The copy is complete on return.
+  ndb_error* (*copy_into)(const ndb_view* destination, const ndb_view* source,
+                          const ndb_copy_options* options);
+  // Makes a tensor of `clamp(round(x / scale) + zero_point)`, which carries the
+  // scale.
+  ndb_error* (*quantize)(const ndb_tensor* tensor, int32_t dtype,
+                         const ndb_quantization* quantization,
+                         ndb_tensor** result);
+  // Makes a tensor of `(stored - zero_point) * scale`, of a float `dtype`.
+  ndb_error* (*dequantize)(const ndb_tensor* tensor, int32_t dtype,
+                           ndb_tensor** result);
+  // Gives the scale and zero point for TensorFlow's `min_range` and
+  // `max_range`.
+  ndb_error* (*quantization_from_range)(float min_range, float max_range,
+                                        int32_t dtype, int32_t mode,
+                                        float* scale, int32_t* zero_point);
+  // Sets the most threads that one copy may use, from 1 to 256, for every
+  // module on this table.
+  ndb_error* (*set_num_threads)(int32_t count);
+  // Makes those copies take their helpers from `executor`, which is copied.
+  // NULL goes back to ndbridge's own threads, and so does a forked child. After
+  // a failure, the executor's `release` is not called.
+  ndb_error* (*set_executor)(const ndb_executor* executor);
+  // Blocks until the GPU tensors that were dropped have been released. It is
+  // needed only before capturing a CUDA graph. Do not hold the GIL.
+  void (*drain_devices)(void);
+
+  // ---- DLPack. These may be called on any thread.
+
+  // These two take over `managed`, even on failure. A legacy struct has no
+  // flags, so its tensor is read-only.
+  ndb_error* (*from_dlpack)(struct DLManagedTensorVersioned* managed,
+                            ndb_tensor** result);
+  ndb_error* (*from_legacy_dlpack)(struct DLManagedTensor* managed,
+                                   ndb_tensor** result);
+  // These two wait for the elements, and never copy. The caller must call the
+  // result's deleter once, on any thread.
+  ndb_error* (*to_dlpack)(const ndb_tensor* tensor,
+                          struct DLManagedTensorVersioned** result);
+  ndb_error* (*to_legacy_dlpack)(const ndb_tensor* tensor,
+                                 struct DLManagedTensor** result);
+
+  // ---- Python. These need the GIL. `require` and `options` may be NULL.
+
+  // Takes over `error`, raises it, and returns NULL. An error that came from a
+  // Python exception raises that same object.
+  PyObject* (*error_raise)(ndb_error* error);
+  // Clears the current Python exception, and returns it as an error.
+  ndb_error* (*error_from_python)(void);
+  // Gives a tensor with the values of an array, a framework's tensor, a buffer
+  // or a list. It shares the object's memory where `require` allows, and keeps
+  // that alive. Unless `view` is NULL, it is filled in as by the entry `view`.
+  ndb_error* (*from_python)(PyObject* object, const ndb_require* require,
+                            ndb_tensor** result, ndb_view* view);
+  // The same for the length of one call, during which the caller keeps `object`
+  // alive. `view` may point into `dims`, which has NDB_BORROW_DIMS elements.
+  // Pass `holder` to `release` afterwards. It is NULL for an array that meets
+  // `require`, which costs no allocation.
+  ndb_error* (*borrow)(PyObject* object, const ndb_require* require,
+                       ndb_tensor** holder, ndb_view* view, int64_t* dims);
+  // Makes an ndarray over the tensor's memory, once its elements are defined.
+  // Strings, packed data and a GPU's memory need a copy.
+  PyObject* (*to_numpy)(const ndb_tensor* tensor,
+                        const ndb_export_options* options);
+  // Makes an `ndbridge.Tensor`, which keeps the scale. It never copies or
+  // waits.
+  PyObject* (*to_python)(const ndb_tensor* tensor);
+  // Makes a tensor of the framework that `like` belongs to, or else an ndarray.
+  PyObject* (*to_python_like)(const ndb_tensor* tensor, PyObject* like);
+  // Makes a DLPack capsule.
+  PyObject* (*to_capsule)(const ndb_tensor* tensor,
+                          const ndb_export_options* options);
+  // Does what `wrap` and then `to_numpy` would, but faster. `release` usually
+  // runs with the GIL, so it must not wait for another thread.
+  PyObject* (*array_from_memory)(const ndb_view* view,
+                                 void (*release)(void* context), void* context);
+  // Waits until all that any module has dropped is released, and returns the
+  // number of releases that it ran or waited for. They also run by themselves.
+  size_t (*drain)(void);
+
+  // ---- This one may be called on any thread, under any lock.
+
+  // Takes over a reference to `object`, which may be NULL, and drops it later
+  // under the GIL.
+  void (*decref_later)(PyObject* object);
+
+  // ---- For those who write a binding layer, such as ndb.h. These need the
+  // GIL.
+
+  // These two are `array_from_memory` for an owner that lives inside the
+  // array's base, which saves an allocation. The first returns room for it,
+  // aligned to 8 bytes, or NULL with an exception set. The second must follow,
+  // and takes the room over even on failure. `flags` is 0 or
+  // NDB_EXPORT_KEEP_ON_DEVICE.
+  void* (*begin_array)(size_t owner_size);
+  PyObject* (*finish_array)(void* room, void (*release)(void* room),
+                            const ndb_view* view, uint32_t flags);
+  // `from_python` for an overload that may yet be passed over, so it uses up no
+  // capsule and no producer. Unless `argument` is set to NULL, pass it to
+  // `end_argument` once the function has returned or has been passed over.
+  ndb_error* (*load_argument)(PyObject* object, const ndb_require* require,
+                              uint32_t flags, ndb_tensor** result,
+                              ndb_view* view, ndb_argument** argument);
+  void (*end_argument)(ndb_argument* argument, uint32_t flags);
+} ndb_api;
+
+// The table of the runtime in this binary. It exists only where the CMake
+// target ndbridge::runtime is linked, which defines NDB_LINKED. Any thread.
+const ndb_api* ndb_linked_api(void);
+
+// These two are defined if <Python.h> came first. They need the GIL, and return
+// NULL with an exception set on failure.
+#ifdef Py_PYTHON_H
+#define NDB_HAS_IMPORT
+
+// The table of the installed package. If that is missing or too old, the
+// exception is an ImportError.
+static inline const ndb_api* ndb_import_package(void) {
+  const ndb_api* api = NULL;
+  PyObject* installed = NULL;
+  PyObject* core = PyImport_ImportModule("ndbridge._core");
+  if (core == NULL) return NULL;
+  if (PyObject_HasAttrString(core, "_C_API")) {
+    api = (const ndb_api*)PyCapsule_Import(NDB_CAPSULE_NAME, 0);
+  }
+  if (api != NULL && api->version >= NDB_MIN_API_VERSION) {
+    Py_DECREF(core);
+    return api;
+  }
+  if (PyErr_Occurred() == NULL) {
+    installed = PyObject_GetAttrString(core, "__version__");
+  }
+  if (installed != NULL) {
+    PyErr_Format(
+        PyExc_ImportError,
+        "this module was built on ndbridge %s and needs version %d of its C "
+        "API, "
+        "but the installed ndbridge %S has version %d; upgrade ndbridge",
+        NDB_VERSION, NDB_MIN_API_VERSION, installed,
+        api != NULL ? (int)api->version : 0);
+    Py_DECREF(installed);
+  }
+  Py_DECREF(core);
+  return NULL;
+}
+
+// The linked runtime's table if there is one, and otherwise the package's.
+static inline const ndb_api* ndb_import(void) {
+#ifdef NDB_LINKED
+  return ndb_linked_api();
+#else
+  return ndb_import_package();
+#endif
+}
+
+#endif  // Py_PYTHON_H
+
+// NOLINTEND(bugprone-reserved-identifier, modernize-*,
+// readability-identifier-naming)
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif
+
+#endif  // NDBRIDGE_C_API_H_

@@ -1,0 +1,70 @@
+#include "ndbridge/convert/internal/borrowed_threads.h"
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <new>
+
+#include "ndbridge/platform/internal/float_mode.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+// On the heap, because a helper may start after the copy has ended. It then
+// finds no task, and does not touch `task_`.
+class BorrowedJob {
+ public:
+  BorrowedJob(absl::FunctionRef<void(int64_t)> task, int64_t count, int users)
+      : task_(task), count_(count), users_(users) {}
+
+  static void Help(void* argument) {
+    auto* job = static_cast<BorrowedJob*>(argument);
+    const DefaultFloatMode float_mode;
+    job->Work();
+    job->Leave();
+  }
+
+  void Work() {
+    int64_t done = 0;
+    for (int64_t i = next_++; i < count_; i = next_++, ++done) task_(i);
+    const std::lock_guard lock(mutex_);
+    done_ += done;
+    if (done_ == count_) finished_.notify_one();
+  }
+
+  void Wait() {
+    std::unique_lock lock(mutex_);
+    finished_.wait(lock, [this] { return done_ == count_; });
+  }
+
+  void Leave() {
+    if (--users_ == 0) delete this;
+  }
+
+ private:
+  const absl::FunctionRef<void(int64_t)> task_;
+  const int64_t count_;
+  std::atomic<int> users_;
+  std::atomic<int64_t> next_ = 0;
+  std::mutex mutex_;
+  std::condition_variable finished_;
+  int64_t done_ = 0;
+};
+
+}  // namespace
+
+void RunOnExecutor(Executor& executor, int64_t count, int helpers,
+                   absl::FunctionRef<void(int64_t)> task) {
+  auto* job = new (std::nothrow) BorrowedJob(task, count, helpers + 1);
+  if (job == nullptr) {
+    for (int64_t i = 0; i < count; ++i) task(i);
+    return;
+  }
+  for (int i = 0; i < helpers; ++i) executor.Schedule(BorrowedJob::Help, job);
+  job->Work();
+  job->Wait();
+  job->Leave();
+}
+
+}  // namespace ndbridge::inline v1::internal

@@ -1,0 +1,18 @@
+// The C++ interface over the C table. It is headers only, and needs C++17 and
+// the limited API of CPython 3.11. It works with or without exceptions and
+// RTTI, and links nothing. docs/ndb.md introduces it.
+//
+// The casters are in ndbridge/ndb/nanobind.h and ndbridge/ndb/pybind11.h.
+
+#ifndef NDBRIDGE_NDB_H_
+#define NDBRIDGE_NDB_H_
+
+// IWYU pragma: begin_exports
+#include "ndbridge/ndb/array.h"
+#include "ndbridge/ndb/layout.h"
+#include "ndbridge/ndb/python.h"
+#include "ndbridge/ndb/result.h"
+#include "ndbridge/ndb/tensor.h"
+// IWYU pragma: end_exports
+
+#endif  // NDBRIDGE_NDB_H_

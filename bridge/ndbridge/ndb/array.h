@@ -1,0 +1,178 @@
+// A part of ndb.h: a tensor whose requirements are in its type.
+
+#ifndef NDBRIDGE_NDB_ARRAY_H_
+#define NDBRIDGE_NDB_ARRAY_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "ndbridge/ndb/internal/base.h"
+#include "ndbridge/ndb/layout.h"
+#include "ndbridge/ndb/result.h"
+#include "ndbridge/ndb/tensor.h"
+
+NDB_BEGIN_NAMESPACE
+
+// The lengths of an Array, with -1 for any length: `Shape<-1, 3>`.
+template <int64_t... kValues>
+struct Shape {
+  static_assert(sizeof...(kValues) <= NDB_MAX_RANK && ((kValues >= -1) && ...));
+  static constexpr int32_t kRank = sizeof...(kValues);
+  static constexpr int64_t kLengths[] = {kValues..., 0};
+};
+
+// Any rank, and any lengths.
+struct AnyShape {
+  static constexpr int32_t kRank = -1;
+  static constexpr const int64_t* kLengths = nullptr;
+};
+
+namespace internal {
+
+template <size_t... kAxes>
+Shape<(static_cast<int64_t>(kAxes * 0) - 1)...> AnyLengths(
+    std::index_sequence<kAxes...>);
+
+struct ArrayAccess;
+
+}  // namespace internal
+
+// A Shape with that many axes, of any lengths.
+template <size_t kRank>
+using Rank = decltype(internal::AnyLengths(std::make_index_sequence<kRank>()));
+
+// A tensor on the host with elements of type `T`:
+//
+//   float Trace(const ndb::Array<const float, ndb::Rank<2>>& matrix);
+//   void Invert(ndb::Array<uint8_t, ndb::Shape<-1, -1, 3>, NDB_C_ORDER> image);
+//
+// With a const `T`, an import may convert. Otherwise it never copies, so that
+// writes reach the caller. An Array owns a reference, and like a Tensor may be
+// copied and destroyed on any thread. Once moved from, it may only be assigned
+// or destroyed.
+template <class T, class Lengths = AnyShape, ndb_order kOrder = NDB_ANY_ORDER>
+class Array {
+ public:
+  // What a tensor must meet to be one.
+  static constexpr ndb_require kRequire = {
+      sizeof(ndb_require),
+      internal::CheckedDType<T>(),
+      kOrder,
+      std::is_const_v<T> ? 0 : 1,
+      NDB_COPY_IF_NEEDED,
+      {NDB_CPU, 0},
+      Lengths::kRank > 0 ? +Lengths::kLengths : nullptr,
+      Lengths::kRank > 0    ? Lengths::kRank
+      : Lengths::kRank == 0 ? NDB_SCALAR
+                            : 0,
+      NDB_REQUIRE_PADDED,
+      std::is_arithmetic_v<T> ? 0 : alignof(T),
+      0};
+
+  // `tensor` as this type, once its elements are defined. Any thread. It fails
+  // as Tensor::Wait and Conform do.
+  static Result<Array> From(const Tensor& tensor) {
+    if (Error error = tensor.Wait(); !error.ok()) return error;
+    return Adopt(internal::MakeTensor(
+        tensor.api(), [&](const ndb_api* api, ndb_tensor** result) {
+          return api->conform(tensor.get(), &kRequire, result);
+        }));
+  }
+
+  // New elements with no defined values. Any thread. It fails as
+  // Tensor::Allocate does, and for a shape that the type does not allow.
+  static Result<Array> Allocate(const Dims& shape) {
+    static_assert(!std::is_const_v<T>, "nothing could be written to it");
+    const ndb_allocate_options options = {sizeof options, kOrder,       0,
+                                          alignof(T),     {NDB_CPU, 0}, 0};
+    const Result<Tensor> tensor =
+        Tensor::Allocate(kRequire.dtype, shape, &options);
+    if (!tensor) return tensor.error();
+    return From(*tensor);
+  }
+
+  // The first element. It is valid while any copy of the tensor lives.
+  T* data() const { return static_cast<T*>(view_.data); }
+  int32_t rank() const { return view_.rank; }
+  int64_t length(int32_t axis) const { return view_.shape[axis]; }
+  int64_t size() const { return view_.size(); }
+
+  // One element. The indices are not checked.
+  template <class... Indices>
+  T& operator()(Indices... indices) const {
+    static_assert(Lengths::kRank == sizeof...(Indices),
+                  "give one index for each axis of the Array's Shape");
+    int64_t offset = 0;
+    [[maybe_unused]] int32_t axis = 0;
+    ((offset += static_cast<int64_t>(indices) * Stride(axis++)), ...);
+    return *reinterpret_cast<T*>(static_cast<char*>(view_.data) + offset);
+  }
+
+  // All elements, in the order in which they lie in memory.
+  T* begin() const {
+    static_assert(kOrder != NDB_ANY_ORDER,
+                  "only an Array in C or F order is a range");
+    return data();
+  }
+  T* end() const { return begin() + size(); }
+
+  // For the functions that take these. They are valid while this object lives
+  // and is not assigned to.
+  const Tensor& tensor() const { return tensor_; }
+  const View& view() const { return view_; }
+
+ private:
+  friend struct internal::ArrayAccess;
+
+  Array() = default;
+
+  static Result<Array> Adopt(Result<Tensor> tensor) {
+    if (!tensor) return tensor.error();
+    Array array;
+    array.view_ = tensor->view();
+    array.tensor_ = *std::move(tensor);
+    return array;
+  }
+
+  // A constant stride lets the compiler vectorize the inner loop.
+  int64_t Stride(int32_t axis) const {
+    constexpr int32_t kDenseAxis = kOrder == NDB_C_ORDER   ? Lengths::kRank - 1
+                                   : kOrder == NDB_F_ORDER ? 0
+                                                           : -1;
+    return axis == kDenseAxis ? int64_t{sizeof(T)} : view_.byte_strides[axis];
+  }
+
+  Tensor tensor_;
+  View view_;
+};
+
+namespace internal {
+
+template <class T>
+inline constexpr bool kIsArray = false;
+template <class T, class Lengths, ndb_order kOrder>
+inline constexpr bool kIsArray<Array<T, Lengths, kOrder>> = true;
+
+// Lets the table fill an Array in, in its final place.
+struct ArrayAccess {
+  template <class A>
+  static A Empty() {
+    return A();
+  }
+  template <class A>
+  static Tensor& TensorIn(A& array) {
+    return array.tensor_;
+  }
+  template <class A>
+  static View* ViewIn(A& array) {
+    return &array.view_;
+  }
+};
+
+}  // namespace internal
+
+NDB_END_NAMESPACE
+
+#endif  // NDBRIDGE_NDB_ARRAY_H_

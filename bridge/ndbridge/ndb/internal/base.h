@@ -1,0 +1,31 @@
+// What every part of ndb.h begins with.
+
+#ifndef NDBRIDGE_NDB_INTERNAL_BASE_H_
+#define NDBRIDGE_NDB_INTERNAL_BASE_H_
+
+#include <Python.h>
+
+#include "ndbridge/c_api.h"
+#include "ndbridge/platform/internal/compiler.h"
+
+#ifndef NDB_HAS_IMPORT
+#error "include <Python.h> or ndbridge/ndb.h before ndbridge/c_api.h"
+#endif
+
+// A module may export its inline functions, and the loader may then use them
+// for another module. The inner namespace keeps those of other versions, and of
+// the other kind of runtime, apart.
+#ifdef NDB_LINKED
+#define NDB_NAMESPACE_FOR(version) linked##version
+#else
+#define NDB_NAMESPACE_FOR(version) package##version
+#endif
+#define NDB_NAMESPACE_OF(version) NDB_NAMESPACE_FOR(version)
+#define NDB_BEGIN_NAMESPACE \
+  namespace ndb {           \
+  inline namespace NDB_NAMESPACE_OF(NDB_API_VERSION) {
+#define NDB_END_NAMESPACE \
+  }                       \
+  }
+
+#endif  // NDBRIDGE_NDB_INTERNAL_BASE_H_

@@ -1,0 +1,192 @@
+// A part of ndb.h: plain values that describe memory, and what is required of
+// it. They may be used on any thread, and are checked by the call that receives
+// them.
+
+#ifndef NDBRIDGE_NDB_LAYOUT_H_
+#define NDBRIDGE_NDB_LAYOUT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "ndbridge/ndb/internal/base.h"
+#include "ndbridge/ndb/internal/dtypes.h"
+
+NDB_BEGIN_NAMESPACE
+
+// The dtype of a C++ element type. Specialize it for your own types:
+//
+//   template <>
+//   inline constexpr int32_t ndb::kDTypeOf<MyBfloat16> = NDB_BFLOAT16;
+template <class T>
+inline constexpr int32_t kDTypeOf = internal::kBuiltInDType<T>;
+
+namespace internal {
+
+template <class T>
+constexpr int32_t CheckedDType() {
+  constexpr int32_t kDType = kDTypeOf<std::remove_const_t<T>>;
+  static_assert(kDType != NDB_ANY_DTYPE,
+                "specialize ndb::kDTypeOf for this element type");
+  static_assert(
+      kDType == NDB_ANY_DTYPE || kDTypeFacts[kDType].itemsize == sizeof(T),
+      "this element type does not have the size of its dtype");
+  static_assert(kDType != NDB_STRING,
+                "strings are read with the table's read_strings");
+  return kDType;
+}
+
+}  // namespace internal
+
+// Lengths or strides: `{rows, columns}` in any integer types, or a copy of a
+// container of integers.
+class Dims {
+ public:
+  Dims() {}  // NOLINT(modernize-use-equals-default): not zeroed.
+
+  // NOLINTBEGIN(google-explicit-constructor)
+  template <class... Ints,
+            std::enable_if_t<(std::is_integral_v<Ints> && ...), int> = 0>
+  Dims(Ints... values) {
+    (Add(static_cast<int64_t>(values)), ...);
+  }
+
+  template <class Range, class = decltype(static_cast<int64_t>(
+                             *std::declval<const Range&>().begin()))>
+  Dims(const Range& values) {
+    for (const auto value : values) Add(static_cast<int64_t>(value));
+  }
+  // NOLINTEND(google-explicit-constructor)
+
+  Dims(const Dims& other) { *this = other; }
+  Dims& operator=(
+      const Dims& other) {  // NOLINT(bugprone-unhandled-self-assignment)
+    size_ = other.size_;
+    for (int32_t i = 0; i < size_; ++i) values_[i] = other.values_[i];
+    return *this;
+  }
+
+  // A copy of `size` numbers.
+  static Dims Of(const int64_t* values, int32_t size) {
+    Dims dims;
+    for (int32_t i = 0; i < size; ++i) dims.Add(values[i]);
+    return dims;
+  }
+
+  const int64_t* data() const { return values_; }
+  int32_t size() const { return size_; }
+
+ private:
+  // One past the limit is enough to get the value refused.
+  void Add(int64_t value) {
+    if (size_ <= NDB_MAX_RANK) values_[size_++] = value;
+  }
+
+  int32_t size_ = 0;
+  int64_t values_[NDB_MAX_RANK + 1];
+};
+
+// An ndb_view with its size set. It is valid as long as what it came from.
+struct View : ndb_view {
+  View()
+      : ndb_view{
+            sizeof(ndb_view), nullptr, nullptr, nullptr, 0, 0, 0, 0, {0, 0}} {}
+
+  // The number of elements.
+  int64_t size() const {
+    int64_t count = 1;
+    for (int32_t axis = 0; axis < rank; ++axis) count *= shape[axis];
+    return count;
+  }
+};
+
+// A description of memory that you own. It holds its own shape and strides.
+struct Spec {
+  // A pointer to const gives a read-only tensor.
+  template <class T, class Lengths = Dims>
+  Spec(T* elements, int32_t type, const Lengths& lengths)
+      : data(elements),
+        dtype(type),
+        writable(!std::is_const_v<T>),
+        shape(lengths) {}
+  template <class T, class Lengths = Dims>
+  Spec(T* elements, const Lengths& lengths)
+      : Spec(elements, internal::CheckedDType<T>(), lengths) {}
+
+  // It points into this object. Strides that do not match the shape in number
+  // give a rank of -1, which every call refuses.
+  View view() const {
+    View view;
+    view.data = const_cast<void*>(data);
+    view.shape = shape.data();
+    view.rank = shape.size();
+    if (byte_strides.size() != 0) {
+      view.byte_strides = byte_strides.data();
+      if (byte_strides.size() != view.rank) view.rank = -1;
+    }
+    view.dtype = dtype;
+    view.writable = writable ? 1 : 0;
+    view.packed = packed ? 1 : 0;
+    view.device = device;
+    return view;
+  }
+
+  const void* data;
+  int32_t dtype;
+  bool writable;
+  bool packed = false;
+  ndb_device device = {NDB_CPU, 0};
+  // Null, or a scale, a stream or an event. It is read by the call that
+  // receives the Spec. Its `wait` is replaced by that of the Traits.
+  const ndb_wrap_options* options = nullptr;
+  Dims shape;
+  Dims byte_strides;  // None mean C order.
+};
+
+// What you need of a tensor. ndb_require explains each part.
+//
+//   ndb::Require().dtype(NDB_FLOAT32).shape({-1, 3}).order(NDB_C_ORDER)
+class Require {
+ public:
+  Require() {
+  }  // NOLINT(modernize-use-equals-default): the shape is not zeroed.
+
+  Require& dtype(int32_t value) { return Set(c_.dtype, value); }
+  Require& order(ndb_order value) { return Set(c_.order, value); }
+  Require& writable(bool value = true) { return Set(c_.writable, value); }
+  Require& copy(ndb_copy value) { return Set(c_.copy, value); }
+  Require& device(ndb_device value) { return Set(c_.device, value); }
+  Require& alignment(size_t bytes) { return Set(c_.alignment, bytes); }
+  Require& stream(uintptr_t handle) { return Set(c_.stream, handle); }
+  Require& flags(uint32_t value) { return Set(c_.flags, value); }
+  Require& rank(int32_t value) {
+    shape_ = Dims();
+    // A negative rank stays one that the runtime refuses.
+    return Set(c_.rank, value > 0 ? value : value + NDB_SCALAR);
+  }
+  Require& shape(const Dims& lengths) {
+    return rank(lengths.size()).Set(shape_, lengths);
+  }
+
+  // It points into this object.
+  ndb_require get() const {
+    ndb_require result = c_;
+    if (shape_.size() != 0) result.shape = shape_.data();
+    return result;
+  }
+
+ private:
+  template <class Field, class Value>
+  Require& Set(Field& field, const Value& value) {
+    field = static_cast<Field>(value);
+    return *this;
+  }
+
+  ndb_require c_ = {sizeof c_, 0, 0, 0, 0, {0, 0}, nullptr, 0, 0, 0, 0};
+  Dims shape_;
+};
+
+NDB_END_NAMESPACE
+
+#endif  // NDBRIDGE_NDB_LAYOUT_H_

@@ -1,0 +1,246 @@
+// A part of ndb.h: to and from Python. Everything here needs the GIL, and may
+// run any Python code, so hold no lock. A function that returns PyObject* gives
+// a new reference, or null with an exception set.
+
+#ifndef NDBRIDGE_NDB_PYTHON_H_
+#define NDBRIDGE_NDB_PYTHON_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <new>
+#include <type_traits>
+#include <utility>
+
+#include "ndbridge/ndb/array.h"
+#include "ndbridge/ndb/internal/base.h"
+#include "ndbridge/ndb/layout.h"
+#include "ndbridge/ndb/result.h"
+#include "ndbridge/ndb/tensor.h"
+
+NDB_BEGIN_NAMESPACE
+
+// The values of an array, a framework's tensor, a buffer or a list. `T` is
+// Tensor, an Array, or a class with Traits. The result shares the object's
+// memory where the requirement allows, and then keeps that alive. It fails as
+// the table's `from_python` does, and with the error of Adopt.
+template <class T = Tensor>
+Result<T> FromPython(PyObject* object);
+template <class T = Tensor>
+Result<T> FromPython(PyObject* object, const Require& require);
+
+// FromPython for the length of one call, during which the caller keeps `object`
+// alive. An array that meets the requirement costs no allocation and no
+// reference. Test it before you use its view. It may be read and destroyed
+// without the GIL.
+class Borrowed {
+ public:
+  explicit Borrowed(PyObject* object) { Load(object, nullptr); }
+  Borrowed(PyObject* object, const Require& require) {
+    const ndb_require c = require.get();
+    Load(object, &c);
+  }
+  Borrowed(const Borrowed&) = delete;
+  Borrowed& operator=(const Borrowed&) = delete;
+
+  explicit operator bool() const { return error_.ok(); }
+  const Error& error() const { return error_; }
+
+  const View& view() const& { return view_; }
+  const View& view() const&& = delete;
+
+  // Why the view is of a copy, or NDB_REASON_NONE.
+  ndb_copy_reason copy_reason() const { return holder_.copy_reason(); }
+
+ private:
+  void Load(PyObject* object, const ndb_require* require) {
+    const ndb_api* api = Api();
+    ndb_tensor* holder = nullptr;
+    error_ =
+        api != nullptr
+            ? Error(api, api->borrow(object, require, &holder, &view_, dims_))
+            : Error::NotImported();
+    holder_ = Tensor(api, holder);
+  }
+
+  Error error_;
+  Tensor holder_;
+  View view_;
+  int64_t dims_[NDB_BORROW_DIMS];
+};
+
+// An ndarray over the tensor's memory, which it keeps alive.
+inline PyObject* ToNumpy(const Tensor& tensor,
+                         const ndb_export_options* options = nullptr) {
+  return tensor.api() != nullptr ? tensor.api()->to_numpy(tensor.get(), options)
+                                 : Error::NotImported().Raise();
+}
+
+// The same for an Array. The result is read-only if `T` is const.
+template <class T, class Lengths, ndb_order kOrder>
+PyObject* ToNumpy(const Array<T, Lengths, kOrder>& array) {
+  const ndb_export_options read_only = {sizeof read_only, NDB_EXPORT_READ_ONLY,
+                                        0, 0};
+  return ToNumpy(array.tensor(), std::is_const_v<T> ? &read_only : nullptr);
+}
+
+// The same for a class with Traits, which moves into the array's base. It is
+// destroyed exactly once: with the last view of the array, or here on failure.
+template <class T, std::enable_if_t<internal::kDescribes<T>, int> = 0>
+PyObject* ToNumpy(T tensor);
+
+// An `ndbridge.Tensor`, which keeps the scale. It never copies or waits.
+inline PyObject* ToPython(const Tensor& tensor) {
+  return tensor.api() != nullptr ? tensor.api()->to_python(tensor.get())
+                                 : Error::NotImported().Raise();
+}
+
+// A tensor of the framework that `like` belongs to, or else an ndarray.
+inline PyObject* ToPythonLike(PyObject* like, const Tensor& tensor) {
+  return tensor.api() != nullptr
+             ? tensor.api()->to_python_like(tensor.get(), like)
+             : Error::NotImported().Raise();
+}
+
+// Implementation details follow.
+
+namespace internal {
+
+template <class T, class = void>
+inline constexpr bool kAdopts = false;
+template <class T>
+inline constexpr bool
+    kAdopts<T, std::void_t<decltype(Traits<T>::Adopt(Tensor()))>> = true;
+
+template <class T, class = void>
+inline constexpr bool kConstrains = false;
+template <class T>
+inline constexpr bool kConstrains<
+    T, std::void_t<decltype(Traits<T>::Constrain(std::declval<Require&>()))>> =
+    true;
+
+template <class T>
+Result<T> ImportAs(PyObject* object, const ndb_require* require) {
+  const ndb_api* api = Api();
+  if (api == nullptr) return Error::NotImported();
+  ndb_tensor* handle = nullptr;
+  if constexpr (kIsArray<T>) {
+    Result<T> array = ArrayAccess::Empty<T>();
+    if (ndb_error* error = api->from_python(object, require, &handle,
+                                            ArrayAccess::ViewIn(*array)))
+      return Error(api, error);
+    ArrayAccess::TensorIn(*array) = Tensor(api, handle);
+    return array;
+  } else {
+    if (ndb_error* error = api->from_python(object, require, &handle, nullptr))
+      return Error(api, error);
+    if constexpr (std::is_same_v<T, Tensor>) {
+      return Tensor(api, handle);
+    } else {
+      static_assert(kAdopts<T>,
+                    "the Traits of a class that is imported need Adopt");
+      return Traits<T>::Adopt(Tensor(api, handle));
+    }
+  }
+}
+
+// The room for an owner inside an array's base. It is given back if the owner's
+// code throws or refuses.
+class Room {
+ public:
+  Room(const ndb_api* api, size_t size)
+      : api_(api), room_(api->begin_array(size)) {}
+  Room(const Room&) = delete;
+  ~Room() {
+    if (room_ != nullptr) Abandon();
+  }
+
+  explicit operator bool() const { return room_ != nullptr; }
+
+  template <class T>
+  T& Place(T& owner) {
+    T* placed = new (room_) T(std::move(owner));
+    release_ = [](void* room) { static_cast<T*>(room)->~T(); };
+    return *placed;
+  }
+
+  PyObject* Finish(const ndb_view* view, uint32_t flags) {
+    return api_->finish_array(std::exchange(room_, nullptr), release_, view,
+                              flags);
+  }
+
+ private:
+  // Finishing without a view fails, and ends the owner.
+  NDBRIDGE_NOINLINE void Abandon() {
+    PyObject* pending[3];
+    PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
+    Finish(nullptr, 0);
+    PyErr_Restore(pending[0], pending[1], pending[2]);
+  }
+
+  const ndb_api* api_;
+  void* room_;
+  void (*release_)(void*) = nullptr;
+};
+
+inline PyObject* ExportTensor(const Result<Tensor>& tensor, uint32_t flags) {
+  const ndb_export_options options = {sizeof options, flags, 0, 0};
+  return tensor ? ToNumpy(*tensor, &options) : tensor.error().Raise();
+}
+
+// `flags` is 0 or NDB_EXPORT_KEEP_ON_DEVICE.
+template <class T>
+PyObject* ExportClass(T& owner, uint32_t flags) {
+  if constexpr (kMayBlock<T> || kWaits<T> || alignof(T) > alignof(int64_t)) {
+    return ExportTensor(Tensor::Wrap(std::move(owner)), flags);
+  } else {
+    if (Api() == nullptr) return Error::NotImported().Raise();
+    Room room(Api(), sizeof(T));
+    if (!room) return nullptr;
+    T& placed = room.Place(owner);
+    const auto spec = Traits<T>::Describe(placed);
+    if (const Error error = ErrorOf(spec); !error.ok()) return error.Raise();
+    // Only a tensor can carry a scale or an event.
+    if (ValueOf(spec).options != nullptr)
+      return ExportTensor(Tensor::Wrap(std::move(placed)), flags);
+    const View view = ValueOf(spec).view();
+    return room.Finish(&view, flags);
+  }
+}
+
+}  // namespace internal
+
+template <class T>
+Result<T> FromPython(PyObject* object) {
+  if constexpr (internal::kIsArray<T>) {
+    return internal::ImportAs<T>(object, &T::kRequire);
+  } else if constexpr (internal::kConstrains<T>) {
+    return FromPython<T>(object, Require());
+  } else {
+    return internal::ImportAs<T>(object, nullptr);
+  }
+}
+
+template <class T>
+Result<T> FromPython(PyObject* object, const Require& require) {
+  static_assert(!internal::kIsArray<T>,
+                "an Array's type is its requirement; for another, import a "
+                "Tensor and call Array::From");
+  if constexpr (internal::kConstrains<T>) {
+    Require constrained = require;
+    Traits<T>::Constrain(constrained);
+    const ndb_require c = constrained.get();
+    return internal::ImportAs<T>(object, &c);
+  } else {
+    const ndb_require c = require.get();
+    return internal::ImportAs<T>(object, &c);
+  }
+}
+
+template <class T, std::enable_if_t<internal::kDescribes<T>, int>>
+PyObject* ToNumpy(T tensor) {
+  return internal::ExportClass(tensor, 0);
+}
+
+NDB_END_NAMESPACE
+
+#endif  // NDBRIDGE_NDB_PYTHON_H_

@@ -1,0 +1,175 @@
+// A part of ndb.h: the table, and errors as values. Nothing in ndb.h throws.
+
+#ifndef NDBRIDGE_NDB_RESULT_H_
+#define NDBRIDGE_NDB_RESULT_H_
+
+#include <new>
+#include <type_traits>
+#include <utility>
+
+#include "ndbridge/ndb/internal/base.h"
+
+NDB_BEGIN_NAMESPACE
+
+namespace internal {
+
+// Each binary has its own. Tensors and errors carry their table with them, so
+// they may be passed to a binary that never called Import.
+NDBRIDGE_HIDDEN inline const ndb_api* imported_table = nullptr;
+
+}  // namespace internal
+
+// Finds the runtime. Call it once, when your module is initialized. It needs
+// the GIL. If the ndbridge package is missing or too old, it returns false with
+// an ImportError set.
+NDBRIDGE_HIDDEN inline bool Import() {
+  if (internal::imported_table == nullptr)
+    internal::imported_table = ndb_import();
+  return internal::imported_table != nullptr;
+}
+
+// The C table, for the calls that have no wrapper here. It is null before
+// Import, unless the runtime is linked. Any thread.
+NDBRIDGE_HIDDEN inline const ndb_api* Api() {
+#ifdef NDB_LINKED
+  if (internal::imported_table == nullptr) return ndb_linked_api();
+#endif
+  return internal::imported_table;
+}
+
+// Owns an error, or stands for success. It may be used on any thread, except
+// where a method says otherwise.
+class [[nodiscard]] Error {
+ public:
+  // Success.
+  Error() = default;
+
+  // An error of one of the kinds from NDB_VALUE_ERROR to NDB_RUNTIME_ERROR.
+  Error(ndb_error_kind kind, const char* message)
+      : Error(Api() != nullptr ? Error(Api(), Api()->error_new(kind, message))
+                               : NotImported()) {}
+
+  // Takes over `error`, which came from `api` and may be null.
+  Error(const ndb_api* api, ndb_error* error) : api_(api), error_(error) {}
+
+  // Clears the current Python exception, and holds it. Needs the GIL.
+  static Error FromPython() {
+    if (Api() != nullptr) return Error(Api(), Api()->error_from_python());
+    PyErr_Clear();
+    return NotImported();
+  }
+
+  // What a call returns before Import has succeeded.
+  static Error NotImported() {
+    static char marker;
+    return Error(nullptr, reinterpret_cast<ndb_error*>(&marker));
+  }
+
+  Error(const Error& other)
+      : api_(other.api_),
+        error_(other.owns() ? api_->error_copy(other.error_) : other.error_) {}
+  Error(Error&& other) noexcept : api_(other.api_), error_(other.release()) {}
+  Error& operator=(Error other) noexcept {
+    std::swap(api_, other.api_);
+    std::swap(error_, other.error_);
+    return *this;
+  }
+  ~Error() {
+    if (owns()) api_->error_free(error_);
+  }
+
+  bool ok() const { return error_ == nullptr; }
+
+  ndb_error_kind kind() const {
+    if (!owns()) return ok() ? NDB_NO_ERROR : NDB_RUNTIME_ERROR;
+    return static_cast<ndb_error_kind>(api_->error_kind(error_));
+  }
+
+  // It is valid as long as this error.
+  const char* message() const {
+    if (owns()) return api_->error_message(error_);
+    return ok() ? ""
+                : "ndbridge is not loaded; call ndb::Import() when the module "
+                  "is initialized";
+  }
+
+  // For NDB_COPY_REQUIRED_ERROR, why the copy was needed.
+  ndb_copy_reason copy_reason() const {
+    return owns()
+               ? static_cast<ndb_copy_reason>(api_->error_copy_reason(error_))
+               : NDB_REASON_NONE;
+  }
+
+  // Sets the Python exception for this error, and returns null. Needs the GIL.
+  NDBRIDGE_COLD PyObject* Raise() const {
+    if (owns()) return api_->error_raise(api_->error_copy(error_));
+    if (ok()) {
+      PyErr_SetString(PyExc_SystemError, "ndb::Error::Raise got no error");
+    } else if (Import()) {  // A failure here says more.
+      PyErr_SetString(PyExc_RuntimeError, message());
+    }
+    return nullptr;
+  }
+
+  // Hands the error over to a caller of `api`, and leaves success.
+  ndb_error* ReleaseTo(const ndb_api* api) {
+    return ok() || api == api_ ? release()
+                               : api->error_new(NDB_RUNTIME_ERROR, message());
+  }
+
+ private:
+  bool owns() const { return error_ != nullptr && api_ != nullptr; }
+  ndb_error* release() { return std::exchange(error_, nullptr); }
+
+  const ndb_api* api_ = nullptr;
+  ndb_error* error_ = nullptr;
+};
+
+// A value, or the error that prevented it. Test it before you use the value.
+template <class T>
+class [[nodiscard]] Result {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor): for `return value;`.
+  Result(const T& value) : value_(value) {}
+  Result(T&& value) : value_(std::move(value)) {}
+  Result(Error error)
+      : error_(error.ok()
+                   ? Error(NDB_RUNTIME_ERROR,
+                           "an ndb::Result got neither a value nor an error")
+                   : std::move(error)) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  // A failed Result keeps its error when it is moved from.
+  Result(Result&& other) noexcept(std::is_nothrow_move_constructible_v<T>)
+      : error_(other.error_) {
+    if (ok()) new (Address()) T(std::move(other.value_));
+  }
+  Result& operator=(Result&&) = delete;
+  ~Result() {
+    if (ok()) value_.~T();
+  }
+
+  bool ok() const { return error_.ok(); }
+  explicit operator bool() const { return ok(); }
+  const Error& error() const { return error_; }
+
+  T& operator*() & { return value_; }
+  const T& operator*() const& { return value_; }
+  T&& operator*() && { return std::move(value_); }
+  T* operator->() { return static_cast<T*>(Address()); }
+  const T* operator->() const {
+    return const_cast<Result*>(this)->operator->();
+  }
+
+ private:
+  void* Address() { return &reinterpret_cast<char&>(value_); }
+
+  Error error_;
+  union {
+    T value_;
+  };
+};
+
+NDB_END_NAMESPACE
+
+#endif  // NDBRIDGE_NDB_RESULT_H_

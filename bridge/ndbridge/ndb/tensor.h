@@ -1,0 +1,330 @@
+// A part of ndb.h: the owning tensor, and what needs no Python. Everything here
+// may be called on any thread. Each function fails as the table's entry of the
+// same name does.
+
+#ifndef NDBRIDGE_NDB_TENSOR_H_
+#define NDBRIDGE_NDB_TENSOR_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <new>
+#include <type_traits>
+#include <utility>
+
+#include "ndbridge/ndb/internal/base.h"
+#include "ndbridge/ndb/layout.h"
+#include "ndbridge/ndb/result.h"
+
+NDB_BEGIN_NAMESPACE
+
+class Tensor;
+
+// Specialize this to let your own tensor class cross. The class must be
+// movable, and a live object must keep its memory valid. Each member is
+// optional.
+//
+//   template <>
+//   struct ndb::Traits<MyTensor> {
+//     // For export. It is called on the object's final address. It may return
+//     // Result<Spec>, to refuse a buffer that was deleted.
+//     static Spec Describe(const MyTensor&);
+//
+//     // For export: blocks until the elements are defined. It is called from
+//     // any threads, without the GIL, and must not throw.
+//     static Error Wait(const MyTensor&);
+//
+//     // For import. Keep the Tensor for as long as you use its memory. It may
+//     // return Result<MyTensor>.
+//     static MyTensor Adopt(Tensor);
+//
+//     // What every import must meet, beside the caller's own requirement.
+//     static void Constrain(Require&);
+//
+//     // The destructor waits, so it must run on a thread without the GIL.
+//     static constexpr bool kDestructorMayBlock = true;
+//   };
+template <class T>
+struct Traits {};
+
+namespace internal {
+
+template <class T, class = void>
+inline constexpr bool kDescribes = false;
+template <class T>
+inline constexpr bool kDescribes<
+    T, std::void_t<decltype(Traits<T>::Describe(std::declval<const T&>()))>> =
+    true;
+
+template <class T, class = void>
+inline constexpr bool kWaits = false;
+template <class T>
+inline constexpr bool kWaits<
+    T, std::void_t<decltype(Traits<T>::Wait(std::declval<const T&>()))>> = true;
+
+template <class T, class = void>
+inline constexpr bool kMayBlock = false;
+template <class T>
+inline constexpr bool
+    kMayBlock<T, std::enable_if_t<Traits<T>::kDestructorMayBlock>> = true;
+
+// For what a Traits function returns, which is a value or a Result.
+template <class T>
+Error ErrorOf(const T& /*value*/) {
+  return {};
+}
+template <class T>
+Error ErrorOf(const Result<T>& result) {
+  return result.error();
+}
+template <class T>
+const T& ValueOf(const T& value) {
+  return value;
+}
+template <class T>
+const T& ValueOf(const Result<T>& result) {
+  return *result;
+}
+
+// Calls `entry(api, &handle)`, and owns what it gives.
+template <class Entry>
+Result<Tensor> MakeTensor(const ndb_api* api, Entry entry);
+
+}  // namespace internal
+
+// A counted reference to memory and its layout. Copies share the memory. Any
+// thread may copy or destroy one, with or without the GIL, under any lock, and
+// after Python's exit. One that is default-constructed or moved from is null,
+// and a call on it fails.
+class Tensor {
+ public:
+  // A writable tensor whose elements have no defined values.
+  static Result<Tensor> Allocate(int32_t dtype, const Dims& shape,
+                                 const ndb_allocate_options* options = nullptr);
+
+  // A read-only tensor with a copy of `count` strings, given in C order.
+  static Result<Tensor> FromStrings(const ndb_string* strings, size_t count,
+                                    const Dims& shape);
+
+  // A tensor over `spec.data`, which `owner` keeps valid: a std::vector, a
+  // smart pointer, or any object whose memory follows it when it is moved. Pass
+  // it with std::move. It is destroyed exactly once: with the last reference,
+  // or here on failure.
+  template <
+      class Owner,
+      std::enable_if_t<std::is_same_v<Owner, std::decay_t<Owner>>, int> = 0>
+  static Result<Tensor> Wrap(Owner&& owner, const Spec& spec);
+
+  // The same for a class with Traits. It passes on the error of Describe.
+  template <class T, std::enable_if_t<internal::kDescribes<T>, int> = 0>
+  static Result<Tensor> Wrap(T tensor);
+
+  Tensor() = default;
+  // Takes over `handle`, which came from `api` and may be null.
+  Tensor(const ndb_api* api, ndb_tensor* handle) : api_(api), handle_(handle) {}
+  Tensor(const Tensor& other)
+      : api_(other.api_),
+        handle_(other ? api_->retain(other.handle_) : nullptr) {}
+  Tensor(Tensor&& other) noexcept
+      : api_(other.api_), handle_(other.release()) {}
+  Tensor& operator=(Tensor other) noexcept {
+    std::swap(api_, other.api_);
+    std::swap(handle_, other.handle_);
+    return *this;
+  }
+  ~Tensor() {
+    if (handle_ != nullptr) api_->release(handle_);
+  }
+
+  explicit operator bool() const { return handle_ != nullptr; }
+
+  // It is valid while any copy of this Tensor lives, and all zeros for a null
+  // one.
+  View view() const& {
+    View view;
+    if (*this) api_->view(handle_, &view);
+    return view;
+  }
+  View view() const&& = delete;
+
+  // Why the call that returned this tensor made a copy, or NDB_REASON_NONE.
+  ndb_copy_reason copy_reason() const {
+    return *this ? static_cast<ndb_copy_reason>(api_->copy_reason(handle_))
+                 : NDB_REASON_NONE;
+  }
+
+  // The scale, whose `count` is 0 if there is none. It is valid while any copy
+  // of this Tensor lives.
+  ndb_quantization quantization() const {
+    ndb_quantization scale = {sizeof scale, 0, nullptr, nullptr, 0, 0};
+    if (*this) api_->quantization(handle_, &scale);
+    return scale;
+  }
+
+  // Blocks until the elements are defined. Do not hold the GIL.
+  Error Wait() const {
+    return api() != nullptr ? Error(api(), api()->wait(handle_))
+                            : Error::NotImported();
+  }
+
+  // For calls on the table. The handle is borrowed.
+  const ndb_api* api() const { return *this ? api_ : Api(); }
+  ndb_tensor* get() const { return handle_; }
+
+  // Hands the reference to the caller, and leaves this Tensor null.
+  [[nodiscard]] ndb_tensor* release() {
+    return std::exchange(handle_, nullptr);
+  }
+
+ private:
+  const ndb_api* api_ = nullptr;
+  ndb_tensor* handle_ = nullptr;
+};
+
+// A tensor that meets `require`. It shares the memory if it can, and is
+// otherwise a copy.
+inline Result<Tensor> Conform(const Tensor& tensor, const Require& require) {
+  return internal::MakeTensor(tensor.api(),
+                              [&](const ndb_api* api, ndb_tensor** result) {
+                                const ndb_require c = require.get();
+                                return api->conform(tensor.get(), &c, result);
+                              });
+}
+
+// Casts and reorders `source` into `destination`, which has the same shape.
+inline Error CopyInto(const ndb_view& destination, const ndb_view& source,
+                      const ndb_copy_options* options = nullptr) {
+  if (Api() == nullptr) return Error::NotImported();
+  return Error(Api(), Api()->copy_into(&destination, &source, options));
+}
+
+// A new tensor of integers, which carries `scale`.
+inline Result<Tensor> Quantize(const Tensor& tensor, int32_t dtype,
+                               const ndb_quantization& scale) {
+  return internal::MakeTensor(
+      tensor.api(), [&](const ndb_api* api, ndb_tensor** result) {
+        return api->quantize(tensor.get(), dtype, &scale, result);
+      });
+}
+
+// A new tensor of the floats that those integers stand for.
+inline Result<Tensor> Dequantize(const Tensor& tensor,
+                                 int32_t dtype = NDB_FLOAT32) {
+  return internal::MakeTensor(
+      tensor.api(), [&](const ndb_api* api, ndb_tensor** result) {
+        return api->dequantize(tensor.get(), dtype, result);
+      });
+}
+
+// Implementation details follow.
+
+namespace internal {
+
+template <class Entry>
+Result<Tensor> MakeTensor(const ndb_api* api, Entry entry) {
+  if (api == nullptr) return Error::NotImported();
+  ndb_tensor* handle = nullptr;
+  if (ndb_error* error = entry(api, &handle)) return Error(api, error);
+  return Tensor(api, handle);
+}
+
+// An owner on the heap, until the table takes it over.
+template <class T>
+class Boxed {
+ public:
+  explicit Boxed(T& owner)
+      : box_(new (std::nothrow) Box{Api(), std::move(owner)}) {}
+  Boxed(const Boxed&) = delete;
+  ~Boxed() { delete box_; }
+
+  Error error() const {
+    if (Api() == nullptr) return Error::NotImported();
+    return box_ != nullptr ? Error() : Error(NDB_MEMORY_ERROR, "out of memory");
+  }
+  const T& owner() const { return box_->owner; }
+
+  // If `error` is one, the owner still ends by the rule of its destructor.
+  Result<Tensor> Wrap(Error error, const ndb_view* view,
+                      const ndb_wrap_options* given) {
+    ndb_wrap_options options = {sizeof options, 0,       nullptr,
+                                nullptr,        nullptr, 0};
+    if (given != nullptr) options = *given;
+    options.wait = nullptr;
+    if constexpr (kMayBlock<T>) options.flags |= NDB_WRAP_RELEASE_MAY_BLOCK;
+    if constexpr (kWaits<T>) {
+      options.wait = [](void* context) {
+        const Box& box = *static_cast<Box*>(context);
+        return Traits<T>::Wait(box.owner).ReleaseTo(box.api);
+      };
+    }
+    Result<Tensor> tensor =
+        MakeTensor(box_->api, [&](const ndb_api* api, ndb_tensor** result) {
+          return api->wrap(
+              view, [](void* box) { delete static_cast<Box*>(box); },
+              std::exchange(box_, nullptr), &options, result);
+        });
+    if (!error.ok()) return error;
+    return tensor;
+  }
+
+ private:
+  struct Box {
+    const ndb_api* api;
+    T owner;
+  };
+
+  Box* box_;
+};
+
+template <class T>
+uintptr_t AddressOf(const T& object) {
+  return reinterpret_cast<uintptr_t>(&reinterpret_cast<const char&>(object));
+}
+
+}  // namespace internal
+
+inline Result<Tensor> Tensor::Allocate(int32_t dtype, const Dims& shape,
+                                       const ndb_allocate_options* options) {
+  return internal::MakeTensor(Api(), [&](const ndb_api* api,
+                                         ndb_tensor** result) {
+    return api->allocate(dtype, shape.size(), shape.data(), options, result);
+  });
+}
+
+inline Result<Tensor> Tensor::FromStrings(const ndb_string* strings,
+                                          size_t count, const Dims& shape) {
+  return internal::MakeTensor(
+      Api(), [&](const ndb_api* api, ndb_tensor** result) {
+        return api->from_strings(strings, count, shape.size(), shape.data(),
+                                 result);
+      });
+}
+
+template <class Owner,
+          std::enable_if_t<std::is_same_v<Owner, std::decay_t<Owner>>, int>>
+Result<Tensor> Tensor::Wrap(Owner&& owner, const Spec& spec) {
+  View view = spec.view();
+  const uintptr_t offset =
+      reinterpret_cast<uintptr_t>(spec.data) - internal::AddressOf(owner);
+  internal::Boxed<Owner> boxed(owner);
+  if (Error error = boxed.error(); !error.ok()) return error;
+  // The elements are inside the owner, as in std::array, and moved with it.
+  if (offset < sizeof(Owner))
+    view.data =
+        reinterpret_cast<void*>(internal::AddressOf(boxed.owner()) + offset);
+  return boxed.Wrap(Error(), &view, spec.options);
+}
+
+template <class T, std::enable_if_t<internal::kDescribes<T>, int>>
+Result<Tensor> Tensor::Wrap(T tensor) {
+  internal::Boxed<T> boxed(tensor);
+  if (Error error = boxed.error(); !error.ok()) return error;
+  const auto spec = Traits<T>::Describe(boxed.owner());
+  if (Error error = internal::ErrorOf(spec); !error.ok())
+    return boxed.Wrap(std::move(error), nullptr, nullptr);
+  const View view = internal::ValueOf(spec).view();
+  return boxed.Wrap(Error(), &view, internal::ValueOf(spec).options);
+}
+
+NDB_END_NAMESPACE
+
+#endif  // NDBRIDGE_NDB_TENSOR_H_

@@ -1,0 +1,57 @@
+#include "ndbridge/python/internal/release/tracing.h"
+
+#include <Python.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/release/shared_state.h"
+
+namespace ndbridge::inline v1::internal {
+
+// CPython 3.11's header leaves out the `extern "C"`.
+namespace tracemalloc {
+extern "C" {
+PyAPI_FUNC(int)
+    PyTraceMalloc_Track(unsigned domain, uintptr_t address, size_t bytes);
+PyAPI_FUNC(int) PyTraceMalloc_Untrack(unsigned domain, uintptr_t address);
+}
+}  // namespace tracemalloc
+
+namespace {
+
+// The memory is freed last, or its address could be traced again first.
+void UntraceAndFree(ReleaseNode* node) {
+  tracemalloc::PyTraceMalloc_Untrack(kTracemallocDomain,
+                                     reinterpret_cast<uintptr_t>(node));
+  FreeRep(reinterpret_cast<TensorRep*>(node));
+}
+
+constexpr AllocationTracer kTracer = {.allocated =
+                                          [](TensorRep* rep, size_t bytes) {
+                                            if (HoldsGil()) Trace(rep, bytes);
+                                          },
+                                      .free_traced =
+                                          [](TensorRep* rep) {
+                                            if (HoldsGil())
+                                              return UntraceAndFree(&rep->node);
+                                            rep->node.run = UntraceAndFree;
+                                            Releases().defer(&rep->node);
+                                          }};
+
+}  // namespace
+
+void StartTracingAllocations() { SetAllocationTracer(&kTracer); }
+
+void Trace(TensorRep* rep, size_t bytes) {
+  Tracing before = Tracing::kNotYet;
+  if (rep->tracing.compare_exchange_strong(before, Tracing::kAsked) &&
+      tracemalloc::PyTraceMalloc_Track(
+          kTracemallocDomain, reinterpret_cast<uintptr_t>(rep), bytes) == 0) {
+    rep->tracing = Tracing::kTraced;
+  }
+}
+
+}  // namespace ndbridge::inline v1::internal

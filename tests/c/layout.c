@@ -1,0 +1,251 @@
+// Pins the C interface, on which compiled modules rely. A line here never
+// changes, except that a struct with a `struct_size` may grow. Compiling this
+// file as strict C11, without Python's headers, is the test.
+
+#include <stddef.h>
+
+#include "ndbridge/c_api.h"
+
+#define SIZE(type, size) _Static_assert(sizeof(type) == (size), #type)
+#define AT(type, field, offset) \
+  _Static_assert(offsetof(type, field) == (offset), #field)
+#define IS(constant, value) _Static_assert((constant) == (value), #constant)
+
+SIZE(ndb_device, 8);
+AT(ndb_device, type, 0);
+AT(ndb_device, index, 4);
+
+SIZE(ndb_string, 16);
+AT(ndb_string, data, 0);
+AT(ndb_string, size, 8);
+
+SIZE(ndb_view, 56);
+AT(ndb_view, struct_size, 0);
+AT(ndb_view, data, 8);
+AT(ndb_view, shape, 16);
+AT(ndb_view, byte_strides, 24);
+AT(ndb_view, rank, 32);
+AT(ndb_view, dtype, 36);
+AT(ndb_view, writable, 40);
+AT(ndb_view, packed, 44);
+AT(ndb_view, device, 48);
+
+SIZE(ndb_require, 64);
+AT(ndb_require, struct_size, 0);
+AT(ndb_require, dtype, 8);
+AT(ndb_require, order, 12);
+AT(ndb_require, writable, 16);
+AT(ndb_require, copy, 20);
+AT(ndb_require, device, 24);
+AT(ndb_require, shape, 32);
+AT(ndb_require, rank, 40);
+AT(ndb_require, flags, 44);
+AT(ndb_require, alignment, 48);
+AT(ndb_require, stream, 56);
+
+SIZE(ndb_quantization, 40);
+AT(ndb_quantization, struct_size, 0);
+AT(ndb_quantization, count, 8);
+AT(ndb_quantization, scales, 16);
+AT(ndb_quantization, zero_points, 24);
+AT(ndb_quantization, has_axis, 32);
+AT(ndb_quantization, axis, 36);
+
+SIZE(ndb_dtype_info, 72);
+AT(ndb_dtype_info, struct_size, 0);
+AT(ndb_dtype_info, name, 8);
+AT(ndb_dtype_info, kind, 16);
+AT(ndb_dtype_info, bits, 20);
+AT(ndb_dtype_info, itemsize, 24);
+AT(ndb_dtype_info, storage, 28);
+AT(ndb_dtype_info, numpy, 32);
+AT(ndb_dtype_info, buffer, 40);
+AT(ndb_dtype_info, safetensors, 48);
+AT(ndb_dtype_info, alignment, 56);
+AT(ndb_dtype_info, dlpack, 60);
+AT(ndb_dtype_info, tensorflow, 64);
+AT(ndb_dtype_info, onnx, 68);
+
+SIZE(ndb_allocate_options, 40);
+AT(ndb_allocate_options, struct_size, 0);
+AT(ndb_allocate_options, order, 8);
+AT(ndb_allocate_options, packed, 12);
+AT(ndb_allocate_options, alignment, 16);
+AT(ndb_allocate_options, device, 24);
+AT(ndb_allocate_options, stream, 32);
+
+SIZE(ndb_wrap_options, 48);
+AT(ndb_wrap_options, struct_size, 0);
+AT(ndb_wrap_options, flags, 8);
+AT(ndb_wrap_options, quantization, 16);
+AT(ndb_wrap_options, wait, 24);
+AT(ndb_wrap_options, cuda_event, 32);
+AT(ndb_wrap_options, stream, 40);
+
+SIZE(ndb_export_options, 24);
+AT(ndb_export_options, struct_size, 0);
+AT(ndb_export_options, flags, 8);
+AT(ndb_export_options, copy, 12);
+AT(ndb_export_options, stream, 16);
+
+SIZE(ndb_copy_options, 24);
+AT(ndb_copy_options, struct_size, 0);
+AT(ndb_copy_options, flags, 8);
+AT(ndb_copy_options, stream, 16);
+
+SIZE(ndb_executor, 32);
+AT(ndb_executor, struct_size, 0);
+AT(ndb_executor, context, 8);
+AT(ndb_executor, schedule, 16);
+AT(ndb_executor, release, 24);
+
+SIZE(ndb_api, 408);
+AT(ndb_api, struct_size, 0);
+AT(ndb_api, version, 8);
+AT(ndb_api, dtype_count, 12);
+AT(ndb_api, runtime_version, 16);
+AT(ndb_api, error_new, 24);
+AT(ndb_api, error_copy, 32);
+AT(ndb_api, error_free, 40);
+AT(ndb_api, error_kind, 48);
+AT(ndb_api, error_message, 56);
+AT(ndb_api, error_copy_reason, 64);
+AT(ndb_api, copy_reason_name, 72);
+AT(ndb_api, dtype_info, 80);
+AT(ndb_api, dtype_from_name, 88);
+AT(ndb_api, device_from_name, 96);
+AT(ndb_api, device_name, 104);
+AT(ndb_api, retain, 112);
+AT(ndb_api, release, 120);
+AT(ndb_api, view, 128);
+AT(ndb_api, copy_reason, 136);
+AT(ndb_api, quantization, 144);
+AT(ndb_api, wait, 152);
+AT(ndb_api, allocate, 160);
+AT(ndb_api, wrap, 168);
+AT(ndb_api, from_strings, 176);
+AT(ndb_api, read_strings, 184);
+AT(ndb_api, conform, 192);
+AT(ndb_api, copy_into, 200);
+AT(ndb_api, quantize, 208);
+AT(ndb_api, dequantize, 216);
+AT(ndb_api, quantization_from_range, 224);
+AT(ndb_api, set_num_threads, 232);
+AT(ndb_api, set_executor, 240);
+AT(ndb_api, drain_devices, 248);
+AT(ndb_api, from_dlpack, 256);
+AT(ndb_api, from_legacy_dlpack, 264);
+AT(ndb_api, to_dlpack, 272);
+AT(ndb_api, to_legacy_dlpack, 280);
+AT(ndb_api, error_raise, 288);
+AT(ndb_api, error_from_python, 296);
+AT(ndb_api, from_python, 304);
+AT(ndb_api, borrow, 312);
+AT(ndb_api, to_numpy, 320);
+AT(ndb_api, to_python, 328);
+AT(ndb_api, to_python_like, 336);
+AT(ndb_api, to_capsule, 344);
+AT(ndb_api, array_from_memory, 352);
+AT(ndb_api, drain, 360);
+AT(ndb_api, decref_later, 368);
+AT(ndb_api, begin_array, 376);
+AT(ndb_api, finish_array, 384);
+AT(ndb_api, load_argument, 392);
+AT(ndb_api, end_argument, 400);
+
+IS(NDB_MAX_RANK, 64);
+IS(NDB_BORROW_DIMS, 16);
+IS(NDB_ANY_DTYPE, 0);
+IS(NDB_BOOL, 1);
+IS(NDB_INT8, 2);
+IS(NDB_INT16, 3);
+IS(NDB_INT32, 4);
+IS(NDB_INT64, 5);
+IS(NDB_UINT8, 6);
+IS(NDB_UINT16, 7);
+IS(NDB_UINT32, 8);
+IS(NDB_UINT64, 9);
+IS(NDB_FLOAT16, 10);
+IS(NDB_FLOAT32, 11);
+IS(NDB_FLOAT64, 12);
+IS(NDB_COMPLEX64, 13);
+IS(NDB_COMPLEX128, 14);
+IS(NDB_BFLOAT16, 15);
+IS(NDB_FLOAT8_E3M4, 16);
+IS(NDB_FLOAT8_E4M3, 17);
+IS(NDB_FLOAT8_E4M3B11FNUZ, 18);
+IS(NDB_FLOAT8_E4M3FN, 19);
+IS(NDB_FLOAT8_E4M3FNUZ, 20);
+IS(NDB_FLOAT8_E5M2, 21);
+IS(NDB_FLOAT8_E5M2FNUZ, 22);
+IS(NDB_FLOAT8_E8M0FNU, 23);
+IS(NDB_FLOAT6_E2M3FN, 24);
+IS(NDB_FLOAT6_E3M2FN, 25);
+IS(NDB_FLOAT4_E2M1FN, 26);
+IS(NDB_INT2, 27);
+IS(NDB_INT4, 28);
+IS(NDB_UINT2, 29);
+IS(NDB_UINT4, 30);
+IS(NDB_QINT8, 31);
+IS(NDB_QUINT8, 32);
+IS(NDB_QINT16, 33);
+IS(NDB_QUINT16, 34);
+IS(NDB_QINT32, 35);
+IS(NDB_STRING, 36);
+IS(NDB_RESOURCE, 37);
+IS(NDB_INT1, 38);
+IS(NDB_UINT1, 39);
+IS(NDB_COMPLEX32, 40);
+IS(NDB_BCOMPLEX32, 41);
+IS(NDB_FLOAT8_E5M3FNU, 42);
+IS(NDB_KIND_BOOL, 0);
+IS(NDB_KIND_UNSIGNED, 1);
+IS(NDB_KIND_SIGNED, 2);
+IS(NDB_KIND_FLOAT, 3);
+IS(NDB_KIND_COMPLEX, 4);
+IS(NDB_KIND_OPAQUE, 5);
+IS(NDB_CPU, 1);
+IS(NDB_CUDA, 2);
+IS(NDB_CUDA_HOST, 3);
+IS(NDB_CUDA_MANAGED, 13);
+IS(NDB_ANY_ORDER, 0);
+IS(NDB_C_ORDER, 1);
+IS(NDB_F_ORDER, 2);
+IS(NDB_COPY_IF_NEEDED, 0);
+IS(NDB_COPY_NEVER, 1);
+IS(NDB_COPY_ALWAYS, 2);
+IS(NDB_REASON_NONE, 0);
+IS(NDB_REASON_REQUESTED, 1);
+IS(NDB_REASON_DTYPE, 2);
+IS(NDB_REASON_ORDER, 3);
+IS(NDB_REASON_ALIGNMENT, 4);
+IS(NDB_REASON_BYTE_ORDER, 5);
+IS(NDB_REASON_PACKING, 6);
+IS(NDB_REASON_READ_ONLY, 7);
+IS(NDB_REASON_DEVICE, 8);
+IS(NDB_REASON_STRINGS, 9);
+IS(NDB_NO_ERROR, 0);
+IS(NDB_VALUE_ERROR, 1);
+IS(NDB_TYPE_ERROR, 2);
+IS(NDB_BUFFER_ERROR, 3);
+IS(NDB_OVERFLOW_ERROR, 4);
+IS(NDB_MEMORY_ERROR, 5);
+IS(NDB_RUNTIME_ERROR, 6);
+IS(NDB_COPY_REQUIRED_ERROR, 7);
+IS(NDB_RANGE_MIN_FIRST, 0);
+IS(NDB_RANGE_SCALED, 1);
+IS(NDB_RANGE_SCALED_NARROW, 2);
+IS(NDB_SCALAR, -1);
+IS(NDB_REQUIRE_PACKED, 1);
+IS(NDB_REQUIRE_PADDED, 2);
+IS(NDB_REQUIRE_SAME_DEVICE, 4);
+IS(NDB_WRAP_RELEASE_MAY_BLOCK, 1);
+IS(NDB_WRAP_READY_ON_STREAM, 2);
+IS(NDB_EXPORT_READ_ONLY, 1);
+IS(NDB_EXPORT_TAGGED, 2);
+IS(NDB_EXPORT_KEEP_ON_DEVICE, 4);
+IS(NDB_EXPORT_LEGACY, 8);
+IS(NDB_COPY_SATURATE, 1);
+IS(NDB_ARGUMENT_CONVERT, 1);
+IS(NDB_ARGUMENT_WRITTEN, 2);
+IS(NDB_ARGUMENT_USED, 4);
