@@ -1,4 +1,4 @@
-include("${PROJECT_SOURCE_DIR}/tests/peers/FindPeers.cmake")
+include(FindRivals.cmake)
 
 # Every module gets the same compiler flags.
 add_compile_options(-fno-plt)
@@ -19,14 +19,28 @@ target_link_libraries(bench_nanobind_casters PRIVATE peer_nanobind)
 _ndbridge_add_module(bench_pybind11_casters EXCLUDE_FROM_ALL modules/pybind11_casters.cc)
 target_link_libraries(bench_pybind11_casters PRIVATE peer_pybind11)
 
-# Never linked: the benchmark times their compile commands.
-add_library(bench_minimal OBJECT EXCLUDE_FROM_ALL
-            modules/minimal_ndbridge.cc modules/minimal_pybind11.cc)
-target_link_libraries(bench_minimal PRIVATE ndbridge::python pybind11::headers)
+_ndbridge_add_table_module(bench_ndb EXCLUDE_FROM_ALL modules/ndb.cc)
+set_target_properties(bench_ndb PROPERTIES CXX_STANDARD 20)
+
+add_library(bench_tvm_ffi MODULE EXCLUDE_FROM_ALL modules/tvm_ffi.cc)
+target_link_libraries(bench_tvm_ffi PRIVATE rival_tvm_ffi Python::Module)
+
+# For clang-tidy: weight.py builds these in a project of their own.
+file(GLOB sources minimal/*.cc)
+add_library(bench_weight OBJECT EXCLUDE_FROM_ALL ${sources})
+target_link_libraries(bench_weight PRIVATE ndbridge::python peer_nanobind peer_pybind11 rival_tvm_ffi)
+
+# What nanobind_add_module does for its split mode, which needs a newer CMake.
+_ndbridge_add_table_module(bench_split EXCLUDE_FROM_ALL modules/split.cc)
+set_target_properties(bench_split PROPERTIES CXX_STANDARD 20)
+target_include_directories(bench_split SYSTEM PRIVATE "${nanobind_DIR}/../include")
+target_compile_definitions(bench_split PRIVATE NB_BACKEND_MODULE=nanobind_backend)
+target_compile_options(bench_split PRIVATE -fno-stack-protector)
 
 add_executable(bench_embed EXCLUDE_FROM_ALL modules/embed.cc)
 target_link_libraries(bench_embed PRIVATE ndbridge::embed pybind11::headers)
 
 add_custom_target(benchmarks
   DEPENDS bench_embed bench_ndbridge bench_floor bench_nanobind bench_pybind11
-          bench_nanobind_casters bench_pybind11_casters example_onnx)
+          bench_nanobind_casters bench_pybind11_casters bench_ndb bench_split bench_tvm_ffi
+          example_onnx)

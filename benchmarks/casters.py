@@ -1,35 +1,43 @@
-"""The casters, beside each binding library's own array type."""
+"""The casters of both interfaces, beside each binding library's own array type."""
 
 import bench_nanobind_casters as nanobind
 import bench_pybind11_casters as pybind11
+import bench_split as split
 import numpy as np
 import torch
-from harness import per_call, race, table
+from harness import faster, per_call, race, table
 
-COLUMNS = (
-    "ndbridge in nanobind",
-    "`nb::ndarray`",
-    "ndbridge in pybind11",
-    "`py::array_t`",
-)
+COLUMNS = {
+    "nanobind: `ndb.h`": (nanobind, "ndb_"),
+    "`ndbridge.h`": (nanobind, ""),
+    "`nb::ndarray`": (nanobind, "own_"),
+    "Split mode: `ndb.h`": (split, "ndb_"),
+    "its `nb::ndarray`": (split, "own_"),
+    "pybind11: `ndb.h`": (pybind11, "ndb_"),
+    "its `ndbridge.h`": (pybind11, ""),
+    "`py::array_t`": (pybind11, "own_"),
+}
+TYPED = "float32, rank 2, C order"
 
 
 def measure() -> str:
     array = np.ones((16, 16), np.float32)
-    rows = []
+    rows = {}
     for title, name, arguments in (
         ("Any array", "any", [array]),
-        ("float32, rank 2, C order", "typed", [array]),
+        (TYPED, "typed", [array]),
         ("the same, as the second overload", "overloaded", [array]),
         ("the same, from torch", "typed", [torch.ones(16, 16)]),
         ("Returning a runtime's tensor", "result", []),
     ):
-        functions = [
-            getattr(module, prefix + name)
-            for module in (nanobind, pybind11)
-            for prefix in ("", "own_")
-        ]
-        timers = [per_call(function, *arguments) for function in functions]
-        times = race(dict(zip(COLUMNS, timers, strict=True)), 200)
-        rows.append([title, *times.values()])
-    return table(["Nanoseconds per call", *COLUMNS], rows)
+        timers = {
+            column: per_call(getattr(module, prefix + name), *arguments)
+            for column, (module, prefix) in COLUMNS.items()
+        }
+        rows[title] = race(timers, 200)
+    ratio = rows[TYPED]["`nb::ndarray`"].best / rows[TYPED]["nanobind: `ndb.h`"].best
+    lines = [[title, *times.values()] for title, times in rows.items()]
+    return (
+        table(["Nanoseconds per call", *COLUMNS], lines)
+        + f"\n\nA typed parameter on `ndb.h` is {faster(ratio, 2, '`nb::ndarray`')}."
+    )

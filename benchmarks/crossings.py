@@ -14,13 +14,13 @@ ROUNDS = 1500
 COLUMNS = ("ndbridge", "floor", "nanobind", "pybind11")
 
 
-def row(title: str, limit: float | None, **timers: Callable[[], float]) -> list[object]:
+def row(title: str, limit: float, **timers: Callable[[], float]) -> list[object]:
     times = race(timers, ROUNDS)
     ratio = times["ndbridge"].best / times["floor"].best
     return [
         title,
         *(times.get(column, "") for column in COLUMNS),
-        at_most(ratio, limit, "floor") if limit else f"{ratio:.2f}x floor",
+        at_most(ratio, limit, "floor"),
     ]
 
 
@@ -65,7 +65,7 @@ def measure() -> str:
         ),
         row(
             "the same, requiring float32 in C order",
-            None,
+            1.35,
             ndbridge=per_call(ours.own_checked, small),
             floor=per_call(floor.own, small),
             nanobind=per_call(nanobind.own_checked, small),

@@ -12,6 +12,7 @@ from pathlib import Path
 
 SECTIONS = (
     "crossings",
+    "table_crossings",
     "torch_crossings",
     "casters",
     "onnx_model",
@@ -20,8 +21,17 @@ SECTIONS = (
     "embedding",
     "copy_tables",
     "footprint",
+    "weight",
 )
-PACKAGES = ("numpy", "ml_dtypes", "nanobind", "pybind11", "torch", "jax")
+PACKAGES = (
+    "numpy",
+    "ml_dtypes",
+    "nanobind",
+    "pybind11",
+    "apache-tvm-ffi",
+    "torch",
+    "jax",
+)
 MANUAL = Path(__file__).parents[1] / "docs" / "performance.md"
 
 

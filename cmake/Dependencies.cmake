@@ -1,5 +1,5 @@
 # Each dependency is the parent project's target if there is one, else an
-# installed package, else a pinned download.
+# installed package, else a download that is pinned by its hash.
 
 option(NDBRIDGE_PYTHON "Define the targets that need Python and NumPy" ON)
 option(NDBRIDGE_CUDA "Support CUDA if the Toolkit's headers are found" ON)
@@ -7,7 +7,7 @@ option(NDBRIDGE_CUDA "Support CUDA if the Toolkit's headers are found" ON)
 include(FetchContent)
 
 # `apt` and `conda` are the packages that make the download unnecessary.
-function(_ndbridge_download name url apt conda)
+function(_ndbridge_download name url sha256 apt conda)
   set(CMAKE_POSITION_INDEPENDENT_CODE ON)
   set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
   set(CMAKE_POLICY_VERSION_MINIMUM 3.5)
@@ -24,6 +24,16 @@ function(_ndbridge_download name url apt conda)
       message(FATAL_ERROR
         "ndbridge needs ${name}. It is not installed, and downloading it "
         "failed (${status}). Install ${apt}, or conda-forge's ${conda}.")
+    endif()
+  endif()
+  if(NOT FETCHCONTENT_SOURCE_DIR_${upper})
+    file(SHA256 "${archive}" found)
+    if(NOT found STREQUAL sha256)
+      file(REMOVE "${archive}")
+      message(FATAL_ERROR
+        "The download of ${url} has the SHA-256 hash ${found}, but ndbridge pins "
+        "${sha256}. It was deleted. Try again, or install ${apt}, or "
+        "conda-forge's ${conda}.")
     endif()
   endif()
   FetchContent_Declare(${name} URL "${archive}" DOWNLOAD_EXTRACT_TIMESTAMP ON
@@ -43,6 +53,7 @@ if(NOT TARGET absl::statusor)
   set(ABSL_PROPAGATE_CXX_STD ON)
   _ndbridge_download(absl
     https://github.com/abseil/abseil-cpp/archive/refs/tags/20250512.1.tar.gz
+    9b7a064305e9fd94d124ffa6cc358592eb42b5da588fb4e07d09254aa40086db
     "apt's libabsl-dev" libabseil)
 endif()
 
@@ -56,6 +67,7 @@ elseif(TARGET hwy::hwy)
 else()
   _ndbridge_download(highway
     https://github.com/google/highway/archive/refs/tags/1.0.3.tar.gz
+    566fc77315878473d9a6bd815f7de78c73734acdcb745c3dde8579560ac5440e
     "apt's libhwy-dev" libhwy SOURCE_SUBDIR hwy)
   add_library(ndbridge_highway INTERFACE)
   target_include_directories(ndbridge_highway INTERFACE "${highway_SOURCE_DIR}")
@@ -113,7 +125,8 @@ find_path(NDBRIDGE_DLPACK_INCLUDE_DIR dlpack/dlpack.h HINTS ${_ndbridge_hints}
           VALIDATOR _ndbridge_dlpack_is_recent)
 if(NOT NDBRIDGE_DLPACK_INCLUDE_DIR)
   _ndbridge_download(dlpack
-    https://github.com/dmlc/dlpack/archive/refs/tags/v1.3.tar.gz
+    https://github.com/dmlc/dlpack/archive/v1.3.tar.gz
+    f3d567f885f6c142183afc91a58873b31d0e0b36faa2e45c232b98c74596404f
     "pip's apache-tvm-ffi (apt's libdlpack-dev must be 1.3 or later)" dlpack
     SOURCE_SUBDIR include)
   set(NDBRIDGE_DLPACK_INCLUDE_DIR "${dlpack_SOURCE_DIR}/include")

@@ -7,7 +7,7 @@ target_link_options(_core PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 
 if(SKBUILD)
-  install(TARGETS _core LIBRARY DESTINATION ndbridge)
+  include(Wheel.cmake)
 endif()
 
 # Makes the package importable from the build folder.

@@ -33,7 +33,7 @@ def peer_of(code: str) -> str | None:
     """The library whose adapter a block includes, or whose example it imports."""
     imported = re.findall(r"^(?:import|from) (\w+)", code, re.M)
     sources = code + "".join(e.code for e in blocks("cpp") if e.name in imported)
-    return next((p for p in PEERS if f'"ndbridge/adapters/{p}.h"' in sources), None)
+    return next((p for p in PEERS if re.search(rf"ndbridge/\w+/{p}\.h", sources)), None)
 
 
 def examples(language: str, peer: str | None = None) -> Iterator[Example]:

@@ -4,4 +4,5 @@ dependencies:
   - python=3.12
   - pip>=25.1
   - actionlint
+  - cmake>=3.26  # For modules on the limited API.
   - gxx  # For C++23's floating-point types.

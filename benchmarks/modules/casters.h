@@ -19,11 +19,6 @@ template <class T>
 using Matrix =
     ndbridge::TypedTensor<const T, ndbridge::Rank<2>, ndbridge::Order::kC>;
 
-template <class T>
-void Take(const T& value) {
-  Use(value);
-}
-
 // `Any`, `Floats` and `Doubles` are the library's own array types.
 template <class Any, class Floats, class Doubles, class Module>
 void DefineArguments(Module& m) {

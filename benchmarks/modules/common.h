@@ -32,6 +32,11 @@ void Use(const T& value) {
   asm volatile("" : : "r"(&value) : "memory");
 }
 
+template <class T>
+void Take(const T& value) {
+  Use(value);
+}
+
 // Nanoseconds, on the clock of Python's `time.monotonic_ns`.
 inline int64_t Now() {
   return std::chrono::steady_clock::now().time_since_epoch() /

@@ -67,7 +67,7 @@ def aligned_allocations(
 
 
 def get_include() -> str:
-    """The folder that holds the C++ library's headers and sources."""
+    """The folder that holds the C and C++ headers, and the runtime's sources."""
     return _os.path.join(_os.path.dirname(__file__), "include")
 
 

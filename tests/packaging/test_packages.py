@@ -9,54 +9,10 @@ from pathlib import Path
 
 import doc_examples
 import pytest
-from support import ROOT, run
+from outside import CLEAN, new_environment, shell
 
 README_EXAMPLE = dict(doc_examples.examples("python"))["docs_readme_0"]
 HALVE = "import scaling; print(scaling.halve([[1, 2]]))"
-CLEAN = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
-
-
-def shell(*command, cwd="/", **variables):
-    return run(*command, timeout=1200, cwd=cwd, env=CLEAN | variables)
-
-
-def new_environment(folder, *requirements):
-    shell(sys.executable, "-m", "venv", folder / "venv")
-    python = folder / "venv/bin/python"
-    shell(python, "-m", "pip", "install", "-q", *requirements)
-    return python
-
-
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    """A repository with the working tree's files, and nothing that is ignored."""
-    folder = tmp_path_factory.mktemp("source")
-    listed = shell("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT)
-    for name in listed.splitlines():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, folder / name)
-    author = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
-    for command in (["init"], ["add", "."], [*author, "commit", "-m", "All"]):
-        shell("git", *command, cwd=folder)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def wheel(source, tmp_path_factory):
-    """Repaired, and built from the sdist."""
-    dist = tmp_path_factory.mktemp("dist")
-    shell(sys.executable, "-m", "build", "-o", dist, source)
-    [built] = dist.glob("*.whl")
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    shell("auditwheel", "repair", "-w", dist / "repaired", built, PATH=path)
-    [repaired] = dist.glob("repaired/*.whl")
-    return repaired
-
-
-@pytest.fixture(scope="module")
-def installed(wheel, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("installed")
-    return new_environment(folder, f"{wheel}[build]", "scikit-build-core")
 
 
 def test_the_wheel_installs(installed):
@@ -71,7 +27,7 @@ def test_the_wheel_installs(installed):
 
 @pytest.mark.parametrize("form", ["sdist", "git"])
 def test_the_sources_install(form, source, wheel, tmp_path):
-    [sdist] = wheel.parents[1].glob("*.tar.gz")
+    [sdist] = wheel.parent.glob("*.tar.gz")
     python = new_environment(
         tmp_path, sdist if form == "sdist" else f"git+file://{source}"
     )
@@ -87,6 +43,9 @@ def test_the_wheel_stands_alone(wheel, tmp_path):
         assert "libabsl" not in line or str(tmp_path) in line
     symbols = shell("nm", "-D", "--defined-only", "--format=just-symbols", module)
     assert symbols.split() == ["PyInit__core"]
+    notices = (tmp_path / "ndbridge/THIRD_PARTY_NOTICES.txt").read_text()
+    for part in ("Abseil", "Highway", "DLPack", "END OF TERMS AND CONDITIONS"):
+        assert part in notices
 
     code = """if True:
         import importlib, sys
@@ -99,6 +58,31 @@ def test_the_wheel_stands_alone(wheel, tmp_path):
     for first in (["ndbridge"], ["torch", "jax", "tensorflow"]):
         output = shell(sys.executable, "-c", code, *first, PYTHONPATH=str(tmp_path))
         assert f"{tmp_path}/ndbridge/__init__.py 6.0" in output
+
+
+def test_the_wheel_can_be_made_a_manylinux_one(wheel, tmp_path):
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    shell("auditwheel", "repair", "-w", tmp_path, wheel, PATH=path)
+    [repaired] = tmp_path.glob("*manylinux*.whl")
+    assert shell(new_environment(tmp_path, repaired), "-c", README_EXAMPLE) == ""
+
+
+def test_a_download_with_another_hash_is_refused(source, tmp_path):
+    archive = tmp_path / "_deps/absl.tar.gz"
+    archive.parent.mkdir()
+    archive.write_text("not Abseil")
+    command = (
+        "cmake",
+        "-S",
+        source,
+        "-B",
+        tmp_path,
+        "-DCMAKE_DISABLE_FIND_PACKAGE_absl=ON",
+    )
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert result.returncode != 0
+    assert "but ndbridge pins" in " ".join(result.stderr.split())
+    assert not archive.exists()
 
 
 def test_the_example_project(installed, source, tmp_path):
@@ -143,4 +127,4 @@ def test_through_the_wheel_without_python(installed, source, tmp_path):
 
 def test_cibuildwheel_reads_its_settings(source):
     command = "-m", "cibuildwheel", "--platform=linux", "--print-build-identifiers"
-    assert len(shell(sys.executable, *command, cwd=source).split()) == 5
+    assert len(shell(sys.executable, *command, cwd=source).split()) == 6

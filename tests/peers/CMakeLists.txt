@@ -33,3 +33,10 @@ endforeach()
 
 target_link_libraries(probe_tensorflow PRIVATE peer_nanobind)
 target_link_libraries(probe_onnxruntime PRIVATE peer_nanobind)
+
+foreach(peer pybind11 nanobind)
+  _ndbridge_add_table_module(probe_ndb_${peer} modules/ndb_${peer}.cc)
+  set_target_properties(probe_ndb_${peer} PROPERTIES NDBRIDGE_FULL_API ON)
+  target_link_libraries(probe_ndb_${peer} PRIVATE peer_${peer})
+  add_dependencies(peer_tests probe_ndb_${peer})
+endforeach()

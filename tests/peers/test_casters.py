@@ -1,4 +1,4 @@
-"""The pybind11 and nanobind casters, which follow the same rules."""
+"""The pybind11 and nanobind casters of both interfaces, which follow the same rules."""
 
 import ast
 import sys
@@ -8,6 +8,8 @@ import ml_dtypes as md
 import ndbridge as nb
 import numpy as np
 import probe_nanobind
+import probe_ndb_nanobind
+import probe_ndb_pybind11
 import probe_pybind11
 import pytest
 from dlpack_structs import contents
@@ -16,10 +18,12 @@ from hypothesis import given
 from nanobind.stubgen import StubGen
 from support import address, assert_same, byte_swapped, layouts, misaligned, run_python
 
+RELEASED = [probe_pybind11, probe_nanobind]
+PYBIND11 = [probe_pybind11, probe_ndb_pybind11]
+NANOBIND = [probe_nanobind, probe_ndb_nanobind]
 
-@pytest.fixture(
-    scope="module", params=[probe_pybind11, probe_nanobind], ids=["py", "nb"]
-)
+
+@pytest.fixture(scope="module", params=PYBIND11 + NANOBIND, ids=lambda m: m.__name__)
 def m(request):
     return request.param
 
@@ -77,8 +81,9 @@ def test_none(m):
     for function in (m.same, m.points, m.native):
         with refused():
             function(None)
-    assert probe_nanobind.is_null(None)
-    assert not probe_nanobind.is_null(grid())
+    if m in NANOBIND:
+        assert m.is_null(None)
+        assert not m.is_null(grid())
 
 
 def test_results(m):
@@ -145,6 +150,16 @@ def test_a_typed_tensor_checks_its_type(m):
             m.points(source)
     assert m.bfloat16(np.array(1, md.bfloat16)) == m.bfloat16(1.0) == 0x3F80
     assert m.cast([1, 2]).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("m", RELEASED)
+def test_both_interfaces_in_one_module(m):
+    x, y = grid(), grid()
+    assert [address(a) for a in m.both_interfaces(x, y)] == [address(y), address(x)]
+
+
+@pytest.mark.parametrize("m", RELEASED)
+def test_a_typed_tensor_is_created_without_a_copy(m):
     assert_same(m.create_points(grid()), grid())
     for source, message in (
         (np.ones((2, 4), "f4"), r"expected shape \(-1, 3\)"),
@@ -364,8 +379,8 @@ def test_round_trips_build_no_chain(m):
     assert nb.stats().live == live
 
 
-def test_pybind11_signatures():
-    m = probe_pybind11
+@pytest.mark.parametrize("m", PYBIND11)
+def test_pybind11_signatures(m):
     shared = "numpy.typing.NDArray[numpy.float32]"
     points = '"[?, 3]", "flags.c_contiguous"]'
     assert m.points.__doc__.strip() == (
@@ -378,13 +393,14 @@ def test_pybind11_signatures():
     assert "x: numpy.typing.ArrayLike | None" in m.maybe.__doc__
 
 
-def test_nanobind_signatures_and_stubs():
+@pytest.mark.parametrize("m", NANOBIND)
+def test_nanobind_signatures_and_stubs(m):
     assert (
         "ndarray[dtype=float32, shape=(*, 3), order='C', device='cpu', writable=False]"
-        in probe_nanobind.points.__doc__
+        in m.points.__doc__
     )
-    generator = StubGen(probe_nanobind)
-    generator.put(probe_nanobind)
+    generator = StubGen(m)
+    generator.put(m)
     stub = generator.get()
     exec(stub, {})  # Every name in it exists.
     signatures = {
@@ -398,3 +414,12 @@ def test_nanobind_signatures_and_stubs():
     )
     assert "dtype='bfloat16', shape=()" in signatures["bfloat16"]
     assert "ArrayLike" in signatures["same"]
+
+
+def test_an_array_of_any_shape():
+    for m, spelling in (
+        (probe_ndb_pybind11, 'numpy.float64, "[...]"]'),
+        (probe_ndb_nanobind, "ndarray[dtype=float64, device='cpu', writable=False]"),
+    ):
+        assert (m.any_shape(1.0), m.any_shape(grid())) == (0, 2)
+        assert spelling in m.any_shape.__doc__

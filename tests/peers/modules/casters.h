@@ -120,127 +120,25 @@ KEEP_CLASS(probe::Native<probe::Kind::kBound>)
 
 namespace probe {
 
-// `internal` is the library's policy reference_internal.
-template <class Policy>
-void DefineReferenceTests(lib::module_& m, Policy internal) {
-  const auto weights = [](Model& model) -> Matrix& { return model.weights; };
-  lib::class_<Model>(m, "Model")
-      .def(lib::init<>())
-      .def("weights", weights, internal)
-      .def("copied_weights", weights)
-      .def(
-          "const_weights",
-          [](const Model& model) -> const Matrix& { return model.weights; },
-          internal)
-      .def(
-          "map",
-          [](Model& model) { return Map{model.weights.values.data(), 3}; },
-          internal);
-  m.def("models_alive", [] { return Model::alive.load(); });
+// The names that bound_functions.inc uses.
+using ndbridge::Rank;
+using ndbridge::Shape;
+using ndbridge::Tensor;
+using ndbridge::ValueOrThrow;
+template <class T>
+using Result = absl::StatusOr<T>;
+template <class T, class Lengths, int kOrder = 0>
+using Array = ndbridge::TypedTensor<T, Lengths, ndbridge::Order{kOrder}>;
+constexpr auto kMakePending = Pending;
 
-  // Each calls `during` before it reads its argument.
-  m.def("first", [](Map x, const lib::object& during) {
-    during();
-    return x.data[0];
-  });
-  m.def("first_of_many", [](std::vector<Map> x, const lib::object& during) {
-    during();
-    return x[0].data[0];
-  });
-  m.def("read", [](const Map& x) { return x.data[0]; });
-  m.def("write", [](Map& x) { x.data[0] = 9; });
-  m.def("write_pointer", [](Map* x) { x->data[0] = 9; });
-}
+#include "tests/peers/modules/bound_functions.inc"
 
-inline void DefineCasterTests(lib::module_& m) {
-  using ndbridge::Order;
-  using ndbridge::Rank;
-  using ndbridge::Shape;
-  using ndbridge::Tensor;
-  using ndbridge::TypedTensor;
-  using Points = TypedTensor<const float, Shape<-1, 3>, Order::kC>;
-  using Floats = TypedTensor<const float, Rank<1>>;
-  using Doubles = TypedTensor<const double, Rank<1>>;
-  using Grid = TypedTensor<float, Rank<2>>;
-  using Plain = Native<Kind::kPlain>;
-  using WithoutGil = lib::call_guard<lib::gil_scoped_release>;
-
-  const auto same = [](Tensor tensor) { return tensor; };
-  m.def("same", same);
-  m.def("same_strict", same, lib::arg("x").noconvert());
-  m.def(
-      "maybe", [](std::optional<Tensor> x) { return x; },
-      lib::arg("x") = lib::none());
-  m.def("many", [](std::vector<Tensor> tensors) { return tensors; });
-  m.def("null", [] { return Tensor(); });
-  m.def("on_device", OnDevice);
-  m.def("pending", Pending);
-  m.def("cast",
-        [](const lib::object& x) { return lib::cast(lib::cast<Floats>(x)); });
-
-  const auto points = [](Points x) { return x; };
-  m.def("points", points);
-  m.def("points_strict", points, lib::arg("x").noconvert());
-  m.def("bfloat16",
-        [](const TypedTensor<const Bfloat16, Rank<0>>& x) { return x().bits; });
-  m.def("transposed", [](const TypedTensor<const float, Rank<2>>& x) {
-    auto result =
-        ndbridge::ValueOrThrow(TypedTensor<float, Rank<2>, Order::kF>::Allocate(
-            {x.length(1), x.length(0)}));
-    for (int64_t i = 0; i < x.length(0); ++i) {
-      for (int64_t j = 0; j < x.length(1); ++j) result(j, i) = x(i, j);
-    }
-    return result;
-  });
+inline void DefineOwnTests(lib::module_& m) {
+  using Points = Array<const float, Shape<-1, 3>, kC>;
   m.def("create_points", [](Tensor x) { return Points::Create(std::move(x)); });
-
-  const auto increment = [](const Grid& x) {
-    for (int64_t i = 0; i < x.length(0); ++i) {
-      for (int64_t j = 0; j < x.length(1); ++j) ++x(i, j);
-    }
-    return PyGILState_Check() != 0;
-  };
-  m.def("increment", increment);
-  m.def("increment_explained", [increment](absl::StatusOr<Grid> x) {
-    return increment(ndbridge::ValueOrThrow(std::move(x)));
+  m.def("both_interfaces", [](Tensor x, ndb::Tensor y) {
+    return std::pair(std::move(y), std::move(x));
   });
-  m.def(
-      "increment_without_gil",
-      [increment](absl::StatusOr<Grid> x) {
-        return increment(ndbridge::ValueOrThrow(std::move(x)));
-      },
-      WithoutGil());
-
-  m.def("pick", [](const Doubles& x) { return std::pair("float64", x(0)); });
-  m.def("pick", [](const Floats& x) { return std::pair("float32", x(0)); });
-  m.def("pick", [](const std::string&) { return std::pair("str", 0); });
-  m.def("pick", [](const absl::StatusOr<Points>& x) {
-    return std::pair("points", ndbridge::ValueOrThrow(x)(0, 0));
-  });
-
-  // The tensor is loaded before the argument that rules an overload out.
-  m.def("late", [](Tensor x, const std::string&) { return x; });
-  m.def("late", [](Tensor x, double) { return x; });
-  m.def("late_optional", [](std::optional<Tensor> x, double) { return x; });
-  m.def("late_optional", [](const std::string&) {});
-  m.def("or_object", [](const Grid&) { return lib::object(lib::none()); });
-  m.def("or_object", [](lib::object x) { return x; });
-
-  const auto native = [](Plain x) { return x; };
-  m.def("native", native);
-  m.def("native_strict", native, lib::arg("x").noconvert());
-  m.def("native_mutable", [](Native<Kind::kMutable> x) { return x; });
-  m.def(
-      "native_private", [](Native<Kind::kPrivate> x) { return x; },
-      lib::arg("x").noconvert());
-  m.def("native_blocking", [](const Native<Kind::kBlocking>&) {});
-  m.def("native_donated", [](Plain x) {
-    x.tensor.reset();
-    return x;
-  });
-
-  using Bound = Native<Kind::kBound>;
-  lib::class_<Bound>(m, "Bound").def(lib::init<Tensor>());
 }
 
 }  // namespace probe

@@ -7,6 +7,7 @@
 #include <semaphore.h>
 
 #include <cstdint>
+#include <exception>
 
 namespace ndbridge::inline v1::internal {
 
@@ -46,6 +47,10 @@ bool ThreadExists(int64_t id);
 
 // Blocks the calling thread until the process ends.
 [[noreturn]] void ParkForever();
+
+// For a `catch (...)`: whether it has caught the unwinding by which the system
+// ends a thread. That is no C++ exception, and swallowing it aborts.
+inline bool CaughtThreadEnding() { return std::current_exception() == nullptr; }
 
 // Lets one thread sleep until another posts, which takes no lock.
 class Semaphore {
