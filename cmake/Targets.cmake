@@ -71,6 +71,8 @@ if(NDBRIDGE_PYTHON)
     PUBLIC ndbridge::python ndbridge::headers
     PRIVATE Python::NumPy ndbridge_dlpack)
   target_compile_definitions(ndbridge_c PUBLIC NDB_LINKED)
+  # Its hot entries fill in small structs, which vector moves only slow down.
+  target_compile_options(ndbridge_c PRIVATE -fno-tree-vectorize -fno-tree-slp-vectorize)
   add_library(ndbridge::runtime ALIAS ndbridge_c)
 endif()
 

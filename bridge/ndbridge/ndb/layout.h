@@ -24,6 +24,8 @@ inline constexpr int32_t kDTypeOf = internal::kBuiltInDType<T>;
 
 namespace internal {
 
+struct Unset {};
+
 template <class T>
 constexpr int32_t CheckedDType() {
   constexpr int32_t kDType = kDTypeOf<std::remove_const_t<T>>;
@@ -92,6 +94,9 @@ struct View : ndb_view {
   View()
       : ndb_view{
             sizeof(ndb_view), nullptr, nullptr, nullptr, 0, 0, 0, 0, {0, 0}} {}
+
+  // Internal. Only its size is set.
+  explicit View(internal::Unset /*tag*/) { struct_size = sizeof(ndb_view); }
 
   // The number of elements.
   int64_t size() const {

@@ -34,11 +34,9 @@ Result<T> FromPython(PyObject* object, const Require& require);
 // without the GIL.
 class Borrowed {
  public:
-  explicit Borrowed(PyObject* object) { Load(object, nullptr); }
-  Borrowed(PyObject* object, const Require& require) {
-    const ndb_require c = require.get();
-    Load(object, &c);
-  }
+  explicit Borrowed(PyObject* object) : error_(Load(object, nullptr)) {}
+  Borrowed(PyObject* object, const Require& require)
+      : error_(Load(object, require.get())) {}
   Borrowed(const Borrowed&) = delete;
   Borrowed& operator=(const Borrowed&) = delete;
 
@@ -52,20 +50,21 @@ class Borrowed {
   ndb_copy_reason copy_reason() const { return holder_.copy_reason(); }
 
  private:
-  void Load(PyObject* object, const ndb_require* require) {
+  Error Load(PyObject* object, const ndb_require& require) {
+    return Load(object, &require);
+  }
+  Error Load(PyObject* object, const ndb_require* require) {
     const ndb_api* api = Api();
-    ndb_tensor* holder = nullptr;
-    error_ =
-        api != nullptr
-            ? Error(api, api->borrow(object, require, &holder, &view_, dims_))
-            : Error::NotImported();
-    holder_ = Tensor(api, holder);
+    if (api == nullptr) return Error::NotImported();
+    return Error(api, api->borrow(object, require,
+                                  internal::TensorAccess::Slot(holder_, api),
+                                  &view_, dims_));
   }
 
-  Error error_;
   Tensor holder_;
   View view_;
   int64_t dims_[NDB_BORROW_DIMS];
+  Error error_;  // Last, because making it fills in the others.
 };
 
 // An ndarray over the tensor's memory, which it keeps alive.
@@ -122,24 +121,25 @@ template <class T>
 Result<T> ImportAs(PyObject* object, const ndb_require* require) {
   const ndb_api* api = Api();
   if (api == nullptr) return Error::NotImported();
-  ndb_tensor* handle = nullptr;
+  const auto fill = [&](Tensor& tensor, View* view) {
+    return Error(api, api->from_python(object, require,
+                                       TensorAccess::Slot(tensor, api), view));
+  };
   if constexpr (kIsArray<T>) {
-    Result<T> array = ArrayAccess::Empty<T>();
-    if (ndb_error* error = api->from_python(object, require, &handle,
-                                            ArrayAccess::ViewIn(*array)))
-      return Error(api, error);
-    ArrayAccess::TensorIn(*array) = Tensor(api, handle);
-    return array;
+    return {InPlace(), [] { return ArrayAccess::Empty<T>(); },
+            [&](T& array) {
+              return fill(ArrayAccess::TensorIn(array),
+                          ArrayAccess::ViewIn(array));
+            }};
+  } else if constexpr (std::is_same_v<T, Tensor>) {
+    return {InPlace(), [] { return Tensor(); },
+            [&](Tensor& tensor) { return fill(tensor, nullptr); }};
   } else {
-    if (ndb_error* error = api->from_python(object, require, &handle, nullptr))
-      return Error(api, error);
-    if constexpr (std::is_same_v<T, Tensor>) {
-      return Tensor(api, handle);
-    } else {
-      static_assert(kAdopts<T>,
-                    "the Traits of a class that is imported need Adopt");
-      return Traits<T>::Adopt(Tensor(api, handle));
-    }
+    static_assert(kAdopts<T>,
+                  "the Traits of a class that is imported need Adopt");
+    Tensor tensor;
+    if (Error error = fill(tensor, nullptr); !error.ok()) return error;
+    return Traits<T>::Adopt(std::move(tensor));
   }
 }
 

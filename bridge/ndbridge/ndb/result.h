@@ -17,6 +17,8 @@ namespace internal {
 // they may be passed to a binary that never called Import.
 NDBRIDGE_HIDDEN inline const ndb_api* imported_table = nullptr;
 
+struct InPlace {};
+
 }  // namespace internal
 
 // Finds the runtime. Call it once, when your module is initialized. It needs
@@ -138,6 +140,14 @@ class [[nodiscard]] Result {
                            "an ndb::Result got neither a value nor an error")
                    : std::move(error)) {}
   // NOLINTEND(google-explicit-constructor)
+
+  // Internal. `fill(value)` completes what `make()` returns in its final place,
+  // and returns an Error. Moving it afterwards would stall the processor.
+  template <class Make, class Fill>
+  Result(internal::InPlace /*tag*/, Make make, Fill fill)
+      : error_(fill(*new (Address()) T(make()))) {
+    if (!ok()) value_.~T();
+  }
 
   // A failed Result keeps its error when it is moved from.
   Result(Result&& other) noexcept(std::is_nothrow_move_constructible_v<T>)

@@ -85,6 +85,8 @@ const T& ValueOf(const Result<T>& result) {
   return *result;
 }
 
+struct TensorAccess;
+
 // Calls `entry(api, &handle)`, and owns what it gives.
 template <class Entry>
 Result<Tensor> MakeTensor(const ndb_api* api, Entry entry);
@@ -140,8 +142,12 @@ class Tensor {
   // It is valid while any copy of this Tensor lives, and all zeros for a null
   // one.
   View view() const& {
-    View view;
-    if (*this) api_->view(handle_, &view);
+    View view(internal::Unset{});
+    if (*this) {
+      api_->view(handle_, &view);
+    } else {
+      view = View();
+    }
     return view;
   }
   View view() const&& = delete;
@@ -176,6 +182,8 @@ class Tensor {
   }
 
  private:
+  friend struct internal::TensorAccess;
+
   const ndb_api* api_ = nullptr;
   ndb_tensor* handle_ = nullptr;
 };
@@ -218,6 +226,14 @@ inline Result<Tensor> Dequantize(const Tensor& tensor,
 // Implementation details follow.
 
 namespace internal {
+
+struct TensorAccess {
+  // Where `api` may store a handle, which the null `tensor` then owns.
+  static ndb_tensor** Slot(Tensor& tensor, const ndb_api* api) {
+    tensor.api_ = api;
+    return &tensor.handle_;
+  }
+};
 
 template <class Entry>
 Result<Tensor> MakeTensor(const ndb_api* api, Entry entry) {

@@ -46,19 +46,22 @@ NDBRIDGE_INLINE Verdict JudgeArray(PyObject* object, const ndb_require* require,
   ArrayNeeds needs = {.dtype = require->dtype - 1,
                       .order = static_cast<Order>(require->order),
                       .writable = require->writable != 0};
-  if (require->rank != 0 || require->shape != nullptr ||
-      require->alignment != 0) {
-    if (require->rank < NDB_SCALAR ||
-        (require->rank == 0 && require->shape != nullptr) ||
-        !IsValidAlignment(require->alignment)) [[unlikely]] {
-      return Verdict::kUnknown;
-    }
-    needs.rank = require->rank == 0            ? -1
-                 : require->rank == NDB_SCALAR ? 0
-                                               : require->rank;
-    needs.shape = require->shape;
-    needs.alignment = require->alignment;
+  if ((static_cast<uint32_t>(require->rank) |
+       reinterpret_cast<uintptr_t>(require->shape) | require->alignment) == 0)
+      [[likely]] {
+    return PlainArrayMeets(object, dtype, needs) ? Verdict::kMeets
+                                                 : Verdict::kFails;
   }
+  if (require->rank < NDB_SCALAR ||
+      (require->rank == 0 && require->shape != nullptr) ||
+      !IsValidAlignment(require->alignment)) [[unlikely]] {
+    return Verdict::kUnknown;
+  }
+  needs.rank = require->rank == 0            ? -1
+               : require->rank == NDB_SCALAR ? 0
+                                             : require->rank;
+  needs.shape = require->shape;
+  needs.alignment = require->alignment;
   return PlainArrayMeets(object, dtype, needs) ? Verdict::kMeets
                                                : Verdict::kFails;
 }
@@ -79,17 +82,12 @@ NDBRIDGE_INLINE Verdict TryArray(PyObject* object, const ndb_require* require,
   DType dtype{};
   const Verdict verdict = JudgeArray(object, require, dtype);
   if (verdict != Verdict::kMeets) return verdict;
-  TensorView layout = ViewOfArray(object, dtype);
-  Tensor tensor = WrapArray(object, layout);
-  if (!tensor) [[unlikely]]
+  Tensor tensor = WrapArray(object, ViewOfArray(object, dtype));
+  TensorRep* rep = TensorAccess::Take(tensor);
+  if (rep == nullptr) [[unlikely]]
     return Verdict::kUnknown;
-  if (view != nullptr) {
-    const int64_t* dims = TensorAccess::Get(tensor)->dims();
-    layout.shape = {dims, layout.rank()};
-    layout.byte_strides = {dims + layout.rank(), layout.rank()};
-    *view = ViewForC(layout);
-  }
-  *result = HandleOf(std::move(tensor));
+  if (view != nullptr) FillView(*view, rep->view);
+  *result = reinterpret_cast<ndb_tensor*>(rep);
   return Verdict::kMeets;
 }
 
@@ -126,11 +124,22 @@ NDBRIDGE_NOINLINE ndb_error* ImportFully(PyObject* object,
   });
 }
 
-ndb_error* ImportObject(PyObject* object, const ndb_require* require,
-                        ndb_tensor** result, ndb_view* view) {
+// Without a requirement, it needs far fewer registers.
+template <bool kRequires>
+NDBRIDGE_NOINLINE NDBRIDGE_FLATTEN ndb_error* ImportQuickly(
+    PyObject* object, const ndb_require* given, ndb_tensor** result,
+    ndb_view* view) {
+  const ndb_require* require = kRequires ? given : nullptr;
   if (TryArray(object, require, result, view) == Verdict::kMeets) [[likely]]
     return nullptr;
   return ImportFully(object, require, result, view);
+}
+
+ndb_error* ImportObject(PyObject* object, const ndb_require* require,
+                        ndb_tensor** result, ndb_view* view) {
+  return require == nullptr
+             ? ImportQuickly<false>(object, require, result, view)
+             : ImportQuickly<true>(object, require, result, view);
 }
 
 NDBRIDGE_NOINLINE ndb_error* BorrowFully(PyObject* object,
@@ -146,14 +155,16 @@ NDBRIDGE_NOINLINE ndb_error* BorrowFully(PyObject* object,
                              "` is NULL"));
 }
 
-ndb_error* BorrowForACall(PyObject* object, const ndb_require* require,
-                          ndb_tensor** holder, ndb_view* view, int64_t* dims) {
+NDBRIDGE_FLATTEN ndb_error* BorrowForACall(PyObject* object,
+                                           const ndb_require* require,
+                                           ndb_tensor** holder, ndb_view* view,
+                                           int64_t* dims) {
   if (DType dtype{};
       IsExactArray(object) && holder != nullptr && IsOurSize(view) &&
       dims != nullptr && 2 * PyArray_NDIM(AsArray(object)) <= NDB_BORROW_DIMS &&
       JudgeArray(object, require, dtype) == Verdict::kMeets) [[likely]] {
     // Another thread may reshape the array once the caller releases the GIL.
-    *view = ViewForC(ViewWithDimsAt(ViewOfArray(object, dtype), dims));
+    FillView(*view, ViewWithDimsAt(ViewOfArray(object, dtype), dims));
     *holder = nullptr;
     return nullptr;
   }
@@ -191,9 +202,11 @@ NDBRIDGE_NOINLINE ndb_error* LoadFully(PyObject* object,
   });
 }
 
-ndb_error* LoadArgument(PyObject* object, const ndb_require* require,
-                        uint32_t flags, ndb_tensor** result, ndb_view* view,
-                        ndb_argument** argument) {
+NDBRIDGE_FLATTEN ndb_error* LoadArgument(PyObject* object,
+                                         const ndb_require* require,
+                                         uint32_t flags, ndb_tensor** result,
+                                         ndb_view* view,
+                                         ndb_argument** argument) {
   if (argument != nullptr &&
       flags <= (NDB_ARGUMENT_CONVERT | NDB_ARGUMENT_WRITTEN)) [[likely]] {
     const Verdict verdict = TryArray(object, require, result, view);

@@ -173,7 +173,8 @@ absl::StatusOr<FullRequire> ReadRequire(const ndb_require* given) {
 }
 
 void WriteView(ndb_view* destination, const TensorView& view) {
-  const ndb_view ours = ViewForC(view);
+  ndb_view ours;
+  FillView(ours, view);
   if (destination != nullptr) WriteStruct(destination, &ours, sizeof ours);
 }
 

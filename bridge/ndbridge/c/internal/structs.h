@@ -73,17 +73,16 @@ struct FullRequire {
 };
 absl::StatusOr<FullRequire> ReadRequire(const ndb_require* given);
 
-NDBRIDGE_INLINE ndb_view ViewForC(const TensorView& view) {
-  return {
-      .struct_size = sizeof(ndb_view),
-      .data = view.data,
-      .shape = view.shape.data(),
-      .byte_strides = view.byte_strides.data(),
-      .rank = static_cast<int32_t>(view.rank()),
-      .dtype = NumberOf(view.dtype),
-      .writable = view.writable ? 1 : 0,
-      .packed = view.packed ? 1 : 0,
-      .device = {static_cast<int32_t>(view.device.type), view.device.index}};
+// For a `c` of this version's size.
+NDBRIDGE_INLINE void FillView(ndb_view& c, const TensorView& view) {
+  c.data = view.data;
+  c.shape = view.shape.data();
+  c.byte_strides = view.byte_strides.data();
+  c.rank = static_cast<int32_t>(view.rank());
+  c.dtype = NumberOf(view.dtype);
+  c.writable = view.writable ? 1 : 0;
+  c.packed = view.packed ? 1 : 0;
+  c.device = {static_cast<int32_t>(view.device.type), view.device.index};
 }
 
 // For a `destination` that is null, or has passed CheckOutput.

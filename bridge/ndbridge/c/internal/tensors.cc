@@ -210,7 +210,7 @@ ndb_error* GetView(const ndb_tensor* tensor, ndb_view* view) {
       [[unlikely]] {
     return CheckAndGetView(tensor, view);
   }
-  *view = ViewForC(RepOf(tensor)->view);
+  FillView(*view, RepOf(tensor)->view);
   return nullptr;
 }
 

@@ -80,29 +80,27 @@ class Argument {
  private:
   Error Fill(PyObject* object, uint32_t flags) {
     const ndb_api* api = imported_table;
-    ndb_tensor* handle = nullptr;
+    const auto load = [&](const ndb_require* require, Tensor& tensor,
+                          View* view) {
+      return Error(api, api->load_argument(object, require, flags,
+                                           TensorAccess::Slot(tensor, api),
+                                           view, &state_));
+    };
     if constexpr (kIsArray<Plain>) {
       Plain& array = PlainIn(value_.emplace(ArrayAccess::Empty<Plain>()));
-      ndb_error* error =
-          api->load_argument(object, &Plain::kRequire, flags, &handle,
-                             ArrayAccess::ViewIn(array), &state_);
-      ArrayAccess::TensorIn(array) = Tensor(api, handle);
-      return Error(api, error);
+      return load(&Plain::kRequire, ArrayAccess::TensorIn(array),
+                  ArrayAccess::ViewIn(array));
     } else if constexpr (!kIsUsersClass<Plain>) {
-      ndb_error* error =
-          api->load_argument(object, nullptr, flags, &handle, nullptr, &state_);
-      value_.emplace(Tensor(api, handle));
-      return Error(api, error);
+      return load(nullptr, PlainIn(value_.emplace(Tensor())), nullptr);
     } else {
       Require constraints;
       if constexpr (kConstrains<Plain>) Traits<Plain>::Constrain(constraints);
       const ndb_require require = constraints.get();
       View view;
-      if (ndb_error* error =
-              api->load_argument(object, &require, flags | NDB_ARGUMENT_WRITTEN,
-                                 &handle, &view, &state_))
-        return Error(api, error);
-      const Tensor tensor(api, handle);
+      Tensor tensor;
+      flags |= NDB_ARGUMENT_WRITTEN;
+      if (Error error = load(&require, tensor, &view); !error.ok())
+        return error;
       can_be_written_ =
           !std::is_same_v<T, Plain> ||
           (view.writable != 0 && (tensor.copy_reason() == NDB_REASON_NONE ||
@@ -110,7 +108,7 @@ class Argument {
       Result<Plain> adopted = Traits<Plain>::Adopt(Tensor(tensor));
       if (!adopted) return adopted.error();
       value_.emplace(*std::move(adopted));
-      return Lend(tensor);
+      return Lend(std::move(tensor));
     }
   }
 

@@ -4,6 +4,7 @@
 #define NDBRIDGE_PYTHON_INTERNAL_NUMPY_ARRAY_VIEW_H_
 
 #include <atomic>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
 
@@ -24,7 +25,7 @@ inline bool IsWritable(PyArrayObject* array) {
   // NumPy marks the results of broadcast_arrays, which it means to make
   // read-only, with its top flag, and exports those as read-only itself.
   const int flags = PyArray_FLAGS(array);
-  return (flags & NPY_ARRAY_WRITEABLE) != 0 && flags >= 0;
+  return (flags & (NPY_ARRAY_WRITEABLE | INT_MIN)) == NPY_ARRAY_WRITEABLE;
 }
 
 // The shape and strides are the array's own: copy them before any Python runs.
@@ -56,11 +57,13 @@ NDBRIDGE_NOINLINE inline bool HasValidLayout(PyObject* object, DType dtype) {
 inline bool IsPlainArray(PyObject* object, DType& dtype) {
   PyArrayObject* array = AsArray(object);
   const auto number = static_cast<size_t>(PyArray_TYPE(array));
-  if (number >= NumpyCache::kTypeNumbers) return false;
+  if (number >= NumpyCache::kTypeNumbers) [[unlikely]]
+    return false;
   const int known =
       numpy_cache.by_type_number[number].load(std::memory_order_relaxed);
   dtype = static_cast<DType>(known - 1);
-  if (known == 0 || !PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array)) {
+  if (known == 0 || !PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array))
+      [[unlikely]] {
     return false;
   }
   // NumPy has checked the size of a dense array, which then cannot run off the
@@ -88,12 +91,13 @@ struct ArrayNeeds {
 NDBRIDGE_INLINE bool PlainArrayMeets(PyObject* object, DType dtype,
                                      const ArrayNeeds& needs) {
   PyArrayObject* array = AsArray(object);
-  const int flags = PyArray_FLAGS(array);
-  if ((needs.dtype >= 0 && needs.dtype != static_cast<int>(dtype)) ||
-      (needs.order != Order::kAny &&
-       (flags & (needs.order == Order::kC ? NPY_ARRAY_C_CONTIGUOUS
-                                          : NPY_ARRAY_F_CONTIGUOUS)) == 0) ||
-      (needs.writable && !IsWritable(array))) {
+  static_assert(static_cast<int>(Order::kC) == NPY_ARRAY_C_CONTIGUOUS &&
+                static_cast<int>(Order::kF) == NPY_ARRAY_F_CONTIGUOUS);
+  const int order = static_cast<int>(needs.order);
+  // One branch for the three, since each would cost as much as its test.
+  if (((needs.dtype >= 0) & (needs.dtype != static_cast<int>(dtype))) |
+      ((PyArray_FLAGS(array) & order) != order) |
+      (needs.writable & !IsWritable(array))) [[unlikely]] {
     return false;
   }
   if (needs.rank >= 0) {

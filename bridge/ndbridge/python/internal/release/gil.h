@@ -39,9 +39,9 @@ inline bool HoldsGil() {
   if (thread != PyGILState_GetThisThreadState()) return false;
 #endif
   const SharedState* state = shared_state.load(std::memory_order_acquire);
-  return thread->interp ==
-         (state != nullptr ? state->interpreter.load(std::memory_order_relaxed)
-                           : PyInterpreterState_Main());
+  if (state == nullptr) [[unlikely]]
+    return thread->interp == PyInterpreterState_Main();
+  return thread->interp == state->interpreter.load(std::memory_order_relaxed);
 }
 
 inline bool IsFinalizing() {

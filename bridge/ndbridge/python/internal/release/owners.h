@@ -43,10 +43,11 @@ NDBRIDGE_HIDDEN extern SpareBlocks spare_reps;
 
 template <class Owner>
 NDBRIDGE_INLINE TensorRep* AllocatePythonRep(size_t rank) {
-  if (sizeof(Owner) != sizeof(void*) || rank > kSmallRank) {
+  if (sizeof(Owner) != sizeof(void*) || rank > kSmallRank) [[unlikely]] {
     return AllocateRep(rank, sizeof(Owner));
   }
-  if (void* spare = spare_reps.Take()) return ConstructRep(spare, rank);
+  if (void* spare = spare_reps.Take()) [[likely]]
+    return ConstructRep(spare, rank);
   return AllocateRep(rank,
                      sizeof(Owner) + 2 * (kSmallRank - rank) * sizeof(int64_t));
 }
@@ -55,8 +56,12 @@ NDBRIDGE_INLINE TensorRep* AllocatePythonRep(size_t rank) {
 template <class Owner>
 void FreePythonRep(TensorRep* rep) {
   const bool small = sizeof(Owner) == sizeof(void*) && rep->rank <= kSmallRank;
-  rep->~TensorRep();
-  if (!small || !spare_reps.Keep(rep)) std::free(rep);
+  // Only these two members have anything to destroy.
+  if (rep->quantization.use_count() != 0 || rep->ready.use_count() != 0)
+      [[unlikely]]
+    rep->~TensorRep();
+  if (!small || !spare_reps.Keep(rep)) [[unlikely]]
+    std::free(rep);
   CountLive(-1);
 }
 
