@@ -1,15 +1,20 @@
-"""What ndbridge costs to import and to hold."""
+"""What ndbridge costs to import, to hold and to compile against."""
 
+import functools
+import json
 import os
 import resource
+import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
+import bench_ndbridge
 import ndbridge as nb
 import numpy as np
-from harness import at_most, table
+from harness import at_most, race, table
 
 IMPORT_BOTH = """
 import time
@@ -48,8 +53,22 @@ def bytes_per_tensor() -> float:
     return (resident_bytes() - before) / len(held)
 
 
+def compile_seconds(name: str) -> float:
+    build = Path(bench_ndbridge.__file__).parents[1]
+    commands = json.loads((build / "compile_commands.json").read_text())
+    [entry] = (c for c in commands if c["file"].endswith(f"minimal/{name}.cc"))
+    command = shlex.split(entry["command"])
+    command[command.index("-o") + 1] = os.devnull
+    start = time.perf_counter()
+    subprocess.run(command, cwd=entry["directory"], check=True)
+    return time.perf_counter() - start
+
+
 def measure() -> str:
     numpy, ndbridge = import_seconds()
+    names = ("ndbridge", "pybind11")
+    builds = race({name: functools.partial(compile_seconds, name) for name in names}, 2)
+    ours, theirs = (builds[name].best for name in names)
     rows = [
         [
             "`import ndbridge` after NumPy",
@@ -57,5 +76,10 @@ def measure() -> str:
             at_most(ndbridge / numpy, 0.05, f"NumPy's {numpy * 1e3:.0f} ms"),
         ],
         ["A live `nb.Tensor` of rank 2", f"{bytes_per_tensor():.0f} bytes", ""],
+        [
+            "Compiling a minimal module's one file, on `ndbridge.h`",
+            f"{ours:.1f} s",
+            at_most(ours / theirs, 0.5, f"pybind11's {theirs:.1f} s"),
+        ],
     ]
     return table(["Cost", "ndbridge", "Result"], rows)

@@ -55,7 +55,7 @@ def measure() -> str:
         "static_mode": faster(times["static_mode"].best / ours, 10, "this"),
     }
     rows = [
-        [title, f"{sizes[t]:,.0f}", f"{times[t].median:.2f}", results.get(t, "")]
+        [title, f"{sizes[t]:,.1f}", f"{times[t].median:.2f}", results.get(t, "")]
         for t, title in TITLES.items()
     ]
     return table(["Module on", "KB, stripped", "Seconds to build", "`ndb.h` is"], rows)

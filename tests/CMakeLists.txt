@@ -29,7 +29,7 @@ target_compile_options(c_layout PRIVATE -std=c11 -pedantic-errors -Wpadded)
 # It replaces malloc, which the sanitizers do too, and which free-threaded
 # Python does not use.
 if(NOT CMAKE_CXX_FLAGS MATCHES sanitize AND NOT Python_SOABI MATCHES "[0-9]t-")
-  ndbridge_add_tests(faults ndbridge::embed)
+  ndbridge_add_tests(faults ndbridge::embed ndbridge::runtime)
   target_sources(faults_test PRIVATE cpp/python/main.cc)
   set_tests_properties(faults PROPERTIES ENVIRONMENT PYTHONMALLOC=malloc)
 endif()

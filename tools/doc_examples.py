@@ -1,6 +1,6 @@
 """Finds the code blocks of the docs.
 
-As a program it writes the C++ ones into a folder, and prints their paths as a
+As a program it writes the C and C++ ones into a folder, and prints their paths as a
 CMake list. A block is a whole extension module or a whole program. Those that
 include the adapter of another library are chosen by that library's name.
 """
@@ -49,11 +49,12 @@ def main() -> None:
     folder = options.folder
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
-    for name, code in examples("cpp", options.peer):
-        path = folder / f"{name}.cc"
-        if not path.exists() or path.read_text() != code:
-            path.write_text(code)
-        paths.append(path)
+    for language, suffix in (("cpp", "cc"), ("c", "c")):
+        for name, code in examples(language, options.peer):
+            path = folder / f"{name}.{suffix}"
+            if not path.exists() or path.read_text() != code:
+                path.write_text(code)
+            paths.append(path)
     print(*paths, sep=";", end="")
 
 

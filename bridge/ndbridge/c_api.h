@@ -59,8 +59,7 @@
 extern "C" {
 #endif
 
-// NOLINTBEGIN(bugprone-reserved-identifier, modernize-*,
-// readability-identifier-naming): this is C.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 
 typedef struct _object PyObject;
 struct DLManagedTensor;
@@ -428,8 +427,9 @@ typedef struct ndb_api {
   ndb_error* (*read_strings)(const ndb_tensor* tensor, ndb_string* strings,
                              size_t count);
 
-  // ---- Copies. These may be called on any thread. They do not release the
-  // GIL, so release it around a large one. `require` and `options` may be NULL.
+  // ---- Copies. These may be called on any thread.
+  // They do not release the GIL, so release it around a large one. `require`
+  // and `options` may be NULL.
 
   // Gives a tensor that meets `require`. It shares the memory if it can, and is
   // otherwise a writable copy.
@@ -480,6 +480,9 @@ typedef struct ndb_api {
 
   // ---- Python. These need the GIL. `require` and `options` may be NULL.
 
+  // Imports NumPy, and joins the decref cache. ndb_import() has done this. It
+  // fails in a sub-interpreter, and after Python has been finalized once.
+  ndb_error* (*initialize)(void);
   // Takes over `error`, raises it, and returns NULL. An error that came from a
   // Python exception raises that same object.
   PyObject* (*error_raise)(ndb_error* error);
@@ -522,8 +525,7 @@ typedef struct ndb_api {
   // under the GIL.
   void (*decref_later)(PyObject* object);
 
-  // ---- For those who write a binding layer, such as ndb.h. These need the
-  // GIL.
+  // ---- For binding layers, such as ndb.h. These need the GIL.
 
   // These two are `array_from_memory` for an owner that lives inside the
   // array's base, which saves an allocation. The first returns room for it,
@@ -546,10 +548,20 @@ typedef struct ndb_api {
 // target ndbridge::runtime is linked, which defines NDB_LINKED. Any thread.
 const ndb_api* ndb_linked_api(void);
 
-// These two are defined if <Python.h> came first. They need the GIL, and return
-// NULL with an exception set on failure.
-#ifdef Py_PYTHON_H
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif
+
+#endif  // NDBRIDGE_C_API_H_
+
+// These two are defined once this header is included after <Python.h>. They
+// need the GIL, and return NULL with an exception set on failure.
+#if defined(Py_PYTHON_H) && !defined(NDB_HAS_IMPORT)
 #define NDB_HAS_IMPORT
+
+// NOLINTBEGIN(modernize-use-nullptr): this is C.
 
 // The table of the installed package. If that is missing or too old, the
 // exception is an ImportError.
@@ -585,19 +597,16 @@ static inline const ndb_api* ndb_import_package(void) {
 // The linked runtime's table if there is one, and otherwise the package's.
 static inline const ndb_api* ndb_import(void) {
 #ifdef NDB_LINKED
-  return ndb_linked_api();
+  const ndb_api* api = ndb_linked_api();
+  ndb_error* error = api->initialize();
+  if (error == NULL) return api;
+  api->error_raise(error);
+  return NULL;
 #else
   return ndb_import_package();
 #endif
 }
 
-#endif  // Py_PYTHON_H
+// NOLINTEND(modernize-use-nullptr)
 
-// NOLINTEND(bugprone-reserved-identifier, modernize-*,
-// readability-identifier-naming)
-
-#ifdef __cplusplus
-}  // extern "C"
-#endif
-
-#endif  // NDBRIDGE_C_API_H_
+#endif  // NDB_HAS_IMPORT

@@ -244,6 +244,7 @@ cdef extern from "ndbridge/c_api.h":
         ndb_error* (*from_legacy_dlpack)(DLManagedTensor* managed, ndb_tensor** result) noexcept nogil
         ndb_error* (*to_dlpack)(const ndb_tensor* tensor, DLManagedTensorVersioned** result) noexcept nogil
         ndb_error* (*to_legacy_dlpack)(const ndb_tensor* tensor, DLManagedTensor** result) noexcept nogil
+        ndb_error* (*initialize)() noexcept
         object (*error_raise)(ndb_error* error)
         ndb_error* (*error_from_python)() noexcept
         ndb_error* (*from_python)(object obj, const ndb_require* require, ndb_tensor** result, ndb_view* view) noexcept
@@ -255,9 +256,9 @@ cdef extern from "ndbridge/c_api.h":
         object (*array_from_memory)(const ndb_view* view, void (*release)(void* context), void* context)
         size_t (*drain)() noexcept
         void (*decref_later)(PyObject* obj) noexcept nogil
-        void* (*begin_array)(size_t owner_size) noexcept nogil
-        PyObject* (*finish_array)(void* room, void (*release)(void* room), const ndb_view* view, uint32_t flags) noexcept nogil
-        ndb_error* (*load_argument)(PyObject* obj, const ndb_require* require, uint32_t flags, ndb_tensor** result, ndb_view* view, ndb_argument** argument) noexcept nogil
-        void (*end_argument)(ndb_argument* argument, uint32_t flags) noexcept nogil
+        void* (*begin_array)(size_t owner_size) except NULL
+        object (*finish_array)(void* room, void (*release)(void* room), const ndb_view* view, uint32_t flags)
+        ndb_error* (*load_argument)(object obj, const ndb_require* require, uint32_t flags, ndb_tensor** result, ndb_view* view, ndb_argument** argument) noexcept
+        void (*end_argument)(ndb_argument* argument, uint32_t flags) noexcept
     const ndb_api* ndb_import() except NULL
     const ndb_api* ndb_import_package() except NULL

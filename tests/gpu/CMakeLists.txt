@@ -13,8 +13,8 @@ set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 _ndbridge_add_module(gpu_probe gpu_probe.cc)
 
 find_package(GTest CONFIG REQUIRED)
-add_executable(gpu_test gpu_test.cc)
-target_link_libraries(gpu_test PRIVATE ndbridge::convert GTest::gmock GTest::gtest_main)
+add_executable(gpu_test gpu_test.cc table_test.cc)
+target_link_libraries(gpu_test PRIVATE ndbridge::runtime Python::Python GTest::gmock GTest::gtest_main)
 target_compile_options(gpu_test PRIVATE -O0)
 add_dependencies(gpu_test cuda_double)
 add_dependencies(cpp_tests gpu_test)

@@ -10,7 +10,7 @@ import pytest
 from support import BUILD, ROOT, run, run_python
 
 PYTHON = dict(doc_examples.examples("python"))
-CPP = dict(doc_examples.examples("cpp"))
+CPP = dict(doc_examples.examples("cpp")) | dict(doc_examples.examples("c"))
 
 
 def environment(code):
@@ -36,6 +36,10 @@ def test_cpp_example(name):
         run(BUILD / "docs" / name, env=environment(CPP[name]))
     else:
         assert any(f"import {name}" in code for code in PYTHON.values())
+
+
+def test_the_readme_shows_the_minimal_example():
+    assert CPP["twice"] == (ROOT / "examples/minimal/twice.cc").read_text()
 
 
 def test_the_dtype_table():

@@ -10,6 +10,7 @@
 #include "ndbridge/embed/function.h"
 #include "ndbridge/embed/interpreter.h"
 #include "ndbridge/embed/loan.h"
+#include "ndbridge/ndb.h"
 #include "tests/cpp/python/support.h"
 
 namespace {
@@ -186,6 +187,23 @@ TEST_F(AllocationTest, CallsBothWaysWithALoan) {
       std::move(*loan).KeepAlive(std::move(owner));
       return result.ok();
     });
+  });
+}
+
+TEST_F(AllocationTest, ThroughTheTable) {
+  const PyRef list = Eval("[[1.5], [2.5]]");
+  const float step = 2;
+  const ndb_quantization scale = {sizeof scale, 1, &step};
+  FailEachAllocation([&](std::shared_ptr<void> owner) {
+    const auto wrapped = ndb::Tensor::Wrap(std::move(owner), {data_, {2, 2}});
+    if (!wrapped || !ndb::Quantize(*wrapped, NDB_INT8, scale)) return false;
+    const auto array = ndb::FromPython<ndb::Array<const float>>(list.get());
+    if (!array) return false;
+    const PyRef result = PyRef::Steal(ndb::ToNumpy(*array));
+    PyErr_Clear();
+    // An error that cannot be allocated is still an error.
+    return result && ndb::Tensor::Allocate(NDB_BOOL, {-1}).error().kind() ==
+                         NDB_VALUE_ERROR;
   });
 }
 

@@ -231,6 +231,7 @@ void EndArgument(ndb_argument* argument, uint32_t flags) {
 }  // namespace
 
 void AddImportEntries(ndb_api& api) {
+  api.initialize = [] { return NewError(Initialize()); };
   api.from_python = ImportObject;
   api.borrow = BorrowForACall;
   api.load_argument = LoadArgument;

@@ -8,10 +8,6 @@
 #include "ndbridge/c_api.h"
 #include "ndbridge/platform/internal/compiler.h"
 
-#ifndef NDB_HAS_IMPORT
-#error "include <Python.h> or ndbridge/ndb.h before ndbridge/c_api.h"
-#endif
-
 // A module may export its inline functions, and the loader may then use them
 // for another module. The inner namespace keeps those of other versions, and of
 // the other kind of runtime, apart.
