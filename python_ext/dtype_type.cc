@@ -116,7 +116,7 @@ absl::StatusOr<PyRef> Lookup(const Call& call) {
 absl::StatusOr<PyRef> All(PyObject* /*module*/) {
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef all, Checked(PyList_New(0)));
   for (const DTypeInfo& info : AllDTypes()) {
-    const absl::Status shown = internal::DescriptorOf(info.dtype).status();
+    absl::Status shown = internal::DescriptorOf(info.dtype).status();
     if (absl::IsInvalidArgument(shown)) continue;
     if (!shown.ok() && !internal::IsOrdinaryError(shown)) return shown;
     NDBRIDGE_RETURN_IF_ERROR(

@@ -302,7 +302,8 @@ typedef struct ndb_wrap_options {
   const ndb_quantization* quantization;  // It is copied.
   // For elements that are still being computed. It gets the tensor's `context`,
   // and blocks until they are defined, or returns why they never will be. It is
-  // called any number of times, from any threads, and without the GIL.
+  // called any number of times, from any threads. A thread that holds the GIL
+  // gives it up meanwhile.
   ndb_error* (*wait)(void* context);
   // With `wait`, a recorded CUevent that completes at the same moment, or NULL.
   void* cuda_event;
@@ -314,9 +315,9 @@ enum ndb_export_flags {
   // For `to_numpy`: show a quantized type as a record with one field, which
   // imports back as that type.
   NDB_EXPORT_TAGGED = 2,
-  // For `to_numpy`: a tensor that the host cannot read is not downloaded, but
-  // becomes an `ndbridge.Tensor`.
-  NDB_EXPORT_KEEP_ON_DEVICE = 4,
+  // For `to_numpy`: a tensor that has a scale, or that the host cannot read,
+  // becomes an `ndbridge.Tensor`, which keeps both.
+  NDB_EXPORT_KEEP_ALL = 4,
   // For `to_capsule`: make the older "dltensor" capsule, which has no flags.
   NDB_EXPORT_LEGACY = 8,
 };
@@ -331,6 +332,9 @@ typedef struct ndb_export_options {
 enum ndb_copy_flags {
   // A value that is too large for an fp8 type becomes its largest finite value.
   NDB_COPY_SATURATE = 1,
+  // The source is a view of a tensor that has a scale, which a view cannot say.
+  // A cast to floats would drop it, and is then refused.
+  NDB_COPY_SCALED = 2,
 };
 
 typedef struct ndb_copy_options {
@@ -344,8 +348,8 @@ typedef struct ndb_executor {
   size_t struct_size;
   void* context;
   // Arranges for `task(argument)` to be called once, on any thread. It is
-  // called from any threads at once. A task may start late: the copy never
-  // waits for one that has not started.
+  // called from any threads at once, and must not throw. A task may start late:
+  // the copy never waits for one that has not started.
   void (*schedule)(void* context, void (*task)(void* argument), void* argument);
   // NULL, or called once when `schedule` will no longer be called.
   void (*release)(void* context);
@@ -414,7 +418,8 @@ typedef struct ndb_api {
                          ndb_tensor** result);
   // Makes a tensor over the caller's memory, which cannot be of NDB_STRING.
   // `release`, unless it is NULL, is called exactly once with `context`: by the
-  // thread that drops the last reference, or here on failure.
+  // thread that drops the last reference, or here on failure, unless `options`
+  // says that it may block.
   ndb_error* (*wrap)(const ndb_view* view, void (*release)(void* context),
                      void* context, const ndb_wrap_options* options,
                      ndb_tensor** result);
@@ -531,7 +536,7 @@ typedef struct ndb_api {
   // array's base, which saves an allocation. The first returns room for it,
   // aligned to 8 bytes, or NULL with an exception set. The second must follow,
   // and takes the room over even on failure. `flags` is 0 or
-  // NDB_EXPORT_KEEP_ON_DEVICE.
+  // NDB_EXPORT_KEEP_ALL.
   void* (*begin_array)(size_t owner_size);
   PyObject* (*finish_array)(void* room, void (*release)(void* room),
                             const ndb_view* view, uint32_t flags);
@@ -561,7 +566,7 @@ const ndb_api* ndb_linked_api(void);
 #if defined(Py_PYTHON_H) && !defined(NDB_HAS_IMPORT)
 #define NDB_HAS_IMPORT
 
-// NOLINTBEGIN(modernize-use-nullptr): this is C.
+// NOLINTBEGIN(google-readability-casting, modernize-use-nullptr)
 
 // The table of the installed package. If that is missing or too old, the
 // exception is an ImportError.
@@ -607,6 +612,6 @@ static inline const ndb_api* ndb_import(void) {
 #endif
 }
 
-// NOLINTEND(modernize-use-nullptr)
+// NOLINTEND(google-readability-casting, modernize-use-nullptr)
 
 #endif  // NDB_HAS_IMPORT

@@ -118,10 +118,11 @@ cdef extern from "ndbridge/c_api.h":
     enum ndb_export_flags:
         NDB_EXPORT_READ_ONLY
         NDB_EXPORT_TAGGED
-        NDB_EXPORT_KEEP_ON_DEVICE
+        NDB_EXPORT_KEEP_ALL
         NDB_EXPORT_LEGACY
     enum ndb_copy_flags:
         NDB_COPY_SATURATE
+        NDB_COPY_SCALED
     enum ndb_argument_flags:
         NDB_ARGUMENT_CONVERT
         NDB_ARGUMENT_WRITTEN

@@ -26,12 +26,9 @@ TEST(GpuTableTest, UploadsWrapsOnAStreamAndDownloads) {
         ndb::CopyInto(memory->view(), ndb::Spec(values, {3}).view(), &copy)
             .ok());
 
-    const ndb_wrap_options ready = {.struct_size = sizeof ready,
-                                    .flags = NDB_WRAP_READY_ON_STREAM,
-                                    .stream = kPerThread};
     ndb::Spec spec(static_cast<int32_t*>(memory->view().data), {3});
     spec.device = {NDB_CUDA, 0};
-    spec.options = &ready;
+    spec.ready_on_stream = kPerThread;
     const auto wrapped = ndb::Tensor::Wrap(CountingOwner(releases), spec);
     ASSERT_TRUE(wrapped) << wrapped.error().message();
 

@@ -215,11 +215,11 @@ def test_a_borrowing_parameters_copy_lives_until_the_call_ends(m):
 def test_only_a_mutable_reference_needs_writable_memory(m):
     frozen = np.frombuffer(np.float32([1]).tobytes(), "f4")
     for source in (frozen, np.ones(1), [1.0]):
-        for write in (m.write, m.write_pointer):
+        for write in (m.write, m.write_pointer, m.write_result):
             with refused():
                 write(source)
         assert m.read(source) == 1
-    for write in (m.write, m.write_pointer):
+    for write in (m.write, m.write_pointer, m.write_result):
         array = np.ones(1, "f4")
         write(array)
         assert array[0] == 9
@@ -414,6 +414,12 @@ def test_nanobind_signatures_and_stubs(m):
     )
     assert "dtype='bfloat16', shape=()" in signatures["bfloat16"]
     assert "ArrayLike" in signatures["same"]
+
+
+@pytest.mark.parametrize("m", [probe_ndb_pybind11, probe_ndb_nanobind])
+def test_a_result_keeps_its_scale(m):
+    scaled = nb.quantize([1.0], 0.5)
+    assert m.same(scaled).quantization == scaled.quantization
 
 
 def test_an_array_of_any_shape():

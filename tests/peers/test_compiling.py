@@ -59,3 +59,24 @@ def test_an_unknown_float_does_not_compile(name):
 def test_the_limited_api_is_refused():
     source = '#include "ndbridge/ndbridge.h"'
     assert "abi3" in errors(source, "-DPy_LIMITED_API=0x030B0000")
+
+
+@pytest.mark.parametrize(
+    ("code", "error"),
+    [
+        (
+            "struct Old { std::vector<float> v; ~Old() {} } old;"
+            "auto t = ndb::Tensor::Wrap(std::move(old), {old.v.data(), {0}});",
+            "leave its memory behind",
+        ),
+        (
+            "struct T {}; template <> struct ndb::Traits<T> {"
+            "  static Spec Describe(const T&); static Error Wait(T&); };"
+            "auto t = ndb::Tensor::Wrap(T());",
+            "discards qualifiers",
+        ),
+        ("ndb::Array<long double> a; auto r = a.kRequire;", "specialize ndb::kDTypeOf"),
+    ],
+)
+def test_a_dangerous_use_of_ndb_h_does_not_compile(code, error):
+    assert error in errors(f'#include "ndbridge/ndb.h"\n#include <vector>\n{code}')

@@ -77,6 +77,24 @@ def test_a_newer_header_with_an_older_table(source, tmp_path):
     assert run_python(*QUIET, "-c", CHECK_TWICE, cwd=tmp_path) == ""
 
 
+def test_two_modules_element_types_of_one_name_stay_apart(tmp_path):
+    for dtype in ("float16", "bfloat16"):
+        source = tmp_path / dtype / "twice.cc"
+        source.parent.mkdir()
+        element = (
+            "struct Half { short bits; void operator*=(int) const {} };\n"
+            f"template <> constexpr int ndb::kDTypeOf<Half> = NDB_{dtype.upper()};\n"
+        )
+        text = (EXAMPLES / "twice.cc").read_text().replace("float&", "auto&")
+        text = text.replace("<float", "<const Half").replace("\n\n", f"\n{element}", 1)
+        source.write_text(text)
+        compile_module(source, source.parent, nb.get_include())
+    script = """
+import float16.twice, bfloat16.twice
+print(float16.twice.twice([1]).dtype, bfloat16.twice.twice([1]).dtype)"""
+    assert run_python(*QUIET, "-c", script, cwd=tmp_path) == "float16 bfloat16\n"
+
+
 def test_without_the_package(built):
     script = "import sys; sys.modules['ndbridge'] = None" + IMPORT_FAILS
     assert "ndbridge" in run_python(*QUIET, "-c", script, cwd=built.parent)

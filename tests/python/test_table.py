@@ -77,11 +77,12 @@ def test_a_tensor_outlives_python(m):
 
 def test_modules_on_the_packages_table_share_one_pool():
     script = """
-import os, ndb_linked, ndb_probe, ndbridge as nb, numpy as np
+import ndb_linked, ndb_probe, ndbridge as nb, numpy as np
 x = np.ones(1 << 22)
 ndb_probe.count_tasks()
 nb.set_num_threads(4)
-for convert in (ndb_probe.floats, lambda x: nb.to_numpy(x, dtype="f4"), ndb_linked.floats):
+in_python = lambda x: nb.to_numpy(x, dtype="f4")
+for convert in (ndb_probe.floats, in_python, ndb_linked.floats):
     assert convert(x).all()
     print(ndb_probe.count_tasks())
 nb.set_num_threads(2)

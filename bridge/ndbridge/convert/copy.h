@@ -43,8 +43,8 @@ class Executor {
   virtual ~Executor() = default;
 
   // Arranges for `task(argument)` to be called once, on any thread. It is
-  // called from any threads at once, and must not throw. A task may start late:
-  // a copy never waits for one that has not started.
+  // called from any threads at once, and may throw only std::bad_alloc. A task
+  // may start late: a copy never waits for one that has not started.
   virtual void Schedule(void (*task)(void*), void* argument) = 0;
 };
 

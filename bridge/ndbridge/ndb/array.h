@@ -55,8 +55,9 @@ using Rank = decltype(internal::AnyLengths(std::make_index_sequence<kRank>()));
 template <class T, class Lengths = AnyShape, ndb_order kOrder = NDB_ANY_ORDER>
 class Array {
  public:
-  // What a tensor must meet to be one.
-  static constexpr ndb_require kRequire = {
+  // What a tensor must meet to be one. It is hidden, or the loader would
+  // merge it with that of another module's element type of the same name.
+  NDBRIDGE_HIDDEN static constexpr ndb_require kRequire = {
       sizeof(ndb_require),
       internal::CheckedDType<T>(),
       kOrder,
@@ -70,6 +71,9 @@ class Array {
       NDB_REQUIRE_PADDED,
       std::is_arithmetic_v<T> ? 0 : alignof(T),
       0};
+
+  // An empty one, for containers that need to be assigned to.
+  Array() = default;
 
   // `tensor` as this type, once its elements are defined. Any thread. It fails
   // as Tensor::Wait and Conform do.
@@ -97,7 +101,7 @@ class Array {
   T* data() const { return static_cast<T*>(view_.data); }
   int32_t rank() const { return view_.rank; }
   int64_t length(int32_t axis) const { return view_.shape[axis]; }
-  int64_t size() const { return view_.size(); }
+  int64_t size() const { return tensor_ ? view_.size() : 0; }
 
   // One element. The indices are not checked.
   template <class... Indices>
@@ -125,8 +129,6 @@ class Array {
 
  private:
   friend struct internal::ArrayAccess;
-
-  Array() = default;
 
   static Result<Array> Adopt(Result<Tensor> tensor) {
     if (!tensor) return tensor.error();
@@ -157,10 +159,6 @@ inline constexpr bool kIsArray<Array<T, Lengths, kOrder>> = true;
 
 // Lets the table fill an Array in, in its final place.
 struct ArrayAccess {
-  template <class A>
-  static A Empty() {
-    return A();
-  }
   template <class A>
   static Tensor& TensorIn(A& array) {
     return array.tensor_;

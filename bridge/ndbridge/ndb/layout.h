@@ -62,8 +62,8 @@ class Dims {
   // NOLINTEND(google-explicit-constructor)
 
   Dims(const Dims& other) { *this = other; }
-  Dims& operator=(
-      const Dims& other) {  // NOLINT(bugprone-unhandled-self-assignment)
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): it is harmless.
+  Dims& operator=(const Dims& other) {
     size_ = other.size_;
     for (int32_t i = 0; i < size_; ++i) values_[i] = other.values_[i];
     return *this;
@@ -77,6 +77,7 @@ class Dims {
   }
 
   const int64_t* data() const { return values_; }
+  int64_t* data() { return values_; }
   int32_t size() const { return size_; }
 
  private:
@@ -137,14 +138,41 @@ struct Spec {
     return view;
   }
 
+  bool has_scale() const {
+    return scales != nullptr || scale != 0 || zero_point != 0;
+  }
+
+  // It points into this object, or where `scales` does.
+  ndb_quantization quantization() const {
+    if (scales == nullptr)
+      return {sizeof(ndb_quantization), 1, &scale, &zero_point, 0, 0};
+    const bool has_axis = scale_axis >= 0 && scale_axis < shape.size();
+    return {sizeof(ndb_quantization),
+            has_axis ? static_cast<size_t>(shape.data()[scale_axis]) : 0,
+            scales,
+            zero_points,
+            1,
+            scale_axis};
+  }
+
   const void* data;
   int32_t dtype;
   bool writable;
   bool packed = false;
   ndb_device device = {NDB_CPU, 0};
-  // Null, or a scale, a stream or an event. It is read by the call that
-  // receives the Spec. Its `wait` is replaced by that of the Traits.
-  const ndb_wrap_options* options = nullptr;
+  // Unless it is 0, the elements are defined once the work that this CUDA
+  // stream has now is done. The legacy default stream is 1.
+  uintptr_t ready_on_stream = 0;
+  // For Traits with Wait, a recorded CUevent that completes at the same moment.
+  void* cuda_event = nullptr;
+  // Unless it is 0, the integers stand for `(stored - zero_point) * scale`.
+  float scale = 0;
+  int32_t zero_point = 0;
+  // In place of those two, one for each index along `scale_axis`. The call that
+  // receives the Spec copies them. Null zero points are zeros.
+  const float* scales = nullptr;
+  const int32_t* zero_points = nullptr;
+  int32_t scale_axis = 0;
   Dims shape;
   Dims byte_strides;  // None mean C order.
 };
@@ -154,8 +182,8 @@ struct Spec {
 //   ndb::Require().dtype(NDB_FLOAT32).shape({-1, 3}).order(NDB_C_ORDER)
 class Require {
  public:
-  Require() {
-  }  // NOLINT(modernize-use-equals-default): the shape is not zeroed.
+  // NOLINTNEXTLINE(modernize-use-equals-default): the shape is not zeroed.
+  Require() {}
 
   Require& dtype(int32_t value) { return Set(c_.dtype, value); }
   Require& order(ndb_order value) { return Set(c_.order, value); }
@@ -166,12 +194,45 @@ class Require {
   Require& stream(uintptr_t handle) { return Set(c_.stream, handle); }
   Require& flags(uint32_t value) { return Set(c_.flags, value); }
   Require& rank(int32_t value) {
-    shape_ = Dims();
+    if (value != shape_.size()) shape_ = Dims();
     // A negative rank stays one that the runtime refuses.
     return Set(c_.rank, value > 0 ? value : value + NDB_SCALAR);
   }
+  // A length of -1 leaves that of an earlier shape in force.
   Require& shape(const Dims& lengths) {
-    return rank(lengths.size()).Set(shape_, lengths);
+    rank(lengths.size());
+    Dims merged = lengths;
+    for (int32_t axis = 0; axis < shape_.size(); ++axis) {
+      if (merged.data()[axis] == -1) merged.data()[axis] = shape_.data()[axis];
+    }
+    return Set(shape_, merged);
+  }
+
+  // Internal. The first part of `earlier` that this no longer requires, or
+  // null.
+  const char* Lost(const Require& earlier) const {
+    const ndb_require& was = earlier.c_;
+    const auto changed = [](auto before, auto now) {
+      return before != 0 && before != now;
+    };
+    if (changed(was.dtype, c_.dtype)) return "dtype";
+    if (changed(was.order, c_.order)) return "order";
+    if (changed(was.writable, c_.writable)) return "writable";
+    if (changed(was.copy, c_.copy)) return "copy";
+    if (changed(was.stream, c_.stream)) return "stream";
+    if (changed(was.rank, c_.rank)) return "rank";
+    if (was.alignment > c_.alignment) return "alignment";
+    if ((was.flags & ~c_.flags) != 0) return "flags";
+    if (was.device.type != 0 && (was.device.type != c_.device.type ||
+                                 was.device.index != c_.device.index))
+      return "device";
+    for (int32_t axis = 0; axis < earlier.shape_.size(); ++axis) {
+      const int64_t length = earlier.shape_.data()[axis];
+      if (length != -1 &&
+          (axis >= shape_.size() || length != shape_.data()[axis]))
+        return "shape";
+    }
+    return nullptr;
   }
 
   // It points into this object.

@@ -22,7 +22,9 @@ NDB_BEGIN_NAMESPACE
 // The values of an array, a framework's tensor, a buffer or a list. `T` is
 // Tensor, an Array, or a class with Traits. The result shares the object's
 // memory where the requirement allows, and then keeps that alive. It fails as
-// the table's `from_python` does, and with the error of Adopt.
+// the table's `from_python` does, with the error of Adopt, and if Constrain
+// contradicts `require`. A class that lets go of the Tensor in Adopt must not
+// keep a pointer to its memory, which may be a copy.
 template <class T = Tensor>
 Result<T> FromPython(PyObject* object);
 template <class T = Tensor>
@@ -48,6 +50,9 @@ class Borrowed {
 
   // Why the view is of a copy, or NDB_REASON_NONE.
   ndb_copy_reason copy_reason() const { return holder_.copy_reason(); }
+
+  // As that of a Tensor.
+  ndb_quantization quantization() const { return holder_.quantization(); }
 
  private:
   Error Load(PyObject* object, const ndb_require& require) {
@@ -110,13 +115,6 @@ template <class T>
 inline constexpr bool
     kAdopts<T, std::void_t<decltype(Traits<T>::Adopt(Tensor()))>> = true;
 
-template <class T, class = void>
-inline constexpr bool kConstrains = false;
-template <class T>
-inline constexpr bool kConstrains<
-    T, std::void_t<decltype(Traits<T>::Constrain(std::declval<Require&>()))>> =
-    true;
-
 template <class T>
 Result<T> ImportAs(PyObject* object, const ndb_require* require) {
   const ndb_api* api = Api();
@@ -126,7 +124,7 @@ Result<T> ImportAs(PyObject* object, const ndb_require* require) {
                                        TensorAccess::Slot(tensor, api), view));
   };
   if constexpr (kIsArray<T>) {
-    return {InPlace(), [] { return ArrayAccess::Empty<T>(); },
+    return {InPlace(), [] { return T(); },
             [&](T& array) {
               return fill(ArrayAccess::TensorIn(array),
                           ArrayAccess::ViewIn(array));
@@ -141,6 +139,15 @@ Result<T> ImportAs(PyObject* object, const ndb_require* require) {
     if (Error error = fill(tensor, nullptr); !error.ok()) return error;
     return Traits<T>::Adopt(std::move(tensor));
   }
+}
+
+NDBRIDGE_COLD inline Error Contradiction(const char* part) {
+  char message[96];
+  PyOS_snprintf(
+      message, sizeof message,
+      "the class's Constrain contradicts the %s that the caller requires",
+      part);
+  return Error(NDB_VALUE_ERROR, message);
 }
 
 // The room for an owner inside an array's base. It is given back if the owner's
@@ -158,7 +165,7 @@ class Room {
 
   template <class T>
   T& Place(T& owner) {
-    T* placed = new (room_) T(std::move(owner));
+    T* placed = ::new (room_) T(std::move(owner));
     release_ = [](void* room) { static_cast<T*>(room)->~T(); };
     return *placed;
   }
@@ -187,7 +194,7 @@ inline PyObject* ExportTensor(const Result<Tensor>& tensor, uint32_t flags) {
   return tensor ? ToNumpy(*tensor, &options) : tensor.error().Raise();
 }
 
-// `flags` is 0 or NDB_EXPORT_KEEP_ON_DEVICE.
+// `flags` is 0 or NDB_EXPORT_KEEP_ALL.
 template <class T>
 PyObject* ExportClass(T& owner, uint32_t flags) {
   if constexpr (kMayBlock<T> || kWaits<T> || alignof(T) > alignof(int64_t)) {
@@ -200,7 +207,9 @@ PyObject* ExportClass(T& owner, uint32_t flags) {
     const auto spec = Traits<T>::Describe(placed);
     if (const Error error = ErrorOf(spec); !error.ok()) return error.Raise();
     // Only a tensor can carry a scale or an event.
-    if (ValueOf(spec).options != nullptr)
+    if (const Spec& own = ValueOf(spec); own.has_scale() ||
+                                         own.ready_on_stream != 0 ||
+                                         own.cuda_event != nullptr)
       return ExportTensor(Tensor::Wrap(std::move(placed)), flags);
     const View view = ValueOf(spec).view();
     return room.Finish(&view, flags);
@@ -228,6 +237,8 @@ Result<T> FromPython(PyObject* object, const Require& require) {
   if constexpr (internal::kConstrains<T>) {
     Require constrained = require;
     Traits<T>::Constrain(constrained);
+    if (const char* part = constrained.Lost(require))
+      return internal::Contradiction(part);
     const ndb_require c = constrained.get();
     return internal::ImportAs<T>(object, &c);
   } else {

@@ -145,14 +145,15 @@ class [[nodiscard]] Result {
   // and returns an Error. Moving it afterwards would stall the processor.
   template <class Make, class Fill>
   Result(internal::InPlace /*tag*/, Make make, Fill fill)
-      : error_(fill(*new (Address()) T(make()))) {
+      : error_(fill(*::new (Address()) T(make()))) {
     if (!ok()) value_.~T();
   }
 
   // A failed Result keeps its error when it is moved from.
   Result(Result&& other) noexcept(std::is_nothrow_move_constructible_v<T>)
+      // NOLINTNEXTLINE(performance-move-constructor-init)
       : error_(other.error_) {
-    if (ok()) new (Address()) T(std::move(other.value_));
+    if (ok()) ::new (Address()) T(std::move(other.value_));
   }
   Result& operator=(Result&&) = delete;
   ~Result() {

@@ -21,7 +21,7 @@ class Tensor;
 
 // Specialize this to let your own tensor class cross. The class must be
 // movable, and a live object must keep its memory valid. Each member is
-// optional.
+// optional, and none may be overloaded or a template.
 //
 //   template <>
 //   struct ndb::Traits<MyTensor> {
@@ -55,11 +55,17 @@ inline constexpr bool kDescribes<
     T, std::void_t<decltype(Traits<T>::Describe(std::declval<const T&>()))>> =
     true;
 
+// These go by the member's name, so that a wrong signature does not compile.
 template <class T, class = void>
 inline constexpr bool kWaits = false;
 template <class T>
-inline constexpr bool kWaits<
-    T, std::void_t<decltype(Traits<T>::Wait(std::declval<const T&>()))>> = true;
+inline constexpr bool kWaits<T, std::void_t<decltype(&Traits<T>::Wait)>> = true;
+
+template <class T, class = void>
+inline constexpr bool kConstrains = false;
+template <class T>
+inline constexpr bool
+    kConstrains<T, std::void_t<decltype(&Traits<T>::Constrain)>> = true;
 
 template <class T, class = void>
 inline constexpr bool kMayBlock = false;
@@ -78,7 +84,7 @@ Error ErrorOf(const Result<T>& result) {
 }
 template <class T>
 const T& ValueOf(const T& value) {
-  return value;
+  return value;  // NOLINT(bugprone-return-const-ref-from-parameter)
 }
 template <class T>
 const T& ValueOf(const Result<T>& result) {
@@ -199,10 +205,25 @@ inline Result<Tensor> Conform(const Tensor& tensor, const Require& require) {
 }
 
 // Casts and reorders `source` into `destination`, which has the same shape.
+// A view knows neither its scale nor whether its elements are defined, so
+// prefer the next form.
 inline Error CopyInto(const ndb_view& destination, const ndb_view& source,
                       const ndb_copy_options* options = nullptr) {
   if (Api() == nullptr) return Error::NotImported();
   return Error(Api(), Api()->copy_into(&destination, &source, options));
+}
+
+// The same from a tensor. It waits for the elements, and refuses to drop a
+// scale.
+inline Error CopyInto(const ndb_view& destination, const Tensor& source,
+                      const ndb_copy_options* options = nullptr) {
+  if (Error error = source.Wait(); !error.ok()) return error;
+  ndb_copy_options full = {sizeof full, 0, 0};
+  if (options != nullptr) full = *options;
+  if (source.quantization().count != 0) full.flags |= NDB_COPY_SCALED;
+  const View view = source.view();
+  return Error(source.api(),
+               source.api()->copy_into(&destination, &view, &full));
 }
 
 // A new tensor of integers, which carries `scale`.
@@ -258,13 +279,28 @@ class Boxed {
   }
   const T& owner() const { return box_->owner; }
 
-  // If `error` is one, the owner still ends by the rule of its destructor.
-  Result<Tensor> Wrap(Error error, const ndb_view* view,
-                      const ndb_wrap_options* given) {
-    ndb_wrap_options options = {sizeof options, 0,       nullptr,
-                                nullptr,        nullptr, 0};
-    if (given != nullptr) options = *given;
-    options.wait = nullptr;
+  // The owner ends by the rule of its destructor, and `error` is returned.
+  Error Refuse(Error error) {
+    static_cast<void>(Give(
+        nullptr, {sizeof(ndb_wrap_options), 0, nullptr, nullptr, nullptr, 0}));
+    return error;
+  }
+
+  // `data` replaces that of `spec`.
+  Result<Tensor> Wrap(const Spec& spec, const void* data) {
+    View view = spec.view();
+    view.data = const_cast<void*>(data);
+    const ndb_quantization scale = spec.quantization();
+    return Give(
+        &view,
+        {sizeof(ndb_wrap_options),
+         spec.ready_on_stream != 0 ? uint64_t{NDB_WRAP_READY_ON_STREAM} : 0,
+         spec.has_scale() ? &scale : nullptr, nullptr, spec.cuda_event,
+         spec.ready_on_stream});
+  }
+
+ private:
+  Result<Tensor> Give(const ndb_view* view, ndb_wrap_options options) {
     if constexpr (kMayBlock<T>) options.flags |= NDB_WRAP_RELEASE_MAY_BLOCK;
     if constexpr (kWaits<T>) {
       options.wait = [](void* context) {
@@ -272,17 +308,13 @@ class Boxed {
         return Traits<T>::Wait(box.owner).ReleaseTo(box.api);
       };
     }
-    Result<Tensor> tensor =
-        MakeTensor(box_->api, [&](const ndb_api* api, ndb_tensor** result) {
-          return api->wrap(
-              view, [](void* box) { delete static_cast<Box*>(box); },
-              std::exchange(box_, nullptr), &options, result);
-        });
-    if (!error.ok()) return error;
-    return tensor;
+    return MakeTensor(box_->api, [&](const ndb_api* api, ndb_tensor** result) {
+      return api->wrap(
+          view, [](void* box) { delete static_cast<Box*>(box); },
+          std::exchange(box_, nullptr), &options, result);
+    });
   }
 
- private:
   struct Box {
     const ndb_api* api;
     T owner;
@@ -318,16 +350,17 @@ inline Result<Tensor> Tensor::FromStrings(const ndb_string* strings,
 template <class Owner,
           std::enable_if_t<std::is_same_v<Owner, std::decay_t<Owner>>, int>>
 Result<Tensor> Tensor::Wrap(Owner&& owner, const Spec& spec) {
-  View view = spec.view();
+  static_assert(std::is_nothrow_move_constructible_v<Owner>,
+                "moving this owner may copy it, and leave its memory behind; "
+                "give it a noexcept move constructor, or Traits");
   const uintptr_t offset =
       reinterpret_cast<uintptr_t>(spec.data) - internal::AddressOf(owner);
   internal::Boxed<Owner> boxed(owner);
   if (Error error = boxed.error(); !error.ok()) return error;
+  if (offset >= sizeof(Owner)) return boxed.Wrap(spec, spec.data);
   // The elements are inside the owner, as in std::array, and moved with it.
-  if (offset < sizeof(Owner))
-    view.data =
-        reinterpret_cast<void*>(internal::AddressOf(boxed.owner()) + offset);
-  return boxed.Wrap(Error(), &view, spec.options);
+  return boxed.Wrap(spec, reinterpret_cast<void*>(
+                              internal::AddressOf(boxed.owner()) + offset));
 }
 
 template <class T, std::enable_if_t<internal::kDescribes<T>, int>>
@@ -335,10 +368,10 @@ Result<Tensor> Tensor::Wrap(T tensor) {
   internal::Boxed<T> boxed(tensor);
   if (Error error = boxed.error(); !error.ok()) return error;
   const auto spec = Traits<T>::Describe(boxed.owner());
-  if (Error error = internal::ErrorOf(spec); !error.ok())
-    return boxed.Wrap(std::move(error), nullptr, nullptr);
-  const View view = internal::ValueOf(spec).view();
-  return boxed.Wrap(Error(), &view, internal::ValueOf(spec).options);
+  if (Error error = internal::ErrorOf(spec); !error.ok()) {
+    return boxed.Refuse(std::move(error));
+  }
+  return boxed.Wrap(internal::ValueOf(spec), internal::ValueOf(spec).data);
 }
 
 NDB_END_NAMESPACE

@@ -133,12 +133,12 @@ TEST_F(AllocationTest, Exports) {
 TEST_F(AllocationTest, Conversions) {
   const auto f32 = DType::kFloat32;
   const Quantization scale = {.scales = {1, 2}, .axis = 0};
-  FailExport(f32, [](Tensor t) {
-    return Conform(std::move(t), {.dtype = DType::kFloat8E5M2});
+  FailExport(f32, [](const Tensor& t) {
+    return Conform(t, {.dtype = DType::kFloat8E5M2});
   });
   FailExport(f32, [&](const Tensor& t) {
-    auto quantized =
-        Quantize(t, DType::kQInt8, Unfailing([&] { return scale; }));
+    auto quantized = Quantize(t, DType::kQInt8,
+                              Unfailing([&] { return Quantization(scale); }));
     return quantized.ok() ? Dequantize(*quantized) : quantized;
   });
   const Value list = List{"some text that is too long to be inline", 2};

@@ -114,13 +114,14 @@ TEST_F(TableTest, PendingElementsAreAwaited) {
   options.wait = [](void* data) -> ndb_error* {
     if (static_cast<float*>(data)[1] < 0)
       return api.error_new(NDB_VALUE_ERROR, "it failed");
-    static_cast<float*>(data)[0] = 7;
+    static_cast<float*>(data)[0] = PyGILState_Check() != 0 ? -7 : 7;
     return nullptr;
   };
   ASSERT_EQ(Said(api.wrap(&view_, nullptr, data_, &options, &out_)), "");
   const ndb::Tensor tensor = Out();
   Bind("t", ndb::ToNumpy(tensor));
   EXPECT_TRUE(Holds("t[0, 0] == 7"));
+  EXPECT_EQ(ElementsOf<double>(tensor)[0], 7);
   data_[1] = -1;
   EXPECT_STREQ(tensor.Wait().message(), "it failed");
   EXPECT_EQ(Said(ndb::ToNumpy(tensor)), "ValueError: it failed");

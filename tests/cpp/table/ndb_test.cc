@@ -21,22 +21,33 @@ struct Inline {
   enum : uint8_t { kPlain, kRefuses, kThrows, kScaled } mode = kPlain;
 };
 
+struct Triples {
+  ndb::Tensor tensor;
+};
+
 }  // namespace ndbridge::test
+
+template <>
+struct ndb::Traits<ndbridge::test::Triples> {
+  static void Constrain(Require& require) {
+    require.dtype(NDB_FLOAT32).rank(2).shape({-1, 3});
+  }
+  static ndbridge::test::Triples Adopt(Tensor tensor) {
+    return {std::move(tensor)};
+  }
+};
 
 template <size_t kAlignment>
 struct ndb::Traits<ndbridge::test::Inline<kAlignment>> {
   using T = ndbridge::test::Inline<kAlignment>;
 
   static Result<Spec> Describe(const T& t) {
-    static constexpr float kScale = 2;
-    static constexpr ndb_quantization kScaled = {sizeof kScaled, 1, &kScale};
-    static constexpr ndb_wrap_options kOptions = {sizeof kOptions, 0, &kScaled};
     if (t.mode == T::kRefuses) return Error(NDB_BUFFER_ERROR, "it was donated");
     if (t.mode == T::kThrows) throw std::runtime_error("thrown");
     if (reinterpret_cast<uintptr_t>(&t) % kAlignment != 0)
       return Error(NDB_VALUE_ERROR, "misaligned");
     Spec spec(t.values.data(), {2});
-    if (t.mode == T::kScaled) spec.options = &kOptions;
+    if (t.mode == T::kScaled) spec.scale = 2;
     return spec;
   }
 };
@@ -47,7 +58,7 @@ namespace {
 static_assert(ndb::kDTypeOf<long long> == NDB_INT64 &&
               ndb::kDTypeOf<uint16_t> == NDB_UINT16);
 static_assert(ndb::kDTypeOf<std::complex<double>> == NDB_COMPLEX128);
-static_assert(ndb::kDTypeOf<long double> == NDB_ANY_DTYPE);
+static_assert(ndb::kDTypeOf<std::complex<int>> == NDB_ANY_DTYPE);
 
 class ClassTest : public TableTest {
  protected:
@@ -95,6 +106,43 @@ TEST_F(TableTest, WrapsAnyOwner) {
                   .error()
                   .message(),
               HasSubstr("limit of 64 axes"));
+}
+
+TEST_F(TableTest, AScaleIsNeverDroppedInSilence) {
+  const int8_t stored[] = {2, 2};
+  const float scales[] = {1, 4};
+  ndb::Spec spec(stored, {2});
+  spec.scales = scales;
+  const ndb::Tensor scaled = Must(ndb::Tensor::Wrap(0, spec));
+  EXPECT_THAT(ElementsOf<float>(Must(ndb::Dequantize(scaled))),
+              ElementsAre(2, 8));
+  EXPECT_THAT(ndb::CopyInto(ndb::Spec(data_, {2}).view(), scaled).message(),
+              HasSubstr("dequantize"));
+  ASSERT_TRUE(
+      ndb::CopyInto(ndb::Spec(data_, {2}).view(), Import("[5, 6]")).ok());
+  EXPECT_EQ(data_[1], 6);
+  spec.scale_axis = 1;
+  EXPECT_THAT(ndb::Tensor::Wrap(0, spec).error().message(),
+              HasSubstr("axis 1"));
+}
+
+TEST_F(TableTest, AClassAddsToTheCallersRequirement) {
+  const PyRef array = Eval("np.ones((2, 3), 'f4')");
+  const auto message = [&](const ndb::Require& require) {
+    return std::string(
+        ndb::FromPython<Triples>(array.get(), require).error().message());
+  };
+  EXPECT_EQ(message(ndb::Require().shape({2, -1})), "");
+  EXPECT_THAT(message(ndb::Require().shape({9, -1})),
+              HasSubstr("shape (9, 3) is required"));
+  EXPECT_THAT(message(ndb::Require().shape({2, 4})),
+              HasSubstr("contradicts the shape"));
+  EXPECT_THAT(message(ndb::Require().rank(1)),
+              HasSubstr("contradicts the rank"));
+  EXPECT_THAT(message(ndb::Require().dtype(NDB_INT8)),
+              HasSubstr("contradicts the dtype"));
+  EXPECT_FALSE(
+      ndb::FromPython(array.get(), ndb::Require().shape({-1, 1}).rank(2)));
 }
 
 TEST_F(TableTest, TypedArrays) {

@@ -33,6 +33,7 @@ void DefineReferenceTests(lib::module_& m, Policy internal) {
   });
   m.def("read", [](const Map& x) { return x.data[0]; });
   m.def("write", [](Map& x) { x.data[0] = 9; });
+  m.def("write_result", [](Result<Map>& x) { x->data[0] = 9; });
   m.def("write_pointer", [](Map* x) { x->data[0] = 9; });
 }
 

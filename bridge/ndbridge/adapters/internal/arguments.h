@@ -84,6 +84,7 @@ class Argument {
     if constexpr (!std::is_same_v<T, Plain>) {
       // The last pass has the last word.
       if (convert) value_.emplace(loaded.status());
+      can_be_written_ = true;
     }
     return value_.has_value() ? Loaded::kYes : Loaded::kNo;
   }
@@ -117,14 +118,13 @@ class Argument {
       NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor,
                                 import_.Run(object, &require, convert));
       const bool shared = tensor.copy_reason() == CopyReason::kNone;
-      if (shared && (UsersClass<T> || require.writable)) {
+      if (shared && (UsersClass<Plain> || require.writable)) {
         import_.WatchWrites(object, require.writable);
       }
       if constexpr (!UsersClass<Plain>) {
         return TensorTraits<Plain>::Adopt(std::move(tensor));
       } else {
-        can_be_written_ = !std::is_same_v<T, Plain> ||
-                          (tensor.view().writable &&
+        can_be_written_ = (tensor.view().writable &&
                            (shared || require.copy == Copy::kAlways));
         return AdoptOrLend(std::move(tensor));
       }

@@ -96,12 +96,14 @@ inline constexpr ndb::internal::Spelling kSpellingOf = {};
 template <int64_t... kLengths>
 inline constexpr int64_t kLengthsArray[] = {kLengths..., 0};
 
+// NOLINTBEGIN(google-readability-casting): it mistakes kOrder for a cast.
 template <class T, int64_t... kLengths, Order kOrder>
 inline constexpr ndb::internal::Spelling
     kSpellingOf<TypedTensor<T, Shape<kLengths...>, kOrder>> = {
         static_cast<int32_t>(kDTypeOf<std::remove_const_t<T>>) + 1,
         !std::is_const_v<T>, static_cast<int32_t>(kOrder), sizeof...(kLengths),
         kLengthsArray<kLengths...>};
+// NOLINTEND(google-readability-casting)
 
 // The Rules that ndb/internal/casting.h describes.
 template <class T>

@@ -9,6 +9,7 @@
 #include "ndbridge/c/internal/structs.h"
 #include "ndbridge/convert/conform.h"
 #include "ndbridge/convert/copy.h"
+#include "ndbridge/convert/internal/converter.h"
 #include "ndbridge/convert/quantize.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/validate.h"
@@ -25,9 +26,10 @@ ndb_error* ConformTensor(const ndb_tensor* tensor, const ndb_require* given,
   return TensorEntry(result, [&]() -> absl::StatusOr<Tensor> {
     NDBRIDGE_RETURN_IF_ERROR(NotNull(tensor, "tensor"));
     NDBRIDGE_ASSIGN_OR_RETURN(const FullRequire full, ReadRequire(given));
-    if (full.same_device)
+    if (full.same_device) {
       NDBRIDGE_RETURN_IF_ERROR(
           CheckFlags(NDB_REQUIRE_SAME_DEVICE, 0, "require"));
+    }
     return Conform(TensorOf(tensor), full.require);
   });
 }
@@ -37,18 +39,20 @@ ndb_error* CopyBetweenViews(const ndb_view* destination, const ndb_view* source,
   return Entry([&]() -> absl::Status {
     NDBRIDGE_ASSIGN_OR_RETURN(const ndb_copy_options options,
                               ReadStruct(given, "options"));
-    NDBRIDGE_RETURN_IF_ERROR(
-        CheckFlags(options.flags, NDB_COPY_SATURATE, "options"));
+    NDBRIDGE_RETURN_IF_ERROR(CheckFlags(
+        options.flags, NDB_COPY_SATURATE | NDB_COPY_SCALED, "options"));
     NDBRIDGE_ASSIGN_OR_RETURN(const TensorSpec to,
                               ReadView(destination, "destination"));
     NDBRIDGE_ASSIGN_OR_RETURN(const TensorSpec from,
                               ReadView(source, "source"));
     NDBRIDGE_RETURN_IF_ERROR(CheckSpec(to));
     NDBRIDGE_RETURN_IF_ERROR(CheckSpec(from));
+    NDBRIDGE_RETURN_IF_ERROR(CheckCast(from.dtype, to.dtype,
+                                       (options.flags & NDB_COPY_SCALED) != 0));
     int64_t strides[2][kMaxRank];
-    return CopyInto(
-        ViewOf(to, strides[0]), ViewOf(from, strides[1]),
-        {.saturate = options.flags != 0, .stream = ReadStream(options.stream)});
+    return CopyInto(ViewOf(to, strides[0]), ViewOf(from, strides[1]),
+                    {.saturate = (options.flags & NDB_COPY_SATURATE) != 0,
+                     .stream = ReadStream(options.stream)});
   });
 }
 

@@ -55,11 +55,11 @@ PyObject* ExportToNumpy(const ndb_tensor* tensor,
       return ToNumpy(TensorOf(tensor));
     NDBRIDGE_ASSIGN_OR_RETURN(
         Exported exported,
-        ReadExported(tensor, options,
-                     NDB_EXPORT_TAGGED | NDB_EXPORT_KEEP_ON_DEVICE));
+        ReadExported(tensor, options, NDB_EXPORT_TAGGED | NDB_EXPORT_KEEP_ALL));
     const uint32_t flags = exported.options.flags;
-    if ((flags & NDB_EXPORT_KEEP_ON_DEVICE) != 0 &&
-        !exported.tensor.view().device.host_readable()) {
+    if ((flags & NDB_EXPORT_KEEP_ALL) != 0 &&
+        (!exported.tensor.view().device.host_readable() ||
+         exported.tensor.quantization() != nullptr)) {
       NDBRIDGE_ASSIGN_OR_RETURN(
           Tensor result, ConformSource(exported.tensor, {.copy = exported.copy},
                                        {}, WithoutGil));
@@ -112,8 +112,9 @@ void CallRelease(Releaser* releaser) {
 
 NDBRIDGE_INLINE void* BeginArray(size_t owner_size) {
   if (const absl::Status status = EnsureInitialized(); !status.ok())
-      [[unlikely]]
+      [[unlikely]] {
     return Raise(status);
+  }
   Releaser* releaser =
       owner_size <= kMaxOwnerSize
           ? AllocateReleaser(sizeof(ReleaseHeader) + owner_size, CallRelease)
@@ -128,8 +129,7 @@ NDBRIDGE_NOINLINE PyObject* CheckAndFinish(Releaser* releaser,
                                            uint32_t flags) {
   return Enter([&]() -> absl::StatusOr<PyRef> {
     const PyRef owner = PyRef::Steal(&releaser->header);
-    NDBRIDGE_RETURN_IF_ERROR(
-        CheckFlags(flags, NDB_EXPORT_KEEP_ON_DEVICE, "flags"));
+    NDBRIDGE_RETURN_IF_ERROR(CheckFlags(flags, NDB_EXPORT_KEEP_ALL, "flags"));
     NDBRIDGE_ASSIGN_OR_RETURN(const TensorSpec spec, ReadView(view, "view"));
     if (flags == 0 || spec.device.host_readable()) {
       Py_INCREF(owner.get());
@@ -150,7 +150,7 @@ NDBRIDGE_INLINE PyObject* FinishWith(void* room, ReleaseHeader header,
                                       ReleaseHeader(header)) -
       1;
   if (view != nullptr && view->struct_size == sizeof *view &&
-      (flags & ~uint32_t{NDB_EXPORT_KEEP_ON_DEVICE}) == 0 &&
+      (flags & ~uint32_t{NDB_EXPORT_KEEP_ALL}) == 0 &&
       static_cast<uint32_t>(view->dtype) - 1 < kDTypeCount &&
       static_cast<uint32_t>(view->rank) <= kMaxRank && view->shape != nullptr &&
       static_cast<uint32_t>(view->device.type) <= NDB_CPU &&

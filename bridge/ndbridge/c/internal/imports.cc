@@ -13,6 +13,7 @@
 #include "ndbridge/c/internal/structs.h"
 #include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/python/errors.h"
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/frameworks/tentative_import.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
@@ -182,9 +183,10 @@ NDBRIDGE_NOINLINE ndb_error* LoadFully(PyObject* object,
         flags, NDB_ARGUMENT_CONVERT | NDB_ARGUMENT_WRITTEN, "flags"));
     const absl::StatusOr<FullRequire> full = ReadRequire(given);
     if (!full.ok()) return full.status();
-    if (full->same_device)
+    if (full->same_device) {
       NDBRIDGE_RETURN_IF_ERROR(
           CheckFlags(NDB_REQUIRE_SAME_DEVICE, 0, "require"));
+    }
     const Require& require = full->require;
     TentativeImport import;
     NDBRIDGE_ASSIGN_OR_RETURN(

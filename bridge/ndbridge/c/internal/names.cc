@@ -64,9 +64,10 @@ ndb_error* NameDevice(ndb_device given, char* name, size_t size) {
     NDBRIDGE_RETURN_IF_ERROR(NotNull(name, "name"));
     NDBRIDGE_ASSIGN_OR_RETURN(const Device device, ReadDevice(given));
     const std::string text = DeviceName(device);
-    if (text.size() >= size)
+    if (text.size() >= size) {
       return ValueError("'", text, "' and a NUL do not fit in ", size,
                         " bytes");
+    }
     name[text.copy(name, text.size())] = '\0';
     return absl::OkStatus();
   });

@@ -126,13 +126,15 @@ absl::StatusOr<Quantization> ReadQuantization(const ndb_quantization* given) {
     return ValueError("got ", scale.count, " scales and axis ", scale.axis,
                       ", but `has_axis` is not set");
   }
-  if (scale.count > INT32_MAX)
+  if (scale.count > INT32_MAX) {
     return ValueError("got ", scale.count, " scales, more than the limit of ",
                       INT32_MAX);
+  }
   Quantization result = {.scales = {scale.scales, scale.scales + scale.count}};
-  if (scale.zero_points != nullptr)
+  if (scale.zero_points != nullptr) {
     result.zero_points.assign(scale.zero_points,
                               scale.zero_points + scale.count);
+  }
   if (scale.has_axis != 0) result.axis = scale.axis;
   return result;
 }

@@ -16,6 +16,7 @@
 #include "ndbridge/cuda/allocate.h"
 #include "ndbridge/cuda/event.h"
 #include "ndbridge/platform/internal/arithmetic.h"
+#include "ndbridge/python/internal/release/gil.h"
 
 namespace ndbridge::inline v1::internal::c {
 namespace {
@@ -58,7 +59,10 @@ class UsersEvent final : public ReadyEvent {
         context_(context),
         cuda_event_(options.cuda_event) {}
 
-  absl::Status Wait() const override { return StatusOf(wait_(context_)); }
+  absl::Status Wait() const override {
+    const auto wait = [this] { return StatusOf(wait_(context_)); };
+    return HoldsGil() ? WithoutGil(wait) : wait();
+  }
   void* cuda_event() const override { return cuda_event_; }
 
  private:
@@ -81,9 +85,10 @@ absl::StatusOr<TensorSpec> ReadWrapped(const ndb_view* view,
   }
   const bool on_stream = (options.flags & NDB_WRAP_READY_ON_STREAM) != 0;
   if (options.wait != nullptr) {
-    if (on_stream)
+    if (on_stream) {
       return ValueError(
           "`options` has both `wait` and NDB_WRAP_READY_ON_STREAM");
+    }
     spec.ready = std::make_shared<UsersEvent>(options, context);
   } else if (options.cuda_event != nullptr) {
     return ValueError("`options` has a `cuda_event`, but no `wait`");
@@ -188,7 +193,7 @@ ndb_error* ReadStrings(const ndb_tensor* handle, ndb_string* strings,
         cell += rest % view.shape[axis] * view.byte_strides[axis];
       }
       std::string_view text;
-      std::memcpy(&text, cell, sizeof text);
+      std::memcpy(&text, cell, sizeof(std::string_view));
       strings[i] = {text.data(), text.size()};
     }
     return absl::OkStatus();

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <new>
 
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/platform/internal/float_mode.h"
 
 namespace ndbridge::inline v1::internal {
@@ -61,7 +62,14 @@ void RunOnExecutor(Executor& executor, int64_t count, int helpers,
     for (int64_t i = 0; i < count; ++i) task(i);
     return;
   }
-  for (int i = 0; i < helpers; ++i) executor.Schedule(BorrowedJob::Help, job);
+  for (int i = 0; i < helpers; ++i) {
+    // The copy can do without a helper that there was no memory to queue.
+    const absl::Status queued = CatchNoMemory([&] {
+      executor.Schedule(BorrowedJob::Help, job);
+      return absl::OkStatus();
+    });
+    if (!queued.ok()) job->Leave();
+  }
   job->Work();
   job->Wait();
   job->Leave();

@@ -92,7 +92,7 @@ struct Anchored {
 // trying can tell a handle from a matrix, so a class that failed once is not
 // asked again.
 template <class Interface, class T>
-std::optional<T> SharingCopy(const T& value) {
+NDBRIDGE_HIDDEN std::optional<T> SharingCopy(const T& value) {
   std::optional<T> copy;
   static std::atomic<bool> copies_elements = false;
   if constexpr (std::is_copy_constructible_v<T>) {

@@ -41,9 +41,10 @@ class ndb_caster {  // NOLINT(readability-identifier-naming)
   ndb_caster() {}  // NOLINT(modernize-use-equals-default): not zeroed.
   ndb_caster(const ndb_caster&) = delete;
   ~ndb_caster() {
-    if (fatal_.has_value())
+    if (fatal_.has_value()) {
       PyThreadState_SetAsyncExc(PyThread_get_thread_ident(),
                                 fatal_->type().ptr());
+    }
   }
 
   bool from_python(handle source, uint32_t flags,

@@ -73,7 +73,7 @@ class Argument {
     return *value_;  // NOLINT(bugprone-unchecked-optional-access)
   }
   T& UseToWrite() {
-    if constexpr (kIsUsersClass<T>) use_ |= NDB_ARGUMENT_WRITTEN;
+    if constexpr (kIsUsersClass<Plain>) use_ |= NDB_ARGUMENT_WRITTEN;
     return Use();
   }
 
@@ -87,7 +87,7 @@ class Argument {
                                            view, &state_));
     };
     if constexpr (kIsArray<Plain>) {
-      Plain& array = PlainIn(value_.emplace(ArrayAccess::Empty<Plain>()));
+      Plain& array = PlainIn(value_.emplace(Plain()));
       return load(&Plain::kRequire, ArrayAccess::TensorIn(array),
                   ArrayAccess::ViewIn(array));
     } else if constexpr (!kIsUsersClass<Plain>) {
@@ -102,7 +102,6 @@ class Argument {
       if (Error error = load(&require, tensor, &view); !error.ok())
         return error;
       can_be_written_ =
-          !std::is_same_v<T, Plain> ||
           (view.writable != 0 && (tensor.copy_reason() == NDB_REASON_NONE ||
                                   require.copy == NDB_COPY_ALWAYS));
       Result<Plain> adopted = Traits<Plain>::Adopt(Tensor(tensor));
@@ -147,6 +146,7 @@ class Argument {
     if (state_ != nullptr)
       imported_table->end_argument(std::exchange(state_, nullptr), use_);
     use_ = 0;
+    can_be_written_ = true;
   }
 
   std::optional<T> value_;
@@ -174,6 +174,16 @@ class ParentRef {
   PyObject* object_;
 };
 
+// Gives the Traits of an Anchored a Wait, if those of `T` have one.
+template <class T, bool = kWaits<T>>
+struct AnchoredWait {};
+template <class T>
+struct AnchoredWait<T, true> {
+  static Error Wait(const Anchored<T, ParentRef>& held) {
+    return Traits<T>::Wait(held.get());
+  }
+};
+
 // The `Interface` of CastClass.
 struct ClassResults {
   using Parent = ParentRef;
@@ -183,7 +193,7 @@ struct ClassResults {
 
   template <class T>
   static PyObject* Export(T tensor) {
-    return ExportClass(tensor, NDB_EXPORT_KEEP_ON_DEVICE);
+    return ExportClass(tensor, NDB_EXPORT_KEEP_ALL);
   }
 
   template <class T>
@@ -195,10 +205,12 @@ struct ClassResults {
 
 template <class T>
 inline constexpr Spelling kSpellingOf = {};
+// NOLINTBEGIN(google-readability-casting): it mistakes kOrder for a cast.
 template <class T, class Lengths, ndb_order kOrder>
 inline constexpr Spelling kSpellingOf<Array<T, Lengths, kOrder>> = {
-    CheckedDType<T>(), !std::is_const_v<T>, kOrder, Lengths::kRank,
-    Lengths::kLengths};
+    CheckedDType<T>(), !std::is_const_v<T>, static_cast<int32_t>(kOrder),
+    Lengths::kRank, Lengths::kLengths};
+// NOLINTEND(google-readability-casting)
 
 template <class T>
 struct Rules {
@@ -219,8 +231,8 @@ struct Rules {
     } else if constexpr (kIsArray<T>) {
       return ToNumpy(value);
     } else {
-      const ndb_export_options options = {sizeof options,
-                                          NDB_EXPORT_KEEP_ON_DEVICE, 0, 0};
+      const ndb_export_options options = {sizeof options, NDB_EXPORT_KEEP_ALL,
+                                          0, 0};
       return value ? ToNumpy(value, &options) : Py_NewRef(Py_None);
     }
   }
@@ -229,7 +241,8 @@ struct Rules {
 }  // namespace internal
 
 template <class T>
-struct Traits<internal::Anchored<T, internal::ParentRef>> {
+struct Traits<internal::Anchored<T, internal::ParentRef>>
+    : internal::AnchoredWait<T> {
   using Held = internal::Anchored<T, internal::ParentRef>;
   static constexpr bool kDestructorMayBlock = internal::kMayBlock<T>;
 
@@ -237,11 +250,6 @@ struct Traits<internal::Anchored<T, internal::ParentRef>> {
     Result<Spec> spec = Traits<T>::Describe(held.get());
     if (spec && held.read_only) spec->writable = false;
     return spec;
-  }
-
-  template <class U = T, std::enable_if_t<internal::kWaits<U>, int> = 0>
-  static Error Wait(const Held& held) {
-    return Traits<U>::Wait(held.get());
   }
 };
 

@@ -95,9 +95,11 @@ NDBRIDGE_INLINE bool PlainArrayMeets(PyObject* object, DType dtype,
                 static_cast<int>(Order::kF) == NPY_ARRAY_F_CONTIGUOUS);
   const int order = static_cast<int>(needs.order);
   // One branch for the three, since each would cost as much as its test.
-  if (((needs.dtype >= 0) & (needs.dtype != static_cast<int>(dtype))) |
-      ((PyArray_FLAGS(array) & order) != order) |
-      (needs.writable & !IsWritable(array))) [[unlikely]] {
+  const int wrong_dtype =
+      needs.dtype >= 0 ? needs.dtype ^ static_cast<int>(dtype) : 0;
+  const int read_only = needs.writable && !IsWritable(array) ? 1 : 0;
+  if ((wrong_dtype | (~PyArray_FLAGS(array) & order) | read_only) != 0)
+      [[unlikely]] {
     return false;
   }
   if (needs.rank >= 0) {

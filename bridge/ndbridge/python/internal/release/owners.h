@@ -58,8 +58,9 @@ void FreePythonRep(TensorRep* rep) {
   const bool small = sizeof(Owner) == sizeof(void*) && rep->rank <= kSmallRank;
   // Only these two members have anything to destroy.
   if (rep->quantization.use_count() != 0 || rep->ready.use_count() != 0)
-      [[unlikely]]
+      [[unlikely]] {
     rep->~TensorRep();
+  }
   if (!small || !spare_reps.Keep(rep)) [[unlikely]]
     std::free(rep);
   CountLive(-1);
