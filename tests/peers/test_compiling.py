@@ -1,5 +1,6 @@
 """What must, and must not, compile. The environment's g++ knows C++23's floats."""
 
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -80,3 +81,13 @@ def test_the_limited_api_is_refused():
 )
 def test_a_dangerous_use_of_ndb_h_does_not_compile(code, error):
     assert error in errors(f'#include "ndbridge/ndb.h"\n#include <vector>\n{code}')
+
+
+def test_a_dtype_without_kernels_does_not_compile(tmp_path):
+    library = shutil.copytree(ROOT / "bridge/ndbridge", tmp_path / "ndbridge")
+    header = library / "core/dtype.h"
+    row = '{{kNew, "new", Kind::kFloat, 24, kNew, "numpy.new", -1, nullptr, -1, -1}},'
+    text = header.read_text().replace("\n};\n\n// A cast", "kNew};\n// A cast")
+    header.write_text(text.replace("\n  });\n", f"\n{row}}});\n"))
+    source = '#include "ndbridge/convert/internal/kernels.cc"'
+    assert "a dtype has no kernels" in errors(source, f"-iquote{tmp_path}")

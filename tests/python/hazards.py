@@ -125,8 +125,11 @@ def long_chain_of_owners():
 
     array = np.ones(3)
     first = weakref.ref(array)
+    # NumPy 2.0 cannot export again what it took through DLPack.
+    repeats = np.from_dlpack(array).flags.writeable
+    link = np.from_dlpack if repeats else np.lib.stride_tricks.as_strided
     for _ in range(200_000):
-        array = nb.as_tensor(np.from_dlpack(array)).numpy()
+        array = nb.as_tensor(link(array)).numpy()
     del array
     assert first() is None
 

@@ -272,7 +272,7 @@ def test_a_device_out_of_reach_is_a_buffer_error(device):
 
 @pytest.mark.parametrize("device_type", [3, 11], ids=["cuda_host", "rocm_host"])
 def test_pinned_memory_is_readable(device_type):
-    capsule = F.__dlpack__(**V1)
+    capsule = nb.as_tensor(F).__dlpack__(**V1)
     contents(capsule).tensor.device[0] = device_type
     tensor = nb.as_tensor(capsule)
     assert tensor.device.endswith("_host")

@@ -96,7 +96,13 @@ def test_high_ranks_on_a_small_stack(statement, rank):
         def work():
             print({statement}.astype("f4").sum())
         work()
-        threading.stack_size(64 << 10 if "tolist" in {statement!r} else 32 << 10)
+        # The smallest that this Python allows, which is 52 KiB from 3.14 on.
+        for kibibytes in range(64 if "tolist" in {statement!r} else 32, 1024, 4):
+            try:
+                threading.stack_size(kibibytes << 10)
+                break
+            except ValueError:
+                pass
         threading.Thread(target=work).start()
     """
     assert run_python("-c", textwrap.dedent(script)) == "16.0\n" * 2

@@ -10,6 +10,7 @@ import pickle
 from pathlib import Path
 
 import pytest
+from minimal import EXAMPLES, compile_module
 from pickles import describe
 from support import BUILD, ROOT, run, run_python
 
@@ -33,6 +34,13 @@ def test_its_example_runtime():
     output = run_python(SOURCE / "examples/runtime/demo.py", env=env)
     assert "copied (order)" in output
     assert output.endswith("all memory came back: 0 tensors alive\n")
+
+
+def test_its_package_is_too_old_for_a_module_on_the_table(tmp_path):
+    compile_module(EXAMPLES / "twice.c", tmp_path, ROOT / "bridge")
+    script = "try: import twice\nexcept ImportError as error: print(error)"
+    output = run_python("-c", script, env=searching(OLD / "python", tmp_path))
+    assert "of its C API, but the installed ndbridge 0.1.0 has version 0" in output
 
 
 def test_its_example_host():
