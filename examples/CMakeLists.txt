@@ -1,8 +1,10 @@
 _ndbridge_add_module(example_runtime runtime/module.cc runtime/runtime.cc)
 target_include_directories(example_runtime PRIVATE "${PROJECT_SOURCE_DIR}")
 
-add_executable(example_frames embed/frames.cc)
-target_link_libraries(example_frames PRIVATE ndbridge::embed)
+if(TARGET ndbridge::embed)
+  add_executable(example_frames embed/frames.cc)
+  target_link_libraries(example_frames PRIVATE ndbridge::embed)
+endif()
 
 _ndbridge_add_module(scaling EXCLUDE_FROM_ALL project/scaling.cc)
 

@@ -122,7 +122,9 @@ def a_backlog_of_finalizers_that_give_up_the_gil_gets_more_threads():
 def an_import_takes_only_its_share_of_a_backlog():
     ran_on = []
     for _ in range(300):
-        hold(lambda: (ran_on.append(threading.get_ident()), time.sleep(0.002)))
+        hold_for_the_reaper(
+            lambda: (ran_on.append(threading.get_ident()), time.sleep(0.002))
+        )
     sys.setswitchinterval(1000)
     probe.drop_on_worker()
     nb.as_tensor(np.ones(3))

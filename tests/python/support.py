@@ -9,6 +9,7 @@ from pathlib import Path
 import ml_dtypes
 import ndbridge as nb
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 ROOT = Path(__file__).parents[2]
@@ -48,11 +49,18 @@ def run_python(*arguments, **options):
     return run(sys.executable, "-W", "error", *arguments, **options)
 
 
+def host_program(path):
+    """A program of the build that hosts Python."""
+    if "ndbridge_embed" not in (BUILD / "build.ninja").read_text():
+        pytest.skip("this Python comes without a libpython to host")
+    return BUILD / path
+
+
 def run_host(scenario, **variables):
     """Runs one test of tests/hosts; returns its output."""
     env = os.environ | {"VIRTUAL_ENV": ""} | variables
     output = run(
-        BUILD / "tests/host", f"--gtest_filter={scenario}", env=env, timeout=200
+        host_program("tests/host"), f"--gtest_filter={scenario}", env=env, timeout=200
     )
     assert "[  PASSED  ] 1 test" in output, output
     return output

@@ -7,7 +7,7 @@ import doc_examples
 import dtype_table
 import ndbridge as nb
 import pytest
-from support import BUILD, ROOT, run, run_python
+from support import BUILD, ROOT, host_program, run, run_python
 
 PYTHON = dict(doc_examples.examples("python"))
 CPP = dict(doc_examples.examples("cpp")) | dict(doc_examples.examples("c"))
@@ -33,7 +33,7 @@ def test_python_example(name):
 @pytest.mark.parametrize("name", CPP)
 def test_cpp_example(name):
     if name.startswith("docs_"):
-        run(BUILD / "docs" / name, env=environment(CPP[name]))
+        run(host_program(f"docs/{name}"), env=environment(CPP[name]))
     else:
         assert any(f"import {name}" in code for code in PYTHON.values())
 

@@ -6,9 +6,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from support import BUILD, ROOT, run, run_host
-
-FRAMES = BUILD / "examples/example_frames"
+from support import ROOT, host_program, run, run_host
 
 
 def test_environments(tmp_path):
@@ -24,13 +22,18 @@ def test_environments(tmp_path):
 
 
 def test_the_demo(tmp_path):
-    output = run(FRAMES, ROOT / "examples/embed/script.py")
+    output = run(
+        host_program("examples/example_frames"), ROOT / "examples/embed/script.py"
+    )
     assert "returned: 119.5" in output
     assert "kept: 1\n" in output
     script = tmp_path / "it's mine.py"
     script.write_text("def process(frame, index): return 1 / 0")
     result = subprocess.run(
-        [FRAMES, script], capture_output=True, text=True, timeout=60
+        [host_program("examples/example_frames"), script],
+        capture_output=True,
+        text=True,
+        timeout=60,
     )
     assert result.returncode == 1
     assert "ZeroDivisionError" in result.stderr

@@ -4,7 +4,7 @@ import re
 import textwrap
 
 import pytest
-from support import BUILD, run, run_host
+from support import host_program, run, run_host
 
 
 def write(folder, **modules):
@@ -122,5 +122,7 @@ def test_an_exit_handlers_subprocess_can_be_terminated(tmp_path):
 
 
 def test_output_is_in_order_and_survives_a_sudden_end():
-    output = run(BUILD / "tests/host", "--gtest_filter=Scripts.PrintAndNeverShutDown")
+    output = run(
+        host_program("tests/host"), "--gtest_filter=Scripts.PrintAndNeverShutDown"
+    )
     assert output.endswith("1 2\n3 4")

@@ -22,7 +22,7 @@ def settings(thread=0):
     )
 
 
-def on_a_lowly_thread(function):
+def on_a_lowly_thread(function, first=lambda: None):
     def run():
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
         os.setpriority(os.PRIO_PROCESS, 0, 19)
@@ -30,6 +30,9 @@ def on_a_lowly_thread(function):
         function()
 
     with ThreadPoolExecutor(1) as pool:
+        # Without a GIL, a new thread can inherit the objects of one that has ended.
+        pool.submit(int).result()
+        first()
         pool.submit(run).result()
 
 
@@ -48,8 +51,10 @@ def give_up_privileges():
 @hazard
 def the_first_drop_comes_from_a_lowly_thread():
     seen = []
-    hold_for_the_reaper(lambda: seen.append(settings()))
-    on_a_lowly_thread(probe.drop_on_worker)
+    on_a_lowly_thread(
+        probe.drop_on_worker,
+        first=lambda: hold_for_the_reaper(lambda: seen.append(settings())),
+    )
     wait_for(lambda: seen)
     assert seen == [settings()]
 

@@ -43,6 +43,7 @@ def pass_tensors(first, second):
     with pytest.raises(nb.CopyRequiredError) as caught:
         first.round_trip(np.ones(4)[::2])
     assert caught.value.reason == "order"
+    del caught  # Its traceback would keep this frame's tensors alive.
 
 
 def release(first, second):

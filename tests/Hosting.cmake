@@ -1,0 +1,40 @@
+# The tests that host Python, and so need libpython.
+
+add_compile_definitions(PYTHON="${Python_EXECUTABLE}")
+ndbridge_add_tests(python ndbridge::python Python::Python -rdynamic)
+ndbridge_add_tests(table ndbridge::runtime Python::Python -rdynamic)
+target_sources(table_test PRIVATE cpp/python/main.cc)
+
+# It replaces malloc, which the sanitizers do too, and which free-threaded
+# Python does not use.
+if(NOT CMAKE_CXX_FLAGS MATCHES sanitize AND NOT Python_SOABI MATCHES "[0-9]t-")
+  ndbridge_add_tests(faults ndbridge::embed ndbridge::runtime)
+  target_sources(faults_test PRIVATE cpp/python/main.cc)
+  set_tests_properties(faults PROPERTIES ENVIRONMENT PYTHONMALLOC=malloc)
+endif()
+
+set(scenario_files hosts/scenarios.cc hosts/scripts.cc)
+add_library(scenarios MODULE ${scenario_files})
+set_target_properties(scenarios PROPERTIES UNITY_BUILD ${NDBRIDGE_UNITY})
+target_link_libraries(scenarios PRIVATE ndbridge::embed GTest::gmock)
+target_compile_options(scenarios PRIVATE -O0)
+target_compile_definitions(scenarios PRIVATE
+  LIBPYTHON="$<TARGET_FILE:Python::Python>"
+  SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/hosts/script.py")
+add_executable(host hosts/loader.cc)
+target_compile_definitions(host PRIVATE PLUGIN="$<TARGET_FILE:scenarios>")
+target_link_libraries(host PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(host scenarios)
+add_dependencies(cpp_tests host)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scenario_files})
+foreach(file IN LISTS scenario_files)
+  file(STRINGS ${file} found REGEX "^TEST\\(Host, ")
+  list(APPEND scenarios ${found})
+endforeach()
+list(TRANSFORM scenarios REPLACE "TEST\\(Host, ([A-Za-z]+).*" "Host.\\1")
+foreach(scenario IN LISTS scenarios)
+  add_test(NAME ${scenario} COMMAND host --gtest_filter=${scenario})
+  # Several of them leak on purpose: they outlive Python.
+  set_tests_properties(${scenario} PROPERTIES TIMEOUT 60
+    ENVIRONMENT "VIRTUAL_ENV=;ASAN_OPTIONS=detect_leaks=0")
+endforeach()
