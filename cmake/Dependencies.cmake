@@ -75,8 +75,21 @@ else()
 endif()
 
 if(NDBRIDGE_PYTHON AND NOT TARGET Python::NumPy)
+  # Asked for a libpython that this Python lacks, CMake may take another version's,
+  # and then reject the headers.
+  set(_ndbridge_embed OPTIONAL_COMPONENTS Development.Embed)
+  find_package(Python 3.11 QUIET COMPONENTS Interpreter)
+  if(Python_FOUND AND NOT Python_LIBRARY)
+    execute_process(
+      COMMAND "${Python_EXECUTABLE}" -c
+        "import pathlib, sysconfig; v = sysconfig.get_config_var; print(int(bool(v('LIBDIR')) and not any(any(pathlib.Path(v(d)).glob('libpython' + v('LDVERSION') + '.*')) for d in ('LIBDIR', 'LIBPL'))), end='')"
+      OUTPUT_VARIABLE _ndbridge_no_libpython ERROR_QUIET)
+    if(_ndbridge_no_libpython)
+      set(_ndbridge_embed "")
+    endif()
+  endif()
   find_package(Python 3.11 GLOBAL COMPONENTS Interpreter Development.Module NumPy
-               OPTIONAL_COMPONENTS Development.Embed)
+               ${_ndbridge_embed})
   if(NOT Python_FOUND OR Python_NumPy_VERSION VERSION_LESS 2)
     message(FATAL_ERROR
       "ndbridge needs Python 3.11 or later with its headers (apt's "

@@ -7,6 +7,8 @@
 #ifndef NDBRIDGE_NDB_H_
 #define NDBRIDGE_NDB_H_
 
+#include <Python.h>  // Python must come before the standard headers.
+
 // IWYU pragma: begin_exports
 #include "ndbridge/ndb/array.h"
 #include "ndbridge/ndb/layout.h"
