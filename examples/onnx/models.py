@@ -23,8 +23,8 @@ def tokenize(sentences: list[str]) -> Arrays:
     """One batch for MiniLM, padded to its longest sentence."""
     path = huggingface_hub.hf_hub_download(MINILM, "tokenizer.json")
     tokenizer = tokenizers.Tokenizer.from_file(path)
-    tokenizer.enable_padding()
-    rows = tokenizer.encode_batch(sentences)
+    tokenizer.padding = tokenizers.Padding()
+    rows = tokenizer.compile().encode_batch(sentences)
     return {
         "input_ids": np.array([row.ids for row in rows], np.int64),
         "attention_mask": np.array([row.attention_mask for row in rows], np.int64),
