@@ -13,11 +13,14 @@ from harness import at_most, per_call, race, table
 COLUMNS = ("`ndb.h`", "floor", "nanobind, split mode", "tvm-ffi")
 
 
-def row(title: str, limit: float, *timers: Callable[[], float] | None) -> list[object]:
+def row(
+    title: str, limit: float | None, *timers: Callable[[], float] | None
+) -> list[object]:
     named = zip(COLUMNS, timers, strict=True)
     times = race({column: timer for column, timer in named if timer}, 1500)
     ratio = times[COLUMNS[0]].best / times["floor"].best
-    return [title, *(times.get(c, "") for c in COLUMNS), at_most(ratio, limit, "floor")]
+    result = at_most(ratio, limit, "floor") if limit else f"{ratio:.2f}x floor"
+    return [title, *(times.get(c, "") for c in COLUMNS), result]
 
 
 def measure() -> str:
@@ -42,6 +45,11 @@ def measure() -> str:
             "ndarray to owning C++ tensor",
             1.25,
             *on_array(ours.own, floor.own, split.own_any, tvm.own),
+        ),
+        row(
+            "the same, and then its `view()`",
+            None,
+            *on_array(ours.own_and_view, floor.own, None, None),
         ),
         row(
             "the same, requiring float32 in C order",

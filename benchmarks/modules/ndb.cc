@@ -20,6 +20,14 @@ PyObject* Export(PyObject* /*module*/, PyObject* /*unused*/) {
 PyObject* Own(PyObject* /*module*/, PyObject* object) {
   const auto tensor = ndb::FromPython(object);
   if (!tensor) return tensor.error().Raise();
+  bench::Use(*tensor);
+  Py_RETURN_NONE;
+}
+
+// `view()` is a second call through the table.
+PyObject* OwnAndView(PyObject* /*module*/, PyObject* object) {
+  const auto tensor = ndb::FromPython(object);
+  if (!tensor) return tensor.error().Raise();
   bench::Use(tensor->view());
   Py_RETURN_NONE;
 }
@@ -42,6 +50,7 @@ PyObject* Borrow(PyObject* /*module*/, PyObject* object) {
 
 PyMethodDef functions[] = {{"export", Export, METH_NOARGS, nullptr},
                            {"own", Own, METH_O, nullptr},
+                           {"own_and_view", OwnAndView, METH_O, nullptr},
                            {"own_checked", OwnChecked, METH_O, nullptr},
                            {"borrow", Borrow, METH_O, nullptr},
                            {}};
