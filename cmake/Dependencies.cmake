@@ -36,8 +36,9 @@ function(_ndbridge_download name url sha256 apt conda)
         "conda-forge's ${conda}.")
     endif()
   endif()
-  FetchContent_Declare(${name} URL "${archive}" DOWNLOAD_EXTRACT_TIMESTAMP ON
-                       SYSTEM ${ARGN})
+  # CMake 3.25.1 would read a SYSTEM that follows the URL as a second one.
+  FetchContent_Declare(${name} SYSTEM URL "${archive}" DOWNLOAD_EXTRACT_TIMESTAMP ON
+                       ${ARGN})
   FetchContent_MakeAvailable(${name})
   set(${name}_SOURCE_DIR "${${name}_SOURCE_DIR}" PARENT_SCOPE)
 endfunction()
