@@ -19,11 +19,20 @@ float64 uint32 uint64 - - bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2
 float8_e5m2fnuz uint4 int4 float4_e2m1fn uint2 int2 float8_e8m0fnu""".split()  # noqa: SIM905
 
 
+def has_e8m0():
+    number = nb.dtype("float8_e8m0fnu")._row()["onnx"]
+    try:
+        value = onnxruntime.OrtValue.ortvalue_from_shape_and_type([1], number)
+        return "e8m0" in value.data_type()
+    except Exception:  # Its releases differ in the class.
+        return False
+
+
 @pytest.mark.parametrize("dtype", NUMERIC, ids=lambda d: d.name)
 def test_every_type_that_onnx_runtime_has(dtype):
     array = random_array(dtype, (3, 5))
     tensor = nb.as_tensor(array, dtype=dtype, packed=True)
-    if array.dtype.name not in ORT_TYPES:
+    if array.dtype.name not in ORT_TYPES or ("e8m0" in dtype.name and not has_e8m0()):
         with pytest.raises(TypeError, match=f"no type for {dtype.name}"):
             c_api.give(tensor)
         return

@@ -48,7 +48,7 @@ def test_agrees_with_onnx_runtime(name, axis):
 
 def test_the_tables_onnx_numbers():
     for dtype in NUMERIC:
-        if (number := dtype._row()["onnx"]) > 0:
+        if (number := dtype._row()["onnx"]) in TensorProto.DataType.values():
             assert helper.tensor_dtype_to_np_dtype(number) == dtype.numpy
 
 
