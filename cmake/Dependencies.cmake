@@ -12,6 +12,7 @@ function(_ndbridge_download name url sha256 apt conda)
   set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
   set(CMAKE_POLICY_VERSION_MINIMUM 3.5)
   set(BUILD_TESTING OFF)
+  set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)
   set(archive "${CMAKE_BINARY_DIR}/_deps/${name}.tar.gz")
   string(TOUPPER "${name}" upper)
   if(NOT EXISTS "${archive}" AND NOT FETCHCONTENT_SOURCE_DIR_${upper})
@@ -56,6 +57,7 @@ if(NOT TARGET absl::statusor)
     https://github.com/abseil/abseil-cpp/archive/refs/tags/20250512.1.tar.gz
     9b7a064305e9fd94d124ffa6cc358592eb42b5da588fb4e07d09254aa40086db
     "apt's libabsl-dev" libabseil)
+  set_property(DIRECTORY "${absl_SOURCE_DIR}" PROPERTY EXCLUDE_FROM_ALL ON)
 endif()
 
 if(NOT TARGET hwy AND NOT TARGET hwy::hwy)
@@ -105,6 +107,9 @@ function(_ndbridge_python_folders result package)
   set(folders "")
   if(NOT Python_EXECUTABLE)
     find_package(Python QUIET COMPONENTS Interpreter)
+  endif()
+  if(NDBRIDGE_HOST_PYTHON)  # A cross build names one that can run here.
+    set(Python_EXECUTABLE "${NDBRIDGE_HOST_PYTHON}")
   endif()
   if(Python_EXECUTABLE)
     execute_process(

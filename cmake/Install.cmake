@@ -18,7 +18,8 @@ write_basic_package_version_file(ndbridgeConfigVersion.cmake
   COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 
 install(DIRECTORY bridge/ndbridge DESTINATION ${include_dir})
-install(FILES cmake/Dependencies.cmake cmake/Headers.cmake cmake/Targets.cmake
+install(FILES cmake/Dependencies.cmake cmake/Headers.cmake cmake/Platform.cmake
+              cmake/Targets.cmake
               "${PROJECT_BINARY_DIR}/ndbridgeConfig.cmake"
               "${PROJECT_BINARY_DIR}/ndbridgeConfigVersion.cmake"
         DESTINATION ${cmake_dir})

@@ -22,7 +22,7 @@ function(_ndbridge_library folder)
   add_library(ndbridge::${folder} ALIAS ${target})
   target_include_directories(${target} PUBLIC "${NDBRIDGE_INCLUDE_DIR}")
   target_compile_features(${target} PUBLIC cxx_std_20)
-  target_compile_options(${target} PRIVATE -fno-plt $<$<CONFIG:>:-O2>)
+  target_compile_options(${target} PRIVATE ${_ndbridge_options})
   target_link_libraries(${target} ${ARGN})
   set_target_properties(${target} PROPERTIES
     UNITY_BUILD ${NDBRIDGE_UNITY}
@@ -35,6 +35,7 @@ endfunction()
 _ndbridge_library(core
   PUBLIC absl::span absl::status absl::statusor absl::strings
   PRIVATE absl::cord ndbridge_dlpack Threads::Threads ${CMAKE_DL_LIBS})
+set_source_files_properties(${_ndbridge_lone_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(NDBRIDGE_FAULT_POINTS)
   target_compile_definitions(ndbridge_core PUBLIC NDBRIDGE_FAULT_POINTS)
 endif()
@@ -56,7 +57,7 @@ target_include_directories(ndbridge_convert SYSTEM PRIVATE
 # The kernels rely on the vectorizer and on exact rounding in every build type.
 set_source_files_properties(
   "${NDBRIDGE_INCLUDE_DIR}/ndbridge/convert/internal/kernels.cc" PROPERTIES
-  COMPILE_OPTIONS "-O3;-fno-fast-math;-fno-trapping-math;-ffp-contract=off")
+  COMPILE_OPTIONS "${_ndbridge_kernel_options}")
 
 if(NDBRIDGE_PYTHON)
   _ndbridge_library(python
@@ -72,7 +73,7 @@ if(NDBRIDGE_PYTHON)
     PRIVATE Python::NumPy ndbridge_dlpack)
   target_compile_definitions(ndbridge_c PUBLIC NDB_LINKED)
   # Its hot entries fill in small structs, which vector moves only slow down.
-  target_compile_options(ndbridge_c PRIVATE -fno-tree-vectorize -fno-tree-slp-vectorize)
+  target_compile_options(ndbridge_c PRIVATE ${_ndbridge_scalar_options})
   add_library(ndbridge::runtime ALIAS ndbridge_c)
 endif()
 
@@ -80,16 +81,16 @@ if(NDBRIDGE_PYTHON AND TARGET Python::Python)
   _ndbridge_library(embed
     PUBLIC ndbridge::python Python::Python
     PRIVATE absl::inlined_vector Threads::Threads ${CMAKE_DL_LIBS})
-  # The Python code that loads scripts is compiled in, as one string literal.
+  # The Python code that loads scripts is compiled in, as bytes, because MSVC
+  # limits the length of a string literal.
   set(_ndbridge_loader "${NDBRIDGE_INCLUDE_DIR}/ndbridge/embed/internal/scripts.py")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${_ndbridge_loader}")
-  file(READ "${_ndbridge_loader}" _ndbridge_loader)
-  file(CONFIGURE OUTPUT ndbridge_generated/scripts_py.inc
-       CONTENT "R\"python(@_ndbridge_loader@)python\"\n" @ONLY)
+  file(READ "${_ndbridge_loader}" _ndbridge_loader HEX)
+  string(REGEX REPLACE "(..)" "'\\\\x\\1',\n" _ndbridge_loader "${_ndbridge_loader}")
+  file(CONFIGURE OUTPUT ndbridge_generated/scripts_py.inc CONTENT "@_ndbridge_loader@" @ONLY)
   target_include_directories(ndbridge_embed PRIVATE
     "${CMAKE_CURRENT_BINARY_DIR}/ndbridge_generated")
-  target_compile_definitions(ndbridge_embed PRIVATE
-    NDBRIDGE_DEFAULT_PYTHON="${Python_EXECUTABLE}")
-  # With a static libpython, extension modules need the program's symbols.
-  target_link_options(ndbridge_embed INTERFACE -rdynamic)
+  cmake_path(SET _ndbridge_python "${Python_EXECUTABLE}")  # With forward slashes.
+  target_compile_definitions(ndbridge_embed PRIVATE NDBRIDGE_DEFAULT_PYTHON="${_ndbridge_python}")
+  target_link_options(ndbridge_embed INTERFACE ${_ndbridge_host_link_options})
 endif()

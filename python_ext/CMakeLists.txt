@@ -2,9 +2,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 _ndbridge_add_module(_core ${sources})
 target_include_directories(_core PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(_core PRIVATE ndbridge::runtime Python::NumPy ndbridge_dlpack)
-target_compile_options(_core PRIVATE -fno-plt)
-target_link_options(_core PRIVATE
-  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+target_compile_options(_core PRIVATE ${_ndbridge_options})
+_ndbridge_export_only(_core PyInit__core)
 
 if(SKBUILD)
   include(Wheel.cmake)

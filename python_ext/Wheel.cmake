@@ -5,19 +5,7 @@
 # static form that fits into a module, so its libraries go into the wheel.
 get_target_property(abseil_type absl::status TYPE)
 if(abseil_type STREQUAL SHARED_LIBRARY)
-  set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/libs")
-  # The older tag also finds the libraries that those libraries need.
-  target_link_options(_core PRIVATE LINKER:--disable-new-dtags)
-  install(CODE [[
-    file(GET_RUNTIME_DEPENDENCIES MODULES "$<TARGET_FILE:_core>"
-         RESOLVED_DEPENDENCIES_VAR libraries
-         PRE_INCLUDE_REGEXES "^libabsl_" PRE_EXCLUDE_REGEXES ".")
-    file(MAKE_DIRECTORY "${CMAKE_INSTALL_PREFIX}/ndbridge/libs")
-    foreach(library IN LISTS libraries)
-      get_filename_component(name "${library}" NAME)
-      file(COPY_FILE "${library}" "${CMAKE_INSTALL_PREFIX}/ndbridge/libs/${name}")
-    endforeach()
-  ]])
+  _ndbridge_bundle_libraries(_core "^libabsl_" ndbridge)
 endif()
 install(TARGETS _core LIBRARY DESTINATION ndbridge)
 

@@ -3,6 +3,7 @@
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
 #include "python_ext/protocols.h"
@@ -66,10 +67,10 @@ int GetBuffer(PyObject* self, Py_buffer* buffer, int flags) {
       .ndim = shaped ? static_cast<int>(view.rank()) : 1,
       .format = (flags & PyBUF_FORMAT) != 0 ? const_cast<char*>(info.buffer)
                                             : nullptr,
-      .shape = shaped && has_axes ? const_cast<int64_t*>(view.shape.data())
+      .shape = shaped && has_axes ? internal::AsPythonLengths(view.shape.data())
                                   : nullptr,
       .strides = strided && has_axes
-                     ? const_cast<int64_t*>(view.byte_strides.data())
+                     ? internal::AsPythonLengths(view.byte_strides.data())
                      : nullptr};
   return 0;
 }

@@ -1,5 +1,7 @@
-find_package(GTest CONFIG REQUIRED)
-include_directories("${PROJECT_SOURCE_DIR}")
+if(NOT TARGET GTest::gmock)
+  find_package(GTest CONFIG REQUIRED GLOBAL)
+endif()
+link_libraries(test_system)
 add_custom_target(cpp_tests)
 
 # One program for each folder under cpp/.
@@ -45,11 +47,9 @@ target_link_libraries(ndb_linked PRIVATE ndbridge::runtime)
 add_library(copying_plugin MODULE hosts/copying_plugin.cc)
 target_link_libraries(copying_plugin PRIVATE ndbridge::convert)
 # GCC's unique symbols would keep it loaded by chance.
-target_link_options(copying_plugin PRIVATE LINKER:--exclude-libs,ALL)
-target_compile_options(copying_plugin PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+_ndbridge_export_only(copying_plugin CopyOnThreads)
 add_executable(unloader hosts/unloader.cc)
 target_compile_definitions(unloader PRIVATE PLUGIN="$<TARGET_FILE:copying_plugin>")
-target_link_libraries(unloader PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(unloader copying_plugin)
 add_dependencies(cpp_tests unloader)
 add_test(NAME unloader COMMAND unloader)
@@ -67,7 +67,10 @@ file(GLOB pages CONFIGURE_DEPENDS
      "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
 set(extract "${PROJECT_SOURCE_DIR}/tools/doc_examples.py")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages} "${extract}")
-execute_process(COMMAND "${Python_EXECUTABLE}" "${extract}" "${CMAKE_CURRENT_BINARY_DIR}/docs"
+if(NOT NDBRIDGE_HOST_PYTHON)
+  set(NDBRIDGE_HOST_PYTHON "${Python_EXECUTABLE}")
+endif()
+execute_process(COMMAND "${NDBRIDGE_HOST_PYTHON}" "${extract}" "${CMAKE_CURRENT_BINARY_DIR}/docs"
                 OUTPUT_VARIABLE examples COMMAND_ERROR_IS_FATAL ANY)
 foreach(source IN LISTS examples)
   cmake_path(GET source STEM name)

@@ -1,13 +1,13 @@
 # The tests that host Python, and so need libpython.
 
 add_compile_definitions(PYTHON="${Python_EXECUTABLE}")
-ndbridge_add_tests(python ndbridge::python Python::Python -rdynamic)
-ndbridge_add_tests(table ndbridge::runtime Python::Python -rdynamic)
+ndbridge_add_tests(python ndbridge::python Python::Python ${_ndbridge_host_link_options})
+ndbridge_add_tests(table ndbridge::runtime Python::Python ${_ndbridge_host_link_options})
 target_sources(table_test PRIVATE cpp/python/main.cc)
 
-# It replaces malloc, which the sanitizers do too, and which free-threaded
-# Python does not use.
-if(NOT CMAKE_CXX_FLAGS MATCHES sanitize AND NOT Python_SOABI MATCHES "[0-9]t-")
+# It replaces malloc, which only Linux allows, which the sanitizers do too, and
+# which free-threaded Python does not use.
+if(LINUX AND NOT CMAKE_CXX_FLAGS MATCHES sanitize AND NOT Python_SOABI MATCHES "[0-9]t-")
   ndbridge_add_tests(faults ndbridge::embed ndbridge::runtime)
   target_sources(faults_test PRIVATE cpp/python/main.cc)
   set_tests_properties(faults PROPERTIES ENVIRONMENT PYTHONMALLOC=malloc)
@@ -23,7 +23,6 @@ target_compile_definitions(scenarios PRIVATE
   SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/hosts/script.py")
 add_executable(host hosts/loader.cc)
 target_compile_definitions(host PRIVATE PLUGIN="$<TARGET_FILE:scenarios>")
-target_link_libraries(host PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(host scenarios)
 add_dependencies(cpp_tests host)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scenario_files})

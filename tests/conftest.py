@@ -1,11 +1,17 @@
 import gc
 import itertools
+import os
 
 import ndbridge as nb
 import pytest
 from hypothesis import HealthCheck, settings
 from ndbridge import _core
-from support import wait_until
+from support import ROOT, wait_until
+
+# So that the programs that the tests start can import systems.py.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests/python")])
+)
 
 settings.register_profile(
     "seeded",

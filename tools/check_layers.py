@@ -51,7 +51,8 @@ SYSTEM_NAME = re.compile(
     r"__builtin_\w+|__attribute__|__declspec|__int128|\[\[(gnu|clang|msvc)::|\basm\b"
     r"|_Pragma|#\s*pragma|__(GNUC|clang|linux|APPLE|x86_64|aarch64)__|_MSC_VER|_WIN32"
     r"|\b(pthread_\w+|sched_\w+|sem_\w+|dl(open|sym|addr|error)|getpid|m(map|advise)"
-    r"|sigaction)\("
+    r"|sigaction)\(|__forceinline|__pragma|_M_X64"
+    r"|\bNDBRIDGE_(WINDOWS|POSIX|LINUX|MSVC)\b"
 )
 
 

@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 120
     strategy:
       fail-fast: false
       matrix:
@@ -20,6 +20,7 @@ jobs:
           - ./dev test --matrix 3.11 3.12 3.13 3.14 3.14t 3.15
           - ./dev test --oldest-peers
           - ./dev test --packages
+          - ./dev test --ports
           - ./dev test --toolchains
           - ./dev stress
     container:
@@ -34,13 +35,32 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: ${{ matrix.command }}
 
-  wheels:
+  sdist:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
-      - run: pipx run build --sdist --outdir wheelhouse
-      - run: pipx run cibuildwheel --output-dir wheelhouse
+      - run: pipx run build --sdist
       - uses: actions/upload-artifact@v4
         with:
-          name: packages
+          name: sdist
+          path: dist
+
+  # Each is built and tested on its own platform, and on Windows with MSVC.
+  wheels:
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 180
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, windows-2025, macos-15]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: python -m pip install cibuildwheel
+      - run: python -m cibuildwheel --output-dir wheelhouse
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheels-${{ matrix.runner }}
           path: wheelhouse

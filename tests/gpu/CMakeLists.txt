@@ -1,7 +1,7 @@
 if(NOT (NDBRIDGE_CUDA AND NDBRIDGE_CUDA_INCLUDE_DIR))
   return()
 endif()
-include_directories("${PROJECT_SOURCE_DIR}")
+link_libraries(test_system)
 
 # With this folder on LD_LIBRARY_PATH, the double is the driver that is loaded.
 add_library(cuda_double SHARED double/api.cc double/memory.cc double/streams.cc)
@@ -9,10 +9,17 @@ target_include_directories(cuda_double SYSTEM PUBLIC "${NDBRIDGE_CUDA_INCLUDE_DI
 target_link_libraries(cuda_double PRIVATE Threads::Threads)
 set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/double")
+if(WIN32)
+  # Windows looks for it beside the program, and where Python is told to.
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/double")
+  set_target_properties(cuda_double PROPERTIES PREFIX "" OUTPUT_NAME nvcuda
+    RUNTIME_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+  file(CONFIGURE OUTPUT "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/sitecustomize.py"
+       CONTENT "import os\nos.add_dll_directory(os.path.dirname(__file__))\n")
+endif()
 
 _ndbridge_add_module(gpu_probe gpu_probe.cc)
 
-find_package(GTest CONFIG REQUIRED)
 add_executable(gpu_test gpu_test.cc)
 target_link_libraries(gpu_test PRIVATE ndbridge::convert GTest::gmock GTest::gtest_main)
 if(TARGET Python::Python)

@@ -6,9 +6,20 @@ import functools
 import threading
 
 import numpy as np
+import systems
 
-LIBRARY = c.CDLL("libcuda.so.1")
-LIBC = c.CDLL(None)
+LIBRARY = c.CDLL(systems.DRIVER)
+# C functions of one argument, which a stream can call.
+if systems.WINDOWS:
+    LIBC = c.CDLL("kernel32")
+    SLEEP_50_MS = LIBC.Sleep, 50
+    SHUT, AWAIT = LIBC.AcquireSRWLockExclusive, LIBC.AcquireSRWLockShared
+    OPEN = LIBC.ReleaseSRWLockExclusive
+else:
+    LIBC = c.CDLL(None)
+    SLEEP_50_MS = LIBC.usleep, 50_000
+    SHUT, AWAIT = lambda memory: LIBC.sem_init(memory, 0, 0), LIBC.sem_wait
+    OPEN = LIBC.sem_post
 VERSIONS = {
     2000: "Init DeviceGetCount DeviceGetName CtxGetDevice CtxSynchronize StreamCreate"
     " StreamSynchronize EventCreate EventRecord ModuleLoadData ModuleGetFunction"
@@ -115,16 +126,18 @@ class Gate:
 
     def __init__(self, stream, seconds=10):
         self.semaphore = c.c_void_p(pinned(16).ctypes.data)
-        LIBC.sem_init(self.semaphore, 0, 0)
+        c.memset(self.semaphore, 0, 8)
+        SHUT(self.semaphore)
         self.closed = True
-        call("LaunchHostFunc", stream.handle, LIBC.sem_wait, self.semaphore)
+        call("LaunchHostFunc", stream.handle, AWAIT, self.semaphore)
         # A Python thread, so a wait that kept the GIL would never end.
         self.timer = threading.Timer(seconds, self.open)
         self.timer.start()
 
     def open(self):
-        self.closed = False
-        LIBC.sem_post(self.semaphore)
+        was_closed, self.closed = self.closed, False
+        if was_closed:
+            OPEN(self.semaphore)
 
     def __enter__(self):
         return self

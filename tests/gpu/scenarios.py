@@ -3,11 +3,11 @@
 import os
 import sys
 import warnings
-from pathlib import Path
 
 import ndbridge as nb
 import numpy as np
 import pytest
+import systems
 
 A = np.arange(4.0)
 NEEDS_CUDA = (
@@ -35,11 +35,11 @@ def in_child(function):
 def work_on_the_host_loads_no_driver():
     nb.as_tensor(A, dtype="f4", stream=5).__dlpack__()
     nb.drain()
-    assert "libcuda" not in Path("/proc/self/maps").read_text()
+    assert not systems.driver_is_loaded()
 
 
 def no_driver():
-    all_fail("no NVIDIA driver is installed: libcuda.so.1")
+    all_fail(f"no NVIDIA driver is installed: {systems.DRIVER}")
 
 
 def no_device():
@@ -91,7 +91,7 @@ def exit_with_work_in_flight():
 
     global kept
     stream = cu.Stream()
-    cu.call("LaunchHostFunc", stream.handle, cu.LIBC.usleep, 50_000)
+    cu.call("LaunchHostFunc", stream.handle, *cu.SLEEP_50_MS)
     source = nb.empty(1000, "f4", pinned=True)
     tensors = [nb.as_tensor(source, device="cuda:0", stream=stream) for _ in range(99)]
     kept = tensors[::2]

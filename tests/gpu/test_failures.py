@@ -5,6 +5,7 @@ from pathlib import Path
 
 import cuda_driver as cu
 import pytest
+import systems
 
 HERE = Path(__file__).parent
 
@@ -37,6 +38,8 @@ def check(scenario, **variables):
     ],
 )
 def test_scenario(scenario):
+    if scenario.startswith("fork") and "fork" in systems.LACKING:
+        pytest.skip(systems.LACKING["fork"])
     check(scenario)
 
 
@@ -45,14 +48,14 @@ def test_no_device():
 
 
 def test_no_driver():
-    probe = python(
-        "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')", LD_LIBRARY_PATH=""
-    )
-    if probe.returncode == 0:
+    name = systems.DRIVER_PATH
+    folders = sys.path if systems.WINDOWS else os.environ.get(name, "").split(":")
+    others = [f for f in folders if not Path(f, systems.DRIVER).exists()]
+    without = {name: os.pathsep.join(others)}
+    load = f"import ctypes; ctypes.CDLL({systems.DRIVER!r})"
+    if python("-c", load, **without).returncode == 0:
         pytest.skip("a driver is installed")
-    folders = os.environ["LD_LIBRARY_PATH"].split(":")
-    others = [f for f in folders if not Path(f, "libcuda.so.1").exists()]
-    check("no_driver", LD_LIBRARY_PATH=":".join(others))
+    check("no_driver", **without)
 
 
 @pytest.mark.skipif(not cu.IS_DOUBLE, reason="needs the double")
@@ -67,4 +70,4 @@ class TestTheDouble:
 
     def test_the_host_faults_on_device_memory(self):
         code = "import cuda_driver as cu; cu.at(cu.get('MemAlloc', 4), 1).sum()"
-        assert python("-c", code).returncode == -11
+        assert python("-c", code).returncode == (0xC0000005 if systems.WINDOWS else -11)

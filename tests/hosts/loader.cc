@@ -1,17 +1,11 @@
 // A host that knows nothing of Python, and loads a plug-in that does.
 
-#include <dlfcn.h>
-
-#include <cstdio>
+#include "tests/platform/system.h"
 
 int main(int argc, char** argv) {
-  void* plugin = dlopen(PLUGIN, RTLD_NOW | RTLD_LOCAL);
-  if (plugin == nullptr) {
-    std::puts(dlerror());
-    return 1;
-  }
+  void* plugin = ndbridge::test::LoadPlugin(PLUGIN);
   const int result = reinterpret_cast<int (*)(int, char**)>(
-      dlsym(plugin, "RunScenarios"))(argc, argv);
-  dlclose(plugin);
+      ndbridge::test::FindInPlugin(plugin, "RunScenarios"))(argc, argv);
+  ndbridge::test::UnloadPlugin(plugin);
   return result;
 }

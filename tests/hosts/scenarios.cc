@@ -1,10 +1,7 @@
 // Whole lives of a host. A process has one Python, so each runs in a process of
-// its own, as a plug-in loaded with RTLD_LOCAL.
+// its own, as a plug-in that is loaded privately.
 
 #include <Python.h>
-
-#include <dlfcn.h>
-#include <sys/resource.h>
 
 #include <atomic>
 #include <chrono>
@@ -24,9 +21,17 @@
 #include "ndbridge/ndbridge.h"
 #include "ndbridge/python/internal/release/shared_state.h"
 #include "tests/hosts/support.h"
+#include "tests/platform/system.h"
 
 namespace ndbridge::test {
 namespace {
+
+// On Windows they end just after their threads.
+void ExpectThreadLocalsToEnd() {
+  const Function alive = Script("thread_locals_alive");
+  while (NDBRIDGE_WINDOWS && Must(Must(alive()).As<int64_t>()) > 0) Sleep(1);
+  EXPECT_EQ(Must(Must(alive()).As<int64_t>()), 0);
+}
 
 TEST(Host, CallsFromManyThreads) {
   EXPECT_THAT(Function::FromModule("os", "getcwd"), FailsWith("Start first"));
@@ -47,7 +52,7 @@ TEST(Host, CallsFromManyThreads) {
     });
   }
   threads.clear();
-  EXPECT_EQ(Must(Must(Script("thread_locals_alive")()).As<int64_t>()), 0);
+  ExpectThreadLocalsToEnd();
   const Function repr = Must(Function::FromModule("builtins", "repr"));
   EXPECT_EQ(Must(Must(repr(Dict{{"é", List{1, 2.5, true, Value()}}}))
                      .As<std::string>()),
@@ -126,16 +131,20 @@ TEST(Host, ExposesItsFunctions) {
 
 TEST(Host, LeavesSignalsAlone) {
   const auto handler = [](int signal) {
-    struct sigaction action = {};
-    sigaction(signal, nullptr, &action);
-    return action.sa_handler;
+    const auto before = std::signal(signal, SIG_DFL);
+    std::signal(signal, before);
+    return before;
   };
   std::signal(SIGINT, SIG_DFL);
+#ifdef SIGPIPE
   std::signal(SIGPIPE, SIG_DFL);
+#endif
   Interpreter python = Must(Interpreter::Start());
   Must(Function::FromModule("signal", "getsignal"));
   EXPECT_EQ(handler(SIGINT), SIG_DFL);
+#ifdef SIGPIPE
   EXPECT_EQ(handler(SIGPIPE), SIG_DFL);
+#endif
   std::signal(SIGINT, SIG_IGN);
   EXPECT_THAT(python.Shutdown(), IsOk());
   EXPECT_EQ(handler(SIGINT), SIG_IGN);
@@ -224,8 +233,30 @@ TEST(Host, ExitsDuringAStorm) {
   Sleep(10);
 }
 
+// On Windows, a thread_local's destructor holds a lock that starting a thread
+// needs. It must not wait for the GIL there.
+TEST(Host, AThreadEndsWhileTheGilsHolderStartsOne) {
+  const Interpreter python = Must(Interpreter::Start());
+  const Function count = Script("count_in_this_thread");
+  std::promise<void> called;
+  std::promise<void> may_end;
+  std::thread caller([&] {
+    Must(count());
+    called.set_value();
+    may_end.get_future().wait();
+  });
+  called.get_future().wait();
+  const PyGILState_STATE gil = PyGILState_Ensure();
+  may_end.set_value();
+  Sleep(100);
+  std::thread([] {}).join();
+  PyGILState_Release(gil);
+  caller.join();
+  ExpectThreadLocalsToEnd();
+}
+
 void StartByHand() {
-  dlopen(LIBPYTHON, RTLD_LAZY | RTLD_GLOBAL);
+  ExposeLibrary(LIBPYTHON);
   PyConfig config;
   PyConfig_InitPythonConfig(&config);
   PyConfig_SetBytesString(&config, &config.executable, PYTHON);
@@ -292,7 +323,7 @@ TEST(Environment, ComesFromVirtualEnv) {
   const Interpreter python =
       Must(Interpreter::Start({.module_paths = {folder}}));
   const Value prefix = Must(Must(Function::FromModule("where", "prefix"))());
-  EXPECT_EQ(Must(prefix.As<std::string>()), folder + "/good");
+  EXPECT_EQ(Must(prefix.As<std::string>()), Given("VIRTUAL_ENV"));
 }
 
 // COUNT comes from tests/stress.
@@ -312,9 +343,7 @@ TEST(Stress, Crossings) {
       });
     }
     threads.clear();
-    rusage usage = {};
-    getrusage(RUSAGE_SELF, &usage);
-    peak = usage.ru_maxrss;
+    peak = PeakMemoryBytes() >> 10;
   }
   EXPECT_LT(peaks_kib[9] - peaks_kib[1], 16 << 10);
   while (internal::ReadStats().live != 0) Sleep(1);
@@ -347,8 +376,7 @@ TEST(Peers, ResultsComeBackWithoutACopy) {
 }  // namespace
 }  // namespace ndbridge::test
 
-extern "C" [[gnu::visibility("default")]] int RunScenarios(int argc,
-                                                           char** argv) {
+TEST_EXPORT int RunScenarios(int argc, char** argv) {
   ::testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();
 }

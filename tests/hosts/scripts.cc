@@ -1,10 +1,9 @@
 // How a host loads scripts, and what it gets from them. As in scenarios.cc,
 // each test runs in a process of its own.
 
-#include <unistd.h>
-
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <future>
 #include <iostream>
 #include <string>
@@ -46,7 +45,7 @@ TEST(Host, RefusesNamesWithANul) {
 
 TEST(Scripts, CallEach) {
   const Interpreter python = Must(Interpreter::Start());
-  for (const auto& path : absl::StrSplit(Given("SCRIPTS"), ':')) {
+  for (const auto& path : absl::StrSplit(Given("SCRIPTS"), '|')) {
     const Function main = Must(Function::FromScript(std::string(path), "main"));
     const std::string result = Must(Must(main()).As<std::string>());
     std::printf("result: %s\n", result.c_str());
@@ -81,7 +80,7 @@ TEST(Scripts, PrintAndNeverShutDown) {
   Must(print(2));
   std::cout << "3 ";
   Must(Must(Function::FromModule("sys", "stdout.write"))("4"));
-  _exit(0);
+  std::_Exit(0);
 }
 
 }  // namespace

@@ -4,13 +4,13 @@
 #define TESTS_HOSTS_SUPPORT_H_
 
 #include <chrono>
-#include <cstdlib>
 #include <stdexcept>
 #include <string>
 #include <thread>
 
 #include "ndbridge/embed/function.h"
 #include "ndbridge/embed/interpreter.h"
+#include "ndbridge/platform/internal/paths.h"
 #include "tests/cpp/support.h"
 
 namespace ndbridge::test {
@@ -26,8 +26,8 @@ inline void Sleep(int ms) { std::this_thread::sleep_for(milliseconds(ms)); }
 
 // An environment variable that the test which runs this scenario has set.
 inline std::string Given(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr) throw std::runtime_error(std::string("set ") + name);
+  std::string value = internal::EnvironmentText(name);
+  if (value.empty()) throw std::runtime_error(std::string("set ") + name);
   return value;
 }
 

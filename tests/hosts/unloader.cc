@@ -1,29 +1,24 @@
 // A host that unloads a plug-in whose copy threads are still there.
 
-#include <dlfcn.h>
-
 #include <chrono>
 #include <cstdio>
-#include <filesystem>
-#include <iterator>
 #include <thread>
 
+#include "tests/platform/system.h"
+
 int main() {
-  void* plugin = dlopen(PLUGIN, RTLD_NOW | RTLD_LOCAL);
-  if (plugin == nullptr) {
-    std::puts(dlerror());
-    return 1;
-  }
-  if (!reinterpret_cast<bool (*)()>(dlsym(plugin, "CopyOnThreads"))()) return 1;
-  const auto threads = [] {
-    return std::distance(std::filesystem::directory_iterator("/proc/self/task"),
-                         {});
-  };
-  const auto with_helpers = threads();
-  dlclose(plugin);
+  namespace test = ndbridge::test;
+  void* plugin = test::LoadPlugin(PLUGIN);
+  const auto copy =
+      reinterpret_cast<bool (*)()>(test::FindInPlugin(plugin, "CopyOnThreads"));
+  if (!copy()) return 1;
+  const int with_helpers = test::ThreadsInProcess();
+  test::UnloadPlugin(plugin);
   // Idle helpers end by themselves, and run the plug-in's code to do so.
-  while (threads() >= with_helpers) {
+  while (test::ThreadsInProcess() >= with_helpers) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
+  // The plug-in copies again as the process ends, with helpers at hand.
+  if (!copy()) return 1;
   std::puts("ok");
 }

@@ -5,8 +5,6 @@
 
 #include <Python.h>
 
-#include <unistd.h>
-
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -16,6 +14,7 @@
 #include <vector>
 
 #include "ndbridge/ndbridge.h"
+#include "tests/platform/system.h"
 
 namespace {
 
@@ -29,7 +28,7 @@ struct Buffer {
     }
     std::this_thread::sleep_for(std::chrono::microseconds(microseconds));
     if (callback) std::thread([this] { Call(); }).join();
-    if (descriptor < 0 || write(descriptor, "x", 1) == 1) ++destroyed;
+    if (descriptor < 0 || ndbridge::test::WriteByte(descriptor)) ++destroyed;
   }
 
   void Call() {

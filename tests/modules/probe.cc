@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "ndbridge/ndbridge.h"
+#include "tests/platform/system.h"
 
 namespace {
 
@@ -203,8 +204,8 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, Py_STRINGIFY(PROBE_NAME),
 #define PROBE_INIT_EXPANDED(name) PyInit_##name
 
 PyMODINIT_FUNC PROBE_INIT(PROBE_NAME)() {
-  pthread_atfork([] { shelf.mutex.lock(); }, [] { shelf.mutex.unlock(); },
-                 [] { shelf.mutex.unlock(); });
+  ndbridge::test::AroundFork([] { shelf.mutex.lock(); },
+                             [] { shelf.mutex.unlock(); });
   PyObject* module = PyModule_Create(&definition);
 #ifdef Py_GIL_DISABLED
   if (module != nullptr) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);

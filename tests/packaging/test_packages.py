@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -125,6 +126,19 @@ def test_through_the_wheel_without_python(installed, source, tmp_path):
     assert "libpython" not in shell("ldd", tmp_path / "build/consumer")
 
 
-def test_cibuildwheel_reads_its_settings(source):
-    command = "-m", "cibuildwheel", "--platform=linux", "--print-build-identifiers"
-    assert len(shell(sys.executable, *command, cwd=source).split()) == 6
+@pytest.mark.parametrize(
+    "target", ["linux x86_64", "linux aarch64", "windows AMD64", "macos arm64"]
+)
+def test_cibuildwheel_reads_its_settings(source, target):
+    platform, processor = target.split()
+    command = "-m", "cibuildwheel", f"--platform={platform}", f"--archs={processor}"
+    found = shell(sys.executable, *command, "--print-build-identifiers", cwd=source)
+    assert len(found.split()) == 6
+
+
+def test_the_wheel_passes_cibuildwheels_tests(source, wheel, tmp_path):
+    project = tomllib.loads((source / "pyproject.toml").read_text())
+    python = new_environment(
+        tmp_path, wheel, *project["dependency-groups"]["wheel-test"]
+    )
+    assert " passed" in shell(python, source / "tests/wheel/run.py")

@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -20,6 +21,7 @@ from hazards import (
     hold_for_the_reaper,
     in_a_child,
     main,
+    needs,
     wait_for,
 )
 
@@ -132,6 +134,7 @@ def an_import_takes_only_its_share_of_a_backlog():
 
 
 @hazard
+@needs("fork")
 def a_child_leaves_destructors_to_its_parent():
     warnings.simplefilter("ignore", DeprecationWarning)
     may_finish = threading.Event()
@@ -152,6 +155,7 @@ def a_child_leaves_destructors_to_its_parent():
 
 
 @hazard
+@needs("fork")
 def a_finalizer_runs_in_one_process():
     warnings.simplefilter("ignore", DeprecationWarning)
     may_finish = threading.Event()
@@ -196,9 +200,9 @@ def drain_inside_a_finalizer_returns_at_once():
 def drain_can_be_interrupted():
     may_finish = threading.Event()
     when_destroyed(may_finish.wait)
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
         nb.drain()
     assert blocking.destroyed() == 0
     may_finish.set()
@@ -214,6 +218,17 @@ def exits_normally(function):
 
 @hazard
 def exit_runs_every_destructor():
+    script = """
+import sys, blocking_probe as blocking
+blocking.drop(50_000, 1)
+sys.kept = blocking.array(50_000, 1)
+blocking.hold_in_static(0, 1)"""
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"xxx"
+
+
+@hazard
+@needs("fork")
+def a_childs_exit_runs_every_destructor():
     def leave_three():
         blocking.drop(50_000, descriptor)
         sys.kept = blocking.array(50_000, descriptor)

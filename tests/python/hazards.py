@@ -22,6 +22,16 @@ def hazard(function):
     return function
 
 
+def needs(*features):
+    """Names what a hazard needs of the system; see systems.LACKING."""
+
+    def mark(function):
+        function.needs = features
+        return function
+
+    return mark
+
+
 def command(name):
     """Python's arguments for running a hazard, whichever file defines it."""
     return sys.modules[HAZARDS[name].__module__].__file__, name
@@ -194,6 +204,7 @@ def stuck_finalizer_at_exit():
 
 
 @hazard
+@needs("fork")
 def fork_with_the_reaper_running():
     for _ in range(5):
         drop_and_wait()
@@ -202,6 +213,7 @@ def fork_with_the_reaper_running():
 
 
 @hazard
+@needs("fork", "thread list")
 def fork_leaves_no_thread_to_warn_of():
     threads = []
     os.register_at_fork(before=lambda: threads.append(os.listdir("/proc/self/task")))
@@ -212,6 +224,7 @@ def fork_leaves_no_thread_to_warn_of():
 
 
 @hazard
+@needs("fork")
 def fork_while_a_finalizer_wants_the_forkers_lock():
     import warnings
 
@@ -224,6 +237,7 @@ def fork_while_a_finalizer_wants_the_forkers_lock():
 
 
 @hazard
+@needs("fork")
 def multiprocessing_child_keeps_its_reaper():
     def work():
         atexit._clear()  # As multiprocessing itself does from 3.13.

@@ -3,10 +3,12 @@
 As a program it builds both modules under a folder, for every Python to load.
 """
 
-import subprocess
+import os
 import sys
 import sysconfig
 from pathlib import Path
+
+import systems
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples/minimal"
@@ -40,12 +42,19 @@ assert nb.stats().live == 0
 def compile_module(source, folder, include, *flags):
     """Builds `twice` as the manual says, with warnings as errors."""
     abi3 = not sysconfig.get_config_var("Py_GIL_DISABLED")
-    output = folder / ("twice.abi3.so" if abi3 else "twice.so")
-    command = ["cc", "-std=c11"] if source.suffix == ".c" else ["c++", "-std=c++17"]
+    suffix = ".pyd" if systems.WINDOWS else ".abi3.so" if abi3 else ".so"
+    output = folder / f"twice{suffix}"
+    if source.suffix == ".c":
+        command = [os.environ.get("NDBRIDGE_CC", "cc"), "-std=c11"]
+    else:
+        command = [os.environ.get("NDBRIDGE_CXX", "c++"), "-std=c++17"]
     command += ["-O2", "-shared", "-fPIC", "-Wall", "-Werror", *flags]
     command += ["-DPy_LIMITED_API=0x030B0000"] if abi3 else []
     command += [f"-I{include}", f"-I{sysconfig.get_path('include')}"]
-    subprocess.run([*command, source, "-o", output], check=True, timeout=120)
+    command += [source, "-o", output]
+    if systems.WINDOWS:
+        command += ["-s", "-static", Path(sys.base_prefix, "libs/python3.lib")]
+    systems.run_compiler(command, folder)
     return output
 
 

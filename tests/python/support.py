@@ -10,6 +10,7 @@ import ml_dtypes
 import ndbridge as nb
 import numpy as np
 import pytest
+import systems
 from hypothesis import strategies as st
 
 ROOT = Path(__file__).parents[2]
@@ -21,6 +22,13 @@ PLAIN = [d for d in NUMERIC if d not in QUANTIZED]
 SUB_BYTE = [d for d in PLAIN if d.bits < 8]
 FLOATS = [d for d in PLAIN if "float" in d.name]
 INTEGERS = [d for d in PLAIN if "int" in d.name]
+
+
+def need(*features):
+    """Skips the test if this system lacks one of them."""
+    for feature in features:
+        if feature in systems.LACKING:
+            pytest.skip(systems.LACKING[feature])
 
 
 def address(array):
@@ -39,7 +47,12 @@ def wait_until(condition, seconds=20):
 def run(*command, timeout=60, **options):
     """Runs a command that must succeed in time; returns its output."""
     result = subprocess.run(
-        command, capture_output=True, text=True, timeout=timeout, **options
+        command,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=timeout,
+        **options,
     )
     assert result.returncode == 0, (result.returncode, result.stdout, result.stderr)
     return result.stdout + result.stderr
@@ -50,17 +63,17 @@ def run_python(*arguments, **options):
 
 
 def host_program(path):
-    """A program of the build that hosts Python."""
+    """The command for a program of the build that hosts Python."""
     if "ndbridge_embed" not in (BUILD / "build.ninja").read_text():
         pytest.skip("this Python comes without a libpython to host")
-    return BUILD / path
+    return *systems.EMULATOR, BUILD / path
 
 
 def run_host(scenario, **variables):
     """Runs one test of tests/hosts; returns its output."""
     env = os.environ | {"VIRTUAL_ENV": ""} | variables
     output = run(
-        host_program("tests/host"), f"--gtest_filter={scenario}", env=env, timeout=200
+        *host_program("tests/host"), f"--gtest_filter={scenario}", env=env, timeout=200
     )
     assert "[  PASSED  ] 1 test" in output, output
     return output

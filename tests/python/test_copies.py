@@ -13,6 +13,7 @@ from support import (
     byte_swapped,
     layouts,
     misaligned,
+    need,
     random_array,
     run_python,
 )
@@ -167,15 +168,15 @@ def test_threads_share_the_pool():
 
 
 def test_only_large_copies_use_threads_and_a_child_gets_its_own():
+    need("thread list")
     run_python(
         "-W",
         "ignore::DeprecationWarning",
         "-c",
         """
-import os, pathlib, numpy as np, ndbridge as nb
+import os, numpy as np, ndbridge as nb, systems
 def helpers():
-    names = [p.read_text() for p in pathlib.Path("/proc/self/task").glob("*/comm")]
-    return names.count("ndbridge-copy\\n")
+    return systems.count_threads_named("ndbridge-copy")
 def copy(side):
     array = np.arange(side * side).reshape(side, side).T
     assert np.array_equal(nb.to_numpy(array, order="C"), array)
@@ -184,11 +185,12 @@ copy(128)
 assert helpers() == 0
 copy(1024)
 assert helpers() == 1
-if os.fork() == 0:
-    copy(1024)
-    os._exit(helpers() != 1)
-assert helpers() == 0  # Or Python would have warned of the fork.
-assert os.wait()[1] == 0
+if "fork" not in systems.LACKING:
+    if os.fork() == 0:
+        copy(1024)
+        os._exit(helpers() != 1)
+    assert helpers() == 0  # Or Python would have warned of the fork.
+    assert os.wait()[1] == 0
 copy(1024)
 assert helpers() == 1
 """,
@@ -214,17 +216,15 @@ def test_extra_memory_is_under_a_mebibyte_for_each_thread():
     run_python(
         "-c",
         """
-import pathlib, re, numpy as np, ndbridge as nb
-def peak():
-    status = pathlib.Path("/proc/self/status").read_text()
-    return int(re.search(r"VmHWM:\\s*(\\d+)", status)[1])
+import numpy as np, ndbridge as nb
+from systems import peak_memory as peak
 nb.set_num_threads(2)
 source = np.ones((4096, 8192), "u1")
 outs = [np.ones(source.shape[::-1], dtype) for dtype in ("u1", "f2", "f4", "i1")]
 before = peak()
 for out in outs:
     nb.copy_into(out, source.T)
-assert peak() - before <= 2 * 1024, peak() - before
+assert peak() - before <= 2 << 20, peak() - before
 """,
     )
 

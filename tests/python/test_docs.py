@@ -1,12 +1,12 @@
 """The docs' examples run, and their tables are the library's."""
 
-import os
 import re
 
 import doc_examples
 import dtype_table
 import ndbridge as nb
 import pytest
+import systems
 from support import BUILD, ROOT, host_program, run, run_python
 
 PYTHON = dict(doc_examples.examples("python"))
@@ -18,7 +18,7 @@ def environment(code):
         return None
     if not (BUILD / "double").exists():
         pytest.skip("built without CUDA")
-    return os.environ | {"LD_LIBRARY_PATH": str(BUILD / "double")}
+    return systems.with_driver_from(BUILD / "double")
 
 
 @pytest.mark.parametrize("name", PYTHON)
@@ -33,7 +33,7 @@ def test_python_example(name):
 @pytest.mark.parametrize("name", CPP)
 def test_cpp_example(name):
     if name.startswith("docs_"):
-        run(host_program(f"docs/{name}"), env=environment(CPP[name]))
+        run(*host_program(f"docs/{name}"), env=environment(CPP[name]))
     else:
         assert any(f"import {name}" in code for code in PYTHON.values())
 

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import sysconfig
@@ -6,31 +5,37 @@ import venv
 from pathlib import Path
 
 import pytest
-from support import ROOT, host_program, run, run_host
+import systems
+from support import ROOT, host_program, need, run, run_host
 
 
-def test_environments(tmp_path):
+@pytest.mark.parametrize("folder", ["plain", "Zoë's 模型 🐍"])
+def test_environments(tmp_path, folder):
+    root = tmp_path / folder
     for name in ("bare", "good", "old"):
-        venv.create(tmp_path / name, symlinks=True)
-    [packages] = tmp_path.glob("good/lib/*/site-packages")
+        venv.create(root / name, symlinks=not systems.WINDOWS)
+    packages = next(root.glob("good/**/site-packages"))
     (packages / "numpy.pth").write_text(sysconfig.get_path("platlib"))
-    next(tmp_path.glob("old/lib/*")).rename(tmp_path / "old/lib/python3.8")
-    (tmp_path / "where.py").write_text("import sys\ndef prefix(): return sys.prefix")
-    options = {"ENVIRONMENTS": str(tmp_path), "VIRTUAL_ENV": str(tmp_path / "good")}
+    if systems.WINDOWS:
+        (root / "old/pyvenv.cfg").write_text(f"home = {root / 'python3.8'}", "utf-8")
+    else:
+        next(root.glob("old/lib/python*")).rename(root / "old/lib/python3.8")
+    (root / "where.py").write_text("import sys\ndef prefix(): return sys.prefix")
+    options = {"ENVIRONMENTS": str(root), "VIRTUAL_ENV": str(root / "good")}
     run_host("Environment.WrongOnesSayWhatToDo", **options)
     run_host("Environment.ComesFromVirtualEnv", **options)
 
 
 def test_the_demo(tmp_path):
     output = run(
-        host_program("examples/example_frames"), ROOT / "examples/embed/script.py"
+        *host_program("examples/example_frames"), ROOT / "examples/embed/script.py"
     )
     assert "returned: 119.5" in output
     assert "kept: 1\n" in output
     script = tmp_path / "it's mine.py"
     script.write_text("def process(frame, index): return 1 / 0")
     result = subprocess.run(
-        [host_program("examples/example_frames"), script],
+        [*host_program("examples/example_frames"), script],
         capture_output=True,
         text=True,
         timeout=60,
@@ -39,11 +44,12 @@ def test_the_demo(tmp_path):
     assert "ZeroDivisionError" in result.stderr
 
 
-@pytest.mark.parametrize("flags", [os.RTLD_LOCAL, os.RTLD_GLOBAL])
+@pytest.mark.parametrize("symbols", ["local", "global"])
 @pytest.mark.parametrize("order", ["probe probe_twin", "probe_twin probe"])
-def test_two_modules_share_one_cache_and_one_reaper(order, flags):
+def test_two_modules_share_one_cache_and_one_reaper(order, symbols):
+    need("thread list", f"{symbols} symbols")
     script = Path(__file__).with_name("two_modules.py")
-    assert run(sys.executable, script, str(flags), *order.split()) == ""
+    assert run(sys.executable, script, symbols, *order.split()) == ""
 
 
 def test_the_gil_stays_off_on_a_free_threaded_build():

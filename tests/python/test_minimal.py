@@ -11,7 +11,7 @@ import generate
 import ndbridge as nb
 import pytest
 from minimal import CHECK_TWICE, EXAMPLES, compile_module
-from support import ROOT, run, run_python
+from support import ROOT, run_python
 
 QUIET = "-W", "ignore:The global"  # The examples do not declare that they need no GIL.
 HEADER = ROOT / "bridge/ndbridge/c_api.h"
@@ -49,7 +49,7 @@ def built(source, tmp_path_factory):
 def test_it_works_and_is_small(built):
     assert run_python(*QUIET, "-c", CHECK_TWICE, cwd=built.parent) == ""
     assert built.stat().st_size <= 40_000
-    assert "absl" not in run("readelf", "-d", built)
+    assert b"absl" not in built.read_bytes()
 
 
 def test_an_older_header_with_a_newer_table(built):

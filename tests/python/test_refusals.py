@@ -8,23 +8,23 @@ import numpy as np
 import probe
 import pytest
 from numpy.lib.stride_tricks import as_strided
-from support import run_python
+from support import need, run_python
 
 
 def run_in_little_memory(set_up, statement):
     """Returns the exception that `statement` raises with 64 MiB to spare."""
     script = f"""
-import resource, ndbridge as nb, numpy as np, probe
+import ndbridge as nb, numpy as np, probe, systems
 {set_up}
 probe.round_trip(np.ones(1))
-with open("/proc/self/statm") as sizes:
-    pages = int(sizes.read().split()[0])
-limit = pages * resource.getpagesize() + (64 << 20)
-resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+before = systems.peak_memory()
+if "memory limit" not in systems.LACKING:
+    systems.limit_memory(64 << 20)
 try:
     {statement}
 except Exception as error:
     print(type(error).__name__, error)
+assert systems.peak_memory() - before <= 64 << 20
 """
     # Each new thread would reserve 64 MiB of addresses for a heap of its own.
     env = os.environ | {"MALLOC_ARENA_MAX": "1"}
@@ -54,6 +54,7 @@ def test_a_refusal_needs_little_memory(set_up, options, expected):
     "array", ["np.full(10**4, b'x' * 10**5, object)", "'x' * 10**8"]
 )
 def test_no_memory_for_strings_is_an_error_in_an_extension(array):
+    need("memory limit")
     error = run_in_little_memory(f"x = {array}", "probe.hold(x)")
     assert error.startswith("MemoryError")
 

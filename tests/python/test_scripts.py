@@ -4,7 +4,7 @@ import re
 import textwrap
 
 import pytest
-from support import host_program, run, run_host
+from support import host_program, need, run, run_host
 
 
 def write(folder, **modules):
@@ -12,12 +12,12 @@ def write(folder, **modules):
     paths = [folder / f"{name.replace('__', '/', 1)}.py" for name in modules]
     for path, source in zip(paths, modules.values(), strict=True):
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(textwrap.dedent(source))
+        path.write_text(textwrap.dedent(source), "utf-8")
     return paths[0]
 
 
 def call_each(*scripts):
-    output = run_host("Scripts.CallEach", SCRIPTS=":".join(map(str, scripts)))
+    output = run_host("Scripts.CallEach", SCRIPTS="|".join(map(str, scripts)))
     return re.findall(r"^result: (.*)", output, re.M)
 
 
@@ -62,6 +62,12 @@ def test_scripts_in_one_folder_share_their_siblings(tmp_path):
     assert call_each(tmp_path / "one.py", tmp_path / "two.py") == ["1", "2"]
 
 
+def test_a_script_outside_ascii(tmp_path):
+    source = "import données\ndef main(): return données.NAME"
+    script = write(tmp_path / "Zoë 🐍", 模型=source, données="NAME = 'é'")
+    assert call_each(script) == ["é"]
+
+
 def test_a_slow_script_holds_up_only_those_who_wait_for_it(tmp_path):
     slow = write(tmp_path, slow="import host\nhost.wait()\ndef main(): pass")
     quick = write(tmp_path, quick="def main(): pass")
@@ -96,6 +102,8 @@ def test_a_scripts_pickle_opens_after_a_move(tmp_path, earlier):
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_a_scripts_function_runs_in_another_process(tmp_path, earlier, method):
+    if method == "forkserver":
+        need("fork")
     source = f"""
         import multiprocessing, utils
         def work(text): return text + utils.NAME
@@ -108,6 +116,7 @@ def test_a_scripts_function_runs_in_another_process(tmp_path, earlier, method):
 
 
 def test_an_exit_handlers_subprocess_can_be_terminated(tmp_path):
+    need("signal masks")
     source = """
         import atexit, subprocess
         def leave():
@@ -123,6 +132,6 @@ def test_an_exit_handlers_subprocess_can_be_terminated(tmp_path):
 
 def test_output_is_in_order_and_survives_a_sudden_end():
     output = run(
-        host_program("tests/host"), "--gtest_filter=Scripts.PrintAndNeverShutDown"
+        *host_program("tests/host"), "--gtest_filter=Scripts.PrintAndNeverShutDown"
     )
     assert output.endswith("1 2\n3 4")

@@ -4,29 +4,24 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import blocking_probe as blocking
 import ndbridge as nb
 import numpy as np
 import probe
-from hazards import hazard, hold_for_the_reaper, main, wait_for
+import systems
+from hazards import hazard, hold_for_the_reaper, main, needs, wait_for
 
 
-def settings(thread=0):
-    return (
-        os.sched_getaffinity(thread),
-        os.sched_getscheduler(thread),
-        os.getpriority(os.PRIO_PROCESS, thread),
-    )
+def settings():
+    return systems.thread_settings(threading.get_native_id())
 
 
 def on_a_lowly_thread(function, first=lambda: None):
     def run():
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-        os.setpriority(os.PRIO_PROCESS, 0, 19)
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        systems.lower_this_thread()
         function()
 
     with ThreadPoolExecutor(1) as pool:
@@ -36,19 +31,15 @@ def on_a_lowly_thread(function, first=lambda: None):
         pool.submit(run).result()
 
 
-def threads_named(name):
-    tasks = Path("/proc/self/task").iterdir()
-    return [int(t.name) for t in tasks if (t / "comm").read_text() == f"{name}\n"]
-
-
 def give_up_privileges():
     """Only a privileged thread can raise its own priority again."""
     nb.to_numpy(np.ones(3))  # All imports come first.
-    if os.getuid() == 0:
+    if not systems.WINDOWS and os.getuid() == 0:
         os.setuid(65534)
 
 
 @hazard
+@needs("thread settings")
 def the_first_drop_comes_from_a_lowly_thread():
     seen = []
     on_a_lowly_thread(
@@ -60,6 +51,7 @@ def the_first_drop_comes_from_a_lowly_thread():
 
 
 @hazard
+@needs("thread settings")
 def no_thread_that_a_lowly_one_starts_stays_lowly():
     def start_threads():
         blocking.drop(0)
@@ -68,8 +60,8 @@ def no_thread_that_a_lowly_one_starts_stays_lowly():
     def all_are_normal():
         try:
             return all(
-                settings(int(task)) == settings()
-                for task in os.listdir("/proc/self/task")
+                systems.thread_settings(thread) == settings()
+                for thread in systems.threads()
             )
         except ProcessLookupError:
             return False
@@ -82,12 +74,13 @@ def no_thread_that_a_lowly_one_starts_stays_lowly():
 
 
 def terminate_a_subprocess():
-    process = subprocess.Popen(["sleep", "1000"])
+    process = subprocess.Popen(systems.SLEEPER)
     process.terminate()
     return process.wait()
 
 
 @hazard
+@needs("signal masks")
 def a_subprocess_of_a_release_can_be_terminated():
     codes = []
     hold_for_the_reaper(lambda: codes.append(terminate_a_subprocess()))
@@ -98,6 +91,7 @@ def a_subprocess_of_a_release_can_be_terminated():
 
 
 @hazard
+@needs("signal masks")
 def a_release_takes_no_signal_that_the_host_waits_for():
     # A host blocks such a signal before it starts any thread.
     if not signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1]):
@@ -112,13 +106,14 @@ def a_release_takes_no_signal_that_the_host_waits_for():
 
 
 @hazard
+@needs("thread list")
 def omp_num_threads_limits_a_copy():
     os.environ["OMP_NUM_THREADS"] = "1"
     nb.to_numpy(np.ones(1 << 22), dtype="float32")
-    assert not threads_named("ndbridge-copy")
+    assert not systems.count_threads_named("ndbridge-copy")
     nb.set_num_threads(2)
     nb.to_numpy(np.ones(1 << 22), dtype="float32")
-    assert threads_named("ndbridge-copy")
+    assert systems.count_threads_named("ndbridge-copy")
 
 
 if __name__ == "__main__":

@@ -1,15 +1,16 @@
-"""Usage: two_modules.py DLOPEN_FLAGS MODULE MODULE"""
+"""Usage: two_modules.py local|global MODULE MODULE"""
 
 import importlib
 import os
 import sys
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
+import systems
 
-sys.setdlopenflags(os.RTLD_NOW | int(sys.argv[1]))
+if sys.argv[1] == "global":
+    sys.setdlopenflags(os.RTLD_NOW | os.RTLD_GLOBAL)
 modules = [importlib.import_module(name) for name in sys.argv[2:]]
 finalizers = []
 
@@ -27,7 +28,6 @@ for module in modules:
     module.drop_on_worker()
 while len(finalizers) < 2 or nb.stats().live:
     time.sleep(0.001)
-names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
-assert names.count("ndbridge-reaper\n") == 1
+assert systems.count_threads_named("ndbridge-reaper") == 1
 assert finalizers[0] == finalizers[1]
 assert modules[0].round_trip(modules[1].round_trip(np.ones(2))).sum() == 2

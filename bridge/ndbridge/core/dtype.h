@@ -138,6 +138,9 @@ constexpr auto MakeDTypeRows() {
   using enum DType;
   using enum Specials;
   using Kind = DTypeKind;
+  // The buffer protocol names C's types, and `long` may have 32 bits.
+  constexpr const char* kLong = sizeof(long) == 8 ? "l" : "q";
+  constexpr const char* kULong = sizeof(long) == 8 ? "L" : "Q";
   // clang-format off
   return std::to_array<DTypeRow>({
     // dtype              name                  kind           bits  storage             numpy                       dlpack buffer    TF ONNX  safetensors
@@ -145,11 +148,11 @@ constexpr auto MakeDTypeRows() {
     {{kInt8,              "int8",               Kind::kSigned,    8, kInt8,              "numpy.int8",                    0, "b",      6,  3, "I8"}},
     {{kInt16,             "int16",              Kind::kSigned,   16, kInt16,             "numpy.int16",                   0, "h",      5,  5, "I16"}},
     {{kInt32,             "int32",              Kind::kSigned,   32, kInt32,             "numpy.int32",                   0, "i",      3,  6, "I32"}},
-    {{kInt64,             "int64",              Kind::kSigned,   64, kInt64,             "numpy.int64",                   0, "l",      9,  7, "I64"}},
+    {{kInt64,             "int64",              Kind::kSigned,   64, kInt64,             "numpy.int64",                   0, kLong,    9,  7, "I64"}},
     {{kUInt8,             "uint8",              Kind::kUnsigned,  8, kUInt8,             "numpy.uint8",                   1, "B",      4,  2, "U8"}},
     {{kUInt16,            "uint16",             Kind::kUnsigned, 16, kUInt16,            "numpy.uint16",                  1, "H",     17,  4, "U16"}},
     {{kUInt32,            "uint32",             Kind::kUnsigned, 32, kUInt32,            "numpy.uint32",                  1, "I",     22, 12, "U32"}},
-    {{kUInt64,            "uint64",             Kind::kUnsigned, 64, kUInt64,            "numpy.uint64",                  1, "L",     23, 13, "U64"}},
+    {{kUInt64,            "uint64",             Kind::kUnsigned, 64, kUInt64,            "numpy.uint64",                  1, kULong,  23, 13, "U64"}},
     {{kFloat16,           "float16",            Kind::kFloat,    16, kFloat16,           "numpy.float16",                 2, "e",     19, 10, "F16"},
      {.format = {16, 10, 15, 0x7BFF, kIeee}}},
     {{kFloat32,           "float32",            Kind::kFloat,    32, kFloat32,           "numpy.float32",                 2, "f",      1,  1, "F32"}},

@@ -16,7 +16,9 @@
 #include "ndbridge/embed/internal/gate.h"
 #include "ndbridge/embed/internal/startup.h"
 #include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/paths.h"
 #include "ndbridge/platform/internal/process.h"
+#include "ndbridge/platform/internal/static_mutex.h"
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/release.h"
@@ -88,7 +90,10 @@ class MainThread {
                : absl::DataLossError("Python could not flush its output");
   }
 
-  bool in_this_process() const { return process_ == ProcessId(); }
+  // A forked child has no such thread, and the system may have ended it.
+  bool exists() const {
+    return process_ == ProcessId() && !OtherThreadsWereEnded();
+  }
   bool stop_was_tried() const { return stop_was_tried_; }
 
  private:
@@ -130,12 +135,13 @@ absl::StatusOr<Interpreter> Interpreter::Start(
         internal::CheckNoNul(options.virtual_env, "virtual_env"));
     for (const std::string& path : options.module_paths) {
       NDBRIDGE_RETURN_IF_ERROR(internal::CheckNoNul(path, "a module path"));
-      if (std::error_code error; !std::filesystem::exists(path, error)) {
+      if (std::error_code error;
+          !std::filesystem::exists(internal::PathOf(path), error)) {
         return absl::NotFoundError(
             absl::StrCat("module path '", path, "' does not exist"));
       }
     }
-    static std::mutex mutex;
+    static constinit internal::StaticMutex mutex;
     std::unique_lock lock(mutex);
     NDBRIDGE_RETURN_IF_ERROR(internal::CheckNotEnded());
     if (Py_IsInitialized() != 0) {
@@ -160,7 +166,7 @@ Interpreter::~Interpreter() {
 }
 
 absl::Status Interpreter::Shutdown() {
-  if (main_ == nullptr || !main_->in_this_process()) return absl::OkStatus();
+  if (main_ == nullptr || !main_->exists()) return absl::OkStatus();
   if (internal::IsInsideGate() || internal::HoldsGil()) {
     return internal::RuntimeError(
         "Python cannot be shut down inside a call, or while holding the GIL");

@@ -19,6 +19,7 @@ namespace internal {
 class MainThread;
 }  // namespace internal
 
+// On Windows, paths are UTF-8.
 struct InterpreterOptions {
   // A virtual environment, or a conda one. If empty: VIRTUAL_ENV, and without
   // that, the Python that the program was built with.

@@ -1,8 +1,5 @@
 #include "ndbridge/convert/copy.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
@@ -15,6 +12,7 @@
 #include "ndbridge/convert/quantize.h"
 #include "ndbridge/core/internal/layout.h"
 #include "tests/cpp/support.h"
+#include "tests/platform/system.h"
 
 namespace ndbridge::test {
 namespace {
@@ -22,13 +20,8 @@ namespace {
 // Memory between two pages that fault.
 class Fenced {
  public:
-  Fenced()
-      : start_(static_cast<char*>(mmap(nullptr, kBytes + 2 * page_, PROT_NONE,
-                                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) +
-               page_) {
-    mprotect(start_, kBytes, PROT_READ | PROT_WRITE);
-  }
-  ~Fenced() { munmap(start_ - page_, kBytes + 2 * page_); }
+  Fenced() { OpenPages(start_, kBytes); }
+  ~Fenced() { FreePages(start_ - kLargestPage, kBytes + 2 * kLargestPage); }
 
   // Points `view`, whose strides are positive, at one end of the memory.
   void Place(TensorView& view, bool at_end) {
@@ -39,8 +32,7 @@ class Fenced {
 
  private:
   static constexpr size_t kBytes = 1 << 20;
-  size_t page_ = getpagesize();
-  char* start_;
+  char* start_ = ReservePages(kBytes + 2 * kLargestPage) + kLargestPage;
 };
 
 class CopyTest : public ::testing::TestWithParam<const internal::Kernels*> {

@@ -1,7 +1,5 @@
 // Results and thread counts under the settings that a host may have chosen.
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cfenv>
 #include <cstdint>
@@ -10,15 +8,12 @@
 #include <string>
 #include <vector>
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
-
 #include "ndbridge/convert/conform.h"
 #include "ndbridge/convert/copy.h"
 #include "ndbridge/convert/quantize.h"
 #include "ndbridge/platform/internal/cores.h"
 #include "tests/cpp/support.h"
+#include "tests/platform/system.h"
 
 namespace ndbridge::test {
 namespace {
@@ -54,23 +49,23 @@ TEST_F(FloatMode, RoundingIsAlwaysToNearest) {
   }
 }
 
-#if defined(__x86_64__)
 TEST_F(FloatMode, SubnormalsSurviveOnEveryThread) {
   constexpr int64_t kCount = 1 << 21;
   ASSERT_THAT(SetNumThreads(4), IsOk());
   const Tensor tiny = TensorOf(std::vector<double>(kCount, 1e-40), {kCount});
-  constexpr unsigned kFlushToZero = 0x8040;
-  for (const unsigned mode : {kFlushToZero, 0U}) {
-    _mm_setcsr(_mm_getcsr() | mode);
+  for (const bool flush : {true, false}) {
+    if (flush) FlushSubnormals();
     const Tensor cast = Must(Conform(tiny, {.dtype = DType::kFloat32}));
     std::fesetenv(FE_DFL_ENV);
     EXPECT_EQ(std::ranges::count(ValuesOf<float>(cast), 1e-40F), kCount);
   }
 }
-#endif
 
 class Quota : public ::testing::Test {
  protected:
+  void SetUp() override {
+    if (!NDBRIDGE_LINUX) GTEST_SKIP() << "only Linux has control groups";
+  }
   void TearDown() override { std::filesystem::remove_all(root_); }
 
   void Write(const std::string& file, const char* text) {
@@ -81,7 +76,8 @@ class Quota : public ::testing::Test {
   int Read() { return internal::CoreQuota(root_.c_str()); }
 
  private:
-  std::string root_ = ::testing::TempDir() + "quota" + std::to_string(getpid());
+  std::string root_ =
+      ::testing::TempDir() + "quota" + std::to_string(ThisProcess());
 };
 
 TEST_F(Quota, IsTheLeastOfAGroupAndItsParents) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "tests/cpp/table/support.h"
 
 namespace ndbridge::test {
@@ -90,8 +91,8 @@ TEST_F(TableTest, NullArgumentsAreNamed) {
        "argument"},
   };
   for (const auto& [said, name] : cases) {
-    EXPECT_THAT(said, ::testing::ContainsRegex(
-                          name + std::string("`? is (NULL|null)")));
+    EXPECT_THAT(absl::AsciiStrToLower(said),
+                ::testing::ContainsRegex(name + std::string("`? is null")));
   }
   EXPECT_EQ(releases_, 3);
   EXPECT_EQ(out_, nullptr);

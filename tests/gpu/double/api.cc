@@ -3,7 +3,6 @@
 // cuCtxRecordEvent fail.
 
 #include <cudaTypedefs.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -13,9 +12,12 @@
 #include <utility>
 
 #include "tests/gpu/double/double.h"
+#include "tests/platform/system.h"
 
 namespace cuda_double {
 namespace {
+
+using ndbridge::test::ThisProcess;
 
 struct Context {
   int device;
@@ -33,7 +35,7 @@ struct ContextStack {
   Context* entries[16];
 };
 thread_local ContextStack stack;
-std::atomic<pid_t> initialized_in = 0;
+std::atomic<int64_t> initialized_in = 0;
 
 int Version() {
   const char* chosen = std::getenv("CUDA_DOUBLE_VERSION");
@@ -77,7 +79,7 @@ template <Needs kNeeds, class Body, class... Arguments>
 void* Entry(Body, CUresult (*)(Arguments...)) {
   return reinterpret_cast<void*>(+[](Arguments... arguments) -> CUresult {
     if (OnStreamThread()) Violation("a call from a host callback");
-    if (kNeeds >= kInit && initialized_in != getpid()) {
+    if (kNeeds >= kInit && initialized_in != ThisProcess()) {
       if (initialized_in != 0) Violation("a call in a forked child");
       return CUDA_ERROR_NOT_INITIALIZED;
     }
@@ -104,10 +106,10 @@ void AddDevices(Table& table) {
   ENTRY(Init, 2000, kNothing, [](unsigned) {
     const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
     if (visible != nullptr && *visible == 0) return CUDA_ERROR_NO_DEVICE;
-    pid_t first = 0;
-    initialized_in.compare_exchange_strong(first, getpid());
-    return initialized_in == getpid() ? CUDA_SUCCESS
-                                      : CUDA_ERROR_NOT_INITIALIZED;
+    int64_t first = 0;
+    initialized_in.compare_exchange_strong(first, ThisProcess());
+    return initialized_in == ThisProcess() ? CUDA_SUCCESS
+                                           : CUDA_ERROR_NOT_INITIALIZED;
   });
   ENTRY(GetErrorName, 6000, kNothing, [](CUresult error, const char** name) {
     *name = error == CUDA_ERROR_NO_DEVICE       ? "CUDA_ERROR_NO_DEVICE"
@@ -281,7 +283,7 @@ void AddCopies(Table& table) {
 }  // namespace cuda_double
 
 // Stricter than the driver: a version must be one that defined a signature.
-[[gnu::visibility("default")]] CUresult cuGetProcAddress(
+TEST_EXPORT CUresult cuGetProcAddress(
     const char* symbol, void** pfn, int version, cuuint64_t /*flags*/,
     CUdriverProcAddressQueryResult* /*status*/) {
   static const auto& table = *[] {

@@ -1,5 +1,3 @@
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -8,19 +6,16 @@
 #include <mutex>
 
 #include "tests/gpu/double/double.h"
+#include "tests/platform/system.h"
 
 namespace cuda_double {
 namespace {
 
+namespace test = ndbridge::test;
+
 std::mutex& mutex = *new std::mutex;
 std::map<const char*, Block>& blocks = *new std::map<const char*, Block>;
 size_t used[kDevices] = {};
-
-char* Map(size_t bytes, int protection) {
-  return static_cast<char*>(mmap(nullptr, bytes, protection,
-                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
-                                 -1, 0));
-}
 
 auto Find(const char* address) {
   auto found = blocks.upper_bound(address);
@@ -51,10 +46,11 @@ char* NewBlock(Block::Kind kind, int device, size_t bytes) {
   const bool on_device = kind == Block::kDevice;
   if (bytes > kDeviceBytes - (on_device ? used[device] : 0)) return nullptr;
   if (on_device) used[device] += bytes;
-  char* backing = Map(bytes, PROT_READ | PROT_WRITE);
-  madvise(backing, bytes, MADV_DONTFORK);
+  char* backing = test::ReservePages(bytes);
+  test::OpenPages(backing, bytes);
+  test::KeepPagesFromChildren(backing, bytes);
   std::memset(backing, 0xCD, std::min<size_t>(bytes, 1 << 16));
-  char* address = on_device ? Map(bytes, PROT_NONE) : backing;
+  char* address = on_device ? test::ReservePages(bytes) : backing;
   blocks[address] = {kind, device, bytes, backing};
   return address;
 }
@@ -72,8 +68,7 @@ void FreeBlock(const char* address) {
   const Block& block = node.mapped();
   if (!block.usable) Violation("a free before its allocation's turn");
   if (block.kind == Block::kDevice) used[block.device] -= block.bytes;
-  madvise(block.backing, block.bytes, MADV_DONTNEED);
-  mprotect(block.backing, block.bytes, PROT_NONE);
+  test::ClosePages(block.backing, block.bytes);
 }
 
 Block BlockAt(const char* address) {

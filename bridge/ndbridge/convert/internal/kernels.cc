@@ -22,10 +22,16 @@
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/platform/internal/processor.h"
 
-// Everything but the baseline, SSE4, AVX2 and AVX3.
-#define HWY_DISABLED_TARGETS \
-  ((((1LL << 15) - 1) | HWY_SSSE3) & ~(HWY_SSE4 | HWY_AVX2 | HWY_AVX3))
-#if NDBRIDGE_HAS_VECTOR_LEVELS
+// A build for tests may name fewer, to compile sooner.
+#ifndef NDBRIDGE_X86_TARGETS
+#define NDBRIDGE_X86_TARGETS (HWY_SSE4 | HWY_AVX2 | HWY_AVX3)
+#endif
+// Everything but those, the baseline and NEON. Highway's vectors for
+// SVE have no size, so they cannot lie in the arrays that the kernels use.
+#define HWY_DISABLED_TARGETS                                               \
+  (((((1LL << 15) - 1) | HWY_SSSE3) & ~(NDBRIDGE_X86_TARGETS)) | HWY_SVE | \
+   HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+#if NDBRIDGE_X86
 #define HWY_COMPILE_ALL_ATTAINABLE
 #else
 #define HWY_COMPILE_ONLY_STATIC
@@ -58,35 +64,45 @@ Cell<T>* Out(char* data) {
   return reinterpret_cast<Cell<T>*>(data);
 }
 
-#include "ndbridge/convert/internal/simd/casts.inc"
 #include "ndbridge/convert/internal/simd/floats.inc"
+#include "ndbridge/convert/internal/simd/loops.inc"
 #include "ndbridge/convert/internal/simd/moves.inc"
-#include "ndbridge/convert/internal/simd/packing.inc"
 
 #define NDBRIDGE_TEXT(name) NDBRIDGE_TEXT_EXPANDED(name)
 #define NDBRIDGE_TEXT_EXPANDED(name) #name
 
-constexpr Kernels kKernels = {NDBRIDGE_TEXT(HWY_NAMESPACE),
-                              FindCast,
-                              FindToOddFloat,
-                              FindEncode,
-                              FindDecode,
-                              FindNarrow,
-                              FindWiden,
-                              FindQuantize,
-                              FindDequantize,
-                              FindSwap,
-                              FindMove,
-                              Stream,
-                              Fence,
-                              Pack,
-                              Unpack};
+constexpr Kernels kKernels = WithLoops({.encode = FindEncode,
+                                        .decode = FindDecode,
+                                        .move = FindMove,
+                                        .stream = Stream,
+                                        .fence = Fence},
+                                       NDBRIDGE_TEXT(HWY_NAMESPACE));
 
 }  // namespace
 }  // namespace ndbridge::inline v1::internal::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+
+#if NDBRIDGE_HAS_SVE_LEVEL
+// NEON's kernels, with the plain loops vectorized again for SVE.
+#undef HWY_ATTR
+#define HWY_ATTR NDBRIDGE_SVE_FUNCTION
+HWY_PUSH_ATTRIBUTES("+sve")
+namespace ndbridge::inline v1::internal::sve {
+namespace {
+
+using HWY_NAMESPACE::In, HWY_NAMESPACE::Out;
+
+#include "ndbridge/convert/internal/simd/loops.inc"
+
+constexpr Kernels kKernels = WithLoops(HWY_NAMESPACE::kKernels, "N_SVE");
+
+}  // namespace
+}  // namespace ndbridge::inline v1::internal::sve
+HWY_POP_ATTRIBUTES
+#endif
+
 namespace ndbridge::inline v1::internal {
 namespace {
 
@@ -101,6 +117,9 @@ struct Targets {
 #endif
 #if HWY_TARGETS & HWY_SSE4
     if (level >= VectorLevel::kSse4) Add(&N_SSE4::kKernels);
+#endif
+#if NDBRIDGE_HAS_SVE_LEVEL
+    if (level == VectorLevel::kSve) Add(&sve::kKernels);
 #endif
     Add(&HWY_NAMESPACE::kKernels);  // What the compiler's flags assume.
   }

@@ -185,6 +185,7 @@ class Pool {
 }  // namespace
 
 int ThreadCount() {
+  if (OtherThreadsWereEnded()) return 1;
   if (const int chosen = thread_count) return chosen;
   static const int kLimit =
       std::min({kDefaultThreads, CoreQuota(), OpenMpThreads()});

@@ -14,6 +14,7 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/cuda/internal/driver.h"
+#include "ndbridge/platform/internal/static_mutex.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -273,7 +274,7 @@ absl::StatusOr<Gpu*> CudaGpuOf(Device device, Stream stream) {
   }
   static constinit std::atomic<Gpu*> gpus[kMaxGpus] = {};
   if (Gpu* gpu = gpus[index]) return gpu;
-  static constinit std::mutex mutex;
+  static constinit StaticMutex mutex;
   const std::lock_guard lock(mutex);
   if (gpus[index] == nullptr) {
     auto gpu = std::make_unique<PrimaryContext>(*cu, index);

@@ -13,6 +13,9 @@
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/device/internal/table.h"
 #include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/process.h"
+#include "ndbridge/platform/internal/semaphore.h"
+#include "ndbridge/platform/internal/static_mutex.h"
 #include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1::internal {
@@ -62,7 +65,7 @@ void Serve(void* argument) {
 // Later drops leak.
 void Stop() {
   exiting = true;
-  if (DriverWasForked()) return;
+  if (DriverWasForked() || OtherThreadsWereEnded()) return;
   const auto deadline = std::chrono::steady_clock::now() + kExitLimit;
   for (const Queue& queue : queues) {
     while (queue.busy && std::chrono::steady_clock::now() < deadline) {
@@ -77,10 +80,9 @@ absl::Status StartFence(Gpu& gpu) {
   Queue& queue = queues[gpu.index()];
   if (queue.gpu != nullptr) return absl::OkStatus();
   KeepLoaded();
-  static constinit std::mutex mutex;
+  static constinit StaticMutex mutex;
   const std::lock_guard lock(mutex);
   if (queue.gpu != nullptr) return absl::OkStatus();
-  queue.wake.Reset();
   if (std::atexit(Stop) != 0 || !StartThread("ndbridge-fence", Serve, &gpu)) {
     return MemoryError("cannot start a thread to release GPU memory");
   }
@@ -137,7 +139,7 @@ absl::StatusOr<Tensor> Fenced(Tensor tensor) {
 }
 
 void DrainFences() {
-  if (DriverWasForked()) return;
+  if (DriverWasForked() || OtherThreadsWereEnded()) return;
   // A transfer's hold on its source ends one round before the source does.
   for (int round = 0; round < 2; ++round) {
     for (const Queue& queue : queues) {

@@ -4,7 +4,10 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <memory>
+#include <new>
 #include <thread>
+#include <utility>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
@@ -22,21 +25,42 @@ constinit std::atomic<Phase> phase = Phase::kNew;
 constinit std::atomic<int> inside = 0;  // Threads.
 constinit std::atomic<std::chrono::milliseconds> limit{};
 constinit thread_local int depth = 0;
+// A call from a later thread_local's destructor must not keep a second one.
+constinit thread_local bool has_kept_a_state = false;
 
-// Making a thread state costs more than a whole call, so each thread keeps one.
+// Needs the GIL.
+void DeleteStateOfEndedThread(PyThreadState* state) {
+  PyThreadState_Clear(state);
+#if PY_VERSION_HEX >= 0x030C0000
+  // Otherwise CPython would forget the state of the thread that deletes it.
+  state->_status.bound_gilstate = 0;
+#endif
+  PyThreadState_Delete(state);
+}
+
+// Making a thread state costs more than a whole call, so each thread keeps one
+// until it ends.
 struct KeptThreadState {
-  ~KeptThreadState() {
+  static void End(void* argument) {
+    const std::unique_ptr<KeptThreadState> kept(
+        static_cast<KeptThreadState*>(argument));
     // In a forked child, the GIL may belong to a thread that is gone.
     // Inside a call, something has called exit().
-    if (process != ProcessId() || depth > 0 || HoldsGil()) return;
-    if (const GateEntry entry; entry.status().ok()) {
-      ParkIfEnded([] {
-        PyEval_RestoreThread(PyGILState_GetThisThreadState());
-        EndThreadState();
-      });
-    }
+    if (kept->process != ProcessId() || depth > 0 || HoldsGil()) return;
+    const GateEntry entry;
+    if (!entry.status().ok()) return;
+    ParkIfEnded([state = kept->state] {
+      if (state == PyGILState_GetThisThreadState()) {
+        PyEval_RestoreThread(state);
+        return EndThreadState();
+      }
+      const PyGILState_STATE gil = PyGILState_Ensure();
+      DeleteStateOfEndedThread(state);
+      PyGILState_Release(gil);
+    });
   }
 
+  PyThreadState* state = PyThreadState_Get();
   int64_t process = ProcessId();
 };
 
@@ -86,7 +110,7 @@ bool CloseGateToHost() { return Close(Phase::kClosing); }
 
 absl::Status CheckNotEnded() {
   const SharedState* state = shared_state;
-  if (phase <= Phase::kOpen &&
+  if (phase <= Phase::kOpen && !OtherThreadsWereEnded() &&
       (state == nullptr || state->interpreter != nullptr)) {
     return absl::OkStatus();
   }
@@ -115,7 +139,7 @@ GateEntry::GateEntry(Direction direction) {
   // Python's exit may have dropped our hook without calling it.
   if ((now == Phase::kOpen ||
        (now == Phase::kClosing && direction == kToHost)) &&
-      Shared().interpreter != nullptr) {
+      Shared().interpreter != nullptr && !OtherThreadsWereEnded()) {
     return;
   }
   status_ =
@@ -137,9 +161,10 @@ InPython::InPython() : status_(entry_.status()) {
   ParkIfEnded([this] {
     const bool first = PyGILState_GetThisThreadState() == nullptr;
     gil_ = PyGILState_Ensure();
-    if (first) {
+    if (!first || std::exchange(has_kept_a_state, true)) return;
+    if (auto* kept = new (std::nothrow) KeptThreadState) {
       PyGILState_Ensure();  // Released when the thread ends.
-      static thread_local const KeptThreadState kept;
+      AtThreadEnd(KeptThreadState::End, kept);
     }
   });
 }

@@ -9,14 +9,15 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/embed/internal/startup.h"
+#include "ndbridge/platform/internal/paths.h"
 #include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
-constexpr char kScriptsSource[] =
+constexpr char kScriptsSource[] = {
 #include "scripts_py.inc"
-    ;
+    0};
 
 // Python's warnings skip the frames of a file with these words in its name, so
 // an import that passes through ours is still blamed on the importer.
@@ -50,7 +51,8 @@ absl::StatusOr<PyObject*> ScriptRecord() {
 absl::StatusOr<PyRef> LoadScript(const std::string& path) {
   NDBRIDGE_RETURN_IF_ERROR(CheckNoNul(path, "a script's path"));
   std::error_code error;
-  const std::string real = std::filesystem::canonical(path, error);
+  const std::string real =
+      TextOf(std::filesystem::canonical(PathOf(path), error));
   if (error) {
     return absl::NotFoundError(
         absl::StrCat("script '", path, "': ", error.message()));

@@ -3,7 +3,6 @@
 #include <Python.h>
 
 #include <csignal>
-#include <cstdlib>
 #include <filesystem>
 #include <string>
 #include <system_error>
@@ -14,7 +13,7 @@
 #include "ndbridge/embed/internal/output.h"
 #include "ndbridge/platform/internal/environments.h"
 #include "ndbridge/platform/internal/libraries.h"
-#include "ndbridge/platform/internal/process.h"
+#include "ndbridge/platform/internal/paths.h"
 #include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
@@ -22,26 +21,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The command for this version of Python.
-constexpr char kPythonName[] =
-    "python" Py_STRINGIFY(PY_MAJOR_VERSION) "." Py_STRINGIFY(PY_MINOR_VERSION)
 #ifdef Py_GIL_DISABLED
-        "t"
+constexpr PythonVersion kVersion = {PY_MAJOR_VERSION, PY_MINOR_VERSION, true};
+#else
+constexpr PythonVersion kVersion = {PY_MAJOR_VERSION, PY_MINOR_VERSION, false};
 #endif
-    ;
 
 // CPython starts without a word in a wrong environment, so look first.
 absl::Status CheckEnvironment(const fs::path& prefix) {
-  std::error_code error;
-  if (!fs::exists(prefix / kEnvironmentPython, error)) {
+  if (std::error_code error;
+      !fs::exists(prefix / InterpreterIn(prefix), error)) {
     return absl::NotFoundError(absl::StrCat(
-        "'", prefix.string(), "' is not a virtual environment: it has no ",
-        kEnvironmentPython, "; make one with `", kPythonName, " -m venv`"));
+        "'", TextOf(prefix), "' is not a virtual environment: it has no ",
+        InterpreterIn(prefix), "; make one with `", PythonCommand(kVersion),
+        " -m venv`"));
   }
-  if (!fs::is_directory(SitePackages(prefix, kPythonName), error)) {
-    return RuntimeError(
-        "'", prefix.string(), "' is for another version of Python; ",
-        "this program needs one made with `", kPythonName, " -m venv`");
+  if (!IsEnvironmentOf(prefix, kVersion)) {
+    return RuntimeError("'", TextOf(prefix),
+                        "' is for another version of Python; this program "
+                        "needs one made with `",
+                        PythonCommand(kVersion), " -m venv`");
   }
   return absl::OkStatus();
 }
@@ -62,14 +61,14 @@ absl::Status InitializeFor(const fs::path& executable) {
   // A link must not be resolved: it is how CPython finds the environment.
   if (PyStatus_Exception(status) == 0) {
     status = PyConfig_SetBytesString(&config, &config.executable,
-                                     executable.c_str());
+                                     TextOf(executable).c_str());
   }
   if (PyStatus_Exception(status) == 0)
     status = Py_InitializeFromConfig(&config);
   PyConfig_Clear(&config);
   if (PyStatus_Exception(status) == 0) return absl::OkStatus();
   return RuntimeError(
-      "Python could not start as ", executable.string(), ": ",
+      "Python could not start as ", TextOf(executable), ": ",
       status.err_msg != nullptr ? status.err_msg : "it asked to exit",
       "; check PYTHONHOME and the environment's pyvenv.cfg");
 }
@@ -77,10 +76,14 @@ absl::Status InitializeFor(const fs::path& executable) {
 // The first import of `signal` takes over SIGINT, whatever the configuration
 // says. Let that happen now, and give the signal back.
 absl::Status LeaveSigintAlone() {
-  const bool was_default = InterruptHasDefaultAction();
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
                             Checked(PyImport_ImportModule("_signal")));
-  if (!was_default) return absl::OkStatus();
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef pythons,
+                            Attribute(module.get(), "default_int_handler"));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef handler,
+      Checked(PyObject_CallMethod(module.get(), "getsignal", "i", SIGINT)));
+  if (handler.get() != pythons.get()) return absl::OkStatus();
   return Checked(PyObject_CallMethod(module.get(), "signal", "ii", SIGINT, 0))
       .status();
 }
@@ -94,14 +97,14 @@ absl::Status Prepare(const fs::path& prefix, const fs::path& executable) {
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef actual,
                             ImportAttribute("sys", "prefix"));
   if (std::error_code error;
-      !prefix.empty() && !fs::equivalent(prefix, Str(actual.get()), error)) {
+      !prefix.empty() &&
+      !fs::equivalent(prefix, PathOf(Str(actual.get())), error)) {
     return RuntimeError("Python started in '", Str(actual.get()), "', not in '",
-                        prefix.string(), "'; check PYTHONHOME and pyvenv.cfg");
+                        TextOf(prefix), "'; check PYTHONHOME and pyvenv.cfg");
   }
   if (const auto numpy = Checked(PyImport_ImportModule("numpy")); !numpy.ok()) {
     return RuntimeError(numpy.status().message(), "; install NumPy with `",
-                        executable.string(),
-                        " -m pip install numpy ml_dtypes`");
+                        TextOf(executable), " -m pip install numpy ml_dtypes`");
   }
   return absl::OkStatus();
 }
@@ -109,14 +112,13 @@ absl::Status Prepare(const fs::path& prefix, const fs::path& executable) {
 }  // namespace
 
 absl::Status StartPython(const std::string& virtual_env) {
-  const char* active = std::getenv("VIRTUAL_ENV");
-  fs::path prefix =
-      virtual_env.empty() && active != nullptr ? active : virtual_env;
-  fs::path executable = NDBRIDGE_DEFAULT_PYTHON;
+  fs::path prefix = PathOf(virtual_env.empty() ? EnvironmentText("VIRTUAL_ENV")
+                                               : virtual_env);
+  fs::path executable = PathOf(NDBRIDGE_DEFAULT_PYTHON);
   if (!prefix.empty()) {
     NDBRIDGE_RETURN_IF_ERROR(CheckEnvironment(prefix));
     prefix = fs::absolute(prefix);
-    executable = prefix / kEnvironmentPython;
+    executable = prefix / InterpreterIn(prefix);
   }
   // CPython keeps part of its paths after it ends.
   static bool tried = false;
@@ -147,14 +149,15 @@ absl::Status CheckNoNul(const std::string& text, const char* what) {
 
 absl::Status AddModulePath(const std::string& folder) {
   std::error_code error;
-  const fs::path absolute = fs::canonical(folder, error);
+  const fs::path absolute = fs::canonical(PathOf(folder), error);
   if (error) {
     return absl::NotFoundError(
         absl::StrCat("module path '", folder, "': ", error.message()));
   }
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef path, ImportAttribute("sys", "path"));
   NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef entry, Checked(PyUnicode_DecodeFSDefault(absolute.c_str())));
+      const PyRef entry,
+      Checked(PyUnicode_DecodeFSDefault(TextOf(absolute).c_str())));
   const int present = PySequence_Contains(path.get(), entry.get());
   if (present != 0) return CheckedCode(present);
   return CheckedCode(PyList_Insert(path.get(), 0, entry.get()));

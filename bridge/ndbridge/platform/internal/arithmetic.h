@@ -7,7 +7,18 @@
 
 #include "ndbridge/platform/internal/compiler.h"
 
+#if NDBRIDGE_MSVC
+#include "ndbridge/platform/internal/plain_arithmetic.h"
+#endif
+
 namespace ndbridge::inline v1::internal {
+
+#if NDBRIDGE_MSVC
+
+using plain::AddOverflows, plain::SubOverflows, plain::MulOverflows;
+using plain::ByteSwapped;
+
+#else
 
 // Each stores the result, and returns whether that differs from the exact one.
 // The three integer types may differ.
@@ -33,6 +44,8 @@ NDBRIDGE_INLINE uint32_t ByteSwapped(uint32_t x) {
 NDBRIDGE_INLINE uint64_t ByteSwapped(uint64_t x) {
   return __builtin_bswap64(x);
 }
+
+#endif
 
 }  // namespace ndbridge::inline v1::internal
 

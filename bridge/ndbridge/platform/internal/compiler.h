@@ -3,6 +3,10 @@
 #ifndef NDBRIDGE_PLATFORM_INTERNAL_COMPILER_H_
 #define NDBRIDGE_PLATFORM_INTERNAL_COMPILER_H_
 
+#include "ndbridge/platform/internal/system.h"
+
+#if !NDBRIDGE_MSVC
+
 // For a function. The first also makes it `inline`.
 #define NDBRIDGE_INLINE [[gnu::always_inline]] inline
 #define NDBRIDGE_NOINLINE [[gnu::noinline]]
@@ -11,10 +15,6 @@
 
 // After a lambda's parameters.
 #define NDBRIDGE_INLINE_LAMBDA __attribute__((always_inline))
-
-// For a variable or function that each binary has its own of, whatever its
-// build's flags.
-#define NDBRIDGE_HIDDEN [[gnu::visibility("hidden")]]
 
 // For a struct that may lie at any address, over an object of any type.
 #define NDBRIDGE_UNALIGNED_ALIAS [[gnu::packed, gnu::may_alias]]
@@ -32,5 +32,30 @@
   NDBRIDGE_PRAGMA(GCC diagnostic push) \
   NDBRIDGE_PRAGMA(GCC diagnostic ignored "-Wdeprecated-declarations")
 #define NDBRIDGE_END_DEPRECATED_USE NDBRIDGE_PRAGMA(GCC diagnostic pop)
+
+#else
+
+#define NDBRIDGE_INLINE __forceinline
+#define NDBRIDGE_NOINLINE __declspec(noinline)
+#define NDBRIDGE_COLD
+#define NDBRIDGE_FLATTEN
+#define NDBRIDGE_INLINE_LAMBDA
+// MSVC lets all types alias, and makes no access on x86 depend on alignment.
+#define NDBRIDGE_UNALIGNED_ALIAS
+#define NDBRIDGE_UNROLL(count)
+#define NDBRIDGE_KEEP_LOOP_SCALAR() static_cast<void>(0)
+#define NDBRIDGE_BEGIN_DEPRECATED_USE \
+  __pragma(warning(push)) __pragma(warning(disable : 4996))
+#define NDBRIDGE_END_DEPRECATED_USE __pragma(warning(pop))
+
+#endif
+
+// For a variable or function that each binary has its own of, whatever its
+// build's flags. On Windows that is so for every one.
+#if NDBRIDGE_WINDOWS
+#define NDBRIDGE_HIDDEN
+#else
+#define NDBRIDGE_HIDDEN [[gnu::visibility("hidden")]]
+#endif
 
 #endif  // NDBRIDGE_PLATFORM_INTERNAL_COMPILER_H_

@@ -1,20 +1,28 @@
-// Where a Python environment keeps its files.
+// Where a Python environment, virtual or conda's, keeps its files. Any thread.
 
 #ifndef NDBRIDGE_PLATFORM_INTERNAL_ENVIRONMENTS_H_
 #define NDBRIDGE_PLATFORM_INTERNAL_ENVIRONMENTS_H_
 
 #include <filesystem>
+#include <string>
 
 namespace ndbridge::inline v1::internal {
 
-// The interpreter, from the environment's folder.
-inline constexpr char kEnvironmentPython[] = "bin/python";
+struct PythonVersion {
+  int major_number;
+  int minor_number;
+  bool free_threaded;
+};
 
-// The packages of `python`, a name such as "python3.12".
-inline std::filesystem::path SitePackages(
-    const std::filesystem::path& environment, const char* python) {
-  return environment / "lib" / python / "site-packages";
-}
+// The command by which a user starts that version.
+std::string PythonCommand(const PythonVersion& version);
+
+// The environment's interpreter, or where it would be, relative to its folder.
+const char* InterpreterIn(const std::filesystem::path& environment);
+
+// Whether the environment was made for that version.
+bool IsEnvironmentOf(const std::filesystem::path& environment,
+                     const PythonVersion& version);
 
 }  // namespace ndbridge::inline v1::internal
 

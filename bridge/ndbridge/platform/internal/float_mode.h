@@ -3,7 +3,9 @@
 #ifndef NDBRIDGE_PLATFORM_INTERNAL_FLOAT_MODE_H_
 #define NDBRIDGE_PLATFORM_INTERNAL_FLOAT_MODE_H_
 
-#if defined(__x86_64__)
+#include "ndbridge/platform/internal/system.h"
+
+#if NDBRIDGE_X86
 #include <xmmintrin.h>
 #else
 #include <cfenv>
@@ -17,7 +19,7 @@ class DefaultFloatMode {
  public:
   DefaultFloatMode(const DefaultFloatMode&) = delete;
 
-#if defined(__x86_64__)
+#if NDBRIDGE_X86
   // Reading this one register is far cheaper than saving the environment.
   DefaultFloatMode() : before_(_mm_getcsr()) {
     if (differs()) _mm_setcsr(kDefault);

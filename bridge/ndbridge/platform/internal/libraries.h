@@ -5,6 +5,7 @@
 #define NDBRIDGE_PLATFORM_INTERNAL_LIBRARIES_H_
 
 #include "absl/status/statusor.h"
+#include "ndbridge/platform/internal/system.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -17,10 +18,11 @@ void KeepLoaded();
 void ExposeSymbolsOf(const void* address);
 
 // The file name of NVIDIA's driver.
-inline constexpr char kCudaDriverFile[] = "libcuda.so.1";
+inline constexpr const char* kCudaDriverFile =
+    NDBRIDGE_WINDOWS ? "nvcuda.dll" : "libcuda.so.1";
 
 // Loads a library for good, and returns the address of one symbol, or null if
-// it has none. Fails with Unavailable, in the loader's words.
+// it has none. Fails with Unavailable.
 absl::StatusOr<void*> LoadSymbol(const char* file, const char* symbol);
 
 }  // namespace ndbridge::inline v1::internal

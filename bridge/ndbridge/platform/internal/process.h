@@ -5,17 +5,25 @@
 
 #include <cstdint>
 
+#include "ndbridge/platform/internal/system.h"
+
 namespace ndbridge::inline v1::internal {
 
 // The system's number for it. Never 0.
 int64_t ProcessId();
 
 // Registers functions to run before each fork, and after it in the child.
-// Either may be null.
+// Either may be null. Windows has no fork.
 void OnFork(void (*before)(), void (*in_child)());
 
-// Whether SIGINT would end it: the signal is neither handled nor ignored.
-bool InterruptHasDefaultAction();
+// Whether the process is ending, and the system has ended every other thread,
+// wherever it was. Windows does so before a library's static objects are
+// destroyed. Nothing may then wait for another thread, or for its locks.
+#if NDBRIDGE_WINDOWS
+bool OtherThreadsWereEnded();
+#else
+inline bool OtherThreadsWereEnded() { return false; }
+#endif
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -7,30 +7,51 @@
 
 #include "ndbridge/platform/internal/compiler.h"
 
-// Whether kernels are compiled for several levels, and chosen at run time.
-#if defined(__x86_64__)
-#define NDBRIDGE_HAS_VECTOR_LEVELS 1
+#if NDBRIDGE_MSVC && NDBRIDGE_X86
+#include <xmmintrin.h>
+#endif
+
+// Whether there are kernels for SVE beside those for NEON. A build whose flags
+// assume SVE needs no second set. Older Clangs cannot switch it on for a part
+// of a file.
+#if NDBRIDGE_LINUX && defined(__aarch64__) && !defined(__ARM_FEATURE_SVE) && \
+    (!defined(__clang__) || __clang_major__ >= 16)
+#define NDBRIDGE_HAS_SVE_LEVEL 1
+#define NDBRIDGE_SVE_FUNCTION __attribute__((target("+sve")))
 #else
-#define NDBRIDGE_HAS_VECTOR_LEVELS 0
+#define NDBRIDGE_HAS_SVE_LEVEL 0
 #endif
 
 namespace ndbridge::inline v1::internal {
 
 // The groups of vector instructions for which there are kernels, as Highway
-// defines them. Each includes those before it.
-enum class VectorLevel : uint8_t { kBaseline, kSse4, kAvx2, kAvx512 };
+// defines them. The baseline of ARM has NEON. Each of x86's groups includes
+// those before it.
+enum class VectorLevel : uint8_t { kBaseline, kSse4, kAvx2, kAvx512, kSve };
 
 // The best that this processor has.
 VectorLevel SupportedVectorLevel();
 
 // Asks for a cache line, which may lie at any address. The second leaves the
 // first-level cache alone.
+#if !NDBRIDGE_MSVC
 NDBRIDGE_INLINE void PrefetchLine(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address));
 }
 NDBRIDGE_INLINE void PrefetchLineForLater(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
+#elif NDBRIDGE_X86
+NDBRIDGE_INLINE void PrefetchLine(uintptr_t address) {
+  _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T0);
+}
+NDBRIDGE_INLINE void PrefetchLineForLater(uintptr_t address) {
+  _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1);
+}
+#else
+inline void PrefetchLine(uintptr_t /*address*/) {}
+inline void PrefetchLineForLater(uintptr_t /*address*/) {}
+#endif
 
 }  // namespace ndbridge::inline v1::internal
 

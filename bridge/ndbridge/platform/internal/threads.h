@@ -4,17 +4,20 @@
 #ifndef NDBRIDGE_PLATFORM_INTERNAL_THREADS_H_
 #define NDBRIDGE_PLATFORM_INTERNAL_THREADS_H_
 
-#include <semaphore.h>
-
+#include <cstddef>
 #include <cstdint>
 #include <exception>
 
 namespace ndbridge::inline v1::internal {
 
+// Our threads run Python code, which counts on as much stack as a main thread
+// has. macOS and Windows would give them 1 MiB or less.
+inline constexpr size_t kStackBytes = size_t{8} << 20;
+
 // Starts a detached thread that inherits nothing from its caller. It has normal
 // priority, the cores of the process and the default floating-point mode, and
-// takes none of the host's signals. `name` has at most 15 characters.
-// Returns false if the system refuses.
+// takes none of the host's signals. `name` is a literal of at most 15
+// characters. Returns false if the system refuses.
 //
 // The caller must have called KeepLoaded.
 bool StartThread(const char* name, void (*main)(void*), void* argument);
@@ -38,11 +41,19 @@ class SignalsUnblocked {
   ~SignalsUnblocked();
 };
 
-// The system's number for the calling thread. Never 0.
+// Calls `function` at this thread's end, where it may wait for other threads.
+// On Windows an ending thread holds locks that the others need, so there it
+// runs just afterwards, on another thread. It is not called if memory has run
+// out.
+//
+// Call this once on a thread, and after KeepLoaded.
+void AtThreadEnd(void (*function)(void*), void* argument);
+
+// The number by which ThreadExists knows the calling thread.
 int64_t ThreadId();
 
 // Until the kernel forgets a thread, which is after its function returns,
-// Python warns of it at a fork.
+// Python warns of it at a fork. Only Linux can tell; elsewhere this is false.
 bool ThreadExists(int64_t id);
 
 // Blocks the calling thread until the process ends.
@@ -51,21 +62,6 @@ bool ThreadExists(int64_t id);
 // For a `catch (...)`: whether it has caught the unwinding by which the system
 // ends a thread. That is no C++ exception, and swallowing it aborts.
 inline bool CaughtThreadEnding() { return std::current_exception() == nullptr; }
-
-// Lets one thread sleep until another posts, which takes no lock.
-class Semaphore {
- public:
-  // Call it before the first use, and again in a forked child.
-  void Reset() { sem_init(&semaphore_, 0, 0); }
-  void Post() { sem_post(&semaphore_); }
-  void Wait() {
-    while (sem_wait(&semaphore_) != 0) {
-    }
-  }
-
- private:
-  sem_t semaphore_ = {};
-};
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -1,5 +1,4 @@
-// Part of kernels.cc: steps between the types that C++ has. They are plain
-// loops, which the compiler vectorizes for the current target.
+// Part of loops.inc: steps between the types that C++ has.
 
 template <class T>
 struct Complex {

@@ -1,4 +1,5 @@
-// Part of kernels.cc: between float32 and the narrower floats.
+// Part of kernels.cc: between float32 and the narrower floats. Every target
+// gives the same bits, those of a NaN included.
 
 using DU32 = hn::ScalableTag<uint32_t>;
 using DI32 = hn::ScalableTag<int32_t>;
@@ -6,9 +7,11 @@ using DF32 = hn::ScalableTag<float>;
 using VU32 = hn::Vec<DU32>;
 using VI32 = hn::Vec<DI32>;
 
-// Highway's emulation of float16 has no infinity or NaN.
-#undef NDBRIDGE_HAS_F16C
-#define NDBRIDGE_HAS_F16C (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)
+// Whether the processor converts float16. Highway's emulation of that has no
+// infinity or NaN.
+#undef NDBRIDGE_CONVERTS_HALF
+#define NDBRIDGE_CONVERTS_HALF \
+  (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64)
 
 // The hardware's prefetcher stops at each page. This one never faults.
 template <size_t kBytes>
@@ -148,6 +151,11 @@ bool Encode(const char* source, char* destination, size_t count,
     } else if constexpr (kF.specials == Specials::kNone) {
       // As in ml_dtypes, NaN becomes a zero of the other sign.
       return hn::Xor(hn::IfThenElse(nan, Splat(kSign), code), sign);
+    } else if constexpr (kTo == DType::kFloat16) {
+      // As processors do it, a NaN keeps its high bits and becomes quiet.
+      const VI32 quiet =
+          hn::Or(hn::And(Down<kShift>(x), Splat(0x1FF)), Splat(0x7E00));
+      return hn::Or(hn::IfThenElse(nan, quiet, code), sign);
     } else {
       return hn::Or(hn::IfThenElse(nan, Splat(kSign - 1), code), sign);
     }
@@ -161,7 +169,7 @@ bool EncodeBfloat16(const char* source, char* destination, size_t count,
     const VI32 rounded =
         hn::Add(hn::Add(x, Splat(0x7FFF)), hn::And(Down<16>(x), Splat(1)));
     const auto nan = hn::Gt(hn::And(x, Splat(INT32_MAX)), Splat(kInfinity));
-    return Down<16>(hn::IfThenElse(nan, Splat(kQuietNan), rounded));
+    return Down<16>(hn::IfThenElse(nan, Splat(INT32_MAX), rounded));
   });
 #else
   // On the two halves of each float, which fills twice the lanes.
@@ -222,6 +230,13 @@ bool Decode(const char* source, char* destination, size_t count,
     const auto special = hn::Gt(magnitude, Splat(kF.largest));
     if constexpr (kF.specials == Specials::kIeee) {
       x = hn::IfThenElse(special, hn::Or(x, Splat(kInfinity)), x);
+      if constexpr (kFrom == DType::kFloat16) {
+        x = hn::IfThenElse(hn::Gt(magnitude, Splat(kF.largest + 1)),
+                           hn::Or(x, Splat(kQuietNan)), x);
+      }
+    } else if constexpr (kFrom == DType::kFloat8E4M3Fn) {
+      // The NaN that DecodeE4M3FnThroughHalf gives.
+      x = hn::IfThenElse(special, Splat(0x7FF00000), x);
     } else if constexpr (kF.specials == Specials::kNanOnly || !kSigned) {
       x = hn::IfThenElse(special, Splat(kQuietNan), x);
     } else if constexpr (kF.specials == Specials::kNanAtMinusZero) {
@@ -250,7 +265,7 @@ bool DecodeExponent(const char* source, char* destination, size_t count,
       });
 }
 
-#if NDBRIDGE_HAS_F16C
+#if NDBRIDGE_CONVERTS_HALF
 using DF16 = hn::Rebind<hwy::float16_t, DF32>;
 
 bool EncodeHalf(const char* source, char* destination, size_t count,
@@ -307,7 +322,7 @@ constexpr Codec CodecOf() {
     return {EncodeBfloat16, DecodeBfloat16};
   } else if constexpr (kDType == DType::kFloat8E8M0Fnu) {
     return {EncodeExponent, DecodeExponent};
-#if NDBRIDGE_HAS_F16C
+#if NDBRIDGE_CONVERTS_HALF
   } else if constexpr (kDType == DType::kFloat16) {
     return {EncodeHalf, DecodeHalf};
   } else if constexpr (kDType == DType::kFloat8E4M3Fn) {

@@ -1,4 +1,4 @@
-// Part of kernels.cc: sub-byte elements, between one a byte and packed.
+// Part of loops.inc: sub-byte elements, between one a byte and packed.
 
 // The fewest elements that fill whole bytes, and those bytes.
 template <int kBits>

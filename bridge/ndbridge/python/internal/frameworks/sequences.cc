@@ -151,9 +151,8 @@ class Survey {
       NDBRIDGE_ASSIGN_OR_RETURN(leaf, ToNumpy(tensor));
     }
     PyArrayObject* array = scalar ? nullptr : AsArray(leaf.get());
-    const absl::Span<const int64_t> shape(
-        scalar ? nullptr : PyArray_DIMS(array),
-        scalar ? 0 : PyArray_NDIM(array));
+    const absl::Span<const int64_t> shape =
+        scalar ? absl::Span<const int64_t>() : ShapeOf(array);
     if (!settled_) NDBRIDGE_RETURN_IF_ERROR(Settle(shape));
     if (absl::MakeConstSpan(shape_).subspan(index_.size()) != shape) {
       return Irregular();

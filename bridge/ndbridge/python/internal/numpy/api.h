@@ -15,10 +15,11 @@
 #include <numpy/arrayobject.h>
 
 #include <cstdint>
-#include <type_traits>
 
-static_assert(std::is_same_v<npy_intp, int64_t>,
-              "NumPy's lengths must be int64_t");
+#include "absl/types/span.h"
+
+static_assert(sizeof(npy_intp) == sizeof(int64_t),
+              "ndbridge needs a 64-bit system");
 
 namespace ndbridge::inline v1::internal {
 
@@ -31,6 +32,21 @@ inline PyArray_Descr* AsDescr(PyObject* object) {
 template <class T>
 PyObject* AsObject(T* object) {
   return reinterpret_cast<PyObject*>(object);
+}
+
+// Python's lengths and ours have one size, but one may be `long` and the other
+// `long long`. No function may write them as one type and read them as the
+// other.
+inline Py_ssize_t* AsPythonLengths(const int64_t* lengths) {
+  return reinterpret_cast<Py_ssize_t*>(const_cast<int64_t*>(lengths));
+}
+inline absl::Span<const int64_t> ShapeOf(PyArrayObject* array) {
+  return {reinterpret_cast<const int64_t*>(PyArray_DIMS(array)),
+          static_cast<size_t>(PyArray_NDIM(array))};
+}
+inline absl::Span<const int64_t> StridesOf(PyArrayObject* array) {
+  return {reinterpret_cast<const int64_t*>(PyArray_STRIDES(array)),
+          static_cast<size_t>(PyArray_NDIM(array))};
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -31,12 +31,11 @@ inline bool IsWritable(PyArrayObject* array) {
 // The shape and strides are the array's own: copy them before any Python runs.
 inline TensorView ViewOfArray(PyObject* object, DType dtype) {
   PyArrayObject* array = AsArray(object);
-  const auto rank = static_cast<size_t>(PyArray_NDIM(array));
   return {.data = PyArray_DATA(array),
           .dtype = dtype,
           .writable = IsWritable(array),
-          .shape = {PyArray_DIMS(array), rank},
-          .byte_strides = {PyArray_STRIDES(array), rank}};
+          .shape = ShapeOf(array),
+          .byte_strides = StridesOf(array)};
 }
 
 // Whether `object` is an exact ndarray. False before Initialize.

@@ -111,8 +111,17 @@ absl::Status ImportNumpy() {
       NDBRIDGE_RETURN_IF_ERROR(DescriptorOf(info.dtype).status());
     }
   }
+  // NumPy has a number for each of C's types, and some of those are twins.
+  Remember(NPY_INT, DType::kInt32);
+  Remember(NPY_UINT, DType::kUInt32);
+  Remember(NPY_LONG, NPY_SIZEOF_LONG == 8 ? DType::kInt64 : DType::kInt32);
+  Remember(NPY_ULONG, NPY_SIZEOF_LONG == 8 ? DType::kUInt64 : DType::kUInt32);
   Remember(NPY_LONGLONG, DType::kInt64);
   Remember(NPY_ULONGLONG, DType::kUInt64);
+  if (NPY_SIZEOF_LONGDOUBLE == 8) {
+    Remember(NPY_LONGDOUBLE, DType::kFloat64);
+    Remember(NPY_CLONGDOUBLE, DType::kComplex128);
+  }
   numpy_cache.array_type = &PyArray_Type;
   return absl::OkStatus();
 }

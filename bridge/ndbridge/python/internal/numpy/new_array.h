@@ -39,7 +39,8 @@ NDBRIDGE_INLINE PyObject* NewArray(Releaser* releaser, PyObject* descriptor,
   releaser->writable = writable;
   PyObject* array = PyArray_NewFromDescr(
       &PyArray_Type, AsDescr(Py_NewRef(descriptor)),
-      static_cast<int>(shape.size()), shape.data(), strides,
+      static_cast<int>(shape.size()), AsPythonLengths(shape.data()),
+      AsPythonLengths(strides),
       data != nullptr ? const_cast<void*>(data) : &nothing,
       writable ? NPY_ARRAY_WRITEABLE : 0, nullptr);
   if (array == nullptr) [[unlikely]] {

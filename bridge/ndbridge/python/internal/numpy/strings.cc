@@ -41,8 +41,7 @@ absl::StatusOr<Tensor> CopyStringsOf(PyObject* array) {
           AsArray(array), PyArray_DescrFromType(NPY_OBJECT),
           NPY_ARRAY_CARRAY | NPY_ARRAY_ENSURECOPY | NPY_ARRAY_ENSUREARRAY)));
   PyArrayObject* dense = AsArray(objects.get());
-  const absl::Span<const int64_t> shape(PyArray_DIMS(dense),
-                                        PyArray_NDIM(dense));
+  const absl::Span<const int64_t> shape = ShapeOf(dense);
   auto* items = static_cast<PyObject**>(PyArray_DATA(dense));
   std::vector<std::string_view> values;
   values.reserve(PyArray_SIZE(dense));
@@ -99,8 +98,7 @@ absl::StatusOr<Tensor> StringsFromNumpy(PyObject* array,
                                         const Require& require) {
   // What the dtype or the first item rules out is refused before any work.
   PyArrayObject* given = AsArray(array);
-  const absl::Span<const int64_t> shape(PyArray_DIMS(given),
-                                        PyArray_NDIM(given));
+  const absl::Span<const int64_t> shape = ShapeOf(given);
   if (PyArray_TYPE(given) == NPY_OBJECT && PyArray_SIZE(given) != 0) {
     NDBRIDGE_ASSIGN_OR_RETURN(
         const PyRef first,

@@ -101,8 +101,11 @@ absl::Status RegisterForkHooks() {
                                nullptr};
   static PyMethodDef after = {"ndbridge_after_fork", AfterFork, METH_NOARGS,
                               nullptr};
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef add,
-                            ImportAttribute("os", "register_at_fork"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef os,
+                            Checked(PyImport_ImportModule("os")));
+  static constinit Name name("register_at_fork");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef add, OptionalAttribute(os.get(), name));
+  if (!add) return absl::OkStatus();  // This system has no fork.
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef first,
                             Checked(PyCFunction_New(&before, nullptr)));
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef second,
@@ -120,8 +123,6 @@ absl::Status RegisterForkHooks() {
 
 absl::Status InstallReleaseHooks() {
   [[maybe_unused]] static const bool once = [] {
-    Reaper().Prepare();
-    BlockingThreads().Prepare();
     OnFork(nullptr, ResetReleasesInChild);  // Every fork, Python's or not.
     return true;
   }();

@@ -5,9 +5,9 @@
 
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 
 #include "ndbridge/core/internal/tensor_rep.h"
+#include "ndbridge/platform/internal/static_mutex.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -58,7 +58,7 @@ class ReleaseQueue {
   std::atomic<std::atomic<ReleaseNode*>*> pushed_;
   std::atomic<std::atomic<int64_t>*> pending_;
 
-  std::mutex mutex_;  // Guards the rest.
+  StaticMutex mutex_;  // Guards the rest.
   std::atomic<ReleaseNode*> oldest_ = nullptr;
   ReleaseNode* newest_ = nullptr;
   Mark started_ = 0;

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/platform/internal/process.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/internal/release/queue.h"
@@ -243,6 +244,7 @@ bool AwaitOthers(ReleaseQueue& queue, Mark end, DrainScope scope) {
 }
 
 int64_t Drain(DrainScope scope) {
+  if (OtherThreadsWereEnded()) return 0;
   // It would wait for the release that it is part of.
   if (InsideRelease() && !NDBRIDGE_FAULT("drain_waits_for_itself")) return 0;
   int64_t count = 0;
@@ -291,6 +293,7 @@ ReleaseThreads& Reaper() { return reaper; }
 ReleaseThreads& BlockingThreads() { return blocking_threads; }
 
 void AwaitBlockingAtExit() {
+  if (OtherThreadsWereEnded()) return;
   if (exit_phase == ExitPhase::kNone) exit_phase = ExitPhase::kBegun;
   const Mark end = blocking.End();
   if (blocking_threads.abandoned() || blocking.FinishedBefore(end)) return;

@@ -9,7 +9,7 @@
 #include <cstdint>
 
 #include "absl/types/span.h"
-#include "ndbridge/platform/internal/threads.h"
+#include "ndbridge/platform/internal/semaphore.h"
 #include "ndbridge/python/internal/release/queue.h"
 
 namespace ndbridge::inline v1::internal {
@@ -33,9 +33,6 @@ class ReleaseThreads {
   };
 
   explicit constexpr ReleaseThreads(const Job& job) : job_(job) {}
-
-  // Call it before the first use.
-  void Prepare() { wake_.Reset(); }
 
   // Pushes onto one of the job's queues, and sees that a thread comes for it.
   // Never waits.

@@ -1,11 +1,11 @@
-#include "ndbridge/platform/internal/threads.h"
+#include "ndbridge/platform/internal/system.h"
+
+#if NDBRIDGE_POSIX
 
 #include <pthread.h>
-#include <sched.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cfenv>
 #include <csignal>
@@ -13,10 +13,13 @@
 #include <memory>
 #include <new>
 
+#include "ndbridge/platform/internal/posix/scheduling.h"
+#include "ndbridge/platform/internal/threads.h"
+
 namespace ndbridge::inline v1::internal {
 namespace {
 
-constexpr int kSignals = 64;
+constexpr int kSignals = std::min(NSIG - 1, 64);
 
 // Bit n stands for signal n + 1.
 constinit std::atomic<uint64_t> reserved_signals = ~uint64_t{0};
@@ -37,18 +40,8 @@ sigset_t BlockSignals(uint64_t signals) {
   return previous;
 }
 
-// The process's settings are those of its first thread, as `ps` shows them.
-void ResetThisThread() {
-  if (cpu_set_t cores; sched_getaffinity(getpid(), sizeof cores, &cores) == 0) {
-    sched_setaffinity(0, sizeof cores, &cores);
-  }
-  const sched_param normal = {};
-  pthread_setschedparam(pthread_self(), SCHED_OTHER, &normal);
-  setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, getpid()));
-  std::fesetenv(FE_DFL_ENV);
-}
-
 struct ThreadStart {
+  const char* name;
   void (*main)(void*);
   void* argument;
 };
@@ -56,34 +49,54 @@ struct ThreadStart {
 void* RunThread(void* pointer) {
   const ThreadStart start =
       *std::unique_ptr<ThreadStart>(static_cast<ThreadStart*>(pointer));
-  ResetThisThread();
+#ifdef __APPLE__
+  pthread_setname_np(start.name);  // Only a thread itself can do that here.
+#endif
+  ResetScheduling();
+  std::fesetenv(FE_DFL_ENV);
   start.main(start.argument);
   return nullptr;
+}
+
+bool CreateThread(pthread_t& thread, ThreadStart* start) {
+  pthread_attr_t attributes;
+  if (pthread_attr_init(&attributes) != 0) return false;
+  size_t bytes = 0;
+  pthread_attr_getstacksize(&attributes, &bytes);
+  pthread_attr_setstacksize(&attributes, std::max(bytes, kStackBytes));
+  const int error = pthread_create(&thread, &attributes, RunThread, start);
+  pthread_attr_destroy(&attributes);
+  return error == 0;
 }
 
 }  // namespace
 
 bool StartThread(const char* name, void (*main)(void*), void* argument) {
-  auto* start = new (std::nothrow) ThreadStart{main, argument};
+  auto* start = new (std::nothrow) ThreadStart{name, main, argument};
   if (start == nullptr) return false;
   NoteReservedSignals();
   const sigset_t previous = BlockSignals(~uint64_t{0});
   pthread_t thread;
-  const bool started = pthread_create(&thread, nullptr, RunThread, start) == 0;
+  const bool started = CreateThread(thread, start);
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   if (!started) {
     delete start;
     return false;
   }
+#ifndef __APPLE__
   pthread_setname_np(thread, name);
+#endif
   pthread_detach(thread);
   return true;
 }
 
-bool ThreadIsLowered() {
-  return (sched_getscheduler(0) == SCHED_IDLE &&
-          sched_getscheduler(getpid()) != SCHED_IDLE) ||
-         getpriority(PRIO_PROCESS, 0) > getpriority(PRIO_PROCESS, getpid());
+void AtThreadEnd(void (*function)(void*), void* argument) {
+  struct Call {
+    ~Call() { function(argument); }
+    void (*function)(void*);
+    void* argument;
+  };
+  static thread_local const Call call = {function, argument};
 }
 
 void NoteReservedSignals() {
@@ -99,14 +112,10 @@ void NoteReservedSignals() {
 SignalsUnblocked::SignalsUnblocked() { BlockSignals(reserved_signals); }
 SignalsUnblocked::~SignalsUnblocked() { BlockSignals(~uint64_t{0}); }
 
-int64_t ThreadId() { return syscall(SYS_gettid); }
-
-bool ThreadExists(int64_t id) {
-  return syscall(SYS_tgkill, getpid(), static_cast<pid_t>(id), 0) == 0;
-}
-
 void ParkForever() {
   for (;;) pause();
 }
 
 }  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_POSIX

@@ -1,10 +1,13 @@
-#include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/system.h"
+
+#if NDBRIDGE_POSIX
 
 #include <dlfcn.h>
 
 #include <atomic>
 
 #include "absl/status/status.h"
+#include "ndbridge/platform/internal/libraries.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -30,3 +33,5 @@ absl::StatusOr<void*> LoadSymbol(const char* file, const char* symbol) {
 }
 
 }  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_POSIX

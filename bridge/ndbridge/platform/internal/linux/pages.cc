@@ -1,10 +1,14 @@
-#include "ndbridge/platform/internal/pages.h"
+#include "ndbridge/platform/internal/system.h"
+
+#if NDBRIDGE_LINUX
 
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstddef>
 #include <cstdint>
+
+#include "ndbridge/platform/internal/pages.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -15,3 +19,5 @@ void AdviseHugePages(char* data, size_t bytes) {
 }
 
 }  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_LINUX

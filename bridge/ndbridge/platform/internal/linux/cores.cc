@@ -1,4 +1,6 @@
-#include "ndbridge/platform/internal/cores.h"
+#include "ndbridge/platform/internal/system.h"
+
+#if NDBRIDGE_LINUX
 
 #include <sched.h>
 
@@ -7,6 +9,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+
+#include "ndbridge/platform/internal/cores.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -94,3 +98,5 @@ int CoreQuota(const char* root) noexcept {
 }
 
 }  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_LINUX

@@ -1,10 +1,13 @@
-#include "ndbridge/platform/internal/process.h"
+#include "ndbridge/platform/internal/system.h"
+
+#if NDBRIDGE_POSIX
 
 #include <pthread.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <cstdint>
+
+#include "ndbridge/platform/internal/process.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -14,10 +17,6 @@ void OnFork(void (*before)(), void (*in_child)()) {
   pthread_atfork(before, nullptr, in_child);
 }
 
-bool InterruptHasDefaultAction() {
-  struct sigaction action = {};
-  sigaction(SIGINT, nullptr, &action);
-  return action.sa_handler == SIG_DFL;
-}
-
 }  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_POSIX

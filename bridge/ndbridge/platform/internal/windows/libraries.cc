@@ -1,0 +1,43 @@
+#include "ndbridge/platform/internal/system.h"
+
+#if NDBRIDGE_WINDOWS
+
+#include <atomic>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/paths.h"
+#include "ndbridge/platform/internal/windows/api.h"
+
+namespace ndbridge::inline v1::internal {
+
+void KeepLoaded() {
+  static constinit std::atomic<bool> kept = false;
+  if (kept.load(std::memory_order_relaxed) || kept.exchange(true)) return;
+  HMODULE library = nullptr;
+  GetModuleHandleExW(
+      GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
+      reinterpret_cast<const wchar_t*>(&kept), &library);
+}
+
+// Here each import names its library, and keeps it loaded.
+void ExposeSymbolsOf(const void* /*address*/) {}
+
+absl::StatusOr<void*> LoadSymbol(const char* file, const char* symbol) {
+  // Not the working folder or PATH, where a stranger's file of that name may
+  // be.
+  HMODULE library = LoadLibraryExW(PathOf(file).c_str(), nullptr,
+                                   LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
+  if (library == nullptr) {
+    // The system's own words for it would be in the user's code page.
+    const DWORD code = GetLastError();
+    return absl::UnavailableError(
+        absl::StrCat(file, ": cannot be loaded (Windows error ", code, ")"));
+  }
+  return reinterpret_cast<void*>(GetProcAddress(library, symbol));
+}
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_WINDOWS

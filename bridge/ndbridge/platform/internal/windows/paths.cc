@@ -1,0 +1,76 @@
+#include "ndbridge/platform/internal/system.h"
+
+#if NDBRIDGE_WINDOWS
+
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "ndbridge/platform/internal/environments.h"
+#include "ndbridge/platform/internal/paths.h"
+#include "ndbridge/platform/internal/windows/api.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+bool Exists(const std::filesystem::path& path) {
+  std::error_code error;
+  return std::filesystem::exists(path, error);
+}
+
+}  // namespace
+
+// std::filesystem's own conversions would throw for bad text.
+std::filesystem::path PathOf(const std::string& text) {
+  const int size = static_cast<int>(text.size());
+  std::wstring wide(size, 0);
+  wide.resize(
+      MultiByteToWideChar(CP_UTF8, 0, text.data(), size, wide.data(), size));
+  return wide;
+}
+
+std::string TextOf(const std::filesystem::path& path) {
+  const int size = static_cast<int>(path.native().size());
+  std::string text(3 * path.native().size(), 0);
+  text.resize(WideCharToMultiByte(CP_UTF8, 0, path.c_str(), size, text.data(),
+                                  3 * size, nullptr, nullptr));
+  return text;
+}
+
+std::string EnvironmentText(const char* name) {
+  constexpr DWORD kLongest = 32768;
+  std::wstring value(kLongest, 0);
+  const DWORD size =
+      GetEnvironmentVariableW(PathOf(name).c_str(), value.data(), kLongest);
+  return TextOf(value.substr(0, size < kLongest ? size : 0));
+}
+
+std::string PythonCommand(const PythonVersion& version) {
+  return absl::StrCat("py -", version.major_number, ".", version.minor_number,
+                      version.free_threaded ? "t" : "");
+}
+
+const char* InterpreterIn(const std::filesystem::path& environment) {
+  return Exists(environment / "python.exe") ? "python.exe"
+                                            : "Scripts\\python.exe";
+}
+
+// No folder here is named after the version, but Python's library is. A virtual
+// environment's is in the folder that it names as its home.
+bool IsEnvironmentOf(const std::filesystem::path& environment,
+                     const PythonVersion& version) {
+  std::filesystem::path home = environment;
+  std::ifstream settings(environment / "pyvenv.cfg");
+  for (std::string line; std::getline(settings, line);) {
+    if (line.starts_with("home = ")) home = PathOf(line.substr(7));
+  }
+  return Exists(home / absl::StrCat("python", version.major_number,
+                                    version.minor_number,
+                                    version.free_threaded ? "t" : "", ".dll"));
+}
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_WINDOWS

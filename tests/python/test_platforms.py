@@ -1,0 +1,55 @@
+"""Every platform and SIMD target gives what x86-64 Linux does."""
+
+import ctypes
+import json
+import pickle
+
+import ndbridge as nb
+import numpy as np
+import pytest
+import recording
+from support import NUMERIC, PLAIN, assert_same
+
+CASTS, PICKLES = (
+    json.loads((recording.FOLDER / f"{name}.json").read_text())
+    for name in ("casts", "pickles")
+)
+
+
+@pytest.mark.usefixtures("simd_target")
+@pytest.mark.parametrize("dtype", PLAIN, ids=str)
+def test_casts_give_the_same_bits_nans_included(dtype):
+    assert recording.digest(dtype) == CASTS[dtype.name]
+
+
+@pytest.mark.parametrize("dtype", NUMERIC, ids=str)
+def test_a_pickle_from_linux_opens(dtype):
+    stored = pickle.loads(bytes.fromhex(PICKLES[dtype.name]))
+    expected = recording.tensor(dtype)
+    assert (stored.dtype, stored.packed) == (dtype, expected.packed)
+    assert_same(stored.numpy(), expected.numpy())
+
+
+@pytest.mark.parametrize("code", "bBhHiIlLqQnNpP")
+def test_each_of_cs_integers_crosses_at_its_own_size(code):
+    array = np.array([1, np.iinfo(code).max], code)
+    for source in array, memoryview(array):
+        tensor = nb.as_tensor(source, copy=False)
+        assert tensor.dtype == array.dtype.name
+        assert memoryview(tensor).tolist() == array.tolist()
+
+
+def test_ctypes_long():
+    tensor = nb.as_tensor((ctypes.c_long * 2)(1, -2), copy=False)
+    assert tensor.dtype.bits == 8 * ctypes.sizeof(ctypes.c_long)
+    assert tensor.numpy().tolist() == [1, -2]
+
+
+@pytest.mark.parametrize(("code", "double"), [("g", "float64"), ("G", "complex128")])
+def test_a_long_double_crosses_only_where_it_is_a_double(code, double):
+    array = np.ones(2, code)
+    if array.itemsize == np.dtype(double).itemsize:
+        assert nb.as_tensor(array, copy=False).dtype == double
+    else:
+        with pytest.raises(TypeError, match="no tensor dtype"):
+            nb.as_tensor(array)
