@@ -140,7 +140,7 @@ absl::StatusOr<Stream> ParseStream(PyObject* value) {
 
 absl::StatusOr<Dims> ParseShape(PyObject* value) {
   if (value == Py_None) return TypeError("shape cannot be None");
-  int64_t lengths[kMaxRank];
+  npy_intp lengths[kMaxRank];
   const int rank = PyArray_IntpFromSequence(value, lengths, kMaxRank);
   if (rank < 0) return StatusFromPythonError();
   if (static_cast<size_t>(rank) > kMaxRank) {
@@ -151,7 +151,8 @@ absl::StatusOr<Dims> ParseShape(PyObject* value) {
 
 absl::StatusOr<PyRef> TupleOf(absl::Span<const int64_t> values) {
   return Checked(
-      PyArray_IntTupleFromIntp(static_cast<int>(values.size()), values.data()));
+      PyArray_IntTupleFromIntp(static_cast<int>(values.size()),
+                               internal::AsPythonLengths(values.data())));
 }
 
 }  // namespace ndbridge::python_ext

@@ -5,11 +5,14 @@ ndbridge_add_tests(python ndbridge::python Python::Python ${_ndbridge_host_link_
 ndbridge_add_tests(table ndbridge::runtime Python::Python ${_ndbridge_host_link_options})
 target_sources(table_test PRIVATE cpp/python/main.cc)
 
-# It replaces malloc, which only Linux allows, which the sanitizers do too, and
-# which free-threaded Python does not use.
-if(LINUX AND NOT CMAKE_CXX_FLAGS MATCHES sanitize AND NOT Python_SOABI MATCHES "[0-9]t-")
+# It replaces malloc, which the sanitizers do too, which free-threaded Python does
+# not use, and which the linkers of macOS and MSVC cannot do.
+if((LINUX OR MINGW) AND NOT CMAKE_CXX_FLAGS MATCHES sanitize AND NOT Python_SOABI MATCHES "[0-9]t-")
   ndbridge_add_tests(faults ndbridge::embed ndbridge::runtime)
   target_sources(faults_test PRIVATE cpp/python/main.cc)
+  if(MINGW)
+    target_link_options(faults_test PRIVATE LINKER:--wrap=malloc)
+  endif()
   set_tests_properties(faults PROPERTIES ENVIRONMENT PYTHONMALLOC=malloc)
 endif()
 

@@ -39,7 +39,13 @@ LAYERS = [
 # The only files outside cuda/ that include it. Others ask device/.
 KNOW_CUDA = ("cuda/", "c/", "ndbridge.h")
 # The headers that a module on the C table compiles, and all that they include.
-STANDALONE = ("c_api.h", "ndb.h", "ndb/", "platform/internal/compiler.h")
+STANDALONE = (
+    "c_api.h",
+    "ndb.h",
+    "ndb/",
+    "platform/internal/compiler.h",
+    "platform/internal/system.h",
+)
 
 # The headers in angle brackets that belong to no operating system. Those of
 # standard C++ have no extension.
@@ -104,7 +110,7 @@ def faults(root: Path) -> Iterator[str]:
             if path.suffix in (".h", ".cc", ".inc"):
                 name = path.relative_to(folder).as_posix()
                 for line, fault in faults_of(name, path.read_text(), folder == library):
-                    yield f"{path.relative_to(root)}:{line}: {fault}"
+                    yield f"{path.relative_to(root).as_posix()}:{line}: {fault}"
 
 
 def main() -> None:

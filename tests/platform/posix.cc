@@ -18,6 +18,7 @@
 #endif
 #ifdef __APPLE__
 #include <libproc.h>
+#include <mach/vm_inherit.h>
 #endif
 
 namespace ndbridge::test {

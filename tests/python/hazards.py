@@ -178,8 +178,10 @@ def first_use_inside_an_exit_handler():
 class SlowToFinalize:
     """Lets daemon threads ask for the GIL after finalization has begun."""
 
-    def __del__(self, sleep=time.sleep):
-        sleep(0.2)
+    # On Windows, `sleep` no longer works by then.
+    def __del__(self, new_lock=threading.Lock):
+        with (lock := new_lock()):
+            lock.acquire(timeout=0.2)
 
 
 @hazard

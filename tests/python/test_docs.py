@@ -1,6 +1,7 @@
 """The docs' examples run, and their tables are the library's."""
 
 import re
+import shutil
 
 import doc_examples
 import dtype_table
@@ -33,6 +34,8 @@ def test_python_example(name):
 @pytest.mark.parametrize("name", CPP)
 def test_cpp_example(name):
     if name.startswith("docs_"):
+        if systems.WINDOWS and environment(CPP[name]):
+            shutil.copy(BUILD / "double" / systems.DRIVER, BUILD / "docs")
         run(*host_program(f"docs/{name}"), env=environment(CPP[name]))
     else:
         assert any(f"import {name}" in code for code in PYTHON.values())
@@ -55,7 +58,10 @@ def test_the_references_are_complete():
         assert f"`{name}{signature if name.islower() and signature else ''}" in python
     library = ROOT / "bridge/ndbridge"
     for header in library.glob("*/*.h"):
-        assert f"[{header.relative_to(library)}]" in (ROOT / "docs/cpp.md").read_text()
+        assert (
+            f"[{header.relative_to(library).as_posix()}]"
+            in (ROOT / "docs/cpp.md").read_text()
+        )
 
 
 def test_links_lead_somewhere():

@@ -103,5 +103,6 @@ def test_a_memory_mapped_file(tmp_path):
 
 
 def test_a_large_array_is_copied_for_a_runtime_that_needs_64_bytes():
-    tensor = nb.as_tensor(np.ones(1 << 24, "f4"), alignment=64)
+    array = np.ones(1 << 24, "f4")
+    tensor = nb.as_tensor(array[address(array) % 64 == 0 :], alignment=64)
     assert (tensor.copy_reason, tensor.data_ptr % 64) == ("alignment", 0)

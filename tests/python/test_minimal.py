@@ -48,7 +48,8 @@ def built(source, tmp_path_factory):
 
 def test_it_works_and_is_small(built):
     assert run_python(*QUIET, "-c", CHECK_TWICE, cwd=built.parent) == ""
-    assert built.stat().st_size <= 40_000
+    # For ARM, the linker pads the file with zeros to pages of 64 KiB.
+    assert len(built.read_bytes().replace(bytes(4096), b"")) <= 40_000
     assert b"absl" not in built.read_bytes()
 
 

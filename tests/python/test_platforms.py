@@ -51,5 +51,5 @@ def test_a_long_double_crosses_only_where_it_is_a_double(code, double):
     if array.itemsize == np.dtype(double).itemsize:
         assert nb.as_tensor(array, copy=False).dtype == double
     else:
-        with pytest.raises(TypeError, match="no tensor dtype"):
+        with pytest.raises(TypeError, match="no tensor dtype.*longdouble"):
             nb.as_tensor(array)

@@ -20,8 +20,9 @@ def test_names_are_numpys_and_ml_dtypes(dtype):
         assert limits(dtype.numpy).bits == dtype.bits
 
 
-def test_long_and_long_long_are_one_type():
-    assert nb.dtype("q") is nb.dtype("l") is nb.dtype(int) is nb.dtype("int64")
+def test_cs_integers_of_one_size_are_one_type():
+    assert nb.dtype("q") is nb.dtype(int) is nb.dtype("int64")
+    assert nb.dtype("l") is nb.dtype(np.dtype("l").name)
     assert nb.as_tensor(np.ones(2, "Q"), dtype="uint64").copy_reason is None
 
 
@@ -68,8 +69,6 @@ def test_a_byte_swapped_tagged_record():
         ("V4", "V4"),
         ("datetime64[s]", "datetime64"),
         ("timedelta64[s]", "timedelta64"),
-        (np.longdouble, "longdouble"),
-        (np.clongdouble, "clongdouble"),
     ],
 )
 def test_other_types_are_refused_by_name(dtype, named):

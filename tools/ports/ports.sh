@@ -1,7 +1,8 @@
 # Building for other platforms on x86-64 Debian, and running there by emulation.
 # `dev` sources this file, which uses its functions.
 
-all_ports=(linux-aarch64 linux-aarch64-sve windows-x64 macos-arm64 macos-parts)
+all_ports=(linux-aarch64 windows-x64 linux-aarch64-sve macos-arm64 macos-parts)
+sve_processor=max,sve256=on,pauth=off  # QEMU is slow to authenticate pointers.
 port_suffix= port_options=(-DCMAKE_BUILD_TYPE=Release)
 
 # Debian's sources of Abseil and Highway stand in for the build's own downloads.
@@ -17,6 +18,10 @@ get_port_sources() (
   apt-get "${options[@]}" source abseil highway >/dev/null
   mv abseil-* abseil
   mv highway-* highway
+  # Zig lacks Apple's frameworks, which Abseil wants only for the local time zone.
+  sed -i 's/defined(__APPLE__)/0/' abseil/absl/time/internal/cctz/src/time_zone_lookup.cc
+  sed -i /CoreFoundation/d abseil/absl/time/CMakeLists.txt
+  sed -i /-latomic/d abseil/absl/copts/AbseilConfigureCopts.cmake  # Debian adds it, for GNU's linker.
 )
 
 # make_port_python NAME CONDA_PLATFORM VERSION SITE_PACKAGES PIP_ARGS...
@@ -42,6 +47,7 @@ make_windows() {
   make_env build/envs/mingw gxx_impl_win-64
   make_port_python windows-x64 win-64 3.14 Lib/site-packages \
     --platform win_amd64 numpy ml_dtypes apache-tvm-ffi pytest hypothesis colorama tzdata
+  ln -s include build/envs/windows-x64/Include  # Python's spelling, for the compiler.
 }
 
 # conda-forge's later Pythons for macOS come without a libpython.
@@ -51,7 +57,7 @@ make_macos() {
   local zig=$root/build/envs/zig tool target
   .venv/bin/python -m pip install -q --no-compile --upgrade --target "$zig" ziglang
   for tool in cc c++ ar ranlib; do
-    [[ $tool == c* ]] && target='-target aarch64-macos' || target=
+    [[ $tool == c* ]] && target='-target aarch64-macos -fno-sanitize=undefined' || target=
     printf '#!/bin/bash\nexec %q %s %s "$@"\n' "$zig/ziglang/zig" "$tool" "$target" >"$zig/$tool"
     chmod +x "$zig/$tool"
   done
@@ -85,7 +91,7 @@ cross_configure() {
   build=$root/build/$1$port_suffix
   cmake -S . -B "$build" -G Ninja --log-level=WARNING -Wno-deprecated \
     --toolchain "$root/tools/ports/$2.cmake" \
-    -DCMAKE_PROJECT_ndbridge_INCLUDE="$root/tools/ports/target_python.cmake" \
+    -DCMAKE_PROJECT_ndbridge_INCLUDE="$root/tools/ports/dependencies.cmake" \
     -DPORT_PYTHON="$root/build/envs/$2" -DNDBRIDGE_HOST_PYTHON="$root/.venv/bin/python" \
     -DNDBRIDGE_BUILD_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
     -DCMAKE_DISABLE_FIND_PACKAGE_{absl,hwy}=ON \
@@ -105,7 +111,7 @@ use_port() {
       export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu QEMU_CPU=neoverse-n1 \
         NDBRIDGE_CC=aarch64-linux-gnu-gcc NDBRIDGE_CXX=aarch64-linux-gnu-g++
       local flags=
-      [[ $1 == *-sve ]] && flags=-march=armv8.2-a+sve QEMU_CPU=a64fx
+      [[ $1 == *-sve ]] && flags=-march=armv8.2-a+sve QEMU_CPU=$sve_processor
       cross_configure "$1" linux-aarch64 -DCMAKE_CXX_FLAGS="$flags"
       port_python=("$root/build/envs/linux-aarch64/bin/python")
       ;;
@@ -172,11 +178,19 @@ test_port() {
     linked=$(find "$build"/{python,examples,docs,tests} -type f -executable -exec file {} + |
       grep -c 'Mach-O 64-bit arm64')
     printf '%-18s %-22s %s\n' "$1" "Not run" "$linked modules and programs linked" >>"$summary"
-    return
+    return 0
   fi
   local pytest=("${port_python[@]}" -m pytest -p no:cacheprovider)
-  [[ $1 != windows-x64 ]] || { use_wine && check_for_msvc; }
+  if [[ $1 == windows-x64 ]]; then
+    use_wine
+    check_for_msvc
+  fi
   counted C++ run_ctest
+  if [[ $1 == *-sve ]]; then
+    # The rest would only repeat the first port, for a quarter of an hour.
+    counted "Python, the kernels" "${pytest[@]}" tests/python/test_{casts,copies,layouts,platforms,quantize}.py
+    return
+  fi
   counted Python "${pytest[@]}"
   if [[ $1 == windows-x64 ]]; then
     PYTHONPATH="$build/double;$PYTHONPATH" counted "CUDA double" "${pytest[@]}" tests/gpu
@@ -185,26 +199,33 @@ test_port() {
   fi
   if [[ $1 == linux-aarch64 ]]; then
     # The same binary, on a processor where it chooses SVE.
-    export QEMU_CPU=max,sve256=on
+    export QEMU_CPU=$sve_processor
     "${port_python[@]}" -c 'from ndbridge._core import _use_target as t; assert t(0) == "N_SVE"'
     counted "C++, choosing SVE" ctest --test-dir "$build" --output-on-failure -R core
     counted "Python, choosing SVE" "${pytest[@]}" -k N_SVE
   fi
 }
 
-# Goes on after a failure, so that the summary is whole.
+# Two at a time, because tests use one core. A failure stops only its own port.
 test_ports() {
   (($#)) || set -- "${all_ports[@]}"
   system_packages file
   local port failed=0
-  mkdir -p build
-  summary=$(mktemp build/ports.XXXXXX)
   for port; do
-    test_port "$port" &
-    wait $! || { failed=1 && printf '%-18s FAILED\n' "$port" >>"$summary"; }
+    while (($(jobs -rp | wc -l) >= 2)); do sleep 1; done
+    echo "dev: testing $port, with its output in build/$port.log" >&2
+    summary=$root/build/$port.summary
+    : >"$summary"
+    (
+      test_port "$port"
+      echo passed >>"$summary"
+    ) &>"build/$port.log" &
   done
-  echo
-  cat "$summary"
-  rm "$summary"
+  wait
+  for port; do
+    grep -vx passed "build/$port.summary" || true
+    grep -qx passed "build/$port.summary" ||
+      { failed=1 && printf '%-18s FAILED; see build/%s.log\n' "$port" "$port"; }
+  done
   return $failed
 }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <functional>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -15,24 +16,57 @@
 
 namespace {
 
-// This thread's allocations until one fails; negative for none.
-constinit thread_local int budget = -1;
+// The main thread's allocations until one fails; negative for none. With MinGW,
+// a thread_local would itself allocate.
+constinit std::atomic<int> budget = -1;
+const std::thread::id kMainThread = std::this_thread::get_id();
 
 bool Fails() {
-  if (budget < 0) return false;
+  if (budget < 0 || std::this_thread::get_id() != kMainThread) return false;
   return budget-- == 0;
 }
 
 // The result of `function`, which is the test's own work and must not fail.
 template <class Function>
 auto Unfailing(Function function) {
-  const int left = std::exchange(budget, -1);
+  const int left = budget.exchange(-1);
   auto result = function();
   budget = left;
   return result;
 }
 
 }  // namespace
+
+#if NDBRIDGE_WINDOWS
+
+// The linker leads this program's calls here, and Python is given a hook.
+extern "C" {
+void* __real_malloc(size_t size);
+void* __wrap_malloc(size_t size) {
+  return Fails() ? nullptr : __real_malloc(size);
+}
+}
+
+const bool kPythonIsHooked = [] {
+  PyPreConfig config;
+  PyPreConfig_InitPythonConfig(&config);
+  Py_PreInitialize(&config);  // It would replace the hook.
+  static PyMemAllocatorEx plain;
+  PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &plain);
+  PyMemAllocatorEx failing = plain;
+  failing.malloc = [](void* context, size_t size) {
+    return Fails() ? nullptr : plain.malloc(context, size);
+  };
+  failing.calloc = [](void* context, size_t count, size_t size) {
+    return Fails() ? nullptr : plain.calloc(context, count, size);
+  };
+  for (auto domain : {PYMEM_DOMAIN_RAW, PYMEM_DOMAIN_MEM, PYMEM_DOMAIN_OBJ}) {
+    PyMem_SetAllocator(domain, &failing);
+  }
+  return true;
+}();
+
+#else
 
 // NOLINTBEGIN(bugprone-reserved-identifier): glibc's names.
 extern "C" {
@@ -48,6 +82,8 @@ void* __libc_calloc(size_t count, size_t size);
   return Fails() ? nullptr : __libc_calloc(count, size);
 }
 }
+
+#endif
 
 namespace ndbridge::test {
 namespace {
@@ -71,7 +107,7 @@ class AllocationTest : public PythonTest {
       auto owner = CountingOwner(releases);
       budget = nth;
       const bool succeeded = crossing(std::move(owner));
-      const bool reached = std::exchange(budget, -1) < 0;
+      const bool reached = budget.exchange(-1) < 0;
       owner.reset();
       DrainDecrefCache();
       ASSERT_EQ(releases, 1) << nth;
@@ -167,7 +203,7 @@ TEST_F(AllocationTest, Refusals) {
     for (int nth = 0; reached; ++nth) {
       budget = nth;
       const absl::Status status = refusal();
-      reached = std::exchange(budget, -1) < 0;
+      reached = budget.exchange(-1) < 0;
       ASSERT_FALSE(status.ok());
     }
   }

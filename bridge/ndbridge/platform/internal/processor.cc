@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#if NDBRIDGE_X86 && NDBRIDGE_WINDOWS
+#if NDBRIDGE_X86 && NDBRIDGE_MSVC
 #include <intrin.h>
 #elif NDBRIDGE_X86
 #include <cpuid.h>
@@ -17,7 +17,7 @@ namespace {
 
 struct CpuId {
   explicit CpuId(int leaf) {
-#if NDBRIDGE_WINDOWS
+#if NDBRIDGE_MSVC
     __cpuidex(words, leaf, 0);
 #else
     __cpuid_count(leaf, 0, words[0], words[1], words[2], words[3]);

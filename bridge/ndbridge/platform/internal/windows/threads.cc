@@ -91,7 +91,8 @@ void StaticMutex::unlock() {
 // There are no signal masks.
 void NoteReservedSignals() {}
 SignalsUnblocked::SignalsUnblocked() = default;
-SignalsUnblocked::~SignalsUnblocked() = default;
+SignalsUnblocked::~SignalsUnblocked() {
+}  // NOLINT(modernize-use-equals-default)
 
 void ParkForever() {
   for (;;) Sleep(INFINITE);

@@ -79,7 +79,8 @@ absl::StatusOr<PyRef> StringsToNumpy(const Tensor& tensor) {
   const TensorView& view = dense.view();
   NDBRIDGE_ASSIGN_OR_RETURN(
       PyRef array, Checked(PyArray_SimpleNew(static_cast<int>(view.rank()),
-                                             view.shape.data(), NPY_OBJECT)));
+                                             AsPythonLengths(view.shape.data()),
+                                             NPY_OBJECT)));
   auto* items = static_cast<PyObject**>(PyArray_DATA(AsArray(array.get())));
   int64_t bytes = 0;
   for (std::string_view value : absl::MakeSpan(

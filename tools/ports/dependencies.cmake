@@ -1,5 +1,6 @@
 # Included after project() in a cross build, where CMake cannot ask the target's
-# Python about itself. PORT_PYTHON is that environment's folder.
+# Python about itself, or find a GoogleTest for it.
+# PORT_PYTHON is that Python's folder.
 
 file(GLOB Python_INCLUDE_DIR "${PORT_PYTHON}/include/Python.h" "${PORT_PYTHON}/include/*/Python.h")
 cmake_path(GET Python_INCLUDE_DIR PARENT_PATH Python_INCLUDE_DIR)
@@ -28,3 +29,10 @@ block()
   add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL SYSTEM)
   set_property(DIRECTORY PROPERTY COMPILE_OPTIONS "")
 endblock()
+if(APPLE)
+  # Zig's linker cannot make a bundle. Python loads a library just as well.
+  set(CMAKE_SHARED_MODULE_CREATE_C_FLAGS -shared)
+  set(CMAKE_SHARED_MODULE_CREATE_CXX_FLAGS -shared)
+  # After Apple's <math.h>, Zig's <float.h> is empty.
+  target_compile_definitions(gtest PUBLIC FLT_MAX=__FLT_MAX__ DBL_MAX=__DBL_MAX__)
+endif()
