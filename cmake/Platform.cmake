@@ -5,6 +5,8 @@
 # can fuse a product with a sum, which MSVC does only when told to.
 if(MSVC)
   set(_ndbridge_options /bigobj /permissive- /utf-8 $<$<CONFIG:>:/O2>)
+  # Or the first lock crashes, if the process has loaded an older msvcp140.dll.
+  list(APPEND _ndbridge_options /D_DISABLE_CONSTEXPR_MUTEX_CONSTRUCTOR)
   set(_ndbridge_kernel_options /fp:precise)
   set(_ndbridge_scalar_options "")
   set(_ndbridge_warnings /W3 /wd4244 /wd4267 /D_CRT_SECURE_NO_WARNINGS)

@@ -132,7 +132,7 @@ bool Converter::Run(const char* source, char* destination, int64_t count,
   parameters.per_element = channel_step != 0;
   // Stores that straddle cache lines are slow: one short chunk aligns them.
   const auto gap =
-      static_cast<int64_t>(-reinterpret_cast<uintptr_t>(destination) % 64);
+      static_cast<int64_t>((0 - reinterpret_cast<uintptr_t>(destination)) % 64);
   const int64_t head = count >= 2 * kChunk ? gap / destination_size_ : 0;
   for (int64_t done = 0; done < count;) {
     const int64_t n = done < head        ? head

@@ -251,7 +251,8 @@ CopyResult Tiling::Run(int64_t first_tile, int64_t end_tile) const {
     memory.reset(static_cast<char*>(
         std::malloc(gather_bytes_ + scatter_bytes_ + kLine)));
     if (memory == nullptr) return CopyResult::kNoMemory;
-    scratch = memory.get() + -reinterpret_cast<uintptr_t>(memory.get()) % kLine;
+    scratch =
+        memory.get() + (0 - reinterpret_cast<uintptr_t>(memory.get())) % kLine;
   }
   const int64_t column_tiles = column_cuts_.count();
   const int64_t row_tiles = row_cuts_.count();

@@ -58,7 +58,7 @@ struct TensorRep {
   char* tail(size_t alignment) {
     char* end = reinterpret_cast<char*>(dims() + 2 * size_t{rank});
     if (alignment <= alignof(int64_t)) return end;
-    return end + (-reinterpret_cast<uintptr_t>(end) & (alignment - 1));
+    return end + ((0 - reinterpret_cast<uintptr_t>(end)) & (alignment - 1));
   }
 
   template <class Owner>

@@ -363,7 +363,7 @@ Move FindMove(int itemsize) {
 void Stream(char* destination, const char* source, size_t bytes) {
   constexpr size_t kLine = 64;
   const size_t head =
-      std::min(bytes, -reinterpret_cast<uintptr_t>(destination) % kLine);
+      std::min(bytes, (0 - reinterpret_cast<uintptr_t>(destination)) % kLine);
   if (head != 0) std::memcpy(destination, source, head);
   size_t i = head;
   for (; i + kLine <= bytes; i += kLine) {

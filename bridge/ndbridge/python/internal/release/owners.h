@@ -55,13 +55,14 @@ NDBRIDGE_INLINE TensorRep* AllocatePythonRep(size_t rank) {
 // Frees a block from AllocatePythonRep whose owner is gone.
 template <class Owner>
 void FreePythonRep(TensorRep* rep) {
-  const bool small = sizeof(Owner) == sizeof(void*) && rep->rank <= kSmallRank;
+  const bool is_small =
+      sizeof(Owner) == sizeof(void*) && rep->rank <= kSmallRank;
   // Only these two members have anything to destroy.
   if (rep->quantization.use_count() != 0 || rep->ready.use_count() != 0)
       [[unlikely]] {
     rep->~TensorRep();
   }
-  if (!small || !spare_reps.Keep(rep)) [[unlikely]]
+  if (!is_small || !spare_reps.Keep(rep)) [[unlikely]]
     std::free(rep);
   CountLive(-1);
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <utility>
 
 namespace ndbridge::inline v1::internal {
@@ -47,19 +48,24 @@ bool ReleaseQueue::RunOne(Mark end, void (*run)(ReleaseNode*)) {
   if (started_ >= end) return false;
   ReleaseNode* node = oldest_.load(std::memory_order_relaxed);
   oldest_.store(node->next, std::memory_order_release);
-  Running self = {started_++, running_};
-  running_ = &self;
+  Running without_memory;
+  Running* self = spare_ != nullptr ? std::exchange(spare_, spare_->next)
+                                    : new (std::nothrow) Running;
+  if (self == nullptr) self = &without_memory;
+  *self = {started_++, running_};
+  running_ = self;
   lock.unlock();
   run(node);
   lock.lock();
   // If that release forked, the child has forgotten it.
   for (Running** link = &running_; *link != nullptr; link = &(*link)->next) {
-    if (*link == &self) {
-      *link = self.next;
+    if (*link == self) {
+      *link = self->next;
       --*pending_.load();
       break;
     }
   }
+  if (self != &without_memory) self->next = std::exchange(spare_, self);
   return true;
 }
 
@@ -78,6 +84,7 @@ void ReleaseQueue::Forget() {
   oldest_ = nullptr;
   started_ = end_;
   running_ = nullptr;
+  spare_ = nullptr;
 }
 
 }  // namespace ndbridge::inline v1::internal

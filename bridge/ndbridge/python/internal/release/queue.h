@@ -49,7 +49,8 @@ class ReleaseQueue {
   void Forget();
 
  private:
-  // A release in progress, on the stack of the thread that runs it.
+  // A release in progress. It is not on the stack of the thread that runs it,
+  // which an ending Python may free without unwinding, on Windows and macOS.
   struct Running {
     Mark place;
     Running* next;
@@ -64,6 +65,7 @@ class ReleaseQueue {
   Mark started_ = 0;
   Mark end_ = 0;
   Running* running_ = nullptr;
+  Running* spare_ = nullptr;
 };
 
 }  // namespace ndbridge::inline v1::internal

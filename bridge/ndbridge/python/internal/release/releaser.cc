@@ -24,7 +24,7 @@ void Deallocate(PyObject* self) {
     releaser->destroy(releaser);
     CountLive(-1);
   }
-  if (!releaser->small || !spare.Keep(self)) PyObject_Free(self);
+  if (!releaser->is_small || !spare.Keep(self)) PyObject_Free(self);
 }
 
 // NumPy lets WRITEABLE be set again only if the base grants a writable buffer,
@@ -54,8 +54,8 @@ absl::Status ReadyReleaserType() {
 }
 
 Releaser* AllocateReleaser(size_t owner_bytes, void (*destroy)(Releaser*)) {
-  const bool small = owner_bytes <= kSmallOwner;
-  void* memory = small ? spare.Take() : nullptr;
+  const bool is_small = owner_bytes <= kSmallOwner;
+  void* memory = is_small ? spare.Take() : nullptr;
   if (memory == nullptr) {
     memory =
         PyObject_Malloc(sizeof(Releaser) + std::max(owner_bytes, kSmallOwner));
@@ -65,7 +65,7 @@ Releaser* AllocateReleaser(size_t owner_bytes, void (*destroy)(Releaser*)) {
   PyObject_Init(&releaser->header, &releaser_type);
   releaser->destroy = destroy;
   releaser->writable = false;
-  releaser->small = small;
+  releaser->is_small = is_small;
   if (destroy != nullptr) CountLive(1);
   return releaser;
 }

@@ -26,13 +26,13 @@ struct Releaser {
     if (alignof(Owner) <= alignof(Releaser))
       return reinterpret_cast<Owner*>(end);
     return reinterpret_cast<Owner*>(
-        end + (-reinterpret_cast<uintptr_t>(end) & (alignof(Owner) - 1)));
+        end + ((0 - reinterpret_cast<uintptr_t>(end)) & (alignof(Owner) - 1)));
   }
 
   PyObject header;
   void (*destroy)(Releaser*);  // Destroys the owner. Null if it is a Tensor.
   bool writable;
-  bool small;
+  bool is_small;
 };
 
 NDBRIDGE_HIDDEN extern PyTypeObject releaser_type;
