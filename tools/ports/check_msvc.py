@@ -3,6 +3,7 @@
 It takes the build folder of the Windows port, for its flags and MinGW's headers.
 """
 
+import itertools
 import json
 import shlex
 import subprocess
@@ -43,9 +44,7 @@ def commands(build: Path) -> list[list[str]]:
         target = words[words.index("-o") + 1]
         flags = [w for w in words if w.startswith(("-D", "-I", "-std"))]
         flags += [
-            f"-isystem{b}"
-            for a, b in zip(words, words[1:], strict=False)
-            if a == "-isystem"
+            f"-isystem{b}" for a, b in itertools.pairwise(words) if a == "-isystem"
         ]
         flags += [*system, entry["file"]]
         if "/ndbridge_" in target or "/_core.dir" in target:

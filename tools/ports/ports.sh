@@ -162,12 +162,11 @@ compile_ports() {
 
 # counted LABEL COMMAND...: runs tests, and adds their counts to the summary.
 counted() {
-  local log=$build/last-run.log failed=0
+  local log=$build/last-run.log
   # Python under Wine needs an input, and a pipe to write to.
-  "${@:2}" </dev/null 2>&1 | tee "$log" || failed=1
+  "${@:2}" </dev/null 2>&1 | tee "$log" || suites_failed=1
   printf '%-18s %-22s %s\n' "$NDBRIDGE_PORT" "$1" \
     "$(grep -aE 'tests passed|^=.* (passed|failed)' "$log" | tail -n 1 | tr -d '=\r' | xargs)" >>"$summary"
-  return $failed
 }
 
 test_port() {
@@ -182,8 +181,8 @@ test_port() {
   fi
   local pytest=("${port_python[@]}" -m pytest -p no:cacheprovider)
   if [[ $1 == windows-x64 ]]; then
+    check_for_msvc || suites_failed=1
     use_wine
-    check_for_msvc
   fi
   counted C++ run_ctest
   if [[ $1 == *-sve ]]; then
@@ -206,7 +205,7 @@ test_port() {
   fi
 }
 
-# Two at a time, because tests use one core. A failure stops only its own port.
+# Two at a time, because tests use one core. A failure stops nothing else.
 test_ports() {
   (($#)) || set -- "${all_ports[@]}"
   system_packages file
@@ -217,8 +216,9 @@ test_ports() {
     summary=$root/build/$port.summary
     : >"$summary"
     (
+      suites_failed=0
       test_port "$port"
-      echo passed >>"$summary"
+      ((suites_failed)) || echo passed >>"$summary"
     ) &>"build/$port.log" &
   done
   wait

@@ -91,8 +91,9 @@ TEST_F(TableTest, NullArgumentsAreNamed) {
        "argument"},
   };
   for (const auto& [said, name] : cases) {
-    EXPECT_THAT(absl::AsciiStrToLower(said),
-                ::testing::ContainsRegex(name + std::string("`? is null")));
+    EXPECT_THAT(
+        absl::AsciiStrToLower(said),
+        ::testing::ContainsRegex(absl::AsciiStrToLower(name) + "`? is null"));
   }
   EXPECT_EQ(releases_, 3);
   EXPECT_EQ(out_, nullptr);

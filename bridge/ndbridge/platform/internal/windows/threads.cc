@@ -91,8 +91,8 @@ void StaticMutex::unlock() {
 // There are no signal masks.
 void NoteReservedSignals() {}
 SignalsUnblocked::SignalsUnblocked() = default;
-SignalsUnblocked::~SignalsUnblocked() {
-}  // NOLINT(modernize-use-equals-default)
+// NOLINTNEXTLINE(modernize-use-equals-default): elsewhere it is not trivial.
+SignalsUnblocked::~SignalsUnblocked() {}
 
 void ParkForever() {
   for (;;) Sleep(INFINITE);
