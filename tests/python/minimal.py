@@ -53,7 +53,13 @@ def compile_module(source, folder, include, *flags):
     command += [f"-I{include}", f"-I{sysconfig.get_path('include')}"]
     command += [source, "-o", output]
     if systems.WINDOWS:
-        command += ["-s", "-static", Path(sys.base_prefix, "libs/python3.lib")]
+        # With exceptions, MinGW would link in 80 KB of its own library.
+        command += [
+            "-fno-exceptions",
+            "-s",
+            "-static",
+            Path(sys.base_prefix, "libs/python3.lib"),
+        ]
     systems.run_compiler(command, folder)
     return output
 

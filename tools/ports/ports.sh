@@ -120,6 +120,7 @@ use_port() {
       local mingw=$root/build/envs/mingw/bin/x86_64-w64-mingw32
       export NDBRIDGE_CC=$mingw-gcc NDBRIDGE_CXX=$mingw-g++
       cross_configure "$1" "$1"
+      PYTHONPATH=Z:$PYTHONPATH  # Wine's drive for the whole file system.
       port_python=(wine "$root/build/envs/windows-x64/python.exe")
       ;;
     macos-arm64)
@@ -192,7 +193,7 @@ test_port() {
   fi
   counted Python "${pytest[@]}"
   if [[ $1 == windows-x64 ]]; then
-    PYTHONPATH="$build/double;$PYTHONPATH" counted "CUDA double" "${pytest[@]}" tests/gpu
+    PYTHONPATH="Z:$build/double;$PYTHONPATH" counted "CUDA double" "${pytest[@]}" tests/gpu
   else
     LD_LIBRARY_PATH=$build/double counted "CUDA double" "${pytest[@]}" tests/gpu
   fi
