@@ -153,7 +153,7 @@ compile_ports() {
     (
       use_port "$port"
       mapfile -t objects < <(ninja -C "$build" -t targets all |
-        sed -nE '/^(_deps|googletest)\//d; s/^(.*\.(o|obj)): .*/\1/p')
+        sed -nE '/^(_deps|googletest)\/|\/docs\//d; s/^(.*\.(o|obj)): .*/\1/p')
       ninja -C "$build" --quiet -j "$(nproc)" -k 0 "${objects[@]}"
       [[ $port != windows-x64 ]] || check_for_msvc
       echo "$port: ${#objects[@]} objects compiled"
