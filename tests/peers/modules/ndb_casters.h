@@ -166,6 +166,26 @@ constexpr auto kMakePending = [](bool fails) { return Pending{fails}; };
 
 #include "tests/peers/modules/bound_functions.inc"
 
+// The functions that casters.h has in another form, or not at all.
+inline void DefineTableTests(lib::module_& m) {
+  m.def("owned_by", [](const lib::object& owner) {
+    static float value = 7;
+    return Tensor::Wrap(owner, {&value, {1}});
+  });
+  m.def("like", [](lib::handle like, const Tensor& x, bool null) {
+    return ValueOrThrow(ndb::ToPythonLike(like.ptr(), null ? Tensor() : x));
+  });
+  m.def("same_callback", [](ndb::Callback callback) { return callback; });
+  m.def("call_on_a_worker", CallOnAWorker,
+        lib::call_guard<lib::gil_scoped_release>());
+  m.def("block_rows", [](const ndb::BlockTensor& x, int start) {
+    return x.Rows(start, INT64_MAX);
+  });
+  m.def("same_blocks", [](Result<ndb::BlockTensor> x) { return x; });
+  m.def("any_shape",
+        [](const ndb::Array<const double>& x) { return x.rank(); });
+}
+
 }  // namespace ndb_probe
 
 #endif  // TESTS_PEERS_MODULES_NDB_CASTERS_H_
