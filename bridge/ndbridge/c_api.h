@@ -617,9 +617,10 @@ typedef struct ndb_api {
   // For an NDB_COPY_REQUIRED_ERROR, returns the ndb_copy_reason for which the
   // copy was needed. For any other error, returns NDB_REASON_NONE.
   int32_t (*error_copy_reason)(const ndb_error* error);
-  // Returns whether the error stands for a Python exception of the class named
+  // Returns whether the error came from a Python exception of the class named
   // `type`, or of a subclass. Examples of names are "KeyError" and
-  // "json.decoder.JSONDecodeError".
+  // "json.decoder.JSONDecodeError". An error that ndbridge found by itself has
+  // only a kind.
   int32_t (*is_python_error)(const ndb_error* error, const char* type);
   // Returns the name that Python shows for an ndb_copy_reason, such as
   // "alignment", or NULL for an unknown reason. The string is never freed.

@@ -1,4 +1,4 @@
-// Which Python exception ended a call into Python.
+// Which Python exception an error came from.
 
 #ifndef NDBRIDGE_CORE_PYTHON_ERROR_H_
 #define NDBRIDGE_CORE_PYTHON_ERROR_H_
@@ -16,8 +16,9 @@ inline constexpr char kPythonClassesKey[] = "ndbridge/python_classes";
 
 }  // namespace internal
 
-// Returns whether `status`, the error of a Function, an Object or a Callback,
-// came from a Python exception of the class named `type`, or of a subclass.
+// Returns whether `status` came from a Python exception of the class named
+// `type`, or of a subclass. An error that ndbridge found by itself did not,
+// whichever exception Raise would make of it.
 //
 // Write `type` as a traceback shows it, such as "json.decoder.JSONDecodeError".
 // An alias does not match. A name without a module matches a class of that name

@@ -138,7 +138,7 @@ class [[nodiscard]] Error {
   ndb_error* error_ = nullptr;
 };
 
-// Returns whether `error` stands for a Python exception of the class named
+// Returns whether `error` came from a Python exception of the class named
 // `type`, such as "KeyError", or of a subclass. It may be called on any thread.
 inline bool IsPythonError(const Error& error, const char* type) {
   return error.owns() && error.api_->is_python_error(error.error_, type) != 0;

@@ -1,6 +1,7 @@
 #include "ndbridge/python/errors.h"
 
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <string>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "ndbridge/core/copy_reason.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/core/python_error.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/internal/release/owners.h"
@@ -69,6 +71,29 @@ Original OriginalOf(const absl::Status& status) {
   flat->copy(reinterpret_cast<char*>(&original), sizeof original);
   return static_cast<const void*>(original.self) == flat->data() ? original
                                                                  : Original{};
+}
+
+// The payload of kPythonClassesKey. It goes around the attributes, which a
+// metaclass could make fail.
+std::string ClassNames(PyObject* exception) {
+  const PyRef classes = PyRef::NewRef(Py_TYPE(exception)->tp_mro);
+  std::string names;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(classes.get()); ++i) {
+    auto* type =
+        reinterpret_cast<PyTypeObject*>(PyTuple_GET_ITEM(classes.get(), i));
+    if (PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) == 0) {
+      const bool built_in = std::strchr(type->tp_name, '.') == nullptr;
+      absl::StrAppend(&names, built_in ? ".builtins." : ".", type->tp_name);
+    } else {
+      const PyRef module = PyRef::Steal(
+          Py_XNewRef(PyDict_GetItemString(type->tp_dict, "__module__")));
+      if (module) absl::StrAppend(&names, ".", internal::Str(module.get()));
+      const PyRef name = PyRef::Steal(PyType_GetQualName(type));
+      absl::StrAppend(&names, ".", internal::Str(name.get()));
+    }
+    names += "\n";
+  }
+  return names;
 }
 
 PyObject* ExceptionType(ErrorKind kind) {
@@ -152,6 +177,8 @@ absl::Status StatusFromPythonError() {
     absl::Status status = StatusFor(
         exception.get(), absl::StrCat(internal::TypeName(exception.get()), ": ",
                                       internal::Str(exception.get())));
+    status.SetPayload(internal::kPythonClassesKey,
+                      absl::Cord(ClassNames(exception.get())));
     // Another interpreter's objects cannot go through our cache.
     if (internal::HoldsGil()) {
       status.SetPayload(kOriginalKey, KeepException(std::move(exception)));

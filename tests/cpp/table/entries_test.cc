@@ -91,6 +91,36 @@ TEST_F(TableTest, ErrorsKeepTheirKindReasonAndException) {
   EXPECT_TRUE(Holds("raised is stop"));
 }
 
+TEST_F(TableTest, AnErrorKnowsItsPythonClassesWhereverItArose) {
+  Exec(R"(
+import json
+class Hidden(type):
+  def __getattribute__(cls, name): raise RuntimeError(name)
+class Outer:
+  class Refused(json.JSONDecodeError, metaclass=Hidden): pass
+refusal = Outer.Refused("no", "", 0)
+def fail(): raise json.JSONDecodeError("no", "", 0)
+class Producer:
+  def __array__(self, dtype=None, copy=None): fail()
+)");
+  PyErr_SetObject(Eval("Outer.Refused").get(), Eval("refusal").get());
+  const ndb::Error taken = ndb::Error::FromPython();
+  EXPECT_TRUE(IsPythonError(taken, "Outer.Refused"));
+  const ndb::Error imported = ndb::FromPython(Eval("Producer()").get()).error();
+  const ndb::Error called =
+      Must(ndb::Callback::FromPython(Eval("fail").get())).Run({});
+  for (const ndb::Error& error : {taken, imported, called}) {
+    for (const char* name : {"json.decoder.JSONDecodeError", "JSONDecodeError",
+                             "builtins.ValueError", "BaseException"})
+      EXPECT_TRUE(IsPythonError(error, name)) << name << error.message();
+    for (const char* name : {"KeyError", "Error", "json", ""})
+      EXPECT_FALSE(IsPythonError(error, name)) << name;
+    EXPECT_FALSE(IsPythonError(error, nullptr));
+  }
+  EXPECT_FALSE(IsPythonError(ndb::Error(NDB_VALUE_ERROR, "own"), "ValueError"));
+  EXPECT_FALSE(IsPythonError(ndb::Error(), "BaseException"));
+}
+
 TEST_F(TableTest, WrappedMemoryIsReleasedOnceWithTheLastView) {
   ASSERT_EQ(Said(api.wrap(&view_, Count, &releases_, nullptr, &out_)), "");
   Bind("a", api.to_numpy(Out().get(), nullptr));

@@ -7,11 +7,13 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
-#include "ndbridge/core/python_error.h"
 #include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
+
+// An empty payload, which says that the message has the traceback.
+constexpr char kFinishedKey[] = "ndbridge/has_traceback";
 
 // The traceback of the exception that `status` keeps, or else its message.
 std::string TracebackText(const absl::Status& status) {
@@ -24,20 +26,6 @@ std::string TracebackText(const absl::Status& status) {
     text += Str(PyList_GET_ITEM(lines->get(), i));
   }
   return text;
-}
-
-// The payload of kPythonClassesKey.
-std::string ClassNames(PyObject* exception) {
-  const PyRef classes = PyRef::NewRef(Py_TYPE(exception)->tp_mro);
-  std::string names;
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(classes.get()); ++i) {
-    for (const char* part : {"__module__", "__qualname__"}) {
-      const auto name = Attribute(PyTuple_GET_ITEM(classes.get(), i), part);
-      if (name.ok()) absl::StrAppend(&names, ".", Str(name->get()));
-    }
-    names += "\n";
-  }
-  return names;
 }
 
 // Makes `first`, and the exceptions that it refers to, let go of the frames and
@@ -74,7 +62,7 @@ absl::Status FinishCall(const absl::Status& status, Frames frames) {
     return limit.ok() || limit.code() == status.code() ? status : limit;
   const Uninterrupted formatting;
   // A call inside this one may have done the work already.
-  const bool finished = status.GetPayload(kPythonClassesKey).has_value();
+  const bool finished = status.GetPayload(kFinishedKey).has_value();
   const std::string text =
       finished ? std::string(status.message()) : TracebackText(status);
   if (!limit.ok())
@@ -84,7 +72,7 @@ absl::Status FinishCall(const absl::Status& status, Frames frames) {
   status.ForEachPayload([&](absl::string_view key, const absl::Cord& value) {
     result.SetPayload(key, value);
   });
-  result.SetPayload(kPythonClassesKey, absl::Cord(ClassNames(exception)));
+  result.SetPayload(kFinishedKey, absl::Cord());
   if (frames != Frames::kKeep && PyEval_GetFrame() == nullptr)
     DropFrames(exception);
   return result;

@@ -30,7 +30,7 @@ enum class Frames : uint8_t {
 
 // What a call returns that has come to `status`: the error for a limit that it
 // has reached, or else `status`. For a Python exception the message has the
-// traceback, and IsPythonError knows its classes. Needs the GIL.
+// traceback. Needs the GIL.
 absl::Status FinishCall(const absl::Status& status, Frames frames);
 
 inline const absl::Status& StatusIn(const absl::Status& status) {
