@@ -101,7 +101,7 @@ HWY_PUSH_ATTRIBUTES("+sve")
 namespace ndbridge::inline v1::internal::sve {
 namespace {
 
-using HWY_NAMESPACE::In, HWY_NAMESPACE::Out;
+using HWY_NAMESPACE::In, HWY_NAMESPACE::Out, HWY_NAMESPACE::UnpackSixBits;
 
 #include "ndbridge/convert/internal/simd/loops.inc"
 

@@ -97,13 +97,25 @@ class GridDecoder {
       zeros_.emplace(FloatPort::Reading(zeros->view()));
     if (const Tensor* global = rep.Find("global_scale"))
       global_scale_ = OnlyFloat(global->view());
+    form_ = step_ == 1           ? Codes::kEach
+            : zeros_.has_value() ? Codes::kZeroFirst
+                                 : Codes::kScale;
+    const DTypeInfo& info = Info(view_.dtype);
     if (nf4_) {
-      std::ranges::copy(kNf4Values, table_);
+      source_ = Codes::kTable;
+      table_ = CodeTable(kNf4Values);
     } else if (view_.dtype == DType::kFloat4E2M1Fn) {
+      source_ = Codes::kTable;
       char all[16];
+      float floats[16];
       std::iota(all, all + 16, 0);
       Converter(view_.dtype, DType::kFloat32, {})
-          .Run(all, reinterpret_cast<char*>(table_), 16, 0, 0);
+          .Run(all, reinterpret_cast<char*>(floats), 16, 0, 0);
+      table_ = CodeTable(floats);
+    } else if (info.bits > 4 && info.storage != DType::kInt8) {
+      source_ = form_ == Codes::kScale
+                    ? block_kernels_.source_of(view_.dtype)
+                    : Codes::kFloat;
     }
   }
 
@@ -124,14 +136,9 @@ class GridDecoder {
           buffers.scales[i] *= *global_scale_;
       }
     }
-    codes = FindCodes(at, buffers);
-    codes.form = step_ == 1           ? Codes::kEach
-                 : zeros_.has_value() ? Codes::kZeroFirst
-                                      : Codes::kScale;
-    if (view_.dtype == DType::kFloat4E2M1Fn && codes.form == Codes::kScale)
-      codes.source = Codes::kMirrored;
-    codes.scales = buffers.scales;
-    codes.offsets = buffers.zeros;  // They start as zeros.
+    // The offsets start as zeros.
+    codes = {source_,        form_,         FindCodes(at, buffers),
+             buffers.scales, buffers.zeros, &table_};
     return absl::OkStatus();
   }
 
@@ -150,36 +157,31 @@ class GridDecoder {
   }
 
   // The result may be read up to the next multiple of kExpandStep.
-  Codes FindCodes(const TilePlace& at, TileBuffers& buffers) const {
+  const void* FindCodes(const TilePlace& at, TileBuffers& buffers) const {
+    if (source_ == Codes::kFloat)
+      return values_.Read(at.first, at.count, buffers.values, buffers);
     const Kernels& kernels = ActiveKernels();
     const char* data = static_cast<const char*>(view_.data);
-    const int bits = Info(view_.dtype).bits;
-    Codes codes = {.data = buffers.codes, .table = table_};
-    codes.source = nf4_ || view_.dtype == DType::kFloat4E2M1Fn ? Codes::kTable
-                                                               : Codes::kSigned;
+    const DTypeInfo& info = Info(view_.dtype);
+    const char* codes = buffers.codes;
     if (nf4_) {
-      ActiveBlockKernels().unpack_nf4(data + at.first / 2, (at.count + 1) / 2,
-                                      buffers.codes);
-    } else if (bits > 4 && Info(view_.dtype).storage != DType::kInt8) {
-      codes.source = Codes::kFloat;
-      codes.data = values_.Read(at.first, at.count, buffers.values, buffers);
+      block_kernels_.unpack_nf4(data + at.first / 2, (at.count + 1) / 2,
+                                buffers.codes);
     } else if (view_.packed) {
-      kernels.unpack(bits, data, buffers.codes, at.first, at.count);
+      kernels.unpack(info.bits, data, buffers.codes, at.first, at.count);
     } else if (at.count % kExpandStep == 0) {
-      codes.data = data + at.first;
+      codes = data + at.first;
     } else {
       std::memcpy(buffers.codes, data + at.first, at.count);
     }
-    if (const DTypeKind kind = Info(view_.dtype).kind;
-        bits < 8 && kind != DTypeKind::kFloat) {
-      auto* wide = reinterpret_cast<char*>(buffers.values);
-      kernels.widen(kind == DTypeKind::kSigned)(
-          static_cast<const char*>(codes.data), wide, at.count, {.bits = bits});
-      codes.data = wide;
-    }
-    return codes;
+    if (source_ != Codes::kSigned || info.bits == 8) return codes;
+    auto* wide = reinterpret_cast<char*>(buffers.values);
+    kernels.widen(info.kind == DTypeKind::kSigned)(codes, wide, at.count,
+                                                   {.bits = info.bits});
+    return wide;
   }
 
+  const BlockKernels& block_kernels_ = ActiveBlockKernels();
   bool nf4_;
   ScaleGrid grid_;
   int64_t step_;
@@ -188,7 +190,9 @@ class GridDecoder {
   FloatPort scales_;
   std::optional<FloatPort> zeros_;
   std::optional<float> global_scale_;
-  float table_[16] = {};
+  Codes::Source source_ = Codes::kSigned;
+  Codes::Form form_;
+  CodeTable table_;
 };
 
 // GPTQ and AWQ: each group of rows has a scale and a zero for every column.
@@ -237,19 +241,27 @@ class GroupDecoder {
     if (const std::pair now(group, at.column);
         std::exchange(state.loaded, now) != now)
       Load(group, at, buffers);
-    const BlockKernels& kernels = ActiveBlockKernels();
-    codes = {awq_ ? Codes::kSigned : Codes::kFloat, Codes::kEach, buffers.codes,
-             buffers.scales, buffers.zeros};
+    codes = {Codes::kSigned, Codes::kEach, buffers.codes, buffers.scales,
+             buffers.zeros};
     if (awq_) {
-      kernels.unpack_awq(weights_ + at.first / 2, at.count / 8, buffers.codes);
+      block_kernels_.unpack_awq(weights_ + at.first / 2, at.count / 8,
+                                buffers.codes);
       return absl::OkStatus();
     }
     // Down each column, the codes are one stream of bits.
     const int64_t bit = at.row * rep_.bits;
     const char* words = weights_ + 4 * (bit / 32 * columns() + at.column);
-    kernels.unpack_gptq(words, 4 * columns(), static_cast<int>(bit % 32),
-                        rep_.bits, at.count, buffers.values);
-    codes.data = buffers.values;
+    codes.shift = static_cast<int>(bit % 32);
+    codes.bits = rep_.bits;
+    if (codes.shift + codes.bits <= 32 && at.count % kExpandStep == 0) {
+      codes.source = Codes::kField;
+      codes.data = words;
+    } else {
+      block_kernels_.unpack_gptq(words, 4 * columns(), codes.shift, codes.bits,
+                                 at.count, buffers.values);
+      codes.source = Codes::kFloat;
+      codes.data = buffers.values;
+    }
     return absl::OkStatus();
   }
 
@@ -273,7 +285,7 @@ class GroupDecoder {
     }
     const char* zeros = reinterpret_cast<char*>(words);
     if (awq_) {
-      ActiveBlockKernels().unpack_awq(std::exchange(zeros, buffers.codes),
+      block_kernels_.unpack_awq(std::exchange(zeros, buffers.codes),
                                       count, buffers.codes);
     } else if (bits != 8) {
       kernels.unpack(bits, std::exchange(zeros, buffers.codes), buffers.codes,
@@ -285,6 +297,7 @@ class GroupDecoder {
         zeros, reinterpret_cast<char*>(buffers.zeros), at.count, {});
   }
 
+  const BlockKernels& block_kernels_ = ActiveBlockKernels();
   const BlockRep& rep_;
   bool awq_;
   const Tensor* g_idx_;
@@ -299,21 +312,23 @@ class TileWriter {
   explicit TileWriter(const TensorView& destination)
       : port_(FloatPort::Writing(destination)), dtype_(destination.dtype) {}
 
-  void Write(const Codes& codes, const TilePlace& at,
+  // `next` is the index of the value that will be written after these.
+  void Write(const Codes& codes, const TilePlace& at, int64_t next,
              TileBuffers& buffers) const {
-    const BlockKernels& kernels = ActiveBlockKernels();
     if (char* place = port_.At(at.first); place != nullptr &&
                                           dtype_ != DType::kFloat64 &&
                                           at.count % kExpandStep == 0) {
-      kernels.expand(codes, at.count, dtype_, place);
+      block_kernels_.expand(codes, at.count, dtype_, place,
+                            (next - at.first) * Info(dtype_).itemsize());
       return;
     }
-    kernels.expand(codes, BlockCount(at.count, kExpandStep) * kExpandStep,
-                   DType::kFloat32, reinterpret_cast<char*>(buffers.loaded));
+    block_kernels_.expand(codes, BlockCount(at.count, kExpandStep) * kExpandStep,
+                   DType::kFloat32, reinterpret_cast<char*>(buffers.loaded), /*ahead=*/0);
     port_.Write(at.first, at.count, buffers.loaded, buffers);
   }
 
  private:
+  const BlockKernels& block_kernels_ = ActiveBlockKernels();
   FloatPort port_;
   DType dtype_;
 };
@@ -329,6 +344,7 @@ absl::Status DecodeTiles(const TensorView& destination, const BlockRep& rep,
   std::vector<int64_t> order;
   if constexpr (requires { &Decoder::OrderRows; })
     NDBRIDGE_RETURN_IF_ERROR(decoder.OrderRows(order));
+  const auto row_at = [&](int64_t k) { return order.empty() ? k : order[k]; };
   // Going down a band of rows, a tile's scales are loaded only once.
   const int64_t band = decoder.shares_scales() ? 32 : 1;
   const int64_t across = BlockCount(columns, kTileValues);
@@ -337,16 +353,24 @@ absl::Status DecodeTiles(const TensorView& destination, const BlockRep& rep,
       [&](int64_t begin, int64_t end, TileBuffers& buffers) -> absl::Status {
         DecodeState state = {buffers};
         Codes codes;
+        int64_t top = begin / across * band;
+        int64_t column = begin % across * kTileValues;
         for (int64_t i = begin; i < end; ++i) {
-          const int64_t top = i / across * band;
-          const int64_t column = i % across * kTileValues;
-          for (int64_t k = top; k < std::min(rows, top + band); ++k) {
-            const int64_t row = order.empty() ? k : order[k];
-            const TilePlace at = {row, column,
-                                  std::min(kTileValues, columns - column),
-                                  row * columns + column};
+          const int64_t count = std::min(kTileValues, columns - column);
+          const int64_t bottom = std::min(rows, top + band);
+          for (int64_t k = top; k < bottom; ++k) {
+            const int64_t row = row_at(k);
+            const TilePlace at = {row, column, count, row * columns + column};
             NDBRIDGE_RETURN_IF_ERROR(decoder.Find(at, state, codes));
-            writer.Write(codes, at, buffers);
+            const int64_t next = k + 1 < bottom
+                                     ? row_at(k + 1) * columns + column
+                                     : at.first + kTileValues;
+            writer.Write(codes, at, next, buffers);
+          }
+          column += count;
+          if (column == columns) {
+            column = 0;
+            top = bottom;
           }
         }
         return absl::OkStatus();

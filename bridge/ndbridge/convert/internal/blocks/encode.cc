@@ -198,7 +198,7 @@ class BlockEncoder {
           ActiveBlockKernels().expand(
               {Codes::kFloat, Codes::kScale, floats, buffers.scales},
               BlockCount(count, kExpandStep) * kExpandStep, DType::kFloat32,
-              reinterpret_cast<char*>(buffers.loaded));
+              reinterpret_cast<char*>(buffers.loaded), /*ahead=*/0);
           port.Write(first, count, buffers.loaded, buffers);
           return absl::OkStatus();
         });

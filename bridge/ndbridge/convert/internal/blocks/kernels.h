@@ -4,6 +4,7 @@
 #ifndef NDBRIDGE_CONVERT_INTERNAL_BLOCKS_KERNELS_H_
 #define NDBRIDGE_CONVERT_INTERNAL_BLOCKS_KERNELS_H_
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -17,14 +18,33 @@ inline constexpr int64_t kScaleStep = 16;
 // `expand` works on multiples of this.
 inline constexpr int64_t kExpandStep = 32;
 
+// The floats that 16 codes stand for.
+struct CodeTable {
+  CodeTable() = default;
+  explicit CodeTable(const float (&floats)[16]) {
+    for (size_t code = 0; code < 16; ++code) {
+      values[code] = floats[code];
+      for (size_t byte = 0; byte < 4; ++byte)
+        planes[byte][code] = std::bit_cast<uint32_t>(floats[code]) >> 8 * byte;
+    }
+  }
+
+  float values[16] = {};
+  alignas(16) uint8_t planes[4][16] = {};  // Their bytes, the lowest first.
+};
+
 // A tile of any format, in one of the few forms that they all come down to.
 struct Codes {
   enum Source : uint8_t {
     kSigned,  // int8.
     kTable,   // Bytes, whose low four bits are an index into `table`.
     kFloat,   // float32.
-    // A kTable whose second half is the negative of its first, only for kScale.
-    kMirrored,
+    kField,  // `bits` bits of each uint32, from `shift` up, only for kEach.
+    // Floats of a byte each, only for kScale, and if `source_of` gives them.
+    kE4M3,
+    kE5M2,
+    kE2M3,
+    kE3M2,
   };
   enum Form : uint8_t {
     kScale,       // code * scale
@@ -38,7 +58,9 @@ struct Codes {
   const void* data = nullptr;
   const float* scales = nullptr;
   const float* offsets = nullptr;
-  const float* table = nullptr;
+  const CodeTable* table = nullptr;
+  int shift = 0;
+  int bits = 0;
 };
 
 // Both count blocks.
@@ -52,8 +74,12 @@ struct GgufKernels {
 };
 
 struct BlockKernels {
-  // To float32, bfloat16 or float16.
-  void (*expand)(const Codes& codes, size_t count, DType to, char* destination);
+  // To float32, bfloat16 or float16. Meanwhile it prefetches the memory that
+  // lies `ahead` bytes on, where the next tile will go.
+  void (*expand)(const Codes& codes, size_t count, DType to, char* destination,
+                 int64_t ahead);
+  // How `expand` reads a float of at most a byte. kFloat means that it cannot.
+  Codes::Source (*source_of)(DType dtype);
 
   GgufKernels (*gguf)(Gguf layout);
 
@@ -64,7 +90,8 @@ struct BlockKernels {
   // This counts words, of eight codes each.
   void (*unpack_awq)(const char* words, size_t count, char* codes);
 
-  // One code from each word. One that does not fit goes on `next_row` bytes on.
+  // One code from each word. If it does not fit, its rest is in the word that
+  // lies `next_row` bytes on.
   void (*unpack_gptq)(const char* words, int64_t next_row, int shift, int bits,
                       size_t count, float* codes);
 

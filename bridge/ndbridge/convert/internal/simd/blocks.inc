@@ -67,17 +67,11 @@ void UnpackAwq(const char* HWY_RESTRICT words, size_t count,
 void UnpackGptq(const char* HWY_RESTRICT words, int64_t next_row, int shift,
                 int bits, size_t count, float* HWY_RESTRICT codes) {
   const uint32_t mask = (1U << bits) - 1;
-  if (shift + bits <= 32) {
-    for (size_t i = 0; i < count; ++i) {
-      codes[i] = static_cast<float>(
-          static_cast<int32_t>(In<uint32_t>(words)[i].value >> shift & mask));
-    }
-    return;
-  }
+  if (shift + bits <= 32) next_row = 0;
   for (size_t i = 0; i < count; ++i) {
     const uint32_t joined = In<uint32_t>(words)[i].value >> shift |
                             In<uint32_t>(words + next_row)[i].value
-                                << (32 - shift);
+                                << 1 << (31 - shift);
     codes[i] = static_cast<float>(static_cast<int32_t>(joined & mask));
   }
 }
@@ -107,6 +101,7 @@ bool WidenExtremes(const float* x, size_t count, size_t first, size_t block,
 }
 
 constexpr BlockKernels kBlockKernels = {.expand = ExpandCodes,
+.source_of = SourceOf,
                                         .gguf = FindGguf,
                                         .unpack_nf4 = UnpackNf4,
                                         .encode_nf4 = EncodeNf4,

@@ -1,74 +1,185 @@
-// Part of kernels.cc: multiplies a tile of a block format out, and stores it as
+// Part of blocks.inc: multiplies a tile of a block format out, and stores it as
 // float32, bfloat16 or float16.
 
-// The floats that the codes from `i` on stand for.
-template <Codes::Source kSource>
+// The dtypes of the sources from Codes::kE4M3 on.
+constexpr DType kSmallFloats[] = {DType::kFloat8E4M3Fn, DType::kFloat8E5M2,
+                                  DType::kFloat6E2M3Fn, DType::kFloat6E3M2Fn};
+
+Codes::Source SourceOf(DType dtype) {
+  const size_t index = std::ranges::find(kSmallFloats, dtype) - kSmallFloats;
+  return NDBRIDGE_CONVERTS_HALF && index < std::size(kSmallFloats)
+             ? static_cast<Codes::Source>(Codes::kE4M3 + index)
+             : Codes::kFloat;
+}
+
+// The values that are read at once. Their codes fill at most a vector.
+constexpr size_t kGroupVectors = std::min<size_t>(4, kExpandStep / kFloatLanes);
+constexpr size_t kGroupValues = kGroupVectors * kFloatLanes;
+using Group = hn::Vec<DF32>[kGroupVectors];
+
+// Reads the floats that the codes stand for. With `kEvenAndOdd`, which is for
+// AVX2 and codes of a byte, each pair of vectors has its even values in the
+// first, and its odd ones in the second.
+template <Codes::Source kSource, bool kEvenAndOdd>
 class CodeReader {
  public:
   explicit CodeReader(const Codes& codes)
-      : data_(static_cast<const char*>(codes.data)), table_(codes.table) {
-    if constexpr (kLooksUp && kFloatLanes >= 8) {
-      low_ = hn::LoadU(DF32(), table_);
-      high_ = hn::LoadU(DF32(), table_ + 16 - kFloatLanes);
-      // Each lookup puts these bits right again, and adds the sign.
-      if constexpr (kMirrors)
-        low_ = hn::Xor(low_, TopBits(hn::Iota(DI32(), 0)));
-    }
-  }
+      : data_(static_cast<const char*>(codes.data)),
+        table_(codes.table),
+        shift_(codes.shift),
+        mask_((1 << codes.bits) - 1) {}
 
-  HWY_INLINE hn::Vec<DF32> operator()(size_t i) const {
-    if constexpr (kSource == Codes::kFloat) {
-      return Get(DF32(), data_ + 4 * i);
-    } else if constexpr (kLooksUp && kFloatLanes < 8) {
-      float found[kFloatLanes];
-      for (size_t k = 0; k < kFloatLanes; ++k)
-        found[k] = table_[data_[i + k] & 15];
-      return hn::LoadU(DF32(), found);
-    } else if constexpr (kSource == Codes::kSigned) {
-      return hn::ConvertTo(DF32(), BytesAt(i));
+  HWY_INLINE void operator()(size_t i, Group& group) const {
+    if constexpr (kSource == Codes::kTable && kUsesPlanes) {
+      LookUpPlanes(i, group);
     } else {
-      const VI32 codes = BytesAt(i);
-      // The instruction ignores an index's high bits, but Highway would assert.
-      decltype(hn::IndicesFromVec(DF32(), codes)) lanes;
-      std::memcpy(static_cast<void*>(&lanes), &codes,
-                  std::min(sizeof lanes, sizeof codes));
-      const auto low = hn::TableLookupLanes(low_, lanes);
-      if constexpr (kFloatLanes == 16) return low;
-      if constexpr (kMirrors) return hn::Xor(low, TopBits(codes));
-      return hn::IfNegativeThenElse(TopBits(codes),
-                                    hn::TableLookupLanes(high_, lanes), low);
+      NDBRIDGE_UNROLL(2)
+      for (size_t k = 0; k < kGroupVectors; k += 2) {
+        const Floats2 pair = PairAt(i + k * kFloatLanes);
+        group[k] = pair.first;
+        group[k + 1] = pair.second;
+      }
     }
   }
 
  private:
-  static constexpr bool kLooksUp =
-      kSource == Codes::kTable || kSource == Codes::kMirrored;
-  static constexpr bool kMirrors =
-      kSource == Codes::kMirrored && kFloatLanes == 8;
+  static constexpr bool kUsesPlanes = kFloatLanes == 4 || kFloatLanes == 8;
 
-  HWY_INLINE VI32 BytesAt(size_t i) const {
-    return hn::PromoteTo(DI32(), Get(hn::Rebind<int8_t, DI32>(), data_ + i));
+  HWY_INLINE Floats2 PairAt(size_t i) const {
+#if NDBRIDGE_CONVERTS_HALF
+    const SmallCodes d;
+    if constexpr (kSource >= Codes::kE4M3) {
+      auto codes = Get(d, data_ + i);
+      if constexpr (kEvenAndOdd) {
+        alignas(16) static constexpr int8_t kEvenFirst[] = {
+            0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15};
+        codes = hn::TableLookupBytes(codes, hn::Load(d, kEvenFirst));
+      }
+      return WidenThroughHalf<kSmallFloats[kSource - Codes::kE4M3]>(codes);
+    } else if constexpr (kEvenAndOdd) {
+      // These repeat the byte that holds the sign of each even code.
+      alignas(16) static constexpr int32_t kEven[] = {0x01010100, 0x05050504,
+                                                      0x09090908, 0x0D0D0D0C};
+      const VI32 pairs = hn::BitCast(
+          DI32(), hn::PromoteTo(hn::ScalableTag<int16_t>(), Get(d, data_ + i)));
+      const VI32 even =
+          hn::TableLookupBytes(pairs, hn::LoadDup128(DI32(), kEven));
+      return {hn::ConvertTo(DF32(), even),
+              hn::ConvertTo(DF32(), hn::ShiftRight<16>(pairs))};
+    }
+#endif
+    return {VectorAt(i), VectorAt(i + kFloatLanes)};
   }
-  static HWY_INLINE hn::Vec<DF32> TopBits(VI32 codes) {
-    return hn::BitCast(DF32(), hn::ShiftLeft<28>(codes));
+
+  HWY_INLINE hn::Vec<DF32> VectorAt(size_t i) const {
+    const DF32 d;
+    if constexpr (kSource == Codes::kFloat) {
+      return Get(d, data_ + 4 * i);
+    } else if constexpr (kSource == Codes::kField) {
+      const VU32 words = hn::ShiftRightSame(Get(DU32(), data_ + 4 * i), shift_);
+      return hn::ConvertTo(d,
+                           hn::And(hn::BitCast(DI32(), words), Splat(mask_)));
+    } else if constexpr (kSource == Codes::kTable && kFloatLanes == 1) {
+      return hn::Set(d, table_->values[data_[i] & 15]);
+    } else {
+      const VI32 codes =
+          hn::PromoteTo(DI32(), Get(hn::Rebind<int8_t, DI32>(), data_ + i));
+      if constexpr (kSource == Codes::kTable) {
+        return hn::TableLookupLanes(
+            hn::LoadU(d, table_->values),
+            hn::IndicesFromVec(d, hn::And(codes, Splat(15))));
+      }
+      return hn::ConvertTo(d, codes);
+    }
+  }
+
+  // Looks each of the floats' four bytes up by itself, since a vector that is
+  // too short for the table can still hold one byte of every entry.
+  HWY_INLINE void LookUpPlanes([[maybe_unused]] size_t i, [[maybe_unused]] Group& group) const {
+#if HWY_TARGET != HWY_SCALAR
+    const hn::ScalableTag<uint8_t> d;
+    auto codes = hn::And(Get(d, data_ + i), hn::Set(d, 15));
+    if constexpr (kFloatLanes == 8) {
+      // The interleaving below keeps to each half of a vector.
+      static constexpr int32_t kWords[][8] = {{0, 2, 4, 6, 1, 3, 5, 7},
+                                              {0, 1, 4, 5, 2, 3, 6, 7}};
+      alignas(16) static constexpr uint8_t kEvenFirst[] = {
+          0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15};
+      codes = hn::BitCast(
+          d, hn::TableLookupLanes(
+                 hn::BitCast(DU32(), codes),
+                 hn::SetTableIndices(DU32(), kWords[kEvenAndOdd ? 1 : 0])));
+      if constexpr (kEvenAndOdd)
+        codes = hn::TableLookupBytes(codes, hn::LoadDup128(d, kEvenFirst));
+    }
+    hn::Vec<DU16> halves[2][2];
+    NDBRIDGE_UNROLL(2)
+    for (size_t k = 0; k < 2; ++k) {
+      const auto low = hn::TableLookupBytes(hn::LoadDup128(d, table_->planes[2 * k]), codes);
+      const auto high = hn::TableLookupBytes(hn::LoadDup128(d, table_->planes[2 * k + 1]), codes);
+      halves[0][k] = hn::BitCast(DU16(), hn::InterleaveLower(d, low, high));
+      halves[1][k] = hn::BitCast(DU16(), hn::InterleaveUpper(d, low, high));
+    }
+    NDBRIDGE_UNROLL(2)
+    for (size_t k = 0; k < 2; ++k) {
+      const auto low = halves[k][0];
+      const auto high = halves[k][1];
+      group[2 * k] =
+          hn::BitCast(DF32(), hn::InterleaveLower(DU16(), low, high));
+      group[2 * k + 1] =
+          hn::BitCast(DF32(), hn::InterleaveUpper(DU16(), low, high));
+    }
+#endif
   }
 
   const char* data_;
-  const float* table_;
-  hn::Vec<DF32> low_ = hn::Zero(DF32());
-  hn::Vec<DF32> high_ = hn::Zero(DF32());
+  const CodeTable* table_;
+  int shift_;
+  int32_t mask_;
 };
 
+// Stores results of arithmetic as float32, or on the targets that convert
+// float16, as that or bfloat16.
+template <DType kTo, bool kEvenAndOdd>
+HWY_INLINE void PutPair(Floats2 x, char* out) {
+  if constexpr (kTo == DType::kFloat32) {
+    Put(x.first, DF32(), out);
+    Put(x.second, DF32(), out + 4 * kFloatLanes);
+#if NDBRIDGE_CONVERTS_HALF
+  } else if constexpr (kTo == DType::kFloat16) {
+    Put(hn::DemoteTo(DF16(), x.first), DF16(), out);
+    Put(hn::DemoteTo(DF16(), x.second), DF16(), out + 2 * kFloatLanes);
+  } else if constexpr (kEvenAndOdd) {
+    // No value leaves its lane, which saves a quarter of the time.
+    const DU16 d;
+    const VU32 even = hn::BitCast(DU32(), x.first);
+    const VU32 odd = hn::BitCast(DU32(), x.second);
+    const auto high = hn::OddEven(hn::BitCast(d, odd),
+                                  hn::BitCast(d, hn::ShiftRight<16>(even)));
+    const auto low = hn::OddEven(hn::BitCast(d, hn::ShiftLeft<16>(odd)),
+                                 hn::BitCast(d, even));
+    Put(RoundHalves<Nans::kQuiet>(high, low), d, out);
+  } else {
+    PutBfloat16<Nans::kQuiet>(x.first, x.second, out);
+#endif
+  }
+}
+
+// `count` is not 0.
 template <Codes::Source kSource, Codes::Form kForm, DType kTo>
-void Expand(const Codes& codes, size_t count, char* HWY_RESTRICT out) {
+void Expand(const Codes& codes, size_t count, char* HWY_RESTRICT out,
+            int64_t ahead) {
   const DF32 d;
-  const CodeReader<kSource> read(codes);
+  constexpr bool kEvenAndOdd = HWY_TARGET == HWY_AVX2 &&
+                               kTo == DType::kBfloat16 &&
+                               kForm != Codes::kEach && kSource != Codes::kFloat;
+  const CodeReader<kSource, kEvenAndOdd> read(codes);
   const float* HWY_RESTRICT scales = codes.scales;
   const float* HWY_RESTRICT offsets = codes.offsets;
-  const auto value = [&](size_t step, size_t k) HWY_ATTR {
-    const size_t i = step * kScaleStep + k;
-    const auto x = read(i);
+  // `x` holds the values from number `k` after `step` on.
+  const auto scaled = [&](hn::Vec<DF32> x, size_t step, size_t k) HWY_ATTR {
     if constexpr (kForm == Codes::kEach) {
+      const size_t i = step * kScaleStep + k;
       return hn::Mul(hn::Sub(x, hn::LoadU(d, offsets + i)),
                      hn::LoadU(d, scales + i));
     } else {
@@ -82,55 +193,77 @@ void Expand(const Codes& codes, size_t count, char* HWY_RESTRICT out) {
     }
   };
   constexpr size_t kSize = kTo == DType::kFloat32 ? 4 : 2;
+  const uintptr_t next = reinterpret_cast<uintptr_t>(out) + ahead;
+  // Reading one group early hides how long that takes.
+  Group early;
+  read(0, early);
   for (size_t step = 0; step < count / kScaleStep;
        step += kExpandStep / kScaleStep) {
-    // The next tile's memory arrives while its codes are being unpacked.
-    Prefetch<kExpandStep * kSize>(out + step * kScaleStep * kSize + 2048);
-    NDBRIDGE_UNROLL(4)
-    for (size_t k = 0; k < kExpandStep; k += 2 * kFloatLanes) {
-      PutTwo<kTo>(value(step, k), value(step, k + kFloatLanes),
-                  out + (step * kScaleStep + k) * kSize);
+    for (size_t line = 0; line < kExpandStep * kSize; line += 64)
+      PrefetchLine(next + step * kScaleStep * kSize + line);
+    NDBRIDGE_UNROLL(2)
+    for (size_t first = 0; first < kExpandStep; first += kGroupValues) {
+      Group x;
+      for (size_t v = 0; v < kGroupVectors; ++v) x[v] = early[v];
+      read(std::min(step * kScaleStep + first + kGroupValues,
+                    count - kGroupValues), early);
+      NDBRIDGE_UNROLL(2)
+      for (size_t v = 0; v < kGroupVectors; v += 2) {
+        const size_t k = first + v * kFloatLanes;
+        PutPair<kTo, kEvenAndOdd>(
+            {scaled(x[v], step, k), scaled(x[v + 1], step, k + kFloatLanes)},
+            out + (step * kScaleStep + k) * kSize);
+      }
     }
   }
 }
 
 template <DType kTo>
-void ExpandTo(const Codes& codes, size_t count, char* out) {
+void ExpandTo(const Codes& codes, size_t count, char* out, int64_t ahead) {
   using enum Codes::Source;
   using enum Codes::Form;
-  static constexpr decltype(&ExpandTo<kTo>) kLoops[4][4] = {
+  static constexpr decltype(&ExpandTo<kTo>) kLoops[][4] = {
       {Expand<kSigned, kScale, kTo>, Expand<kSigned, kZeroFirst, kTo>,
        Expand<kSigned, kEach, kTo>, Expand<kSigned, kOffsetLast, kTo>},
       {Expand<kTable, kScale, kTo>, Expand<kTable, kZeroFirst, kTo>,
        Expand<kTable, kEach, kTo>},
       {Expand<kFloat, kScale, kTo>, Expand<kFloat, kZeroFirst, kTo>,
        Expand<kFloat, kEach, kTo>},
-      {Expand<kMirrored, kScale, kTo>}};
-  kLoops[codes.source][codes.form](codes, count, out);
+      {nullptr, nullptr, Expand<kField, kEach, kTo>},
+#if NDBRIDGE_CONVERTS_HALF
+      {Expand<kE4M3, kScale, kTo>},
+      {Expand<kE5M2, kScale, kTo>},
+      {Expand<kE2M3, kScale, kTo>},
+      {Expand<kE3M2, kScale, kTo>},
+#endif
+  };
+  kLoops[codes.source][codes.form](codes, count, out, ahead);
 }
 
-void ExpandCodes(const Codes& codes, size_t count, DType to, char* out) {
+void ExpandCodes(const Codes& codes, size_t count, DType to, char* out,
+                 int64_t ahead) {
   if (to == DType::kFloat32) {
-    ExpandTo<DType::kFloat32>(codes, count, out);
+    ExpandTo<DType::kFloat32>(codes, count, out, ahead);
     return;
   }
 #if NDBRIDGE_CONVERTS_HALF
   (to == DType::kBfloat16 ? ExpandTo<DType::kBfloat16>
-                          : ExpandTo<DType::kFloat16>)(codes, count, out);
+                          : ExpandTo<DType::kFloat16>)(codes, count, out, ahead);
 #else
   // The older targets take a second pass, which keeps their code small.
   constexpr size_t kPiece = 256;
   char floats[4 * kPiece];
   const size_t each = codes.form == Codes::kEach ? kPiece : kPiece / kScaleStep;
+  const bool words =
+      codes.source == Codes::kFloat || codes.source == Codes::kField;
   Codes rest = codes;
   for (size_t done = 0; done < count; done += kPiece) {
     const size_t n = std::min(kPiece, count - done);
     const size_t at = done / kPiece * each;
-    rest.data = static_cast<const char*>(codes.data) +
-                done * (codes.source == Codes::kFloat ? 4 : 1);
+    rest.data = static_cast<const char*>(codes.data) + done * (words ? 4 : 1);
     rest.scales = codes.scales + at;
     if (codes.form != Codes::kScale) rest.offsets = codes.offsets + at;
-    ExpandTo<DType::kFloat32>(rest, n, floats);
+    ExpandTo<DType::kFloat32>(rest, n, floats, 0);
     FindEncode(to)(floats, out + 2 * done, n, {});
   }
 #endif

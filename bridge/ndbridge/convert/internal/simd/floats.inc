@@ -10,6 +10,11 @@
 constexpr int32_t kInfinity = 0x7F800000;
 constexpr int32_t kQuietNan = 0x7FC00000;
 
+struct Floats2 {
+  hn::Vec<DF32> first;
+  hn::Vec<DF32> second;
+};
+
 template <DType kTo, bool kSaturate>
 bool EncodeFloats(const char* source, char* destination, size_t count) {
   static constexpr FloatFormat kF = FormatOf(kTo);
@@ -81,52 +86,57 @@ bool Encode(const char* source, char* destination, size_t count,
 // may become any NaN.
 enum class Nans : uint8_t { kNone, kQuiet, kAny };
 
+using DU16 = hn::ScalableTag<uint16_t>;
+
 // Rounds on the two halves of each float, which fills twice the lanes.
+template <Nans kNans>
+HWY_INLINE hn::Vec<DU16> RoundHalves(hn::Vec<DU16> high, hn::Vec<DU16> low) {
+  const DU16 d;
+  const auto one = hn::Set(d, 1);
+  // A tie carries only if `high` is odd.
+  const auto carry =
+      hn::ShiftRight<15>(hn::SaturatedSub(low, hn::AndNot(high, one)));
+  const auto rounded = hn::SaturatedAdd(high, carry);
+  if constexpr (kNans == Nans::kQuiet) {
+    const hn::ScalableTag<int16_t> s;
+    return hn::BitCast(d,
+                       hn::Max(hn::BitCast(s, rounded), hn::BitCast(s, high)));
+  } else if constexpr (kNans == Nans::kAny) {
+    const auto nan = hn::Set(d, 0x7FFF);
+    const auto magnitude = hn::Or(hn::And(high, nan), hn::Min(low, one));
+    return hn::IfThenElse(hn::Gt(magnitude, hn::Set(d, 0x7F80)), nan, rounded);
+  } else {
+    return rounded;
+  }
+}
+
 template <Nans kNans>
 HWY_INLINE void PutBfloat16(hn::Vec<DF32> first, hn::Vec<DF32> second,
                             char* out) {
-  const hn::ScalableTag<uint16_t> d;
+  const DU16 d;
 #if HWY_TARGET == HWY_AVX2
   // Crossing the middle of a vector is slow, so that is done once, at the end.
   const hn::ScalableTag<uint64_t> quads;
   alignas(16) static constexpr uint16_t kLowsFirst[] = {
       0x0100, 0x0504, 0x0908, 0x0D0C, 0x0302, 0x0706, 0x0B0A, 0x0F0E};
+  static constexpr int32_t kInOrder[] = {0, 1, 4, 5, 2, 3, 6, 7};
   const auto a =
       hn::BitCast(quads, hn::TableLookupBytes(hn::BitCast(d, first),
                                               hn::LoadDup128(d, kLowsFirst)));
   const auto b =
       hn::BitCast(quads, hn::TableLookupBytes(hn::BitCast(d, second),
                                               hn::LoadDup128(d, kLowsFirst)));
-  const auto high = hn::BitCast(d, hn::InterleaveUpper(quads, a, b));
-  const auto low = hn::BitCast(d, hn::InterleaveLower(quads, a, b));
-#else
-  const auto high =
-      hn::ConcatOdd(d, hn::BitCast(d, second), hn::BitCast(d, first));
-  const auto low =
-      hn::ConcatEven(d, hn::BitCast(d, second), hn::BitCast(d, first));
-#endif
-  const auto one = hn::Set(d, 1);
-  // A tie carries only if `high` is odd.
-  const auto carry =
-      hn::ShiftRight<15>(hn::SaturatedSub(low, hn::AndNot(high, one)));
-  auto rounded = hn::SaturatedAdd(high, carry);
-  if constexpr (kNans == Nans::kQuiet) {
-    const hn::ScalableTag<int16_t> s;
-    rounded =
-        hn::BitCast(d, hn::Max(hn::BitCast(s, rounded), hn::BitCast(s, high)));
-  } else if constexpr (kNans == Nans::kAny) {
-    const auto nan = hn::Set(d, 0x7FFF);
-    const auto magnitude = hn::Or(hn::And(high, nan), hn::Min(low, one));
-    rounded =
-        hn::IfThenElse(hn::Gt(magnitude, hn::Set(d, 0x7F80)), nan, rounded);
-  }
-#if HWY_TARGET == HWY_AVX2
-  static constexpr int32_t kInOrder[] = {0, 1, 4, 5, 2, 3, 6, 7};
+  const auto rounded =
+      RoundHalves<kNans>(hn::BitCast(d, hn::InterleaveUpper(quads, a, b)),
+                         hn::BitCast(d, hn::InterleaveLower(quads, a, b)));
   Put(hn::TableLookupLanes(hn::BitCast(DU32(), rounded),
                            hn::SetTableIndices(DU32(), kInOrder)),
       DU32(), out);
 #else
-  Put(rounded, d, out);
+  const auto a = hn::BitCast(d, first);
+  const auto b = hn::BitCast(d, second);
+  Put(RoundHalves<kNans>(hn::ConcatOdd(d, b, a), hn::ConcatEven(d, b, a)), d,
+      out);
 #endif
 }
 #endif
@@ -261,42 +271,48 @@ bool DecodeHalf(const char* source, char* destination, size_t count,
       parameters.may_stream);
 }
 
-// Shifted into a float16, the code is right but for a power of two. That takes
-// half the instructions of Decode.
+using SmallCodes = hn::Rebind<int8_t, hn::ScalableTag<int16_t>>;
+
+// Shifted into a float16, a code of one byte is right but for a power of two.
+// That takes half the instructions of Decode.
+template <DType kFrom>
+HWY_INLINE Floats2 WidenThroughHalf(hn::Vec<SmallCodes> codes) {
+  constexpr FloatFormat kF = FormatOf(kFrom);
+  constexpr int kExponentGap = 5 - (kF.bits - 1 - kF.mantissa_bits);
+  const hn::ScalableTag<int16_t> d;
+  const hn::Half<decltype(d)> half;
+  auto bits = hn::PromoteTo(d, codes);
+  if constexpr (kFrom == DType::kFloat8E4M3Fn) {
+    // The exponent's top bit is a copy of the sign, and must be set only for a
+    // NaN. Adding 1 to the code flips that bit only for a NaN.
+    bits = hn::ShiftLeft<7>(bits);
+    bits = hn::Xor(
+        bits, hn::And(hn::Add(bits, hn::Set(d, 0x80)), hn::Set(d, 0x4000)));
+  } else {
+    bits = hn::ShiftLeft<16 - kF.bits>(bits);
+    if constexpr (kExponentGap != 0) {
+      bits = hn::And(hn::ShiftRight<kExponentGap>(bits),
+                     hn::Set(d, INT16_MIN | 0x7FFF >> kExponentGap));
+    }
+  }
+  const auto first =
+      hn::PromoteTo(DF32(), hn::BitCast(DF16(), hn::LowerHalf(half, bits)));
+  const auto second =
+      hn::PromoteTo(DF32(), hn::BitCast(DF16(), hn::UpperHalf(half, bits)));
+  if constexpr (kF.bias == 15) return {first, second};
+  const auto power = hn::Set(DF32(), 1 << (15 - kF.bias));
+  return {hn::Mul(first, power), hn::Mul(second, power)};
+}
+
 template <DType kFrom>
 bool DecodeThroughHalf(const char* source, char* destination, size_t count,
                        const StepParameters& parameters) {
-  static constexpr FloatFormat kF = FormatOf(kFrom);
-  constexpr int kGap =
-      5 - (kF.bits - 1 - kF.mantissa_bits);  // In the exponent.
   return ForEachBlock<2 * kFloatLanes, 1, 4>(
       source, destination, count,
       [](const char* in, char* out) HWY_ATTR {
-        const hn::ScalableTag<int16_t> d;
-        const hn::Half<decltype(d)> half;
-        auto bits =
-            hn::PromoteTo(d, Get(hn::Rebind<int8_t, decltype(d)>(), in));
-        if constexpr (kFrom == DType::kFloat8E4M3Fn) {
-          // The exponent's top bit is a copy of the sign, and must be set only
-          // for a NaN. Adding 1 to the code flips that bit only for a NaN.
-          bits = hn::ShiftLeft<7>(bits);
-          bits = hn::Xor(bits, hn::And(hn::Add(bits, hn::Set(d, 0x80)),
-                                       hn::Set(d, 0x4000)));
-        } else {
-          bits = hn::ShiftLeft<16 - kF.bits>(bits);
-          if constexpr (kGap != 0) {
-            bits = hn::And(hn::ShiftRight<kGap>(bits),
-                           hn::Set(d, INT16_MIN | 0x7FFF >> kGap));
-          }
-        }
-        for (const auto part :
-             {hn::LowerHalf(half, bits), hn::UpperHalf(half, bits)}) {
-          auto x = hn::PromoteTo(DF32(), hn::BitCast(DF16(), part));
-          if constexpr (kF.bias != 15)
-            x = hn::Mul(x, hn::Set(DF32(), 1 << (15 - kF.bias)));
-          Put(x, DF32(), out);
-          out += 4 * kFloatLanes;
-        }
+        const Floats2 x = WidenThroughHalf<kFrom>(Get(SmallCodes(), in));
+        Put(x.first, DF32(), out);
+        Put(x.second, DF32(), out + 4 * kFloatLanes);
       },
       parameters.may_stream);
 }
@@ -339,23 +355,6 @@ Step FindEncode(DType to) {
 }
 Step FindDecode(DType from) {
   return FindCodec(from, std::make_index_sequence<kDTypeCount>()).decode;
-}
-
-// Stores two results of arithmetic as float32, or on the targets that convert
-// float16, as that or bfloat16.
-template <DType kTo>
-HWY_INLINE void PutTwo(hn::Vec<DF32> first, hn::Vec<DF32> second, char* out) {
-  if constexpr (kTo == DType::kFloat32) {
-    Put(first, DF32(), out);
-    Put(second, DF32(), out + 4 * kFloatLanes);
-#if NDBRIDGE_CONVERTS_HALF
-  } else if constexpr (kTo == DType::kBfloat16) {
-    PutBfloat16<Nans::kQuiet>(first, second, out);
-  } else {
-    Put(hn::DemoteTo(DF16(), first), DF16(), out);
-    Put(hn::DemoteTo(DF16(), second), DF16(), out + 2 * kFloatLanes);
-#endif
-  }
 }
 
 // These two convert one float16.

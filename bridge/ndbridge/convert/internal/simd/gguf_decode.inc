@@ -40,14 +40,18 @@ HWY_INLINE void SetPairs(Bytes in, Unpacked out) {
 #endif
 }
 
-#if HWY_TARGET == HWY_AVX2
+#if HWY_MAX_BYTES >= 32
+// One block of 32 codes, in vectors of several lane types.
+using BlockBytes = hn::FixedTag<uint8_t, 32>;
+using BlockWords = hn::FixedTag<uint32_t, 8>;
+
 // The low nibbles of 16 bytes, and then their high ones.
-HWY_INLINE hn::Vec<hn::ScalableTag<uint8_t>> NibblesAt(Bytes in) {
-  const hn::ScalableTag<uint8_t> d;
-  const auto half = Get(hn::Half<DU32>(), reinterpret_cast<const char*>(in));
+HWY_INLINE hn::Vec<BlockBytes> NibblesAt(Bytes in) {
+  const BlockBytes d;
+  const auto half = Get(hn::Half<BlockWords>(), reinterpret_cast<const char*>(in));
   alignas(32) static constexpr uint32_t kShifts[] = {0, 0, 0, 0, 4, 4, 4, 4};
-  return hn::And(hn::BitCast(d, hn::Shr(hn::Combine(DU32(), half, half),
-                                        hn::Load(DU32(), kShifts))),
+  return hn::And(hn::BitCast(d, hn::Shr(hn::Combine(BlockWords(), half, half),
+                                        hn::Load(BlockWords(), kShifts))),
                  hn::Set(d, 15));
 }
 #endif
@@ -56,9 +60,9 @@ HWY_INLINE hn::Vec<hn::ScalableTag<uint8_t>> NibblesAt(Bytes in) {
 // `kLess`.
 template <int kCount, int kLess = 0>
 HWY_INLINE void SplitNibbles(Bytes in, uint8_t* HWY_RESTRICT out) {
-#if HWY_TARGET == HWY_AVX2
+#if HWY_MAX_BYTES >= 32
   if constexpr (kCount == 16) {
-    const hn::ScalableTag<uint8_t> d;
+    const BlockBytes d;
     return hn::StoreU(hn::Sub(NibblesAt(in), hn::Set(d, kLess)), d, out);
   }
 #endif
@@ -94,13 +98,13 @@ HWY_INLINE void SplitPairs(Bytes in, uint8_t* HWY_RESTRICT out) {
 // Four bytes of fifth bits, and 16 of nibbles. `kSigned` takes 16 off.
 template <bool kSigned>
 HWY_INLINE void JoinFiveBits(Bytes in, uint8_t* HWY_RESTRICT out) {
-#if HWY_TARGET == HWY_AVX2
-  const hn::ScalableTag<uint8_t> d;
-  const hn::ScalableTag<uint64_t> quads;
+#if HWY_MAX_BYTES >= 32
+  const BlockBytes d;
+  const hn::FixedTag<uint64_t, 4> quads;
   alignas(32) static constexpr uint64_t kEighths[] = {
       0, 0x0101010101010101, 0x0202020202020202, 0x0303030303030303};
   const auto spread = hn::TableLookupBytes(
-      hn::BitCast(d, hn::Set(DU32(), LoadAt<uint32_t>(in))),
+      hn::BitCast(d, hn::Set(BlockWords(), LoadAt<uint32_t>(in))),
       hn::BitCast(d, hn::Load(quads, kEighths)));
   const auto bit = hn::BitCast(d, hn::Set(quads, 0x8040201008040201));
   const auto raised = hn::Eq(hn::And(spread, bit), kSigned ? hn::Zero(d) : bit);

@@ -175,18 +175,6 @@ HWY_NOINLINE void Transpose(Plane to, Plane from, int64_t rows,
   }
 }
 
-// Block `b` of the result is the 16 bytes at `in + b * 48`.
-template <class D>
-HWY_INLINE hn::Vec<D> GetEveryThirdBlock(D d, const char* in) {
-  if constexpr (hn::MaxLanes(D()) == 16) {
-    return Get(d, in);
-  } else {
-    const hn::Half<D> half;
-    return hn::Combine(d, GetEveryThirdBlock(half, in + 3 * hn::MaxLanes(half)),
-                       GetEveryThirdBlock(half, in));
-  }
-}
-
 // Three blocks hold each channel at different positions, because 3 does not
 // divide 16. So two blends and a shuffle gather it, where Highway takes five
 // steps.
@@ -196,9 +184,9 @@ HWY_INLINE void LoadThreeChannels(D d, const char* in, V* out) {
                                                    2, 0, 1, 2, 0, 1, 2, 0};
   alignas(16) static constexpr uint8_t kFirst[] = {
       0, 3, 6, 9, 12, 15, 2, 5, 8, 11, 14, 1, 4, 7, 10, 13};
-  const V a = GetEveryThirdBlock(d, in);
-  const V b = GetEveryThirdBlock(d, in + 16);
-  const V c = GetEveryThirdBlock(d, in + 32);
+  const V a = GetBlocks<48>(d, in);
+  const V b = GetBlocks<48>(d, in + 16);
+  const V c = GetBlocks<48>(d, in + 32);
   NDBRIDGE_UNROLL(3)
   for (uint8_t channel = 0; channel < 3; ++channel) {
     const V phase = hn::LoadDup128(d, kPhase);

@@ -46,27 +46,7 @@ void UnpackBits(const uint8_t* HWY_RESTRICT packed,
   for (; i < count && (first + i) % kGroup<kBits> != 0; ++i) unpack_one(i);
   const int64_t groups = (count - i) / kGroup<kBits>;
   const uint8_t* HWY_RESTRICT in = packed + (first + i) * kBits / 8;
-  int64_t g = 0;
-  if constexpr (kBits == 6) {
-    // No compiler vectorizes a stride of three bytes well. So two groups at a
-    // time are first given a word of their own. Each read reaches into the next
-    // group.
-    const int64_t words = std::max<int64_t>(groups - 1, 0) / 2;
-    auto* out = Out<uint64_t>(reinterpret_cast<char*>(padded + i));
-    NDBRIDGE_UNROLL(4)
-    for (int64_t w = 0; w < words; ++w) {
-      NDBRIDGE_KEEP_LOOP_SCALAR();
-      out[w].value =
-          In<uint64_t>(reinterpret_cast<const char*>(in + 6 * w))->value;
-    }
-    for (int64_t w = 0; w < words; ++w) {
-      uint64_t x = out[w].value;
-      x = (x & 0xFFFFFF) | (x << 8 & 0xFFFFFF00000000);
-      x = (x & 0xFFF00000FFF) | (x << 4 & 0xFFF00000FFF0000);
-      out[w].value = (x & 0x3F003F003F003F) | (x << 2 & 0x3F003F003F003F00);
-    }
-    g = 2 * words;
-  }
+  int64_t g = kBits == 6 ? UnpackSixBits(in, groups, padded + i) : 0;
   for (; g < groups; ++g) {
     uint32_t word = 0;
     for (int k = 0; k < kGroupBytes<kBits>; ++k) {

@@ -36,6 +36,21 @@ HWY_INLINE void Put(hn::Vec<D> v, D /*d*/, char* data) {
 #endif
 }
 
+#if HWY_TARGET != HWY_SCALAR
+// Block `b` of the result is the 16 bytes at `data + b * kPitch`.
+template <size_t kPitch, class D>
+HWY_INLINE hn::Vec<D> GetBlocks(D d, const char* data) {
+  constexpr size_t kBlocks = hn::MaxLanes(D()) * sizeof(hn::TFromD<D>) / 16;
+  if constexpr (kBlocks == 1) {
+    return Get(d, data);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, GetBlocks<kPitch>(half, data + kBlocks / 2 * kPitch),
+                       GetBlocks<kPitch>(half, data));
+  }
+}
+#endif
+
 // Copies a cache line to an aligned place, past the caches.
 HWY_INLINE void StreamLine(char* destination, const char* source) {
   const hn::CappedTag<uint32_t, 16> d;
@@ -134,6 +149,34 @@ HWY_INLINE void PutLowBytes(Function lanes, char* out) {
         out + k * kFloatLanes);
   }
 #endif
+}
+
+// Gives a byte to each of the four elements in groups of three bytes, which no
+// compiler vectorizes well. Returns the groups done, which leave a few over.
+HWY_NOINLINE int64_t UnpackSixBits([[maybe_unused]] const uint8_t* packed,
+                                   [[maybe_unused]] int64_t groups,
+                                   [[maybe_unused]] uint8_t* padded) {
+  int64_t done = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::CappedTag<uint16_t, 16> d;
+  constexpr int64_t kGroups = hn::MaxLanes(d) / 2;
+  alignas(16) static constexpr uint16_t kPairs[] = {
+      0x0100, 0x0201, 0x0403, 0x0504, 0x0706, 0x0807, 0x0A09, 0x0B0A};
+  alignas(16) static constexpr uint16_t kRaise[] = {16, 1, 16, 1, 16, 1, 16, 1};
+  // Each load reaches into the next two groups.
+  for (; done + kGroups + 2 <= groups; done += kGroups) {
+    const auto bytes =
+        GetBlocks<12>(d, reinterpret_cast<const char*>(packed) + 3 * done);
+    // Two elements lie in the top 12 bits of each lane.
+    const auto x =
+        hn::Mul(hn::TableLookupBytes(bytes, hn::LoadDup128(d, kPairs)),
+                hn::LoadDup128(d, kRaise));
+    Put(hn::Or(hn::And(hn::ShiftRight<4>(x), hn::Set(d, 0x3F)),
+               hn::And(hn::ShiftRight<2>(x), hn::Set(d, 0x3F00))),
+        d, reinterpret_cast<char*>(padded) + 4 * done);
+  }
+#endif
+  return done;
 }
 
 // `code(bits)` gives the codes for a vector of float32 bit patterns.
