@@ -48,7 +48,8 @@ struct DecodeState {
 };
 
 // Each decoder has `columns`, `shares_scales` and `Find`, and may have
-// `OrderRows`. Threads share one.
+// `OrderRows`. Threads share one. `Find` puts a tile's scales and offsets into
+// the buffers, and sets whichever other fields of the Codes it needs.
 
 class GgufDecoder {
  public:
@@ -65,7 +66,8 @@ class GgufDecoder {
   absl::Status Find(const TilePlace& at, DecodeState& state,
                     Codes& codes) const {
     TileBuffers& buffers = state.buffers;
-    codes = unpack_(blocks_ + (at.first >> shift_) * format_.bytes,
+    codes.data = buffers.codes;
+    codes.form = unpack_(blocks_ + (at.first >> shift_) * format_.bytes,
                     at.count >> shift_, buffers.codes, buffers.scales,
                     buffers.zeros);
     return absl::OkStatus();
@@ -126,7 +128,7 @@ class GridDecoder {
                     Codes& codes) const {
     TileBuffers& buffers = state.buffers;
     const int64_t scale =
-        grid_.FirstScaleOfRow(at.row) + at.column / grid_.block();
+        grid_.FirstScaleOfRow(at.row) + grid_.BlockOf(at.column);
     if (const std::pair now(scale, at.column);
         std::exchange(state.loaded, now) != now) {
       Load(scales_, scale, at, buffers.scales, buffers);
@@ -136,9 +138,10 @@ class GridDecoder {
           buffers.scales[i] *= *global_scale_;
       }
     }
-    // The offsets start as zeros.
-    codes = {source_,        form_,         FindCodes(at, buffers),
-             buffers.scales, buffers.zeros, &table_};
+    codes.source = source_;
+    codes.form = form_;
+    codes.data = FindCodes(at, buffers);
+    codes.table = &table_;
     return absl::OkStatus();
   }
 
@@ -241,11 +244,11 @@ class GroupDecoder {
     if (const std::pair now(group, at.column);
         std::exchange(state.loaded, now) != now)
       Load(group, at, buffers);
-    codes = {Codes::kSigned, Codes::kEach, buffers.codes, buffers.scales,
-             buffers.zeros};
+    codes.form = Codes::kEach;
     if (awq_) {
       block_kernels_.unpack_awq(weights_ + at.first / 2, at.count / 8,
                                 buffers.codes);
+      codes.data = buffers.codes;
       return absl::OkStatus();
     }
     // Down each column, the codes are one stream of bits.
@@ -352,7 +355,8 @@ absl::Status DecodeTiles(const TensorView& destination, const BlockRep& rep,
       BlockCount(rows, band) * across, 1, 4 * rep.size(), waiter,
       [&](int64_t begin, int64_t end, TileBuffers& buffers) -> absl::Status {
         DecodeState state = {buffers};
-        Codes codes;
+        // The offsets start as zeros.
+        Codes codes = {.scales = buffers.scales, .offsets = buffers.zeros};
         int64_t top = begin / across * band;
         int64_t column = begin % across * kTileValues;
         for (int64_t i = begin; i < end; ++i) {

@@ -65,7 +65,8 @@ struct Codes {
 
 // Both count blocks.
 struct GgufKernels {
-  using Unpack = Codes (*)(const char* blocks, size_t count, char* codes,
+  // Gives codes for Codes::kSigned, and returns their form.
+  using Unpack = Codes::Form (*)(const char* blocks, size_t count, char* codes,
                            float* scales, float* offsets);
 
   Unpack unpack;

@@ -118,7 +118,7 @@ int64_t ScaleGrid::period() const {
 
 int64_t ScaleGrid::FirstScaleOfRow(int64_t row) const {
   int64_t scale = 0;
-  int64_t stride = BlockCount(columns(), block());
+  int64_t stride = BlockOf(columns() - 1) + 1;
   for (size_t axis = 1; axis < rank_; row /= lengths_[axis++]) {
     scale += row % lengths_[axis] / blocks_[axis] * stride;
     stride *= BlockCount(lengths_[axis], blocks_[axis]);

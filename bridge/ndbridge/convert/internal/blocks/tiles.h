@@ -5,6 +5,7 @@
 #define NDBRIDGE_CONVERT_INTERNAL_BLOCKS_TILES_H_
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -100,7 +101,14 @@ class ScaleGrid {
 
   // How many scales those values have.
   int64_t ScalesAt(int64_t column, int64_t count) const {
-    return (column + count - 1) / block() - column / block() + 1;
+    return BlockOf(column + count - 1) - BlockOf(column) + 1;
+  }
+
+  // Most blocks are a power of two, and dividing is slow.
+  int64_t BlockOf(int64_t column) const {
+    const auto size = static_cast<uint64_t>(block());
+    return (size & (size - 1)) == 0 ? column >> std::countr_zero(size)
+                                    : column / block();
   }
 
  private:
@@ -122,15 +130,23 @@ absl::Status ShareTiles(
     int64_t count, int64_t unit, int64_t bytes, Waiter waiter,
     absl::FunctionRef<absl::Status(int64_t, int64_t, TileBuffers&)> work);
 
+template <int64_t kTimes, class T>
+void RepeatEach(const T* values, int64_t count, T* repeated) {
+  for (int64_t i = 0; i < count; ++i)
+    std::fill_n(repeated + kTimes * i, kTimes, T{values[i]});
+}
+
 template <class T>
 void ScaleGrid::Spread(const T* compact, int64_t column, int64_t count,
                        int64_t step, T* spread) const {
-  const int64_t total = (count + step - 1) / step;
-  if (block() == 2 * step && column % block() == 0) {  // As in the MX formats.
-    for (int64_t i = 0; 2 * i < total; ++i)
-      spread[2 * i] = spread[2 * i + 1] = compact[i];
-    return;
+  // The usual blocks have 32, 64 or 128 values.
+  const int64_t blocks = BlockOf(count);
+  if (blocks * block() == count && BlockOf(column) * block() == column) {
+    if (block() == 2 * step) return RepeatEach<2>(compact, blocks, spread);
+    if (block() == 4 * step) return RepeatEach<4>(compact, blocks, spread);
+    if (block() == 8 * step) return RepeatEach<8>(compact, blocks, spread);
   }
+  const int64_t total = (count + step - 1) / step;
   const int64_t each = (block() - 1) / step + 1;
   int64_t left = (block() - column % block() - 1) / step + 1;
   for (int64_t i = 0; i < total; left = each, ++compact) {

@@ -406,7 +406,7 @@ HWY_INLINE void LookUpCodes(const int8_t (&table)[16], size_t count,
 }
 
 template <size_t kRow>
-Codes UnpackGguf(const char* blocks, size_t count, char* codes, float* scales,
+Codes::Form UnpackGguf(const char* blocks, size_t count, char* codes, float* scales,
                  float* offsets) {
   constexpr BlockFormat kFormat = kBlockFormats[kRow];
   using Own = Layout<kFormat.gguf>;
@@ -419,5 +419,5 @@ Codes UnpackGguf(const char* blocks, size_t count, char* codes, float* scales,
   }
   if constexpr (requires { Own::kTable; })
     LookUpCodes(Own::kTable, count * kFormat.values, codes);
-  return {Codes::kSigned, Own::kForm, codes, scales, offsets};
+  return Own::kForm;
 }

@@ -152,7 +152,7 @@ HWY_INLINE void PutLowBytes(Function lanes, char* out) {
 }
 
 // Gives a byte to each of the four elements in groups of three bytes, which no
-// compiler vectorizes well. Returns the groups done, which leave a few over.
+// compiler vectorizes well. Returns the groups done. A few may be left over.
 HWY_NOINLINE int64_t UnpackSixBits([[maybe_unused]] const uint8_t* packed,
                                    [[maybe_unused]] int64_t groups,
                                    [[maybe_unused]] uint8_t* padded) {
@@ -160,17 +160,18 @@ HWY_NOINLINE int64_t UnpackSixBits([[maybe_unused]] const uint8_t* packed,
 #if HWY_TARGET != HWY_SCALAR
   const hn::CappedTag<uint16_t, 16> d;
   constexpr int64_t kGroups = hn::MaxLanes(d) / 2;
-  alignas(16) static constexpr uint16_t kPairs[] = {
-      0x0100, 0x0201, 0x0403, 0x0504, 0x0706, 0x0807, 0x0A09, 0x0B0A};
+  // The second block is loaded early, so that it ends where the groups do.
+  alignas(32) static constexpr uint16_t kPairs[] = {
+      0x0100, 0x0201, 0x0403, 0x0504, 0x0706, 0x0807, 0x0A09, 0x0B0A,
+      0x0504, 0x0605, 0x0807, 0x0908, 0x0B0A, 0x0C0B, 0x0E0D, 0x0F0E};
   alignas(16) static constexpr uint16_t kRaise[] = {16, 1, 16, 1, 16, 1, 16, 1};
-  // Each load reaches into the next two groups.
-  for (; done + kGroups + 2 <= groups; done += kGroups) {
+  constexpr int64_t kGroupsRead = std::max<int64_t>(kGroups, 6);
+  for (; done + kGroupsRead <= groups; done += kGroups) {
     const auto bytes =
-        GetBlocks<12>(d, reinterpret_cast<const char*>(packed) + 3 * done);
+        GetBlocks<8>(d, reinterpret_cast<const char*>(packed) + 3 * done);
     // Two elements lie in the top 12 bits of each lane.
-    const auto x =
-        hn::Mul(hn::TableLookupBytes(bytes, hn::LoadDup128(d, kPairs)),
-                hn::LoadDup128(d, kRaise));
+    const auto x = hn::Mul(hn::TableLookupBytes(bytes, hn::Load(d, kPairs)),
+                           hn::LoadDup128(d, kRaise));
     Put(hn::Or(hn::And(hn::ShiftRight<4>(x), hn::Set(d, 0x3F)),
                hn::And(hn::ShiftRight<2>(x), hn::Set(d, 0x3F00))),
         d, reinterpret_cast<char*>(padded) + 4 * done);
