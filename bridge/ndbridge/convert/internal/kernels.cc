@@ -71,6 +71,7 @@ Cell<T>* Out(char* data) {
 #include "ndbridge/convert/internal/simd/floats.inc"
 #include "ndbridge/convert/internal/simd/loops.inc"
 #include "ndbridge/convert/internal/simd/moves.inc"
+#include "ndbridge/convert/internal/simd/swap.inc"
 
 // These use those above.
 #include "ndbridge/convert/internal/simd/blocks.inc"
@@ -82,6 +83,7 @@ Cell<T>* Out(char* data) {
 constexpr Kernels kKernels =
     WithByteScales(WithLoops({.encode = FindEncode,
                               .decode = FindDecode,
+.swap = FindSwap,
                               .move = FindMove,
                               .stream = Stream,
                               .fence = Fence},

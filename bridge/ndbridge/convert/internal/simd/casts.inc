@@ -290,19 +290,3 @@ Step FindRound(DType from, DType to, bool truncate) {
     return nullptr;
   });
 }
-
-template <class T>
-bool Swap(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
-          size_t count, const StepParameters& /*parameters*/) {
-  for (size_t i = 0; i < count; ++i) {
-    Out<T>(destination)[i].value = ByteSwapped(In<T>(source)[i].value);
-  }
-  return true;
-}
-
-Step FindSwap(DType dtype) {
-  const int size = Info(dtype).itemsize();
-  return size == 2   ? Swap<uint16_t>
-         : size == 4 ? Swap<uint32_t>
-                     : Swap<uint64_t>;
-}

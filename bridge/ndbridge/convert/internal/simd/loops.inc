@@ -13,7 +13,6 @@ constexpr Kernels WithLoops(Kernels kernels, const char* target) {
   kernels.quantize = FindQuantize;
   kernels.dequantize = FindDequantize;
   kernels.round = FindRound;
-  kernels.swap = FindSwap;
   kernels.pack = Pack;
   kernels.unpack = Unpack;
   return kernels;

@@ -69,12 +69,12 @@ HWY_INLINE bool ForEachBlock(const char* HWY_RESTRICT source,
                              Block block, bool may_stream = false) {
   constexpr size_t kStep = std::max<size_t>(kCount, 32);
   // Prefetching what the last-level cache holds only takes time. On AMD's cores
-  // it also slows the loops that do next to no arithmetic, and those that widen
-  // run nearly twice as fast if they write past the caches.
+  // it also slows the loops that do next to no arithmetic, and those that do
+  // not narrow run up to twice as fast if they write past the caches.
   const bool large = count * std::max(kInSize, kOutSize) > 8 << 20;
   const bool prefetches = large && (kOutSize == 1 || !IsAmd());
   size_t i = 0;
-  if constexpr (kOutSize > kInSize && kFloatLanes >= 8) {
+  if constexpr (kOutSize >= kInSize && kFloatLanes >= 8) {
     if (large && may_stream && IsAmd() &&
         reinterpret_cast<uintptr_t>(destination) % 64 == 0) {
       for (; i + kStep <= count; i += kStep) {
