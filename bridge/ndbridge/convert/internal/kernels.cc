@@ -67,13 +67,16 @@ Cell<T>* Out(char* data) {
 
 #include "ndbridge/convert/internal/simd/vectors.inc"
 
-// These use it.
+// This uses it.
+#include "ndbridge/convert/internal/simd/planes.inc"
+
+// These use those above.
 #include "ndbridge/convert/internal/simd/floats.inc"
 #include "ndbridge/convert/internal/simd/loops.inc"
 #include "ndbridge/convert/internal/simd/moves.inc"
 #include "ndbridge/convert/internal/simd/swap.inc"
 
-// These use those above.
+// And so do these.
 #include "ndbridge/convert/internal/simd/blocks.inc"
 #include "ndbridge/convert/internal/simd/quantize.inc"
 

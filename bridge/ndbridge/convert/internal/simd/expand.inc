@@ -12,14 +12,8 @@ Codes::Source SourceOf(DType dtype) {
              : Codes::kFloat;
 }
 
-// The values that are read at once. Their codes fill at most a vector.
-constexpr size_t kGroupVectors = std::min<size_t>(4, kExpandStep / kFloatLanes);
-constexpr size_t kGroupValues = kGroupVectors * kFloatLanes;
-using Group = hn::Vec<DF32>[kGroupVectors];
-
-// Reads the floats that the codes stand for. With `kEvenAndOdd`, which is for
-// AVX2 and codes of a byte, each pair of vectors has its even values in the
-// first, and its odd ones in the second.
+// Reads the floats that the codes stand for. `kEvenAndOdd` is as for
+// GetForPlanes, and only for codes of a byte.
 template <Codes::Source kSource, bool kEvenAndOdd>
 class CodeReader {
  public:
@@ -30,20 +24,27 @@ class CodeReader {
         mask_((1 << codes.bits) - 1) {}
 
   HWY_INLINE void operator()(size_t i, Group& group) const {
-    if constexpr (kSource == Codes::kTable && kUsesPlanes) {
-      LookUpPlanes(i, group);
-    } else {
-      NDBRIDGE_UNROLL(2)
-      for (size_t k = 0; k < kGroupVectors; k += 2) {
-        const Floats2 pair = PairAt(i + k * kFloatLanes);
-        group[k] = pair.first;
-        group[k + 1] = pair.second;
-      }
+#if NDBRIDGE_USES_PLANES
+    if constexpr (kSource == Codes::kTable) {
+      LookUpPlanes(*table_, GetForPlanes<kEvenAndOdd>(data_ + i), group);
+      return;
+    } else if constexpr (WidensByPlanes(kDType)) {
+      WidenPlanes<kDType>(GetForPlanes<kEvenAndOdd>(data_ + i), group);
+      return;
+    }
+#endif
+    NDBRIDGE_UNROLL(2)
+    for (size_t k = 0; k < kGroupVectors; k += 2) {
+      const Floats2 pair = PairAt(i + k * kFloatLanes);
+      group[k] = pair.first;
+      group[k + 1] = pair.second;
     }
   }
 
  private:
-  static constexpr bool kUsesPlanes = kFloatLanes == 4 || kFloatLanes == 8;
+  static constexpr DType kDType = kSource >= Codes::kE4M3
+                                      ? kSmallFloats[kSource - Codes::kE4M3]
+                                      : DType::kFloat32;
 
   HWY_INLINE Floats2 PairAt(size_t i) const {
 #if NDBRIDGE_CONVERTS_HALF
@@ -55,7 +56,7 @@ class CodeReader {
             0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15};
         codes = hn::TableLookupBytes(codes, hn::Load(d, kEvenFirst));
       }
-      return WidenThroughHalf<kSmallFloats[kSource - Codes::kE4M3]>(codes);
+      return WidenThroughHalf<kDType>(codes);
     } else if constexpr (kEvenAndOdd) {
       // These repeat the byte that holds the sign of each even code.
       alignas(16) static constexpr int32_t kEven[] = {0x01010100, 0x05050504,
@@ -91,45 +92,6 @@ class CodeReader {
       }
       return hn::ConvertTo(d, codes);
     }
-  }
-
-  // Looks each of the floats' four bytes up by itself, since a vector that is
-  // too short for the table can still hold one byte of every entry.
-  HWY_INLINE void LookUpPlanes([[maybe_unused]] size_t i, [[maybe_unused]] Group& group) const {
-#if HWY_TARGET != HWY_SCALAR
-    const hn::ScalableTag<uint8_t> d;
-    auto codes = hn::And(Get(d, data_ + i), hn::Set(d, 15));
-    if constexpr (kFloatLanes == 8) {
-      // The interleaving below keeps to each half of a vector.
-      static constexpr int32_t kWords[][8] = {{0, 2, 4, 6, 1, 3, 5, 7},
-                                              {0, 1, 4, 5, 2, 3, 6, 7}};
-      alignas(16) static constexpr uint8_t kEvenFirst[] = {
-          0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15};
-      codes = hn::BitCast(
-          d, hn::TableLookupLanes(
-                 hn::BitCast(DU32(), codes),
-                 hn::SetTableIndices(DU32(), kWords[kEvenAndOdd ? 1 : 0])));
-      if constexpr (kEvenAndOdd)
-        codes = hn::TableLookupBytes(codes, hn::LoadDup128(d, kEvenFirst));
-    }
-    hn::Vec<DU16> halves[2][2];
-    NDBRIDGE_UNROLL(2)
-    for (size_t k = 0; k < 2; ++k) {
-      const auto low = hn::TableLookupBytes(hn::LoadDup128(d, table_->planes[2 * k]), codes);
-      const auto high = hn::TableLookupBytes(hn::LoadDup128(d, table_->planes[2 * k + 1]), codes);
-      halves[0][k] = hn::BitCast(DU16(), hn::InterleaveLower(d, low, high));
-      halves[1][k] = hn::BitCast(DU16(), hn::InterleaveUpper(d, low, high));
-    }
-    NDBRIDGE_UNROLL(2)
-    for (size_t k = 0; k < 2; ++k) {
-      const auto low = halves[k][0];
-      const auto high = halves[k][1];
-      group[2 * k] =
-          hn::BitCast(DF32(), hn::InterleaveLower(DU16(), low, high));
-      group[2 * k + 1] =
-          hn::BitCast(DF32(), hn::InterleaveUpper(DU16(), low, high));
-    }
-#endif
   }
 
   const char* data_;

@@ -86,8 +86,6 @@ bool Encode(const char* source, char* destination, size_t count,
 // may become any NaN.
 enum class Nans : uint8_t { kNone, kQuiet, kAny };
 
-using DU16 = hn::ScalableTag<uint16_t>;
-
 // Rounds on the two halves of each float, which fills twice the lanes.
 template <Nans kNans>
 HWY_INLINE hn::Vec<DU16> RoundHalves(hn::Vec<DU16> high, hn::Vec<DU16> low) {
@@ -331,6 +329,10 @@ constexpr Codec CodecOf() {
     return {EncodeBfloat16, DecodeBfloat16};
   } else if constexpr (kDType == DType::kFloat8E8M0Fnu) {
     return {EncodeExponent, DecodeExponent};
+#if NDBRIDGE_USES_PLANES
+  } else if constexpr (WidensByPlanes(kDType)) {
+    return {Encode<kDType>, DecodeByPlanes<kDType>};
+#endif
 #if NDBRIDGE_CONVERTS_HALF
   } else if constexpr (kDType == DType::kFloat16) {
     return {EncodeHalf, DecodeHalf};

@@ -1,6 +1,7 @@
 // Part of kernels.cc: the loads, stores and loops on which the kernels that use
 // Highway are built.
 
+using DU16 = hn::ScalableTag<uint16_t>;
 using DU32 = hn::ScalableTag<uint32_t>;
 using DI32 = hn::ScalableTag<int32_t>;
 using DF32 = hn::ScalableTag<float>;
