@@ -86,7 +86,7 @@ Cell<T>* Out(char* data) {
 constexpr Kernels kKernels =
     WithByteScales(WithLoops({.encode = FindEncode,
                               .decode = FindDecode,
-.swap = FindSwap,
+                              .swap = FindSwap,
                               .move = FindMove,
                               .stream = Stream,
                               .fence = Fence},

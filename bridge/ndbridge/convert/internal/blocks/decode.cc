@@ -68,8 +68,8 @@ class GgufDecoder {
     TileBuffers& buffers = state.buffers;
     codes.data = buffers.codes;
     codes.form = unpack_(blocks_ + (at.first >> shift_) * format_.bytes,
-                    at.count >> shift_, buffers.codes, buffers.scales,
-                    buffers.zeros);
+                         at.count >> shift_, buffers.codes, buffers.scales,
+                         buffers.zeros);
     return absl::OkStatus();
   }
 
@@ -115,9 +115,8 @@ class GridDecoder {
           .Run(all, reinterpret_cast<char*>(floats), 16, 0, 0);
       table_ = CodeTable(floats);
     } else if (info.bits > 4 && info.storage != DType::kInt8) {
-      source_ = form_ == Codes::kScale
-                    ? block_kernels_.source_of(view_.dtype)
-                    : Codes::kFloat;
+      source_ = form_ == Codes::kScale ? block_kernels_.source_of(view_.dtype)
+                                       : Codes::kFloat;
     }
   }
 
@@ -288,8 +287,8 @@ class GroupDecoder {
     }
     const char* zeros = reinterpret_cast<char*>(words);
     if (awq_) {
-      block_kernels_.unpack_awq(std::exchange(zeros, buffers.codes),
-                                      count, buffers.codes);
+      block_kernels_.unpack_awq(std::exchange(zeros, buffers.codes), count,
+                                buffers.codes);
     } else if (bits != 8) {
       kernels.unpack(bits, std::exchange(zeros, buffers.codes), buffers.codes,
                      0, at.count);
@@ -325,8 +324,9 @@ class TileWriter {
                             (next - at.first) * Info(dtype_).itemsize());
       return;
     }
-    block_kernels_.expand(codes, BlockCount(at.count, kExpandStep) * kExpandStep,
-                   DType::kFloat32, reinterpret_cast<char*>(buffers.loaded), /*ahead=*/0);
+    block_kernels_.expand(
+        codes, BlockCount(at.count, kExpandStep) * kExpandStep, DType::kFloat32,
+        reinterpret_cast<char*>(buffers.loaded), /*ahead=*/0);
     port_.Write(at.first, at.count, buffers.loaded, buffers);
   }
 

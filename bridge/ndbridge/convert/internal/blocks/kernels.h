@@ -39,7 +39,7 @@ struct Codes {
     kSigned,  // int8.
     kTable,   // Bytes, whose low four bits are an index into `table`.
     kFloat,   // float32.
-    kField,  // `bits` bits of each uint32, from `shift` up, only for kEach.
+    kField,   // `bits` bits of each uint32, from `shift` up, only for kEach.
     // Floats of a byte each, only for kScale, and if `source_of` gives them.
     kE4M3,
     kE5M2,
@@ -67,7 +67,7 @@ struct Codes {
 struct GgufKernels {
   // Gives codes for Codes::kSigned, and returns their form.
   using Unpack = Codes::Form (*)(const char* blocks, size_t count, char* codes,
-                           float* scales, float* offsets);
+                                 float* scales, float* offsets);
 
   Unpack unpack;
   // Returns false if a block has no finite scale. Null if there is no encoder.

@@ -101,7 +101,7 @@ bool WidenExtremes(const float* x, size_t count, size_t first, size_t block,
 }
 
 constexpr BlockKernels kBlockKernels = {.expand = ExpandCodes,
-.source_of = SourceOf,
+                                        .source_of = SourceOf,
                                         .gguf = FindGguf,
                                         .unpack_nf4 = UnpackNf4,
                                         .encode_nf4 = EncodeNf4,

@@ -132,9 +132,9 @@ template <Codes::Source kSource, Codes::Form kForm, DType kTo>
 void Expand(const Codes& codes, size_t count, char* HWY_RESTRICT out,
             int64_t ahead) {
   const DF32 d;
-  constexpr bool kEvenAndOdd = HWY_TARGET == HWY_AVX2 &&
-                               kTo == DType::kBfloat16 &&
-                               kForm != Codes::kEach && kSource != Codes::kFloat;
+  constexpr bool kEvenAndOdd =
+      HWY_TARGET == HWY_AVX2 && kTo == DType::kBfloat16 &&
+      kForm != Codes::kEach && kSource != Codes::kFloat;
   const CodeReader<kSource, kEvenAndOdd> read(codes);
   const float* HWY_RESTRICT scales = codes.scales;
   const float* HWY_RESTRICT offsets = codes.offsets;
@@ -168,7 +168,8 @@ void Expand(const Codes& codes, size_t count, char* HWY_RESTRICT out,
       Group x;
       for (size_t v = 0; v < kGroupVectors; ++v) x[v] = early[v];
       read(std::min(step * kScaleStep + first + kGroupValues,
-                    count - kGroupValues), early);
+                    count - kGroupValues),
+           early);
       NDBRIDGE_UNROLL(2)
       for (size_t v = 0; v < kGroupVectors; v += 2) {
         const size_t k = first + v * kFloatLanes;
@@ -209,8 +210,9 @@ void ExpandCodes(const Codes& codes, size_t count, DType to, char* out,
     return;
   }
 #if NDBRIDGE_CONVERTS_HALF
-  (to == DType::kBfloat16 ? ExpandTo<DType::kBfloat16>
-                          : ExpandTo<DType::kFloat16>)(codes, count, out, ahead);
+  (to == DType::kBfloat16
+       ? ExpandTo<DType::kBfloat16>
+       : ExpandTo<DType::kFloat16>)(codes, count, out, ahead);
 #else
   // The older targets take a second pass, which keeps their code small.
   constexpr size_t kPiece = 256;

@@ -48,7 +48,8 @@ using BlockWords = hn::FixedTag<uint32_t, 8>;
 // The low nibbles of 16 bytes, and then their high ones.
 HWY_INLINE hn::Vec<BlockBytes> NibblesAt(Bytes in) {
   const BlockBytes d;
-  const auto half = Get(hn::Half<BlockWords>(), reinterpret_cast<const char*>(in));
+  const auto half =
+      Get(hn::Half<BlockWords>(), reinterpret_cast<const char*>(in));
   alignas(32) static constexpr uint32_t kShifts[] = {0, 0, 0, 0, 4, 4, 4, 4};
   return hn::And(hn::BitCast(d, hn::Shr(hn::Combine(BlockWords(), half, half),
                                         hn::Load(BlockWords(), kShifts))),
@@ -406,8 +407,8 @@ HWY_INLINE void LookUpCodes(const int8_t (&table)[16], size_t count,
 }
 
 template <size_t kRow>
-Codes::Form UnpackGguf(const char* blocks, size_t count, char* codes, float* scales,
-                 float* offsets) {
+Codes::Form UnpackGguf(const char* blocks, size_t count, char* codes,
+                       float* scales, float* offsets) {
   constexpr BlockFormat kFormat = kBlockFormats[kRow];
   using Own = Layout<kFormat.gguf>;
   constexpr size_t kScales = kFormat.values / kScaleStep;

@@ -1,6 +1,6 @@
-// Part of kernels.cc: puts floats together from byte planes. A plane is a vector
-// with the same byte of many floats, so a table of 16 bytes can look it up, and
-// one instruction then serves four vectors of floats.
+// Part of kernels.cc: puts floats together from byte planes. A plane is a
+// vector with the same byte of many floats, so a table of 16 bytes can look it
+// up, and one instruction then serves four vectors of floats.
 
 // The values that are read at once. Their codes fill at most a vector.
 constexpr size_t kGroupVectors = std::min<size_t>(4, kExpandStep / kFloatLanes);
@@ -46,8 +46,8 @@ HWY_INLINE BytePlane GetForPlanes(const char* codes) {
 HWY_INLINE void JoinPlanes(BytePlane a, BytePlane b, BytePlane c, BytePlane e,
                            Group& group) {
   const DU8 d;
-  const auto join = [&](size_t k, BytePlane low, BytePlane high)
-      NDBRIDGE_INLINE_LAMBDA HWY_ATTR {
+  const auto join = [&](size_t k, BytePlane low,
+                        BytePlane high) NDBRIDGE_INLINE_LAMBDA HWY_ATTR {
     const DU16 words;
     const auto x = hn::BitCast(words, low);
     const auto y = hn::BitCast(words, high);

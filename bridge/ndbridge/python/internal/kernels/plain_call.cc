@@ -14,6 +14,13 @@
 #include "ndbridge/python/internal/numpy/new_array.h"
 
 namespace ndbridge::inline v1::internal {
+namespace {
+
+absl::Span<const int64_t> ShapeOfOpened(const ndb_operand& operand) {
+  return reinterpret_cast<TensorRep*>(operand.tensor)->view.shape;
+}
+
+}  // namespace
 
 PlainCalls::PlainCalls(const KernelSignature& signature)
     : signature_(signature) {
@@ -50,6 +57,14 @@ PlainCalls::PlainCalls(const KernelSignature& signature)
   parameters_ = std::move(parameters);
 }
 
+absl::Span<const int64_t> PlainCalls::OutputShape(
+    size_t index, absl::Span<const int64_t> first, const CallShapes& shapes,
+    int64_t (&lengths)[2 * kMaxRank]) const {
+  return signature_.parameters[index].any_shape
+             ? first
+             : shapes.ShapeOf(index, lengths);
+}
+
 NDBRIDGE_NOINLINE bool PlainCalls::MatchOutput(size_t index,
                                                const ndb_operand* operands,
                                                const CallShapes& shapes,
@@ -64,9 +79,8 @@ NDBRIDGE_NOINLINE bool PlainCalls::MatchOutput(size_t index,
   int64_t lengths[2 * kMaxRank];
   const TensorView view = ViewOfArray(array, dtype);
   if (!PyArray_ISONESEGMENT(AsArray(array)) ||
-      view.shape != (signature_.parameters[index].any_shape
-                         ? ShapeOf(AsArray(operands[0].argument))
-                         : shapes.ShapeOf(index, lengths))) {
+      view.shape != OutputShape(index, ShapeOf(AsArray(operands[0].argument)),
+                                shapes, lengths)) {
     return false;
   }
   // The arguments before it are plain arrays, or left out.
@@ -105,8 +119,8 @@ NDBRIDGE_INLINE bool PlainCalls::Match(const ndb_operand* operands,
   return !shapes.broadcasts();
 }
 
-NDBRIDGE_NOINLINE NDBRIDGE_FLATTEN Tensor PlainCalls::OpenInTorch(
-    size_t index, PyObject* argument, CallShapes& shapes, DType* dtypes) const {
+Tensor PlainCalls::OpenInTorch(size_t index, PyObject* argument,
+                               CallShapes& shapes, DType* dtypes) const {
   if (argument == nullptr) return {};
   const ExchangeTable table = KnownExchangeTable(Py_TYPE(argument));
   if (table.torch == nullptr || table.own_protocol) return {};
@@ -129,9 +143,9 @@ NDBRIDGE_NOINLINE NDBRIDGE_FLATTEN Tensor PlainCalls::OpenInTorch(
   return plain ? std::move(held.tensor) : Tensor();
 }
 
-NDBRIDGE_NOINLINE NDBRIDGE_FLATTEN Tensor
-PlainCalls::MakeInTorch(size_t index, ndb_operand* operands,
-                        const CallShapes& shapes, const DType* dtypes) const {
+Tensor PlainCalls::MakeInTorch(size_t index, ndb_operand* operands,
+                               const CallShapes& shapes,
+                               const DType* dtypes) const {
   ndb_operand& operand = operands[index];
   if (IsGiven(operand)) return {};
   const auto& [needs, set, leader] = parameters_[index];
@@ -139,9 +153,7 @@ PlainCalls::MakeInTorch(size_t index, ndb_operand* operands,
       needs.dtype >= 0 ? static_cast<DType>(needs.dtype) : dtypes[leader];
   int64_t lengths[2 * kMaxRank];
   const absl::Span<const int64_t> shape =
-      signature_.parameters[index].any_shape
-          ? reinterpret_cast<TensorRep*>(operands[0].tensor)->view.shape
-          : shapes.ShapeOf(index, lengths);
+      OutputShape(index, ShapeOfOpened(operands[0]), shapes, lengths);
   if (!CheckShape(dtype, shape).ok()) return {};
   PyRef made;
   Tensor tensor =
@@ -189,9 +201,7 @@ NDBRIDGE_FLATTEN bool PlainCalls::Begin(ndb_operand* operands) const {
     if (own.output && !IsGiven(operand)) {
       int64_t lengths[2 * kMaxRank];
       const absl::Span<const int64_t> shape =
-          own.any_shape
-              ? reinterpret_cast<TensorRep*>(operands[0].tensor)->view.shape
-              : shapes.ShapeOf(done, lengths);
+          OutputShape(done, ShapeOfOpened(operands[0]), shapes, lengths);
       // NumPy refuses a length that no argument gives, since that is negative.
       static_assert(CallShapes::kAbsent < 0);
       operand.reserved = array =

@@ -38,6 +38,11 @@ class PlainCalls {
     size_t leader;  // The first parameter that has the same dtype.
   };
 
+  // `first` is the first input's shape. The result may point into `lengths`.
+  absl::Span<const int64_t> OutputShape(size_t index,
+                                        absl::Span<const int64_t> first,
+                                        const CallShapes& shapes,
+                                        int64_t (&lengths)[2 * kMaxRank]) const;
   bool Match(const ndb_operand* operands, CallShapes& shapes,
              DType* dtypes) const;
   bool MatchOutput(size_t index, const ndb_operand* operands,
