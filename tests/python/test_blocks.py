@@ -280,6 +280,57 @@ def test_linear_blocks_of_any_shape(shape, dtype, data):
         assert (error <= np.maximum(np.abs(x) / 8, scales / 31)).all()
 
 
+def assert_decodes_to(blocks, expected):
+    """In every dtype and bit for bit, except that any NaN will do."""
+    for dtype in (np.float32, np.float16, ml_dtypes.bfloat16):
+        pair = values(blocks, dtype=dtype), expected.astype(dtype)
+        assert_same(*(np.where(np.isnan(x), dtype("nan"), x) for x in pair))
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        *("int8", "int4", "float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn"),
+        *("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz"),
+    ],
+)
+@pytest.mark.parametrize("block", [16, 32, 64, 128, 256])
+@np.errstate(all="ignore")
+def test_every_code_under_hard_scales(dtype, block, simd_target):
+    dtype = nb.dtype(dtype)
+    codes = (np.arange(256) % (1 << dtype.bits)).astype("u1").view(dtype.numpy)
+    # Ties for bfloat16, both ends of the range, and NaNs whose bits are all set.
+    bits = [0x3F808000, 0x3F818000, 0x3F808001, 0, 1, 0x18000, 0x7F7FFFFF, 0x7F800000]
+    scales = np.array([*bits, 0x7FFFFFFF], "u4").view("f4")
+    scales = np.concatenate([scales, -scales, weights(1)])
+    scales = np.resize(scales, (len(scales), 256 // block))
+    codes = np.tile(codes, (len(scales), 1))
+    blocks = nb.BlockTensor(
+        "linear", codes.shape, block_shape=(1, block), values=codes, scales=scales
+    )
+    assert_decodes_to(blocks, codes.astype("f4") * scales.repeat(block, axis=1))
+
+
+@pytest.mark.parametrize("bits", [2, 3, 4, 8])
+@pytest.mark.parametrize("columns", [48, 64, 1056])
+def test_gptqs_codes_run_down_each_column(bits, columns, simd_target):
+    if columns * bits % 32 != 0:
+        columns += 16
+    words = noise("int32", 2 * bits, columns)
+    stream = np.unpackbits(words.T.copy().view("u1"), axis=1, bitorder="little")
+    codes = (stream.reshape(columns, 64, bits) @ (1 << np.arange(bits))).T
+    groups, scales = np.arange(64, dtype="i4") * 3 % 4, weights(4, columns)
+    blocks = nb.BlockTensor(
+        "gptq_v2",
+        (64, columns),
+        qweight=words,
+        qzeros=np.zeros((4, columns * bits // 32), "i4"),
+        scales=scales,
+        g_idx=groups,
+    )
+    assert_decodes_to(blocks, codes.astype("f4", order="C") * scales[groups])
+
+
 def test_scales_may_be_zero_or_negative():
     stored = np.array([[1, 2, 3]], "i1")
     for dtype in ("f2", "f4", ml_dtypes.bfloat16):

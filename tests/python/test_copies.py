@@ -211,6 +211,25 @@ assert helpers() == 1
     )
 
 
+@on_each_target
+@pytest.mark.parametrize(
+    "dtype", [">u2", ">u4", ">u8", "float16", "float8_e4m3fn", "float6_e3m2fn"]
+)
+def test_a_result_that_may_be_written_past_the_caches(dtype):
+    swaps = dtype.startswith(">")
+    piece = np.random.default_rng(0).uniform(0, 28 * 99 if swaps else 28, 1009)
+    piece = piece.astype(dtype if swaps else nb.dtype(dtype).numpy)
+    expected = piece.astype(dtype[1:] if swaps else "f4")
+    # Each thread's share is more than 8 MiB, and no end lies on a cache line.
+    count = (18 << 20) // expected.itemsize + 5
+    out = np.full(count + 2, 99, expected.dtype)
+    nb.set_num_threads(2)
+    nb.copy_into(out[1:-1], np.resize(piece, count).astype(piece.dtype))
+    nb.set_num_threads(os.cpu_count())
+    assert_same(out[1:-1], np.resize(expected, count))
+    assert out[0] == out[-1] == 99
+
+
 def test_a_large_copy_releases_the_gil():
     run_python(
         "-c",
