@@ -102,7 +102,7 @@ def row(entry: Entry) -> list[object]:
         work["encode"] = ours
     if rival == "ggml":
         work["decode"] = decode
-    times = race({name: per_call(f, number=3) for name, f in work.items()}, 60)
+    times = race({name: per_call(f, number=3) for name, f in work.items()}, 600)
     theirs = {"decode": decode} | ({"rival": encode} if encode and ours else {})
     # The rest run apart, because they are slow, or would empty the caches.
     times = (

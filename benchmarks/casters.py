@@ -34,7 +34,7 @@ def measure() -> str:
             column: per_call(getattr(module, prefix + name), *arguments)
             for column, (module, prefix) in COLUMNS.items()
         }
-        rows[title] = race(timers, 200)
+        rows[title] = race(timers, 2000)
     ratio = rows[TYPED]["`nb::ndarray`"].best / rows[TYPED]["nanobind: `ndb.h`"].best
     lines = [[title, *times.values()] for title, times in rows.items()]
     return (

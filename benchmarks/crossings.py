@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 from harness import at_most, per_call, race, table
 
-ROUNDS = 1500
+ROUNDS = 3000
 COLUMNS = ("ndbridge", "floor", "nanobind", "pybind11")
 
 

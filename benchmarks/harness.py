@@ -21,7 +21,11 @@ class Timing:
 
 
 def race(timers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, Timing]:
-    """Runs the timers in turn, so that noise falls on all of them alike."""
+    """Runs the timers in turn, so that noise falls on all of them alike.
+
+    A shared machine is often slow for a second at a time, and a race should outlast
+    that.
+    """
     samples: dict[str, list[float]] = {name: [] for name in timers}
     for _ in range(rounds):
         for name, timer in timers.items():

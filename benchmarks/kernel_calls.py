@@ -25,7 +25,7 @@ def row(
     lead: bool = True,
 ) -> list[object]:
     """`target` is the least lead over the fastest rival, or else the most lag."""
-    times = race({"ours": ours, **rivals}, 300)
+    times = race({"ours": ours, **rivals}, 3000)
     name = min(rivals, key=lambda rival: times[rival].best)
     ratio = times["ours"].best / times[name].best
     result = faster(1 / ratio, target, name) if lead else at_most(ratio, target, name)
@@ -48,7 +48,7 @@ def calls() -> list[list[object]]:
     ]
     tensors = {"x": torch.tensor(x), "g": torch.tensor(gain)}
     ours = statement("f(x, g)", 200, f=nanobind.scale, **tensors)
-    times = race({"ours": ours, "torch": statement("x * g", 200, **tensors)}, 300)
+    times = race({"ours": ours, "torch": statement("x * g", 200, **tensors)}, 3000)
     ratio = times["ours"].best / times["torch"].best
     rows.append(["the same", *times.values(), f"{ratio:.1f}x torch's own `x * gain`"])
     matrix = np.ones((4, 4), order="F")
