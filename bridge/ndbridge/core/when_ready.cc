@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/core/tensor.h"

@@ -21,17 +21,6 @@ namespace {
 
 constexpr char kBlocksModule[] = "ndbridge._blocks";
 
-absl::StatusOr<PyRef> TupleOfDims(absl::Span<const int64_t> dims) {
-  NDBRIDGE_ASSIGN_OR_RETURN(PyRef tuple,
-                            Checked(PyTuple_New(std::ssize(dims))));
-  for (Py_ssize_t i = 0; i < std::ssize(dims); ++i) {
-    NDBRIDGE_ASSIGN_OR_RETURN(PyRef length,
-                              Checked(PyLong_FromLongLong(dims[i])));
-    PyTuple_SET_ITEM(tuple.get(), i, length.release());
-  }
-  return tuple;
-}
-
 // Python's own floats are taken as float32, since no part is of float64.
 absl::StatusOr<Tensor> ImportPart(PyObject* object) {
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor part, FromPython(object));
@@ -98,9 +87,8 @@ absl::StatusOr<PyRef> FieldsOfBlocks(const BlockTensor& blocks) {
     NDBRIDGE_RETURN_IF_ERROR(CheckedCode(PyDict_SetItemString(
         parts.get(), std::string(name).c_str(), part.get())));
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef shape, TupleOfDims(blocks.shape()));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef block,
-                            TupleOfDims(blocks.block_shape()));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef shape, TupleOf(blocks.shape()));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef block, TupleOf(blocks.block_shape()));
   return Checked(Py_BuildValue(
       "(sOOO)", BlockAccess::Get(blocks)->format->name, shape.get(),
       blocks.block_shape().empty() ? Py_None : block.get(), parts.get()));

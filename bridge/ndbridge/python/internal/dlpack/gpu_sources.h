@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "ndbridge/core/device.h"
 #include "ndbridge/core/dlpack.h"
+#include "ndbridge/core/internal/dlpack.h"
 #include "ndbridge/python/internal/numpy/arrays.h"
 
 namespace ndbridge::inline v1::internal {

@@ -103,9 +103,14 @@ std::string Str(PyObject* object) {
 }
 
 absl::StatusOr<PyRef> TupleOf(absl::Span<const int64_t> values) {
-  return Checked(
-      PyArray_IntTupleFromIntp(static_cast<int>(values.size()),
-                               internal::AsPythonLengths(values.data())));
+  NDBRIDGE_ASSIGN_OR_RETURN(PyRef tuple,
+                            Checked(PyTuple_New(std::ssize(values))));
+  for (Py_ssize_t i = 0; i < std::ssize(values); ++i) {
+    NDBRIDGE_ASSIGN_OR_RETURN(PyRef number,
+                              Checked(PyLong_FromLongLong(values[i])));
+    PyTuple_SET_ITEM(tuple.get(), i, number.release());
+  }
+  return tuple;
 }
 
 }  // namespace ndbridge::inline v1::internal
