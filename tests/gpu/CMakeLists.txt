@@ -32,5 +32,8 @@ target_compile_options(gpu_test PRIVATE -O0)
 add_dependencies(gpu_test cuda_double)
 add_dependencies(cpp_tests gpu_test)
 add_test(NAME gpu COMMAND gpu_test --gtest_brief=1)
-set_tests_properties(gpu PROPERTIES ENVIRONMENT_MODIFICATION
+# Before GCC 14, the sanitizer can misjudge where a loaded library's thread-local
+# memory lies, and then crashes in its search for leaks.
+set_tests_properties(gpu PROPERTIES ENVIRONMENT ASAN_OPTIONS=intercept_tls_get_addr=0
+  ENVIRONMENT_MODIFICATION
   "LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/double")
