@@ -70,6 +70,8 @@ bool AbsorbInterruption() {
 
 // Whether `thread` has stopped in a function that takes or gives up a lock, to
 // judge by its name. An exception there would leave the lock held for good.
+// From Python 3.13 on, the exception comes only at the thread's next check for
+// one, so the list also has the calls that come last before a Condition's exit.
 // This runs no Python code. Without a GIL, another thread's frames cannot be
 // read.
 bool IsHandlingALock([[maybe_unused]] PyThreadState* thread) {
@@ -80,7 +82,7 @@ bool IsHandlingALock([[maybe_unused]] PyThreadState* thread) {
     PyCodeObject* code = PyFrame_GetCode(frame);
     const char* name = PyUnicode_AsUTF8(code->co_name);
     for (const char* word :
-         {"acquire", "release", "notify", "__enter__", "__exit__"})
+         {"acquire", "release", "notify", "_is_owned", "__enter__", "__exit__"})
       found = found || (name != nullptr && std::strstr(name, word) != nullptr);
     Py_DECREF(code);
     Py_DECREF(frame);
