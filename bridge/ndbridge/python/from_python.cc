@@ -168,16 +168,11 @@ struct BorrowAccess {};
 
 namespace {
 
-// Newer Abseils want std::in_place, which Debian's does not take.
-NDBRIDGE_BEGIN_DEPRECATED_USE
-constexpr auto kInPlace = absl::in_place;
-NDBRIDGE_END_DEPRECATED_USE
-
 NDBRIDGE_NOINLINE absl::StatusOr<Borrowed> BorrowAnything(
     PyObject* object, const Require* require) {
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, ImportAnything(object, require));
   if (!tensor.view().device.host_readable()) NoteBorrowed(tensor);
-  return absl::StatusOr<Borrowed>(kInPlace, BorrowAccess(), std::move(tensor));
+  return absl::StatusOr<Borrowed>(kEmplace, BorrowAccess(), std::move(tensor));
 }
 
 absl::StatusOr<Borrowed> BorrowObject(PyObject* object,
@@ -186,7 +181,7 @@ absl::StatusOr<Borrowed> BorrowObject(PyObject* object,
       [[likely]] {
     const TensorView view = ViewOfArray(object, dtype);
     if (require == nullptr || SurelyMeets(object, dtype, *require)) [[likely]] {
-      return absl::StatusOr<Borrowed>(kInPlace, BorrowAccess(), view);
+      return absl::StatusOr<Borrowed>(kEmplace, BorrowAccess(), view);
     }
   }
   return BorrowAnything(object, require);

@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "absl/utility/utility.h"
 #include "ndbridge/core/copy_reason.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/internal/status_macros.h"
@@ -29,6 +30,12 @@ enum class ErrorKind : uint8_t {
 // The payloads that KindOf and RequiredCopyReason read.
 inline constexpr char kExceptionKey[] = "ndbridge/exception";
 inline constexpr char kCopyReasonKey[] = "ndbridge/copy_reason";
+
+// Makes a StatusOr build its value in place. Newer Abseils want std::in_place,
+// which Debian's does not take.
+NDBRIDGE_BEGIN_DEPRECATED_USE
+inline constexpr auto kEmplace = absl::in_place;
+NDBRIDGE_END_DEPRECATED_USE
 
 absl::Status MakeError(ErrorKind kind, const std::string& message);
 

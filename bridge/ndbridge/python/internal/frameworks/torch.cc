@@ -333,7 +333,7 @@ absl::Status HoldTorchTensor(PyObject* object, const DLPackExchangeAPI& api,
 absl::StatusOr<Source> OpenTorchTensor(PyObject* object,
                                        const DLPackExchangeAPI& api,
                                        const TorchMethods& torch) {
-  absl::StatusOr<Source> source(absl::in_place);  // Built in place, for speed.
+  absl::StatusOr<Source> source(kEmplace);  // Built in place, for speed.
   if (absl::Status status = HoldTorchTensor(object, api, torch, source->held);
       !status.ok()) [[unlikely]] {
     source = std::move(status);
