@@ -177,8 +177,8 @@ absl::Status StatusFromPythonError() {
     absl::Status status = StatusFor(
         exception.get(), absl::StrCat(internal::TypeName(exception.get()), ": ",
                                       internal::Str(exception.get())));
-    status.SetPayload(internal::kPythonClassesKey,
-                      absl::Cord(ClassNames(exception.get())));
+    internal::SetPayload(status, internal::kPythonClassesKey,
+                         ClassNames(exception.get()));
     // Another interpreter's objects cannot go through our cache.
     if (internal::HoldsGil()) {
       status.SetPayload(kOriginalKey, KeepException(std::move(exception)));

@@ -18,7 +18,7 @@ constexpr const char* kReasonNames[] = {
 
 // For a code that several of Python's exceptions share.
 absl::Status Labelled(absl::Status status, const char* exception) {
-  status.SetPayload(kExceptionKey, absl::Cord(exception));
+  internal::SetPayload(status, kExceptionKey, exception);
   return status;
 }
 
@@ -78,7 +78,7 @@ ErrorKind KindOf(const absl::Status& status) {
 
 absl::Status CopyRequiredError(CopyReason reason, const std::string& message) {
   absl::Status status = absl::FailedPreconditionError(message);
-  status.SetPayload(kCopyReasonKey, absl::Cord(CopyReasonName(reason)));
+  SetPayload(status, kCopyReasonKey, CopyReasonName(reason));
   return status;
 }
 

@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
 #include "absl/utility/utility.h"
 #include "ndbridge/core/copy_reason.h"
 #include "ndbridge/core/internal/no_memory.h"
@@ -36,6 +38,14 @@ inline constexpr char kCopyReasonKey[] = "ndbridge/copy_reason";
 NDBRIDGE_BEGIN_DEPRECATED_USE
 inline constexpr auto kEmplace = absl::in_place;
 NDBRIDGE_END_DEPRECATED_USE
+
+// Gives `status` a copy of `text` as a payload. Use this rather than Cord's
+// constructor from a temporary string, to which Clang 18 and later give another
+// symbol than the one in an Abseil that GCC has built.
+inline void SetPayload(absl::Status& status, absl::string_view key,
+                       absl::string_view text) {
+  status.SetPayload(key, absl::Cord(text));
+}
 
 absl::Status MakeError(ErrorKind kind, const std::string& message);
 

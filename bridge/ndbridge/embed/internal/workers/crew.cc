@@ -36,7 +36,7 @@ struct KeeperStart {
 absl::Status Unshared(const absl::Status& status) {
   absl::Status copy(status.code(), status.message());
   status.ForEachPayload([&](absl::string_view url, const absl::Cord& payload) {
-    copy.SetPayload(url, absl::Cord(std::string(payload)));
+    SetPayload(copy, url, std::string(payload));
   });
   return copy;
 }

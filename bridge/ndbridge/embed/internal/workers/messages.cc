@@ -38,8 +38,7 @@ absl::StatusOr<Reply> ParseError(uint8_t code, WireReader& reader) {
                               {text.data(), text.size()})};
   for (const char* key : kErrorPayloads) {
     NDBRIDGE_ASSIGN_OR_RETURN(const std::string_view payload, reader.GetText());
-    if (!payload.empty())
-      reply.error.SetPayload(key, absl::Cord(std::string(payload)));
+    if (!payload.empty()) SetPayload(reply.error, key, std::string(payload));
   }
   NDBRIDGE_RETURN_IF_ERROR(reader.CheckEnd());
   return reply;
