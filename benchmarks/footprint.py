@@ -41,7 +41,10 @@ def import_seconds() -> tuple[float, float]:
 
 
 def resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    return (
+        int(Path("/proc/self/statm").read_text("utf-8").split()[1])
+        * resource.getpagesize()
+    )
 
 
 def bytes_per_tensor() -> float:
@@ -55,7 +58,7 @@ def bytes_per_tensor() -> float:
 
 def compile_seconds(name: str) -> float:
     build = Path(bench_ndbridge.__file__).parents[1]
-    commands = json.loads((build / "compile_commands.json").read_text())
+    commands = json.loads((build / "compile_commands.json").read_text("utf-8"))
     [entry] = (c for c in commands if c["file"].endswith(f"minimal/{name}.cc"))
     command = shlex.split(entry["command"])
     command[command.index("-o") + 1] = os.devnull

@@ -40,7 +40,7 @@ MANUAL = Path(__file__).parents[1] / "docs" / "performance.md"
 
 
 def machine() -> str:
-    facts = Path("/proc/cpuinfo").read_text()
+    facts = Path("/proc/cpuinfo").read_text("utf-8")
     cpu = re.search(r"model name\s*: (.*)", facts)
     simd = "with" if "avx512bw" in facts else "without"
     versions = ", ".join(f"{p} {importlib.metadata.version(p)}" for p in PACKAGES)
@@ -66,7 +66,7 @@ def measure(section: str, charts: bool) -> str:
 
 def write(section: str, text: str) -> None:
     start, end = f"<!-- {section} -->\n", f"<!-- /{section} -->"
-    before, rest = MANUAL.read_text().split(start)
+    before, rest = MANUAL.read_text("utf-8").split(start)
     MANUAL.write_text(f"{before}{start}{text}\n{rest[rest.index(end) :]}")
 
 

@@ -38,6 +38,9 @@ target_compile_definitions(test_workers INTERFACE
 ndbridge_add_tests(workers ndbridge::worker test_workers GTest::gtest_main)
 add_dependencies(workers_test _core)
 set_property(TEST workers APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-Driven.*")
+if(CMAKE_CROSSCOMPILING)  # An emulator takes seconds to start each worker.
+  set_property(TEST workers PROPERTY TIMEOUT 900)
+endif()
 
 add_library(c_layout OBJECT c/layout.c)
 target_link_libraries(c_layout PRIVATE ndbridge::headers)

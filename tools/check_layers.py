@@ -111,7 +111,9 @@ def faults(root: Path) -> Iterator[str]:
         for path in sorted(folder.rglob("*")):
             if path.suffix in (".h", ".cc", ".inc"):
                 name = path.relative_to(folder).as_posix()
-                for line, fault in faults_of(name, path.read_text(), folder == library):
+                for line, fault in faults_of(
+                    name, path.read_text("utf-8"), folder == library
+                ):
                     yield f"{path.relative_to(root).as_posix()}:{line}: {fault}"
 
 

@@ -21,7 +21,9 @@ class Example(NamedTuple):
 
 
 def blocks_of(page: Path, language: str) -> list[str]:
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M
+    )
 
 
 def blocks(language: str) -> Iterator[Example]:
@@ -55,8 +57,8 @@ def main() -> None:
     for language, suffix in (("cpp", "cc"), ("c", "c")):
         for name, code in examples(language, options.peer):
             path = folder / f"{name}.{suffix}"
-            if not path.exists() or path.read_text() != code:
-                path.write_text(code)
+            if not path.exists() or path.read_text("utf-8") != code:
+                path.write_text(code, "utf-8")
             paths.append(path)
     print(*paths, sep=";", end="")
 

@@ -36,7 +36,7 @@ cdef extern from "ndbridge/c_api.h":
 
 
 def with_part(path: Path, lines: list[str]) -> str:
-    before, rest = path.read_text().split(START)
+    before, rest = path.read_text("utf-8").split(START)
     indent = before[before.rindex("\n") + 1 :]
     part = "".join(indent + line for line in [*lines, ""])
     return before + START + part + rest[rest.index(END) :]
@@ -77,7 +77,7 @@ def cython_declarations(header: str) -> Iterator[str]:
 
 
 def files() -> dict[Path, str]:
-    table = (LIBRARY / "core/dtype.h").read_text()
+    table = (LIBRARY / "core/dtype.h").read_text("utf-8")
     rows = ROW.findall(table)
     floats = [
         f"using {alias} = internal::NarrowFloat<NDB_{name.upper()}, "
@@ -105,4 +105,4 @@ def files() -> dict[Path, str]:
 
 if __name__ == "__main__":
     for path, text in files().items():
-        path.write_text(text)
+        path.write_text(text, "utf-8")

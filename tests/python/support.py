@@ -64,7 +64,7 @@ def run_python(*arguments, **options):
 
 def host_program(path):
     """The command for a program of the build that hosts Python."""
-    if "example_frames" not in (BUILD / "build.ninja").read_text():
+    if "example_frames" not in (BUILD / "build.ninja").read_text("utf-8"):
         pytest.skip("this Python comes without a libpython to host")
     return *systems.EMULATOR, BUILD / path
 

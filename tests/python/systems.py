@@ -72,7 +72,7 @@ def ask_thread(thread, function, *arguments):
 
 def thread_name(thread):
     if not WINDOWS:
-        return Path(f"/proc/self/task/{thread}/comm").read_text().strip()
+        return Path(f"/proc/self/task/{thread}/comm").read_text("utf-8").strip()
     name = ctypes.c_wchar_p()
     ask_thread(thread, kernel.GetThreadDescription, ctypes.byref(name))
     return name.value
@@ -111,13 +111,13 @@ def peak_memory():
         import resource
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    status = Path("/proc/self/status").read_text()
+    status = Path("/proc/self/status").read_text("utf-8")
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
 
 
 def limit_memory(spare):
     """From outside, because QEMU ignores a process's own request."""
-    pages = int(Path("/proc/self/statm").read_text().split()[0])
+    pages = int(Path("/proc/self/statm").read_text("utf-8").split()[0])
     limit = pages * os.sysconf("SC_PAGESIZE") + spare
     subprocess.run(["prlimit", f"--pid={os.getpid()}", f"--as={limit}"], check=True)
 
@@ -152,7 +152,10 @@ def has_ended(process):
         kernel.CloseHandle(handle)
         return ended
     try:
-        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] == "Z"
+        return (
+            Path(f"/proc/{process}/stat").read_text("utf-8").rpartition(") ")[2][0]
+            == "Z"
+        )
     except (FileNotFoundError, ProcessLookupError):
         return True
 
@@ -160,7 +163,7 @@ def has_ended(process):
 def driver_is_loaded():
     if WINDOWS:
         return kernel.GetModuleHandleW(DRIVER) != 0
-    return "libcuda" in Path("/proc/self/maps").read_text()
+    return "libcuda" in Path("/proc/self/maps").read_text("utf-8")
 
 
 # Where the CUDA double is named. On Windows, its folder has a sitecustomize.py.
@@ -197,4 +200,4 @@ def run_compiler(command, folder):
     deadline = time.monotonic() + 120
     while not code.exists() and time.monotonic() < deadline:
         time.sleep(0.05)
-    assert code.read_text() == "0\n", log.read_text("utf-8")
+    assert code.read_text("utf-8") == "0\n", log.read_text("utf-8")

@@ -42,33 +42,35 @@ def test_cpp_example(name):
 
 
 def test_the_readme_shows_the_minimal_example():
-    assert CPP["twice"] == (ROOT / "examples/minimal/twice.cc").read_text()
+    assert CPP["twice"] == (ROOT / "examples/minimal/twice.cc").read_text("utf-8")
 
 
 def test_the_dtype_table():
     # An older ml_dtypes hides some rows.
-    manual = (ROOT / "docs/dtypes.md").read_text().splitlines()
+    manual = (ROOT / "docs/dtypes.md").read_text("utf-8").splitlines()
     assert set(dtype_table.table().splitlines()) <= set(manual)
 
 
 def test_the_references_are_complete():
-    python = (ROOT / "docs/python.md").read_text()
+    python = (ROOT / "docs/python.md").read_text("utf-8")
     for name in nb.__all__:
         signature = getattr(getattr(nb, name), "__text_signature__", None)
         assert f"`{name}{signature if name.islower() and signature else ''}" in python
     library = ROOT / "bridge/ndbridge"
     for header in library.glob("*/*.h"):
-        assert (
-            f"[{header.relative_to(library).as_posix()}]"
-            in (ROOT / "docs/cpp.md").read_text()
-        )
+        assert f"[{header.relative_to(library).as_posix()}]" in (
+            ROOT / "docs/cpp.md"
+        ).read_text("utf-8")
 
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S)
+        prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.S)
         for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / path if path else page
             assert target.exists(), (page, path)
             if anchor:
-                assert f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
+                assert (
+                    f"# {anchor.replace('-', ' ')}\n"
+                    in target.read_text("utf-8").lower()
+                )

@@ -67,7 +67,7 @@ def test_the_server_checks_its_answers(tmp_path, file, old, new, message, flags)
     shutil.copytree(ROOT / "examples/serve", tmp_path, dirs_exist_ok=True)
     (tmp_path / "chat/model.py").write_text(CHAT)
     script = tmp_path / file / "model.py"
-    script.write_text(script.read_text().replace(old, new))
+    script.write_text(script.read_text("utf-8").replace(old, new))
     result = subprocess.run(
         [*host_program("examples/example_server"), tmp_path, *flags],
         capture_output=True,

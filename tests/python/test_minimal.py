@@ -59,7 +59,7 @@ def test_an_older_header_with_a_newer_table(built):
 
 def test_a_newer_header_with_an_older_table(source, tmp_path):
     include = shutil.copytree(HEADER.parent, tmp_path / "include/ndbridge").parent
-    text = HEADER.read_text()
+    text = HEADER.read_text("utf-8")
     version = int(re.search(r"#define NDB_API_VERSION (\d+)", text)[1])
     text = text.replace(f"NDB_API_VERSION {version}", f"NDB_API_VERSION {version + 1}")
     text = text.replace(f'"{nb.__version__}"', '"99.0.0"')
@@ -86,7 +86,7 @@ def test_two_modules_element_types_of_one_name_stay_apart(tmp_path):
             "struct Half { short bits; void operator*=(int) const {} };\n"
             f"template <> constexpr int ndb::kDTypeOf<Half> = NDB_{dtype.upper()};\n"
         )
-        text = (EXAMPLES / "twice.cc").read_text().replace("float&", "auto&")
+        text = (EXAMPLES / "twice.cc").read_text("utf-8").replace("float&", "auto&")
         text = text.replace("<float", "<const Half").replace("\n\n", f"\n{element}", 1)
         source.write_text(text)
         compile_module(source, source.parent, nb.get_include())
@@ -104,7 +104,7 @@ def test_without_the_package(built):
 def test_a_module_that_forgets_to_import_says_so(tmp_path):
     source = tmp_path / "twice.cc"
     source.write_text(
-        (EXAMPLES / "twice.cc").read_text().replace("ndb::Import()", "true")
+        (EXAMPLES / "twice.cc").read_text("utf-8").replace("ndb::Import()", "true")
     )
     compile_module(source, tmp_path, nb.get_include())
     script = "import twice\ntry: twice.twice([1])\nexcept RuntimeError as e: print(e)"
@@ -124,12 +124,12 @@ def test_the_one_binary_of_every_python(language):
 
 def test_the_generated_files_are_current():
     for path, text in generate.files().items():
-        assert path.read_text() == text, "run tools/generate.py"
+        assert path.read_text("utf-8") == text, "run tools/generate.py"
 
 
 def test_every_name_of_the_header_is_pinned():
-    code = re.sub(r"//.*", "", HEADER.read_text())
-    pinned = (ROOT / "tests/c/layout.c").read_text()
+    code = re.sub(r"//.*", "", HEADER.read_text("utf-8"))
+    pinned = (ROOT / "tests/c/layout.c").read_text("utf-8")
     for constant in re.findall(r"(NDB_\w+) = ", code):
         assert f"IS({constant}, " in pinned
     for entry in re.findall(
@@ -139,7 +139,7 @@ def test_every_name_of_the_header_is_pinned():
 
 
 def test_the_versions_agree():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    parts = re.findall(r"#define NDB_VERSION_\w+ (\d+)", HEADER.read_text())
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    parts = re.findall(r"#define NDB_VERSION_\w+ (\d+)", HEADER.read_text("utf-8"))
     assert project["version"] == ".".join(parts) == nb.__version__
-    assert f"VERSION {nb.__version__} " in (ROOT / "CMakeLists.txt").read_text()
+    assert f"VERSION {nb.__version__} " in (ROOT / "CMakeLists.txt").read_text("utf-8")

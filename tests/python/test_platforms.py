@@ -11,7 +11,7 @@ import recording
 from support import NUMERIC, PLAIN, assert_same
 
 CASTS, PICKLES = (
-    json.loads((recording.FOLDER / f"{name}.json").read_text())
+    json.loads((recording.FOLDER / f"{name}.json").read_text("utf-8"))
     for name in ("casts", "pickles")
 )
 

@@ -23,7 +23,7 @@ def main():
     files = [getattr(module, "__file__", None) for module in sys.modules.values()]
     maps = Path("/proc/self/maps")
     if sys.platform == "linux":
-        lines = maps.read_text().splitlines()
+        lines = maps.read_text("utf-8").splitlines()
         files += [line[line.index("/") :] for line in lines if "libpython" in line]
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         files.append(pool.apply_async(where).get(100))

@@ -37,7 +37,7 @@ def commands(build: Path) -> list[list[str]]:
     layout = ["--target=x86_64-pc-windows-msvc", "-ffreestanding", "-std=c11"]
     layout += ["-Wpadded", f"-I{ROOT}/bridge", f"{ROOT}/tests/c/layout.c"]
     found = [["clang-22", *STRICT, *layout]]
-    entries = json.loads((build / "compile_commands.json").read_text())
+    entries = json.loads((build / "compile_commands.json").read_text("utf-8"))
     system = mingw_flags(shlex.split(entries[-1]["command"])[0].replace("gcc", "g++"))
     for entry in entries:
         words = shlex.split(entry["command"])

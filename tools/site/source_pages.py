@@ -43,7 +43,7 @@ def listing(path: Path, code: str) -> str:
 
 def header_page(path: Path) -> str:
     """Its opening comment as prose, and then its declarations with theirs."""
-    text = path.read_text()
+    text = path.read_text("utf-8")
     opening, _, rest = text.partition("\n\n")
     prose = re.sub(r"^// ?", "", opening, flags=re.M).replace("<", "&lt;")
     code = re.sub(r"\n{3,}", "\n\n", NOISE.sub("", rest))
@@ -55,7 +55,7 @@ def example_page(path: Path) -> str:
     files = sorted(path.rglob("*")) if path.is_dir() else [path]
     return f"# {path.relative_to(ROOT).as_posix()}\n\n" + "\n".join(
         f"## {file.relative_to(path.parent).as_posix()}\n\n"
-        + listing(file, file.read_text())
+        + listing(file, file.read_text("utf-8"))
         for file in files
         if file.is_file() and "__pycache__" not in file.parts
     )
@@ -69,9 +69,9 @@ def on_files(files: Any, config: Any) -> None:
     linked = {
         (page.parent / link).resolve()
         for page in PAGES
-        for link in LINK.findall(page.read_text())
+        for link in LINK.findall(page.read_text("utf-8"))
     }
-    made = {ROOT / "README.md": (ROOT / "README.md").read_text()}
+    made = {ROOT / "README.md": (ROOT / "README.md").read_text("utf-8")}
     made |= {header: header_page(header) for header in HEADERS}
     made |= {
         path: example_page(path)

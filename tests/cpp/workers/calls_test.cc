@@ -1,6 +1,7 @@
 // Calls that go well.
 
 #include <cstdint>
+#include <cstdlib>
 #include <future>
 #include <set>
 #include <string>
@@ -204,8 +205,12 @@ TEST(Options, ThatAreWrongAreNamed) {
   const auto start = [](const WorkerOptions& options) {
     return Worker::Start(InThisBuild(options));
   };
-  EXPECT_THAT(start({.python = "no-such-python"}),
-              HasCode(StatusCode::kNotFound, "no-such-python"));
+  // Under QEMU, posix_spawn cannot report that a program is missing.
+  EXPECT_THAT(
+      start({.python = "no-such-python"}),
+      HasCode(std::getenv("QEMU_CPU") != nullptr ? StatusCode::kUnavailable
+                                                 : StatusCode::kNotFound,
+              "no-such-python"));
   EXPECT_THAT(start({.virtual_env = "nowhere"}), FailsWith("not a virtual"));
   EXPECT_THAT(start({.virtual_env = "a", .python = "b"}),
               FailsWith("not both"));
