@@ -67,7 +67,7 @@ def measure(section: str, charts: bool) -> str:
 def write(section: str, text: str) -> None:
     start, end = f"<!-- {section} -->\n", f"<!-- /{section} -->"
     before, rest = MANUAL.read_text("utf-8").split(start)
-    MANUAL.write_text(f"{before}{start}{text}\n{rest[rest.index(end) :]}")
+    MANUAL.write_text(f"{before}{start}{text}\n{rest[rest.index(end) :]}", "utf-8")
 
 
 def main() -> None:
