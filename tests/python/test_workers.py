@@ -36,6 +36,7 @@ def test_a_host_of_workers_has_no_libpython():
 
 
 def test_workers_are_killed_under_load():
+    need("quick starts")
     result = subprocess.run(
         [*PROGRAM, "--gtest_filter=Driven.IsKilledUnderLoad"],
         capture_output=True,
