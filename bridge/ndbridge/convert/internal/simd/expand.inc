@@ -167,8 +167,8 @@ void Expand(const Codes& codes, size_t count, char* HWY_RESTRICT out,
     for (size_t first = 0; first < kExpandStep; first += kGroupValues) {
       Group x;
       for (size_t v = 0; v < kGroupVectors; ++v) x[v] = early[v];
-      read(std::min(step * kScaleStep + first + kGroupValues,
-                    count - kGroupValues),
+      read(std::min<size_t>(step * kScaleStep + first + kGroupValues,
+                            count - kGroupValues),
            early);
       NDBRIDGE_UNROLL(2)
       for (size_t v = 0; v < kGroupVectors; v += 2) {
