@@ -28,7 +28,7 @@ if sys.platform != "linux" or PORT == "macos-parts":
     LACKING["shared bytes"] = "only Linux gives back a part of its shared memory"
 if EMULATOR:
     LACKING["exact memory"] = "QEMU's own memory counts towards the peak"
-    LACKING["shared bytes"] = "QEMU ignores MADV_REMOVE"
+    LACKING["freed pages"] = "QEMU ignores MADV_REMOVE"
     LACKING["quick starts"] = "under QEMU, workers are killed before they can answer"
     LACKING["moved Python"] = "a copy of Python cannot start itself under QEMU"
 if sys.platform != "linux":
