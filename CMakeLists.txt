@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(ndbridge VERSION 0.2.0 LANGUAGES CXX)
+project(ndbridge VERSION 0.3.0 LANGUAGES CXX)
 
 option(NDBRIDGE_HEADERS_ONLY "Define only ndbridge::headers, and look for no dependency" OFF)
 option(NDBRIDGE_BUILD_PACKAGE "Build the Python package" ${PROJECT_IS_TOP_LEVEL})

@@ -56,9 +56,9 @@ class WakeningSlot {
 PyObject* CallWhenTensorIsReady(PyObject* self, PyObject* function) {
   return Enter([&]() -> absl::StatusOr<PyRef> {
     const auto slot = std::make_shared<WakeningSlot>(function);
+    const Tensor tensor = TensorOf(self);  // See CollectableKeeper.
     NDBRIDGE_RETURN_IF_ERROR(internal::WithoutGil([&] {
-      return TensorOf(self).WhenReady(
-          [slot] { slot->Send(/*notified=*/true); });
+      return tensor.WhenReady([slot] { slot->Send(/*notified=*/true); });
     }));
     return PyRef::NewRef(Py_None);
   });

@@ -3,6 +3,7 @@
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/validate.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
@@ -20,12 +21,18 @@ absl::Status CheckRequest(const TensorView& view, int flags) {
   if (!view.device.host_readable()) {
     return BufferError("memory on ", DeviceName(view.device), " has no buffer");
   }
-  // A request for plain bytes, such as file.write's, needs no format.
-  if (info.kind == DTypeKind::kOpaque ||
-      (info.buffer == nullptr && (asks(PyBUF_FORMAT) || view.packed) &&
-       (flags & ~PyBUF_WRITABLE) != 0)) {
-    return BufferError("the buffer protocol has no format for ", info.name,
-                       "; use .numpy() or DLPack");
+  NDBRIDGE_RETURN_IF_ERROR(
+      internal::CheckUnscaled(view, "a buffer", internal::ErrorKind::kBuffer));
+  if (info.buffer == nullptr) {
+    return BufferError(
+        "the buffer protocol has no format for ", info.name,
+        "; use .numpy(), DLPack, or .view('uint8') for the bytes");
+  }
+  // `torch.asarray` asks for these, and then takes them for a row of float32.
+  if (!asks(PyBUF_ND)) {
+    return BufferError(
+        "a tensor is not given as bare bytes, without its shape and dtype; "
+        "pass memoryview(tensor) for the bytes, or use ndbridge.to_framework");
   }
   if (asks(PyBUF_WRITABLE) && !view.writable) {
     return BufferError(internal::Summary(view), " is read-only");
@@ -55,7 +62,7 @@ int GetBuffer(PyObject* self, Py_buffer* buffer, int flags) {
   });
   if (buffer->obj == nullptr) return -1;
   const DTypeInfo& info = Info(view.dtype);
-  const bool shaped = (flags & PyBUF_ND) == PyBUF_ND;
+
   const bool strided = (flags & PyBUF_STRIDES) == PyBUF_STRIDES;
   const bool has_axes = view.rank() > 0;
   *buffer = {
@@ -64,11 +71,11 @@ int GetBuffer(PyObject* self, Py_buffer* buffer, int flags) {
       .len = view.nbytes(),
       .itemsize = info.itemsize(),
       .readonly = view.writable ? 0 : 1,
-      .ndim = shaped ? static_cast<int>(view.rank()) : 1,
+      .ndim = static_cast<int>(view.rank()),
       .format = (flags & PyBUF_FORMAT) != 0 ? const_cast<char*>(info.buffer)
                                             : nullptr,
-      .shape = shaped && has_axes ? internal::AsPythonLengths(view.shape.data())
-                                  : nullptr,
+      .shape =
+          has_axes ? internal::AsPythonLengths(view.shape.data()) : nullptr,
       .strides = strided && has_axes
                      ? internal::AsPythonLengths(view.byte_strides.data())
                      : nullptr};

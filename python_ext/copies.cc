@@ -1,5 +1,6 @@
 #include "python_ext/copies.h"
 
+#include <algorithm>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -85,17 +86,16 @@ absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
         internal::ViewWithDimsAt(internal::ViewOfArray(values[0], to), dims[0]),
         internal::ViewWithDimsAt(internal::ViewOfArray(values[1], from),
                                  dims[1]),
-        {.saturate = saturate == true, .round = round}, /*scaled=*/false,
-        WithoutGil));
+        {.saturate = saturate == true, .round = round}, WithoutGil));
     return PyRef::NewRef(Py_None);
   }
   NDBRIDGE_ASSIGN_OR_RETURN(const Source to, OpenDestination(values[0]));
-  const TensorView& destination = to.held.tensor.view();
+  TensorView destination = to.held.tensor.view();
   Require hint;
   hint.dtype = destination.dtype;
   NDBRIDGE_ASSIGN_OR_RETURN(Source from, Open(values[1], hint));
   // Python's integers go into unsigned types too.
-  if (from.facts.guessed_dtype &&
+  if (from.facts.guessed_dtype && !from.held.tensor.view().scaled &&
       Info(from.held.tensor.view().dtype).kind < DTypeKind::kFloat &&
       Info(destination.dtype).kind < DTypeKind::kFloat) {
     NDBRIDGE_ASSIGN_OR_RETURN(
@@ -104,27 +104,27 @@ absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
                                 from.facts, WithoutGil));
     from.facts.byte_swapped = false;
   }
-  const Tensor& source = from.held.tensor;
-  if (const Quantization* theirs = to.held.tensor.quantization();
-      theirs != nullptr && source.quantization() != nullptr &&
-      *theirs != *source.quantization()) {
-    return internal::ValueError(
-        "the source and the destination have different scales or zero points");
-  }
-  if (to.held.tensor.quantization() != nullptr &&
-      source.view().dtype != destination.dtype &&
-      (Info(source.view().dtype).kind == DTypeKind::kFloat ||
-       Info(destination.dtype).kind == DTypeKind::kFloat)) {
-    return internal::TypeError(
-        "the destination has a scale, so quantize the values with it first");
+  TensorView source = from.held.tensor.view();
+  if (source.scaled && destination.scaled) {
+    if (*to.held.tensor.quantization() != *from.held.tensor.quantization()) {
+      return internal::ValueError(
+          "the source and the destination have different scales or zero "
+          "points");
+    }
+    // The stored values mean the same on both sides, unless a cast rounds them.
+    if (source.dtype == destination.dtype ||
+        std::max(Info(source.dtype).kind, Info(destination.dtype).kind) <
+            DTypeKind::kFloat) {
+      source.scaled = destination.scaled = false;
+    }
   }
   NDBRIDGE_RETURN_IF_ERROR(
-      internal::CopyIntoView(destination, source.view(),
+      internal::CopyIntoView(destination, source,
                              {.swap_source = from.facts.byte_swapped,
                               .swap_destination = to.facts.byte_swapped,
                               .saturate = saturate == true,
                               .round = round},
-                             source.quantization() != nullptr, WithoutGil));
+                             WithoutGil));
   NDBRIDGE_RETURN_IF_ERROR(internal::NoteWrite(values[0]));
   return PyRef::NewRef(Py_None);
 }

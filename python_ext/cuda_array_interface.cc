@@ -1,8 +1,10 @@
+#include <string>
 #include <utility>
 
 #include "ndbridge/convert/internal/placement.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/status_macros.h"
+#include "ndbridge/core/internal/validate.h"
 #include "ndbridge/device/internal/gpu.h"
 #include "ndbridge/device/internal/table.h"
 #include "ndbridge/python/internal/numpy/dtypes.h"
@@ -21,6 +23,12 @@ absl::StatusOr<PyRef> CudaArrayInterface(PyObject* self) {
     return Checked(PyErr_Format(PyExc_AttributeError,
                                 "a tensor on %s has no CUDA array interface",
                                 DeviceName(view.device).c_str()));
+  }
+  if (const absl::Status plain =
+          internal::CheckUnscaled(view, "the CUDA array interface");
+      !plain.ok()) {
+    return Checked(PyErr_Format(PyExc_AttributeError, "%s",
+                                std::string(plain.message()).c_str()));
   }
   if (Info(view.dtype).buffer == nullptr) {
     return Checked(
@@ -46,9 +54,10 @@ absl::StatusOr<PyRef> CudaArrayInterface(PyObject* self) {
                            ? PyRef::Steal(PyLong_FromLong(1))
                            : PyRef::NewRef(Py_None);
   return Checked(Py_BuildValue(
-      "{sisOsOsOs(kO)sO}", "version", 3, "shape", shape.get(), "strides",
+      "{sisOsOsOs(KO)sO}", "version", 3, "shape", shape.get(), "strides",
       strides.get(), "typestr", typestr.get(), "data",
-      view.size() != 0 ? reinterpret_cast<uintptr_t>(view.data) : 0,
+      static_cast<unsigned long long>(
+          view.size() != 0 ? reinterpret_cast<uintptr_t>(view.data) : 0),
       view.writable ? Py_False : Py_True, "stream", stream.get()));
 }
 

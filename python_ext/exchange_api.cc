@@ -1,4 +1,4 @@
-// The tables through which C code reaches an ndbridge.Tensor.
+// DLPack's table, through which C code reaches an ndbridge.Tensor.
 
 #include <atomic>
 #include <string>
@@ -12,7 +12,6 @@
 #include "ndbridge/python/internal/dlpack/gpu_sources.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
-#include "ndbridge/python/internal/release/portable_tensor.h"
 #include "python_ext/protocols.h"
 #include "python_ext/tensor_type.h"
 
@@ -117,21 +116,9 @@ DLPackExchangeAPI exchange_api = {{internal::kDLPackVersion, nullptr},
                                   BorrowFromObject,
                                   CurrentWorkStream};
 
-const internal::PackageApi kPackageApi = {
-    &tensor_type,
-    [](PyObject* object) { return internal::ToPortable(TensorOf(object)); },
-    [](const internal::PortableTensor* portable) {
-      return internal::Enter([&]() -> absl::StatusOr<PyRef> {
-        NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor,
-                                  internal::FromPortable(*portable));
-        if (tensor.shared()) NDBRIDGE_RETURN_IF_ERROR(PrepareForSharing());
-        return NewTensorObject(std::move(tensor));
-      });
-    }};
-
 }  // namespace
 
-absl::Status PublishExchangeTables() {
+absl::Status PublishExchangeTable() {
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef capsule,
       internal::Checked(PyCapsule_New(
@@ -139,8 +126,6 @@ absl::Status PublishExchangeTables() {
   NDBRIDGE_RETURN_IF_ERROR(internal::CheckedCode(PyDict_SetItemString(
       tensor_type.tp_dict, "__dlpack_c_exchange_api__", capsule.get())));
   PyType_Modified(&tensor_type);
-  internal::new_own_tensor = NewTensorObject;
-  internal::Shared().package = internal::own_package = &kPackageApi;
   return absl::OkStatus();
 }
 

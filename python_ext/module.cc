@@ -9,6 +9,7 @@
 #include "ndbridge/core/internal/sharing/sharing.h"
 #include "ndbridge/core/internal/waiter.h"
 #include "ndbridge/ndbridge.h"
+#include "ndbridge/python/exchange.h"
 #include "ndbridge/python/internal/dlpack/torch_streams.h"
 #include "ndbridge/python/internal/numpy/flags.h"
 #include "ndbridge/python/internal/release/gil.h"
@@ -42,14 +43,12 @@ absl::StatusOr<PyRef> AsTensor(const Call& call) {
     return NewTensorObject(FromPython(call.arguments[0]));
   }
   static constinit Name names[] = {
-      "obj",          "dtype",  "order",       "alignment", "writable",
-      "packed",       "device", "copy",        "stream",    "quantization",
-      "lock_storage", "shared", "non_blocking"};
+      "obj",    "dtype", "order",  "alignment",    "writable", "packed",
+      "device", "copy",  "stream", "quantization", "shared",   "non_blocking"};
   NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
                             Bind("as_tensor", call, names, {1, 1, 1}));
   const auto [object, dtype, order, alignment, writable, packed, device, copy,
-              stream, quantization, lock_storage, shared, non_blocking] =
-      values;
+              stream, quantization, shared, non_blocking] = values;
   Require require;
   NDBRIDGE_ASSIGN_OR_RETURN(require.dtype, ParseOptionalDType(dtype));
   NDBRIDGE_ASSIGN_OR_RETURN(require.order, ParseOrder(order));
@@ -60,9 +59,6 @@ absl::StatusOr<PyRef> AsTensor(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(require.device, ParseOptionalDevice(device));
   NDBRIDGE_ASSIGN_OR_RETURN(require.copy, ParseCopy(copy));
   NDBRIDGE_ASSIGN_OR_RETURN(require.stream, ParseStream(stream));
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto lock,
-                            ParseFlag(lock_storage, "lock_storage"));
-  require.lock_storage = lock == true;
   NDBRIDGE_ASSIGN_OR_RETURN(require.shared, ParseShared(shared));
   NDBRIDGE_ASSIGN_OR_RETURN(const auto early,
                             ParseFlag(non_blocking, "non_blocking"));
@@ -82,6 +78,17 @@ absl::StatusOr<PyRef> ToNumpyFunction(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(require.order, ParseOrder(order));
   NDBRIDGE_ASSIGN_OR_RETURN(require.copy, ParseCopy(copy));
   return ImportToNumpy(object, require);
+}
+
+absl::StatusOr<PyRef> ToFrameworkFunction(const Call& call) {
+  static constinit Name names[] = {"obj", "like"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("to_framework", call, names, {1, 2, 2}));
+  if (Py_IS_TYPE(values[0], &tensor_type))
+    return ToPythonLike(values[1], TensorOf(values[0]));
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor,
+                            FromPython(values[0], internal::OrderedDefault()));
+  return ToPythonLike(values[1], std::move(tensor));
 }
 
 absl::StatusOr<PyRef> Empty(const Call& call) {
@@ -172,7 +179,7 @@ absl::StatusOr<PyRef> GetStats(PyObject* /*module*/) {
 PyMethodDef functions[] = {
     Method<AsTensor>(
         "as_tensor",
-        R"(as_tensor(obj, /, *, dtype=None, order=None, alignment=0, writable=False, packed=None, device=None, copy=None, stream=None, quantization=None, lock_storage=False, shared=False, non_blocking=False)
+        R"(as_tensor(obj, /, *, dtype=None, order=None, alignment=0, writable=False, packed=None, device=None, copy=None, stream=None, quantization=None,  shared=False, non_blocking=False)
 --
 
 A Tensor that shares the memory of `obj` if the requirements allow.
@@ -193,11 +200,11 @@ stream: the CUDA stream on which a result on a GPU is defined: a handle, a
     torch.Stream, or an object with `__cuda_stream__`. None is the legacy default
     stream. 'current' is the producer's or torch's, and chooses stream order.
 quantization: a Quantization for the integers, in place of any that they have.
-lock_storage: torch refuses from now on to resize a storage that is shared.
 shared: it must be in shared memory, which `multiprocessing` sends by handle.
 non_blocking: a copy from a GPU goes to pinned memory, and may still be on its way.
 
-The result's `copy_reason` says why it is a copy.)"),
+The result's `copy_reason` says why it is a copy. A copy that no argument asked
+for, such as that of a byte-swapped array, is read-only.)"),
     Method<ToNumpyFunction>(
         "to_numpy", R"(to_numpy(obj, /, *, dtype=None, order=None, copy=None)
 --
@@ -205,6 +212,17 @@ The result's `copy_reason` says why it is a copy.)"),
 An array that shares the memory of `obj` if the requirements allow.
 
 The arguments mean what they do in as_tensor.)"),
+    Method<ToFrameworkFunction>("to_framework", R"(to_framework(obj, /, like)
+--
+
+`obj` as an array of the framework that `like` stands for.
+
+obj: a Tensor, or anything else that as_tensor takes.
+like: an array, an array class, a module, or a name such as 'torch', 'jax',
+    'tensorflow', 'cupy', 'pyarrow' or 'numpy'.
+
+The result shares the memory, unless the framework cannot take the layout or might
+write to read-only memory. A scale, or a dtype that it would narrow, is refused.)"),
     Method<Empty>(
         "empty",
         R"(empty(shape, dtype, *, alignment=64, pinned=False, shared=False, device=None, stream='current')
@@ -246,7 +264,7 @@ absl::Status SetUp(PyObject* module) {
   NDBRIDGE_RETURN_IF_ERROR(AddBlockFunctions(module));
   NDBRIDGE_RETURN_IF_ERROR(AddAllocatorFunctions(module));
   NDBRIDGE_RETURN_IF_ERROR(AddSharingFunctions(module));
-  NDBRIDGE_RETURN_IF_ERROR(PublishExchangeTables());
+  NDBRIDGE_RETURN_IF_ERROR(PublishExchangeTable());
   if (stats_type == nullptr) {
     stats_type = PyStructSequence_NewType(&stats_description);
     if (stats_type == nullptr) return StatusFromPythonError();
@@ -260,8 +278,10 @@ absl::Status SetUp(PyObject* module) {
                             NDB_CAPSULE_NAME, nullptr)));
   NDBRIDGE_RETURN_IF_ERROR(
       CheckedCode(PyModule_AddObjectRef(module, "_C_API", table.get())));
-  return CheckedCode(PyModule_AddObjectRef(
-      module, "CopyRequiredError", internal::Shared().copy_required_error));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef error,
+                            internal::CopyRequiredErrorClass());
+  return CheckedCode(
+      PyModule_AddObjectRef(module, "CopyRequiredError", error.get()));
 }
 
 int Execute(PyObject* module) {

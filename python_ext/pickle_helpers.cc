@@ -99,7 +99,7 @@ absl::StatusOr<PyRef> FromBytes(const Call& call) {
   view.data = bytes.view().data;
   view.writable = readonly != true && bytes.view().writable;
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, internal::Alias(bytes, view));
-  TensorAccess::Get(tensor)->quantization = std::move(quantization);
+  TensorAccess::Get(tensor)->SetScale(std::move(quantization));
   return NewTensorObject(std::move(tensor));
 }
 

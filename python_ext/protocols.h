@@ -21,9 +21,8 @@ PyObject* AwaitTensor(PyObject* self);
 // The dict, or an AttributeError that says why this tensor has none.
 absl::StatusOr<PyRef> CudaArrayInterface(PyObject* self);
 
-// Gives the Tensor type its `__dlpack_c_exchange_api__`, and offers the type to
-// other extension modules.
-absl::Status PublishExchangeTables();
+// Gives the Tensor type its `__dlpack_c_exchange_api__`.
+absl::Status PublishExchangeTable();
 
 // Adds the helpers of ndbridge/_pickle.py to `module`.
 absl::Status AddPickleHelpers(PyObject* module);

@@ -7,9 +7,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "ndbridge/convert/internal/conform.h"
+#include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/validate.h"
+#include "ndbridge/core/views.h"
 #include "ndbridge/device/internal/guard.h"
 #include "ndbridge/device/internal/order.h"
 #include "ndbridge/device/internal/table.h"
@@ -17,6 +20,7 @@
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/torch_streams.h"
 #include "ndbridge/python/internal/numpy/flags.h"
+#include "ndbridge/python/internal/numpy/keepers.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/owners.h"
 #include "ndbridge/python/to_numpy.h"
@@ -72,18 +76,16 @@ absl::StatusOr<PyRef> Wait(PyObject* self) {
   return PyRef::NewRef(Py_None);
 }
 
-// For the conversions that nobody asks for by name. Bare integers show that
-// they are not the values, but bare floats would pass for them.
+// For the conversions that nobody asks for by name.
 absl::StatusOr<PyRef> ImplicitArray(PyObject* self,
                                     Copy copy = Copy::kIfNeeded) {
-  const Tensor& tensor = TensorOf(self);
-  if (tensor.quantization() != nullptr &&
-      Info(tensor.view().dtype).kind == DTypeKind::kFloat) {
-    return internal::TypeError(
-        "these floats have a scale, so dequantize them, "
-        "or call .numpy() for what is stored");
-  }
-  return ToNumpy(tensor, {.copy = copy});
+  NDBRIDGE_RETURN_IF_ERROR(
+      internal::CheckUnscaled(TensorOf(self).view(), "a NumPy array"));
+  return ToNumpy(TensorOf(self), {.copy = copy});
+}
+
+absl::StatusOr<PyRef> StoredMethod(PyObject* self) {
+  return NewTensorObject(Stored(TensorOf(self)));
 }
 
 absl::StatusOr<PyRef> DunderArray(const Call& call) {
@@ -202,8 +204,13 @@ PyMethodDef methods[] = {
 An array over this tensor's memory, which the array keeps alive.
 
 Strings, resources, packed data and device memory need a copy, which
-`copy=False` refuses. A quantized type shows as its storage integers, or with
-`tagged=True` as a one-field record that imports back as that type.)"),
+`copy=False` refuses, and which is read-only without `copy=True`.
+A quantized type shows as its storage integers, or with `tagged=True` as a
+one-field record that imports back as that type. Floats with a scale are refused.)"),
+    Method<StoredMethod>("stored", R"(stored($self, /)
+--
+
+A view of the stored values, without the scale if there is one.)"),
     Method<Wait>("wait", R"(wait($self, /)
 --
 
@@ -281,6 +288,7 @@ PyAsyncMethods async_methods = {.am_await = AwaitTensor};
 PyBufferProcs buffer_procs = {GetBuffer, nullptr};
 
 void Deallocate(PyObject* self) {
+  PyObject_GC_UnTrack(self);
   auto* object = reinterpret_cast<TensorObject*>(self);
   if (const Tensor& own = object->tensor; own && own.view().device != Device{})
       [[unlikely]] {
@@ -291,7 +299,14 @@ void Deallocate(PyObject* self) {
   if (DLManagedTensor* lent = object->lent) internal::DeleteNow(lent);
   internal::ReleaseNow(internal::TensorAccess::Adopt(object->fence));
   internal::ReleaseNow(std::move(object->tensor));
-  PyObject_Free(self);
+  PyObject_GC_Del(self);
+}
+
+// A cycle also has a container of the user's, which the collector can clear.
+int Traverse(PyObject* self, visitproc visit, void* arg) {
+  PyObject* keeper = internal::CollectableKeeper(TensorOf(self));
+  Py_VISIT(keeper);
+  return 0;
 }
 
 }  // namespace
@@ -310,16 +325,25 @@ PyTypeObject tensor_type = {
     .tp_as_sequence = &sequence_methods,
     .tp_as_mapping = &mapping_methods,
     .tp_as_buffer = &buffer_procs,
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION |
+                Py_TPFLAGS_HAVE_GC,
     .tp_doc =
         "A handle to memory and its layout. Get one from ndbridge.as_tensor().",
+    .tp_traverse = Traverse,
     .tp_iter = Iterate,
     .tp_methods = methods,
     .tp_getset = properties,
 };
 
 absl::Status AddTensorType(PyObject* module) {
-  return CheckedCode(PyModule_AddType(module, &tensor_type));
+  static constexpr internal::TensorClass kClass = {
+      &tensor_type, [](Tensor tensor) -> absl::StatusOr<PyRef> {
+        if (tensor.shared()) NDBRIDGE_RETURN_IF_ERROR(PrepareForSharing());
+        return NewTensorObject(std::move(tensor));
+      }};
+  NDBRIDGE_RETURN_IF_ERROR(CheckedCode(PyModule_AddType(module, &tensor_type)));
+  internal::own_tensor_class = &kClass;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<PyRef> NewTensorObject(absl::StatusOr<Tensor> tensor) {
@@ -328,11 +352,14 @@ absl::StatusOr<PyRef> NewTensorObject(absl::StatusOr<Tensor> tensor) {
     tensor = internal::Guarded(*std::move(tensor));
   }
   if (!tensor.ok()) return tensor.status();
-  auto* object = PyObject_New(TensorObject, &tensor_type);
+  auto* object = PyObject_GC_New(TensorObject, &tensor_type);
   if (object == nullptr) return StatusFromPythonError();
   new (&object->tensor) Tensor(*std::move(tensor));
+  if (object->tensor.quantization() != nullptr)
+    internal::TensorAccess::Get(object->tensor)->view.scaled = true;  // TEMP
   std::construct_at(&object->lent, nullptr);
   std::construct_at(&object->fence, nullptr);
+  if (internal::MayBeInCycle(object->tensor)) PyObject_GC_Track(object);
   return PyRef::Steal(&object->header);
 }
 
@@ -350,24 +377,35 @@ absl::StatusOr<Tensor> LendOnLegacyStream(PyObject* self) {
   return lent;
 }
 
-absl::StatusOr<Tensor> Import(PyObject* object, const Require& require) {
+absl::StatusOr<Tensor> Import(PyObject* object, Require require) {
+  require.accept_scale = true;
   if (!Py_IS_TYPE(object, &tensor_type)) return FromPython(object, require);
-  return internal::ConformSource(TensorOf(object), require, {},
-                                 internal::WithoutGil);
+  // Unlike FromPython, this does not wait for a tensor that it can share.
+  return internal::ConformSource(Tensor(TensorOf(object)), require,
+                                 {.protects_copy = true}, internal::WithoutGil);
 }
 
 absl::StatusOr<PyRef> ImportToNumpy(PyObject* object, Require require) {
+  const bool asks_for_copy = require.copy == Copy::kAlways ||
+                             require.dtype.has_value() ||
+                             require.order != Order::kAny;
   require.device = Device{};
   require.packed = false;
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, Import(object, require));
-  const bool strings = tensor.view().dtype == DType::kString;
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      PyRef array,
-      ToNumpy(std::move(tensor),
-              {.copy = require.copy == Copy::kNever ? Copy::kNever
-                                                    : Copy::kIfNeeded}));
-  if (!strings || require.order != Order::kF) return array;
-  return Checked(PyObject_CallMethod(array.get(), "copy", "s", "F"));
+  if (tensor.view().dtype == DType::kString) {
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        PyRef array, ToNumpy(std::move(tensor), {.copy = require.copy}));
+    if (require.order != Order::kF) return array;
+    return Checked(PyObject_CallMethod(array.get(), "copy", "s", "F"));
+  }
+  if (const CopyReason reason = tensor.copy_reason();
+      !asks_for_copy &&
+      (reason == CopyReason::kDevice || reason == CopyReason::kPacking)) {
+    NDBRIDGE_ASSIGN_OR_RETURN(tensor, internal::ReadOnly(tensor));
+  }
+  const bool copies_again = tensor.view().dtype == DType::kResource;
+  return ToNumpy(std::move(tensor),
+                 {.copy = copies_again ? require.copy : Copy::kIfNeeded});
 }
 
 }  // namespace ndbridge::python_ext

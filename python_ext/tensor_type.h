@@ -40,8 +40,8 @@ absl::StatusOr<PyRef> NewTensorObject(absl::StatusOr<Tensor> tensor);
 // the fence from now on.
 absl::StatusOr<Tensor> LendOnLegacyStream(PyObject* self);
 
-// FromPython, for any object or an ndbridge.Tensor.
-absl::StatusOr<Tensor> Import(PyObject* object, const Require& require);
+// FromPython, for a caller that keeps or applies the scale.
+absl::StatusOr<Tensor> Import(PyObject* object, Require require);
 
 // `ndbridge.to_numpy`, with its arguments read.
 absl::StatusOr<PyRef> ImportToNumpy(PyObject* object, Require require);

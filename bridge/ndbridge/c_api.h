@@ -42,12 +42,12 @@
 
 // The release that this header belongs to.
 #define NDB_VERSION_MAJOR 0
-#define NDB_VERSION_MINOR 2
+#define NDB_VERSION_MINOR 3
 #define NDB_VERSION_PATCH 0
-#define NDB_VERSION "0.2.0"
+#define NDB_VERSION "0.3.0"
 
 // The version of the table. It goes up whenever an entry or a field is added.
-#define NDB_API_VERSION 1
+#define NDB_API_VERSION 2
 
 // The oldest version of the table that ndb_import() accepts. Define it lower to
 // run with older runtimes. Your module must then check `api->version` before it
@@ -257,6 +257,12 @@ typedef struct ndb_string {
   size_t size;
 } ndb_string;
 
+enum ndb_view_flags {
+  // The elements are the stored values of a tensor that has a scale. An entry
+  // that would take them for real values refuses the view.
+  NDB_VIEW_SCALED = 1,
+};
+
 // Describes elements in memory. A view owns nothing that it points to.
 typedef struct ndb_view {
   size_t struct_size;
@@ -273,6 +279,7 @@ typedef struct ndb_view {
   // strides count elements instead of bytes.
   int32_t packed;
   ndb_device device;
+  uint64_t flags;  // A combination of ndb_view_flags.
 } ndb_view;
 
 // Set ndb_require.rank to NDB_SCALAR to require a tensor with no axes. A rank
@@ -291,9 +298,7 @@ enum ndb_require_flags {
   // Relaxes `order`, so that only the fastest axis must be contiguous. There
   // may be gaps between the rows, as there are in a region of an image.
   NDB_REQUIRE_ANY_PITCH = 8,
-  // If the result shares the memory of a torch tensor, make torch refuse to
-  // resize that tensor's storage, which would free the memory. The lock is
-  // permanent, and torch supports it only on the CPU.
+  // This has no effect, because an import always holds torch's memory.
   NDB_REQUIRE_LOCK_STORAGE = 16,
   // The elements must be in shared memory, which is CPU memory that other
   // processes can map.
@@ -301,6 +306,11 @@ enum ndb_require_flags {
   // A copy from a GPU to the CPU goes to pinned memory, and the call may return
   // before the copy is complete. Call `wait` before you read the result.
   NDB_REQUIRE_NON_BLOCKING = 64,
+  // Your code applies the tensor's scale, if it has one. Without this flag, a
+  // tensor with a scale is refused where `dtype` or `dtypes` asks for a dtype
+  // that is not quantized, such as NDB_INT8. `borrow` also refuses it where no
+  // dtype is named.
+  NDB_REQUIRE_ACCEPT_SCALE = 128,
 };
 
 // What your code needs of a tensor. ndbridge shares the source's memory if the
@@ -425,6 +435,10 @@ typedef struct ndb_wrap_options {
   // `release` function.
   void (*when_ready)(void* context, void (*ready)(void* argument),
                      void* argument);
+  // For a device whose pointers are handles, as OpenCL's are: how many bytes of
+  // the view's `data` are an offset from the handle.
+  uint64_t handle_offset;
+  int64_t copy_reason;  // The ndb_copy_reason that the tensor reports.
 } ndb_wrap_options;
 
 enum ndb_export_flags {
@@ -452,9 +466,7 @@ enum ndb_copy_flags {
   // A value that is too large for an fp8 dtype becomes that dtype's largest
   // finite value, instead of infinity or NaN. See also ndb_rounding.
   NDB_COPY_SATURATE = 1,
-  // Set this if the source is a view of a tensor that has a scale, because an
-  // ndb_view does not record that. `copy_into` then refuses a cast to floats,
-  // which would ignore the scale.
+  // Treats the source as if it had NDB_VIEW_SCALED, and so refuses the copy.
   NDB_COPY_SCALED = 2,
 };
 
@@ -682,7 +694,8 @@ typedef struct ndb_api {
   // is NULL, ndbridge calls `release(context)` exactly once, when it no longer
   // needs the memory. The thread that drops the last reference makes that call,
   // or this entry does if it fails. With NDB_WRAP_RELEASE_MAY_BLOCK, a thread
-  // of ndbridge's makes it in both cases.
+  // of ndbridge's makes it in both cases. If a Python object owns the memory,
+  // pass a new reference to it as `context`, and `delayed_decref` as `release`.
   ndb_error* (*wrap)(const ndb_view* view, void (*release)(void* context),
                      void* context, const ndb_wrap_options* options,
                      ndb_tensor** result);
@@ -1032,6 +1045,12 @@ typedef struct ndb_api {
   // except those that wait for a CUDA graph capture to end. Release the GIL
   // first.
   void (*drain_cuda_releases)(void);
+
+  // ---- Added in version 2.
+
+  // Returns the `handle_offset` of ndb_wrap_options, which is DLPack's
+  // `byte_offset`, or 0 for memory that the CPU can read. Any thread.
+  uint64_t (*handle_offset)(const ndb_tensor* tensor);
 } ndb_api;
 
 // Returns the table of the runtime that is linked into this binary. The

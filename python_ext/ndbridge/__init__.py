@@ -26,6 +26,7 @@ from ndbridge._core import (
     quantize,
     set_num_threads,
     stats,
+    to_framework,
     to_numpy,
 )
 from ndbridge._core import __version__ as __version__
@@ -59,6 +60,7 @@ __all__ = [
     "quantize_blocks",
     "set_num_threads",
     "stats",
+    "to_framework",
     "to_numpy",
 ]
 

@@ -24,7 +24,7 @@ def reduce(tensor: _core.Tensor, protocol: int) -> tuple[Any, ...]:
         order, data = "C", tensor.numpy().ravel().tolist()
     else:
         order, raw = _core._to_bytes(tensor)
-        data = pickle.PickleBuffer(raw) if protocol >= 5 else bytearray(raw)
+        data = pickle.PickleBuffer(memoryview(raw)) if protocol >= 5 else bytearray(raw)
     quantization = tensor.quantization and tuple(tensor.quantization)
     layout = (tensor.dtype.name, tensor.shape, order, tensor.packed, tensor.readonly)
     return restore, (VERSION, *layout, quantization, data)

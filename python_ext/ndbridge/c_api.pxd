@@ -114,6 +114,8 @@ cdef extern from "ndbridge/c_api.h":
         NDB_RANGE_MIN_FIRST
         NDB_RANGE_SCALED
         NDB_RANGE_SCALED_NARROW
+    enum ndb_view_flags:
+        NDB_VIEW_SCALED
     enum ndb_require_rank:
         NDB_SCALAR
     enum ndb_require_flags:
@@ -124,6 +126,7 @@ cdef extern from "ndbridge/c_api.h":
         NDB_REQUIRE_LOCK_STORAGE
         NDB_REQUIRE_SHARED
         NDB_REQUIRE_NON_BLOCKING
+        NDB_REQUIRE_ACCEPT_SCALE
     enum ndb_allocate_flags:
         NDB_ALLOCATE_SHARED
     enum ndb_wrap_flags:
@@ -186,6 +189,7 @@ cdef extern from "ndbridge/c_api.h":
         int32_t writable
         int32_t packed
         ndb_device device
+        uint64_t flags
     ctypedef struct ndb_require:
         size_t struct_size
         int32_t dtype
@@ -238,6 +242,8 @@ cdef extern from "ndbridge/c_api.h":
         void* cuda_event
         uintptr_t stream
         void (*when_ready)(void* context, void (*ready)(void* argument), void* argument) noexcept nogil
+        uint64_t handle_offset
+        int64_t copy_reason
     ctypedef struct ndb_export_options:
         size_t struct_size
         uint32_t flags
@@ -372,5 +378,6 @@ cdef extern from "ndbridge/c_api.h":
         ndb_error* (*mark_written)(const ndb_tensor* tensor, uintptr_t stream) noexcept nogil
         ndb_error* (*pin)(const ndb_tensor* tensor, ndb_tensor** result) noexcept nogil
         void (*drain_cuda_releases)() noexcept nogil
+        uint64_t (*handle_offset)(const ndb_tensor* tensor) noexcept nogil
     const ndb_api* ndb_import() except NULL
     const ndb_api* ndb_import_package() except NULL

@@ -19,7 +19,7 @@ SIZE(ndb_string, 16);
 AT(ndb_string, data, 0);
 AT(ndb_string, size, 8);
 
-SIZE(ndb_view, 56);
+SIZE(ndb_view, 64);
 AT(ndb_view, struct_size, 0);
 AT(ndb_view, data, 8);
 AT(ndb_view, shape, 16);
@@ -29,6 +29,7 @@ AT(ndb_view, dtype, 36);
 AT(ndb_view, writable, 40);
 AT(ndb_view, packed, 44);
 AT(ndb_view, device, 48);
+AT(ndb_view, flags, 56);
 
 SIZE(ndb_require, 80);
 AT(ndb_require, struct_size, 0);
@@ -90,7 +91,7 @@ AT(ndb_allocate_options, device, 24);
 AT(ndb_allocate_options, stream, 32);
 AT(ndb_allocate_options, flags, 40);
 
-SIZE(ndb_wrap_options, 56);
+SIZE(ndb_wrap_options, 72);
 AT(ndb_wrap_options, struct_size, 0);
 AT(ndb_wrap_options, flags, 8);
 AT(ndb_wrap_options, quantization, 16);
@@ -98,6 +99,8 @@ AT(ndb_wrap_options, wait, 24);
 AT(ndb_wrap_options, cuda_event, 32);
 AT(ndb_wrap_options, stream, 40);
 AT(ndb_wrap_options, when_ready, 48);
+AT(ndb_wrap_options, handle_offset, 56);
+AT(ndb_wrap_options, copy_reason, 64);
 
 SIZE(ndb_call_options, 24);
 AT(ndb_call_options, struct_size, 0);
@@ -137,7 +140,7 @@ AT(ndb_blocks_spec, block_rank, 44);
 AT(ndb_blocks_spec, part_count, 48);
 AT(ndb_blocks_spec, dtype, 52);
 
-SIZE(ndb_api, 720);
+SIZE(ndb_api, 728);
 AT(ndb_api, struct_size, 0);
 AT(ndb_api, version, 8);
 AT(ndb_api, dtype_count, 12);
@@ -229,6 +232,7 @@ AT(ndb_api, record_use, 688);
 AT(ndb_api, mark_written, 696);
 AT(ndb_api, pin, 704);
 AT(ndb_api, drain_cuda_releases, 712);
+AT(ndb_api, handle_offset, 720);
 
 IS(NDB_MAX_RANK, 64);
 IS(NDB_MAX_OPERANDS, 16);
@@ -339,6 +343,8 @@ IS(NDB_REQUIRE_ANY_PITCH, 8);
 IS(NDB_REQUIRE_LOCK_STORAGE, 16);
 IS(NDB_REQUIRE_SHARED, 32);
 IS(NDB_REQUIRE_NON_BLOCKING, 64);
+IS(NDB_REQUIRE_ACCEPT_SCALE, 128);
+IS(NDB_VIEW_SCALED, 1);
 
 IS(NDB_ALLOCATE_SHARED, 1);
 

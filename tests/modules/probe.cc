@@ -168,6 +168,12 @@ PyObject* Pending(PyObject* /*module*/, PyObject* arguments) {
       ndbridge::ToPython(Tensor::Wrap(*std::move(source), spec).value()));
 }
 
+PyObject* RoundTripValue(PyObject* /*module*/, PyObject* object) {
+  const auto value = ndbridge::ValueFromPython(object);
+  if (!value.ok()) return ndbridge::Raise(value.status());
+  return ndbridge::ReturnOrRaise(ndbridge::ValueToPython(*value));
+}
+
 // Calls `function`, and drops its result in a destructor.
 PyObject* CallAndDrop(PyObject* /*module*/, PyObject* function) {
   if (!ndbridge::PyRef::Steal(PyObject_CallNoArgs(function))) return nullptr;
@@ -198,6 +204,7 @@ PyMethodDef functions[] = {
     {"drop_blocking_tensor", DropBlockingTensor, METH_NOARGS},
     {"round_trip", RoundTrip, METH_O},
     {"like", Like, METH_VARARGS},
+    {"round_trip_value", RoundTripValue, METH_O},
     {"pending", Pending, METH_VARARGS},
     {"call_and_drop", CallAndDrop, METH_O},
     {"decref_on_worker", DecrefOnWorker, METH_O},

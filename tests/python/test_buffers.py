@@ -56,19 +56,28 @@ def test_a_big_endian_ctypes_array():
     assert (tensor.copy_reason, tensor.numpy().tolist()) == ("byteorder", [1, 2])
 
 
-def test_narrow_types_offer_plain_bytes_but_no_format():
+def test_narrow_types_offer_their_bytes_through_a_view():
     source = np.ones((2, 3), md.bfloat16)
     tensor = nb.as_tensor(source)
-    assert hashlib.sha1(tensor).digest() == hashlib.sha1(source.tobytes()).digest()
-    with pytest.raises(BufferError, match="bfloat16"):
+    file = io.BytesIO()
+    file.write(memoryview(tensor.view("uint8")))
+    assert file.getvalue() == source.tobytes()
+    with pytest.raises(BufferError, match="bfloat16.*uint8"):
         memoryview(tensor)
     assert_same(np.asarray(tensor), source)
 
 
 def test_a_request_that_cannot_be_met():
-    with pytest.raises(BufferError, match="not contiguous"):
-        hashlib.sha1(nb.as_tensor(np.ones(4)[::2]))
-    with pytest.raises(TypeError, match="read-write"):
-        io.BytesIO(b"x").readinto(nb.as_tensor(b"a"))
     with pytest.raises(BufferError, match="string"):
-        hashlib.sha1(nb.as_tensor(["a"]))
+        memoryview(nb.as_tensor(["a"]))
+    with pytest.raises(TypeError, match="read-write"):
+        io.BytesIO(b"x").readinto(memoryview(nb.as_tensor(b"a")))
+
+
+@pytest.mark.parametrize("read", [hashlib.sha1, io.BytesIO().write, np.frombuffer])
+def test_bare_bytes_are_given_only_through_a_memoryview(read):
+    tensor = nb.as_tensor(np.ones((2, 2)))
+    with pytest.raises(BufferError, match="memoryview"):
+        read(tensor)
+    read(memoryview(tensor))
+    assert bytes(tensor) == np.ones(4).tobytes()

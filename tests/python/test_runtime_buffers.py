@@ -32,10 +32,15 @@ def test_readers_wait_without_the_gil_and_pass_on_the_error(read):
         read(probe.pending(array, lambda: 1 / 0))
 
 
-def test_a_tensor_keeps_its_label_between_modules():
-    for tensor in (nb.as_tensor([1], dtype="qint8"), nb.as_tensor(["a\0"])):
-        back = probe.like(tensor, tensor)
-        assert (back.dtype, back.data_ptr) == (tensor.dtype, tensor.data_ptr)
+def test_a_tensor_keeps_all_that_it_has_between_modules():
+    scale = nb.Quantization([0.5, 2], [1, 2], axis=0)
+    tensor = nb.as_tensor([1, 2], dtype="qint8", quantization=scale)
+    back = probe.like(tensor, tensor)
+    assert (back.dtype, back.data_ptr) == ("qint8", tensor.data_ptr)
+    assert (back.quantization, back.copy_reason) == (scale, None)
+    assert probe.like(tensor, np.ones(2, ">f4")).copy_reason == "byteorder"
+    text = nb.as_tensor([["a\0", "b"], ["", "d"]]).transpose()
+    assert probe.like(text, text).numpy().tolist() == [[b"a\0", b""], [b"b", b"d"]]
 
 
 def test_nested_values_keep_their_form():

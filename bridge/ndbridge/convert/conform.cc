@@ -124,7 +124,8 @@ absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
   }
   TensorRep* rep = TensorAccess::Get(result);
   rep->copy_reason = plan.reason;
-  if (plan.keeps_scale) rep->quantization = source.quantization;
+  rep->SetScale(source.quantization);
+  if (plan.read_only_copy) rep->view.writable = false;
   if (plan.reason != CopyReason::kNone) CountCopy(rep->view.nbytes());
   if (!plan.holds_for_gpu || NDBRIDGE_FAULT("managed_memory_not_held"))
     return result;

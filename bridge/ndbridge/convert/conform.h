@@ -20,9 +20,10 @@ namespace ndbridge::inline v1 {
 // completely by the time Conform returns.
 //
 // Fails with FailedPrecondition if a copy is needed but not allowed (see
-// RequiredCopyReason), with InvalidArgument for a wrong shape or a cast that is
-// not allowed, and with OutOfRange for an integer that does not fit. It can
-// also fail with ResourceExhausted, or as AllocateOn does.
+// RequiredCopyReason), with InvalidArgument for a wrong shape, a cast that is
+// not allowed or a scale that `require` does not accept, and with OutOfRange
+// for an integer that does not fit. It can also fail with ResourceExhausted, or
+// as AllocateOn does.
 absl::StatusOr<Tensor> Conform(const Tensor& tensor, const Require& require);
 
 }  // namespace ndbridge::inline v1

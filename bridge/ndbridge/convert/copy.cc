@@ -30,6 +30,12 @@ absl::Status CheckOperands(const TensorView& destination,
     return BufferError("cannot copy from ", DeviceName(source.device), " to ",
                        DeviceName(destination.device));
   }
+  NDBRIDGE_RETURN_IF_ERROR(CheckUnscaled(source, "a copy of its elements"));
+  if (destination.scaled) {
+    return TypeError(
+        "the destination has a scale, so quantize the values with it, or copy "
+        "stored values into its stored()");
+  }
   if (destination.dtype == DType::kString) {
     return TypeError("a string tensor cannot be written to");
   }
@@ -37,12 +43,10 @@ absl::Status CheckOperands(const TensorView& destination,
     return ValueError("the destination, ", Summary(destination),
                       ", is read-only");
   }
-  for (size_t axis = 0; axis < destination.rank(); ++axis) {
-    if (destination.byte_strides[axis] == 0 && destination.shape[axis] > 1 &&
-        destination.size() != 0) {
-      return ValueError("the destination repeats its elements along axis ",
-                        axis);
-    }
+  if (OverlapsItself(destination)) {
+    return ValueError("the destination repeats its elements: it is ",
+                      Summary(destination), " with strides ",
+                      FormatDims(destination.byte_strides));
   }
   return absl::OkStatus();
 }
@@ -84,10 +88,10 @@ absl::Status TransferAndWait(const TensorView& destination,
 
 absl::Status CopyIntoView(const TensorView& destination,
                           const TensorView& source, Conversion conversion,
-                          bool scaled, Waiter waiter, Stream stream) {
+                          Waiter waiter, Stream stream) {
   NDBRIDGE_RETURN_IF_ERROR(CheckOperands(destination, source));
-  NDBRIDGE_RETURN_IF_ERROR(
-      CheckCast(source.dtype, destination.dtype, scaled, conversion.round));
+  NDBRIDGE_RETURN_IF_ERROR(CheckCast(source.dtype, destination.dtype,
+                                     /*scaled=*/false, conversion.round));
   if (IsTransfer(destination.device, source.device)) {
     stream = ResolveStream(stream, IsGpuMemory(destination.device)
                                        ? destination.device
@@ -126,7 +130,7 @@ absl::Status CopyInto(const TensorView& destination, const TensorView& source,
     return internal::CopyIntoView(
         destination, source,
         {.saturate = options.saturate, .round = options.round},
-        /*scaled=*/false, internal::RunDirectly, options.stream);
+        internal::RunDirectly, options.stream);
   });
 }
 

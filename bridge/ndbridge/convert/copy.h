@@ -46,10 +46,11 @@ struct CopyOptions {
 // and `options.stream` chooses stream order. The copy is then only queued on
 // that stream, as a kernel would be.
 //
-// Fails with InvalidArgument for a bad view or a cast that is not allowed, and
-// with OutOfRange for a value that the destination's integer type cannot hold.
-// After either error, `destination` is unchanged. It can also fail with
-// ResourceExhausted, or as AllocateOn does.
+// Fails with InvalidArgument for a bad view, a view of a tensor that has a
+// scale (see Stored) or a cast that is not allowed, and with OutOfRange for a
+// value that the destination's integer type cannot hold. After either error,
+// `destination` is unchanged. It can also fail with ResourceExhausted, or as
+// AllocateOn does.
 absl::Status CopyInto(const TensorView& destination, const TensorView& source,
                       CopyOptions options = {});
 

@@ -41,7 +41,8 @@ struct Require {
   // The default asks only for the alignment of the dtype.
   size_t alignment = 0;
   // Set this if you will write to the tensor. Writes to a copy would not reach
-  // the source, so a copy is then refused unless `copy` is Copy::kAlways.
+  // the source, so a copy is then refused unless `copy` is Copy::kAlways. A
+  // source whose elements overlap, as broadcast ones do, needs such a copy.
   bool writable = false;
   // Whether elements of fewer than 8 bits must share bytes (true) or have a
   // byte each (false). Other dtypes ignore this. Packed data is in C order.
@@ -72,6 +73,11 @@ struct Require {
   // return before the copy is complete. Call Wait() on the result before you
   // read it.
   bool non_blocking = false;
+  // Set this if your code applies the tensor's scale. Without it, a tensor that
+  // has a scale is refused where `dtype` or `dtypes` asks for a dtype that is
+  // not quantized, such as int8, since its elements are not its values. The
+  // result keeps the scale in any case.
+  bool accept_scale = false;
 };
 
 }  // namespace ndbridge::inline v1

@@ -13,6 +13,7 @@ namespace ndbridge::inline v1::internal {
 absl::Status CheckAccess(const TensorView& view, const AccessRequest& request) {
   return CatchNoMemory([&]() -> absl::Status {
     NDBRIDGE_RETURN_IF_ERROR(CheckView(view));
+    NDBRIDGE_RETURN_IF_ERROR(CheckUnscaled(view, "typed access"));
     const DTypeInfo& info = Info(view.dtype);
     if (view.dtype != request.dtype && info.storage != request.dtype) {
       return TypeError("expected ", Info(request.dtype).name, ", got ",

@@ -99,7 +99,8 @@ class Accessor {
  public:
   // Fails with InvalidArgument unless `view` has the given dtype and rank, and
   // its elements are aligned, not packed, and readable by the CPU. The view
-  // must also be writable, unless `T` is const.
+  // must also be writable, unless `T` is const, and must have no scale: to read
+  // the stored values of such a tensor, use the view of Stored(tensor).
   //
   // An integer `T` also accepts the quantized types that are stored as `T`.
   // Pass `dtype` to access the bits of another type of the same size, for

@@ -32,7 +32,8 @@ absl::StatusOr<Tensor> FromDLPack(DLManagedTensor* managed);
 // strides, and keeps the memory alive. The caller must call its deleter exactly
 // once. The deleter may run on any thread, and never takes the GIL.
 //
-// Fails with InvalidArgument for strings and resources, and with the event's
+// Fails with InvalidArgument for strings, resources and a tensor that has a
+// scale (see Stored), and with the event's
 // error. Strides that are not a whole number of elements would need a copy, so
 // they fail with FailedPrecondition (see RequiredCopyReason).
 absl::StatusOr<DLManagedTensorVersioned*> ToDLPack(Tensor tensor);

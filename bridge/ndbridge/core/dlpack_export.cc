@@ -10,6 +10,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/core/internal/validate.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -93,15 +94,16 @@ CopyReason ExportObstacle(const TensorView& view, bool legacy) {
   return CopyReason::kNone;
 }
 
-absl::Status CheckExportable(DType dtype) {
-  if (Info(dtype).dlpack >= 0) return absl::OkStatus();
-  return BufferError("DLPack has no type for ", Info(dtype).name);
+absl::Status CheckExportable(const TensorView& view) {
+  if (Info(view.dtype).dlpack < 0)
+    return BufferError("DLPack has no type for ", Info(view.dtype).name);
+  return CheckUnscaled(view, "DLPack", ErrorKind::kBuffer);
 }
 
 template <class Managed>
 absl::StatusOr<Managed*> ExportInto(void* room, Tensor tensor) {
   const TensorView& view = tensor.view();
-  NDBRIDGE_RETURN_IF_ERROR(CheckExportable(view.dtype));
+  NDBRIDGE_RETURN_IF_ERROR(CheckExportable(view));
   if (const CopyReason reason = ExportObstacle(view, kIsLegacy<Managed>);
       reason != CopyReason::kNone) {
     return CopyRequiredError(

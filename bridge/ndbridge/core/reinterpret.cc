@@ -171,7 +171,7 @@ absl::StatusOr<Tensor> WithQuantization(const Tensor& tensor,
                                            view.from().shape);
       });
   if (result.ok())
-    internal::TensorAccess::Get(*result)->quantization = std::move(shared);
+    internal::TensorAccess::Get(*result)->SetScale(std::move(shared));
   return result;
 }
 

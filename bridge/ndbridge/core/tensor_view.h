@@ -42,6 +42,9 @@ struct TensorView {
   // stride may be zero or negative. It means nothing on an axis of length 1 or
   // in an empty tensor.
   absl::Span<const int64_t> byte_strides = {};
+  // Whether the elements are the stored values of a tensor that has a scale. A
+  // function that would take them for real values refuses the view.
+  bool scaled = false;
 
   size_t rank() const { return shape.size(); }
 

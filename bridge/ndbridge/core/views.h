@@ -104,6 +104,12 @@ absl::StatusOr<Tensor> Piece(const Tensor& bytes, int64_t offset, DType dtype,
 absl::StatusOr<Tensor> WithQuantization(const Tensor& tensor,
                                         std::optional<Quantization> scale);
 
+// Returns a view of the stored values, without the tensor's scale if it has
+// one. This is the way to give them to code that knows nothing of scales.
+inline absl::StatusOr<Tensor> Stored(const Tensor& tensor) {
+  return WithQuantization(tensor, std::nullopt);
+}
+
 }  // namespace ndbridge::inline v1
 
 #endif  // NDBRIDGE_CORE_VIEWS_H_

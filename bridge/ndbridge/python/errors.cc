@@ -15,8 +15,6 @@
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/internal/release/owners.h"
-#include "ndbridge/python/internal/release/shared_state.h"
-#include "ndbridge/python/release.h"
 
 namespace ndbridge::inline v1 {
 namespace {
@@ -127,9 +125,26 @@ absl::Status StatusFor(PyObject* exception, const std::string& message) {
   return absl::UnknownError(message);
 }
 
+constexpr char kCopyRequiredName[] = "ndbridge.CopyRequiredError";
+
+absl::StatusOr<PyRef> NewCopyRequiredError() {
+  using internal::Checked;
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef bases,
+      Checked(PyTuple_Pack(2, PyExc_BufferError, PyExc_ValueError)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef members,
+                            Checked(Py_BuildValue("{sO}", "reason", Py_None)));
+  return Checked(PyErr_NewExceptionWithDoc(
+      kCopyRequiredName,
+      "A copy was needed, but not allowed. `reason` says why it was needed.",
+      bases.get(), members.get()));
+}
+
 void RaiseCopyRequired(PyObject* message, CopyReason reason) {
-  const PyRef error = PyRef::Steal(
-      PyObject_CallOneArg(internal::Shared().copy_required_error, message));
+  const PyRef type =
+      PyRef::Steal(internal::Enter(internal::CopyRequiredErrorClass));
+  if (!type) return;
+  const PyRef error = PyRef::Steal(PyObject_CallOneArg(type.get(), message));
   if (!error) return;
   const PyRef name = PyRef::Steal(PyUnicode_FromString(CopyReasonName(reason)));
   if (name && PyObject_SetAttrString(error.get(), "reason", name.get()) == 0) {
@@ -138,6 +153,17 @@ void RaiseCopyRequired(PyObject* message, CopyReason reason) {
 }
 
 }  // namespace
+
+absl::StatusOr<PyRef> internal::CopyRequiredErrorClass() {
+  // The class that users catch is the package's, whatever its version.
+  static constinit Name package("ndbridge._core");
+  if (PyRef loaded = LoadedAttribute(package, "CopyRequiredError"))
+    return loaded;
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyObject * type,
+      InterpreterItem(kCopyRequiredName, NewCopyRequiredError));
+  return PyRef::NewRef(type);
+}
 
 PyObject* internal::KeptException(const absl::Status& status) {
   return OriginalOf(status).exception;
@@ -162,7 +188,7 @@ PyObject* Raise(const absl::Status& status) {
       text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
   if (!message) return nullptr;
   const CopyReason reason = RequiredCopyReason(status);
-  if (reason != CopyReason::kNone && Initialize().ok()) {
+  if (reason != CopyReason::kNone) {
     RaiseCopyRequired(message.get(), reason);
   } else {
     PyErr_SetObject(ExceptionType(internal::KindOf(status)), message.get());

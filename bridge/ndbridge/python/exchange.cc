@@ -4,24 +4,28 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/core/internal/validate.h"
 #include "ndbridge/device/internal/current.h"
 #include "ndbridge/device/internal/guard.h"
 #include "ndbridge/device/internal/order.h"
 #include "ndbridge/device/internal/table.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
+#include "ndbridge/python/internal/dlpack/consumers.h"
 #include "ndbridge/python/internal/dlpack/exchange_table.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
+#include "ndbridge/python/internal/frameworks/package.h"
 #include "ndbridge/python/internal/kernels/results.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
-#include "ndbridge/python/internal/release/portable_tensor.h"
 #include "ndbridge/python/internal/release/tracing.h"
 #include "ndbridge/python/to_numpy.h"
 
@@ -29,19 +33,9 @@ namespace ndbridge::inline v1 {
 namespace internal {
 namespace {
 
-// torch and Paddle cannot take a negative stride, and write to read-only
-// memory.
 absl::StatusOr<PyRef> ToTableOwner(const Tensor& tensor, ExchangeTable table) {
   const TensorView& view = tensor.view();
-  NDBRIDGE_RETURN_IF_ERROR(CheckExportable(view.dtype));
-  const bool torch = table.torch != nullptr;
-  SourceFacts facts = CopyIfReadOnly(view);
-  if (view.writable) facts.must_copy = ExportObstacle(view, torch);
-  if ((torch || view.device.host_readable()) &&
-      std::ranges::any_of(view.byte_strides, [](int64_t s) { return s < 0; })) {
-    facts.must_copy = CopyReason::kOrder;
-  }
-  Require require = {.packed = torch || view.packed};
+  Require require;
   const bool streams = view.device.type == DeviceType::kCuda &&
                        table.api->current_work_stream != nullptr;
   std::optional<Stream> stream;
@@ -55,12 +49,9 @@ absl::StatusOr<PyRef> ToTableOwner(const Tensor& tensor, ExchangeTable table) {
     require.stream = {stream->handle,
                       stream->ordered && OrderOf(tensor) != nullptr};
   }
-  Tensor safe = tensor;
-  if (!streams || facts.must_copy != CopyReason::kNone ||
-      (Info(view.dtype).sub_byte() && require.packed != view.packed)) {
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        safe, ConformSource(tensor, require, facts, WithoutGil));
-  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Tensor safe,
+      SuitTo(table.torch != nullptr ? kTorch : kOtherTable, tensor, require));
   if (!streams) NDBRIDGE_RETURN_IF_ERROR(AwaitReady(safe, WithoutGil));
   NDBRIDGE_ASSIGN_OR_RETURN(safe, HandOver(stream, safe, WithoutGil));
   return GiveThroughTable(std::move(safe), *table.api);
@@ -90,14 +81,17 @@ absl::StatusOr<PyRef> ToTorch(const Tensor& tensor, ExchangeTable table) {
   return ViewInTorch(integers.get(), tensor.view().dtype);
 }
 
-// CuPy has no read-only arrays.
+// CuPy has no arrays on the host.
 absl::StatusOr<PyRef> ToCupy(Tensor tensor) {
-  if (const TensorView& view = tensor.view(); !view.writable) {
-    const Require require = {
-        .device = Device{DeviceType::kCuda, view.device.index},
-        .copy = Copy::kAlways};
-    NDBRIDGE_ASSIGN_OR_RETURN(tensor,
-                              ConformSource(tensor, require, {}, WithoutGil));
+  const Device device = tensor.view().device;
+  if (!HasStreams(device))
+    return CallImported("cupy", "asarray", ToNumpy(std::move(tensor)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const CopyReason obstacle,
+                            ObstacleFor(kCupy, tensor.view()));
+  if (obstacle != CopyReason::kNone) {
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        tensor, SuitTo(kCupy, tensor,
+                       {.device = Device{DeviceType::kCuda, device.index}}));
   }
   return CallImported("cupy", "from_dlpack", NewExporter(std::move(tensor)));
 }
@@ -129,35 +123,93 @@ absl::StatusOr<Tensor> PinnedAsCpu(Tensor tensor) {
   return Alias(tensor, view);
 }
 
-absl::StatusOr<PyRef> ToFrameworkOf(PyObject* like, Tensor tensor) {
-  if (PyArray_Check(like) || PyArray_IsAnyScalar(like)) {
-    return ToNumpy(std::move(tensor));
+// The array class of each framework that `like` may name.
+constexpr std::pair<const char*, const char*> kArrayClasses[] = {
+    {"numpy", "ndarray"},     {"torch", "Tensor"},   {"jax", "Array"},
+    {"tensorflow", "Tensor"}, {"cupy", "ndarray"},   {"paddle", "Tensor"},
+    {"pyarrow", "Array"},     {"ndbridge", "Tensor"}};
+
+// Null if `name` is none of those modules, nor one inside them.
+absl::StatusOr<PyRef> ArrayClassIn(PyObject* name) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const std::string_view text, Utf8(name));
+  for (const auto& [module, array] : kArrayClasses) {
+    if (text.substr(0, text.find('.')) == module)
+      return ImportAttribute(module, array);
   }
-  PyTypeObject* type = Py_TYPE(like);
-  const PackageApi* package = Shared().package;
-  if (package != nullptr && type == package->tensor_type) {
-    return ToPython(std::move(tensor));
+  return PyRef();
+}
+
+// Whether `object` is data of no framework's, such as a list or a data frame.
+absl::StatusOr<bool> IsArrayLike(PyObject* object) {
+  if (PySequence_Check(object) || PyObject_CheckBuffer(object) ||
+      PyCapsule_CheckExact(object))
+    return true;
+  static constinit Name protocols[] = {
+      "__array__",         "__array_interface__",      "__array_struct__",
+      "__dlpack__",        "__cuda_array_interface__", "__arrow_c_array__",
+      "__arrow_c_stream__"};
+  for (Name& protocol : protocols) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef found,
+                              OptionalAttribute(object, protocol));
+    if (found) return true;
+  }
+  return false;
+}
+
+// Gives `tensor` to the framework whose arrays are of `type`. `like` is such an
+// array, or null. The result is null if the type is of no known framework.
+absl::StatusOr<PyRef> ToFrameworkOf(PyTypeObject* type, PyObject* like,
+                                    Tensor tensor) {
+  if (IsPackageTensor(type)) return GiveToPackage(std::move(tensor));
+  NDBRIDGE_RETURN_IF_ERROR(CheckUnscaled(tensor.view(), "another library"));
+  if (PyType_IsSubtype(type, &PyArray_Type) != 0 ||
+      (like != nullptr && PyArray_IsAnyScalar(like))) {
+    return ToNumpy(std::move(tensor));
   }
   NDBRIDGE_ASSIGN_OR_RETURN(tensor, PinnedAsCpu(std::move(tensor)));
   NDBRIDGE_ASSIGN_OR_RETURN(const auto table, FindExchangeTable(type));
   if (table.torch != nullptr) return ToTorch(tensor, table);
   if (table.api != nullptr) return ToTableOwner(tensor, table);
-  if (IsTensorFlowObject(like)) return GiveToTensorFlow(tensor);
-  if (IsJaxArray(like)) return GiveToJax(tensor, like);
+  if (IsTensorFlowType(type)) return GiveToTensorFlow(tensor);
+  if (IsJaxType(type)) return GiveToJax(tensor, like);
   static constinit Name cupy("cupy");
-  if (HasStreams(tensor.view().device) &&
-      IsLoadedSubtype(type, cupy, "ndarray")) {
-    return ToCupy(std::move(tensor));
-  }
+  if (IsLoadedSubtype(type, cupy, "ndarray")) return ToCupy(std::move(tensor));
   static constinit Name arrow("pyarrow");
   const bool arrow_array = IsLoadedSubtype(type, arrow, "Array");
   if (arrow_array || IsLoadedSubtype(type, arrow, "Tensor")) {
     return ToArrow(std::move(tensor), arrow_array);
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef get_namespace,
-                            ArrayNamespaceMethod(like));
-  if (get_namespace) return GiveToNamespace(tensor, get_namespace.get());
-  return ToNumpy(std::move(tensor));
+  if (like == nullptr) return PyRef();
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method, ArrayNamespaceMethod(like));
+  if (method) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
+                              Checked(PyObject_CallNoArgs(method.get())));
+    return GiveToNamespace(tensor, module.get());
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool is_data, IsArrayLike(like));
+  return is_data ? ToNumpy(std::move(tensor)) : PyRef();
+}
+
+// The same for any `like`.
+absl::StatusOr<PyRef> ToFramework(PyObject* like, Tensor tensor) {
+  const bool is_module = PyModule_Check(like);
+  if (!is_module && !PyUnicode_CheckExact(like) && !PyType_Check(like)) {
+    return ToFrameworkOf(Py_TYPE(like), like, std::move(tensor));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyRef named,
+      is_module ? Checked(PyModule_GetNameObject(like)) : PyRef::NewRef(like));
+  if (PyUnicode_Check(named.get())) {
+    NDBRIDGE_ASSIGN_OR_RETURN(named, ArrayClassIn(named.get()));
+  }
+  if (named && PyType_Check(named.get())) {
+    return ToFrameworkOf(reinterpret_cast<PyTypeObject*>(named.get()), nullptr,
+                         std::move(tensor));
+  }
+  static constinit Name version("__array_api_version__");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef standard,
+                            OptionalAttribute(like, version));
+  return standard ? GiveToNamespace(tensor, like) : PyRef();
 }
 
 }  // namespace
@@ -168,21 +220,7 @@ absl::StatusOr<PyRef> ToPython(Tensor tensor) {
     NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
     if (!tensor) return internal::NullTensorError();
     internal::TraceIfAllocated(tensor);
-    const auto& package = internal::Shared().package;
-    if (package == nullptr) {
-      NDBRIDGE_RETURN_IF_ERROR(
-          internal::Checked(PyImport_ImportModule("ndbridge")).status());
-    }
-    if (package == nullptr) {
-      return internal::RuntimeError(
-          "the ndbridge package that was imported does not match this module");
-    }
-    if (package == internal::own_package && tensor.view().device != Device{}) {
-      return internal::new_own_tensor(std::move(tensor));
-    }
-    const internal::PortableTensor portable =
-        internal::ToPortable(std::move(tensor));
-    return internal::Checked(package.load()->wrap(&portable));
+    return internal::GiveToPackage(std::move(tensor));
   });
 }
 
@@ -201,8 +239,22 @@ absl::StatusOr<PyRef> ToPythonLike(PyObject* like, Tensor tensor) {
   if (!tensor) return internal::NullTensorError();
   if (like == nullptr) return internal::ValueError("`like` is null");
   internal::TraceIfAllocated(tensor);
-  return internal::CatchNoMemory(
-      [&] { return internal::ToFrameworkOf(like, std::move(tensor)); });
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<PyRef> {
+    absl::StatusOr<PyRef> result =
+        internal::ToFramework(like, std::move(tensor));
+    if (!result.ok() || *result) return result;
+    const bool is_name =
+        PyUnicode_Check(like) || PyModule_Check(like) || PyType_Check(like);
+    return internal::TypeError(
+        "`like` must be an array, or the name, module or array class of a "
+        "framework, not ",
+        is_name ? internal::Str(like) : std::string(internal::TypeName(like)));
+  });
+}
+
+absl::StatusOr<PyRef> internal::ToArrayOrTensor(Tensor tensor) {
+  return tensor && !FitsInArray(tensor.view()) ? ToPython(std::move(tensor))
+                                               : ToNumpy(std::move(tensor));
 }
 
 }  // namespace ndbridge::inline v1

@@ -34,9 +34,9 @@ struct CapsuleOptions {
 absl::StatusOr<PyRef> ToCapsule(const Tensor& tensor,
                                 CapsuleOptions options = {});
 
-// Returns an `ndbridge.Tensor` that holds `tensor`, with its scale and its
-// ReadyEvent. It never copies or waits. Fails if the ndbridge package cannot be
-// imported.
+// Returns an `ndbridge.Tensor` that holds `tensor`, with its scale, its
+// ReadyEvent and its copy reason. It copies, and waits for, only strings. Fails
+// if the ndbridge package cannot be imported.
 absl::StatusOr<PyRef> ToPython(Tensor tensor);
 
 // Allocates a writable, uninitialized tensor for a result that you will return
@@ -50,18 +50,34 @@ absl::StatusOr<Tensor> AllocateLike(PyObject* like, DType dtype,
                                     const Dims& shape,
                                     const AllocateOptions& options = {});
 
-// Returns `tensor` as an object of the framework that `like` belongs to: torch,
-// JAX, TensorFlow, CuPy (for CUDA memory), pyarrow, ndbridge, or any other that
-// has DLPack's C exchange API or `__array_namespace__`. For any other `like`,
-// returns a NumPy array. The caller keeps its reference to `like`.
+// Returns `tensor` as an array of the framework that `like` stands for: NumPy,
+// torch, JAX, TensorFlow, CuPy, Paddle, pyarrow, ndbridge, or any other that
+// has DLPack's C exchange API or follows the array API standard. `like` is an
+// array of that framework, or its array class, its module or its name. Other
+// data, such as a list or a data frame, gives a NumPy array. The caller keeps
+// its reference to `like`.
 //
 // The result shares the tensor's memory, except in two cases that need a copy:
-// the framework would crash on the layout, or the tensor is read-only and the
+// the framework cannot take the layout, or the tensor is read-only and the
 // framework is not known to respect that.
 //
-// Fails as ToCapsule does, and with the framework's errors. Also fails if the
-// framework narrows the dtype, as JAX does without `jax_enable_x64`.
+// Fails as ToCapsule does, and with the framework's errors. Also fails if
+// `like` stands for no framework, or if the framework would narrow the dtype,
+// as JAX does without `jax_enable_x64`. Only ndbridge takes a tensor that has a
+// scale.
 absl::StatusOr<PyRef> ToPythonLike(PyObject* like, Tensor tensor);
+
+namespace internal {
+
+// What Python receives for a tensor wherever nobody has named a form: as an
+// argument, a result or a part of a Value. That is an ndarray if it loses
+// neither a scale nor a device, and otherwise an ndbridge.Tensor.
+inline bool FitsInArray(const TensorView& view) {
+  return !view.scaled && view.device.host_readable();
+}
+absl::StatusOr<PyRef> ToArrayOrTensor(Tensor tensor);
+
+}  // namespace internal
 
 }  // namespace ndbridge::inline v1
 

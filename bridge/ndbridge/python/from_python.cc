@@ -60,10 +60,9 @@ absl::StatusOr<Tensor> OpenAndConform(PyObject* object, const Require* given) {
   absl::StatusOr<Source> source = OpenSource(object, require);
   if (!source.ok()) return source.status();
   Tensor& tensor = source->held.tensor;
-  if (IsAllThereIs(*source) &&
-      (given == nullptr || given == &OrderedDefault()
-           ? ElementsAreAligned(tensor.view())
-           : Meets(tensor.view(), require) && !require.lock_storage)) {
+  if (IsAllThereIs(*source) && (given == nullptr || given == &OrderedDefault()
+                                    ? ElementsAreAligned(tensor.view())
+                                    : Meets(tensor.view(), require))) {
     return std::move(tensor);
   }
   return FinishOpened(object, *source, require);
@@ -171,6 +170,8 @@ namespace {
 NDBRIDGE_NOINLINE absl::StatusOr<Borrowed> BorrowAnything(
     PyObject* object, const Require* require) {
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, ImportAnything(object, require));
+  NDBRIDGE_RETURN_IF_ERROR(CheckBorrowable(
+      tensor.view(), require != nullptr ? *require : Require()));
   if (!tensor.view().device.host_readable()) NoteBorrowed(tensor);
   return absl::StatusOr<Borrowed>(kEmplace, BorrowAccess(), std::move(tensor));
 }
@@ -198,7 +199,9 @@ Borrowed::Borrowed(internal::BorrowAccess, Tensor tensor)
 
 Borrowed::Borrowed(Borrowed&& other) noexcept
     : view_(internal::ViewWithDimsAt(other.view_, dims_)),
-      tensor_(std::move(other.tensor_)) {}
+      tensor_(std::move(other.tensor_)) {
+  view_.scaled = other.view_.scaled;
+}
 
 NDBRIDGE_FLATTEN absl::StatusOr<Borrowed> Borrow(PyObject* object,
                                                  const Require& require) {

@@ -44,12 +44,13 @@ NDBRIDGE_INLINE bool IsBrief(const Require& require) {
   // This stops compiling when Require gains a field.
   const auto& [dtype, device, shape, order, alignment, writable, packed, copy,
                stream, dtypes, min_rank, max_rank, any_pitch, lock_storage,
-               shared, non_blocking] = require;
+               shared, non_blocking, accept_scale] = require;
   return device.value_or(Device{}) == Device{} && !shape.has_value() &&
          alignment == 0 && !packed.has_value() &&
          stream.handle == Stream().handle && !stream.ordered &&
          dtypes.empty() && min_rank == 0 && max_rank == kMaxRank &&
-         !any_pitch && !lock_storage && !shared && !non_blocking;
+         !any_pitch && !lock_storage && !shared && !non_blocking &&
+         !accept_scale;
 }
 
 // The default under stream order. It is as fast as null.
@@ -101,8 +102,9 @@ absl::StatusOr<T> ImportAs(PyObject* object, const Require* require) {
 // Imports `object`, which may be an array, a DLPack producer or capsule, a
 // buffer, or anything else that NumPy can turn into an array. `T` is Tensor, or
 // a class with TensorTraits. If the object meets `require`, the result shares
-// its memory and keeps that memory alive. Otherwise the result is a copy. Any
-// thread may drop the result, with or without the GIL.
+// its memory and keeps that memory alive. Otherwise the result is a copy. A
+// copy that `require` did not ask for, such as that of a byte-swapped array, is
+// read-only. Any thread may drop the result, with or without the GIL.
 //
 // You can read a result in CPU memory as soon as the call returns, unless you
 // set Require::non_blocking. On a GPU the values may still be on their way:
@@ -197,7 +199,8 @@ class Borrowed {
 
 // A cheaper FromPython, for an argument that you use only until your function
 // returns. If `object` is an array that meets `require`, Borrow allocates
-// nothing and takes no reference. Fails as FromPython does.
+// nothing and takes no reference. Fails as FromPython does. A Borrowed has no
+// scale, so a tensor that has one is refused unless `require` accepts it.
 absl::StatusOr<Borrowed> Borrow(PyObject* object, const Require& require);
 absl::StatusOr<Borrowed> Borrow(PyObject* object);
 

@@ -17,7 +17,6 @@
 #include "ndbridge/python/internal/release/hooks.h"
 #include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/internal/release/owners.h"
-#include "ndbridge/python/internal/release/portable_tensor.h"
 #include "ndbridge/python/internal/release/releaser.h"
 #include "ndbridge/python/internal/release/releases.h"
 #include "ndbridge/python/internal/release/shared_state.h"
@@ -40,57 +39,28 @@ class SetUpLock {
 #endif
 };
 
-absl::StatusOr<PyRef> NewCopyRequiredError() {
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef bases,
-      Checked(PyTuple_Pack(2, PyExc_BufferError, PyExc_ValueError)));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef members,
-                            Checked(Py_BuildValue("{sO}", "reason", Py_None)));
-  return Checked(PyErr_NewExceptionWithDoc(
-      "ndbridge.CopyRequiredError",
-      "A copy was needed, but not allowed. `reason` says why it was needed.",
-      bases.get(), members.get()));
+// Runs when the interpreter's dict is cleared, which is late in finalization.
+void OnStateEnded(PyObject* /*capsule*/) {
+  EndBlockingThreads();
+  if (!NDBRIDGE_FAULT("interpreter_never_ends"))
+    OwnState().interpreter = nullptr;
 }
 
-// The struct of that name in the interpreter's dict. If there is none, it is
-// the one that `offer` returns. `ended` runs when the dict is cleared, which is
-// late in finalization.
-template <class Struct, class Offer>
-absl::StatusOr<Struct*> FindOrPublish(const char* name, Offer offer,
-                                      PyCapsule_Destructor ended) {
-  PyObject* dict = PyInterpreterState_GetDict(PyInterpreterState_Get());
-  if (dict == nullptr) return MemoryError("the interpreter has no dict");
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef key,
-                            Checked(PyUnicode_FromString(name)));
-  PyObject* capsule = PyDict_GetItem(dict, key.get());
-  if (capsule == nullptr) {
-    NDBRIDGE_ASSIGN_OR_RETURN(Struct * ours, absl::StatusOr<Struct*>(offer()));
-    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef offered,
-                              Checked(PyCapsule_New(ours, name, nullptr)));
-    capsule = PyDict_SetDefault(dict, key.get(), offered.get());
-    if (capsule == offered.get()) PyCapsule_SetDestructor(capsule, ended);
-  }
-  void* found =
-      capsule == nullptr ? nullptr : PyCapsule_GetPointer(capsule, name);
-  if (found == nullptr) return StatusFromPythonError();
-  return static_cast<Struct*>(found);
-}
-
-absl::StatusOr<SharedReleases*> OfferOwnReleases() {
-  SharedState& state = *OwnReleases().first_state;
-  if (state.copy_required_error == nullptr) {
-    NDBRIDGE_ASSIGN_OR_RETURN(PyRef error, NewCopyRequiredError());
+absl::StatusOr<PyRef> OfferOwnState() {
+  if (OwnState().interpreter == nullptr) {
     NDBRIDGE_RETURN_IF_ERROR(InstallReleaseHooks());
-    state.copy_required_error = error.release();
+    OwnState().interpreter = PyInterpreterState_Get();
   }
-  state.interpreter = PyInterpreterState_Get();
-  return &OwnReleases();
+  return Checked(PyCapsule_New(&OwnState(), kSharedStateName, nullptr));
 }
 
-void OnStateEnded(PyObject* capsule) {
-  if (NDBRIDGE_FAULT("interpreter_never_ends")) return;
-  static_cast<SharedState*>(PyCapsule_GetPointer(capsule, kSharedStateName))
-      ->interpreter = nullptr;
+absl::StatusOr<SharedState*> FindSharedState() {
+  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * capsule,
+                            InterpreterItem(kSharedStateName, OfferOwnState));
+  void* found = PyCapsule_GetPointer(capsule, kSharedStateName);
+  if (found == nullptr) return StatusFromPythonError();
+  if (found == &OwnState()) PyCapsule_SetDestructor(capsule, OnStateEnded);
+  return static_cast<SharedState*>(found);
 }
 
 void DrainOwnDevices() {
@@ -99,13 +69,11 @@ void DrainOwnDevices() {
   DrainReleasers();
 }
 
-constinit Member own_member = {sizeof(Member),   nullptr,
-                               DrainOwnDevices,  KeeperOfOwnObject,
-                               KeeperOfOwnLease, CallWhenOwnEventIsReady,
-                               FindOwnShared};
+constinit Member own_member = {nullptr, &counters, DrainOwnDevices,
+                               KeeperOfOwnObject, FindOwnShared};
 
 bool FindOthersShared(Extent extent, SharedHandle* handle, uint64_t* offset) {
-  for (const Member* member = Releases().members; member != nullptr;
+  for (const Member* member = Shared().members; member != nullptr;
        member = member->next) {
     if (member != &own_member && member->find_shared(extent, handle, offset))
       return true;
@@ -120,33 +88,19 @@ absl::Status JoinOtherBinaries() {
   NoteReservedSignals();
 
   [[maybe_unused]] const SetUpLock lock;
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      SharedReleases * releases,
-      FindOrPublish<SharedReleases>(kSharedReleasesName, OfferOwnReleases,
-                                    [](PyObject*) { EndBlockingThreads(); }));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      SharedState * state,
-      FindOrPublish<SharedState>(
-          kSharedStateName, [&] { return releases->first_state; },
-          OnStateEnded));
+  NDBRIDGE_ASSIGN_OR_RETURN(SharedState * state, FindSharedState());
   NDBRIDGE_RETURN_IF_ERROR(ReadyReleaserType());
   NDBRIDGE_RETURN_IF_ERROR(ReadyExporterType());
   // The calls above may have let another thread in.
   if (shared_state != nullptr) return absl::OkStatus();
-  releases->adopt(state);
-  Counters* first = state->counters;
-  do {
-    counters.next = first;
-  } while (!state->counters.compare_exchange_weak(first, &counters));
-  own_member.next = releases->members;
-  while (
-      !releases->members.compare_exchange_weak(own_member.next, &own_member)) {
+  own_member.next = state->members;
+  while (!state->members.compare_exchange_weak(own_member.next, &own_member)) {
   }
-  shared_releases = releases;
-  SetOtherSharedFinder(FindOthersShared);
+
   SetStreamFinder(TorchStream);
   StartTracingAllocations();
   shared_state = state;
+  SetOtherSharedFinder(FindOthersShared);
   AttachOwners(QuietExporter);
   return absl::OkStatus();
 }

@@ -33,9 +33,19 @@ absl::StatusOr<PyRef> ViewTensor(Tensor& tensor, PyObject* descriptor) {
                           view.byte_strides.data(), view.writable));
 }
 
+// Stored integers show that they are not the values, as in TensorFlow. Stored
+// floats would pass for them.
+absl::Status CheckShowable(DType dtype, bool scaled) {
+  return scaled && Info(dtype).kind == DTypeKind::kFloat
+             ? ScaleLostError(dtype, "a NumPy array")
+             : absl::OkStatus();
+}
+
 NDBRIDGE_NOINLINE absl::StatusOr<PyRef> ConvertThenView(Tensor tensor,
                                                         NumpyOptions options) {
   if (!tensor) return NullTensorError();
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckShowable(tensor.view().dtype, tensor.view().scaled));
   LocalTensor source(std::move(tensor));
   NDBRIDGE_RETURN_IF_ERROR(AwaitReady(source.tensor, WithoutGil));
   const TensorView& view = source.tensor.view();
@@ -46,7 +56,10 @@ NDBRIDGE_NOINLINE absl::StatusOr<PyRef> ConvertThenView(Tensor tensor,
   if (view.dtype == DType::kString && view.device.host_readable()) {
     NDBRIDGE_RETURN_IF_ERROR(
         CheckCopyAllowed(CopyReason::kStrings, view, require));
-    return StringsToNumpy(source.tensor);
+    NDBRIDGE_ASSIGN_OR_RETURN(PyRef array, StringsToNumpy(source.tensor));
+    if (options.copy != Copy::kAlways)
+      PyArray_CLEARFLAGS(AsArray(array.get()), NPY_ARRAY_WRITEABLE);
+    return array;
   }
   const bool resource = view.dtype == DType::kResource;
   if (!resource && !view.packed && view.device.host_readable() &&
@@ -58,6 +71,9 @@ NDBRIDGE_NOINLINE absl::StatusOr<PyRef> ConvertThenView(Tensor tensor,
                                  {.must_copy = resource ? CopyReason::kStrings
                                                         : CopyReason::kNone},
                                  WithoutGil));
+  // Writes to a copy that nobody asked for would be lost.
+  if (options.copy != Copy::kAlways)
+    TensorAccess::Get(copy)->view.writable = false;
   return ViewTensor(copy, descriptor);
 }
 
@@ -66,6 +82,8 @@ NDBRIDGE_NOINLINE absl::StatusOr<PyRef> CheckThenFinish(Releaser* releaser,
                                                         NumpyOptions options) {
   ReleaserGuard guard(releaser);
   NDBRIDGE_RETURN_IF_ERROR(CheckSpec(spec));
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckShowable(spec.dtype, spec.quantization != nullptr));
   if (spec.ready != nullptr) {
     NDBRIDGE_RETURN_IF_ERROR(WithoutGil([&] { return spec.ready->Wait(); }));
   }
@@ -145,7 +163,8 @@ absl::StatusOr<PyRef> ToNumpy(Tensor tensor, NumpyOptions options) {
     const TensorView& view = tensor.view();
     PyObject* descriptor =
         options.tagged ? nullptr : internal::KnownDescriptor(view.dtype);
-    if (descriptor != nullptr && !view.packed && view.device == Device{} &&
+    if (descriptor != nullptr && !view.packed && !view.scaled &&
+        view.device == Device{} &&
         internal::TensorAccess::Get(tensor)->ready == nullptr) {
       return internal::ViewTensor(tensor, descriptor);
     }

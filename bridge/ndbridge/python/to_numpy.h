@@ -21,7 +21,8 @@ namespace ndbridge::inline v1 {
 
 struct NumpyOptions {
   // NumPy can show strings, resources, packed data and GPU memory only as a
-  // copy, so Copy::kNever refuses them.
+  // copy, so Copy::kNever refuses them. Such a copy is read-only, since writes
+  // to it would not reach the tensor, unless you ask for it with Copy::kAlways.
   Copy copy = Copy::kIfNeeded;
   // By default a quantized type appears as the integers that store it. If this
   // is set, it appears as a record dtype with one field, which is imported as
@@ -34,6 +35,9 @@ struct NumpyOptions {
 // and all its views are gone. On failure, `tensor` is dropped before ToNumpy
 // returns. If the tensor has a ReadyEvent, ToNumpy waits for it without the
 // GIL.
+//
+// An array has no scale. Of integers that have one it shows the stored values,
+// as in TensorFlow, and floats that have one are refused.
 //
 // Fails with FailedPrecondition if a copy is needed but not allowed, and with
 // InvalidArgument for a bad TensorSpec. Also returns the event's error, and any

@@ -13,7 +13,6 @@
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/release/objects.h"
-#include "ndbridge/python/to_numpy.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -136,7 +135,8 @@ class Writer : public Walk {
     return Checked(PyUnicode_FromStringAndSize(text.data(), text.size()));
   }
   Result Make(const Tensor& tensor, int) {
-    return like_ == nullptr ? ToNumpy(tensor) : ToPythonLike(like_, tensor);
+    return like_ == nullptr ? ToArrayOrTensor(tensor)
+                            : ToPythonLike(like_, tensor);
   }
 
   Result Make(const List& items, int depth) { return MakeList(items, depth); }

@@ -22,9 +22,11 @@ namespace ndbridge::inline v1 {
 absl::StatusOr<Value> ValueFromPython(PyObject* object,
                                       const Require& require = {});
 
-// Converts `value` to Python objects. Each tensor is exported by ToNumpy or, if
-// `like` is given, by ToPythonLike. Has the same limits and reports errors in
-// the same way as ValueFromPython. Also fails for text that is not UTF-8.
+// Converts `value` to Python objects. A tensor becomes an ndarray or, if it has
+// a scale or the CPU cannot read it, an `ndbridge.Tensor`. If `like` is given,
+// each tensor is exported by ToPythonLike instead. Has the same limits and
+// reports errors in the same way as ValueFromPython. Also fails for text that
+// is not UTF-8.
 absl::StatusOr<PyRef> ValueToPython(const Value& value,
                                     PyObject* like = nullptr);
 

@@ -53,8 +53,8 @@ ndb_error* CopyBetweenViews(const ndb_view* destination, const ndb_view* source,
                               ReadView(source, "source"));
     NDBRIDGE_RETURN_IF_ERROR(CheckSpec(to));
     NDBRIDGE_RETURN_IF_ERROR(CheckSpec(from));
-    NDBRIDGE_RETURN_IF_ERROR(CheckCast(
-        from.dtype, to.dtype, (options.flags & NDB_COPY_SCALED) != 0, round));
+    if ((options.flags & NDB_COPY_SCALED) != 0)
+      return ScaleLostError(from.dtype, "a copy of its elements");
     int64_t strides[2][kMaxRank];
     return CopyInto(ViewOf(to, strides[0]), ViewOf(from, strides[1]),
                     {.saturate = (options.flags & NDB_COPY_SATURATE) != 0,

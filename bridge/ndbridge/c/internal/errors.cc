@@ -11,6 +11,7 @@
 #include "ndbridge/c/internal/entries.h"
 #include "ndbridge/c/internal/handles.h"
 #include "ndbridge/core/copy_reason.h"
+#include "ndbridge/core/internal/c_structs.h"
 #include "ndbridge/core/python_error.h"
 #include "ndbridge/python/errors.h"
 #include "ndbridge/python/internal/release/objects.h"
@@ -24,8 +25,6 @@ struct ndb_error {  // NOLINT(readability-identifier-naming)
 namespace ndbridge::inline v1::internal::c {
 namespace {
 
-static_assert(NDB_VALUE_ERROR == static_cast<int>(ErrorKind::kValue) + 1 &&
-              NDB_RUNTIME_ERROR == static_cast<int>(ErrorKind::kRuntime) + 1);
 static_assert(NDB_REASON_SHARED == static_cast<int>(CopyReason::kShared));
 
 // Stands for an error that could not be allocated. It is never freed. Its
@@ -40,12 +39,9 @@ ndb_error* OutOfMemory() {
 int32_t KindNumber(const absl::Status& status) {
   if (RequiredCopyReason(status) != CopyReason::kNone)
     return NDB_COPY_REQUIRED_ERROR;
-  if (absl::IsDeadlineExceeded(status)) return NDB_DEADLINE_EXCEEDED;
-  if (absl::IsCancelled(status)) return NDB_CANCELLED;
-  const ErrorKind kind = KindOf(status);
-  if (kind == ErrorKind::kRuntime && IsInterrupt(status)) return NDB_INTERRUPT;
-  if (kind == ErrorKind::kIndex) return NDB_INDEX_ERROR;
-  return static_cast<int32_t>(kind) + 1;
+  const int32_t kind = ErrorKindNumber(status);
+  return kind == NDB_RUNTIME_ERROR && IsInterrupt(status) ? NDB_INTERRUPT
+                                                          : kind;
 }
 
 void FreeError(ndb_error* error) {

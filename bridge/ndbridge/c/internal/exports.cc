@@ -60,17 +60,16 @@ PyObject* ExportToNumpy(const ndb_tensor* tensor,
         ReadExported(tensor, options, NDB_EXPORT_TAGGED | NDB_EXPORT_KEEP_ALL));
     const uint32_t flags = exported.options.flags;
     if ((flags & NDB_EXPORT_KEEP_ALL) != 0 &&
-        (!exported.tensor.view().device.host_readable() ||
-         exported.tensor.quantization() != nullptr)) {
-      NDBRIDGE_ASSIGN_OR_RETURN(
-          Tensor result,
-          ConformSource(exported.tensor,
-                        {.copy = exported.copy,
-                         .stream = OrderOf(exported.tensor) != nullptr
-                                       ? StreamOf(exported.tensor)
-                                       : Stream()},
-                        {}, WithoutGil));
-      return ToPython(std::move(result));
+        !FitsInArray(exported.tensor.view())) {
+      Tensor& kept = exported.tensor;
+      if (exported.copy == Copy::kAlways) {
+        const Stream stream =
+            OrderOf(kept) != nullptr ? StreamOf(kept) : Stream();
+        NDBRIDGE_ASSIGN_OR_RETURN(
+            kept, ConformSource(kept, {.copy = Copy::kAlways, .stream = stream},
+                                {}, WithoutGil));
+      }
+      return ToPython(std::move(kept));
     }
     return ToNumpy(std::move(exported.tensor),
                    {exported.copy, (flags & NDB_EXPORT_TAGGED) != 0});
@@ -138,15 +137,12 @@ NDBRIDGE_NOINLINE PyObject* CheckAndFinish(Releaser* releaser,
     const PyRef owner = PyRef::Steal(&releaser->header);
     NDBRIDGE_RETURN_IF_ERROR(CheckFlags(flags, NDB_EXPORT_KEEP_ALL, "flags"));
     NDBRIDGE_ASSIGN_OR_RETURN(const TensorSpec spec, ReadView(view, "view"));
-    if (flags == 0 || spec.device.host_readable()) {
+    if (flags == 0) {
       Py_INCREF(owner.get());
       return FinishArray(releaser, spec, {});
     }
-    NDBRIDGE_RETURN_IF_ERROR(CheckSpec(spec));
-    int64_t strides[kMaxRank];
-    Tensor tensor = WrapObject(owner.get(), ViewOf(spec, strides));
-    if (!tensor) return NoMemory();
-    return ToPython(std::move(tensor));
+    NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, WrapObject(owner.get(), spec));
+    return ToArrayOrTensor(std::move(tensor));
   });
 }
 
@@ -156,7 +152,7 @@ NDBRIDGE_INLINE PyObject* FinishWith(void* room, ReleaseHeader header,
       reinterpret_cast<Releaser*>(new (static_cast<ReleaseHeader*>(room) - 1)
                                       ReleaseHeader(header)) -
       1;
-  if (view != nullptr && view->struct_size == sizeof *view &&
+  if (HasKnownSize(view) && FlagsOf(*view) == 0 &&
       (flags & ~uint32_t{NDB_EXPORT_KEEP_ALL}) == 0 &&
       static_cast<uint32_t>(view->dtype) - 1 < kDTypeCount &&
       static_cast<uint32_t>(view->rank) <= kMaxRank && view->shape != nullptr &&

@@ -9,6 +9,7 @@
 #include "absl/types/span.h"
 #include "ndbridge/c/internal/handles.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/validate.h"
 
 namespace ndbridge::inline v1::internal::c {
 namespace {
@@ -100,10 +101,15 @@ absl::Status CheckFlags(uint64_t flags, uint64_t known, const char* name) {
                     ", which this call does not take");
 }
 
-absl::StatusOr<TensorSpec> ReadView(const ndb_view* given, const char* name) {
+absl::StatusOr<TensorSpec> ReadView(const ndb_view* given, const char* name,
+                                    bool accept_scale) {
   NDBRIDGE_RETURN_IF_ERROR(NotNull(given, name));
   NDBRIDGE_ASSIGN_OR_RETURN(const ndb_view view, ReadStruct(given, name));
   NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ReadDType(view.dtype));
+  NDBRIDGE_RETURN_IF_ERROR(CheckFlags(view.flags, NDB_VIEW_SCALED, name));
+  if (view.flags != 0 && !accept_scale)
+    return ScaleLostError(dtype,
+                          absl::StrCat("an ndb_view, such as `", name, "`,"));
   // Its elements are the runtime's own std::string_views.
   if (dtype == DType::kString)
     return TypeError("a view cannot describe strings; use from_strings");
@@ -131,13 +137,7 @@ absl::StatusOr<Quantization> ReadQuantization(const ndb_quantization* given) {
     return ValueError("got ", scale.count, " scales, more than the limit of ",
                       INT32_MAX);
   }
-  Quantization result = {.scales = {scale.scales, scale.scales + scale.count}};
-  if (scale.zero_points != nullptr) {
-    result.zero_points.assign(scale.zero_points,
-                              scale.zero_points + scale.count);
-  }
-  if (scale.has_axis != 0) result.axis = scale.axis;
-  return result;
+  return ScaleOfC(scale);
 }
 
 absl::StatusOr<FullRequire> ReadRequire(const ndb_require* given) {
@@ -147,7 +147,7 @@ absl::StatusOr<FullRequire> ReadRequire(const ndb_require* given) {
       CheckFlags(c.flags,
                  kPacking | NDB_REQUIRE_SAME_DEVICE | NDB_REQUIRE_ANY_PITCH |
                      NDB_REQUIRE_LOCK_STORAGE | NDB_REQUIRE_SHARED |
-                     NDB_REQUIRE_NON_BLOCKING,
+                     NDB_REQUIRE_NON_BLOCKING | NDB_REQUIRE_ACCEPT_SCALE,
                  "require"));
   if ((c.flags & kPacking) == kPacking)
     return ValueError("`require` asks for both packed and padded data");
@@ -194,14 +194,15 @@ absl::StatusOr<FullRequire> ReadRequire(const ndb_require* given) {
     if (c.max_rank != 0) require.max_rank = c.max_rank;
   }
   require.any_pitch = (c.flags & NDB_REQUIRE_ANY_PITCH) != 0;
-  require.lock_storage = (c.flags & NDB_REQUIRE_LOCK_STORAGE) != 0;
+
   require.shared = (c.flags & NDB_REQUIRE_SHARED) != 0;
   require.non_blocking = (c.flags & NDB_REQUIRE_NON_BLOCKING) != 0;
+  require.accept_scale = (c.flags & NDB_REQUIRE_ACCEPT_SCALE) != 0;
   return full;
 }
 
 void WriteView(ndb_view* destination, const TensorView& view) {
-  ndb_view ours;
+  ndb_view ours = {sizeof ours};
   FillView(ours, view);
   if (destination != nullptr) WriteStruct(destination, &ours, sizeof ours);
 }

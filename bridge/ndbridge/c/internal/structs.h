@@ -4,13 +4,16 @@
 #ifndef NDBRIDGE_C_INTERNAL_STRUCTS_H_
 #define NDBRIDGE_C_INTERNAL_STRUCTS_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "ndbridge/c_api.h"
 #include "ndbridge/convert/require.h"
+#include "ndbridge/core/internal/c_structs.h"
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/core/tensor_spec.h"
 #include "ndbridge/core/tensor_view.h"
@@ -22,6 +25,22 @@ namespace ndbridge::inline v1::internal::c {
 // size here.
 template <class Struct>
 inline constexpr size_t kFirstSize = sizeof(Struct);
+template <>
+inline constexpr size_t kFirstSize<ndb_view> = offsetof(ndb_view, flags);
+template <>
+inline constexpr size_t kFirstSize<ndb_wrap_options> =
+    offsetof(ndb_wrap_options, handle_offset);
+
+// Whether `view` has the size of some version, as the fast paths need.
+inline bool HasKnownSize(const ndb_view* view) {
+  return view != nullptr && (view->struct_size == sizeof *view ||
+                             view->struct_size == kFirstSize<ndb_view>);
+}
+
+// The flags of such a view.
+inline uint64_t FlagsOf(const ndb_view& view) {
+  return view.struct_size >= sizeof view ? view.flags : 0;
+}
 
 // Fails unless `given` begins with a size from `first` up to a limit. An
 // `input` must be zero after the `known` bytes.
@@ -39,7 +58,8 @@ absl::StatusOr<Struct> ReadStruct(const Struct* given, const char* name) {
   if (given->struct_size == sizeof ours) return *given;
   NDBRIDGE_RETURN_IF_ERROR(CheckStruct(given, kFirstSize<Struct>, sizeof ours,
                                        /*input=*/true, name));
-  WriteStruct(&ours, given, given->struct_size);
+  std::memcpy(&ours, given, std::min(given->struct_size, sizeof ours));
+  ours.struct_size = sizeof ours;
   return ours;
 }
 
@@ -48,10 +68,6 @@ template <class Struct>
 absl::Status CheckOutput(const Struct* given, const char* name) {
   return CheckStruct(given, kFirstSize<Struct>, sizeof(Struct), /*input=*/false,
                      name);
-}
-
-constexpr int32_t NumberOf(DType dtype) {
-  return static_cast<int32_t>(dtype) + 1;
 }
 
 absl::StatusOr<DType> ReadDType(int32_t dtype);
@@ -65,8 +81,10 @@ inline Stream ReadStream(uintptr_t stream) {
   return stream == 0 ? Stream::Current() : Stream::Ordered(stream);
 }
 
-// Its layout is not yet validated.
-absl::StatusOr<TensorSpec> ReadView(const ndb_view* given, const char* name);
+// Its layout is not yet validated. A view of a tensor that has a scale is
+// refused, unless the caller keeps the scale in another way.
+absl::StatusOr<TensorSpec> ReadView(const ndb_view* given, const char* name,
+                                    bool accept_scale = false);
 absl::StatusOr<Quantization> ReadQuantization(const ndb_quantization* given);
 
 struct FullRequire {
@@ -74,18 +92,6 @@ struct FullRequire {
   bool same_device = false;
 };
 absl::StatusOr<FullRequire> ReadRequire(const ndb_require* given);
-
-// For a `c` of this version's size.
-NDBRIDGE_INLINE void FillView(ndb_view& c, const TensorView& view) {
-  c.data = view.data;
-  c.shape = view.shape.data();
-  c.byte_strides = view.byte_strides.data();
-  c.rank = static_cast<int32_t>(view.rank());
-  c.dtype = NumberOf(view.dtype);
-  c.writable = view.writable ? 1 : 0;
-  c.packed = view.packed ? 1 : 0;
-  c.device = {static_cast<int32_t>(view.device.type), view.device.index};
-}
 
 // For a `destination` that is null, or has passed CheckOutput.
 void WriteView(ndb_view* destination, const TensorView& view);

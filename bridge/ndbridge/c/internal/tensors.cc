@@ -20,6 +20,7 @@
 #include "ndbridge/platform/internal/arithmetic.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/release/owners.h"
 
 namespace ndbridge::inline v1::internal::c {
 namespace {
@@ -31,12 +32,25 @@ class Deleter {
   Deleter(void (*release)(void*), void* context)
       : release_(release), context_(context) {}
   Deleter(Deleter&& other) noexcept
-      : release_(other.Take()), context_(other.context_) {}
+      : release_(std::exchange(other.release_, nullptr)),
+        context_(other.context_) {}
   ~Deleter() {
     if (release_ != nullptr) release_(context_);
   }
 
-  auto Take() { return std::exchange(release_, nullptr); }
+  // A tensor that takes this owner over.
+  absl::StatusOr<Tensor> Wrap(const TensorSpec& spec) {
+    if (kMayBlock || release_ != AsReleaseFunction(DelayedDecref) ||
+        context_ == nullptr || shared_state == nullptr || !HoldsGil()) {
+      return Tensor::Wrap(std::move(*this), spec);
+    }
+    // Held as a Python object, it is seen by imports and by the collector.
+    auto* object = static_cast<PyObject*>(context_);
+    NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, WrapObject(object, spec));
+    release_ = nullptr;
+    Py_DECREF(object);
+    return tensor;
+  }
 
  private:
   void (*release_)(void*);
@@ -94,7 +108,10 @@ absl::StatusOr<TensorSpec> ReadWrapped(const ndb_view* view,
   NDBRIDGE_RETURN_IF_ERROR(CheckFlags(
       options.flags, NDB_WRAP_RELEASE_MAY_BLOCK | NDB_WRAP_READY_ON_STREAM,
       "options"));
-  NDBRIDGE_ASSIGN_OR_RETURN(TensorSpec spec, ReadView(view, "view"));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      TensorSpec spec, ReadView(view, "view", options.quantization != nullptr));
+  if (options.copy_reason < 0 || options.copy_reason > NDB_REASON_SHARED)
+    return ValueError("unknown copy reason ", options.copy_reason);
   if (options.quantization != nullptr) {
     NDBRIDGE_ASSIGN_OR_RETURN(Quantization scale,
                               ReadQuantization(options.quantization));
@@ -127,8 +144,10 @@ ndb_error* WrapWith(Deleter<kMayBlock> owner, const ndb_view* view,
                               ReadStruct(given, "options"));
     NDBRIDGE_ASSIGN_OR_RETURN(const TensorSpec spec,
                               ReadWrapped(view, options, context));
-    NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor,
-                              Tensor::Wrap(std::move(owner), spec));
+    NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, owner.Wrap(spec));
+    TensorRep& rep = *TensorAccess::Get(tensor);
+    rep.handle_offset = options.handle_offset;
+    rep.copy_reason = static_cast<CopyReason>(options.copy_reason);
     return StreamOf(tensor).ordered ? Guarded(std::move(tensor)) : tensor;
   });
   // The caller may hold the GIL, so after a failure too, a release that blocks
@@ -272,8 +291,7 @@ NDBRIDGE_NOINLINE ndb_error* CheckAndGetView(const ndb_tensor* tensor,
 }
 
 ndb_error* GetView(const ndb_tensor* tensor, ndb_view* view) {
-  if (tensor == nullptr || view == nullptr || view->struct_size != sizeof *view)
-      [[unlikely]] {
+  if (tensor == nullptr || !HasKnownSize(view)) [[unlikely]] {
     return CheckAndGetView(tensor, view);
   }
   FillView(*view, RepOf(tensor)->view);
@@ -285,16 +303,7 @@ ndb_error* GetQuantization(const ndb_tensor* tensor,
   return Entry([&]() -> absl::Status {
     NDBRIDGE_RETURN_IF_ERROR(NotNull(tensor, "tensor"));
     NDBRIDGE_RETURN_IF_ERROR(CheckOutput(quantization, "quantization"));
-    ndb_quantization ours = {};
-    if (const Quantization* scale = RepOf(tensor)->quantization.get()) {
-      ours = {.count = scale->scales.size(),
-              .scales = scale->scales.data(),
-              .zero_points = scale->zero_points.empty()
-                                 ? nullptr
-                                 : scale->zero_points.data(),
-              .has_axis = scale->axis.has_value() ? 1 : 0,
-              .axis = scale->axis.value_or(0)};
-    }
+    const ndb_quantization ours = CScaleOf(RepOf(tensor)->quantization.get());
     WriteStruct(quantization, &ours, sizeof ours);
     return absl::OkStatus();
   });
@@ -331,6 +340,9 @@ void AddTensorEntries(ndb_api& api) {
   };
   api.stream = [](const ndb_tensor* tensor) {
     return StreamOf(TensorOf(tensor)).handle;
+  };
+  api.handle_offset = [](const ndb_tensor* tensor) {
+    return tensor != nullptr ? RepOf(tensor)->handle_offset : 0;
   };
   api.record_use = NoteStream<RecordUse>;
   api.mark_written = NoteStream<MarkWritten>;

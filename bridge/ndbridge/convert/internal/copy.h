@@ -12,10 +12,10 @@
 
 namespace ndbridge::inline v1::internal {
 
-// CopyInto for valid views. `scaled` says that the source has a scale.
+// CopyInto for valid views.
 absl::Status CopyIntoView(const TensorView& destination,
                           const TensorView& source, Conversion conversion,
-                          bool scaled, Waiter waiter, Stream stream = {});
+                          Waiter waiter, Stream stream = {});
 
 absl::StatusOr<Tensor> QuantizeWith(
     const Tensor& tensor, DType dtype,

@@ -13,6 +13,7 @@
 #include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/overlap.h"
 #include "ndbridge/core/internal/sharing/sharing.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/device/internal/table.h"
@@ -51,8 +52,9 @@ bool WantsPacked(const TensorView& view, const Require& require) {
          require.packed.value_or(view.packed && require.order != Order::kF);
 }
 
+// `byte_swapped` and `misaligned` are faults that no requirement names.
 CopyReason FindReason(const TensorView& view, const Require& require,
-                      bool byte_swapped) {
+                      bool byte_swapped, bool misaligned) {
   if (!MeetsDevice(view, require)) return CopyReason::kDevice;
   if (require.dtype.has_value() &&
       Info(*require.dtype).storage != Info(view.dtype).storage) {
@@ -64,16 +66,29 @@ CopyReason FindReason(const TensorView& view, const Require& require,
   }
   if (require.shared && !IsShared(view)) return CopyReason::kShared;
   if (require.writable && !view.writable) return CopyReason::kReadOnly;
-  if (!HasRequiredOrder(view, require)) return CopyReason::kOrder;
+  if (!HasRequiredOrder(view, require) ||
+      (require.writable && OverlapsItself(view)))
+    return CopyReason::kOrder;
   const bool start_is_aligned =
       require.alignment == 0 ||
       (reinterpret_cast<uintptr_t>(view.data) & (require.alignment - 1)) == 0 ||
       view.size() == 0;
-  if (!start_is_aligned ||
-      (view.device.host_readable() && !ElementsAreAligned(view))) {
-    return CopyReason::kAlignment;
-  }
-  return CopyReason::kNone;
+  return !start_is_aligned || misaligned ? CopyReason::kAlignment
+                                         : CopyReason::kNone;
+}
+
+bool IsMisaligned(const TensorView& view) {
+  return view.device.host_readable() && !ElementsAreAligned(view);
+}
+
+// Whether whoever wrote `require` expects stored values in a tensor of `dtype`.
+bool KnowsOfScale(DType dtype, const Require& require) {
+  return require.accept_scale ||
+         Info(require.dtype.value_or(dtype)).quantized();
+}
+
+bool NamesDType(const Require& require) {
+  return require.dtype.has_value() || !require.dtypes.empty();
 }
 
 std::string Explain(CopyReason reason, const TensorView& view,
@@ -87,6 +102,11 @@ std::string Explain(CopyReason reason, const TensorView& view,
                               : DescribeDTypes(require.dtypes),
                           " is required");
     case CopyReason::kOrder:
+      if (require.writable && OverlapsItself(view)) {
+        return absl::StrCat("the elements of ", what, " with strides ",
+                            FormatDims(view.byte_strides),
+                            " overlap each other");
+      }
       return absl::StrCat("got ", what, " with strides ",
                           FormatDims(view.byte_strides), " where ",
                           require.order == Order::kF   ? "F order"
@@ -146,14 +166,17 @@ absl::Status CheckRequire(const TensorView& view, bool scaled,
   if (!require.dtype.has_value()) return absl::OkStatus();
   const DType target = *require.dtype;
   NDBRIDGE_RETURN_IF_ERROR(CheckShape(target, view.shape));
-  const bool loses_scale =
-      scaled &&
-      std::max(Info(view.dtype).kind, Info(target).kind) > DTypeKind::kSigned;
-  if (facts.guessed_dtype && !loses_scale &&
-      CanCast(view.dtype, target, /*guessed=*/true)) {
+  if (scaled && (!KnowsOfScale(view.dtype, require) ||
+                 (Info(target).storage != Info(view.dtype).storage &&
+                  std::max(Info(view.dtype).kind, Info(target).kind) >
+                      DTypeKind::kSigned))) {
+    return ScaleLostError(view.dtype,
+                          absl::StrCat("reading it as ", Info(target).name));
+  }
+  if (facts.guessed_dtype && CanCast(view.dtype, target, /*guessed=*/true)) {
     return absl::OkStatus();  // The values decide, one by one.
   }
-  return CheckCast(view.dtype, target, scaled);
+  return CheckCast(view.dtype, target, /*scaled=*/false);
 }
 
 // For a `require` that has a dtype if it has a set of them.
@@ -163,7 +186,8 @@ absl::StatusOr<Plan> PlanForOneDType(const TensorView& view,
                                      const SourceFacts& facts) {
   NDBRIDGE_RETURN_IF_ERROR(
       CheckRequire(view, scale != nullptr, require, facts));
-  CopyReason needed = FindReason(view, require, facts.byte_swapped);
+  CopyReason needed =
+      FindReason(view, require, facts.byte_swapped, IsMisaligned(view));
   if (needed == CopyReason::kNone) needed = facts.must_copy;
   const bool always = require.copy == Copy::kAlways;
   Plan plan = {
@@ -187,10 +211,10 @@ absl::StatusOr<Plan> PlanForOneDType(const TensorView& view,
                              ? IsGpuMemory(*require.device)
                              : require.stream.handle > 2;
   }
-  // Taking off a quantized label is the one way to ask for the bare integers.
-  plan.keeps_scale = scale != nullptr && (!Info(view.dtype).quantized() ||
-                                          Info(plan.dtype).quantized());
-  if (plan.keeps_scale && plan.dtype != view.dtype) {
+  plan.read_only_copy =
+      facts.protects_copy && !always && plan.reason != CopyReason::kNone &&
+      FindReason(view, require, false, false) == CopyReason::kNone;
+  if (scale != nullptr && plan.dtype != view.dtype) {
     NDBRIDGE_RETURN_IF_ERROR(CheckQuantization(*scale, plan.dtype, view.shape));
   }
   return plan;
@@ -232,7 +256,17 @@ bool Meets(const TensorView& view, const Require& require) {
          (require.dtypes.empty() || require.dtypes.contains(view.dtype)) &&
          require.dtype.value_or(view.dtype) == view.dtype &&
          IsValidAlignment(require.alignment) && HasShape(view, require) &&
-         FindReason(view, require, false) == CopyReason::kNone;
+         (!view.scaled || !NamesDType(require) ||
+          KnowsOfScale(view.dtype, require)) &&
+         FindReason(view, require, false, IsMisaligned(view)) ==
+             CopyReason::kNone;
+}
+
+absl::Status CheckBorrowable(const TensorView& view, const Require& require) {
+  if (require.accept_scale ||
+      (NamesDType(require) && KnowsOfScale(view.dtype, require)))
+    return absl::OkStatus();
+  return CheckUnscaled(view, "a borrowed view");
 }
 
 absl::Status RefuseCopy(CopyReason reason, absl::string_view why,

@@ -28,6 +28,9 @@ struct SourceFacts {
   CopyReason must_copy = CopyReason::kNone;
   // If not 0, the producer's stream, on which it has just been opened.
   uintptr_t producer_stream = 0;
+  // Somebody may take the result for the source, so a copy that the
+  // requirement did not ask for must be read-only.
+  bool protects_copy = false;
 
   friend bool operator==(const SourceFacts&, const SourceFacts&) = default;
 };
@@ -41,7 +44,7 @@ struct Plan {
   DType dtype;
   Device device;
   bool packed;
-  bool keeps_scale;
+  bool read_only_copy;
   // Shared managed memory can be used on any GPU, so it must also outlive the
   // work of the one that the caller names.
   bool holds_for_gpu;
@@ -57,6 +60,10 @@ bool HasRequiredOrder(const TensorView& view, const Require& require);
 
 // Whether `view` certainly meets `require` as it is. Formats no error.
 bool Meets(const TensorView& view, const Require& require);
+
+// For a borrow, whose result is only `view`: fails if that has a scale of which
+// `require` shows no knowledge.
+absl::Status CheckBorrowable(const TensorView& view, const Require& require);
 
 inline bool AllowsCopy(const Require& require) {
   return require.copy == Copy::kAlways ||

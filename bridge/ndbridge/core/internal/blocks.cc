@@ -72,7 +72,7 @@ absl::StatusOr<Tensor> FinishBlock(Tensor block, const TensorSpec& spec) {
     }
     int64_t dense_strides[kMaxRank];
     StoreView(rep, ViewOf(spec, dense_strides));
-    rep->quantization = spec.quantization;
+    rep->SetScale(spec.quantization);
     rep->ready = spec.ready;
     return block;
   });
@@ -104,7 +104,7 @@ absl::StatusOr<Tensor> AliasOfAll(const Tensor& tensor) {
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor alias, Alias(tensor, source.view));
   TensorRep* rep = TensorAccess::Get(alias);
   rep->handle_offset = source.handle_offset;
-  rep->quantization = source.quantization;
+  rep->SetScale(source.quantization);
   rep->ready = source.ready;
   return alias;
 }

@@ -10,9 +10,8 @@
 
 namespace ndbridge::inline v1::internal {
 
-// Part of the ABI between extension modules.
+// Other binaries read it, through the shared state.
 struct Counters {
-  std::atomic<Counters*> next;
   // Live owners, in two parts: the second changes only under the GIL, so the
   // hottest crossings need no locked instruction.
   std::atomic<int64_t> live;

@@ -68,7 +68,7 @@ class DLPackLayout {
 CopyReason ExportObstacle(const TensorView& view, bool legacy);
 
 // The error for a dtype that DLPack lacks, or OK.
-absl::Status CheckExportable(DType dtype);
+absl::Status CheckExportable(const TensorView& view);
 
 // If this binary made `managed`, the tensor that it holds. Otherwise null.
 template <class Managed>

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 #include "ndbridge/core/copy_reason.h"
 #include "ndbridge/core/tensor_spec.h"
@@ -18,7 +19,7 @@ namespace ndbridge::inline v1::internal {
 
 struct TensorAccess;
 
-// A link in a queue of releases. Part of the ABI between extension modules.
+// A link in a queue of releases. Other binaries push these too.
 struct ReleaseNode {
   ReleaseNode* next;
   void (*run)(ReleaseNode*);  // Called once. Frees the node.
@@ -66,6 +67,12 @@ struct TensorRep {
     return reinterpret_cast<Owner*>(tail(alignof(Owner)));
   }
 
+  // Call it after the view has been stored. `scale` may be null.
+  void SetScale(std::shared_ptr<const Quantization> scale) {
+    view.scaled = scale != nullptr;
+    quantization = std::move(scale);
+  }
+
   ReleaseNode node;  // First, so that a node's address is its block's.
   // Called with the last reference, on any thread. Calls `destroy`, now or
   // later.
@@ -81,7 +88,7 @@ struct TensorRep {
   // How much of `view.data` is an offset, on devices whose pointers may be
   // handles. DLPack gets the two apart again.
   uint64_t handle_offset = 0;
-  std::shared_ptr<const Quantization> quantization;
+  std::shared_ptr<const Quantization> quantization;  // See SetScale.
   std::shared_ptr<const ReadyEvent> ready;
 };
 

@@ -103,6 +103,17 @@ absl::Status CheckSpec(const TensorSpec& spec) {
   return CheckQuantization(*spec.quantization, spec.dtype, spec.shape.span());
 }
 
+absl::Status ScaleLostError(DType dtype, absl::string_view who,
+                            ErrorKind kind) {
+  return CatchNoMemory([&] {
+    return MakeError(
+        kind, absl::StrCat("this ", Info(dtype).name,
+                           " tensor has a scale, which ", who,
+                           " would lose; dequantize it for its real values, or "
+                           "take stored() for the stored ones"));
+  });
+}
+
 bool CanHoldScale(DType dtype) {
   const DTypeInfo& info = Info(dtype);
   if (info.kind == DTypeKind::kFloat) {

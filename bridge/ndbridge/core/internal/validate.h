@@ -9,9 +9,11 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "ndbridge/core/dims.h"
 #include "ndbridge/core/dtype.h"
+#include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/tensor_spec.h"
 #include "ndbridge/core/tensor_view.h"
 #include "ndbridge/platform/internal/arithmetic.h"
@@ -72,6 +74,15 @@ bool CanHoldScale(DType dtype);
 // The parameters suit a valid tensor of this dtype and shape.
 absl::Status CheckQuantization(const Quantization& quantization, DType dtype,
                                absl::Span<const int64_t> shape);
+
+// The one error for a tensor of `dtype` whose scale `who` would lose.
+absl::Status ScaleLostError(DType dtype, absl::string_view who,
+                            ErrorKind kind = ErrorKind::kType);
+
+inline absl::Status CheckUnscaled(const TensorView& view, absl::string_view who,
+                                  ErrorKind kind = ErrorKind::kType) {
+  return view.scaled ? ScaleLostError(view.dtype, who, kind) : absl::OkStatus();
+}
 
 // Parts of the checks above, for a layout that has no memory yet.
 absl::Status CheckFits(const Dims& dims, const char* what);

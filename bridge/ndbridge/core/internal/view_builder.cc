@@ -84,7 +84,7 @@ absl::StatusOr<Tensor> ViewBuilder::Finish() {
   if (!view.device.host_readable())
     rep.handle_offset = parent.handle_offset + static_cast<uint64_t>(offset_);
   if (parent.ready != nullptr) rep.ready = parent.ready;
-  if (parent.quantization != nullptr) rep.quantization = PickScales();
+  if (parent.quantization != nullptr) rep.SetScale(PickScales());
   return result;
 }
 

@@ -90,7 +90,7 @@ absl::StatusOr<Tensor> NewGuard(Gpu& gpu, const Tensor& tensor,
   StoreView(rep, source.view);
   rep->copy_reason = source.copy_reason;
   rep->handle_offset = source.handle_offset;
-  rep->quantization = source.quantization;
+  rep->SetScale(source.quantization);
   return block;
 }
 

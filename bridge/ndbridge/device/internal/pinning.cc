@@ -112,8 +112,7 @@ absl::StatusOr<Tensor> PinInPlace(const Tensor& tensor) {
   view.device = {DeviceType::kCudaHost};
   NDBRIDGE_ASSIGN_OR_RETURN(const Tensor pinned,
                             WrapView(std::move(owner), view));
-  TensorAccess::Get(pinned)->quantization =
-      TensorAccess::Get(tensor)->quantization;
+  TensorAccess::Get(pinned)->SetScale(TensorAccess::Get(tensor)->quantization);
   TensorAccess::Get(pinned)->ready = TensorAccess::Get(tensor)->ready;
   return HoldForAllGpus(*gpu, pinned);
 }

@@ -71,8 +71,8 @@ absl::Status TakeOverOffers(absl::Span<const SharedHandle> handles);
 void TidySharedMemory();
 
 // Returns whether a block of this binary's has all of `extent`. If `handle` is
-// not null, it also lends that, and sets `offset` to that of `extent`. It is
-// part of the ABI between extension modules.
+// not null, it also lends that, and sets `offset` to that of `extent`. Other
+// binaries call it, through the shared state.
 using SharedFinder = bool (*)(Extent extent, SharedHandle* handle,
                               uint64_t* offset);
 bool FindOwnShared(Extent extent, SharedHandle* handle, uint64_t* offset);

@@ -15,18 +15,9 @@
 #include "ndbridge/python/internal/numpy/array_view.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
-#include "ndbridge/python/to_numpy.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
-
-absl::StatusOr<PyRef> ShowArgument(Tensor tensor) {
-  if (tensor && (tensor.quantization() != nullptr ||
-                 !tensor.view().device.host_readable())) {
-    return ToPython(std::move(tensor));
-  }
-  return ToNumpy(std::move(tensor));
-}
 
 // Python's own numbers, and lists of them, have no dtype to be wrong.
 bool LacksDType(PyObject* object) {
@@ -49,6 +40,10 @@ absl::StatusOr<Tensor> ReadDeclared(PyObject* object, const Require& declared) {
   as_it_is.dtypes = {};
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, FromPython(object, as_it_is));
   const DType dtype = tensor.view().dtype;
+  // The requirement decides about a scale.
+  if (tensor.view().scaled && declared.dtype.value_or(dtype) == dtype)
+    NDBRIDGE_RETURN_IF_ERROR(
+        MakePlan(tensor.view(), tensor.quantization(), declared).status());
   if (!declared.dtype.has_value()) {
     if (declared.dtypes.contains(dtype)) return tensor;
   } else if (dtype == *declared.dtype) {
@@ -114,7 +109,7 @@ absl::Status CallWithTensors(PyObject* callable, size_t argument_count,
     absl::InlinedVector<PyRef, 8> owned;
     absl::InlinedVector<PyObject*, 8> borrowed;
     for (size_t i = 0; i < argument_count; ++i) {
-      absl::StatusOr<PyRef> object = ShowArgument(argument(i));
+      absl::StatusOr<PyRef> object = ToArrayOrTensor(argument(i));
       if (!object.ok()) {
         return WithContext(object.status(),
                            absl::StrCat("the callback's argument ", i));

@@ -11,6 +11,7 @@
 #include "ndbridge/device/internal/table.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
+#include "ndbridge/python/internal/dlpack/consumers.h"
 #include "ndbridge/python/internal/numpy/flags.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
@@ -60,15 +61,20 @@ absl::Status CheckReachable(Device from, Device to) {
 
 // Without a `stream`, the consumer will order its own work on a GPU.
 absl::StatusOr<PyRef> Export(const Tensor& tensor, CapsuleOptions options,
-                             Device device, std::optional<Stream> stream) {
+                             Device device, std::optional<Stream> stream,
+                             const Consumer& consumer) {
   const TensorView& view = tensor.view();
-  NDBRIDGE_RETURN_IF_ERROR(CheckExportable(view.dtype));
-  const CopyReason obstacle = ExportObstacle(view, options.legacy);
+  NDBRIDGE_ASSIGN_OR_RETURN(CopyReason obstacle,
+                            ObstacleFor(consumer, view, options.copy));
+  // Without a copy, the export itself explains an obstacle of DLPack's.
+  const CopyReason of_dlpack = ExportObstacle(view, options.legacy);
+  if (of_dlpack != CopyReason::kNone) obstacle = of_dlpack;
   const bool moves = device != view.device &&
                      !(device == Device{} && view.device.host_readable());
   bool copies =
       moves || options.copy == Copy::kAlways ||
-      (options.copy == Copy::kIfNeeded && obstacle != CopyReason::kNone);
+      (obstacle != CopyReason::kNone &&
+       (options.copy == Copy::kIfNeeded || of_dlpack == CopyReason::kNone));
   if (stream.has_value() && IsGpuMemory(device)) {
     stream = ResolveStream(*stream, device);
     stream->ordered &=
@@ -77,13 +83,14 @@ absl::StatusOr<PyRef> Export(const Tensor& tensor, CapsuleOptions options,
   }
   Tensor result = tensor;
   if (copies) {
-    const Require require = {.device = device,
-                             .order = device.type == DeviceType::kCuda && !moves
-                                          ? Order::kAny
-                                          : Order::kC,
-                             .packed = options.legacy || view.packed,
-                             .copy = options.copy,
-                             .stream = stream.value_or(Stream())};
+    const Require require = {
+        .device = device,
+        .order = device.type == DeviceType::kCuda && !moves ? Order::kAny
+                                                            : Order::kC,
+        .alignment = consumer.alignment,
+        .packed = options.legacy || view.packed || consumer.needs_packed,
+        .copy = options.copy,
+        .stream = stream.value_or(Stream())};
     if (moves && options.copy != Copy::kNever) {
       NDBRIDGE_RETURN_IF_ERROR(CheckReachable(view.device, device));
     }
@@ -173,13 +180,13 @@ absl::StatusOr<PyRef> DunderDLPack(PyObject* self, PyObject* positional,
     NDBRIDGE_ASSIGN_OR_RETURN(device,
                               ParseDLPackDevice(dl_device, "dl_device"));
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto consumer,
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto theirs,
                             ParseStream(stream, device, Held(self)));
   return Export(Held(self), options,
                 pinned && dl_device == Py_None && options.copy != Copy::kAlways
                     ? Device{}
                     : device,
-                consumer);
+                theirs, CallingConsumer(device));
 }
 
 PyObject* DLPackEntry(PyObject* self, PyObject* positional,
@@ -204,7 +211,8 @@ PyMethodDef DLPackMethod() {
 
 A DLPack capsule; without `max_version`, the legacy one that TensorFlow needs.
 
-A layout that the capsule cannot express is copied, unless `copy=False`.
+What the capsule cannot express, or the calling library would mishandle, is
+copied, unless `copy=False`. A tensor that has a scale is refused.
 On a GPU, `stream` waits for the tensor, and the host does not.)"};
 }
 
@@ -250,7 +258,7 @@ absl::StatusOr<PyRef> ToCapsule(const Tensor& tensor, CapsuleOptions options) {
     NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
     if (!tensor) return internal::NullTensorError();
     return internal::Export(tensor, options, tensor.view().device,
-                            options.stream);
+                            options.stream, internal::kNumpy);
   });
 }
 

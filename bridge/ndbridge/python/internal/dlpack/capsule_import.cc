@@ -27,29 +27,14 @@ void* Consume(PyObject* capsule, const char* name, const char* used_name) {
   return pointer;
 }
 
-// The CPU, if the producer does not say.
-absl::StatusOr<Device> DeviceOf(PyObject* object) {
-  static constinit Name name("__dlpack_device__");
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,
-                            OptionalAttribute(object, name));
-  if (!method) return Device{};
-  const absl::StatusOr<PyRef> pair = Checked(PyObject_CallNoArgs(method.get()));
-  if (!pair.ok()) {
-    // A deleted JAX array fails obscurely here, and clearly in `__dlpack__`.
-    if (IsOrdinaryError(pair.status())) return Device{};
-    return pair.status();
-  }
-  return ParseDLPackDevice(pair->get(), "the result of __dlpack_device__");
-}
-
 }  // namespace
 
 absl::StatusOr<Device> ParseDLPackDevice(PyObject* pair, const char* name) {
   const PyRef both = PyRef::Steal(PyTuple_Check(pair) || PyList_Check(pair)
                                       ? PySequence_Tuple(pair)
                                       : nullptr);
+  if (PyErr_Occurred() != nullptr) return StatusFromPythonError();
   if (!both || PyTuple_GET_SIZE(both.get()) != 2) {
-    PyErr_Clear();
     return TypeError(name, " must be a tuple of two ints");
   }
   // The standard calls the type an Enum, which need not be an integer. Paddle's
@@ -107,30 +92,50 @@ absl::StatusOr<Source> OpenCapsule(PyObject* capsule) {
                    name != nullptr ? name : "", "'");
 }
 
+absl::StatusOr<Device> DeviceOfProducer(PyObject* object) {
+  static constinit Name name("__dlpack_device__");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,
+                            OptionalAttribute(object, name));
+  if (!method) return Device{};
+  const absl::StatusOr<PyRef> pair = Checked(PyObject_CallNoArgs(method.get()));
+  if (!pair.ok()) {
+    // A deleted JAX array fails obscurely here, and clearly in `__dlpack__`.
+    if (IsOrdinaryError(pair.status())) return Device{};
+    return pair.status();
+  }
+  return ParseDLPackDevice(pair->get(), "the result of __dlpack_device__");
+}
+
+Stream StreamForProducer(Device device, const Require& require) {
+  // A stream of another GPU is no use to this producer.
+  const bool moves =
+      device.type == DeviceType::kCuda && require.device.has_value() &&
+      require.device->type == DeviceType::kCuda && *require.device != device;
+  return HasStreams(device) && !moves ? ResolveStream(require.stream, device)
+                                      : Stream();
+}
+
 absl::StatusOr<Source> OpenProducer(PyObject* object, PyObject* method,
                                     const Require& require, Stream& stream) {
   const bool may_copy = AllowsCopy(require);
-  NDBRIDGE_ASSIGN_OR_RETURN(const Device device, DeviceOf(object));
+  NDBRIDGE_ASSIGN_OR_RETURN(const Device device, DeviceOfProducer(object));
   // The producer downloads what we cannot.
   const bool download = may_copy && require.device == Device{} &&
                         !device.host_readable() &&
                         (device.type != DeviceType::kCuda ||
                          absl::IsUnavailable(GpuOf(device).status()));
-  // A stream of another GPU is no use to this producer.
-  const bool moves =
-      device.type == DeviceType::kCuda && require.device.has_value() &&
-      require.device->type == DeviceType::kCuda && *require.device != device;
   const bool takes_stream = HasStreams(device) && !download;
-  stream =
-      takes_stream && !moves ? ResolveStream(require.stream, device) : Stream();
+  stream = takes_stream ? StreamForProducer(device, require) : Stream();
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef older,
-      Checked(takes_stream
-                  ? Py_BuildValue("{sk}", "stream",
+      Checked(
+          takes_stream
+              ? Py_BuildValue("{sK}", "stream",
+                              static_cast<unsigned long long>(
                                   NDBRIDGE_FAULT("producer_not_told_the_stream")
                                       ? Stream().handle
-                                      : stream.handle)
-                  : PyDict_New()));
+                                      : stream.handle))
+              : PyDict_New()));
   // Copy::kAlways is not passed on: not every producer obeys it, or says so.
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef keywords,

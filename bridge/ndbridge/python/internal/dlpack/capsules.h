@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "ndbridge/core/internal/dlpack.h"
 #include "ndbridge/python/internal/numpy/arrays.h"
+#include "ndbridge/python/internal/release/tensor_objects.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -27,6 +28,12 @@ absl::StatusOr<Device> ParseDLPackDevice(PyObject* pair, const char* name);
 // Consumes a capsule of either kind.
 absl::StatusOr<Source> OpenCapsule(PyObject* capsule);
 
+// What the object's `__dlpack_device__` says, or the CPU if it does not say.
+absl::StatusOr<Device> DeviceOfProducer(PyObject* object);
+
+// The stream to name to a producer on `device`.
+Stream StreamForProducer(Device device, const Require& require);
+
 // Calls `method`, the `__dlpack__` of `object`, and sets `stream` to the one
 // that it was given.
 absl::StatusOr<Source> OpenProducer(PyObject* object, PyObject* method,
@@ -39,12 +46,7 @@ void DeleteNow(Managed* managed) {
   ReleaseNow(ReclaimExport(owned));
 }
 
-// The start of every Python object that offers the methods below.
-struct TensorHolder {
-  PyObject header;
-  Tensor tensor;
-};
-
+// The methods of an object that begins with a TensorHolder.
 PyMethodDef DLPackMethod();
 PyMethodDef DLPackDeviceMethod();
 

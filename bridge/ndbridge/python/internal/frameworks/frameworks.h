@@ -12,12 +12,16 @@
 namespace ndbridge::inline v1::internal {
 
 // A tf.Tensor or a tf.Variable.
-bool IsTensorFlowObject(PyObject* object);
+bool IsTensorFlowType(PyTypeObject* type);
+inline bool IsTensorFlowObject(PyObject* object) {
+  return IsTensorFlowType(Py_TYPE(object));
+}
 absl::StatusOr<Source> OpenTensorFlowObject(PyObject* object,
                                             const Require& require);
 absl::StatusOr<PyRef> GiveToTensorFlow(const Tensor& tensor);
 
-bool IsJaxArray(PyObject* object);
+bool IsJaxType(PyTypeObject* type);
+inline bool IsJaxArray(PyObject* object) { return IsJaxType(Py_TYPE(object)); }
 
 // For a JAX array that DLPack could not export, with the error `refusal`.
 absl::StatusOr<Source> OpenJaxArrayOnHost(PyObject* object,
@@ -25,19 +29,12 @@ absl::StatusOr<Source> OpenJaxArrayOnHost(PyObject* object,
                                           const absl::Status& refusal);
 
 // A JAX array. If it and `like` are on the host, it is placed as `like` is.
+// `like` may be null.
 absl::StatusOr<PyRef> GiveToJax(const Tensor& tensor, PyObject* like);
 
-// An array of the library that `get_namespace`, an `__array_namespace__`,
-// names. Fails if the library narrows the dtype.
-absl::StatusOr<PyRef> GiveToNamespace(const Tensor& tensor,
-                                      PyObject* get_namespace);
-
-// The facts for giving `view` to a framework that may write to whatever it
-// gets. DLPack has a read-only flag, but few consumers look at it.
-inline SourceFacts CopyIfReadOnly(const TensorView& view) {
-  return {.must_copy =
-              view.writable ? CopyReason::kNone : CopyReason::kReadOnly};
-}
+// An array of `module`, a namespace of the array API standard. Fails if the
+// library narrows the dtype.
+absl::StatusOr<PyRef> GiveToNamespace(const Tensor& tensor, PyObject* module);
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -4,6 +4,7 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
+#include "ndbridge/python/internal/dlpack/consumers.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
@@ -12,7 +13,7 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-// Unless told otherwise, JAX cuts 64-bit values to 32 without a word.
+// A library that the table of consumers does not know may do as JAX does.
 absl::StatusOr<PyRef> CheckNotNarrowed(absl::StatusOr<PyRef> result,
                                        DType dtype) {
   if (!result.ok() || Info(dtype).bits < 64) return result;
@@ -25,9 +26,7 @@ absl::StatusOr<PyRef> CheckNotNarrowed(absl::StatusOr<PyRef> result,
       Info(dtype).itemsize()) {
     return result;
   }
-  return TypeError(TypeName(result->get()), " would narrow ", Info(dtype).name,
-                   " values; return a narrower dtype, or in JAX, set "
-                   "jax_enable_x64");
+  return NarrowingError(TypeName(result->get()), dtype);
 }
 
 struct JaxDevices {
@@ -77,15 +76,15 @@ absl::StatusOr<PyRef> PlaceLike(PyObject* like, PyObject* array) {
 // aligned array's memory, and never writes to it.
 absl::StatusOr<PyRef> PutOnDevice(const Tensor& tensor, PyObject* like,
                                   bool placed) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckWidth(kJax, tensor.view().dtype));
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef array, ToNumpy(tensor));
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef place,
       placed ? PlaceLike(like, array.get()) : PyRef::NewRef(Py_None));
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef put,
                             ImportAttribute("jax", "device_put"));
-  return CheckNotNarrowed(Checked(PyObject_CallFunctionObjArgs(
-                              put.get(), array.get(), place.get(), nullptr)),
-                          tensor.view().dtype);
+  return Checked(PyObject_CallFunctionObjArgs(put.get(), array.get(),
+                                              place.get(), nullptr));
 }
 
 // Whether `like` is on the host, but not where DLPack would put an array.
@@ -102,9 +101,9 @@ absl::StatusOr<bool> IsOnAnotherHostDevice(PyObject* like) {
 
 }  // namespace
 
-bool IsJaxArray(PyObject* object) {
+bool IsJaxType(PyTypeObject* type) {
   static constinit Name module("jax");
-  return IsLoadedSubtype(Py_TYPE(object), module, "Array");
+  return IsLoadedSubtype(type, module, "Array");
 }
 
 absl::StatusOr<Source> OpenJaxArrayOnHost(PyObject* object,
@@ -151,35 +150,23 @@ absl::StatusOr<Source> OpenJaxArrayOnHost(PyObject* object,
 absl::StatusOr<PyRef> GiveToJax(const Tensor& tensor, PyObject* like) {
   if (const DTypeInfo& info = Info(tensor.view().dtype);
       tensor.view().device.host_readable() && info.kind != DTypeKind::kOpaque) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const bool placed, IsOnAnotherHostDevice(like));
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const bool placed,
+        like != nullptr ? IsOnAnotherHostDevice(like) : false);
     if (placed || info.sub_byte() || info.dlpack < 0) {
       return PutOnDevice(tensor, like, placed);
     }
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef get_namespace,
-                            Attribute(like, "__array_namespace__"));
-  return GiveToNamespace(tensor, get_namespace.get());
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor safe, SuitTo(kJax, tensor));
+  return CallImported("jax.numpy", "from_dlpack", NewExporter(std::move(safe)));
 }
 
-absl::StatusOr<PyRef> GiveToNamespace(const Tensor& tensor,
-                                      PyObject* get_namespace) {
-  const TensorView& view = tensor.view();
-  NDBRIDGE_RETURN_IF_ERROR(CheckExportable(view.dtype));
-  // JAX refuses every layout that is not dense.
-  const Order order = !view.device.host_readable() ? Order::kAny
-                      : view.HasOrder(Order::kF)   ? Order::kF
-                                                   : Order::kC;
-  NDBRIDGE_ASSIGN_OR_RETURN(Tensor dense,
-                            ConformSource(tensor, {.order = order},
-                                          CopyIfReadOnly(view), WithoutGil));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef exporter,
-                            NewExporter(std::move(dense)));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
-                            Checked(PyObject_CallNoArgs(get_namespace)));
+absl::StatusOr<PyRef> GiveToNamespace(const Tensor& tensor, PyObject* module) {
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor safe, SuitTo(kOtherNamespace, tensor));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef exporter, NewExporter(std::move(safe)));
   return CheckNotNarrowed(
-      Checked(PyObject_CallMethod(module.get(), "from_dlpack", "O",
-                                  exporter.get())),
-      view.dtype);
+      Checked(PyObject_CallMethod(module, "from_dlpack", "O", exporter.get())),
+      tensor.view().dtype);
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -17,29 +17,29 @@
 #include "ndbridge/python/internal/frameworks/arrow.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
+#include "ndbridge/python/internal/frameworks/package.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/strings.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
-#include "ndbridge/python/internal/release/portable_tensor.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
 // Whether each item of a tuple is a number, or a list or tuple that begins with
 // one. A tuple of anything else usually means several tensors.
-bool HoldsOnlyNumbers(PyObject* tuple) {
+absl::StatusOr<bool> HoldsOnlyNumbers(PyObject* tuple) {
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tuple); ++i) {
     PyRef first = PyRef::NewRef(PyTuple_GET_ITEM(tuple, i));
     for (size_t depth = 0; first && depth < kMaxRank; ++depth) {
       if (!PyList_Check(first.get()) && !PyTuple_Check(first.get())) break;
-      first = PyRef::Steal(PySequence_GetItem(first.get(), 0));
+      NDBRIDGE_ASSIGN_OR_RETURN(
+          first, Py_SIZE(first.get()) == 0
+                     ? PyRef()
+                     : Checked(PySequence_GetItem(first.get(), 0)));
     }
-    if (!first) {
-      PyErr_Clear();  // It is empty.
-    } else if (!PyArray_IsAnyScalar(first.get()) || IsText(first.get())) {
+    if (first && (!PyArray_IsAnyScalar(first.get()) || IsText(first.get())))
       return false;
-    }
   }
   return true;
 }
@@ -63,9 +63,11 @@ absl::StatusOr<Source> OpenThroughDLPack(PyObject* object, PyObject* method,
   // `__array__` exports. Other producers get no second try: pyarrow's would
   // turn nulls into NaNs.
   const absl::StatusOr<PyRef> array_api = ArrayNamespaceMethod(object);
-  if (!array_api.ok() || !*array_api) return source;
+  if (!array_api.ok()) return array_api.status();
+  if (!*array_api) return source;
   absl::StatusOr<Source> second = OpenThroughNumpy(object, require);
-  return second.ok() ? std::move(second) : std::move(source);
+  return IsOrdinaryError(second.status()) ? std::move(source)
+                                          : std::move(second);
 }
 
 // Through Arrow's interface, `__dlpack__`, the CUDA array interface, or else
@@ -133,21 +135,14 @@ absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require) {
   ExchangeTable table = KnownExchangeTable(type);
   if (table.api == nullptr) {
     if (PyArray_Check(object)) return OpenArray(object, require);
-    if (const PackageApi* package = Shared().package;
-        package != nullptr && type == package->tensor_type) {
-      // In the package's own binary, all that is known of its streams stays.
-      if (const Tensor& own = reinterpret_cast<TensorHolder*>(object)->tensor;
-          package == own_package && own.view().device != Device{}) {
-        return Source{LocalTensor(own)};
-      }
-      NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor,
-                                FromPortable(package->unwrap(object), object));
-      return Source{LocalTensor(std::move(tensor))};
-    }
+    if (IsPackageTensor(type)) return OpenPackageTensor(object, require);
     if (PyCapsule_CheckExact(object)) {
       return DefinedOn(require.stream, OpenCapsule(object));
     }
-    if (PyTuple_Check(object) && !HoldsOnlyNumbers(object)) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const bool is_one, PyTuple_Check(object)
+                                                     ? HoldsOnlyNumbers(object)
+                                                     : true);
+    if (!is_one) {
       return TypeError("expected one tensor, got a tuple of ",
                        PyTuple_GET_SIZE(object),
                        " items that are not all numbers; to make one tensor of "
@@ -177,12 +172,12 @@ absl::StatusOr<Tensor> FinishOpened(PyObject* object, const Source& source,
   if (!HasStreamEvent(opened) && !NDBRIDGE_FAULT("import_does_not_wait")) {
     NDBRIDGE_RETURN_IF_ERROR(AwaitReady(opened, WithoutGil));
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      Tensor tensor, ConformSource(opened, require, source.facts, WithoutGil));
-  if (require.lock_storage && tensor.copy_reason() == CopyReason::kNone) {
-    NDBRIDGE_RETURN_IF_ERROR(LockTorchStorage(object, tensor.view().device));
-  }
-  return tensor;
+  SourceFacts facts = source.facts;
+  // The tensor of a list or a number is made, and not copied from another.
+  facts.protects_copy =
+      facts.copied == CopyReason::kNone ||
+      !(IsPlainSequence(object) || PyArray_IsAnyScalar(object));
+  return ConformSource(opened, require, facts, WithoutGil);
 }
 
 absl::StatusOr<PyRef> ArrayNamespaceMethod(PyObject* object) {

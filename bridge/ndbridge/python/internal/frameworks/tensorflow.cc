@@ -8,6 +8,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
+#include "ndbridge/python/internal/dlpack/consumers.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/strings.h"
@@ -78,9 +79,9 @@ absl::StatusOr<Source> OpenEagerTensor(PyObject* object, DType dtype,
 
 }  // namespace
 
-bool IsTensorFlowObject(PyObject* object) {
-  return IsLoadedSubtype(Py_TYPE(object), tensorflow_module, "Tensor") ||
-         IsLoadedSubtype(Py_TYPE(object), tensorflow_module, "Variable");
+bool IsTensorFlowType(PyTypeObject* type) {
+  return IsLoadedSubtype(type, tensorflow_module, "Tensor") ||
+         IsLoadedSubtype(type, tensorflow_module, "Variable");
 }
 
 absl::StatusOr<Source> OpenTensorFlowObject(PyObject* object,
@@ -118,14 +119,13 @@ absl::StatusOr<PyRef> GiveToTensorFlow(const Tensor& tensor) {
     // It may keep the array's memory, and its Inplace ops write to that.
     return CallImported(
         "tensorflow", "convert_to_tensor",
-        ToNumpy(tensor, {.copy = tensor.view().writable ? Copy::kIfNeeded
-                                                        : Copy::kAlways}));
+        ToNumpy(tensor,
+                {.copy = tensor.view().writable && !tensor.view().packed &&
+                                 tensor.view().device.host_readable()
+                             ? Copy::kIfNeeded
+                             : Copy::kAlways}));
   }
-  // It takes only C order, and aborts on use below 64-byte alignment.
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const Tensor safe,
-      ConformSource(tensor, {.order = Order::kC, .alignment = 64},
-                    CopyIfReadOnly(tensor.view()), WithoutGil));
+  NDBRIDGE_ASSIGN_OR_RETURN(const Tensor safe, SuitTo(kTensorFlow, tensor));
   // It names no stream.
   NDBRIDGE_RETURN_IF_ERROR(AwaitReady(safe, WithoutGil));
   return CallImported(kTensorFlowDLPack, "from_dlpack",

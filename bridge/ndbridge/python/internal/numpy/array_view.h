@@ -10,6 +10,7 @@
 
 #include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/core/internal/overlap.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/core/tensor_view.h"
 #include "ndbridge/platform/internal/compiler.h"
@@ -99,6 +100,12 @@ NDBRIDGE_INLINE bool PlainArrayMeets(PyObject* object, DType dtype,
   const int read_only = needs.writable && !IsWritable(array) ? 1 : 0;
   if ((wrong_dtype | (~PyArray_FLAGS(array) & order) | read_only) != 0)
       [[unlikely]] {
+    return false;
+  }
+  if (needs.writable &&
+      (PyArray_FLAGS(array) &
+       (NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_F_CONTIGUOUS)) == 0 &&
+      OverlapsItself(ViewOfArray(object, dtype))) [[unlikely]] {
     return false;
   }
   if (needs.rank >= 0) {

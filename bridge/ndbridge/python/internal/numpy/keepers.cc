@@ -6,7 +6,7 @@
 
 #include "ndbridge/core/internal/dlpack.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
-#include "ndbridge/python/internal/release/portable_tensor.h"
+#include "ndbridge/python/internal/release/tensor_objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -41,36 +41,14 @@ TensorRep* OwnRepIn(PyObject* object) {
   if (const Tensor* tensor = TensorInReleaser(object)) {
     return TensorAccess::Get(*tensor);
   }
+  if (const Tensor* tensor = OwnTensorIn(object))
+    return TensorAccess::Get(*tensor);
   if (!PyCapsule_CheckExact(object)) return nullptr;
   TensorRep* rep = ExportInCapsule<DLManagedTensorVersioned>(
       object, "numpy_dltensor_versioned");
   return rep != nullptr
              ? rep
              : ExportInCapsule<DLManagedTensor>(object, "numpy_dltensor");
-}
-
-PyObject* KeeperOfRep(TensorRep* rep) {
-  if (rep == nullptr) return nullptr;
-  if (rep->kind == OwnerKind::kAlias) {
-    rep = TensorAccess::Get(*rep->owner<Tensor>());
-  }
-  return rep->release == ReleaseObject ? *rep->owner<PyObject*>() : nullptr;
-}
-
-// The keeper behind an object that another binary may have made, or null.
-PyObject* KeeperOfObject(PyObject* object) {
-  if (const PackageApi* package = Shared().package;
-      package != nullptr && Py_IS_TYPE(object, package->tensor_type)) {
-    const Lease lease = package->unwrap(object).lease;
-    PyObject* keeper = KeeperOf(lease);
-    lease.release(lease.context);
-    return keeper;
-  }
-  for (const Member* member = Releases().members; member != nullptr;
-       member = member->next) {
-    if (PyObject* keeper = member->keeper_of_object(object)) return keeper;
-  }
-  return nullptr;
 }
 
 // Whether the exporter ends an export by counting, or by nothing at all.
@@ -117,13 +95,38 @@ Tensor WrapBorrowedMemory(PyObject* array, const TensorView& view) {
   return WrapObject(keeper != nullptr ? keeper : array, view);
 }
 
-PyObject* KeeperOfOwnObject(PyObject* object) {
-  return KeeperOfRep(OwnRepIn(object));
+PyObject* KeeperOfObject(PyObject* object) {
+  for (const Member* member = Shared().members; member != nullptr;
+       member = member->next) {
+    if (PyObject* keeper = member->keeper_of_object(object)) return keeper;
+  }
+  return nullptr;
 }
 
-PyObject* KeeperOfOwnLease(const Lease* lease) {
-  if (lease->release != Tensor().Detach().release) return nullptr;
-  return KeeperOfRep(static_cast<TensorRep*>(lease->context));
+PyObject* KeeperOfOwnObject(PyObject* object) {
+  TensorRep* rep = OwnRepIn(object);
+  return rep != nullptr ? KeeperOf(rep) : nullptr;
+}
+
+PyObject* CollectableKeeper(const Tensor& tensor) {
+  TensorRep* rep = TensorAccess::Get(tensor);
+  PyObject* keeper = KeeperOf(rep);
+  if (keeper == nullptr || rep->references != 1 ||
+      (rep->kind == OwnerKind::kAlias &&
+       TensorAccess::Get(*rep->owner<Tensor>())->references != 1)) {
+    return nullptr;
+  }
+  // The collector cannot see into an ndarray either.
+  while (keeper != nullptr && IsExactArray(keeper) && Py_REFCNT(keeper) == 1)
+    keeper = PyArray_BASE(AsArray(keeper));
+  return keeper;
+}
+
+bool MayBeInCycle(const Tensor& tensor) {
+  PyObject* keeper = KeeperOf(TensorAccess::Get(tensor));
+  while (keeper != nullptr && IsExactArray(keeper))
+    keeper = PyArray_BASE(AsArray(keeper));
+  return keeper != nullptr && PyType_IS_GC(Py_TYPE(keeper));
 }
 
 PyObject* QuietExporter(PyObject* array) {

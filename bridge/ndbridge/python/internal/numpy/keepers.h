@@ -15,9 +15,20 @@ namespace ndbridge::inline v1::internal {
 // if memory ran out.
 Tensor WrapBorrowedMemory(PyObject* array, const TensorView& view);
 
-// This binary's entries in Member.
+// The keeper behind an object that any member may have made, borrowed, or null.
+PyObject* KeeperOfObject(PyObject* object);
+
+// This binary's entry in Member.
 PyObject* KeeperOfOwnObject(PyObject* object);
-PyObject* KeeperOfOwnLease(const Lease* lease);
+
+// What the `tp_traverse` of an object that holds `tensor` may visit: the object
+// that it refers to through holders that nothing else shares, or null. A thread
+// that will release the GIL and then copy that tensor must copy it first, so
+// that a collection never sees a holder appear.
+PyObject* CollectableKeeper(const Tensor& tensor);
+
+// Whether that could ever be an object which the collector knows.
+bool MayBeInCycle(const Tensor& tensor);
 
 // The object whose buffer `array` has locked, borrowed, if destroying the array
 // would unlock it and run no user's code. Otherwise null.

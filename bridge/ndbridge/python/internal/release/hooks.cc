@@ -27,7 +27,7 @@ void CloseReaper() {
   // The last batch is the reaper's too: here, a stuck `__del__` would hang.
   if (!Reaper().Close()) return;
   if (NDBRIDGE_FAULT("exit_drains_by_itself")) {
-    OwnReleases().first_state->drain.load()();
+    OwnState().releases.drain(DrainScope::kObjects);
   }
   if (NDBRIDGE_FAULT("exit_does_not_join")) return Reaper().Abandon();
   const GilReleased released;
@@ -75,7 +75,7 @@ PyObject* BeforeFork(PyObject* /*self*/, PyObject* /*unused*/) {
 }
 
 PyObject* AfterFork(PyObject* /*self*/, PyObject* /*unused*/) {
-  OwnReleases().wants_reaper = 1;
+  OwnState().releases.wants_reaper = 1;
   Reaper().Resume();
   BlockingThreads().Resume();
   Py_RETURN_NONE;

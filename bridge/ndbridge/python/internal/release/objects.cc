@@ -102,6 +102,20 @@ std::string Str(PyObject* object) {
           static_cast<size_t>(PyBytes_GET_SIZE(bytes.get()))};
 }
 
+absl::StatusOr<PyObject*> InterpreterItem(const char* name,
+                                          absl::StatusOr<PyRef> (*make)()) {
+  PyObject* dict = PyInterpreterState_GetDict(PyInterpreterState_Get());
+  if (dict == nullptr) return MemoryError("the interpreter has no dict");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef key,
+                            Checked(PyUnicode_FromString(name)));
+  if (PyObject* found = PyDict_GetItem(dict, key.get())) return found;
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef made, make());
+  // Another thread may have come first.
+  PyObject* item = PyDict_SetDefault(dict, key.get(), made.get());
+  if (item == nullptr) return StatusFromPythonError();
+  return item;
+}
+
 absl::StatusOr<PyRef> TupleOf(absl::Span<const int64_t> values) {
   NDBRIDGE_ASSIGN_OR_RETURN(PyRef tuple,
                             Checked(PyTuple_New(std::ssize(values))));

@@ -71,6 +71,14 @@ PyRef LoadedAttribute(Name& module, const char* name);
 // Whether `type` derives from a class of a module that is already imported.
 bool IsLoadedSubtype(PyTypeObject* type, Name& module, const char* name);
 
+// The item of the interpreter's dict, which every binary sees, borrowed. If
+// there is none, it becomes the one that `make` returns.
+absl::StatusOr<PyObject*> InterpreterItem(const char* name,
+                                          absl::StatusOr<PyRef> (*make)());
+
+// The class ndbridge.CopyRequiredError, of which a process has only one.
+absl::StatusOr<PyRef> CopyRequiredErrorClass();
+
 absl::StatusOr<PyRef> TupleOf(absl::Span<const int64_t> values);
 
 // An attribute, or null if there is none.

@@ -7,6 +7,9 @@
 #include <utility>
 
 #include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/status_macros.h"
+#include "ndbridge/core/internal/validate.h"
 #include "ndbridge/device/internal/guard.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/platform/internal/process.h"
@@ -91,14 +94,6 @@ NDBRIDGE_NOINLINE void ReleaseLastReference(TensorRep* rep) {
 
 }  // namespace
 
-PyObject* KeeperOf(const Lease& lease) {
-  for (const Member* member = Releases().members; member != nullptr;
-       member = member->next) {
-    if (PyObject* keeper = member->keeper_of_lease(&lease)) return keeper;
-  }
-  return nullptr;
-}
-
 void AttachOwners(PyObject* (*quiet_exporter)(PyObject*)) {
   find_quiet_exporter = quiet_exporter;
   SetBlockingReleaseHandler(ReleaseBlockingOwner);
@@ -123,6 +118,16 @@ void ReleaseObject(TensorRep* rep) {
   } else {
     ReleaseLastReference(rep);
   }
+}
+
+absl::StatusOr<Tensor> WrapObject(PyObject* object, const TensorSpec& spec) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckSpec(spec));
+  int64_t strides[kMaxRank];
+  Tensor tensor = WrapObject(object, ViewOf(spec, strides));
+  if (!tensor) return NoMemory();
+  TensorAccess::Get(tensor)->SetScale(spec.quantization);
+  TensorAccess::Get(tensor)->ready = spec.ready;
+  return tensor;
 }
 
 void DestroyNow(TensorRep* rep) {

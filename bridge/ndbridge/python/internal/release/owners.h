@@ -23,10 +23,6 @@ namespace ndbridge::inline v1::internal {
 // NumPy's arrays.
 void AttachOwners(PyObject* (*quiet_exporter)(PyObject*));
 
-// The Python object that keeps the memory of `lease` valid, whichever binary
-// made the lease. Borrowed from the lease; null if there is none.
-PyObject* KeeperOf(const Lease& lease);
-
 // Puts `node` into the decref cache. Any thread. Before Initialize, a thread
 // that holds the GIL runs it at once.
 void RunLater(ReleaseNode* node);
@@ -112,6 +108,17 @@ NDBRIDGE_INLINE Tensor WrapObject(PyObject* object, const TensorView& view) {
     rep->destroy = DestroyObjectRep;
   }
   return tensor;
+}
+
+// The same with all that `spec` has, which it checks.
+absl::StatusOr<Tensor> WrapObject(PyObject* object, const TensorSpec& spec);
+
+// The Python object that keeps the memory of `rep` valid, borrowed from it, or
+// null if its owner is of another kind.
+inline PyObject* KeeperOf(TensorRep* rep) {
+  if (rep->kind == OwnerKind::kAlias)
+    rep = TensorAccess::Get(*rep->owner<Tensor>());
+  return rep->release == ReleaseObject ? *rep->owner<PyObject*>() : nullptr;
 }
 
 void DestroyNow(TensorRep* rep);

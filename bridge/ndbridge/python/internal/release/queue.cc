@@ -9,18 +9,11 @@
 
 namespace ndbridge::inline v1::internal {
 
-void ReleaseQueue::MoveTo(std::atomic<ReleaseNode*>& pushed,
-                          std::atomic<int64_t>& pending) {
-  pushed_ = &pushed;
-  pending_ = &pending;
-}
-
 int64_t ReleaseQueue::Push(ReleaseNode* node) {
-  const int64_t before =
-      pending_.load()->fetch_add(1, std::memory_order_relaxed);
-  std::atomic<ReleaseNode*>& pushed = *pushed_.load();
-  node->next = pushed.load(std::memory_order_relaxed);
-  while (!pushed.compare_exchange_weak(node->next, node)) {
+  const int64_t before = pending_.fetch_add(1, std::memory_order_relaxed);
+
+  node->next = pushed_.load(std::memory_order_relaxed);
+  while (!pushed_.compare_exchange_weak(node->next, node)) {
   }
   return before + 1;
 }
@@ -31,7 +24,7 @@ ReleaseQueue::Mark ReleaseQueue::End() {
 }
 
 ReleaseQueue::Mark ReleaseQueue::TakePushed() {
-  ReleaseNode* const newest = pushed_.load()->exchange(nullptr);
+  ReleaseNode* const newest = pushed_.exchange(nullptr);
   if (newest == nullptr) return end_;
   ReleaseNode* first = nullptr;
   for (ReleaseNode* node = newest; node != nullptr; ++end_) {
@@ -65,7 +58,7 @@ bool ReleaseQueue::RunOne(Mark end, void (*run)(ReleaseNode*)) {
   for (Running** link = &running_; *link != nullptr; link = &(*link)->next) {
     if (*link == self) {
       *link = self->next;
-      --*pending_.load();
+      --pending_;
       break;
     }
   }
@@ -83,8 +76,8 @@ bool ReleaseQueue::FinishedBefore(Mark end) {
 
 void ReleaseQueue::Forget() {
   std::construct_at(&mutex_);  // Its holder may be gone.
-  *pushed_.load() = nullptr;
-  *pending_.load() = 0;
+  pushed_ = nullptr;
+  pending_ = 0;
   oldest_ = nullptr;
   started_ = end_;
   running_ = nullptr;

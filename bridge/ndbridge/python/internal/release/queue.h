@@ -19,22 +19,16 @@ class ReleaseQueue {
   using Mark = uint64_t;
   static constexpr Mark kNoEnd = UINT64_MAX;  // For RunOne.
 
-  // Other binaries read the two words, so they live in shared structs: `pushed`
-  // is a stack of the newest releases, and `pending` counts the unfinished.
-  constexpr ReleaseQueue(std::atomic<ReleaseNode*>& pushed,
-                         std::atomic<int64_t>& pending)
-      : pushed_(&pushed), pending_(&pending) {}
-
-  // Uses two other words from now on. Nothing may have been pushed yet.
-  void MoveTo(std::atomic<ReleaseNode*>& pushed, std::atomic<int64_t>& pending);
+  // `pending` counts the unfinished releases. Other binaries read it, so it
+  // lives in the shared state.
+  explicit constexpr ReleaseQueue(std::atomic<int64_t>& pending)
+      : pending_(pending) {}
 
   // Takes no lock and allocates nothing. Returns the new `pending()`.
   int64_t Push(ReleaseNode* node);
 
-  int64_t pending() const { return *pending_.load(); }
-  bool HasWaiting() const {
-    return *pushed_.load() != nullptr || oldest_ != nullptr;
-  }
+  int64_t pending() const { return pending_; }
+  bool HasWaiting() const { return pushed_ != nullptr || oldest_ != nullptr; }
 
   // The place after everything that has been pushed.
   Mark End();
@@ -60,8 +54,8 @@ class ReleaseQueue {
   // End, for a caller that holds the mutex.
   Mark TakePushed();
 
-  std::atomic<std::atomic<ReleaseNode*>*> pushed_;
-  std::atomic<std::atomic<int64_t>*> pending_;
+  std::atomic<ReleaseNode*> pushed_ = nullptr;  // A stack of the newest.
+  std::atomic<int64_t>& pending_;
 
   StaticMutex mutex_;  // Guards the rest.
   std::atomic<ReleaseNode*> oldest_ = nullptr;

@@ -53,47 +53,23 @@ void DeferBlocking(ReleaseNode* node);
 void RunNow(ReleaseNode* node);
 void RunShare();
 int64_t Drain(DrainScope scope);
-void Adopt(SharedState* state);
+
 void ExcuseFromShare(int32_t change) { this_thread.excuses += change; }
-void DeferOld(ReleaseNode* node);
-void RunOldNow(ReleaseNode* node);
-size_t RunWaiting();
+constinit SharedState own_state = {
+    .interpreter = nullptr,
+    .members = nullptr,
+    .releases = {.pending = 0,
+                 .pending_blocking = 0,
+                 .wants_reaper = 1,
+                 .defer = Defer,
+                 .defer_blocking = DeferBlocking,
+                 .run_now = RunNow,
+                 .run_share = RunShare,
+                 .drain = Drain,
+                 .excuse_from_share = ExcuseFromShare}};
 
-constinit SharedState own_state = {.size = sizeof(SharedState),
-                                   .interpreter = nullptr,
-                                   .counters = nullptr,
-                                   .copy_required_error = nullptr,
-                                   .defer = DeferOld,
-                                   .run_now = RunOldNow,
-                                   .drain = RunWaiting,
-                                   .head = nullptr,
-                                   .pending = 0,
-                                   .package = nullptr};
-
-constinit SharedReleases own_releases = {.size = sizeof(SharedReleases),
-                                         .pending = 0,
-                                         .pending_blocking = 0,
-                                         .wants_reaper = 1,
-                                         .members = nullptr,
-                                         .first_state = &own_state,
-                                         .defer = Defer,
-                                         .defer_blocking = DeferBlocking,
-                                         .run_now = RunNow,
-                                         .run_share = RunShare,
-                                         .drain = Drain,
-                                         .adopt = Adopt,
-                                         .excuse_from_share = ExcuseFromShare};
-
-constinit std::atomic<ReleaseNode*> cache_head = nullptr;
-constinit ReleaseQueue cache(cache_head, own_releases.pending);
-// Binaries of release 0.1 get a queue of their own, which our imports leave
-// alone: a destructor that blocks looks like any other release there.
-constinit ReleaseQueue old_cache(own_state.head, own_state.pending);
-constexpr ReleaseQueue* kCaches[] = {&old_cache, &cache};
-
-constinit std::atomic<ReleaseNode*> blocking_head = nullptr;
-constinit ReleaseQueue blocking(blocking_head, own_releases.pending_blocking);
-constexpr ReleaseQueue* kBlockingQueues[] = {&blocking};
+constinit ReleaseQueue cache(own_state.releases.pending);
+constinit ReleaseQueue blocking(own_state.releases.pending_blocking);
 
 // A thread keeps one Python thread state from its first batch.
 void TakeGil() {
@@ -124,8 +100,8 @@ void RunBlocking(ReleaseNode* node) {
 }
 
 constexpr ReleaseThreads::Job kReaperJob = {
-    "ndbridge-reaper", kCaches, RunNow, TakeGil, GiveUpGil, EndReaperThread};
-constexpr ReleaseThreads::Job kBlockingJob = {"ndbridge-block", kBlockingQueues,
+    "ndbridge-reaper", &cache, RunNow, TakeGil, GiveUpGil, EndReaperThread};
+constexpr ReleaseThreads::Job kBlockingJob = {"ndbridge-block", &blocking,
                                               RunBlocking};
 constinit ReleaseThreads reaper(kReaperJob);
 constinit ReleaseThreads blocking_threads(kBlockingJob);
@@ -162,9 +138,9 @@ bool InsideRelease() {
          (this_thread.depth > 0 || this_thread.blocking);
 }
 
-void DeferTo(ReleaseQueue& queue, ReleaseNode* node) {
+void Defer(ReleaseNode* node) {
   if (!InsideRelease()) [[likely]] {
-    reaper.Push(queue, node);
+    reaper.Push(node);
     return;
   }
   // A release that another release caused runs right after it, so a chain
@@ -174,19 +150,8 @@ void DeferTo(ReleaseQueue& queue, ReleaseNode* node) {
     node->next = std::exchange(self.backlog, node);
     return;
   }
-  reaper.Push(queue, node);
+  reaper.Push(node);
   ++knock_on_pushes;
-}
-
-void Defer(ReleaseNode* node) { DeferTo(cache, node); }
-void DeferOld(ReleaseNode* node) { DeferTo(old_cache, node); }
-
-void RunOldNow(ReleaseNode* node) {
-  if (this_thread.importing || this_thread.depth >= kMaxDepth) {
-    DeferOld(node);
-  } else {
-    RunNow(node);
-  }
 }
 
 void DeferBlocking(ReleaseNode* node) {
@@ -194,7 +159,7 @@ void DeferBlocking(ReleaseNode* node) {
   if (NDBRIDGE_FAULT("blocking_runs_where_dropped")) return RunBlocking(node);
   if (NDBRIDGE_FAULT("blocking_rides_the_cache")) return Defer(node);
   const bool knock_on = InsideRelease();
-  blocking_threads.Push(blocking, node);
+  blocking_threads.Push(node);
   if (knock_on) ++knock_on_pushes;
   if (exit_phase == ExitPhase::kBegun && HoldsGil() && !this_thread.blocking) {
     AwaitBlockingAtExit();
@@ -204,8 +169,8 @@ void DeferBlocking(ReleaseNode* node) {
 void RunShare() {
   // The reaper starts here, and not with the first drop, because it could not
   // always shed the low priority of a worker.
-  if (own_releases.wants_reaper.load(std::memory_order_relaxed) != 0) {
-    own_releases.wants_reaper = 0;
+  if (own_state.releases.wants_reaper.load(std::memory_order_relaxed) != 0) {
+    own_state.releases.wants_reaper = 0;
     reaper.Start();
   }
   ThisThread& self = this_thread;
@@ -220,15 +185,6 @@ void RunShare() {
          (Clock::now() < deadline || NDBRIDGE_FAULT("unbounded_import"))) {
   }
   self.importing = false;
-}
-
-size_t RunWaiting() {
-  if (this_thread.depth > 0) return 0;
-  size_t count = 0;
-  for (ReleaseQueue* queue : kCaches) {
-    for (const Mark end = queue->End(); queue->RunOne(end, RunNow);) ++count;
-  }
-  return count;
 }
 
 // Waits, without the GIL, for the releases before `end` that other threads run.
@@ -257,23 +213,19 @@ int64_t Drain(DrainScope scope) {
   int64_t count = 0;
   for (int round = 0; round < kDrainRounds; ++round) {
     const uint64_t pushes = knock_on_pushes;
-    for (const Member* member = own_releases.members;
+    for (const Member* member = own_state.members;
          member != nullptr && scope == DrainScope::kDevices;
          member = member->next) {
       member->drain_devices();
     }
     const Mark blocking_end = blocking.End();
     const int64_t blocking_count = blocking.pending();
-    const Mark ends[] = {kCaches[0]->End(), kCaches[1]->End()};
-    count += kCaches[0]->pending() + kCaches[1]->pending();
-    // A stuck release may be why the exit gave up on a queue's threads.
-    for (size_t i = 0; i < std::size(ends); ++i) {
-      while (kCaches[i]->RunOne(ends[i], RunNow)) {
-      }
-      if (!reaper.abandoned() && !AwaitOthers(*kCaches[i], ends[i], scope)) {
-        return -1;
-      }
+    const Mark end = cache.End();
+    count += cache.pending();
+    while (cache.RunOne(end, RunNow)) {
     }
+    // A stuck release may be why the exit gave up on a queue's threads.
+    if (!reaper.abandoned() && !AwaitOthers(cache, end, scope)) return -1;
     if (scope >= DrainScope::kBlocking && !blocking_threads.abandoned()) {
       count += blocking_count;
       if (!AwaitOthers(blocking, blocking_end, scope)) return -1;
@@ -283,19 +235,9 @@ int64_t Drain(DrainScope scope) {
   return count;
 }
 
-// The old binary's reaper may still be running. It calls `drain` for what it
-// finds at `head`, and finds nothing else to do.
-void Adopt(SharedState* state) {
-  if (state->defer == DeferOld) return;
-  old_cache.MoveTo(state->head, state->pending);
-  state->drain = RunWaiting;
-  state->run_now = RunOldNow;
-  state->defer = DeferOld;
-}
-
 }  // namespace
 
-SharedReleases& OwnReleases() { return own_releases; }
+SharedState& OwnState() { return own_state; }
 ReleaseThreads& Reaper() { return reaper; }
 ReleaseThreads& BlockingThreads() { return blocking_threads; }
 

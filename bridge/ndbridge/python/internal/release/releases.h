@@ -1,7 +1,7 @@
 // Deferred release: the decref cache, for owners that need the GIL, and a
 // separate queue for destructors that block.
 //
-// Every binary has this code, but only the provider of SharedReleases runs its
+// Every binary has this code, but only the provider of SharedState runs its
 // own. Reach it through Releases(), which describes the functions.
 
 #ifndef NDBRIDGE_PYTHON_INTERNAL_RELEASE_RELEASES_H_
@@ -13,7 +13,7 @@
 namespace ndbridge::inline v1::internal {
 
 // What this binary would provide.
-SharedReleases& OwnReleases();
+SharedState& OwnState();
 
 // Its threads: the reaper, and those for destructors that block.
 ReleaseThreads& Reaper();

@@ -7,7 +7,6 @@
 namespace ndbridge::inline v1::internal {
 
 constinit std::atomic<SharedState*> shared_state = nullptr;
-constinit std::atomic<SharedReleases*> shared_releases = nullptr;
 
 absl::Status SubInterpreterError() {
   return RuntimeError(
@@ -16,9 +15,10 @@ absl::Status SubInterpreterError() {
 }
 
 Stats ReadStats() {
-  Stats stats = {.pending = Shared().pending + Releases().pending +
-                            Releases().pending_blocking};
-  for (const Counters* c = Shared().counters; c != nullptr; c = c->next) {
+  Stats stats = {.pending = Releases().pending + Releases().pending_blocking};
+  for (const Member* member = Shared().members; member != nullptr;
+       member = member->next) {
+    const Counters* c = member->counters;
     stats.live += c->live + c->live_under_gil;
     stats.copies += c->copies;
     stats.bytes_copied += c->bytes_copied;

@@ -1,9 +1,9 @@
-// What all binaries that use ndbridge in one process share. It is found through
-// the interpreter's dict, and never freed.
+// What the binaries of one version of ndbridge share in a process. It is found
+// through the interpreter's dict, under a key that names the version, and is
+// never freed. Binaries of other versions keep their own.
 //
-// These structs are a C ABI between binaries of different releases. Those that
-// begin with their size may gain fields at their end, which a reader uses only
-// after checking that size. The others must never change.
+// The structs are plain, because each binary may have its own Abseil and C++
+// library. They change freely, together with kSharedStateName.
 
 #ifndef NDBRIDGE_PYTHON_INTERNAL_RELEASE_SHARED_STATE_H_
 #define NDBRIDGE_PYTHON_INTERNAL_RELEASE_SHARED_STATE_H_
@@ -15,6 +15,7 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "ndbridge/c_api.h"
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/sharing/sharing.h"
 #include "ndbridge/core/internal/tensor_rep.h"
@@ -24,44 +25,20 @@
 
 namespace ndbridge::inline v1::internal {
 
-struct PackageApi;
-struct PortableTensor;
-
-// All that a binary of release 0.1 knows. One of those may have provided it.
-inline constexpr char kSharedStateName[] = "ndbridge.shared_state.v1";
-
-struct SharedState {
-  size_t size;
-  // The main interpreter; null once it has been finalized.
-  std::atomic<PyInterpreterState*> interpreter;
-  std::atomic<Counters*> counters;  // A list, with one entry for each binary.
-  PyObject* copy_required_error;
-  // The decref cache as those binaries use it. They put destructors that block
-  // into it too, and call `drain` in each import if `head` is not null.
-  std::atomic<void (*)(ReleaseNode*)> defer;
-  std::atomic<void (*)(ReleaseNode*)> run_now;
-  std::atomic<size_t (*)()> drain;
-  std::atomic<ReleaseNode*> head;
-  std::atomic<int64_t> pending;
-  std::atomic<const PackageApi*> package;  // Null until it is imported.
-};
+// Raise the last number with every change to this file's structs, or to one
+// that they point to.
+inline constexpr char kSharedStateName[] = "ndbridge.state." NDB_VERSION ".1";
 
 // What one binary offers the others.
 struct Member {
-  size_t size;
   const Member* next;
+  const Counters* counters;
   // Waits for the tensors that it holds for a device. Called with the GIL.
   void (*drain_devices)();
-  // If the object or lease is of that binary's making, and its memory is kept
-  // valid by a Python object, returns that object, borrowed. Otherwise null.
-  // Called with the GIL.
+  // If the object is of that binary's making, and its memory is kept valid by
+  // another Python object, returns that one, borrowed. Otherwise null. Called
+  // with the GIL.
   PyObject* (*keeper_of_object)(PyObject* object);
-  PyObject* (*keeper_of_lease)(const Lease* lease);
-  // If the tensor's event is that binary's and can notify, has
-  // `ready(argument)` called once, and returns true. `drop(argument)` is called
-  // once in any case, when `ready` no longer can be. Any thread.
-  bool (*call_when_ready)(const PortableTensor* tensor, void (*ready)(void*),
-                          void (*drop)(void*), void* argument);
   SharedFinder find_shared;  // Any thread.
 };
 
@@ -72,17 +49,11 @@ enum class DrainScope : int32_t {
   kDevices,   // What is held for a device. A signal interrupts this one.
 };
 
-// Deferred release, which the first binary after release 0.1 provides.
-inline constexpr char kSharedReleasesName[] = "ndbridge.releases.v1";
-
+// Deferred release, which the first binary provides.
 struct SharedReleases {
-  size_t size;
   std::atomic<int64_t> pending;  // In the decref cache.
   std::atomic<int64_t> pending_blocking;
   std::atomic<int64_t> wants_reaper;  // Not 0 until an import has started it.
-  std::atomic<const Member*> members;
-  // The provider's own SharedState, for whoever finds none.
-  SharedState* first_state;
 
   // Any thread. One push, with no lock and no Python call. The first runs the
   // node with the GIL, and the second without.
@@ -96,30 +67,25 @@ struct SharedReleases {
   // Returns the number of releases that it ran or waited for, or -1 with a
   // signal's exception set.
   int64_t (*drain)(DrainScope);
-  // Takes over the decref cache of a SharedState that release 0.1 provided.
-  void (*adopt)(SharedState*);
   // While the sum of its arguments is not 0, this thread's imports run no
   // share. It needs no GIL.
   void (*excuse_from_share)(int32_t change);
 };
 
-static_assert(offsetof(SharedState, pending) == 8 * sizeof(void*));
-static_assert(offsetof(SharedReleases, excuse_from_share) ==
-              12 * sizeof(void*));
-static_assert(offsetof(Member, call_when_ready) == 5 * sizeof(void*));
-static_assert(sizeof(Counters) == 5 * sizeof(void*));
-static_assert(sizeof(ReleaseNode) == 2 * sizeof(void*));
+struct SharedState {
+  // The main interpreter; null once it has been finalized.
+  std::atomic<PyInterpreterState*> interpreter;
+  std::atomic<const Member*> members;  // One for each binary.
+  SharedReleases releases;
+};
 
-// Null until Initialize has succeeded in this binary. The first is set last.
+// Null until Initialize has succeeded in this binary.
 NDBRIDGE_HIDDEN extern std::atomic<SharedState*> shared_state;
-NDBRIDGE_HIDDEN extern std::atomic<SharedReleases*> shared_releases;
 
 inline SharedState& Shared() {
   return *shared_state.load(std::memory_order_acquire);
 }
-inline SharedReleases& Releases() {
-  return *shared_releases.load(std::memory_order_acquire);
-}
+inline SharedReleases& Releases() { return Shared().releases; }
 
 // Initialize, with the repeated case inline.
 inline absl::Status EnsureInitialized() {
@@ -160,7 +126,7 @@ struct Stats {
   int64_t bytes_copied = 0;
 };
 
-// The totals of all binaries. Any thread, after Initialize.
+// The totals of all members. Any thread, after Initialize.
 Stats ReadStats();
 
 }  // namespace ndbridge::inline v1::internal

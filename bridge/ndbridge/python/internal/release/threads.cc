@@ -31,8 +31,8 @@ constinit thread_local Membership membership;
 
 }  // namespace
 
-void ReleaseThreads::Push(ReleaseQueue& queue, ReleaseNode* node) {
-  if (queue.Push(node) % kBacklog == 0) [[unlikely]] {
+void ReleaseThreads::Push(ReleaseNode* node) {
+  if (job_.queue->Push(node) % kBacklog == 0) [[unlikely]] {
     Clock::rep start = last_start_;
     const Clock::duration now = Clock::now().time_since_epoch();
     if (start != 0 && now - Clock::duration(start) > kStuck &&
@@ -84,10 +84,6 @@ void ReleaseThreads::Wake() {
   if ((state_.fetch_and(~kAsleep) & kAsleep) != 0) wake_.Post();
 }
 
-bool ReleaseThreads::HasWaiting() const {
-  return std::ranges::any_of(job_.queues, &ReleaseQueue::HasWaiting);
-}
-
 void ReleaseThreads::Serve() {
   membership = {this, kRunning};
   const bool lowered = ThreadIsLowered();
@@ -114,16 +110,15 @@ void ReleaseThreads::RunBatch() {
   job_.begin_batch();
   {
     const SignalsUnblocked signals;
-    for (ReleaseQueue* queue : job_.queues) {
-      const ReleaseQueue::Mark end = queue->End();
-      for (Clock::time_point start = Clock::now(); !Halts(state_);) {
-        last_start_.store(start.time_since_epoch().count(),
-                          std::memory_order_relaxed);
-        if (!queue->RunOne(end, job_.run)) break;
-        const Clock::time_point now = Clock::now();
-        if (now - start > kSlow && queue->pending() >= kBacklog) AddHelper();
-        start = now;
-      }
+    ReleaseQueue* queue = job_.queue;
+    const ReleaseQueue::Mark end = queue->End();
+    for (Clock::time_point start = Clock::now(); !Halts(state_);) {
+      last_start_.store(start.time_since_epoch().count(),
+                        std::memory_order_relaxed);
+      if (!queue->RunOne(end, job_.run)) break;
+      const Clock::time_point now = Clock::now();
+      if (now - start > kSlow && queue->pending() >= kBacklog) AddHelper();
+      start = now;
     }
   }
   if ((state_ & kHelpers) == 0) last_start_ = 0;
@@ -194,7 +189,7 @@ void ReleaseThreads::ResetInChild(bool suspended) {
   last_start_ = 0;
   wake_.Reset();
   if (NDBRIDGE_FAULT("child_keeps_releases")) return;
-  for (ReleaseQueue* queue : job_.queues) queue->Forget();
+  job_.queue->Forget();
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -8,7 +8,6 @@
 #include <chrono>
 #include <cstdint>
 
-#include "absl/types/span.h"
 #include "ndbridge/platform/internal/semaphore.h"
 #include "ndbridge/python/internal/release/queue.h"
 
@@ -24,7 +23,7 @@ class ReleaseThreads {
  public:
   struct Job {
     const char* name;
-    absl::Span<ReleaseQueue* const> queues;
+    ReleaseQueue* queue;
     void (*run)(ReleaseNode*);
     // Called around each batch, and as a thread ends.
     void (*begin_batch)() = [] {};
@@ -34,9 +33,9 @@ class ReleaseThreads {
 
   explicit constexpr ReleaseThreads(const Job& job) : job_(job) {}
 
-  // Pushes onto one of the job's queues, and sees that a thread comes for it.
+  // Pushes onto the job's queue, and sees that a thread comes for it.
   // Never waits.
-  void Push(ReleaseQueue& queue, ReleaseNode* node);
+  void Push(ReleaseNode* node);
 
   // Starts the thread, if there is none and nothing forbids it.
   void Start();
@@ -59,7 +58,7 @@ class ReleaseThreads {
   bool Join(std::chrono::milliseconds limit);
 
   // For a forked child, which has none of the threads but the one that forked.
-  // Forgets the queues' releases. Leaves it `suspended` once, or not at all.
+  // Forgets the queue's releases. Leaves it `suspended` once, or not at all.
   void ResetInChild(bool suspended);
 
  private:
@@ -83,7 +82,7 @@ class ReleaseThreads {
            (state >= kOneSuspension && (state & kClosed) == 0);
   }
 
-  bool HasWaiting() const;
+  bool HasWaiting() const { return job_.queue->HasWaiting(); }
   void Serve();
   void Help();
   void RunBatch();
