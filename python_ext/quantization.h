@@ -5,8 +5,6 @@
 
 #include <Python.h>
 
-#include <memory>
-
 #include "absl/status/statusor.h"
 #include "ndbridge/convert/require.h"
 #include "ndbridge/core/tensor.h"
@@ -17,14 +15,25 @@ namespace ndbridge::python_ext {
 // Adds Quantization to `module`.
 absl::Status AddQuantization(PyObject* module);
 
-// None if `q` is null.
-absl::StatusOr<PyRef> QuantizationObject(const Quantization* q);
+// The tensor's scale, or None. It remembers the tensor's dtype, as a default.
+absl::StatusOr<PyRef> QuantizationOf(const Tensor& tensor);
 
-// Checked against the dtype and shape of
-// `view`. With an axis, a single scale or zero point serves every index.
-absl::StatusOr<std::shared_ptr<const Quantization>> ParseQuantization(
-    PyObject* scale, PyObject* zero_point, PyObject* axis_object,
-    const TensorView& view);
+// For a result of QuantizationFromRange. It is refused for any other dtype.
+absl::StatusOr<PyRef> RangeObject(const Quantization& range);
+
+// The `dtype` of quantize. None gives the one that `scale` remembers, or qint8.
+absl::StatusOr<DType> ParseQuantizedDType(PyObject* dtype, PyObject* scale);
+
+// The result is checked against the dtype and shape of `view`. With an axis, a
+// single scale or zero point serves every index.
+absl::StatusOr<Quantization> ParseQuantization(PyObject* scale,
+                                               PyObject* zero_point,
+                                               PyObject* axis_object,
+                                               const TensorView& view);
+
+// `tensor` with that scale. Fails if it has another one already.
+absl::StatusOr<Tensor> WithGivenScale(const Tensor& tensor, PyObject* scale,
+                                      PyObject* zero_point, PyObject* axis);
 
 // Import, with `scale`, an ndbridge.Quantization, attached to the result.
 absl::StatusOr<Tensor> ImportWithScale(PyObject* object, const Require& require,

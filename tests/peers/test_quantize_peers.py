@@ -64,8 +64,8 @@ def test_tensorflows_ranges(name, limits, mode):
     if name.startswith("qu") and options["mode"] == "SCALED":
         x = np.abs(x)
     theirs = tf.quantization.quantize(x, *limits, tf.as_dtype(name), **options)[0]
-    scale, zero, _ = nb.quantization_from_range(*limits, dtype=name, **options)
-    ours = nb.quantize(x, scale, zero, dtype=name).numpy().astype(int)
+    levels = nb.quantization_from_range(*limits, dtype=name, **options)
+    ours = nb.quantize(x, levels).numpy().astype(int)
     if mode == "narrow":  # TensorFlow never gives the lowest value.
         ours = ours.clip(np.iinfo(nb.dtype(name).numpy).min + 1)
     difference = np.abs(ours - theirs.numpy())

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -46,7 +47,14 @@ absl::StatusOr<Tensor> Rescale(const Tensor& tensor, DType dtype,
   conversion.zero_points =
       zeros.empty() ? quantization.zero_points.data() : zeros.data();
   conversion.axis = quantization.axis.value_or(-1);
-  NDBRIDGE_RETURN_IF_ERROR(RunCopy(result.view(), view, conversion, waiter));
+  const absl::Status copied = RunCopy(result.view(), view, conversion, waiter);
+  // Every other value is clamped.
+  if (absl::IsOutOfRange(copied)) {
+    return ValueError("cannot quantize ", Summary(view),
+                      ": it holds a NaN, which ", Info(dtype).name,
+                      " cannot represent");
+  }
+  NDBRIDGE_RETURN_IF_ERROR(copied);
   CountCopy(result.view().nbytes());
   return result;
 }
@@ -76,17 +84,18 @@ absl::StatusOr<Quantization> FromRange(float min, float max, DType dtype,
     zero_point = 0;
   }
   Quantization result = {{static_cast<float>(scale)},
-                         {static_cast<int32_t>(zero_point)}};
+                         {static_cast<int32_t>(zero_point)},
+                         std::nullopt,
+                         dtype};
   NDBRIDGE_RETURN_IF_ERROR(CheckQuantization(result, dtype, {}));
   return result;
 }
 
 }  // namespace
 
-absl::StatusOr<Tensor> QuantizeWith(
-    const Tensor& tensor, DType dtype,
-    std::shared_ptr<const Quantization> quantization, bool byte_swapped,
-    Waiter waiter) {
+absl::StatusOr<Tensor> QuantizeWith(const Tensor& tensor, DType dtype,
+                                    Quantization quantization,
+                                    bool byte_swapped, Waiter waiter) {
   if (!tensor) return NullTensorError();
   const TensorView& view = tensor.view();
   if (Info(view.dtype).kind != DTypeKind::kFloat) {
@@ -97,11 +106,13 @@ absl::StatusOr<Tensor> QuantizeWith(
                      " has a scale already, so dequantize it first");
   }
   NDBRIDGE_RETURN_IF_ERROR(CheckShape(dtype, view.shape));
-  NDBRIDGE_RETURN_IF_ERROR(CheckQuantization(*quantization, dtype, view.shape));
+  NDBRIDGE_RETURN_IF_ERROR(CheckQuantization(quantization, dtype, view.shape));
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor result,
-                            Rescale(tensor, dtype, *quantization,
+                            Rescale(tensor, dtype, quantization,
                                     {.swap_source = byte_swapped}, waiter));
-  TensorAccess::Get(result)->quantization = std::move(quantization);
+  quantization.dtype.reset();  // A cast may keep the scale.
+  TensorAccess::Get(result)->quantization =
+      std::make_shared<Quantization>(std::move(quantization));
   return result;
 }
 
@@ -146,9 +157,8 @@ absl::StatusOr<Tensor> DequantizeWith(const Tensor& tensor, DType dtype,
 absl::StatusOr<Tensor> Quantize(const Tensor& tensor, DType dtype,
                                 const Quantization& quantization) {
   return internal::CatchNoMemory([&] {
-    return internal::QuantizeWith(tensor, dtype,
-                                  std::make_shared<Quantization>(quantization),
-                                  false, internal::RunDirectly);
+    return internal::QuantizeWith(tensor, dtype, quantization, false,
+                                  internal::RunDirectly);
   });
 }
 

@@ -13,7 +13,7 @@ namespace ndbridge::inline v1 {
 
 // Returns a new tensor in C order, with `clamp(round(x / scale) + zero_point)`
 // for each element `x`. The result carries `quantization`. The division is done
-// in float32, ties round to even, and NaN becomes the lowest value of `dtype`.
+// in float32, and ties round to even.
 //
 // `dtype` may be a quantized type, int32, or a plain integer of up to 16 bits.
 // It may also be a signed float of up to 8 bits. Such a float has no zero
@@ -21,8 +21,10 @@ namespace ndbridge::inline v1 {
 //
 // Fails with InvalidArgument unless `tensor` holds floats that the CPU can
 // read, each scale is positive and finite, and the numbers of scales and zero
-// points match the axis. Fails with OutOfRange for a zero point that `dtype`
-// cannot hold, and as Tensor::Wait and Tensor::Allocate do.
+// points match the axis. It also does so for a NaN, if `dtype` has none, and
+// for a `quantization` that was computed for another dtype. Fails with
+// OutOfRange for a zero point that `dtype` cannot hold, and as Tensor::Wait and
+// Tensor::Allocate do.
 absl::StatusOr<Tensor> Quantize(const Tensor& tensor, DType dtype,
                                 const Quantization& quantization);
 
@@ -45,7 +47,8 @@ enum class RangeMode : uint8_t {
 
 // Returns the scale and zero point for TensorFlow's `min_range` and
 // `max_range`. The range is first widened to contain 0, and to span at least
-// 0.01 and at least 1% of the larger bound's magnitude.
+// 0.01 and at least 1% of the larger bound's magnitude. The result remembers
+// `dtype`, so every function refuses to use it for another.
 //
 // Fails with InvalidArgument unless both bounds are finite, `min` <= `max`, and
 // `dtype` is an integer or quantized type that Quantize accepts.

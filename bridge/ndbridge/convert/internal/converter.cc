@@ -117,6 +117,7 @@ Converter::Converter(DType from, DType to, const Conversion& conversion)
     AddCastTo(to, DType::kFloat32);
   } else if (!IsInteger(to)) {
     AddCastTo(DType::kFloat32, AddDecode(from));
+    parameters_.refuse_nan = Info(to).bits < 8;  // fp4 and fp6.
     Add(kernels_.quantize(DType::kFloat32));
     AddCastTo(to, DType::kFloat32);
   } else {

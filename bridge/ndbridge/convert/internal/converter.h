@@ -51,7 +51,7 @@ class Converter {
   bool is_identity() const { return step_count_ == 0; }
 
   // The first element has scale number `channel`, and each next one
-  // `channel_step` more: 0 or 1. Returns false if an integer does not fit.
+  // `channel_step` more: 0 or 1. Returns false if a Step does.
   bool Run(const char* source, char* destination, int64_t count,
            int64_t channel, int64_t channel_step) const;
 

@@ -26,9 +26,11 @@ struct StepParameters {
   const int32_t* zero_points;
   bool per_element;  // Whether those two advance with the elements.
   bool may_stream;   // The destination is not new, as in Conversion.
+  bool refuse_nan;   // When quantizing to a float type that has none.
 };
 
-// Converts `count` dense elements. Returns false if an integer does not fit.
+// Converts `count` dense elements. Returns false if an integer does not fit, or
+// if a NaN is quantized to a type that has none.
 using Step = bool (*)(const char* source, char* destination, size_t count,
                       const StepParameters& parameters);
 

@@ -191,17 +191,20 @@ bool Quantize(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
       3 * (Bits{1} << (std::numeric_limits<Real>::digits - 2));
   const auto min = static_cast<Real>(parameters.min);
   const auto max = static_cast<Real>(parameters.max);
+  uint32_t nans = 0;
   ForEachScaled(count, parameters,
-                [=](size_t i, float scale, int32_t zero_point) HWY_ATTR {
+                [=, &nans](size_t i, float scale, int32_t zero_point) HWY_ATTR {
+                  const float value = In<float>(source)[i].value;
+                  nans |= std::isnan(value) ? ~0U : 0U;
                   const Real low = min - static_cast<Real>(zero_point);
                   const Real high = max - static_cast<Real>(zero_point);
-                  Real x = In<float>(source)[i].value / scale;
-                  x = x > low ? x : low;  // NaN too, as in ONNX Runtime.
+                  Real x = value / scale;
+                  x = x > low ? x : low;  // Also for 0 / 0.
                   x = x < high ? x : high;
                   Out<To>(destination)[i].value = static_cast<To>(
                       std::bit_cast<Bits>(x + kRound) + zero_point);
                 });
-  return true;
+  return nans == 0;
 }
 
 template <class From>
@@ -221,13 +224,15 @@ template <bool kDivide>
 bool ScaleFloats(const char* HWY_RESTRICT source,
                  char* HWY_RESTRICT destination, size_t count,
                  const StepParameters& parameters) {
-  ForEachScaled(count, parameters,
-                [=](size_t i, float scale, int32_t /*zero_point*/) HWY_ATTR {
-                  const float x = In<float>(source)[i].value;
-                  Out<float>(destination)[i].value =
-                      kDivide ? x / scale : x * scale;
-                });
-  return true;
+  uint32_t nans = 0;
+  ForEachScaled(
+      count, parameters,
+      [=, &nans](size_t i, float scale, int32_t /*zero_point*/) HWY_ATTR {
+        const float x = In<float>(source)[i].value;
+        nans |= std::isnan(x) ? ~0U : 0U;
+        Out<float>(destination)[i].value = kDivide ? x / scale : x * scale;
+      });
+  return !kDivide || !parameters.refuse_nan || nans == 0;
 }
 
 template <class T>

@@ -17,25 +17,26 @@ bool QuantizeToBytes(const char* source, char* destination, size_t count,
   const int32_t zero_point = parameters.zero_points[0];
   const auto divisor = hn::Set(d, scale);
   const auto inverse = hn::Set(d, 1 / scale);
-  const auto high =
-      hn::Set(d, static_cast<float>(parameters.max - zero_point) * scale);
   const hn::ScalableTag<To> bytes;
   const auto lowest = hn::Set(bytes, static_cast<To>(parameters.min));
+  const auto highest = hn::Set(bytes, static_cast<To>(parameters.max));
   // Highway has no conversion that leaves out its own checks, and in its older
   // releases no packing of two vectors.
   const auto steps = [&](const char* in) NDBRIDGE_INLINE_LAMBDA HWY_ATTR {
-    const auto x = hn::Min(high, Get(d, in));  // It keeps a NaN.
+    const auto x = Get(d, in);
     const auto guess = hn::Mul(x, inverse);
-    // What is far too low, or NaN, becomes the lowest integer.
+    // What is far out of range, or NaN, becomes the lowest integer.
     return _mm256_cvtps_epi32(
         hn::MulAdd(hn::NegMulAdd(guess, divisor, x), inverse, guess).raw);
   };
+  __m256i least = _mm256_setzero_si256();
   const auto words = [&](const char* in) NDBRIDGE_INLINE_LAMBDA HWY_ATTR {
+    const __m256i packed = _mm256_packs_epi32(steps(in), steps(in + 32));
+    least = _mm256_min_epi16(least, packed);
     return _mm256_adds_epi16(
-        _mm256_packs_epi32(steps(in), steps(in + 32)),
-        _mm256_set1_epi16(static_cast<int16_t>(zero_point)));
+        packed, _mm256_set1_epi16(static_cast<int16_t>(zero_point)));
   };
-  return ForEachBlock<32, 4, 1>(
+  ForEachBlock<32, 4, 1>(
       source, destination, count,
       [&](const char* in, char* out) NDBRIDGE_INLINE_LAMBDA HWY_ATTR {
         const __m256i packed =
@@ -44,8 +45,14 @@ bool QuantizeToBytes(const char* source, char* destination, size_t count,
                 : _mm256_packus_epi16(words(in), words(in + 64));
         const hn::Vec<decltype(bytes)> ordered = {_mm256_permutevar8x32_epi32(
             packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
-        Put(hn::Max(ordered, lowest), bytes, out);
+        Put(hn::Min(hn::Max(ordered, lowest), highest), bytes, out);
       });
+  // Watching for the lowest word costs less than clamping each float and
+  // testing it for NaN. It is rare, and the plain loop then does the work
+  // again.
+  return _mm256_movemask_epi8(
+             _mm256_cmpeq_epi16(least, _mm256_set1_epi16(INT16_MIN))) == 0 ||
+         Quantize<To>(source, destination, count, parameters);
 }
 
 template <class From>
