@@ -7,6 +7,7 @@ Stored pickles name `restore`, so it keeps its name and reads every version.
 Version 1: `restore(1, format, shape, block_shape, parts)`, with a dict of Tensors.
 """
 
+import itertools
 import operator
 import types
 from collections.abc import Iterable, Mapping
@@ -15,6 +16,7 @@ from typing import Any, NoReturn, SupportsIndex, final
 from ndbridge import _core
 
 VERSION = 1
+_MAX_RANK = 64
 
 _Shape = SupportsIndex | Iterable[SupportsIndex]
 _Fields = tuple[str, tuple[int, ...], tuple[int, ...] | None, dict[str, _core.Tensor]]
@@ -23,7 +25,11 @@ _Fields = tuple[str, tuple[int, ...], tuple[int, ...] | None, dict[str, _core.Te
 def _lengths(shape: _Shape | None) -> tuple[int, ...] | None:
     if shape is None:
         return None
-    return tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    items = shape if isinstance(shape, Iterable) else [shape]
+    lengths = tuple(map(operator.index, itertools.islice(items, _MAX_RANK + 1)))
+    if len(lengths) > _MAX_RANK:
+        raise ValueError(f"the shape's rank is above the limit of {_MAX_RANK}")
+    return lengths
 
 
 @final
@@ -120,7 +126,10 @@ def restore(version: int, *fields: Any) -> BlockTensor:
 
 
 def as_blocks(obj: object, /) -> BlockTensor:
-    """A BlockTensor that shares a quantized tensor of gguf or of torchao."""
+    """A BlockTensor that shares a quantized tensor of gguf or of torchao.
+
+    It also takes gguf's BF16 tensors, of which that package gives only the bytes.
+    """
     if isinstance(obj, BlockTensor):
         return obj
     from ndbridge import _block_sources

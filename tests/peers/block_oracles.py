@@ -211,7 +211,13 @@ def of_gptqmodel(weights):
             names = ["qweight", "scales", "qzeros"] + ["g_idx"] * shuffled
             parts = {name: getattr(layer, name).numpy().copy() for name in names}
             layer.scales = layer.scales.float()
-            yield Case("gptq_v2", parts, layer.dequantize_weight().numpy())
+            exact = layer.dequantize_weight().numpy()
+            yield Case("gptq_v2", parts, exact)
+            # What it saves as the first version, with zero points of 0 among it.
+            config = types.SimpleNamespace(bits=bits, pack_dtype=torch.int32)
+            convert.convert_gptq_v2_to_v1_format_module(layer, config)
+            yield Case("gptq", parts | {"qzeros": layer.qzeros.numpy().copy()}, exact)
+            layer.qzeros = torch.tensor(parts["qzeros"])
             convert.convert_gptq_v1_to_v2_format_module(layer, bits, torch.int32)
             yield Case("gptq", parts, layer.dequantize_weight().numpy())
 

@@ -13,7 +13,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import address, assert_same, byte_swapped, misaligned, native, random_array
+from support import (
+    address,
+    assert_same,
+    byte_swapped,
+    misaligned,
+    native,
+    random_array,
+    run_python,
+)
 
 many = settings(max_examples=150)
 GGUF_BYTES = dict(
@@ -232,6 +240,141 @@ def test_groups_may_be_in_any_order_but_must_exist():
                 call()
 
 
+def grouped(name, rows, groups, **more):
+    """Every code is 1 and every zero point 0, so a value is its group's number."""
+    words = (rows, 1) if name == "awq" else (rows // 8, 8)
+    return nb.BlockTensor(
+        name,
+        (rows, 8),
+        qweight=np.full(words, 0x11111111, "i4"),
+        qzeros=np.zeros((groups, 1), "i4"),
+        scales=np.arange(groups, dtype="f2").repeat(8).reshape(groups, 8),
+        **more,
+    )
+
+
+@pytest.mark.parametrize("name", ["gptq_v2", "awq"])
+def test_a_group_size_is_inferred_only_where_it_is_certain(name):
+    for rows, groups in ((192, 2), (960, 8), (200, 2), (8, 0)):
+        with pytest.raises(ValueError, match=r"give block_shape=\(group_size, 1\)"):
+            grouped(name, rows, groups)
+    for rows, size, stated in (
+        (192, 128, True),
+        (192, 96, True),
+        (960, 64, False),
+        (960, 960, False),
+    ):
+        block_shape = (size, 1) if stated else None
+        blocks = grouped(name, rows, -(-rows // size), block_shape=block_shape)
+        for form in (blocks, pickle.loads(pickle.dumps(blocks))):
+            assert values(form)[:, 0].tolist() == [row // size for row in range(rows)]
+
+
+@pytest.mark.parametrize("name", ["gptq_v2", "awq"])
+def test_g_idx_must_agree_with_block_shape(name):
+    shuffled = np.random.default_rng(0).permutation(192)
+    for size in (96, 128):
+        g_idx = shuffled // size
+        for block_shape in (None, (size, 1)):
+            blocks = grouped(name, 192, 2, g_idx=g_idx, block_shape=block_shape)
+            assert values(blocks)[:, 0].tolist() == g_idx.tolist()
+        for other in {64, 96, 128, 192} - {size}:
+            with pytest.raises(
+                ValueError, match="g_idx.*block_shape|block_shape.*g_idx"
+            ):
+                grouped(name, 192, 2, g_idx=g_idx, block_shape=(other, 1))
+
+
+def gptqs_zero_points(words, bits):
+    """What `words` stand for in the first version of GPTQ."""
+    columns = words.shape[1] * 32 // bits
+    blocks = nb.BlockTensor(
+        "gptq",
+        (32 * len(words), columns),
+        qweight=np.zeros((bits * len(words), columns), "i4"),
+        qzeros=words,
+        scales=np.full((len(words), columns), -1, "f4"),
+    )
+    return values(blocks)[::32]
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_gptqs_zero_points_of_0(bits):
+    random = np.random.default_rng(0)
+    zeros = random.choice([0, 0, 1, 2, (1 << bits) - 1], (50, 4, 32 // bits))
+    fields = (zeros - 1) << np.arange(0, 32, bits)
+    # GPTQModel subtracts from whole words, so a 0 borrows from the next column.
+    decoded = gptqs_zero_points(fields.sum(2).astype("u4"), bits)
+    np.testing.assert_array_equal(decoded.reshape(zeros.shape), zeros)
+    # In AutoGPTQ's, a 0 overwrites the rest of its word.
+    decoded = gptqs_zero_points(np.bitwise_or.reduce(fields, 2).astype("u4"), bits)
+    kept = np.cumsum(zeros == 0, 2) - (zeros == 0) == 0
+    np.testing.assert_array_equal(decoded.reshape(zeros.shape)[kept], zeros[kept])
+
+
+def test_gptqs_zero_points_of_3_bits_wrap_one_by_one():
+    zeros = np.random.default_rng(0).integers(0, 8, (4, 64))
+    stream = ((zeros - 1)[..., None] >> np.arange(3) & 1).reshape(4, -1)
+    words = np.packbits(stream, axis=1, bitorder="little").view("u4")
+    np.testing.assert_array_equal(gptqs_zero_points(words, 3), zeros)
+
+
+def test_nvfp4s_global_scale_multiplies_and_its_divisor_divides(simd_target):
+    parts = nb.quantize_blocks(weights(32, 48), "nvfp4").parts
+    codes = parts["values"].numpy().astype("f4")
+    scales = parts["scales"].numpy().astype("f4").repeat(16, 1)
+    plain = nb.BlockTensor("nvfp4", (32, 48), **{**parts, "global_scale": None})
+    factor = np.float32([6.213])
+    assert_decodes_to(remade(plain, global_scale=factor), codes * (scales * factor))
+    divided, expected = remade(plain, global_divisor=factor), codes * (scales / factor)
+    assert_decodes_to(divided, expected)
+    assert_decodes_to(pickle.loads(pickle.dumps(divided[3:5])), expected[3:5])
+    with pytest.raises(TypeError, match="not both"):
+        remade(divided, global_scale=1.0)
+
+
+def test_a_scale_of_its_own_is_never_dropped():
+    ints = nb.quantize(X, 0.5, dtype="int8")
+    floats = nb.quantize(X, 0.5, dtype="float8_e4m3fn")
+    for call in (
+        lambda: remade(linear(), values=ints),
+        lambda: remade(linear(), values=list(ints)),
+        lambda: remade(linear(), zero_points=ints[:1, :1]),
+        lambda: remade(nb.quantize_blocks(X, "mxfp8_e4m3"), values=floats),
+        lambda: nb.BlockTensor(Q4, 32, blocks=ints[0, :18]),
+        lambda: linear(scales=1.0, zero_points=ints[:1, :1]),
+        lambda: nb.quantize_blocks(ints, Q4),
+        lambda: nb.quantize_blocks(floats, Q4),
+        lambda: nb.dequantize(linear(), out=floats),
+    ):
+        with pytest.raises((TypeError, ValueError), match="has a scale"):
+            call()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint4", "float4_e2m1fn"])
+def test_a_nan_is_refused_under_given_scales_too(dtype, simd_target):
+    x, options = np.float32([0, 0, np.inf, 1]), {"dtype": dtype, "block_shape": 2}
+    blocks = nb.quantize_blocks(x, "linear", scales=[0.0, 1.0], **options)
+    assert values(blocks)[[0, 1, 3]].tolist() == [0, 0, 1]
+    x[3] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        nb.quantize_blocks(x, "linear", scales=[1.0, 1.0], **options)
+
+
+def test_parts_that_cannot_be_allocated_are_refused_before_any_value_is_read():
+    # Reading would find the NaN.
+    script = f"""if True:
+        import ndbridge as nb, numpy as np, pytest
+        x = np.broadcast_to(np.float32("nan"), (1 << 25, 1 << 25))
+        for name, options in [(name, {{}}) for name in {ENCODED}] + [
+            ("linear", {{"block_shape": x.shape, "dtype": d}}) for d in ("i1", "u1")
+        ]:
+            with pytest.raises(MemoryError):
+                nb.quantize_blocks(x, name, **options)
+    """
+    run_python("-c", script)
+
+
 @pytest.mark.parametrize("bits", [2, 3, 4, 8])
 def test_the_size_of_gptqs_parts_shows_its_bits_and_groups(bits):
     parts = {
@@ -395,6 +538,7 @@ def linear(**options):
         (lambda: linear(zero_points=1), TypeError, "only with 'scales'"),
         (lambda: linear(dtype="int1"), TypeError, "no positive value"),
         (lambda: linear(dtype="float32"), TypeError, "float32"),
+        (lambda: linear(dtype="bfloat16"), TypeError, "bfloat16"),
         (lambda: nb.BlockTensor(Q4, (2**62, 32), blocks=b""), Exception, "overflows"),
         (lambda: nb.dequantize(linear(), dtype="int8"), TypeError, "not int8"),
         (lambda: nb.dequantize(linear(), 2.0), TypeError, "own scales"),

@@ -47,7 +47,9 @@ class BlockTensor {
   // formats that do not fix the shape of a block.
   //
   // Fails with InvalidArgument for an unknown format, and for a part that is
-  // missing, unknown, or of the wrong dtype or shape. The error names the part.
+  // missing, unknown, or of the wrong dtype or shape, or that has a scale of
+  // its own. The error names the part. It also fails if the parts contradict
+  // `block_shape`, or if they leave it in doubt and none is given.
   static absl::StatusOr<BlockTensor> Make(std::string_view format,
                                           const Dims& shape,
                                           absl::Span<const BlockPart> parts,
@@ -98,7 +100,8 @@ absl::StatusOr<Tensor> DequantizeBlocks(const BlockTensor& blocks,
 
 // Like DequantizeBlocks, but writes to `destination`. The destination must have
 // the shape of `blocks` and must not overlap a part, but may have any strides.
-// After a failure, it may be partly written.
+// The arguments are checked before anything is written. Only a lack of memory,
+// or a `g_idx` that changes meanwhile, can leave it partly written.
 absl::Status DequantizeBlocksInto(const TensorView& destination,
                                   const BlockTensor& blocks);
 
@@ -115,8 +118,9 @@ struct BlockOptions {
 
 // Encodes a CPU tensor of floats in `format`, into newly allocated parts. May
 // be called on any thread. Fails as BlockTensor::Make does, and for a format
-// that ndbridge can only decode. Unless `options` gives the scales, it also
-// fails if a value is NaN or infinite.
+// that ndbridge can only decode. It also fails for a tensor that has a scale,
+// and for a value that is NaN or infinite. If `options` gives the scales, an
+// infinity is clamped instead, and fp8 values keep a NaN.
 absl::StatusOr<BlockTensor> QuantizeBlocks(const Tensor& tensor,
                                            std::string_view format,
                                            const BlockOptions& options = {});

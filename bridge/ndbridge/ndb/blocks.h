@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
+#include <utility>
 
 #include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/internal/handle.h"
@@ -20,10 +21,14 @@
 NDB_BEGIN_NAMESPACE
 
 // One of the named tensors in which a format is stored, written as
-// `{"scales", scales}`. It borrows both the name and the tensor.
-struct BlockPart : ndb_block_part {
-  BlockPart(const char* called, const Tensor& part)
-      : ndb_block_part{called, part.get()} {}
+// `{"scales", scales}`. It holds a reference to the tensor, and borrows the
+// name, which is a literal as a rule.
+struct BlockPart {
+  BlockPart(const char* called, Tensor part)
+      : name(called), tensor(std::move(part)) {}
+
+  const char* name;
+  Tensor tensor;
 };
 
 namespace internal {
@@ -45,12 +50,14 @@ struct PartList {
   template <class List>
   void Add(const List& list) {
     for (const BlockPart& part : list) {
-      if (count < kRoom)
-        parts[count++] = static_cast<const ndb_block_part&>(part);
+      if (count == kRoom) break;
+      parts[count] = {part.name, part.tensor.get()};
+      held[count++] = part.tensor;
     }
   }
 
   ndb_block_part parts[kRoom] = {};
+  Tensor held[kRoom];  // What `parts` points to.
   int32_t count = 0;
 };
 
@@ -121,8 +128,7 @@ struct BlockOptions {
   // The shape of one block, for the formats "linear" and "nf4".
   Dims block_shape = {};
   // Parts that you supply, such as fixed scales, instead of having them
-  // computed. Give them in braces or in a container, and keep their tensors
-  // alive until the call returns.
+  // computed. Give them in braces or in a container.
   internal::PartList parts = {};
 };
 
@@ -166,8 +172,9 @@ inline Result<BlockTensor> QuantizeBlocks(const Tensor& tensor,
 }
 
 // Decodes `blocks` into `destination`, which holds floats of 16 bits or more.
-// It must have the shape of `blocks`, and may have any strides. After a
-// failure, it may have been partly written.
+// It must have the shape of `blocks`, and may have any strides. The
+// arguments are checked before anything is written. Only a lack of memory, or a
+// `g_idx` that changes meanwhile, can leave it partly written.
 inline Error DequantizeBlocksInto(const ndb_view& destination,
                                   const BlockTensor& blocks) {
   return internal::CallEntry(blocks.api(), &ndb_api::dequantize_blocks_into,

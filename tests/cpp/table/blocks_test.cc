@@ -68,7 +68,7 @@ TEST_F(BlocksTest, OptionsKeepTheirParts) {
   const ndb::Tensor scales = Import("np.array([[2]], 'f4')");
   ndb::BlockOptions options;
   options.block_shape = {1, 2};
-  options.parts = {{"scales", scales}};
+  options.parts = {{"scales", Import("np.array([[2]], 'f4')")}};
   EXPECT_THAT(
       ElementsOf<int8_t>(
           Must(ndb::QuantizeBlocks(x, "linear", options)).part("values")),

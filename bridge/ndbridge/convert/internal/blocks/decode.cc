@@ -99,6 +99,8 @@ class GridDecoder {
       zeros_.emplace(FloatPort::Reading(zeros->view()));
     if (const Tensor* global = rep.Find("global_scale"))
       global_scale_ = OnlyFloat(global->view());
+    if (const Tensor* global = rep.Find("global_divisor"))
+      global_divisor_ = OnlyFloat(global->view());
     form_ = step_ == 1           ? Codes::kEach
             : zeros_.has_value() ? Codes::kZeroFirst
                                  : Codes::kScale;
@@ -135,6 +137,9 @@ class GridDecoder {
       if (global_scale_.has_value()) {
         for (int64_t i = 0; i < at.count / kScaleStep; ++i)
           buffers.scales[i] *= *global_scale_;
+      } else if (global_divisor_.has_value()) {
+        for (int64_t i = 0; i < at.count / kScaleStep; ++i)
+          buffers.scales[i] /= *global_divisor_;
       }
     }
     codes.source = source_;
@@ -192,6 +197,7 @@ class GridDecoder {
   FloatPort scales_;
   std::optional<FloatPort> zeros_;
   std::optional<float> global_scale_;
+  std::optional<float> global_divisor_;
   Codes::Source source_ = Codes::kSigned;
   Codes::Form form_;
   CodeTable table_;
@@ -279,7 +285,10 @@ class GroupDecoder {
     std::copy_n(static_cast<const uint32_t*>(zeros_.data) +
                     group * zeros_.shape[1] + at.column / 32 * bits,
                 count, words);
-    // GPTQModel takes the ones off whole words, with borrowing, where it can.
+    // A zero point of 0 does not wrap within its field. GPTQModel takes the
+    // ones off a whole word, so it borrows from the next column, and the carry
+    // here repays that. AutoGPTQ sets all the word's higher bits, which no
+    // reader can undo. Only GPTQModel's codes of 3 bits wrap one by one.
     const bool less_one = rep_.format->zeros_less_one;
     if (less_one && bits != 3) {
       const uint32_t ones = ~uint32_t{0} / ((1U << bits) - 1);

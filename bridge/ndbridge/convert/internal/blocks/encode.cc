@@ -42,40 +42,44 @@ float LargestOf(DType dtype) {
                                 : static_cast<double>(RangeOf(dtype).max));
 }
 
-// Adds the parts of `rep` one by one, after those that were given.
+// Allocates a part that was not given. That comes before any value is read, so
+// that a tensor whose parts cannot be allocated is refused at once.
+absl::StatusOr<TensorView> AddPart(BlockRep& rep, std::string_view name,
+                                   DType dtype) {
+  const PartSpec& spec = *std::ranges::find(rep.specs, name, &PartSpec::name);
+  // Packed zero points would keep most rows from being sliced.
+  const bool packed = name == "values" && Info(dtype).sub_byte();
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Tensor part, Tensor::Allocate(dtype, spec.shape, {.packed = packed}));
+  return rep.parts.emplace_back(BlockPart{spec.name, std::move(part)})
+      .tensor.view();
+}
+
+// Fills in the first part of `rep`, which is for the values, and adds those of
+// the others that were not given.
 class BlockEncoder {
  public:
   BlockEncoder(const TensorView& source, BlockRep& rep, Waiter waiter)
       : source_(FloatPort::Reading(source)),
         rep_(rep),
+        values_(rep.parts[0].tensor.view()),
         size_(rep.size()),
         waiter_(waiter) {}
 
-  absl::Status Encode(DType dtype) {
+  absl::Status Encode() {
     switch (rep_.format->family) {
       case BlockFamily::kGguf:
         return EncodeGguf();
       case BlockFamily::kNf4:
         return EncodeNf4();
       case BlockFamily::kLinear:
-        return EncodeLinear(dtype);
+        return EncodeLinear(values_.dtype);
       default:
         return EncodeMicroscaled();
     }
   }
 
  private:
-  absl::StatusOr<TensorView> AddPart(std::string_view name, DType dtype) {
-    const PartSpec& spec =
-        *std::ranges::find(rep_.specs, name, &PartSpec::name);
-    // Packed zero points would keep most rows from being sliced.
-    const bool packed = name == "values" && Info(dtype).sub_byte();
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        Tensor part, Tensor::Allocate(dtype, spec.shape, {.packed = packed}));
-    return rep_.parts.emplace_back(BlockPart{spec.name, std::move(part)})
-        .tensor.view();
-  }
-
   // Calls `visit(first, count, floats, buffers)` for tiles that stay inside
   // rows of `columns`. Threads divide the work at multiples of `unit`.
   template <class Visit>
@@ -98,13 +102,11 @@ class BlockEncoder {
 
   absl::Status EncodeGguf() {
     const BlockFormat& format = *rep_.format;
-    NDBRIDGE_ASSIGN_OR_RETURN(const TensorView blocks,
-                              AddPart("blocks", DType::kUInt8));
     const auto encode = ActiveBlockKernels().gguf(format.gguf).encode;
     return ForEachTile(
         size_, kTileValues,
         [&](int64_t first, int64_t count, const float* floats, TileBuffers&) {
-          char* out = static_cast<char*>(blocks.data) +
+          char* out = static_cast<char*>(values_.data) +
                       first / format.values * format.bytes;
           if (encode(floats, count / format.values, out))
             return absl::OkStatus();
@@ -155,7 +157,7 @@ class BlockEncoder {
         std::ranges::max(tops) /
         (LargestOf(DType::kFloat8E4M3Fn) * LargestOf(rep_.format->element));
     NDBRIDGE_ASSIGN_OR_RETURN(const TensorView part,
-                              AddPart("global_scale", DType::kFloat32));
+                              AddPart(rep_, "global_scale", DType::kFloat32));
     // A smaller one would make the reciprocals overflow.
     return *static_cast<float*>(part.data) =
                scale == 0 ? 1 : std::max(scale, 0x1p-120F);
@@ -166,16 +168,15 @@ class BlockEncoder {
   absl::Status EncodeMicroscaled() {
     const BlockFormat& format = *rep_.format;
     const bool mx = format.family == BlockFamily::kMx;
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const TensorView scales,
+        AddPart(rep_, "scales",
+                mx ? DType::kFloat8E8M0Fnu : DType::kFloat8E4M3Fn));
     float global = 1;
     if (!mx) {
       NDBRIDGE_ASSIGN_OR_RETURN(global, GlobalScale());
     }
-    NDBRIDGE_ASSIGN_OR_RETURN(const TensorView values,
-                              AddPart("values", format.element));
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        const TensorView scales,
-        AddPart("scales", mx ? DType::kFloat8E8M0Fnu : DType::kFloat8E4M3Fn));
-    const FloatPort port = FloatPort::Writing(values, {.saturate = true});
+    const FloatPort port = FloatPort::Writing(values_, {.saturate = true});
     const float largest = LargestOf(format.element);
     return ForEachTile(
         size_, kTileValues,
@@ -231,10 +232,8 @@ class BlockEncoder {
   }
 
   absl::Status EncodeNf4() {
-    NDBRIDGE_ASSIGN_OR_RETURN(const TensorView values,
-                              AddPart("values", DType::kUInt8));
     NDBRIDGE_ASSIGN_OR_RETURN(const TensorView absmax,
-                              AddPart("absmax", DType::kFloat32));
+                              AddPart(rep_, "absmax", DType::kFloat32));
     if (size_ == 0) return absl::OkStatus();
     auto* tops = static_cast<float*>(absmax.data);
     NDBRIDGE_RETURN_IF_ERROR(
@@ -261,26 +260,30 @@ class BlockEncoder {
           scaled[count] = 0;
           ActiveBlockKernels().encode_nf4(
               scaled, (count + 1) / 2,
-              static_cast<char*>(values.data) + first / 2);
+              static_cast<char*>(values_.data) + first / 2);
           return absl::OkStatus();
         });
   }
 
   // Unsigned integers span a block's range. Other types are symmetric about 0.
   absl::Status FindLinearScales(DType dtype) {
+    const float largest = LargestOf(dtype);
+    if (largest == 0)
+      return TypeError("int1 has no positive value, so give it 'scales'");
     NDBRIDGE_ASSIGN_OR_RETURN(const TensorView part,
-                              AddPart("scales", DType::kFloat32));
+                              AddPart(rep_, "scales", DType::kFloat32));
     auto* scales = static_cast<float*>(part.data);
     const int64_t blocks = part.size();
     const bool offset = Info(dtype).kind == DTypeKind::kUnsigned;
+    TensorView zeros;
+    if (offset) {
+      NDBRIDGE_ASSIGN_OR_RETURN(zeros, AddPart(rep_, "zero_points", dtype));
+    }
     std::vector<float> below(offset ? blocks : 0);
     if (size_ != 0) {
       NDBRIDGE_RETURN_IF_ERROR(FindExtremes(GridOf(rep_), blocks, scales,
                                             offset ? below.data() : scales));
     }
-    const float largest = LargestOf(dtype);
-    if (largest == 0)
-      return TypeError("int1 has no positive value, so give it 'scales'");
     // With a larger scale, some code would stand for infinity.
     const float most =
         std::nextafter(std::numeric_limits<float>::max() / largest, 0.0F);
@@ -291,8 +294,6 @@ class BlockEncoder {
       if (offset) below[i] /= scales[i];
     }
     if (!offset) return absl::OkStatus();
-    NDBRIDGE_ASSIGN_OR_RETURN(const TensorView zeros,
-                              AddPart("zero_points", dtype));
     TensorView floats = part;
     floats.data = below.data();
     return RunCopy(zeros, floats,
@@ -322,8 +323,6 @@ class BlockEncoder {
     NDBRIDGE_RETURN_IF_ERROR(CheckZeroPoints(dtype));
     if (rep_.Find("scales") == nullptr)
       NDBRIDGE_RETURN_IF_ERROR(FindLinearScales(dtype));
-    NDBRIDGE_ASSIGN_OR_RETURN(const TensorView values,
-                              AddPart("values", dtype));
     if (size_ == 0) return absl::OkStatus();
     const ScaleGrid grid = GridOf(rep_);
     const FloatPort scales = FloatPort::Reading(rep_.Find("scales")->view());
@@ -347,14 +346,19 @@ class BlockEncoder {
               buffers.words[1][i] = static_cast<int32_t>(compact[i]);
             grid.Spread(buffers.words[1], column, count, 1, buffers.words[0]);
           }
-          char* data = static_cast<char*>(values.data);
-          Converter(DType::kFloat32, dtype,
-                    {.scales = buffers.scales, .zero_points = buffers.words[0]})
-              .Run(reinterpret_cast<const char*>(floats),
-                   values.packed ? buffers.codes
+          char* data = static_cast<char*>(values_.data);
+          const Converter converter(
+              DType::kFloat32, dtype,
+              {.scales = buffers.scales, .zero_points = buffers.words[0]});
+          if (!converter.Run(reinterpret_cast<const char*>(floats),
+                             values_.packed
+                                 ? buffers.codes
                                  : data + first * Info(dtype).itemsize(),
-                   count, 0, 1);
-          if (values.packed) {
+                             count, 0, 1)) {
+            return ValueError("it holds a NaN, which ", Info(dtype).name,
+                              " cannot represent");
+          }
+          if (values_.packed) {
             ActiveKernels().pack(Info(dtype).bits, buffers.codes, data, first,
                                  count);
           }
@@ -364,6 +368,7 @@ class BlockEncoder {
 
   FloatPort source_;
   BlockRep& rep_;
+  TensorView values_;
   int64_t size_;
   Waiter waiter_;
 };
@@ -396,24 +401,27 @@ absl::Status TakeGivenParts(BlockRep& rep, absl::Span<const BlockPart> given,
 absl::Status EncodeParts(const Tensor& tensor, BlockRep& rep,
                          const BlockOptions& options, Waiter waiter) {
   const TensorView& view = tensor.view();
-  if (Info(view.dtype).kind != DTypeKind::kFloat ||
-      tensor.quantization() != nullptr)
-    return TypeError("only floats without a scale can be quantized");
+  if (tensor.quantization() != nullptr)
+    return TypeError("it has a scale already, so dequantize it first");
+  if (Info(view.dtype).kind != DTypeKind::kFloat)
+    return TypeError("only floats can be quantized");
   if (!view.device.host_readable()) {
     return BufferError("the host cannot read memory on ",
                        DeviceName(view.device));
   }
   const DType dtype = options.dtype.value_or(DType::kInt8);
   NDBRIDGE_RETURN_IF_ERROR(CheckShape(dtype, {}));
-  if (rep.format->family != BlockFamily::kLinear
-          ? options.dtype.has_value()
-          : !rep.specs[0].dtypes.contains(dtype)) {
+  if (rep.format->family != BlockFamily::kLinear ? options.dtype.has_value()
+                                                 : !CanEncodeLinear(dtype)) {
     return TypeError("its values cannot be chosen to be ", Info(dtype).name);
   }
+  const PartSpec& values = rep.specs[0];
+  NDBRIDGE_RETURN_IF_ERROR(
+      AddPart(rep, values.name, values.from_bytes.value_or(dtype)).status());
   NDBRIDGE_RETURN_IF_ERROR(TakeGivenParts(rep, options.parts, waiter));
   NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, waiter));
   return InDefaultFloatMode(
-      [&] { return BlockEncoder(view, rep, waiter).Encode(dtype); });
+      [&] { return BlockEncoder(view, rep, waiter).Encode(); });
 }
 
 }  // namespace

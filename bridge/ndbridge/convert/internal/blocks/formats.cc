@@ -3,6 +3,7 @@
 #include "ndbridge/convert/internal/blocks/formats.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -56,7 +57,7 @@ const TensorView* GivenPart(absl::Span<const BlockPart> given,
 }
 
 // The formats whose blocks lie along the last axis, and have a fixed length.
-absl::Status DescribeFixed(BlockRep& rep) {
+absl::Status DescribeFixed(BlockRep& rep, absl::Span<const BlockPart> given) {
   const BlockFormat& format = *rep.format;
   const absl::Span<const int64_t> shape = rep.shape.span();
   if (!rep.block_shape.span().empty())
@@ -81,7 +82,14 @@ absl::Status DescribeFixed(BlockRep& rep) {
   rep.specs = {per_block("values", format.element, format.values),
                per_block("scales",
                          mx ? DType::kFloat8E8M0Fnu : DType::kFloat8E4M3Fn, 1)};
-  if (!mx) rep.specs.push_back({"global_scale", {}, kScaleDTypes, true, {}, 0});
+  if (mx) return absl::OkStatus();
+  for (const char* name : {"global_scale", "global_divisor"})
+    rep.specs.push_back({name, {}, kScaleDTypes, true, {}, 0});
+  if (GivenPart(given, "global_scale") != nullptr &&
+      GivenPart(given, "global_divisor") != nullptr) {
+    return TypeError(
+        "it takes part 'global_scale' or 'global_divisor', not both");
+  }
   return absl::OkStatus();
 }
 
@@ -99,7 +107,8 @@ absl::Status DescribeLinear(BlockRep& rep, absl::Span<const BlockPart> given) {
   rep.specs = {{"values",
                 {shape.begin(), shape.end()},
                 DTypesWhere([](const DTypeInfo& row) {
-                  return CanHoldScale(row.dtype) && row.bits <= 16;
+                  return CanEncodeLinear(row.dtype) ||
+                         row.dtype == DType::kBfloat16;
                 })},
                {"scales", grid, kScaleDTypes, false, {}, block[0], 1, true},
                {"zero_points", grid, zeros, true, {}, block[0], 1, true}};
@@ -152,6 +161,21 @@ int GptqBits(const BlockRep& rep, absl::Span<const BlockPart> given) {
   return 4;
 }
 
+// The rows of a group, where only the number of groups is known. The last group
+// may be short, so 192 rows in two groups may well be 128 and 64. Groups are
+// powers of two in practice, and no two of those give the same number.
+absl::StatusOr<int64_t> InferGroupSize(int64_t rows, int64_t groups) {
+  if (rows == 0) return 1;
+  if (groups == 1) return rows;
+  if (groups != 0 && rows % groups == 0 &&
+      std::has_single_bit(static_cast<uint64_t>(rows / groups))) {
+    return rows / groups;
+  }
+  return ValueError(
+      "the ", groups, " groups of part 'scales' do not show how many of the ",
+      rows, " rows each has; give block_shape=(group_size, 1), or a g_idx");
+}
+
 // GPTQ and AWQ, whose groups are runs of rows.
 absl::Status DescribeGrouped(BlockRep& rep, absl::Span<const BlockPart> given) {
   if (rep.shape.span().size() != 2)
@@ -176,15 +200,17 @@ absl::Status DescribeGrouped(BlockRep& rep, absl::Span<const BlockPart> given) {
     group = block[0];
   }
   if (GivenPart(given, "g_idx") != nullptr) {
-    group = 0;
+    if (group != 0 && groups != BlockCount(rows, group)) {
+      return ValueError("its block_shape makes ", BlockCount(rows, group),
+                        " groups, but parts 'g_idx' and 'scales' have ",
+                        groups);
+    }
+    rep.stated_group_size = std::exchange(group, 0);
     rep.block_shape = {};
   } else {
-    if (group == 0 && (groups == 0 ? rows != 0 : rows % groups != 0)) {
-      return ValueError("the ", groups,
-                        " groups of part 'scales' do not divide ",
-                        "the rows; give a block_shape or a g_idx");
+    if (group == 0) {
+      NDBRIDGE_ASSIGN_OR_RETURN(group, InferGroupSize(rows, groups));
     }
-    if (group == 0) group = rows != 0 ? rows / groups : 1;
     groups = BlockCount(rows, group);
     rep.block_shape = {group, 1};
   }
@@ -227,11 +253,15 @@ absl::Status DescribeParts(BlockRep& rep, absl::Span<const BlockPart> given) {
     case BlockFamily::kAwq:
       return DescribeGrouped(rep, given);
     default:
-      return DescribeFixed(rep);
+      return DescribeFixed(rep, given);
   }
 }
 
 }  // namespace
+
+bool CanEncodeLinear(DType dtype) {
+  return CanHoldScale(dtype) && Info(dtype).bits <= 16;
+}
 
 absl::StatusOr<const BlockFormat*> FindBlockFormat(std::string_view name) {
   for (const BlockFormat& format : kBlockFormats) {

@@ -109,6 +109,9 @@ inline constexpr float kNf4Values[16] = {-1.0F,
                                          0.7229568362236023F,
                                          1.0F};
 
+// Whether "linear" can be encoded with values of that dtype.
+bool CanEncodeLinear(DType dtype);
+
 absl::StatusOr<const BlockFormat*> FindBlockFormat(std::string_view name);
 
 }  // namespace ndbridge::inline v1::internal

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -46,7 +47,9 @@ absl::StatusOr<Tensor> FitUnnamed(const Tensor& given, const PartSpec& spec,
                                   Waiter waiter) {
   const TensorView& view = given.view();
   if (given.quantization() != nullptr)
-    return ValueError("it has a scale of its own, which would be lost");
+    return ValueError(
+        "it has a scale of its own, which would be lost; dequantize it, or "
+        "pass its stored() values");
   if (spec.from_bytes.has_value() &&
       (view.dtype == DType::kUInt8 || view.dtype == DType::kInt8)) {
     return FitBytes(given, spec, *spec.from_bytes, waiter);
@@ -132,10 +135,21 @@ absl::Status CheckGroups(const BlockTensor& blocks) {
       TensorAccess::Get(g_idx)->ready != nullptr) {
     return absl::OkStatus();
   }
-  const int64_t groups =
-      BlockAccess::Get(blocks)->Find("scales")->view().shape[0];
-  for (int64_t row = 0; row < g_idx.view().shape[0]; ++row)
-    NDBRIDGE_RETURN_IF_ERROR(GroupOfRow(g_idx.view(), row, groups).status());
+  const BlockRep& rep = *BlockAccess::Get(blocks);
+  const int64_t groups = rep.Find("scales")->view().shape[0];
+  const int64_t rows = g_idx.view().shape[0];
+  const int64_t size = rep.stated_group_size;
+  std::vector<int64_t> counts(size != 0 ? groups : 0);
+  for (int64_t row = 0; row < rows; ++row) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const int64_t group,
+                              GroupOfRow(g_idx.view(), row, groups));
+    if (size == 0) continue;
+    if (const int64_t most = std::min(size, rows - group * size);
+        ++counts[group] > most) {
+      return ValueError("part 'g_idx' puts more rows in group ", group,
+                        " than the ", most, " that block_shape gives it");
+    }
+  }
   return absl::OkStatus();
 }
 

@@ -43,6 +43,8 @@ struct BlockRep {
   Dims shape;
   Dims block_shape;
   int bits = 0;  // Of GPTQ's and AWQ's codes.
+  // What a block_shape beside a `g_idx` said, or 0. It is only checked.
+  int64_t stated_group_size = 0;
   std::vector<PartSpec> specs = {};
   std::vector<BlockPart> parts = {};  // In the order of the specs.
 };
@@ -75,8 +77,9 @@ absl::StatusOr<BlockTensor> MakeBlocks(std::string_view format,
                                        absl::Span<const BlockPart> parts,
                                        const Dims& block_shape, Waiter waiter);
 
-// Reads all of a `g_idx`, if the host can do that now. Decoding checks each row
-// again, since the memory is shared and may change.
+// Reads all of a `g_idx`, if the host can do that now. Its groups must exist,
+// and be of the stated size. Decoding checks again that they exist, since the
+// memory is shared and may change.
 absl::Status CheckGroups(const BlockTensor& blocks);
 
 // The group of a row of GPTQ's, from a `g_idx` on the host.
