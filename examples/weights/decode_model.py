@@ -46,6 +46,13 @@ def download() -> Path:
     sys.exit("Give the demo a GGUF or safetensors file of your own.")
 
 
+def stored(weight: nb.Tensor | nb.BlockTensor) -> nb.Tensor:
+    """The tensor that holds a weight's values: for blocks, their first part."""
+    if isinstance(weight, nb.BlockTensor):
+        return next(iter(weight.parts.values()))
+    return weight
+
+
 def check(name: str, weight: nb.BlockTensor, decoded: npt.NDArray[np.float32]) -> None:
     """Compares the first rows with the gguf package's own decoder, which is slow."""
     kind = files.KINDS[weight.format.removeprefix("gguf.").upper()]
@@ -71,8 +78,7 @@ def decode_all(
     weights: files.Weights, originals: dict[str, nb.Tensor]
 ) -> dict[str, Totals]:
     for name, weight in weights.items():
-        data = weight.parts["blocks"] if isinstance(weight, nb.BlockTensor) else weight
-        if runtime.add(weight) != data.data_ptr:
+        if runtime.add(weight) != stored(weight).data_ptr:
             sys.exit(f"'{name}' was copied on its way to the runtime")
     largest = max((math.prod(weight.shape) for weight in weights.values()), default=0)
     room = nb.empty(largest, "float32")
@@ -84,11 +90,11 @@ def decode_all(
         start = time.perf_counter()
         runtime.decode(index, decoded)
         seconds = time.perf_counter() - start
-        if isinstance(weight, nb.BlockTensor):
+        if isinstance(weight, nb.BlockTensor) and weight.format.startswith("gguf."):
             check(name, weight, decoded)
             totals = formats[weight.format]
         else:
-            totals = formats[weight.dtype.name]
+            totals = formats[stored(weight).dtype.name]
         totals.tensors += 1
         totals.values += decoded.size
         totals.stored_bytes += weight.nbytes

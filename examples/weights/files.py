@@ -41,10 +41,13 @@ def map_safetensors(path: Path) -> dict[str, nb.Tensor]:
 
 
 def map_gguf(path: Path) -> Weights:
+    """The tensors share the mapping, unless the file is big-endian."""
+
     def share(tensor: Any) -> nb.Tensor | nb.BlockTensor:
-        if dtype := DTYPES.get(tensor.tensor_type.name):
-            return nb.as_tensor(tensor.data).view(dtype)
-        return nb.as_blocks(tensor)
+        # The package gives bytes for the types that NumPy lacks.
+        if tensor.data.dtype == np.uint8:
+            return nb.as_blocks(tensor)
+        return nb.as_tensor(tensor.data)
 
     return {tensor.name: share(tensor) for tensor in gguf.GGUFReader(path).tensors}
 

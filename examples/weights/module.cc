@@ -28,8 +28,9 @@ PyObject* Add(PyObject* /*module*/, PyObject* object) {
   } else {
     return plain.error().Raise();
   }
-  const ndb::Tensor bytes =
-      weight.blocks ? weight.blocks.part("blocks") : weight.plain;
+  ndb::Tensor bytes = weight.plain;
+  if (weight.blocks)
+    bytes = weight.blocks.part(weight.blocks.spec().parts[0].name);
   weights.push_back(weight);
   return PyLong_FromVoidPtr(bytes.view().data);
 }

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import types
 
 import block_oracles as oracles
 import gguf
@@ -98,17 +99,34 @@ def test_all_of_onnxs_own_casts():
         assert_equal(out[defined], expected[defined])
 
 
-def test_a_gguf_file_is_shared(tmp_path):
-    kinds, weights = gguf.GGMLQuantizationType, oracles.hard_weights()
-    writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama")
-    writer.add_tensor("a", gguf.quantize(weights, kinds.Q5_1), raw_dtype=kinds.Q5_1)
-    writer.add_tensor("b", np.zeros((1, 66), "u1"), raw_dtype=kinds.IQ2_XXS)
-    writer.add_tensor("c", weights[0])
+KINDS = gguf.GGMLQuantizationType
+
+
+def write_gguf(path, tensors, endianess=gguf.GGUFEndian.LITTLE):
+    """Each tensor is an array and its kind, or None. Returns what the reader gives."""
+    writer = gguf.GGUFWriter(path, "llama", endianess=endianess)
+    for name, (data, kind) in tensors.items():
+        writer.add_tensor(name, data, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    a, b, c = gguf.GGUFReader(tmp_path / "model.gguf").tensors
+    return gguf.GGUFReader(path).tensors
+
+
+def test_a_gguf_file_is_shared(tmp_path):
+    kinds, weights = KINDS, oracles.hard_weights()
+    tensors = {
+        "a": (gguf.quantize(weights, kinds.Q5_1), kinds.Q5_1),
+        "b": (np.zeros((1, 66), "u1"), kinds.IQ2_XXS),
+        "c": (weights[0], None),
+        "d": (gguf.quantize(weights[:, :77], kinds.BF16), kinds.BF16),
+    }
+    a, b, c, d = write_gguf(tmp_path / "model.gguf", tensors)
+    floats, expected = nb.as_blocks(d), gguf.dequantize(d.data, kinds.BF16)
+    assert floats.parts["values"].data_ptr == address(d.data)
+    assert_equal(nb.dequantize(floats).numpy(), expected)
+    assert_equal(nb.dequantize(floats[5:9]).numpy(), expected[5:9])
     blocks = nb.as_blocks(a)
     assert (blocks.format, blocks.shape) == ("gguf.q5_1", weights.shape)
     assert blocks.parts["blocks"].data_ptr == address(a.data)
@@ -117,6 +135,75 @@ def test_a_gguf_file_is_shared(tmp_path):
         nb.as_blocks(b)
     with pytest.raises(TypeError, match="'c' is of F32"):
         nb.as_blocks(c)
+
+
+def test_a_big_endian_gguf_file(tmp_path, monkeypatch):
+    from gguf.scripts import gguf_convert_endian
+
+    weights, path = oracles.hard_weights()[-8:, :512].copy(), tmp_path / "model.gguf"
+    tensors = {"F32": (weights, None), "F16": (weights.astype("f2"), None)}
+    for kind in (KINDS.BF16, *gguf_convert_endian.byteswap_tensors):
+        try:
+            data = gguf.quantize(weights, kind)
+        except NotImplementedError:  # No byte is so large that a scale is a NaN.
+            data = oracles.noise(*gguf.quant_shape_to_byte_shape(weights.shape, kind))
+            data &= 0x3B
+        tensors[kind.name] = data, kind
+    write_gguf(path, tensors)
+    monkeypatch.setattr("builtins.input", lambda prompt: "YES")
+    order = types.SimpleNamespace(order="big", dry_run=False)
+    gguf_convert_endian.convert_byteorder(gguf.GGUFReader(path, "r+"), order)
+
+    monkeypatch.syspath_prepend(ROOT / "examples/weights")
+    mapped = importlib.import_module("files").map_gguf(path)
+    for name, (data, kind) in tensors.items():
+        decoded = mapped[name] if kind is None else nb.dequantize(mapped[name])
+        assert_equal(decoded.numpy(), gguf.dequantize(data, kind) if kind else data)
+    assert "bfloat16" in run_python(ROOT / "examples/weights/decode_model.py", path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        (KINDS.BF16, "its bytes are little-endian"),
+        (KINDS.Q4_0, "its bytes are little-endian"),
+        (KINDS.Q8_0, "its bytes are little-endian"),
+        (KINDS.Q5_1, "no big-endian form of Q5_1"),
+    ],
+)
+def test_blocks_that_are_only_marked_as_big_endian(kind, message, tmp_path):
+    tensors = {"a": (gguf.quantize(oracles.hard_weights()[-8:, :64], kind), kind)}
+    (tensor,) = write_gguf(tmp_path / "model.gguf", tensors, gguf.GGUFEndian.BIG)
+    with pytest.raises(ValueError, match=message):
+        nb.as_blocks(tensor)
+
+
+def test_what_changes_a_torchao_weight_is_refused():
+    from torchao import quantization as q
+
+    x, factor = (
+        torch.tensor(oracles.hard_weights()[-8:, :64].copy()),
+        torch.full([64], 10.0),
+    )
+    weight = q.Int8Tensor.from_hp(x, q.PerRow())
+    weight.act_pre_scale = factor
+    expected = torch.nn.functional.linear(x, weight)
+    with pytest.raises(ValueError, match="act_pre_scale"):
+        nb.as_blocks(weight)
+    weight.act_pre_scale = None  # As the error advises.
+    decoded = torch.from_dlpack(nb.dequantize(nb.as_blocks(weight)))
+    torch.testing.assert_close(x * factor @ decoded.T, expected, rtol=1e-4, atol=1e-3)
+
+    weight.rotation = torch.eye(64)
+    with pytest.raises(ValueError, match="attribute rotation"):
+        nb.as_blocks(weight)
+
+    class Halved(q.Int8Tensor):
+        def dequantize(self):
+            return super().dequantize() / 2
+
+    with pytest.raises(TypeError, match="Halved does not dequantize"):
+        nb.as_blocks(Halved.from_hp(x, q.PerRow()))
 
 
 def test_torchaos_tensors_are_shared():
