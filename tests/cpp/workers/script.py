@@ -56,6 +56,30 @@ def new_plain(length, value):
     return np.full(length, value, "f4")
 
 
+def too_long(form):
+    """Gigabytes as a reply, and a few MiB here."""
+    text, count = "x" * (1 << 20), 1 << 12
+    if form == "list":
+        return [text] * count
+    if form == "dict":
+        return {"a": ({text: 1},) * count}
+    if form == "wide":  # It has few enough characters, but not bytes.
+        return [text] * 1020 + ["😀" * (1 << 18)] * 15
+    if form == "buffer":
+        return np.broadcast_to(np.uint8(0), 1 << 32)
+    if form == "empty strings":
+        return np.broadcast_to(np.array(b""), 1 << 30)
+    return np.broadcast_to(np.array(text.encode(), form), count)
+
+
+def peak_mib():
+    """0 where the system does not tell."""
+    with contextlib.suppress(OSError):
+        status = Path("/proc/self/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) >> 10
+    return 0
+
+
 def scaled(shared):
     tensor = nb.quantize(np.ones((2, 3), "f4"), [0.5, 0.25], [1, 2], axis=0)
     return nb.as_tensor(tensor, shared=shared)

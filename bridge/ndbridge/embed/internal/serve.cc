@@ -15,6 +15,7 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/embed/internal/objects.h"
+#include "ndbridge/embed/internal/reply_size.h"
 #include "ndbridge/embed/internal/reps.h"
 #include "ndbridge/embed/internal/workers/messages.h"
 #include "ndbridge/embed/interpreter.h"
@@ -189,6 +190,8 @@ class Server {
       NDBRIDGE_ASSIGN_OR_RETURN(keyword.second, GetArgument(request));
     }
     NDBRIDGE_ASSIGN_OR_RETURN(const ObjectLike value, GetArgument(request));
+    NDBRIDGE_RETURN_IF_ERROR(
+        CheckReplySize(op, RepAccess::RepOf(*self)->get()));
     NDBRIDGE_ASSIGN_OR_RETURN(
         ObjectReply result, RepAccess::RepOf(*self)->Do(
                                 {op, &name, arguments, &keywords, &value}, {}));
@@ -205,8 +208,10 @@ class Server {
 
 WireWriter MessageFor(const Reply& reply) {
   WireWriter message = NewMessage({});
-  const absl::Status status =
-      CatchNoMemory([&] { return PutReply(reply, message); });
+  const absl::Status status = CatchNoMemory([&] {
+    return message.PutMeasured(
+        [&](WireWriter& out) { return PutReply(reply, out); });
+  });
   if (status.ok()) return message;
   return MessageFor({WithContext(status, "the result")});
 }
@@ -221,6 +226,7 @@ absl::Status ServeHost(PyObject* prepare) {
     return Channel::kForever;
   };
   const int64_t own_process = ProcessId();
+  LimitResultsToReplies();
   Server server(prepare);
   std::string buffer;
   for (WireWriter sent = NewMessage({});;) {

@@ -223,7 +223,7 @@ absl::StatusOr<Outcome> WorkerProcess::Ask(
   WireWriter request = NewMessage({.copies_are_read_only = true});
   request.Put(command);
   request.Put(target);
-  NDBRIDGE_RETURN_IF_ERROR(put(request));
+  NDBRIDGE_RETURN_IF_ERROR(request.PutMeasured(put));
   NDBRIDGE_RETURN_IF_ERROR(request.CheckRoom(8 * kFarewellsPerRequest + 4));
   NDBRIDGE_RETURN_IF_ERROR(CheckLimits(options));
   PutFarewells(request);

@@ -12,16 +12,31 @@
 
 namespace ndbridge::inline v1::internal {
 
-absl::Status WireWriter::CheckRoom(size_t more_bytes) const {
-  if (bytes_.size() + more_bytes <= kMaxMessageBytes) return absl::OkStatus();
+absl::Status CheckMessageLength(size_t bytes) {
+  if (bytes <= kMaxMessageBytes) return absl::OkStatus();
   return ValueError("the message is longer than the limit of ",
                     kMaxMessageBytes, " bytes");
+}
+
+absl::Status WireWriter::CheckRoom(size_t more_bytes) const {
+  return CheckMessageLength(measured_.value_or(bytes_.size()) + more_bytes);
+}
+
+absl::Status WireWriter::PutMeasured(
+    absl::FunctionRef<absl::Status(WireWriter&)> put) {
+  WireWriter trial(rules_);
+  trial.measured_ = bytes_.size();
+  NDBRIDGE_RETURN_IF_ERROR(put(trial));
+  // The rest is for what follows, so that a long message is not moved for it.
+  constexpr size_t kSpare = 128;
+  bytes_.reserve(*trial.measured_ + kSpare);
+  return put(*this);
 }
 
 absl::Status WireWriter::PutText(std::string_view text) {
   NDBRIDGE_RETURN_IF_ERROR(CheckRoom(text.size()));
   Put(static_cast<uint32_t>(text.size()));
-  bytes_.append(text);
+  Append(text);
   return absl::OkStatus();
 }
 

@@ -23,11 +23,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "ndbridge/core/internal/sharing/sharing.h"
@@ -36,6 +38,9 @@
 namespace ndbridge::inline v1::internal {
 
 inline constexpr size_t kMaxMessageBytes = size_t{1} << 30;
+
+// Fails with InvalidArgument if a message of that length is past the limit.
+absl::Status CheckMessageLength(size_t bytes);
 
 // It holds the shared memory that it has lent. After a failure, nothing that it
 // has written is of use.
@@ -52,8 +57,12 @@ class WireWriter {
   template <class T>
     requires std::is_trivially_copyable_v<T>
   void Put(const T& plain) {
-    bytes_.append(reinterpret_cast<const char*>(&plain), sizeof plain);
+    Append({reinterpret_cast<const char*>(&plain), sizeof plain});
   }
+
+  // Calls `put` twice: to measure what it puts, and then to write that. So a
+  // message that is too long is refused before any of it is copied.
+  absl::Status PutMeasured(absl::FunctionRef<absl::Status(WireWriter&)> put);
 
   // These fail past kMaxMessageBytes. PutValue also fails past kMaxNesting or
   // kMaxValues, and as Conform does. It waits for each tensor's ReadyEvent.
@@ -64,14 +73,26 @@ class WireWriter {
   std::string& bytes() { return bytes_; }
 
  private:
+  void Append(std::string_view bytes) {
+    if (measured_.has_value()) {
+      *measured_ += bytes.size();
+    } else {
+      bytes_.append(bytes);
+    }
+  }
+
   absl::Status PutNested(const Value& value, int depth, size_t& values);
   absl::Status PutTensor(const Tensor& tensor);
-  absl::Status PutStrings(const Tensor& tensor);
+  absl::Status PutStrings(const TensorView& view);
+  absl::Status PutCells(const TensorView& view, size_t axis, const char* first);
+  absl::Status PutNumbers(const Tensor& tensor);
   void PutHead(const TensorView& view, uint8_t flags);
   absl::Status PutScale(const Quantization& scale);
 
   Rules rules_;
   std::string bytes_;
+  // While it only measures: the length so far, without tensors' elements.
+  std::optional<size_t> measured_;
   std::vector<SharedHold> loans_;
 };
 

@@ -75,16 +75,25 @@ void WireWriter::PutHead(const TensorView& view, uint8_t flags) {
   for (const int64_t length : view.shape) Put(length);
 }
 
-absl::Status WireWriter::PutStrings(const Tensor& tensor) {
-  if (std::cmp_greater(tensor.view().size(), kMaxMessageBytes / 4))
-    return ValueError(Summary(tensor.view()), " is too large for a message");
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const Tensor dense,
-      Conform(tensor, {.device = Device{}, .order = Order::kC}));
-  PutHead(dense.view(), kWireCopied);
-  const auto* cells = static_cast<const std::string_view*>(dense.view().data);
-  for (int64_t i = 0; i < dense.view().size(); ++i)
-    NDBRIDGE_RETURN_IF_ERROR(PutText(cells[i]));
+absl::Status WireWriter::PutStrings(const TensorView& view) {
+  if (std::cmp_greater(view.size(), kMaxMessageBytes / 4))
+    return ValueError(Summary(view), " is too large for a message");
+  if (!view.device.host_readable())
+    return BufferError("the host cannot read memory on ",
+                       DeviceName(view.device));
+  PutHead(view, kWireCopied);
+  if (view.size() == 0) return absl::OkStatus();
+  return PutCells(view, 0, static_cast<const char*>(view.data));
+}
+
+absl::Status WireWriter::PutCells(const TensorView& view, size_t axis,
+                                  const char* first) {
+  if (axis == view.rank())
+    return PutText(*reinterpret_cast<const std::string_view*>(first));
+  for (int64_t i = 0; i < view.shape[axis]; ++i) {
+    NDBRIDGE_RETURN_IF_ERROR(
+        PutCells(view, axis + 1, first + i * view.byte_strides[axis]));
+  }
   return absl::OkStatus();
 }
 
@@ -97,8 +106,15 @@ absl::Status WireWriter::PutScale(const Quantization& scale) {
 
 absl::Status WireWriter::PutTensor(const Tensor& tensor) {
   NDBRIDGE_RETURN_IF_ERROR(tensor.Wait());
+  if (tensor.view().dtype == DType::kString) return PutStrings(tensor.view());
+  // The elements need no measuring: few are carried, and the rest are shared.
+  if (!measured_.has_value()) NDBRIDGE_RETURN_IF_ERROR(PutNumbers(tensor));
+  if (tensor.quantization() == nullptr) return absl::OkStatus();
+  return PutScale(*tensor.quantization());
+}
+
+absl::Status WireWriter::PutNumbers(const Tensor& tensor) {
   const TensorView& given = tensor.view();
-  if (given.dtype == DType::kString) return PutStrings(tensor);
   const bool copied = !IsShared(given);
   const bool carried = copied && given.nbytes() <= kLargestCarried &&
                        bytes_.size() < kMostCarried;
@@ -131,8 +147,7 @@ absl::Status WireWriter::PutTensor(const Tensor& tensor) {
     Put(loan.offset);
     loans_.push_back(std::move(loan.hold));
   }
-  if (tensor.quantization() == nullptr) return absl::OkStatus();
-  return PutScale(*tensor.quantization());
+  return absl::OkStatus();
 }
 
 absl::Status WireReader::GetDims(size_t rank, int64_t* dims) {
