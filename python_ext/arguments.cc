@@ -36,6 +36,16 @@ size_t FindName(PyObject* keyword, absl::Span<Name> names, size_t first) {
   return names.size();
 }
 
+// A tuple of at most `count` items of an iterable.
+absl::StatusOr<PyRef> FirstItems(PyObject* iterable, Py_ssize_t count) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef islice,
+                            internal::ImportAttribute("itertools", "islice"));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef items,
+      Checked(PyObject_CallFunction(islice.get(), "On", iterable, count)));
+  return Checked(PySequence_Tuple(items.get()));
+}
+
 }  // namespace
 
 absl::Status BindArguments(const char* function, const Call& call,
@@ -203,6 +213,18 @@ absl::StatusOr<Dims> ParseShape(PyObject* value) {
         absl::MakeSpan(PySequence_Fast_ITEMS(value), PyTuple_GET_SIZE(value)));
   }
   if (value == Py_None) return TypeError("shape cannot be None");
+  // NumPy would read all of a sequence first, however long it is.
+  if (!PyTuple_Check(value) && !PyList_Check(value) &&
+      PySequence_Check(value) != 0) {
+    const absl::StatusOr<PyRef> first = FirstItems(value, kMaxRank + 1);
+    // An array of rank 0 has no items, but may be an integer.
+    if (!first.ok() && internal::IsOrdinaryError(first.status()))
+      return ParseIntegers({&value, 1});
+    NDBRIDGE_RETURN_IF_ERROR(first.status());
+    if (static_cast<size_t>(PyTuple_GET_SIZE(first->get())) > kMaxRank)
+      return ValueError("the rank is above the limit of ", kMaxRank);
+    return ParseShape(first->get());
+  }
   npy_intp lengths[kMaxRank];
   const int rank = PyArray_IntpFromSequence(value, lengths, kMaxRank);
   if (rank < 0) return StatusFromPythonError();

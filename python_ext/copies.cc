@@ -134,10 +134,11 @@ absl::StatusOr<PyRef> QuantizeFunction(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
                             Bind("quantize", call, names, {0, 2, 3}));
   const auto [x, scale, zero_point, dtype_object, axis] = values;
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto dtype, ParseOptionalDType(dtype_object));
+  NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype,
+                            ParseQuantizedDType(dtype_object, scale));
   NDBRIDGE_ASSIGN_OR_RETURN(const Source source, Open(x, Require()));
   TensorView result = source.held.tensor.view();
-  result.dtype = dtype.value_or(DType::kQInt8);
+  result.dtype = dtype;
   NDBRIDGE_ASSIGN_OR_RETURN(auto quantization,
                             ParseQuantization(scale, zero_point, axis, result));
   return NewTensorObject(internal::QuantizeWith(
@@ -189,10 +190,8 @@ absl::StatusOr<PyRef> DequantizeFunction(const Call& call) {
   }
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, Import(object, Require()));
   if (scale != Py_None) {
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        const auto parsed,
-        ParseQuantization(scale, zero_point, axis, tensor.view()));
-    NDBRIDGE_ASSIGN_OR_RETURN(tensor, WithQuantization(tensor, *parsed));
+    NDBRIDGE_ASSIGN_OR_RETURN(tensor,
+                              WithGivenScale(tensor, scale, zero_point, axis));
   } else if (zero_point != Py_None || axis != Py_None) {
     return internal::TypeError("zero_point and axis need a scale");
   }
@@ -235,7 +234,7 @@ absl::StatusOr<PyRef> FromRangeFunction(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(
       const Quantization result,
       QuantizationFromRange(min, max, dtype.value_or(DType::kQInt8), mode));
-  return QuantizationObject(&result);
+  return RangeObject(result);
 }
 
 absl::StatusOr<PyRef> SetThreads(const Call& call) {
@@ -274,13 +273,16 @@ Floats become integers only if `round` is 'nearest', with ties to even, or
 those two roundings, and 'up'.)"),
     Method<QuantizeFunction>(
         "quantize",
-        R"(quantize(x, scale, zero_point=0, *, dtype='qint8', axis=None)
+        R"(quantize(x, scale, zero_point=0, *, dtype=None, axis=None)
 --
 
 A Tensor of clamp(round(x / scale) + zero_point), with ties to even.
 
-`dtype` may also be an fp8, fp6 or fp4 type, which has no zero point. With `axis`, `scale` and `zero_point` may hold a value for each index along it.
-`scale` may also be a whole Quantization. The result carries one.)"),
+With `axis`, `scale` and `zero_point` may hold a value for each index along it.
+`scale` may also be a whole Quantization. The result carries one.
+
+`dtype` is by default that of the Quantization, or else qint8. It may be an fp8,
+fp6 or fp4 type, which has no zero point. If it has no NaN, a NaN is refused.)"),
     Method<DequantizeFunction>(
         "dequantize",
         R"(dequantize(tensor, scale=None, zero_point=None, *, dtype='float32', axis=None, out=None)
@@ -290,14 +292,16 @@ A Tensor of (tensor - zero_point) * scale, or of the values of a BlockTensor.
 
 With `out`, the values are written there, in its dtype, and the result shares it.
 
-Without `scale`, the tensor's own `quantization` is used. With it, none of that
-is, not even the zero point. `scale` may also be a whole Quantization.)"),
+`scale` is for a tensor that has none, and may be a whole Quantization. One that
+contradicts the tensor's own is refused.)"),
     Method<FromRangeFunction>(
         "quantization_from_range",
         R"(quantization_from_range(min, max, *, dtype='qint8', mode='MIN_COMBINED', narrow_range=False)
 --
 
-The Quantization for a range and mode of tf.quantization.quantize.)"),
+The Quantization for a range and mode of tf.quantization.quantize.
+
+It remembers `dtype`, and is refused for any other.)"),
     Method<SetThreads>("set_num_threads", R"(set_num_threads(n)
 --
 

@@ -92,9 +92,11 @@ absl::StatusOr<PyRef> FromBytes(const Call& call) {
       return internal::TypeError("expected (scale, zero_point, axis)");
     }
     NDBRIDGE_ASSIGN_OR_RETURN(
-        quantization, ParseQuantization(PyTuple_GET_ITEM(triple, 0),
-                                        PyTuple_GET_ITEM(triple, 1),
-                                        PyTuple_GET_ITEM(triple, 2), view));
+        Quantization parsed,
+        ParseQuantization(PyTuple_GET_ITEM(triple, 0),
+                          PyTuple_GET_ITEM(triple, 1),
+                          PyTuple_GET_ITEM(triple, 2), view));
+    quantization = std::make_shared<Quantization>(std::move(parsed));
   }
   view.data = bytes.view().data;
   view.writable = readonly != true && bytes.view().writable;

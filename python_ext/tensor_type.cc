@@ -155,7 +155,7 @@ absl::StatusOr<PyRef> GetPacked(const Tensor& t) {
   return Checked(PyBool_FromLong(t.view().packed));
 }
 absl::StatusOr<PyRef> GetQuantization(const Tensor& t) {
-  return QuantizationObject(t.quantization());
+  return QuantizationOf(t);
 }
 absl::StatusOr<PyRef> GetDevice(const Tensor& t) {
   return Checked(PyUnicode_FromString(DeviceName(t.view().device).c_str()));

@@ -86,6 +86,8 @@ class Quantization(structseq[Any], tuple[_Scale, _ZeroPoint, int | None]):
     def zero_point(self) -> _ZeroPoint: ...
     @property
     def axis(self) -> int | None: ...
+    @property
+    def dtype(self) -> DType | None: ...
 
 @final
 class Stats(structseq[int], tuple[int, int, int, int]):
@@ -253,7 +255,7 @@ def quantize(
     scale: npt.ArrayLike | Quantization,
     zero_point: npt.ArrayLike = 0,
     *,
-    dtype: _DTypeLike = "qint8",
+    dtype: _DTypeLike | None = None,
     axis: int | None = None,
 ) -> Tensor: ...
 def dequantize(

@@ -68,7 +68,9 @@ def digest(dtype):
                 else:
                     result.update(out.tobytes())
     if dtype.name in ("int4", "int8", "uint8", "int16", "uint16", "int32"):
-        quantized = nb.quantize(inputs(nb.dtype("float32")), 0.3, 3, dtype=dtype)
+        floats = inputs(nb.dtype("float32"))
+        floats = np.where(np.isnan(floats), -np.inf, floats)
+        quantized = nb.quantize(floats, 0.3, 3, dtype=dtype)
         result.update(quantized.numpy().tobytes())
         result.update(nb.dequantize(quantized).numpy().tobytes())
     return result.hexdigest()[:24]

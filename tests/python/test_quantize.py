@@ -137,6 +137,7 @@ def test_a_given_scale_cannot_contradict_the_tensors_own():
     for other in ((0.25, 3), (0.5,), (nb.Quantization([0.5, 1], 3, axis=1),)):
         with pytest.raises(ValueError, match=r"of its own.*stored\(\)"):
             nb.dequantize(tensor, *other)
+    assert nb.dequantize(tensor.stored(), 0.25, 3).numpy().tolist() == [[0.5, 1]]
 
 
 def test_no_argument_loses_a_scale_of_its_own():
@@ -214,7 +215,7 @@ def test_a_cast_between_plain_integers_keeps_the_scale():
     assert nb.dequantize(wide).numpy().tolist() == [1, 1.75]
     with pytest.raises(TypeError, match="int64 cannot hold quantized"):
         nb.as_tensor(tensor, dtype="int64")
-    assert nb.as_tensor(nb.quantize(1.0, 0.5), dtype="int8").quantization is None
+    assert nb.as_tensor(nb.quantize(1.0, 0.5), dtype="int8").quantization.scale == 0.5
 
 
 X = np.ones((2, 3), "f4")
@@ -269,11 +270,11 @@ def test_narrow_floats_take_a_scale(name, simd_target):
     scales, top = np.array([0.01, 3, 700], "f4"), float(md.finfo(dtype).max)
     tensor = nb.quantize(x, scales, dtype=name, axis=1)
     expected = np.clip(x / scales, -top, top).astype(dtype)
-    assert tensor.numpy().tobytes() == expected.tobytes()
+    assert tensor.stored().numpy().tobytes() == expected.tobytes()
     out = np.empty((3, 40), "f4").T
     nb.dequantize(pickle.loads(pickle.dumps(tensor)), out=out)
     np.testing.assert_array_equal(out, expected.astype("f4") * scales)
-    nb.copy_into(tensor, expected)
+    nb.copy_into(tensor.stored(), expected)
     for loses_the_scale in (
         lambda: nb.as_tensor(tensor, dtype="float32"),
         lambda: nb.copy_into(out, tensor),

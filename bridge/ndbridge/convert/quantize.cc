@@ -101,7 +101,7 @@ absl::StatusOr<Tensor> QuantizeWith(const Tensor& tensor, DType dtype,
   if (Info(view.dtype).kind != DTypeKind::kFloat) {
     return TypeError("only floats can be quantized, not ", Summary(view));
   }
-  if (tensor.quantization() != nullptr) {
+  if (view.scaled) {
     return TypeError(Summary(view),
                      " has a scale already, so dequantize it first");
   }
@@ -111,8 +111,8 @@ absl::StatusOr<Tensor> QuantizeWith(const Tensor& tensor, DType dtype,
                             Rescale(tensor, dtype, quantization,
                                     {.swap_source = byte_swapped}, waiter));
   quantization.dtype.reset();  // A cast may keep the scale.
-  TensorAccess::Get(result)->quantization =
-      std::make_shared<Quantization>(std::move(quantization));
+  TensorAccess::Get(result)->SetScale(
+      std::make_shared<Quantization>(std::move(quantization)));
   return result;
 }
 

@@ -166,9 +166,11 @@ absl::StatusOr<Tensor> WithQuantization(const Tensor& tensor,
       internal::BuildView(tensor, [&](internal::ViewBuilder& view) {
         internal::AddAllAxes(view);
         if (!scale.has_value()) return absl::OkStatus();
+        absl::Status fits = internal::CheckQuantization(
+            *scale, view.from().dtype, view.from().shape);
+        scale->dtype.reset();
         shared = std::make_shared<Quantization>(*std::move(scale));
-        return internal::CheckQuantization(*shared, view.from().dtype,
-                                           view.from().shape);
+        return fits;
       });
   if (result.ok())
     internal::TensorAccess::Get(*result)->SetScale(std::move(shared));

@@ -26,8 +26,15 @@ struct Quantization {
   std::vector<int32_t> zero_points = {};
   // The axis along which the scales vary, counted from 0.
   std::optional<int> axis = {};
+  // The dtype for which the scales were computed. If it is set, a dtype that is
+  // stored differently is refused. A tensor's own Quantization never sets it.
+  std::optional<DType> dtype = {};
 
-  friend bool operator==(const Quantization&, const Quantization&) = default;
+  // Compares all but `dtype`, which does not change what a stored value means.
+  friend bool operator==(const Quantization& a, const Quantization& b) {
+    return a.scales == b.scales && a.zero_points == b.zero_points &&
+           a.axis == b.axis;
+  }
 };
 
 // Describes memory that something else owns, for functions such as

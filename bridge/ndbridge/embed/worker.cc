@@ -9,6 +9,7 @@
 #include "ndbridge/embed/internal/paths.h"
 #include "ndbridge/embed/internal/workers/crew.h"
 #include "ndbridge/embed/internal/workers/remotes.h"
+#include "ndbridge/embed/internal/workers/wire.h"
 
 namespace ndbridge::inline v1 {
 namespace {
@@ -67,6 +68,7 @@ absl::StatusOr<Object> Worker::Import(const std::string& module) const {
 }
 
 absl::StatusOr<Object> Worker::ObjectFromBytes(std::string_view bytes) const {
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckMessageLength(bytes.size()));
   return WithCrew(crew_.get(), [&] {
     return internal::MakeRemoteObject({crew_, seat_}, Command::kFromBytes,
                                       bytes);

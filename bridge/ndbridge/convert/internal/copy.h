@@ -3,8 +3,6 @@
 #ifndef NDBRIDGE_CONVERT_INTERNAL_COPY_H_
 #define NDBRIDGE_CONVERT_INTERNAL_COPY_H_
 
-#include <memory>
-
 #include "absl/status/statusor.h"
 #include "ndbridge/convert/internal/converter.h"
 #include "ndbridge/core/internal/waiter.h"
@@ -17,10 +15,9 @@ absl::Status CopyIntoView(const TensorView& destination,
                           const TensorView& source, Conversion conversion,
                           Waiter waiter, Stream stream = {});
 
-absl::StatusOr<Tensor> QuantizeWith(
-    const Tensor& tensor, DType dtype,
-    std::shared_ptr<const Quantization> quantization, bool byte_swapped,
-    Waiter waiter);
+absl::StatusOr<Tensor> QuantizeWith(const Tensor& tensor, DType dtype,
+                                    Quantization quantization,
+                                    bool byte_swapped, Waiter waiter);
 
 // Whether dequantized values of that shape can be written to a valid view.
 absl::Status CheckDestination(const TensorView& destination,

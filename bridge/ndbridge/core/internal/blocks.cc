@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <memory>
 #include <utility>
 
 #include "ndbridge/core/internal/counters.h"
@@ -73,6 +74,11 @@ absl::StatusOr<Tensor> FinishBlock(Tensor block, const TensorSpec& spec) {
     int64_t dense_strides[kMaxRank];
     StoreView(rep, ViewOf(spec, dense_strides));
     rep->SetScale(spec.quantization);
+    if (rep->quantization != nullptr && rep->quantization->dtype.has_value()) {
+      auto own = std::make_shared<Quantization>(*spec.quantization);
+      own->dtype.reset();
+      rep->SetScale(std::move(own));
+    }
     rep->ready = spec.ready;
     return block;
   });

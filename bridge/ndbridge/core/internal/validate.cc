@@ -133,6 +133,14 @@ absl::Status CheckQuantization(const Quantization& quantization, DType dtype,
                      " type of up to 16 bits, int32, qint32, or a signed float",
                      " of up to 8 bits");
   }
+  if (quantization.dtype.has_value()) {
+    NDBRIDGE_RETURN_IF_ERROR(CheckShape(*quantization.dtype, {}));
+    if (const DTypeInfo& own = Info(*quantization.dtype);
+        own.storage != info.storage) {
+      return ValueError("the scale was computed for a range of ", own.name,
+                        ", so it does not fit the dtype ", info.name);
+    }
+  }
   int64_t count = 1;
   if (quantization.axis.has_value()) {
     const int axis = *quantization.axis;

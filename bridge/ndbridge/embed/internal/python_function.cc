@@ -10,6 +10,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/embed/internal/coroutines.h"
 #include "ndbridge/embed/internal/objects.h"
+#include "ndbridge/embed/internal/reply_size.h"
 #include "ndbridge/embed/internal/reps.h"
 #include "ndbridge/embed/internal/scripts.h"
 #include "ndbridge/python/internal/calls/call.h"
@@ -49,6 +50,7 @@ absl::StatusOr<Value> Invoke(PyObject* callable,
   if (PyCoro_CheckExact(result.get())) [[unlikely]] {
     NDBRIDGE_ASSIGN_OR_RETURN(result, AwaitResult(result.get()));
   }
+  NDBRIDGE_RETURN_IF_ERROR(CheckResultSize(result.get()));
   static const Require kAny = {};
   absl::StatusOr<Value> value = ValueFromPython(result.get(), kAny);
   if (!value.ok()) return WithContext(value.status(), "the result");

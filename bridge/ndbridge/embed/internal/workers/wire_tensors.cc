@@ -194,7 +194,7 @@ absl::Status WireReader::GetScale(const Tensor& tensor) {
   if (axis != -1) scale->axis = axis;
   NDBRIDGE_RETURN_IF_ERROR(AsMalformed(
       CheckQuantization(*scale, tensor.view().dtype, tensor.view().shape)));
-  TensorAccess::Get(tensor)->quantization = std::move(scale);
+  TensorAccess::Get(tensor)->SetScale(std::move(scale));
   return absl::OkStatus();
 }
 

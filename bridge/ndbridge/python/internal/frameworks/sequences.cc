@@ -36,6 +36,22 @@ bool HasTextDType(PyArrayObject* array) {
   return PyArray_ISSTRING(array) || PyArray_TYPE(array) == NPY_VSTRING;
 }
 
+// A list of the items, which stops soon after `length` even if they never do.
+absl::StatusOr<PyRef> ItemsOf(PyObject* sequence, int64_t length) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef all,
+                            Checked(PyObject_GetIter(sequence)));
+  // A length that cannot be allocated fails here, as it does for list().
+  NDBRIDGE_RETURN_IF_ERROR(Checked(PyList_New(length)).status());
+  NDBRIDGE_ASSIGN_OR_RETURN(PyRef items, Checked(PyList_New(0)));
+  while (PyList_GET_SIZE(items.get()) <= length) {
+    const PyRef item = PyRef::Steal(PyIter_Next(all.get()));
+    if (!item) break;
+    if (PyList_Append(items.get(), item.get()) != 0) break;
+  }
+  if (PyErr_Occurred() != nullptr) return StatusFromPythonError();
+  return items;
+}
+
 // Visits each item once, and stops at the first that is out of place. So it
 // takes no longer than filling the result would, whatever refers to itself.
 class Survey {
@@ -52,7 +68,7 @@ class Survey {
     const bool built_in = PyList_CheckExact(item) || PyTuple_CheckExact(item);
     NDBRIDGE_ASSIGN_OR_RETURN(
         PyRef items,
-        built_in ? PyRef::NewRef(item) : Checked(PySequence_List(item)));
+        built_in ? PyRef::NewRef(item) : ItemsOf(item, shape_[index_.size()]));
     const Py_ssize_t length = PySequence_Size(items.get());
     if (length != shape_[index_.size()]) return Irregular();
     index_.push_back(0);
