@@ -979,8 +979,9 @@ typedef struct ndb_api {
                                 const ndb_blocks_spec* spec,
                                 ndb_blocks** result);
   // Decodes `blocks` into `destination`, which holds floats of 16 bits or more.
-  // It must have the shape of `blocks`, and may have any strides. After a
-  // failure, it may have been partly written.
+  // It must have the shape of `blocks`, and may have any strides. The arguments
+  // are checked before anything is written. Only a lack of memory, or a `g_idx`
+  // that changes meanwhile, can leave it partly written.
   ndb_error* (*dequantize_blocks_into)(const ndb_view* destination,
                                        const ndb_blocks* blocks);
 

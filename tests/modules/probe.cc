@@ -168,6 +168,12 @@ PyObject* Pending(PyObject* /*module*/, PyObject* arguments) {
       ndbridge::ToPython(Tensor::Wrap(*std::move(source), spec).value()));
 }
 
+PyObject* BorrowAddress(PyObject* /*module*/, PyObject* object) {
+  const auto borrowed = ndbridge::Borrow(object);
+  return borrowed.ok() ? PyLong_FromVoidPtr(borrowed->view().data)
+                       : ndbridge::Raise(borrowed.status());
+}
+
 PyObject* RoundTripValue(PyObject* /*module*/, PyObject* object) {
   const auto value = ndbridge::ValueFromPython(object);
   if (!value.ok()) return ndbridge::Raise(value.status());
@@ -204,6 +210,7 @@ PyMethodDef functions[] = {
     {"drop_blocking_tensor", DropBlockingTensor, METH_NOARGS},
     {"round_trip", RoundTrip, METH_O},
     {"like", Like, METH_VARARGS},
+    {"borrow", BorrowAddress, METH_O},
     {"round_trip_value", RoundTripValue, METH_O},
     {"pending", Pending, METH_VARARGS},
     {"call_and_drop", CallAndDrop, METH_O},

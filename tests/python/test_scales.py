@@ -113,3 +113,9 @@ def test_the_exchange_table_refuses_a_scale(scaled):
     for entry in (table[3], table[5]):  # The owning export, and the borrow.
         with pytest.raises(BufferError, match=ADVICE):
             export(entry)(scaled, ctypes.create_string_buffer(64))
+
+
+def test_a_borrow_has_no_room_for_a_scale(scaled):
+    with pytest.raises(TypeError, match=ADVICE):
+        probe.borrow(scaled)
+    assert probe.borrow(scaled.stored()) == scaled.data_ptr

@@ -53,6 +53,7 @@ nav:
       - platforms.md
       - performance.md
       - glossary.md
+      - changelog.md
   - For contributors:
       - contributing.md
       - architecture.md

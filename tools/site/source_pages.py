@@ -1,4 +1,4 @@
-"""MkDocs hooks that add the README, the public headers and the linked examples.
+"""MkDocs hooks that add the top pages, the public headers and the linked examples.
 
 The pages link to those by their paths in the repository. Each such link is led to
 the page that is made here, so the same Markdown works in both places.
@@ -14,7 +14,8 @@ from mkdocs.structure.files import File
 ROOT = Path(__file__).parents[2]
 LIBRARY = ROOT / "bridge/ndbridge"
 HEADERS = sorted([*LIBRARY.glob("*.h"), *LIBRARY.glob("*/*.h")])
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+TOP_PAGES = {ROOT / "README.md": "index.md", ROOT / "CHANGELOG.md": "changelog.md"}
+PAGES = [*TOP_PAGES, *ROOT.glob("docs/*.md")]
 # Code comes first, so that what looks like a link inside it is passed over.
 LINK = re.compile(r"```.*?```|`[^`\n]*`|\]\((?!\w+:)([^)#]+)", re.S)
 LANGUAGES = {".h": "cpp", ".cc": "cpp", ".c": "c", ".py": "python", ".rs": "rust"}
@@ -28,8 +29,8 @@ NOISE = re.compile(
 
 
 def page_of(path: Path) -> str:
-    if path == ROOT / "README.md":
-        return "index.md"
+    if path in TOP_PAGES:
+        return TOP_PAGES[path]
     if path.is_relative_to(ROOT / "docs"):
         return path.relative_to(ROOT / "docs").as_posix()
     if path in HEADERS:
@@ -71,7 +72,7 @@ def on_files(files: Any, config: Any) -> None:
         for page in PAGES
         for link in LINK.findall(page.read_text("utf-8"))
     }
-    made = {ROOT / "README.md": (ROOT / "README.md").read_text("utf-8")}
+    made = {path: path.read_text("utf-8") for path in TOP_PAGES}
     made |= {header: header_page(header) for header in HEADERS}
     made |= {
         path: example_page(path)
@@ -86,7 +87,7 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
     name = page.file.src_uri
     if posixpath.dirname(name):
         return markdown
-    folder = ROOT if name == "index.md" else ROOT / "docs"
+    folder = ROOT if name in TOP_PAGES.values() else ROOT / "docs"
 
     def lead(match: re.Match[str]) -> str:
         return f"]({page_of((folder / match[1]).resolve())}" if match[1] else match[0]

@@ -301,7 +301,8 @@ TEST_F(TableTest, Quantizes) {
   const ndb_quantization scale = {sizeof scale, 2, scales, zero_points, 1, 0};
   const ndb::Tensor stored = Must(
       ndb::Quantize(Import("np.float32([[1, 2], [3, 4]])"), NDB_QUINT8, scale));
-  EXPECT_THAT(ElementsOf<uint8_t>(stored), ElementsAre(1, 2, 16, 18));
+  ASSERT_EQ(Said(api.with_quantization(stored.get(), nullptr, &out_)), "");
+  EXPECT_THAT(ElementsOf<uint8_t>(Out()), ElementsAre(1, 2, 16, 18));
   const ndb_quantization kept = stored.quantization();
   EXPECT_EQ(kept.count, 2);
   EXPECT_EQ(kept.zero_points[1], 10);

@@ -44,7 +44,7 @@ void LookForCaptureStream() {
       NoteCaptureStream(reinterpret_cast<uintptr_t>(handle));
     capture_stream_was_seen = true;
   }
-  PyErr_Clear();
+  DropError();
 }
 
 }  // namespace

@@ -16,7 +16,9 @@
 #include "ndbridge/core/internal/c_structs.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/validate.h"
+#include "ndbridge/device/internal/guard.h"
 #include "ndbridge/device/internal/order.h"
+#include "ndbridge/device/internal/stream_state.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/gpu_sources.h"
 #include "ndbridge/python/internal/numpy/keepers.h"
@@ -206,6 +208,11 @@ absl::StatusOr<Source> OpenPackageTensor(PyObject* object,
                                          const Require& require) {
   const Tensor* own = OwnTensorIn(object);
   if (own == nullptr) return OpenThroughPackageTable(object, require);
+  // Its producer's stream must wait for this user when Python drops the object,
+  // even if the fence then still holds our result.
+  if (own->view().device != Device{} && !require.stream.ordered) {
+    if (const auto order = OrderOf(*own)) order->NoteUnknownUse();
+  }
   // That it was once a copy says nothing of this import.
   NDBRIDGE_ASSIGN_OR_RETURN(
       Tensor tensor,

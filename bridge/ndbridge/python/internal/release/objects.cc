@@ -22,13 +22,21 @@ absl::StatusOr<PyRef> CallImported(const char* module, const char* function,
 }
 
 PyRef LoadedAttribute(Name& module, const char* name) {
-  PyObject* key = module.get();
-  const PyRef loaded =
-      PyRef::Steal(key == nullptr ? nullptr : PyImport_GetModule(key));
-  PyRef attribute = PyRef::Steal(
-      loaded ? PyObject_GetAttrString(loaded.get(), name) : nullptr);
-  if (!attribute) PyErr_Clear();
-  return attribute;
+  // Only dicts are read, so no Python code runs that could be interrupted.
+  const auto item = [](PyObject* dict, PyObject* key) {
+    PyObject* found = nullptr;
+#if PY_VERSION_HEX >= 0x030D0000
+    if (key != nullptr) PyDict_GetItemRef(dict, key, &found);
+#else
+    if (key != nullptr) found = Py_XNewRef(PyDict_GetItemWithError(dict, key));
+#endif
+    if (found == nullptr) DropError();
+    return PyRef::Steal(found);
+  };
+  const PyRef loaded = item(PyImport_GetModuleDict(), module.get());
+  if (!loaded || !PyModule_Check(loaded.get())) return {};
+  const PyRef key = PyRef::Steal(PyUnicode_FromString(name));
+  return item(PyModule_GetDict(loaded.get()), key.get());
 }
 
 bool IsLoadedSubtype(PyTypeObject* type, Name& module, const char* name) {
@@ -61,8 +69,14 @@ void AddNote(const absl::Status& status, const std::string& note) {
   PyObject* exception = KeptException(status);
   if (exception != nullptr && !PyRef::Steal(PyObject_CallMethod(
                                   exception, "add_note", "s", note.c_str()))) {
-    PyErr_Clear();
+    DropError();
   }
+}
+
+void DropError() {
+  const bool interrupted = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) != 0;
+  PyErr_Clear();
+  if (interrupted) PyErr_SetInterrupt();
 }
 
 PyRef TakeException() {
@@ -95,7 +109,7 @@ std::string Str(PyObject* object) {
       text ? PyUnicode_AsEncodedString(text.get(), "utf-8", "backslashreplace")
            : nullptr);
   if (!bytes) {
-    PyErr_Clear();
+    DropError();
     return "(unprintable)";
   }
   return {PyBytes_AS_STRING(bytes.get()),

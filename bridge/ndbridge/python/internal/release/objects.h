@@ -128,6 +128,10 @@ class PendingErrorSaved {
   PyObject* traceback_ = nullptr;
 };
 
+// Clears the current exception, if there is one, for a caller that cannot fail.
+// If it came from Ctrl-C, Python will raise it again.
+void DropError();
+
 // Clears the current exception and returns it with its traceback, or null.
 PyRef TakeException();
 
