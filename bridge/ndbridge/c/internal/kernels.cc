@@ -13,6 +13,7 @@
 #include "ndbridge/c/internal/handles.h"
 #include "ndbridge/c/internal/structs.h"
 #include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/python/errors.h"
 #include "ndbridge/python/internal/kernels/call.h"
 #include "ndbridge/python/internal/kernels/plain_call.h"
 #include "ndbridge/python/internal/kernels/signature.h"
@@ -25,8 +26,12 @@ struct CompiledKernel {
   KernelSignature signature;
   PlainCalls plain{signature};
   size_t count = signature.parameters.size();
-  bool one_output = std::ranges::count(signature.parameters, true,
-                                       &KernelParameter::output) == 1;
+  // Whether it writes to one array, which is an output.
+  bool one_output =
+      signature.parameters.back().output &&
+      std::ranges::count_if(signature.parameters, [](const auto& parameter) {
+        return parameter.require.writable;
+      }) == 1;
 };
 
 const CompiledKernel& KernelOf(const ndb_kernel* kernel) {
@@ -50,6 +55,14 @@ absl::Status ReadParameter(const ndb_require* given, uint32_t flags,
   NDBRIDGE_RETURN_IF_ERROR(CheckAlignment(require.alignment));
   if (require.device.value_or(Device{}) != Device{})
     return ValueError("a kernel runs on the CPU");
+  if (require.shape.has_value() && !parameter.any_shape) {
+    const size_t rank = require.shape->span().size();
+    if (rank < parameter.required ||
+        (!parameter.batched && rank > parameter.dimensions.size())) {
+      return ValueError("its type has rank ", rank, ", which '", parameter.text,
+                        "' cannot have");
+    }
+  }
   parameter.items = parameter.batched && (flags & NDB_PARAMETER_ITEMS) != 0;
   if (parameter.items && require.order == Order::kF)
     return ValueError("its items cannot be in F order");
@@ -80,7 +93,8 @@ ndb_error* NewKernel(const char* text, const ndb_require* const* needs,
               ReadParameter(needs != nullptr ? needs[i] : nullptr,
                             flags != nullptr ? flags[i] : 0, parameter);
           !status.ok()) {
-        return WithContext(status, "parameter '" + parameter.name + "'");
+        return WithContext(
+            status, "parameter '" + parameter.name + "' of \"" + text + "\"");
       }
     }
     *kernel =
@@ -126,6 +140,8 @@ class Operands {
   };
 };
 
+// An operand's `reserved` owns the `destination` of its KernelOperand if it has
+// an argument, and otherwise its `made`.
 ndb_error* BeginCall(const ndb_kernel* kernel, ndb_operand* given) {
   return Entry([&]() -> absl::Status {
     NDBRIDGE_RETURN_IF_ERROR(NotNull(kernel, "kernel"));
@@ -134,13 +150,18 @@ ndb_error* BeginCall(const ndb_kernel* kernel, ndb_operand* given) {
     NDBRIDGE_RETURN_IF_ERROR(EnsureInitialized());
     RunShareOfReleases(Releases());
     if (KernelOf(kernel).plain.Begin(given)) return absl::OkStatus();
+    if (PyErr_Occurred() != nullptr) return StatusFromPythonError();
     Operands operands(given, SignatureOf(kernel).parameters.size());
     NDBRIDGE_RETURN_IF_ERROR(
         BeginKernelCall(SignatureOf(kernel), operands.span()));
     for (KernelOperand& operand : operands.span()) {
       given->tensor = HandleOf(std::move(operand.tensor()));
       given->batch_rank = static_cast<int64_t>(operand.batch_rank);
-      given->reserved = operand.made.release();
+      if (operand.argument != nullptr) {
+        given->reserved = HandleOf(std::move(operand.destination));
+      } else {
+        given->reserved = operand.made.release();
+      }
       ++given;
     }
     return absl::OkStatus();
@@ -162,8 +183,13 @@ NDBRIDGE_NOINLINE ndb_error* EndAnyCall(const ndb_kernel* kernel,
       begun = begun && given->tensor != nullptr;
       operand.tensor() =
           TensorAccess::Adopt(RepOf(std::exchange(given->tensor, nullptr)));
-      operand.made = PyRef::Steal(
-          static_cast<PyObject*>(std::exchange(given->reserved, nullptr)));
+      void* reserved = std::exchange(given->reserved, nullptr);
+      if (operand.argument != nullptr) {
+        operand.destination =
+            TensorAccess::Adopt(static_cast<TensorRep*>(reserved));
+      } else {
+        operand.made = PyRef::Steal(static_cast<PyObject*>(reserved));
+      }
       if (operand.made && operand.tensor()) {
         HoldStorageInstead(TensorAccess::Get(operand.tensor()),
                            operand.made.get());
@@ -171,6 +197,7 @@ NDBRIDGE_NOINLINE ndb_error* EndAnyCall(const ndb_kernel* kernel,
       ++given;
     }
     if (!begun) return ValueError("the call has not begun, or has ended");
+    NDBRIDGE_RETURN_IF_ERROR(WriteBack(SignatureOf(kernel), operands.span()));
     if (result == nullptr) return absl::OkStatus();
     NDBRIDGE_ASSIGN_OR_RETURN(
         PyRef outputs, FinishKernelCall(SignatureOf(kernel), operands.span(),
@@ -190,7 +217,7 @@ NDBRIDGE_FLATTEN ndb_error* EndCall(const ndb_kernel* kernel,
   const size_t count = KernelOf(kernel).count;
   const ndb_operand& last = given[count - 1];
   if (!KernelOf(kernel).one_output || last.tensor == nullptr || !HoldsGil() ||
-      (last.reserved == nullptr && !IsGiven(last))) {
+      (last.reserved != nullptr) == IsGiven(last)) {
     return EndAnyCall(kernel, given, extra, result);
   }
   *result = Py_NewRef(IsGiven(last) ? last.argument

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "ndbridge/convert/internal/converter.h"
@@ -53,39 +54,191 @@ bool HoldsExactly(DType to, DType from) {
          has.largest >= needs.largest;
 }
 
+bool AreAll(DType dtype, absl::Span<const Values> sources) {
+  return std::ranges::all_of(
+      sources, [dtype](const Values& source) { return source.dtype == dtype; });
+}
+
+bool AreIntegers(absl::Span<const Values> sources) {
+  return std::ranges::all_of(sources, [](const Values& source) {
+    return Info(source.dtype).kind < DTypeKind::kFloat;
+  });
+}
+
+bool CanTakeAll(DType dtype, absl::Span<const Values> sources) {
+  return std::ranges::all_of(sources, [dtype](const Values& source) {
+    return CanCast(source.dtype, dtype, source.guessed);
+  });
+}
+
+bool HoldsAll(DType dtype, absl::Span<const Values> sources) {
+  return std::ranges::all_of(sources, [dtype](const Values& source) {
+    return HoldsExactly(dtype, source.dtype);
+  });
+}
+
+// Bool, integer, float or complex, in that order.
+DTypeKind CategoryOf(DType dtype) {
+  const DTypeKind kind = Info(dtype).kind;
+  return kind == DTypeKind::kUnsigned ? DTypeKind::kSigned : kind;
+}
+
+// A lighter operand changes the dtype only if its category is higher.
+enum class Weight : uint8_t { kWeak, kRankZero, kFull };
+
+Weight WeightOf(HeldIn held, PromotesAs framework) {
+  switch (held) {
+    case HeldIn::kArray:
+      return Weight::kFull;
+    case HeldIn::kRankZeroArray:
+      return framework == PromotesAs::kTorch ? Weight::kRankZero
+                                             : Weight::kFull;
+    case HeldIn::kNumpyScalar:
+      return framework == PromotesAs::kTorch ? Weight::kWeak : Weight::kFull;
+    case HeldIn::kList:
+      return framework == PromotesAs::kTensorFlow ? Weight::kWeak
+                                                  : Weight::kFull;
+    default:
+      return Weight::kWeak;
+  }
+}
+
+// `dtype`, or what JAX uses in its place while it has no 64-bit types.
+DType Available(DType dtype, const Promotion& promotion) {
+  if (promotion.framework != PromotesAs::kJax ||
+      promotion.default_float == DType::kFloat64) {
+    return dtype;
+  }
+  return dtype == DType::kInt64        ? DType::kInt32
+         : dtype == DType::kUInt64     ? DType::kUInt32
+         : dtype == DType::kFloat64    ? DType::kFloat32
+         : dtype == DType::kComplex128 ? DType::kComplex64
+                                       : dtype;
+}
+
+DType ComplexFor(DType real) {
+  return real == DType::kFloat64 ? DType::kComplex128 : DType::kComplex64;
+}
+
+// The dtype that the framework gives to an operand.
+DType SeenAs(const Values& operand, const Promotion& promotion) {
+  if (promotion.framework == PromotesAs::kTorch &&
+      operand.held >= HeldIn::kNumpyScalar) {
+    const DTypeKind kind = CategoryOf(operand.dtype);
+    if (kind == DTypeKind::kSigned) return DType::kInt64;
+    if (kind == DTypeKind::kFloat) return promotion.default_float;
+    if (kind == DTypeKind::kComplex) return ComplexFor(promotion.default_float);
+  }
+  return Available(operand.dtype, promotion);
+}
+
+// For the operands of one weight, if there are any.
+std::optional<DType> PromoteEquals(absl::Span<const Values> operands,
+                                   Weight weight, const Promotion& promotion) {
+  using enum DType;
+  DTypeSet types = {kInt8,    kInt16,  kInt32,     kInt64,     kUInt8,
+                    kUInt16,  kUInt32, kUInt64,    kFloat16,   kFloat32,
+                    kFloat64, kBool,   kComplex64, kComplex128};
+  absl::InlinedVector<Values, 4> equals;
+  for (const Values& operand : operands) {
+    if (WeightOf(operand.held, promotion.framework) != weight) continue;
+    equals.push_back({SeenAs(operand, promotion)});
+    types.insert(equals.back().dtype);
+  }
+  if (equals.empty()) return std::nullopt;
+  const bool integers = AreIntegers(equals);
+  // Only NumPy widens a float so that it holds the integers beside it.
+  if (!integers && (promotion.framework == PromotesAs::kTorch ||
+                    promotion.framework == PromotesAs::kJax)) {
+    for (Values& one : equals) {
+      if (Info(one.dtype).kind < DTypeKind::kFloat) one.dtype = kBool;
+    }
+  }
+  const DType common = ChooseDType(types, equals).value_or(equals[0].dtype);
+  // No integer holds both uint64 and a signed type.
+  return Available(integers && !HoldsAll(common, equals) ? kFloat64 : common,
+                   promotion);
+}
+
+// The dtype of the framework's own sum of `operands`, which is not empty.
+DType Promote(absl::Span<const Values> operands, const Promotion& promotion) {
+  DType result = DType::kBool;
+  for (const Weight weight :
+       {Weight::kWeak, Weight::kRankZero, Weight::kFull}) {
+    const std::optional<DType> heavier =
+        PromoteEquals(operands, weight, promotion);
+    if (!heavier.has_value()) continue;
+    if (CategoryOf(*heavier) >= CategoryOf(result)) {
+      result = *heavier;
+    } else if (CategoryOf(*heavier) == DTypeKind::kFloat) {
+      result = ComplexFor(*heavier);
+    }
+  }
+  return result;
+}
+
+// What stands for `integer` in a function that has only floats, such as sqrt.
+DType InFloatFunction(DType integer, const Promotion& promotion) {
+  if (promotion.framework != PromotesAs::kTorch &&
+      promotion.framework != PromotesAs::kJax)
+    return integer;
+  const bool wide = promotion.framework == PromotesAs::kTorch
+                        ? promotion.default_float == DType::kFloat64
+                        : Info(integer).bits == 64;
+  return wide ? DType::kFloat64 : DType::kFloat32;
+}
+
 }  // namespace
+
+bool IsWeak(HeldIn held, const Promotion& promotion) {
+  return WeightOf(held, promotion.framework) != Weight::kFull;
+}
 
 std::optional<DType> ChooseDType(DTypeSet set,
                                  absl::Span<const Values> sources) {
   if (!sources.empty() && set.contains(sources[0].dtype) &&
-      std::ranges::all_of(sources, [&](const Values& source) {
-        return source.dtype == sources[0].dtype;
-      })) {
+      AreAll(sources[0].dtype, sources)) {
     return sources[0].dtype;
   }
-  // Python's numbers take the type of an array, unless that is boolean.
-  const bool all_guessed =
-      std::ranges::all_of(sources, [](const Values& source) {
-        return source.guessed || source.dtype == DType::kBool;
-      });
+  const bool integers = AreIntegers(sources);
   std::optional<DType> best;
   std::tuple<bool, DTypeKind, int> least_cost;
   for (const DTypeInfo& row : AllDTypes()) {
-    if (!set.contains(row.dtype)) continue;
-    bool allowed = true;
-    bool exact = !sources.empty();
-    for (const auto [dtype, guessed] : sources) {
-      allowed = allowed && CanCast(dtype, row.dtype, guessed);
-      exact = exact && allowed &&
-              ((guessed && !all_guessed) || HoldsExactly(row.dtype, dtype));
-    }
+    if (!set.contains(row.dtype) || !CanTakeAll(row.dtype, sources)) continue;
+    const bool exact = !sources.empty() && HoldsAll(row.dtype, sources) &&
+                       !(integers && IsNarrowFloat(PartOf(row.dtype)));
     const std::tuple cost(!exact, row.kind, exact ? row.bits : -row.bits);
-    if (allowed && (!best.has_value() || cost < least_cost)) {
+    if (!best.has_value() || cost < least_cost) {
       best = row.dtype;
       least_cost = cost;
     }
   }
   return best;
+}
+
+std::optional<DType> PromoteInto(DTypeSet set, const Promotion& promotion,
+                                 absl::Span<const Values> operands) {
+  if (operands.empty()) return ChooseDType(set, {});
+  if (const DType first = operands[0].dtype;
+      set.contains(first) && AreAll(first, operands) &&
+      std::ranges::none_of(operands, &Values::guessed)) {
+    return first;
+  }
+  const DType promoted = Promote(operands, promotion);
+  if (set.contains(promoted) && CanTakeAll(promoted, operands)) return promoted;
+  DTypeSet possible;
+  for (const DTypeInfo& row : AllDTypes()) {
+    if (set.contains(row.dtype) && CanTakeAll(row.dtype, operands))
+      possible.insert(row.dtype);
+  }
+  const std::optional<DType> chosen =
+      ChooseDType(possible, {{promoted, /*guessed=*/true}});
+  if (!chosen.has_value()) return ChooseDType(possible, {});
+  if (Info(promoted).kind < DTypeKind::kFloat &&
+      Info(*chosen).kind >= DTypeKind::kFloat) {
+    return ChooseDType(possible, {{InFloatFunction(promoted, promotion)}});
+  }
+  return chosen;
 }
 
 std::string DescribeDTypes(DTypeSet set) {

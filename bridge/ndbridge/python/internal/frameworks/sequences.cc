@@ -3,7 +3,6 @@
 // spend minutes and gigabytes on before refusing.
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -12,9 +11,11 @@
 #include <utility>
 #include <vector>
 
+#include "ndbridge/convert/internal/promotion.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/validate.h"
+#include "ndbridge/core/views.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/internal/frameworks/rounding.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
@@ -62,7 +63,8 @@ class Survey {
   // What NumPy should read in place of `item`: the same, or a copy of a
   // sequence in which other frameworks' tensors have become arrays.
   absl::StatusOr<PyRef> Visit(PyObject* item) {
-    if (!IsPlainSequence(item)) return VisitLeaf(item);
+    NDBRIDGE_ASSIGN_OR_RETURN(const bool sequence, IsPlainSequence(item));
+    if (!sequence) return VisitLeaf(item);
     NDBRIDGE_RETURN_IF_ERROR(EnterSequence(item));
     // NumPy reads the items again, and another sequence might make new ones.
     const bool built_in = PyList_CheckExact(item) || PyTuple_CheckExact(item);
@@ -253,7 +255,10 @@ class Survey {
 // The error for `values` where no copy may be made, from its first item alone.
 absl::Status RefuseValues(PyObject* values, const Require& require) {
   PyRef first = PyRef::NewRef(values);
-  for (size_t depth = 0; IsPlainSequence(first.get()); ++depth) {
+  for (size_t depth = 0;; ++depth) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const bool sequence,
+                              IsPlainSequence(first.get()));
+    if (!sequence) break;
     if (depth == kMaxRank) return TooDeep();
     const Py_ssize_t length = PySequence_Size(first.get());
     if (length < 0) return StatusFromPythonError();
@@ -305,33 +310,67 @@ absl::StatusOr<PyRef> BuildNumbers(PyObject* values, const Require& require) {
   return AnyToArray(values, wide);
 }
 
+// The dtype of a sequence without items: NumPy's float64, unless that cannot be
+// cast to what is required. Bool can be cast to every number.
+DType DTypeOfNothing(const Require& require) {
+  if (require.dtype.has_value()) {
+    const DTypeInfo& wanted = Info(*require.dtype);
+    return wanted.buffer != nullptr && !wanted.quantized() ? wanted.dtype
+                                                           : DType::kBool;
+  }
+  if (require.dtypes.empty()) return DType::kFloat64;
+  for (const DType guess : {DType::kFloat64, DType::kInt64}) {
+    if (ChooseDType(require.dtypes, {{guess, /*guessed=*/true}})) return guess;
+  }
+  return DType::kBool;
+}
+
+// A sequence without items cannot show the axes after its empty one, so it gets
+// those that are required: `[]` has shape (0, 3) where (-1, 3) is required.
+absl::Status AddUnseenAxes(Tensor& tensor, const Require& require) {
+  const absl::Span<const int64_t> seen = tensor.view().shape;
+  std::vector<int64_t> shape(seen.begin(), seen.end());
+  if (require.shape.has_value()) {
+    const absl::Span<const int64_t> wanted = require.shape->span();
+    while (shape.size() < wanted.size())
+      shape.push_back(std::max<int64_t>(wanted[shape.size()], 0));
+  }
+  while (std::ssize(shape) < std::min<int>(require.min_rank, kMaxRank))
+    shape.push_back(0);
+  if (shape.size() == seen.size()) return absl::OkStatus();
+  NDBRIDGE_ASSIGN_OR_RETURN(tensor, Reshape(tensor, shape));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<PyRef> BuildArray(PyObject* values, const Survey& survey,
                                  const Require& require) {
-  // Fixed-width text would drop trailing NULs, and pad each item to the
-  // longest. With no item to suggest a dtype, bool casts to every number.
-  if (!survey.has_text() && (survey.has_items() || !require.dtype)) {
+  if (!survey.has_text() && survey.has_items())
     return BuildNumbers(values, require);
-  }
+  // Fixed-width text would drop trailing NULs, and pad each item to the
+  // longest.
   NDBRIDGE_ASSIGN_OR_RETURN(
       PyObject * descriptor,
-      DescriptorOf(survey.has_text() ? DType::kString : DType::kBool));
+      DescriptorOf(survey.has_text() ? DType::kString
+                                     : DTypeOfNothing(require)));
   return AnyToArray(values, descriptor);
 }
 
 }  // namespace
 
-bool IsPlainSequence(PyObject* object) {
+absl::StatusOr<bool> IsPlainSequence(PyObject* object) {
   if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) return true;
   if (!PySequence_Check(object) || PyArray_IsAnyScalar(object) ||
       PyObject_CheckBuffer(object)) {
     return false;
   }
-  return std::ranges::none_of(std::array{"__array__", "__array_interface__",
-                                         "__array_struct__", "__dlpack__"},
-                              [object](const char* name) {
-                                return PyObject_HasAttrString(object, name) !=
-                                       0;
-                              });
+  static constinit Name protocols[] = {"__array__", "__array_interface__",
+                                       "__array_struct__", "__dlpack__"};
+  for (Name& name : protocols) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef found,
+                              OptionalAttribute(object, name));
+    if (found) return false;
+  }
+  return true;
 }
 
 absl::StatusOr<Source> OpenValues(PyObject* values, const Require& require) {
@@ -342,6 +381,8 @@ absl::StatusOr<Source> OpenValues(PyObject* values, const Require& require) {
                             BuildArray(surveyed.get(), survey, require));
   NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenArray(array.get(), require));
   NDBRIDGE_RETURN_IF_ERROR(survey.RestoreScale(source.held.tensor));
+  if (!survey.has_items())
+    NDBRIDGE_RETURN_IF_ERROR(AddUnseenAxes(source.held.tensor, require));
   if (SourceFacts& facts = source.facts; facts.copied == CopyReason::kNone) {
     facts.copied = CopyReason::kSequence;
     // A record scalar is a view of its array.

@@ -1,11 +1,12 @@
 #include "ndbridge/python/internal/kernels/call.h"
 
 #include <cstddef>
-#include <optional>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "ndbridge/convert/internal/converter.h"
+#include "ndbridge/convert/internal/copy.h"
 #include "ndbridge/convert/internal/promotion.h"
 #include "ndbridge/convert/internal/runs.h"
 #include "ndbridge/core/internal/errors.h"
@@ -14,7 +15,11 @@
 #include "ndbridge/core/views.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/from_python.h"
+#include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
+#include "ndbridge/python/internal/frameworks/tracers.h"
+#include "ndbridge/python/internal/kernels/operand_dtypes.h"
+#include "ndbridge/python/internal/kernels/overrides.h"
 #include "ndbridge/python/internal/kernels/results.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 #include "ndbridge/python/internal/release/gil.h"
@@ -37,23 +42,34 @@ PyObject* FirstArray(absl::Span<const KernelOperand> operands) {
   return nullptr;
 }
 
+NDBRIDGE_COLD absl::Status BlameArgument(const KernelParameter& parameter,
+                                         const absl::Status& status) {
+  const std::string argument = "argument '" + parameter.name + "'";
+  AddNote(status, "in " + argument);
+  return WithContext(status, argument);
+}
+
 class KernelCall {
  public:
   KernelCall(const KernelSignature& signature,
              absl::Span<KernelOperand> operands)
       : parameters_(signature.parameters),
         operands_(operands),
-        shapes_(signature) {}
+        like_(FirstArray(operands)),
+        shapes_(signature),
+        dtypes_(parameters_, operands, like_) {}
 
   absl::Status Begin() {
     NDBRIDGE_RETURN_IF_ERROR(ForEachGiven<&KernelCall::Open>());
+    NDBRIDGE_RETURN_IF_ERROR(ForEachGiven<&KernelCall::MatchEmptyList>());
     NDBRIDGE_RETURN_IF_ERROR(ForEachGiven<&KernelCall::CheckWrittenShape>());
     for (size_t i = 0; i < operands_.size(); ++i) {
-      if (absl::Status status = Choose(i); !status.ok())
+      if (absl::Status status = dtypes_.Choose(i); !status.ok())
         return Blame(i, status);
     }
     NDBRIDGE_RETURN_IF_ERROR(ForEachGiven<&KernelCall::Conform>());
     NDBRIDGE_RETURN_IF_ERROR(ForEachGiven<&KernelCall::Separate>());
+    NDBRIDGE_RETURN_IF_ERROR(ForEachGiven<&KernelCall::Widen>());
     for (size_t i = 0; i < operands_.size(); ++i) {
       NDBRIDGE_RETURN_IF_ERROR(Given(i) ? Broadcast(i) : Allocate(i));
       if (parameters_[i].batched)
@@ -77,10 +93,8 @@ class KernelCall {
     return absl::OkStatus();
   }
 
-  NDBRIDGE_COLD absl::Status Blame(size_t i, const absl::Status& status) const {
-    const std::string argument = "argument '" + parameters_[i].name + "'";
-    AddNote(status, "in " + argument);
-    return WithContext(status, argument);
+  absl::Status Blame(size_t i, const absl::Status& status) const {
+    return BlameArgument(parameters_[i], status);
   }
 
   absl::Status Open(size_t i) {
@@ -90,17 +104,43 @@ class KernelCall {
         [[likely]] {
       operand.tensor() = WrapArray(argument, ViewOfArray(argument, dtype));
       if (!operand.tensor()) return NoMemory();
-    } else {
-      absl::StatusOr<Source> source =
-          OpenSource(argument, parameters_[i].require);
-      if (!source.ok()) return Blame(i, source.status());
-      operand.source = *std::move(source);
-      // A download would put the result on another device than the argument.
-      if (const Device device = ViewAt(i).device; !device.host_readable()) {
-        return Blame(i, ValueError("it is on ", DeviceName(device),
-                                   ", and the kernel runs on the CPU"));
-      }
+    } else if (const absl::Status status = OpenAnything(i); !status.ok()) {
+      return Blame(i, status);
     }
+    return IsEmptyList(i) ? absl::OkStatus()
+                          : shapes_.Match(i, ViewAt(i).shape);
+  }
+
+  NDBRIDGE_NOINLINE absl::Status OpenAnything(size_t i) {
+    KernelOperand& operand = operands_[i];
+    PyObject* argument = operand.argument;
+    NDBRIDGE_RETURN_IF_ERROR(overrides_.Check(argument));
+    NDBRIDGE_ASSIGN_OR_RETURN(operand.source,
+                              OpenSource(argument, parameters_[i].require));
+    // A download would put the result on another device than the argument.
+    if (const Device device = ViewAt(i).device; !device.host_readable()) {
+      return ValueError("it is on ", DeviceName(device),
+                        ", and the kernel runs on the CPU");
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(const ExchangeTable table,
+                              operand.source.facts.guessed_dtype
+                                  ? ExchangeTable()
+                                  : FindExchangeTable(Py_TYPE(argument)));
+    return table.torch != nullptr ? CheckNoDispatchMode()
+                                  : overrides_.CheckItems(argument);
+  }
+
+  bool IsEmptyList(size_t i) const {
+    return operands_[i].source.facts.guessed_dtype && ViewAt(i).rank() != 0 &&
+           ViewAt(i).shape.back() == 0;
+  }
+
+  // Such a list cannot show its last axes, so the other arguments give them.
+  absl::Status MatchEmptyList(size_t i) {
+    if (!IsEmptyList(i)) return absl::OkStatus();
+    Tensor& tensor = operands_[i].tensor();
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        tensor, Reshape(tensor, shapes_.CompleteEmpty(i, ViewAt(i).shape)));
     return shapes_.Match(i, ViewAt(i).shape);
   }
 
@@ -118,42 +158,6 @@ class KernelCall {
                       parameters_[0].name, "', ", FormatDims(first));
   }
 
-  absl::Status Choose(size_t i) {
-    const Require& require = parameters_[i].require;
-    if (require.dtype.has_value()) {
-      dtypes_[i] = *require.dtype;
-      return absl::OkStatus();
-    }
-    Values sources[kMaxOperands];
-    size_t count = 0;
-    for (size_t k = 0; k < operands_.size(); ++k) {
-      if (!parameters_[i].SharesDType(parameters_[k])) continue;
-      if (k < i) {
-        dtypes_[i] = dtypes_[k];
-        return absl::OkStatus();
-      }
-      if (!Given(k)) continue;
-      // What is written cannot be cast, so it decides.
-      if (Written(k) && require.dtypes.contains(ViewAt(k).dtype)) {
-        dtypes_[i] = ViewAt(k).dtype;
-        return absl::OkStatus();
-      }
-      sources[count++] = {ViewAt(k).dtype,
-                          operands_[k].source.facts.guessed_dtype};
-    }
-    if (count == 0 && i != 0) sources[count++] = {dtypes_[0], false};
-    if (require.dtypes.empty()) {
-      if (count == 0) return ValueError("nothing gives its dtype");
-      dtypes_[i] = sources[0].dtype;
-      return absl::OkStatus();
-    }
-    // If none will do, Conform finds the argument that is to blame.
-    std::optional<DType> chosen = ChooseDType(require.dtypes, {sources, count});
-    if (!chosen.has_value()) chosen = ChooseDType(require.dtypes, {});
-    dtypes_[i] = chosen.value_or(DType::kBool);
-    return absl::OkStatus();
-  }
-
   bool ItemsHaveTheirOrder(size_t i) const {
     const KernelParameter& own = parameters_[i];
     TensorView item = ViewAt(i);
@@ -162,25 +166,46 @@ class KernelCall {
     return ViewAt(i).size() == 0 || HasRequiredOrder(item, own.require);
   }
 
-  absl::Status Conform(size_t i) {
+  // Whether the kernel writes to a copy of the argument in a wider dtype.
+  bool NeedsWidening(size_t i) const {
     const Require& require = parameters_[i].require;
-    if (ViewAt(i).dtype == dtypes_[i] && IsAllThereIs(operands_[i].source) &&
-        Meets(ViewAt(i), require) && !require.lock_storage) [[likely]] {
-      return absl::OkStatus();
-    }
-    return Convert(i, require.copy);
+    return Written(i) && ViewAt(i).dtype != dtypes_[i] &&
+           require.dtypes.contains(ViewAt(i).dtype) &&
+           require.copy != Copy::kNever;
   }
 
-  NDBRIDGE_NOINLINE absl::Status Convert(size_t i, Copy copy) {
+  absl::Status Conform(size_t i) {
+    const Require& require = parameters_[i].require;
+    const DType dtype = NeedsWidening(i) ? ViewAt(i).dtype : dtypes_[i];
+    if (ViewAt(i).dtype == dtype && IsAllThereIs(operands_[i].source) &&
+        operands_[i].tensor().quantization() == nullptr &&
+        Meets(ViewAt(i), require)) [[likely]] {
+      return absl::OkStatus();
+    }
+    return Convert(i, dtype, require.copy);
+  }
+
+  absl::Status Widen(size_t i) {
+    if (!NeedsWidening(i)) return absl::OkStatus();
+    if (const absl::Status status =
+            CheckCast(dtypes_[i], ViewAt(i).dtype, /*scaled=*/false);
+        !status.ok()) {
+      return Blame(i, status);
+    }
+    operands_[i].destination = operands_[i].tensor();
+    return Convert(i, dtypes_[i], Copy::kAlways);
+  }
+
+  NDBRIDGE_NOINLINE absl::Status Convert(size_t i, DType dtype, Copy copy) {
     KernelOperand& operand = operands_[i];
     Require require = parameters_[i].require;
     const TensorView& view = ViewAt(i);
     // Where the set itself is the obstacle, the error names all of it.
-    if (require.dtypes.empty() || require.dtypes.contains(view.dtype) ||
+    if (require.dtypes.contains(view.dtype) ||
         (!Written(i) &&
          ChooseDType(require.dtypes,
                      {{view.dtype, operand.source.facts.guessed_dtype}}))) {
-      require.dtype = dtypes_[i];
+      require.dtype = dtype;
     }
     require.copy = copy;
     // A copy is in C order anyway.
@@ -210,7 +235,7 @@ class KernelCall {
                           parameters_[k].name, "'");
       }
       if (!Coincide(ViewAt(i), ViewAt(k)) || !SameItems(i, k))
-        NDBRIDGE_RETURN_IF_ERROR(Convert(k, Copy::kAlways));
+        NDBRIDGE_RETURN_IF_ERROR(Convert(k, dtypes_[k], Copy::kAlways));
     }
     return absl::OkStatus();
   }
@@ -248,7 +273,7 @@ class KernelCall {
         own.require.order, own.require.alignment,
         own.require.packed == true && Info(dtypes_[i]).sub_byte()};
     absl::StatusOr<Tensor> tensor = AllocateOnCpuLike(
-        FirstArray(operands_), dtypes_[i], *shape, options, operands_[i].made);
+        like_, dtypes_[i], *shape, options, operands_[i].made);
     if (!tensor.ok()) return Blame(i, tensor.status());
     operands_[i].tensor() = *std::move(tensor);
     if (ViewAt(i).dtype == dtypes_[i] && Meets(ViewAt(i), own.require))
@@ -270,8 +295,10 @@ class KernelCall {
 
   absl::Span<const KernelParameter> parameters_;
   absl::Span<KernelOperand> operands_;
+  PyObject* like_;
   CallShapes shapes_;
-  DType dtypes_[kMaxOperands];
+  OperandDTypes dtypes_;
+  UfuncOverrides overrides_;
 };
 
 absl::StatusOr<PyRef> ResultLike(PyObject* like, Tensor tensor) {
@@ -292,6 +319,19 @@ absl::Status BeginKernelCall(const KernelSignature& signature,
     }
   }
   return KernelCall(signature, operands).Begin();
+}
+
+absl::Status WriteBack(const KernelSignature& signature,
+                       absl::Span<KernelOperand> operands) {
+  for (size_t i = 0; i < operands.size(); ++i) {
+    KernelOperand& operand = operands[i];
+    if (!operand.destination) continue;
+    const absl::Status status =
+        CopyIntoView(operand.destination.view(), operand.tensor().view(), {},
+                     /*scaled=*/false, WithoutGil);
+    if (!status.ok()) return BlameArgument(signature.parameters[i], status);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<PyRef> FinishKernelCall(const KernelSignature& signature,

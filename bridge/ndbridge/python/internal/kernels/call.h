@@ -21,6 +21,9 @@ struct KernelOperand {
   PyObject* argument = nullptr;  // Borrowed. Null for an output to be made.
   Source source;
   PyRef made;  // An output's object, if it exists before the kernel has run.
+  // A written argument whose dtype is narrower than the call's. `tensor` is
+  // then a wider copy, which WriteBack must store here.
+  Tensor destination;
   size_t batch_rank = 0;
 
   Tensor& tensor() { return source.held.tensor; }
@@ -30,6 +33,10 @@ struct KernelOperand {
 // shape is checked before anything is copied, and no element is written.
 absl::Status BeginKernelCall(const KernelSignature& signature,
                              absl::Span<KernelOperand> operands);
+
+// Stores in each operand's `destination` what the kernel has written.
+absl::Status WriteBack(const KernelSignature& signature,
+                       absl::Span<KernelOperand> operands);
 
 // The outputs and then `extra`, which may be null: None, one object, or a
 // tuple.

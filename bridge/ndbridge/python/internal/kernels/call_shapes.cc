@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "ndbridge/core/internal/errors.h"
@@ -90,6 +91,29 @@ absl::Status CallShapes::Match(size_t parameter,
                                   return earlier.batched && !earlier.output;
                                 });
   return follows ? absl::OkStatus() : MatchBatch(parameter, shape, first);
+}
+
+Dims CallShapes::CompleteEmpty(size_t parameter,
+                               absl::Span<const int64_t> shape) const {
+  const KernelParameter& own = signature_.parameters[parameter];
+  const size_t most = own.dimensions.size();
+  // A type of fixed rank has already added axes, of length 0.
+  size_t seen = shape.size();
+  while (seen > 1 && shape[seen - 2] == 0) --seen;
+  for (size_t added = shape.size() - seen; added <= most; ++added) {
+    const size_t end = own.batched ? most : seen + added;
+    if (end > most || seen + added > kMaxRank) break;
+    std::vector<int64_t> whole(shape.begin(), shape.begin() + seen);
+    for (size_t i = end - added; i < end; ++i) {
+      const auto [name, fixed] = own.dimensions[i];
+      whole.push_back(name < 0 ? fixed
+                      : (bound_ >> name & 1) != 0
+                          ? std::max<int64_t>(lengths_[name], 0)
+                          : 0);
+    }
+    if (CallShapes(*this).Match(parameter, whole).ok()) return whole;
+  }
+  return shape;
 }
 
 absl::Status CallShapes::CheckWhole(size_t parameter,

@@ -10,14 +10,25 @@
 #include "ndbridge/core/internal/overlap.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
+#include "ndbridge/python/internal/frameworks/tracers.h"
 #include "ndbridge/python/internal/kernels/results.h"
 #include "ndbridge/python/internal/numpy/new_array.h"
+#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
 absl::Span<const int64_t> ShapeOfOpened(const ndb_operand& operand) {
   return reinterpret_cast<TensorRep*>(operand.tensor)->view.shape;
+}
+
+// Whether `status` is OK. The full path finds an ordinary error again, but it
+// would not find an interrupt, so that is raised.
+bool GoesOn(const absl::Status& status) {
+  if (status.ok()) [[likely]]
+    return true;
+  if (!IsOrdinaryError(status)) Raise(status);
+  return false;
 }
 
 }  // namespace
@@ -34,8 +45,8 @@ PlainCalls::PlainCalls(const KernelSignature& signature)
         all.begin();
     // An input that is written is left to the full path.
     if (require.writable != own.output || require.copy == Copy::kAlways ||
-        require.packed == true || require.lock_storage || require.shared ||
-        require.shape.has_value() || require.min_rank != 0 ||
+        require.packed == true || require.shared || require.shape.has_value() ||
+        require.min_rank != 0 ||
         std::cmp_not_equal(require.max_rank, kMaxRank) ||
         (own.output &&
          (inputs_ == 0 ||
@@ -124,8 +135,12 @@ Tensor PlainCalls::OpenInTorch(size_t index, PyObject* argument,
   if (argument == nullptr) return {};
   const ExchangeTable table = KnownExchangeTable(Py_TYPE(argument));
   if (table.torch == nullptr || table.own_protocol) return {};
+  if (index == 0) {
+    const absl::StatusOr<bool> eager = TorchRecordsNothing();
+    if (!GoesOn(eager.status()) || !*eager) return {};
+  }
   LocalTensor held;
-  if (!HoldTorchTensor(argument, *table.api, *table.torch, held).ok())
+  if (!GoesOn(HoldTorchTensor(argument, *table.api, *table.torch, held)))
     return {};
   const auto& [needs, set, leader] = parameters_[index];
   const TensorView& view = held.tensor.view();
@@ -214,7 +229,8 @@ NDBRIDGE_FLATTEN bool PlainCalls::Begin(ndb_operand* operands) const {
   }
   if (done == count) [[likely]]
     return true;
-  PyErr_Clear();  // The full path finds the cause again.
+  // NumPy has refused a shape, which the full path explains better.
+  if (PyErr_ExceptionMatches(PyExc_ValueError) != 0) PyErr_Clear();
   Py_XDECREF(static_cast<PyObject*>(operands[done].reserved));
   ReleaseOperands({operands, done});
   return false;

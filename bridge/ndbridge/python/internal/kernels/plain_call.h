@@ -1,6 +1,8 @@
 // The usual call of a kernel, quickly: dense ndarrays, or torch tensors, that
-// need no conversion and no broadcasting. An output that is given must be an
-// ndarray that lies apart from the other arguments. It needs the GIL.
+// need no conversion and no broadcasting. Arrays that share a set of dtypes
+// have the same one, which PromoteInto leaves as it is. An output that is given
+// must be an ndarray that lies apart from the other arguments. It needs the
+// GIL.
 
 #ifndef NDBRIDGE_PYTHON_INTERNAL_KERNELS_PLAIN_CALL_H_
 #define NDBRIDGE_PYTHON_INTERNAL_KERNELS_PLAIN_CALL_H_
@@ -28,7 +30,8 @@ class PlainCalls {
   // `signature` must outlive this object. It needs no GIL.
   explicit PlainCalls(const KernelSignature& signature);
 
-  // Does what BeginKernelCall would, or returns false with nothing changed.
+  // Does what BeginKernelCall would, or returns false with nothing changed. It
+  // then leaves a Python exception set if the call must end, as on Ctrl-C.
   bool Begin(ndb_operand* operands) const;
 
  private:
@@ -59,7 +62,7 @@ class PlainCalls {
   size_t inputs_ = 0;
 };
 
-// Drops what a call's operands hold.
+// Drops what a call's operands hold, if none of them has to be written back.
 inline void ReleaseOperands(absl::Span<ndb_operand> operands) {
   for (ndb_operand& operand : operands) {
     auto* rep =

@@ -61,8 +61,12 @@ class CallShapes {
   explicit CallShapes(const KernelSignature& signature)
       : signature_(signature) {}
 
-  // Takes in the shape of an argument. Those of the inputs come first.
+  // Takes in the shape of an argument.
   absl::Status Match(size_t parameter, absl::Span<const int64_t> shape);
+
+  // `shape`, which ends in 0, with the fewest more axes that make it match. It
+  // is unchanged if none do.
+  Dims CompleteEmpty(size_t parameter, absl::Span<const int64_t> shape) const;
 
   // What "..." stands for, once every shape has been matched.
   absl::Span<const int64_t> batch() const {

@@ -1,0 +1,201 @@
+#include "ndbridge/python/internal/frameworks/tracers.h"
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <utility>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/python/internal/release/objects.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+// A tracer shows in one of these keys of the thread's dispatcher.
+constexpr const char* kTracerKeys[] = {"Tracer", "Python", "PreDispatch"};
+
+// The private parts of torch that tell of its tracers, kept for ever.
+struct TracerSigns {
+  PyRef forward_mode;  // The globals of torch.autograd.forward_ad.
+  PyRef level_name;
+  PyRef no_level;
+  PyRef is_jit_tracing;
+  PyRef dispatch_modes;
+  PyRef has_function_mode;  // make_fx sets one, also before dispatch.
+  // It answers for the last three in a fifth of their time. It may be null.
+  bool (*has_key)(uint16_t) = nullptr;
+  uint16_t keys[std::size(kTracerKeys)] = {};
+};
+
+constinit std::atomic<const TracerSigns*> tracer_signs = nullptr;
+
+absl::StatusOr<bool> IsTruthy(const absl::StatusOr<PyRef>& answer) {
+  if (!answer.ok()) return answer.status();
+  const int truth = PyObject_IsTrue(answer->get());
+  if (truth < 0) return StatusFromPythonError();
+  return truth != 0;
+}
+
+absl::StatusOr<bool> AskTorch(const PyRef& function) {
+  return IsTruthy(Checked(PyObject_CallNoArgs(function.get())));
+}
+
+absl::Status FindTracerKeys(TracerSigns& signs) {
+  for (size_t i = 0; i < std::size(kTracerKeys); ++i) {
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const PyRef key,
+        CallImported("torch._C", "_parse_dispatch_key",
+                     Checked(PyUnicode_FromString(kTracerKeys[i]))));
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef number,
+                              Attribute(key.get(), "value"));
+    if (PyArg_Parse(number.get(), "H", &signs.keys[i]) == 0)
+      return StatusFromPythonError();
+  }
+  if (PyObject* in_torch = signs.dispatch_modes.get();
+      PyCFunction_Check(in_torch)) {
+    signs.has_key = reinterpret_cast<bool (*)(uint16_t)>(SymbolSeenFrom(
+        reinterpret_cast<const void*>(PyCFunction_GetFunction(in_torch)),
+        "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE"));
+  }
+  return absl::OkStatus();
+}
+
+NDBRIDGE_COLD NDBRIDGE_NOINLINE absl::Status FindTracerSigns() {
+  TracerSigns signs;
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      signs.forward_mode,
+      ImportAttribute("torch.autograd.forward_ad", "__dict__"));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      signs.level_name, Checked(PyUnicode_InternFromString("_current_level")));
+  NDBRIDGE_ASSIGN_OR_RETURN(signs.no_level, Checked(PyLong_FromLong(-1)));
+  for (const auto& [function, name] :
+       {std::pair(&signs.is_jit_tracing, "_is_tracing"),
+        std::pair(&signs.dispatch_modes, "_len_torch_dispatch_stack"),
+        std::pair(&signs.has_function_mode,
+                  "_is_torch_function_mode_enabled")}) {
+    NDBRIDGE_ASSIGN_OR_RETURN(*function, ImportAttribute("torch._C", name));
+  }
+  if (absl::Status found = FindTracerKeys(signs);
+      !found.ok() && !IsOrdinaryError(found)) {
+    return found;
+  }
+  tracer_signs = new TracerSigns(std::move(signs));
+  return absl::OkStatus();
+}
+
+NDBRIDGE_COLD absl::Status RefuseGraph(const char* tracer) {
+  return BufferError("cannot share a torch tensor while ", tracer,
+                     " traces a graph, which would keep the result as a "
+                     "constant; make the call in a torch.library.custom_op");
+}
+
+NDBRIDGE_NOINLINE absl::Status AskEachTracer(PyObject* tensor) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool jit,
+                            AskTorch(tracer_signs.load()->is_jit_tracing));
+  if (jit) return RefuseGraph("torch.jit");
+  static constinit Name proxies("torch.fx.experimental.proxy_tensor");
+  if (const PyRef get_mode = LoadedAttribute(proxies, "get_proxy_mode")) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const bool fx, AskTorch(get_mode));
+    if (fx) return RefuseGraph("make_fx or torch.export");
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef dual, CallImported("torch.autograd.forward_ad", "unpack_dual",
+                                     PyRef::NewRef(tensor)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef tangent,
+                            Attribute(dual.get(), "tangent"));
+  if (tangent.get() == Py_None) return absl::OkStatus();
+  return BufferError(
+      "cannot share a torch tensor that has a forward-mode tangent, which "
+      "would be lost; call .detach() first");
+}
+
+// Unlike torch.autograd.Function, tf.custom_gradient leaves the tapes running
+// while it calls its function. Only its frame shows that it is there.
+absl::StatusOr<bool> IsInCustomGradient() {
+  const auto as_object = [](auto* one) {
+    return reinterpret_cast<PyObject*>(one);
+  };
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef caller,
+      ImportAttribute("tensorflow.python.ops.custom_gradient",
+                      "_eager_mode_decorator"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef wanted,
+                            Attribute(caller.get(), "__code__"));
+  PyRef frame = PyRef::NewRef(as_object(PyEval_GetFrame()));
+  while (frame) {
+    auto* own = reinterpret_cast<PyFrameObject*>(frame.get());
+    const PyRef code = PyRef::Steal(as_object(PyFrame_GetCode(own)));
+    if (code.get() == wanted.get()) return true;
+    frame = PyRef::Steal(as_object(PyFrame_GetBack(own)));
+  }
+  if (PyErr_Occurred() != nullptr) return StatusFromPythonError();
+  return false;
+}
+
+}  // namespace
+
+absl::StatusOr<bool> TorchRecordsNothing() {
+  if (tracer_signs.load(std::memory_order_acquire) == nullptr) [[unlikely]]
+    NDBRIDGE_RETURN_IF_ERROR(FindTracerSigns());
+  const TracerSigns& signs = *tracer_signs.load(std::memory_order_acquire);
+  // A level that is missing, or another object, is left to the full check.
+  if (PyDict_GetItemWithError(signs.forward_mode.get(),
+                              signs.level_name.get()) != signs.no_level.get()) {
+    return false;
+  }
+  if (signs.has_key != nullptr) [[likely]] {
+    for (const uint16_t key : signs.keys) {
+      if (signs.has_key(key)) return false;
+    }
+    return true;
+  }
+  for (const PyRef* sign : {&signs.is_jit_tracing, &signs.dispatch_modes,
+                            &signs.has_function_mode}) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const bool shows, AskTorch(*sign));
+    if (shows) return false;
+  }
+  return true;
+}
+
+absl::Status CheckNotTracedByTorch(PyObject* tensor) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool nothing, TorchRecordsNothing());
+  return nothing ? absl::OkStatus() : AskEachTracer(tensor);
+}
+
+absl::Status CheckNoDispatchMode() {
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool nothing, TorchRecordsNothing());
+  if (nothing) return absl::OkStatus();
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool active,
+                            AskTorch(tracer_signs.load()->dispatch_modes));
+  if (!active) return absl::OkStatus();
+  return BufferError(
+      "a TorchDispatchMode is active, and would not see the kernel run; make "
+      "the call in a torch.library.custom_op");
+}
+
+absl::Status CheckNotWatchedByTensorFlow(PyObject* tensor) {
+  // Asking through sys.modules is several times quicker than importing.
+  static constinit Name tapes("tensorflow.python.pywrap_tfe");
+  const PyRef ask =
+      LoadedAttribute(tapes, "TFE_Py_TapeSetPossibleGradientTypes");
+  if (!ask) {
+    return BufferError(
+        "this TensorFlow cannot say whether a tape watches a tensor; pass the "
+        "tensor's .numpy()");
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const bool watched,
+      IsTruthy(Checked(PyObject_CallFunction(ask.get(), "[O]", tensor))));
+  if (!watched) return absl::OkStatus();
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool supplied, IsInCustomGradient());
+  if (supplied) return absl::OkStatus();
+  return BufferError(
+      "cannot share a TensorFlow tensor that a GradientTape or a "
+      "ForwardAccumulator watches, since its gradient would be lost; pass "
+      "tf.stop_gradient(x), or make the call under tf.custom_gradient");
+}
+
+}  // namespace ndbridge::inline v1::internal

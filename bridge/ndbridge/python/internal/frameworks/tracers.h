@@ -1,0 +1,31 @@
+// Frameworks that record what is done to their tensors, to build a graph or to
+// differentiate. They cannot see what native code computes, so they would take
+// its result for a constant. Everything needs the GIL.
+
+#ifndef NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TRACERS_H_
+#define NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TRACERS_H_
+
+#include <Python.h>
+
+#include "absl/status/statusor.h"
+
+namespace ndbridge::inline v1::internal {
+
+// Whether both of the next two checks would certainly pass. It usually takes a
+// few nanoseconds. torch must be loaded, as for those.
+absl::StatusOr<bool> TorchRecordsNothing();
+
+// Fails while torch traces a graph on this thread, or if the torch tensor
+// `tensor` has a tangent.
+absl::Status CheckNotTracedByTorch(PyObject* tensor);
+
+// Fails under any TorchDispatchMode, which expects to see every operation.
+absl::Status CheckNoDispatchMode();
+
+// Fails if a GradientTape or a ForwardAccumulator watches the eager TensorFlow
+// tensor `tensor`, unless tf.custom_gradient supplies the gradient.
+absl::Status CheckNotWatchedByTensorFlow(PyObject* tensor);
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TRACERS_H_
