@@ -49,8 +49,12 @@ NDB_BEGIN_NAMESPACE
 // returns to PyObject*. That gives a new reference, or null with an exception
 // set.
 //
-// Threads may share the object. The string `signature` must outlive it. If the
-// signature is invalid, every call fails.
+// Threads may share the object, which keeps its own copy of `signature`. If the
+// signature is malformed or does not fit the function, the module fails to
+// import: a binding library fails as it binds the object, and otherwise Import
+// fails, for any kernel that exists by then, such as one at namespace scope.
+// For a kernel that is made later, the object's `Error Check() const` gives the
+// error with which every call would fail.
 template <class Function>
 auto Kernel(const char* signature, Function function) {
   return internal::BoundKernel<Function,

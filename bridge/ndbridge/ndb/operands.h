@@ -5,11 +5,38 @@
 #define NDBRIDGE_NDB_OPERANDS_H_
 
 #include <cstdint>
+#include <new>
+#include <type_traits>
 
 #include "ndbridge/ndb.h"
 #include "ndbridge/ndb/dispatch.h"
 
 NDB_BEGIN_NAMESPACE
+
+namespace internal {
+
+// Remembers that an item of one operand was given the wrong number of indices.
+// Such an access reaches `spare` instead of the array.
+struct IndexFault {
+  // NOLINTNEXTLINE(modernize-use-equals-default): only `given` is set.
+  IndexFault() {}
+
+  Error error() const { return given < 0 ? Error() : Describe(); }
+
+  NDBRIDGE_COLD Error Describe() const {
+    char text[96];
+    PyOS_snprintf(text, sizeof text,
+                  "the kernel indexed an item of rank %d with %d %s", rank,
+                  given, given == 1 ? "index" : "indices");
+    return {NDB_INDEX_ERROR, text};
+  }
+
+  int given = -1;
+  int rank;
+  alignas(16) unsigned char spare[16];
+};
+
+}  // namespace internal
 
 // One array of a kernel. Declare your parameters as In, Out or InOut instead of
 // naming this class, and access the elements with the loops in loops.h. An
@@ -23,9 +50,15 @@ class Operand {
  public:
   // For ndbridge's own use.
   Operand(internal::InPlace /*tag*/, const ndb_api* api,
-          const ndb_operand& operand)
-      : api_(api), operand_(&operand), view_(internal::Unset{}) {
+          const ndb_operand& operand, internal::IndexFault& fault)
+      : api_(api),
+        operand_(&operand),
+        fault_(&fault),
+        view_(internal::Unset{}) {
     api->view(operand.tensor, &view_);
+  }
+  internal::IndexFault& fault(internal::InPlace /*tag*/) const {
+    return *fault_;
   }
 
   // The number of axes, including those that "..." stands for.
@@ -48,6 +81,7 @@ class Operand {
  private:
   const ndb_api* api_;
   const ndb_operand* operand_;
+  internal::IndexFault* fault_;
   View view_;
 };
 
@@ -58,11 +92,13 @@ inline constexpr uint32_t kInPlace = NDB_PARAMETER_IN_PLACE;
 
 // The parameter types for an input, an output, and an array that is changed in
 // place. `T` is an element type, or a set of Types such as Floats. All arrays
-// of a kernel that name the same set get the same dtype.
+// of a kernel that name the same set get the same dtype, to which the caller's
+// framework promotes the inputs.
 //
-// An In is converted if necessary. An Out or an InOut is never converted,
-// because writes to a copy would not reach the caller. Write every element of
-// an Out: without kInPlace, its elements have unspecified values until then.
+// An In is converted if necessary. An Out or an InOut must have a dtype of `T`.
+// If that is narrower than the inputs need, the function gets a wider copy,
+// which is stored in the argument afterwards. Without kInPlace, the elements of
+// an Out have unspecified values until the function writes them.
 template <class T>
 using In = Operand<typename internal::SetFor<T>::Type, NDB_READ, 0>;
 template <class T, uint32_t kFlags = 0>
@@ -73,16 +109,18 @@ using InOut =
 
 // The part of an operand at one position of "...", as ForEachItem passes it. An
 // Item has the operand's named dimensions, and its last axis is contiguous. It
-// is valid as long as the operand.
+// is valid as long as the operand. ForEachItem may pass a class derived from
+// this one, which is quicker to index, so prefer `auto` for a parameter.
 template <class T>
 class Item {
  public:
   // For ndbridge's own use.
   Item(internal::InPlace /*tag*/, char* first, const ndb_view& whole,
-       int32_t skipped)
+       int32_t skipped, internal::IndexFault& fault)
       : data_(first),
         shape_(whole.shape + skipped),
         strides_(whole.byte_strides + skipped),
+        fault_(&fault),
         rank_(whole.rank - skipped) {}
 
   // The address of the first element.
@@ -95,11 +133,24 @@ class Item {
     return shape_[axis < 0 ? axis + rank_ : axis];
   }
 
-  // Returns the element at `indices`. Give one index for each axis: neither
-  // their number nor their bounds are checked. If `T` is a const narrow float,
-  // such as Bfloat16, the element is returned as a `float`.
+  // Returns the element at `indices`, whose bounds are not checked. Unless
+  // there is one index for each axis, the array is left alone, and the loop and
+  // the call fail with an NDB_INDEX_ERROR. If `T` is a const narrow float, such
+  // as Bfloat16, the element is returned as a `float`.
   template <class... Indices>
   internal::Reached<T> operator()(Indices... indices) const {
+    if (rank_ != sizeof...(Indices)) {
+      static_assert(sizeof(T) <= sizeof fault_->spare);
+      fault_->given = sizeof...(Indices);
+      fault_->rank = rank_;
+      return *new (fault_->spare) std::remove_const_t<T>();
+    }
+    return At(indices...);
+  }
+
+ protected:
+  template <class... Indices>
+  T& At(Indices... indices) const {
     int64_t offset = 0;
     [[maybe_unused]] int32_t axis = 0;
     ((offset +=
@@ -114,6 +165,7 @@ class Item {
   char* data_;
   const int64_t* shape_;
   const int64_t* strides_;
+  internal::IndexFault* fault_;
   int32_t rank_;
 };
 

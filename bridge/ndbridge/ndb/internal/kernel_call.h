@@ -3,13 +3,13 @@
 #ifndef NDBRIDGE_NDB_INTERNAL_KERNEL_CALL_H_
 #define NDBRIDGE_NDB_INTERNAL_KERNEL_CALL_H_
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
 #include <utility>
 
 #include "ndbridge/ndb.h"
+#include "ndbridge/ndb/internal/compiled_kernel.h"
 #include "ndbridge/ndb/internal/kernel_parameters.h"
 
 NDB_BEGIN_NAMESPACE
@@ -80,53 +80,6 @@ class CallInProgress {
   ndb_operand* operands_;
 };
 
-// The runtime's form of a signature, which the first call makes.
-class CompiledKernel {
- public:
-  using Declare = uint32_t (*)(Require&);
-
-  explicit CompiledKernel(const char* signature) : signature_(signature) {}
-  CompiledKernel(const CompiledKernel& other) noexcept
-      : signature_(other.signature_) {}
-  CompiledKernel& operator=(const CompiledKernel&) = delete;
-  ~CompiledKernel() {
-    if (get() != nullptr) Api()->kernel_free(get());
-  }
-
-  ndb_kernel* get() const { return kernel_.load(std::memory_order_acquire); }
-
-  // `declare` has an item for each parameter, which is null if that is no
-  // array.
-  NDBRIDGE_COLD Error Compile(const Declare* declare, size_t parameters) const {
-    const ndb_api* api = Api();
-    if (api == nullptr) return internal::NotImported();
-    Require wanted[NDB_MAX_OPERANDS];
-    ndb_require plain[NDB_MAX_OPERANDS];
-    const ndb_require* needs[NDB_MAX_OPERANDS] = {};
-    uint32_t flags[NDB_MAX_OPERANDS] = {};
-    size_t count = 0;
-    for (size_t i = 0; i < parameters; ++i) {
-      if (declare[i] == nullptr) continue;
-      flags[count] = declare[i](wanted[count]);
-      plain[count] = wanted[count].get();
-      needs[count] = &plain[count];
-      ++count;
-    }
-    ndb_kernel* made = nullptr;
-    if (ndb_error* error =
-            api->kernel_new(signature_, needs, flags, count, &made))
-      return Error(api, error);
-    if (ndb_kernel* none = nullptr;
-        !kernel_.compare_exchange_strong(none, made))
-      api->kernel_free(made);
-    return {};
-  }
-
- private:
-  const char* signature_;
-  mutable std::atomic<ndb_kernel*> kernel_ = nullptr;
-};
-
 template <class Function, class Signature>
 class BoundKernel;
 
@@ -134,14 +87,15 @@ template <class Function, class R, class... P>
 class BoundKernel<Function, R(P...)> {
  public:
   BoundKernel(const char* signature, Function function)
-      : kernel_(signature), function_(std::move(function)) {}
+      : kernel_(signature, Declarations(), sizeof...(P)),
+        function_(std::move(function)) {}
+
+  Error Check() const {
+    return kernel_.get() != nullptr ? Error() : kernel_.Compile();
+  }
 
   Outputs operator()(typename Parameter<P>::Given... given) const {
-    if (kernel_.get() == nullptr) {
-      const CompiledKernel::Declare declare[] = {DeclareOf<P>()...};
-      if (Error error = kernel_.Compile(declare, sizeof...(P)); !error.ok())
-        return error;
-    }
+    if (Error error = Check(); !error.ok()) return error;
     return Call(std::index_sequence_for<P...>(), given...);
   }
 
@@ -165,6 +119,11 @@ class BoundKernel<Function, R(P...)> {
     } else {
       return nullptr;
     }
+  }
+
+  NDBRIDGE_HIDDEN static const CompiledKernel::Declare* Declarations() {
+    static constexpr CompiledKernel::Declare kAll[] = {DeclareOf<P>()...};
+    return kAll;
   }
 
   template <size_t... kIndices, class... Given>

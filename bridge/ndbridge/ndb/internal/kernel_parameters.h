@@ -68,11 +68,13 @@ struct Parameter<P, Operand<Set, kAccess, kFlags>> : ArrayParameter {
 
   struct Held {
     Held(const ndb_api* api, const ndb_operand* operand, Given /*given*/)
-        : value(InPlace(), api, *operand) {}
+        : value(InPlace(), api, *operand, fault) {}
+    Held(const Held&) = delete;
     Error error() const { return {}; }
     P&& get() { return static_cast<P&&>(value); }
-    Error Check() const { return {}; }
+    Error Check() const { return fault.error(); }
 
+    IndexFault fault;
     Operand<Set, kAccess, kFlags> value;
   };
 

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <type_traits>
 #include <utility>
 
@@ -123,18 +124,68 @@ class Batch {
   int64_t position_[NDB_MAX_RANK];
 };
 
-template <class... T, size_t... kIndices, class Function, class... Operands>
-Error WalkItems(List<T...> /*elements*/,
-                std::index_sequence<kIndices...> /*indices*/,
-                Function& function, const Operands&... operands) {
-  Batch<sizeof...(T)> batch({&operands.view()...}, {operands.batch_rank()...});
+// Checking the number of indices at each access would keep a loop from being
+// vectorized. So each number that `Function` gives to its item `kOperand`,
+// anywhere in its code, is noted here while the binary is loaded.
+template <class Function, size_t kOperand>
+struct IndexCounts {
+  static constexpr int32_t kNone = -1;
+  static constexpr int32_t kSeveral = -2;
+
+  static bool AreAll(int32_t rank) { return noted == kNone || noted == rank; }
+  static bool Note(int32_t count) {
+    noted = AreAll(count) ? count : kSeveral;
+    return true;
+  }
+
+  static inline int32_t noted = kNone;
+  template <int32_t kCount>
+  static inline const bool kIsNoted = Note(kCount);
+};
+
+// An item whose rank is known to be the only number in `Counts`.
+template <class T, class Counts>
+class UncheckedItem : public Item<T> {
+ public:
+  using Item<T>::Item;
+
+  template <class... Indices>
+  Reached<T> operator()(Indices... indices) const {
+    static_cast<void>(&Counts::template kIsNoted<sizeof...(Indices)>);
+    return this->At(indices...);
+  }
+};
+
+template <class... Items, size_t... kIndices, class Function, class... Operands>
+Error WalkAs(std::index_sequence<kIndices...> /*indices*/, Function& function,
+             const Operands&... operands) {
+  Batch<sizeof...(Items)> batch({&operands.view()...},
+                                {operands.batch_rank()...});
   for (bool more = !batch.empty(); more; more = batch.Next()) {
-    Error error =
-        Run(function, Item<T>(InPlace(), batch.data(kIndices), operands.view(),
-                              operands.batch_rank())...);
+    Error error = Run(
+        function, Items(InPlace(), batch.data(kIndices), operands.view(),
+                        operands.batch_rank(), operands.fault(InPlace()))...);
     if (!error.ok()) return error;
   }
   return {};
+}
+
+template <class... T, size_t... kIndices, class Function, class... Operands>
+Error WalkItems(List<T...> /*elements*/,
+                std::index_sequence<kIndices...> indices, Function& function,
+                const Operands&... operands) {
+  Error error =
+      (IndexCounts<Function, kIndices>::AreAll(operands.rank() -
+                                               operands.batch_rank()) &&
+       ...)
+          ? WalkAs<UncheckedItem<T, IndexCounts<Function, kIndices>>...>(
+                indices, function, operands...)
+          : WalkAs<Item<T>...>(indices, function, operands...);
+  // A wrong index may be the cause of the function's own error.
+  for (const IndexFault* fault : {&operands.fault(InPlace())...}) {
+    if (fault->given >= 0) return fault->Describe();
+  }
+  return error;
 }
 
 // Whether `view` is in C order, with the shape of `model`.
