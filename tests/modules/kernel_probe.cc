@@ -2,6 +2,7 @@
 
 #include <Python.h>
 
+#include <complex>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -21,6 +22,59 @@ ndb::Error Add(In<Reals> a, In<Reals> b, Out<Reals, ndb::kInPlace> out) {
   return ndb::ForEach([](auto x, auto y, auto& sum) { sum = x + y; }, a, b,
                       out);
 }
+
+// Returns its first input, in the dtype that the call has.
+template <class Set>
+ndb::Error First(In<Set> a, In<Set> /*b*/, In<Set> /*c*/, Out<Set> out) {
+  return ndb::CopyInto(out.view(), a.tensor());
+}
+using Numbers =
+    ndb::Types<bool, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t,
+               uint32_t, uint64_t, ndb::Float16, ndb::Bfloat16, float, double,
+               std::complex<float>, std::complex<double>>;
+
+ndb::Error Sum(In<ndb::Floats> x, Out<ndb::Floats> out) {
+  return ndb::ForEachItem(
+      [](auto row, auto total) {
+        total() = 0;
+        for (int64_t i = 0; i < row.length(0); ++i) total() += row(i);
+      },
+      x, out);
+}
+
+template <class Set>
+ndb::Error AddTo(InOut<Set> total, In<Set> step) {
+  return ndb::ForEach(
+      [](auto& sum, auto x) { sum = static_cast<decltype(x)>(sum + x); }, total,
+      step);
+}
+using Counts = ndb::Types<uint8_t, int16_t, int64_t>;
+
+// It gives one index, whatever the rank of the items, and drops the error.
+void Misindex(InOut<double> x) {
+  static_cast<void>(ndb::ForEachItem([](auto item) { item(1) = 7; }, x));
+}
+
+ndb::Error Last(In<double> x, Out<double> out) {
+  return ndb::ForEachItem(
+      [](auto item, ndb::Item<double> last) {
+        const int64_t row = item.length(0) - 1;
+        last() = item.rank() == 1 ? item(row) : item(row, item.length(1) - 1);
+      },
+      x, out);
+}
+
+ndb::Tensor Points(const ndb::Array<const float, ndb::Shape<-1, 3>>& points) {
+  return points.tensor();
+}
+ndb::Tensor Matrix(const ndb::Array<const float, ndb::Rank<2>>& matrix,
+                   In<float> /*vector*/) {
+  return matrix.tensor();
+}
+
+ndb::Tensor Same(ndb::Tensor x) { return x; }
+void TakeSet(In<Bytes> /*x*/, Out<Bytes> /*out*/) {}
+void TakeBytes(const ndb::Array<const int8_t>& /*x*/, InOut<int8_t> /*y*/) {}
 
 ndb::Error Accumulate(InOut<double> total, In<Bytes> step) {
   return ndb::ForEach([](double& sum, auto x) { sum += x; }, total, step);
@@ -126,11 +180,34 @@ constexpr char kAccumulate[] = "total[...], step[...]";
 constexpr char kApply[] = "matrix[... m n], vector[... n] -> out[... m]";
 constexpr char kEnds[] = "x[... n] -> first[...], length[...]";
 constexpr char kUnsized[] = "x[...] -> out[... n]";
+constexpr char kFirst[] = "a[...], b[...], c[...] -> out[...]";
+constexpr char kSum[] = "x[... n] -> out[...]";
+constexpr char kMatrix[] = "matrix[m n], vector[n]";
+constexpr char kTriples[] = "x[... 3]";
+constexpr char kLast[] = "x -> out[]";
+constexpr char kRows[] = "x[n 3]";
 constexpr char kOne[] = "x";
+constexpr char kTwo[] = "x, y";
 constexpr char kMap[] = "x[...] -> out[...]";
 
 PyMethodDef methods[] = {
     {"add", Call<Add, kAdd, 0, 1, 2>, METH_VARARGS},
+    {"first", Call<First<Numbers>, kFirst, 0, 1, 2, 3>, METH_VARARGS},
+    {"first_float", Call<First<ndb::Floats>, kFirst, 0, 1, 2, 3>, METH_VARARGS},
+    {"first_integer", Call<First<ndb::Integers>, kFirst, 0, 1, 2, 3>,
+     METH_VARARGS},
+    {"sum", Call<Sum, kSum, 0, 1>, METH_VARARGS},
+    {"add_to", Call<AddTo<Reals>, kAccumulate, 0, 1>, METH_VARARGS},
+    {"count_up", Call<AddTo<Counts>, kAccumulate, 0, 1>, METH_VARARGS},
+    {"misindex", Call<Misindex, kOne, 0>, METH_VARARGS},
+    {"last", Call<Last, kLast, 0, 1>, METH_VARARGS},
+    {"points", Call<Points, kOne, 0>, METH_VARARGS},
+    {"matrix", Call<Matrix, kMatrix, 0, 1>, METH_VARARGS},
+    {"triples", Call<Seen, kTriples, 0>, METH_VARARGS},
+    {"rows", Call<Seen, kRows, 0>, METH_VARARGS},
+    {"same", Call<Same, kOne, 0>, METH_VARARGS},
+    {"take_set", Call<TakeSet, kMap, 0, 1>, METH_VARARGS},
+    {"take_bytes", Call<TakeBytes, kTwo, 0, 1>, METH_VARARGS},
     {"accumulate", Call<Accumulate, kAccumulate, 0, 1>, METH_VARARGS},
     {"apply", Call<Apply, kApply, 0, 1, 2>, METH_VARARGS},
     {"ends", Call<Ends, kEnds, 0, 1, 2>, METH_VARARGS},
@@ -162,4 +239,11 @@ PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit_kernel_probe() {
   return ndb::Import() ? PyModuleDef_Init(&definition) : nullptr;
+}
+
+// A second module, whose kernel exists before Import, as one at namespace scope
+// does.
+PyMODINIT_FUNC PyInit_malformed() {
+  static const auto kernel = ndb::Kernel("x[n -> out", Widen);
+  return PyInit_kernel_probe();
 }

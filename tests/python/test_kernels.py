@@ -1,5 +1,6 @@
 """The kernel kit, through a module on the plain C API."""
 
+import itertools
 import sys
 import threading
 
@@ -11,7 +12,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import address, assert_same, byte_swapped, layouts, misaligned, native
+from support import (
+    address,
+    assert_same,
+    byte_swapped,
+    layouts,
+    misaligned,
+    native,
+    run_python,
+)
 
 many = settings(max_examples=150)
 BFLOAT16 = ml_dtypes.bfloat16
@@ -71,7 +80,7 @@ def test_items_are_broadcast(data):
     [
         (np.ones(1, BFLOAT16), np.ones(1, "f4"), "f4"),
         (np.ones(1, "f2"), np.ones(1, BFLOAT16), "f4"),
-        (np.ones(1, "i1"), np.ones(1, "?"), BFLOAT16),
+        (np.ones(1, "i1"), np.ones(1, "?"), "f4"),
         (np.ones(1, "i4"), np.ones(1, "f4"), "f8"),
         (np.ones(1, "i8"), np.ones(1, "i8"), "f8"),
         (np.ones(1, "f4"), 1.0, "f4"),
@@ -82,6 +91,202 @@ def test_items_are_broadcast(data):
 def test_the_common_dtype_loses_nothing(a, b, expected):
     result = kernels.add(a, b)
     assert (result.dtype, result.flags.owndata, result[0]) == (expected, True, 2)
+
+
+BUILT_IN = [np.dtype(code) for code in "?bhiqBHIQefdFD"]
+NUMBERS = [True, 1, 1.0, 1j]
+
+
+def ones():
+    """One in every form that NumPy promotes."""
+    for dtype in BUILT_IN:
+        yield from (np.ones(1, dtype), np.ones((), dtype), dtype.type(1))
+    for number in NUMBERS:
+        yield from (number, [number], (number,))
+
+
+def test_two_operands_are_promoted_as_in_numpy():
+    for a, b in itertools.product(ones(), repeat=2):
+        assert kernels.first(a, b, a).dtype == np.add(a, b).dtype, (a, b)
+
+
+@settings(max_examples=500)
+@given(st.tuples(*[st.sampled_from(list(ones()))] * 3))
+def test_three_operands_are_promoted_as_in_numpy(operands):
+    given = [np.array(x) if isinstance(x, list | tuple) else x for x in operands]
+    expected = np.result_type(*given)
+    assert kernels.first(*operands).dtype == expected
+    if expected.kind == "c":
+        return
+    if expected.kind != "f":
+        expected = np.promote_types(expected, "f4")
+    assert kernels.first_float(*operands).dtype == expected
+
+
+def test_integers_do_not_run_in_a_narrow_float():
+    byte = np.uint8([200])
+    assert_same(kernels.add(byte, 0.01), byte + 0.01)
+    assert kernels.first_float(1e5, byte, byte).tolist() == [1e5]
+    assert kernels.first_float([70000], np.float16(1), 1).tolist() == [70000]
+    assert kernels.sum(np.full(1000, 255, "u1")) == 255000
+    assert kernels.sum(np.ones(3000, "?")) == 3000
+    # Not even where the output is one.
+    assert kernels.sum(np.ones(3000, "u1"), np.empty((), "f2")) == 3000
+
+
+def test_pythons_integers_are_checked_against_the_dtype():
+    byte = np.uint8([1])
+    assert_same(kernels.first_integer(200, byte, byte), np.uint8([200]))
+    assert_same(kernels.first_integer([300], byte, byte), np.int64([300]))
+    assert kernels.first_integer([1], np.uint64([1]), 1).dtype == np.uint64
+    with pytest.raises(OverflowError, match="'a'.* does not fit in uint8"):
+        kernels.first_integer(300, byte, byte)
+    kernels.count_up(byte, [2])
+    assert byte.tolist() == [3]
+
+
+def test_a_narrow_output_does_not_narrow_the_inputs():
+    a, b = np.array([1e9 + 1, 2]), np.array([-1e9, 0.5])
+    room = np.zeros(4, "f4")
+    out = room[::2]
+    references = sys.getrefcount(out)
+    assert kernels.add(a, b, out) is out
+    assert room.tolist() == [1, 0, 2.5, 0]
+    total = np.float32([-1e9, 1])
+    assert kernels.add(total, a, total) is total
+    assert total.tolist() == [1, 3]
+    total = np.float32([-1e9, 1])
+    kernels.add_to(total, a)
+    assert total.tolist() == [1, 3]
+    first, _ = kernels.ends(a, np.empty((), "f4"))
+    assert first == np.float32(1e9)
+    nb.drain()
+    assert sys.getrefcount(out) == references
+
+
+def test_a_narrow_output_is_checked_as_any_other():
+    out = np.zeros(3, "f4")
+    for bad, error, message in (
+        (np.frombuffer(bytes(12), "f4"), nb.CopyRequiredError, "read-only"),
+        (byte_swapped(out), nb.CopyRequiredError, "byte order"),
+        (np.lib.stride_tricks.as_strided(out, [3], [0]), ValueError, "overlap"),
+    ):
+        with pytest.raises(error, match=message):
+            kernels.add(V, V, bad)
+    total = np.int16([1, 2])
+    with pytest.raises(OverflowError, match="'total'"):
+        kernels.count_up(total, np.int64([1, 70000]))
+    assert total.tolist() == [1, 2]
+    with pytest.raises(TypeError, match="'total'.* int16 to uint8"):
+        kernels.count_up(np.uint8([1, 2]), total)
+
+
+def test_an_empty_list_fits_any_dtype_and_any_last_axes():
+    assert_same(kernels.first_integer([], 1, 1), np.zeros(0, "i8"))
+    assert_same(kernels.first_float([], 1, 1), np.zeros(0))
+    assert kernels.accumulate(np.zeros(0), []) is None
+    for function in (kernels.points, kernels.triples, kernels.rows):
+        assert function([]).shape == (0, 3)
+    assert kernels.triples([[], []]).shape == (2, 0, 3)
+    assert kernels.matrix([], V).shape == (0, 3)
+    assert kernels.apply([], V).shape == (0,)
+    assert kernels.apply(A, []).shape == (0, 2)
+    assert kernels.sum([]) == 0
+    for function in (kernels.points, kernels.rows):
+        with pytest.raises(ValueError, match=r"\(1, 0\)|\[1, ?0\]"):
+            function([[]])
+    with pytest.raises(ValueError, match="shape"):
+        kernels.triples(np.zeros(0))
+
+
+def test_an_interrupt_in_a_sequence_is_not_swallowed():
+    class Interrupted(list):
+        def __getattr__(self, name):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        kernels.seen([Interrupted([1])])
+
+
+def test_an_item_takes_one_index_for_each_axis():
+    row = np.zeros(2)
+    kernels.misindex(row)
+    assert row.tolist() == [0, 7]
+    for shape in [(2, 2), ()]:
+        x = np.zeros(shape)
+        with pytest.raises(IndexError, match=f"rank {len(shape)} with 1 index"):
+            kernels.misindex(x)
+        assert not x.any()
+
+
+def test_a_function_may_index_by_the_items_rank():
+    assert kernels.last([1, 2]) == 2
+    assert kernels.last([[1, 2], [3, 4]]) == 4
+    with pytest.raises(IndexError, match="rank 3 with 2 indices"):
+        kernels.last(np.ones((2, 2, 2)))
+
+
+def test_a_malformed_signature_fails_the_import():
+    script = """
+import importlib.util as util
+spec = util.spec_from_file_location("malformed", util.find_spec("kernel_probe").origin)
+try:
+    util.module_from_spec(spec)
+except ImportError as error:
+    print(error)
+"""
+    assert '"x[n -> out" needs a dimension' in run_python("-c", script)
+
+
+class Length(np.ndarray):
+    """It has a unit, as far as a kernel can tell."""
+
+    def __array_ufunc__(self, *arguments, **options):
+        return NotImplemented
+
+
+class NoUfuncs:
+    __array_ufunc__ = None
+
+    def __array__(self, dtype=None, copy=None):
+        return V
+
+
+class StrictTensor(NoUfuncs):
+    def __dlpack__(self, **options):
+        return V.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return V.__dlpack_device__()
+
+
+def test_an_override_of_ufuncs_is_refused():
+    length = np.ones(3).view(Length)
+    for arguments in (V, length), (V, V, length), ([[length]], V), (NoUfuncs(), 1):
+        with pytest.raises(TypeError, match="argument .* overrides __array_ufunc__"):
+            kernels.add(*arguments)
+    assert (length.view(np.ndarray) == 1).all()
+    assert_same(kernels.add(V.view(np.recarray), nb.as_tensor(V)), V + V)
+    assert_same(kernels.add(StrictTensor(), V), V + V)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "qint8"])
+def test_a_scale_is_never_dropped(dtype):
+    scaled = nb.quantize(np.float32([10, 20]), 0.5, dtype=dtype)
+    plain = np.zeros(2, "i1")
+    for function, arguments in (
+        (kernels.seen, [scaled]),
+        (kernels.take_set, [scaled, plain]),
+        (kernels.take_set, [plain, scaled]),
+        (kernels.take_set, [np.uint8([1, 2]), scaled]),
+        (kernels.take_set, [[scaled], None]),
+        (kernels.take_bytes, [scaled, plain]),
+        (kernels.take_bytes, [plain, scaled]),
+    ):
+        with pytest.raises((TypeError, BufferError, ValueError), match="dequantize"):
+            function(*arguments)
+    # A Tensor shows its scale to the function.
+    assert nb.dequantize(kernels.same(scaled)).numpy().tolist() == [10, 20]
 
 
 def test_dense_rows_with_a_pitch_are_shared():

@@ -94,6 +94,14 @@ TEST_F(KernelsTest, ASetARangeAndAPitchCanBeRequired) {
             NDB_REASON_ORDER);
   const ndb::Tensor cast = Import("np.ones((1, 1, 1), 'i2')", require);
   EXPECT_EQ(cast.view().dtype, NDB_FLOAT32);
+  for (const char* narrow : {"np.ones((1, 1), 'u1')", "[[True]]"}) {
+    const ndb::Tensor widened = Import(narrow, require);
+    EXPECT_EQ(widened.view().dtype, NDB_FLOAT32) << narrow;
+  }
+  const ndb::Tensor none =
+      Import("[]", ndb::Require().dtypes(ndb::Integers::kDTypes).ranks(2, 3));
+  EXPECT_EQ(none.view().dtype, NDB_INT64);
+  EXPECT_EQ(none.view().rank, 2);
   EXPECT_THAT(
       ndb::FromPython(Eval("np.ones(1)").get(), require).error().message(),
       HasSubstr("rank"));
@@ -135,6 +143,15 @@ TEST_F(KernelsTest, AFaultySignatureSaysWhere) {
   EXPECT_THAT(Said(api.kernel_new(many.c_str(), nullptr, nullptr, 17, &kernel)),
               HasSubstr("at most 16"));
   EXPECT_EQ(kernel, nullptr);
+}
+
+TEST_F(KernelsTest, AKernelCanBeCheckedBeforeItsFirstCall) {
+  const auto function = [](const ndb::Array<const float, ndb::Rank<2>>&) {};
+  EXPECT_TRUE(ndb::Kernel("x[... n]", function).Check().ok());
+  EXPECT_THAT(ndb::Kernel("x[n]", function).Check().message(),
+              HasSubstr("its type has rank 2"));
+  EXPECT_THAT(ndb::Kernel("x, y", function).Check().message(),
+              HasSubstr("has 2 arrays"));
 }
 
 TEST_F(KernelsTest, ACallFromC) {

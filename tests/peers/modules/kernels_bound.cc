@@ -1,0 +1,46 @@
+// Two modules under one binding library: one of kernels and of functions that
+// run Python code, and one with a malformed kernel. Neither calls ndb::Import.
+
+#include <string>
+
+#ifdef PROBE_nanobind
+#include "ndbridge/ndb/nanobind.h"
+namespace lib = nanobind;
+#define PROBE_MODULE(name, m) NB_MODULE(name##_nanobind, m)
+#else
+#include "ndbridge/ndb/pybind11.h"
+namespace lib = pybind11;
+#define PROBE_MODULE(name, m) PYBIND11_MODULE(name##_pybind11, m)
+#endif
+
+namespace {
+
+ndb::Error Copy(ndb::In<float> x, ndb::Out<float> out) {
+  return ndb::CopyInto(out.view(), x.tensor());
+}
+
+}  // namespace
+
+PROBE_MODULE(probe_kernels, m) {
+  // The signature is gone before the first call.
+  m.def("copy",
+        ndb::Kernel(std::string("x[... d] -> out[... d]").c_str(), Copy),
+        lib::arg("x"), lib::arg("out") = lib::none());
+  m.def("copy_without_gil", ndb::Kernel("x -> out", Copy), lib::arg("x"),
+        lib::arg("out") = lib::none(),
+        lib::call_guard<lib::gil_scoped_release>());
+  m.def("rows", [](const ndb::Array<const float, ndb::Shape<-1, 3>>& points) {
+    return points.length(0);
+  });
+  m.def("from_python", [](lib::handle x) {
+    ndb::ThrowIfError(ndb::FromPython(x.ptr()).error());
+  });
+  m.def("borrow", [](lib::handle x) {
+    ndb::ThrowIfError(ndb::Borrowed(x.ptr()).error());
+  });
+  m.def("export_like", [](lib::handle like, const ndb::Tensor& x) {
+    return ndb::ValueOrThrow(ndb::ToPythonLike(like.ptr(), x));
+  });
+}
+
+PROBE_MODULE(malformed, m) { m.def("copy", ndb::Kernel("x[n -> out", Copy)); }

@@ -1,0 +1,61 @@
+"""Kernels under both binding libraries, as a module is imported and at exit."""
+
+import importlib
+
+import pytest
+from support import run_python
+
+pytestmark = pytest.mark.parametrize("binder", ["nanobind", "pybind11"])
+
+
+@pytest.mark.parametrize("before", ["", "import probe_kernels_{binder}"])
+def test_a_malformed_signature_fails_the_import(binder, before):
+    script = f"""
+import importlib.util as util
+{before.format(binder=binder)}
+path = util.find_spec("probe_kernels_{binder}").origin
+spec = util.spec_from_file_location("malformed_{binder}", path)
+try:
+    spec.loader.exec_module(util.module_from_spec(spec))
+except ImportError as error:
+    print(error)
+"""
+    assert '"x[n -> out" needs a dimension' in run_python("-c", script)
+
+
+def test_an_empty_list_is_no_points(binder):
+    m = importlib.import_module(f"probe_kernels_{binder}")
+    assert (m.rows([]), m.rows(()), m.rows([[1, 2, 3]])) == (0, 0, 1)
+    assert m.copy([1, 2]).tolist() == [1, 2]
+
+
+def test_daemon_threads_inside_the_runtime_at_exit(binder):
+    script = f"""
+import sys, threading, time, numpy as np, probe_kernels_{binder} as m
+def stay(*arguments, sleep=time.sleep, **options):
+    entered.release()
+    while True: sleep(0.001)
+class Slow:
+    __dlpack__ = stay
+class SlowLibrary:
+    __array_namespace__ = stay
+    def __array__(self, dtype=None, copy=None): return array
+class SlowToFinalize:
+    def __del__(self, sleep=time.sleep): sleep(0.2)
+array, entered = np.ones(2, "f4"), threading.Semaphore(0)
+for function, *arguments in [
+    (m.copy, [array, Slow()]),  # In begin_call.
+    (m.copy_without_gil, [array, Slow()]),
+    (m.copy, SlowLibrary()),  # In end_call.
+    (m.copy_without_gil, SlowLibrary()),
+    (m.rows, [Slow()]),
+    (m.from_python, [array, Slow()]),
+    (m.borrow, [array, Slow()]),
+    (m.export_like, SlowLibrary(), array),
+]:
+    threading.Thread(target=function, args=arguments, daemon=True).start()
+    entered.acquire()
+sys.modules["slow"] = SlowToFinalize()
+"""
+    # nanobind lists the functions that the threads still hold.
+    assert "terminate" not in run_python("-c", script)

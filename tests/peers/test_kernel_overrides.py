@@ -1,0 +1,65 @@
+"""Kernels on objects that override `__array_ufunc__`."""
+
+import astropy.units
+import dask.array
+import kernel_probe as kernels
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+GRID = np.arange(4.0).reshape(2, 2)
+
+
+def refused(*arguments):
+    with pytest.raises(TypeError, match="Quantity overrides __array_ufunc__"):
+        kernels.add(*arguments)
+
+
+def misaligned(*arguments):
+    with pytest.raises(ValueError, match=r"argument .* has other labels"):
+        kernels.add(*arguments)
+
+
+def test_astropys_units_are_not_dropped():
+    metre, kilometre = [1.0] * astropy.units.m, [1.0] * astropy.units.km
+    refused(metre, kilometre)
+    refused([metre, kilometre], 1)
+    refused(1, [1], metre)
+    refused(dask.array.from_array(metre, asarray=False), 1)
+    assert kernels.add(metre.to_value("m"), kilometre.to_value("m")) == 1001
+
+
+def test_pints_units_are_not_dropped():
+    quantity = pytest.importorskip("pint").Quantity
+    xr = pytest.importorskip("xarray")
+    metre, kilometre = quantity(np.ones(1), "m"), quantity(np.ones(1), "km")
+    refused(metre, kilometre)
+    refused(np.ones(1), quantity(1, "km"))
+    refused(xr.DataArray(metre), 1)
+
+
+def test_xarrays_labels_must_agree():
+    xr = pytest.importorskip("xarray")
+    x = xr.DataArray(GRID, dims=["row", "column"], coords={"column": ["a", "b"]})
+    for other in x.T, x[:, 0], x[:, ::-1], x.variable.T:
+        misaligned(x, other)
+    for other in x, x[0], x.variable, x.drop_vars("column"), GRID, 1:
+        assert kernels.add(x, other).tolist() == (x + other).values.tolist()
+
+
+def test_pandas_labels_must_agree():
+    frame = pd.DataFrame(GRID, columns=["a", "b"])
+    column, row = frame["a"], frame.iloc[0]
+    misaligned(column, column[::-1])
+    for other in frame[::-1], frame[["b", "a"]], column:
+        misaligned(frame, other)
+    for a, b in (frame, frame), (frame, row), (column, frame["b"]), (column, GRID[0]):
+        assert kernels.add(a, b).tolist() == (a + b).to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    "make", [pl.Series, dask.array.from_array, pd.Index, pd.array, pd.Series]
+)
+def test_what_pairs_elements_by_position_is_accepted(make):
+    assert kernels.add(make(GRID[0]), make(GRID[1])).tolist() == [2, 4]
