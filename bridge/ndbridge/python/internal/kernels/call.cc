@@ -178,7 +178,6 @@ class KernelCall {
     const Require& require = parameters_[i].require;
     const DType dtype = NeedsWidening(i) ? ViewAt(i).dtype : dtypes_[i];
     if (ViewAt(i).dtype == dtype && IsAllThereIs(operands_[i].source) &&
-        operands_[i].tensor().quantization() == nullptr &&
         Meets(ViewAt(i), require)) [[likely]] {
       return absl::OkStatus();
     }
@@ -202,6 +201,7 @@ class KernelCall {
     const TensorView& view = ViewAt(i);
     // Where the set itself is the obstacle, the error names all of it.
     if (require.dtypes.contains(view.dtype) ||
+        (view.scaled && !require.dtypes.empty()) ||
         (!Written(i) &&
          ChooseDType(require.dtypes,
                      {{view.dtype, operand.source.facts.guessed_dtype}}))) {
@@ -326,9 +326,8 @@ absl::Status WriteBack(const KernelSignature& signature,
   for (size_t i = 0; i < operands.size(); ++i) {
     KernelOperand& operand = operands[i];
     if (!operand.destination) continue;
-    const absl::Status status =
-        CopyIntoView(operand.destination.view(), operand.tensor().view(), {},
-                     /*scaled=*/false, WithoutGil);
+    const absl::Status status = CopyIntoView(
+        operand.destination.view(), operand.tensor().view(), {}, WithoutGil);
     if (!status.ok()) return BlameArgument(signature.parameters[i], status);
   }
   return absl::OkStatus();
