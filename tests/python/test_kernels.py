@@ -285,6 +285,7 @@ def test_a_scale_is_never_dropped(dtype):
     ):
         with pytest.raises((TypeError, BufferError, ValueError), match="dequantize"):
             function(*arguments)
+    assert kernels.take_set(scaled.stored(), plain) is plain
     # A Tensor shows its scale to the function.
     assert nb.dequantize(kernels.same(scaled)).numpy().tolist() == [10, 20]
 
@@ -321,7 +322,7 @@ WINDOWS = np.lib.stride_tricks.as_strided(np.zeros(4), (2, 3), (8, 8))
         (lambda: kernels.add(A, np.ones(2)), ValueError, "'b' .* axis 0 .*2 .*3"),
         (lambda: kernels.add(A, A, V), ValueError, "'out' .* is written"),
         (lambda: kernels.accumulate(V, A > 0), ValueError, "'total' .* is written"),
-        (lambda: kernels.add(A, A, WINDOWS), ValueError, "'out' .* overlap each"),
+        (lambda: kernels.add(A, A, WINDOWS), ValueError, "'out'.* overlap each"),
         (lambda: kernels.apply(np.eye(3), V, V), ValueError, "'out' .* 'vector'"),
         (lambda: kernels.add(A, A + 1j), TypeError, "'b'.*complex128"),
         (lambda: kernels.add(A, None), TypeError, "'b' .* None"),

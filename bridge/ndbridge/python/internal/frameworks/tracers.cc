@@ -9,6 +9,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
@@ -136,6 +137,12 @@ absl::StatusOr<bool> IsInCustomGradient() {
 }
 
 }  // namespace
+
+bool BelongsToTorch(PyObject* object) {
+  static constinit Name torch("torch");
+  return KnownExchangeTable(Py_TYPE(object)).torch != nullptr ||
+         IsLoadedSubtype(Py_TYPE(object), torch, "Tensor");
+}
 
 absl::StatusOr<bool> TorchRecordsNothing() {
   if (tracer_signs.load(std::memory_order_acquire) == nullptr) [[unlikely]]

@@ -11,6 +11,9 @@
 
 namespace ndbridge::inline v1::internal {
 
+// Whether `object` is a torch tensor, of any subclass.
+bool BelongsToTorch(PyObject* object);
+
 // Whether both of the next two checks would certainly pass. It usually takes a
 // few nanoseconds. torch must be loaded, as for those.
 absl::StatusOr<bool> TorchRecordsNothing();

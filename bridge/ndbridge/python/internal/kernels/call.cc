@@ -15,7 +15,6 @@
 #include "ndbridge/core/views.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/from_python.h"
-#include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/frameworks/tracers.h"
 #include "ndbridge/python/internal/kernels/operand_dtypes.h"
@@ -122,12 +121,9 @@ class KernelCall {
       return ValueError("it is on ", DeviceName(device),
                         ", and the kernel runs on the CPU");
     }
-    NDBRIDGE_ASSIGN_OR_RETURN(const ExchangeTable table,
-                              operand.source.facts.guessed_dtype
-                                  ? ExchangeTable()
-                                  : FindExchangeTable(Py_TYPE(argument)));
-    return table.torch != nullptr ? CheckNoDispatchMode()
-                                  : overrides_.CheckItems(argument);
+    return operand.source.facts.guessed_dtype ? overrides_.CheckItems(argument)
+           : BelongsToTorch(argument)         ? CheckNoDispatchMode()
+                                              : absl::OkStatus();
   }
 
   bool IsEmptyList(size_t i) const {
@@ -218,15 +214,9 @@ class KernelCall {
     return absl::OkStatus();
   }
 
-  // Keeps what is written apart from itself, and from the other operands.
+  // Keeps what is written apart from the other operands.
   absl::Status Separate(size_t i) {
     if (!Written(i)) return absl::OkStatus();
-    if (OverlapsItself(ViewAt(i))) {
-      return ValueError("argument '", parameters_[i].name,
-                        "' is written, but with the strides ",
-                        FormatDims(ViewAt(i).byte_strides),
-                        " its elements overlap each other");
-    }
     for (size_t k = 0; k < operands_.size(); ++k) {
       if (k == i || !Given(k) || !Overlap(ViewAt(i), ViewAt(k))) continue;
       if (Written(k) || !parameters_[i].in_place) {

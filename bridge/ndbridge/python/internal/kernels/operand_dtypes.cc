@@ -11,6 +11,7 @@
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
+#include "ndbridge/python/internal/frameworks/tracers.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 #include "ndbridge/python/internal/release/objects.h"
 
@@ -33,9 +34,7 @@ absl::StatusOr<DType> TorchsDefaultFloat() {
 
 absl::StatusOr<Promotion> PromotionLike(PyObject* like) {
   if (like == nullptr || PyArray_Check(like)) return Promotion();
-  NDBRIDGE_ASSIGN_OR_RETURN(const ExchangeTable table,
-                            FindExchangeTable(Py_TYPE(like)));
-  if (table.torch != nullptr) {
+  if (BelongsToTorch(like)) {
     NDBRIDGE_ASSIGN_OR_RETURN(const DType real, TorchsDefaultFloat());
     return Promotion{PromotesAs::kTorch, real};
   }
