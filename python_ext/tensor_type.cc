@@ -355,8 +355,6 @@ absl::StatusOr<PyRef> NewTensorObject(absl::StatusOr<Tensor> tensor) {
   auto* object = PyObject_GC_New(TensorObject, &tensor_type);
   if (object == nullptr) return StatusFromPythonError();
   new (&object->tensor) Tensor(*std::move(tensor));
-  if (object->tensor.quantization() != nullptr)
-    internal::TensorAccess::Get(object->tensor)->view.scaled = true;  // TEMP
   std::construct_at(&object->lent, nullptr);
   std::construct_at(&object->fence, nullptr);
   if (internal::MayBeInCycle(object->tensor)) PyObject_GC_Track(object);

@@ -279,7 +279,11 @@ def test_a_kernel_treats_torch_as_it_treats_numpy():
         return result.dtype, result.shape, result.tobytes()
 
     for a, b in itertools.product(torch_operands(), repeat=2):
-        for function in (kernel_probe.add, kernel_probe.dense_add, kernel_probe.apply):
+        functions = [kernel_probe.dense_add, kernel_probe.apply]
+        # Otherwise each framework promotes by its own rules.
+        if a.dtype == b.dtype and a.is_floating_point():
+            functions.append(kernel_probe.add)
+        for function in functions:
             arrays = nb.to_numpy(a), nb.to_numpy(b)
             assert outcome(function, a, b) == outcome(function, *arrays)
 

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "ndbridge/ndb.h"
+#include "ndbridge/ndb/internal/kernel_binding.h"
 #include "ndbridge/ndb/internal/pybind11_caster.h"
 #include "ndbridge/ndb/internal/rules.h"
 #include "ndbridge/ndb/kernel.h"

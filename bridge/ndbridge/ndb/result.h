@@ -19,6 +19,9 @@ namespace internal {
 // they may be passed to a binary that never called Import.
 NDBRIDGE_HIDDEN inline const ndb_api* imported_table = nullptr;
 
+// Null, or a check that Import makes once. It fails with an ImportError set.
+NDBRIDGE_HIDDEN inline bool (*check_at_import)(const ndb_api*) = nullptr;
+
 struct InPlace {};
 struct ErrorAccess;
 
@@ -26,11 +29,15 @@ struct ErrorAccess;
 
 // Loads the runtime, which is the compiled part of ndbridge. Call this once,
 // with the GIL, when your module is initialized. If the ndbridge package is
-// missing or too old, it returns false with an ImportError set.
+// missing or too old, or if a Kernel that exists by then has a malformed
+// signature, it returns false with an ImportError set.
 NDBRIDGE_HIDDEN inline bool Import() {
-  if (internal::imported_table == nullptr)
-    internal::imported_table = ndb_import();
-  return internal::imported_table != nullptr;
+  if (internal::imported_table != nullptr) return true;
+  const ndb_api* api = ndb_import();
+  const auto check = internal::check_at_import;
+  if (api == nullptr || (check != nullptr && !check(api))) return false;
+  internal::imported_table = api;
+  return true;
 }
 
 // Returns the C table, for calling the entries that ndb.h does not wrap. The

@@ -54,16 +54,16 @@ TEST(PlanTest, APrivateCopyIsNotCopiedAgain) {
   EXPECT_EQ(plan.reason, CopyReason::kRequested);
 }
 
-TEST(PlanTest, OnlyTakingOffAQuantizedLabelDropsTheScale) {
+TEST(PlanTest, OnlyARequirementThatKnowsOfTheScaleGetsIt) {
   const Quantization scale = {.scales = {2}, .zero_points = {100}};
   const TensorView labelled = Unreadable(DType::kQInt8);
-  EXPECT_FALSE(
-      Must(MakePlan(labelled, &scale, {.dtype = DType::kInt8})).keeps_scale);
+  EXPECT_THAT(MakePlan(labelled, &scale, {.dtype = DType::kInt8}),
+              FailsWith("stored()"));
   EXPECT_TRUE(
-      Must(MakePlan(labelled, &scale, {.dtype = DType::kQInt16})).keeps_scale);
-  EXPECT_THAT(
-      MakePlan(Unreadable(DType::kInt8), &scale, {.dtype = DType::kInt4}),
-      FailsWith("zero point 100 does not fit"));
+      Must(MakePlan(labelled, &scale, {.dtype = DType::kQInt16})).copies);
+  EXPECT_THAT(MakePlan(Unreadable(DType::kInt8), &scale,
+                       {.dtype = DType::kInt4, .accept_scale = true}),
+              FailsWith("zero point 100 does not fit"));
 }
 
 TEST(PlanTest, ManagedMemoryIsHeldOnlyForANamedGpu) {

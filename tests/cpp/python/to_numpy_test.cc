@@ -159,6 +159,8 @@ TEST_F(ToNumpyTest, StringsAndResourcesAreCopied) {
   EXPECT_TRUE(Holds("s.dtype == object and s.tolist() == [b'b', b'a\\0']"));
   const Tensor handle = TensorOf<uint8_t>({7, 8}, {2}, DType::kResource);
   Set("r", ToNumpy(handle));
+  EXPECT_TRUE(Holds("not r.flags.writeable and not s.flags.writeable"));
+  Set("r", ToNumpy(handle, {.copy = Copy::kAlways}));
   Exec("r['resource'] += 1");
   EXPECT_TRUE(Holds("r.tobytes() == bytes([8, 9])"));
   EXPECT_THAT(ValuesOf<uint8_t>(handle), ElementsAre(7, 8));

@@ -116,8 +116,9 @@ TEST_F(TableTest, EveryEntryRefusesAMalformedView) {
   static constexpr int64_t kHuge[] = {INT64_MAX, INT64_MAX};
   const std::pair<std::function<void(ndb_view&)>, const char*> cases[] = {
       {[](ndb_view& v) { v.struct_size = 0; }, "struct_size"},
-      {[](ndb_view& v) { v.struct_size -= 8; }, "struct_size"},
+      {[](ndb_view& v) { v.struct_size -= 16; }, "struct_size"},
       {[](ndb_view& v) { v.struct_size = SIZE_MAX; }, "struct_size"},
+      {[](ndb_view& v) { v.flags = 2; }, "flags 0x2"},
       {[](ndb_view& v) { v.data = nullptr; }, "data pointer is null"},
       {[](ndb_view& v) { v.shape = nullptr; }, "`shape` is NULL"},
       {[](ndb_view& v) { v.shape = kNegative; }, "negative length"},

@@ -10,6 +10,7 @@
 #include "absl/base/config.h"
 #include "absl/status/status.h"
 #include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -19,6 +20,9 @@ absl::Status NoMemory();
 // Calls `function`, which returns a Status or a StatusOr. Every public function
 // that returns one does its allocating through this, so that the standard
 // library's exceptions for lack of memory never reach a caller.
+//
+// It also parks a thread that Python ends at exit by unwinding it, because the
+// caller's frames, such as a binding library's, would crash without the GIL.
 template <class Function>
 NDBRIDGE_INLINE auto CatchNoMemory(Function function) -> decltype(function()) {
 #ifdef ABSL_HAVE_EXCEPTIONS
@@ -28,6 +32,9 @@ NDBRIDGE_INLINE auto CatchNoMemory(Function function) -> decltype(function()) {
     return NoMemory();
   } catch (const std::length_error&) {
     return NoMemory();
+  } catch (...) {
+    if (CaughtThreadEnding()) ParkForever();
+    throw;
   }
 #else
   return function();

@@ -72,7 +72,8 @@ bool IsBoxed(PyObject* object, PyObject* converted) {
 
 absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
                                         const Require& require) {
-  if (IsPlainSequence(object) || PyArray_IsAnyScalar(object)) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool sequence, IsPlainSequence(object));
+  if (sequence || PyArray_IsAnyScalar(object)) {
     return OpenValues(object, require);
   }
   static constinit Name name("__array__");

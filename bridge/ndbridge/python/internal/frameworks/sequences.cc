@@ -100,7 +100,7 @@ class Survey {
     TensorView view = tensor.view();
     view.dtype = scaled_dtype_;
     NDBRIDGE_ASSIGN_OR_RETURN(tensor, Alias(tensor, view));
-    TensorAccess::Get(tensor)->quantization = scale_;
+    TensorAccess::Get(tensor)->SetScale(scale_);
     return absl::OkStatus();
   }
 
@@ -166,7 +166,10 @@ class Survey {
       absl::StatusOr<Tensor> opened = OpenOnHost(item);
       if (!opened.ok()) return AtThisIndex(opened.status());
       tensor = *std::move(opened);
-      NDBRIDGE_ASSIGN_OR_RETURN(leaf, ToNumpy(tensor));
+      // NoteScale keeps the scale.
+      NDBRIDGE_ASSIGN_OR_RETURN(const Tensor stored,
+                                tensor.view().scaled ? Stored(tensor) : tensor);
+      NDBRIDGE_ASSIGN_OR_RETURN(leaf, ToNumpy(stored));
     }
     PyArrayObject* array = scalar ? nullptr : AsArray(leaf.get());
     const absl::Span<const int64_t> shape =

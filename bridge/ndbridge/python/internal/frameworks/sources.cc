@@ -18,6 +18,7 @@
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
 #include "ndbridge/python/internal/frameworks/package.h"
+#include "ndbridge/python/internal/frameworks/tracers.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/strings.h"
 #include "ndbridge/python/internal/release/gil.h"
@@ -160,6 +161,8 @@ absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require) {
     }
     NDBRIDGE_ASSIGN_OR_RETURN(table, FindExchangeTable(type));
   }
+  if (table.torch != nullptr)
+    NDBRIDGE_RETURN_IF_ERROR(CheckNotTracedByTorch(object));
   if (table.api == nullptr || table.own_protocol) {
     return OpenThroughProtocols(object, table, require);
   }
@@ -174,9 +177,11 @@ absl::StatusOr<Tensor> FinishOpened(PyObject* object, const Source& source,
   }
   SourceFacts facts = source.facts;
   // The tensor of a list or a number is made, and not copied from another.
-  facts.protects_copy =
-      facts.copied == CopyReason::kNone ||
-      !(IsPlainSequence(object) || PyArray_IsAnyScalar(object));
+  facts.protects_copy = true;
+  if (facts.copied != CopyReason::kNone) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const bool sequence, IsPlainSequence(object));
+    facts.protects_copy = !sequence && !PyArray_IsAnyScalar(object);
+  }
   return ConformSource(opened, require, facts, WithoutGil);
 }
 

@@ -31,7 +31,7 @@ absl::StatusOr<Tensor> FinishOpened(PyObject* object, const Source& source,
                                     const Require& require);
 
 // A scalar, or a sequence that NumPy would read item by item.
-bool IsPlainSequence(PyObject* object);
+absl::StatusOr<bool> IsPlainSequence(PyObject* object);
 absl::StatusOr<Source> OpenValues(PyObject* values, const Require& require);
 
 // Those, or whatever else NumPy turns into an array.

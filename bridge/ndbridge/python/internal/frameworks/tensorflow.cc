@@ -10,6 +10,7 @@
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/consumers.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
+#include "ndbridge/python/internal/frameworks/tracers.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/strings.h"
 #include "ndbridge/python/internal/release/gil.h"
@@ -101,6 +102,7 @@ absl::StatusOr<Source> OpenTensorFlowObject(PyObject* object,
     return TypeError("a ", TypeName(tensor.get()),
                      " is a node of a TensorFlow graph, and has no values yet");
   }
+  NDBRIDGE_RETURN_IF_ERROR(CheckNotWatchedByTensorFlow(tensor.get()));
   NDBRIDGE_ASSIGN_OR_RETURN(Source source,
                             OpenEagerTensor(tensor.get(), dtype, require));
   // An assignment may or may not reach the memory that a variable has now.
