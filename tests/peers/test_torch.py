@@ -182,6 +182,9 @@ def test_torchs_read_only_wrapper():
     tensor = torch.ones(2)
     view = nb.to_numpy(wrapper(tensor), copy=False)
     assert (address(view), view.flags.writeable) == (tensor.data_ptr(), False)
+    lazy = torch._lazy_clone(torch.ones(2))
+    clone = torch._lazy_clone(lazy)
+    assert nb.as_tensor(wrapper(clone), copy=False).data_ptr == clone.data_ptr()
 
 
 def test_a_list_of_tensors_is_stacked():
@@ -241,16 +244,19 @@ def test_a_dtype_that_torch_refuses_is_released():
     assert nb.stats().live == live
 
 
-def test_locked_storage_cannot_be_resized_under_a_tensor():
-    source = torch.ones(4)
-    tensor = nb.as_tensor(source[1:], lock_storage=True)
-    for resize in (source.resize_, source.untyped_storage().resize_):
-        with pytest.raises(RuntimeError, match="resiz"):
-            resize(1 << 20)
-    assert tensor.numpy().tolist() == [1, 1, 1]
-    copied = torch.ones(4)
-    nb.as_tensor(copied, dtype="float64", lock_storage=True)
-    assert copied.resize_(8).shape == (8,)
+def test_an_interrupt_is_not_taken_for_a_refusal():
+    class Interrupted(torch.Tensor):
+        @property
+        def is_meta(self):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        nb.as_tensor(torch.ones(2, device="meta").as_subclass(Interrupted))
+
+
+def test_bytes_viewed_as_bool_become_zeros_and_ones():
+    source = torch.tensor([0, 2, 255], dtype=torch.uint8).view(torch.bool)
+    assert nb.to_numpy(source, dtype="bool").view("u1").tolist() == [0, 1, 1]
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])

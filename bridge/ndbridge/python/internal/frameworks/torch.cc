@@ -12,8 +12,12 @@
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/from_python.h"
-#include "ndbridge/python/internal/frameworks/exchange_types.h"
+#include "ndbridge/python/internal/dlpack/exchange_table.h"
+#include "ndbridge/python/internal/frameworks/round_trips.h"
 #include "ndbridge/python/internal/frameworks/torch_abi.h"
+#include "ndbridge/python/internal/frameworks/torch_memory.h"
+#include "ndbridge/python/internal/frameworks/torch_refusals.h"
+#include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
@@ -32,6 +36,7 @@ struct TorchMethods {
     PyCFunction direct = nullptr;
   };
 
+  PyRef tensor_type;
   Method untyped_storage;
   Method storage_offset;
   Method is_conj;
@@ -41,6 +46,7 @@ struct TorchMethods {
   PyRef is_grad_enabled;
   PyRef increment_version;
   TorchAbi abi;
+  bool can_hold_memory = false;
 };
 
 namespace {
@@ -53,13 +59,6 @@ int IsYes(PyObject* answer) {
   const bool yes = answer != Py_False;
   Py_DECREF(answer);
   return yes ? 1 : 0;
-}
-
-NDBRIDGE_COLD absl::Status Unshareable(int answer, const char* what,
-                                       const char* cure) {
-  if (answer < 0) return StatusFromPythonError();
-  return BufferError("cannot share a torch tensor that ", what, "; call .",
-                     cure, "() first");
 }
 
 // As torch's own `.numpy()` decides.
@@ -91,83 +90,74 @@ absl::Status CheckNotLazy(PyObject* object, DType dtype,
   return Unshareable(negated, "is a negated view", "resolve_neg");
 }
 
-NDBRIDGE_COLD absl::Status NoMemoryOfItsOwn(PyObject* object) {
-  return BufferError("cannot share a torch ", TypeName(object),
-                     " that has no memory of its own; if it wraps other "
-                     "tensors, pass those, or its dense values");
+// For an import that is not the only one whose memory torch has from elsewhere.
+NDBRIDGE_NOINLINE absl::Status ShortenTorchRoundTrips(
+    const DLPackExchangeAPI& api, Extent storage, LocalTensor& held) {
+  Stream stream;
+  if (const Device device = held.tensor.view().device;
+      device.type == DeviceType::kCuda && api.current_work_stream != nullptr) {
+    NDBRIDGE_ASSIGN_OR_RETURN(stream, WorkStream(api, device));
+  }
+  return ShortenRoundTrips(held, storage, stream.handle);
 }
 
-// Makes `held` a tensor of `layout` that owns the object's storage, unless the
-// memory is not simply the values. A subclass that wraps other tensors has a
-// storage at address 0, and any storage can be shrunk. `known` may be null.
-absl::Status HoldStorage(PyObject* object, const DLPackLayout& layout,
-                         const TorchMethods& torch, LocalTensor& held,
+// Makes `held` a tensor of `layout` that owns the object's memory, unless that
+// is not simply the values. A subclass that wraps other tensors has a storage
+// at address 0, and any storage can be shrunk. `known` may be null. Sets
+// `must_copy` if torch could free the memory under the tensor.
+absl::Status HoldStorage(PyObject* object, const DLPackExchangeAPI& api,
+                         const DLPackLayout& layout, const TorchMethods& torch,
+                         LocalTensor& held, bool& must_copy,
                          const TorchAbi::Facts* known = nullptr) {
   const TensorView& view = layout.view;
-  PyObject* storage = torch.untyped_storage(object);
-  if (storage == nullptr) return StatusFromPythonError();
-  held.tensor = WrapObject(storage, view);
+  const PyRef storage = PyRef::Steal(torch.untyped_storage(object));
+  if (!storage) return StatusFromPythonError();
   TorchAbi::Facts facts;
   auto& [offset, bytes, conjugate, negated] = facts;
   if (known != nullptr) {
     facts = *known;
   } else if (!torch.abi.Ask(object, facts)) {
     facts = {};
-    bytes = PyMapping_Size(storage);  // `len` would look a method up first.
+    bytes = PyMapping_Size(storage.get());  // `len` would look a method up.
     if (PyObject* number = bytes < 0 ? nullptr : torch.storage_offset(object)) {
       offset = PyLong_AsLongLong(number);
       Py_DECREF(number);
     }
   }
-  Py_DECREF(storage);
   if (offset < 0) return StatusFromPythonError();
-  if (!held.tensor) return NoMemory();
   // torch counts packed fp4 in pairs, which fill a byte each.
   const uint64_t start =
       static_cast<uint64_t>(offset) * Info(view.dtype).itemsize();
-  if (const Extent extent = ExtentOf(view); extent.end != extent.begin) {
+  StorageHolds::Taken taken = {};
+  const Extent extent = ExtentOf(view);
+  if (extent.end == extent.begin) {
+    held.tensor = WrapObject(storage.get(), view);
+    if (!held.tensor) return NoMemory();
+  } else {
     if (extent.begin == start) return NoMemoryOfItsOwn(object);
     if (start + (extent.end - extent.begin) > static_cast<uint64_t>(bytes)) {
       return BufferError("cannot share a torch tensor, ", Summary(view),
                          ", that lies outside its storage of ", bytes,
                          " bytes");
     }
+    const StorageHolds::Outcome outcome =
+        WrapStorage(storage.get(), view, held.tensor, taken);
+    if (outcome == StorageHolds::kFailed) return StatusFromPythonError();
+    must_copy = outcome == StorageHolds::kUnsupported;
+    if (!must_copy &&
+        reinterpret_cast<uintptr_t>(taken.data) != extent.begin - start) {
+      return BufferError("a torch tensor's storage changed during its import");
+    }
   }
   TensorAccess::Get(held.tensor)->handle_offset = layout.handle_offset;
+  // A loop soon has more than this, and the usual call has fewer.
+  if (taken.imported_storages > 2) [[unlikely]] {
+    NDBRIDGE_RETURN_IF_ERROR(ShortenTorchRoundTrips(
+        api, {extent.begin - start, extent.begin - start + bytes}, held));
+  }
   // Last, because it lets go of the GIL.
   return conjugate || negated ? CheckNotLazy(object, view.dtype, torch)
                               : absl::OkStatus();
-}
-
-// `str(object.name)`, or nothing if torch will not say.
-std::string Describe(PyObject* object, const char* name) {
-  const absl::StatusOr<PyRef> value = Attribute(object, name);
-  return value.ok() ? Str(value->get()) : std::string();
-}
-
-// One line for a tensor that torch could not describe. Its own error may name
-// an internal detail, and end in a page of C++ frames.
-NDBRIDGE_COLD absl::Status ExplainRefusal(PyObject* object,
-                                          const absl::Status& refusal) {
-  if (!IsOrdinaryError(refusal)) return refusal;
-  if (Describe(object, "is_meta") == "True") {
-    return BufferError("a torch tensor on the meta device has no memory");
-  }
-  if (Describe(object, "is_quantized") == "True") {
-    return Unshareable(1, "is quantized", "dequantize() or .int_repr");
-  }
-  if (Describe(object, "is_nested") == "True") {
-    return Unshareable(1, "is nested", "unbind");
-  }
-  if (const std::string layout = Describe(object, "layout");
-      !layout.empty() && layout != "torch.strided") {
-    return Unshareable(1, ("has the layout " + layout).c_str(), "to_dense");
-  }
-  const absl::string_view text = refusal.message();
-  if (text.find("data pointer") != text.npos) return NoMemoryOfItsOwn(object);
-  return BufferError("cannot share a torch tensor of ",
-                     Describe(object, "dtype"), ": ",
-                     text.substr(0, text.find('\n')));
 }
 
 // The layout is valid only until Python code runs, so it is copied at once.
@@ -188,7 +178,8 @@ NDBRIDGE_COLD absl::Status ReadLayoutAsIntegers(PyObject* object,
                                                 const absl::Status& refusal,
                                                 DLPackLayout& layout) {
   if (!IsOrdinaryError(refusal)) return refusal;
-  const std::string name = Describe(object, "dtype");
+  NDBRIDGE_ASSIGN_OR_RETURN(const std::string name,
+                            TorchAttributeText(object, "dtype"));
   const std::optional<DType> dtype =
       DTypeFromName(std::string_view(name).substr(name.find('.') + 1));
   const std::optional<DType> integers =
@@ -204,10 +195,52 @@ NDBRIDGE_COLD absl::Status ReadLayoutAsIntegers(PyObject* object,
   return status.ok() ? status : ExplainRefusal(object, status);
 }
 
+// HoldStorage, with the layout and the checks that come before and after.
+absl::Status HoldChecked(PyObject* object, const DLPackExchangeAPI& api,
+                         const TorchMethods& torch, LocalTensor& held,
+                         bool& must_copy) {
+  DLPackLayout layout;
+  DLTensor described;
+  TorchAbi::Facts facts;
+  const bool known = torch.abi.Describe(object, described, facts) &&
+                     layout.Read(described, /*flags=*/0).ok();
+  if (const absl::Status read =
+          known ? absl::OkStatus() : ReadLayout(object, api, layout);
+      !read.ok()) [[unlikely]] {
+    NDBRIDGE_RETURN_IF_ERROR(
+        ReadLayoutAsIntegers(object, api, torch, read, layout));
+  }
+  if (absl::Status status = HoldStorage(object, api, layout, torch, held,
+                                        must_copy, known ? &facts : nullptr);
+      !status.ok()) [[unlikely]] {
+    if (KeptException(status) == nullptr) return status;
+    return ExplainRefusal(object, status);
+  }
+  return CheckNoGradient(object, layout.view.dtype, torch);
+}
+
+// For a tensor whose memory cannot be held. No other code can reach a clone, so
+// that keeps its memory.
+NDBRIDGE_COLD absl::StatusOr<Source> OpenClone(PyObject* object,
+                                               const DLPackExchangeAPI& api,
+                                               const TorchMethods& torch,
+                                               const Require& require) {
+  if (!AllowsCopy(require)) return CannotHold(require);
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef clone, Checked(PyObject_CallMethod(
+                                                   object, "clone", nullptr)));
+  Source source = {
+      .facts = {.copied = CopyReason::kSequence, .private_copy = true}};
+  bool must_copy = false;
+  NDBRIDGE_RETURN_IF_ERROR(
+      HoldChecked(clone.get(), api, torch, source.held, must_copy));
+  return source;
+}
+
 // CheckTorchExport, with the subclass's `__torch_function__` switched off.
 absl::StatusOr<Source> CheckAsPlainTensor(PyObject* object,
                                           const DLPackExchangeAPI& api,
                                           const TorchMethods& torch,
+                                          const Require& require,
                                           absl::StatusOr<Source> exported) {
   if (!exported.ok()) return ExplainRefusal(object, exported.status());
   const TensorRep& rep = *TensorAccess::Get(exported->held.tensor);
@@ -217,10 +250,27 @@ absl::StatusOr<Source> CheckAsPlainTensor(PyObject* object,
     if (read.ok() || IsOrdinaryError(read)) return exported;
     return read;
   }
+  // A read-only export may still share memory with a lazy clone. Asking for the
+  // address gives the tensor memory of its own.
+  NDBRIDGE_RETURN_IF_ERROR(
+      Checked(PyObject_CallMethod(object, "data_ptr", nullptr)).status());
+  NDBRIDGE_RETURN_IF_ERROR(ReadLayout(object, api, own));
+  TensorView view = rep.view;
+  view.data = own.view.data;
   Source source;
-  NDBRIDGE_RETURN_IF_ERROR(HoldStorage(object, own, torch, source.held));
+  bool must_copy = false;
+  NDBRIDGE_RETURN_IF_ERROR(
+      HoldStorage(object, api, own, torch, source.held, must_copy));
+  if (must_copy) {
+    // On a GPU the clone would come after the export, which is what is awaited.
+    return own.view.device == Device{} && own.view.dtype == rep.view.dtype &&
+                   own.view.shape == rep.view.shape &&
+                   own.view.byte_strides == rep.view.byte_strides
+               ? OpenClone(object, api, torch, require)
+               : CannotHold({.copy = Copy::kNever});
+  }
   NDBRIDGE_ASSIGN_OR_RETURN(source.held.tensor,
-                            Alias(source.held.tensor, rep.view));
+                            Alias(source.held.tensor, view));
   TensorAccess::Get(source.held.tensor)->handle_offset = rep.handle_offset;
   return source;
 }
@@ -237,17 +287,6 @@ PyObject* Definition(PyObject* type, const char* name) {
     }
   }
   return nullptr;
-}
-
-// Null unless `object`, which has been imported, is a torch tensor.
-const TorchMethods* MethodsIfTorch(PyObject* object) {
-  const TorchMethods* torch = torch_methods;
-  static constinit Name module("torch");
-  return torch != nullptr &&
-                 (KnownExchangeTable(Py_TYPE(object)).torch != nullptr ||
-                  IsLoadedSubtype(Py_TYPE(object), module, "Tensor"))
-             ? torch
-             : nullptr;
 }
 
 }  // namespace
@@ -282,12 +321,14 @@ absl::StatusOr<const TorchMethods*> FindTorchMethods() {
   }
   NDBRIDGE_ASSIGN_OR_RETURN(torch.is_grad_enabled,
                             ImportAttribute("torch", "is_grad_enabled"));
-  // The C function under `autograd.graph.increment_version`. A caster calls it
-  // where an interrupt that Python code noticed could not be raised.
+  // Private: the C function under `autograd.graph.increment_version`. A caster
+  // calls it where an interrupt that Python code noticed could not be raised.
   NDBRIDGE_ASSIGN_OR_RETURN(torch.increment_version,
                             ImportAttribute("torch._C", "_increment_version"));
   torch.abi =
       TorchAbi(reinterpret_cast<const void*>(torch.untyped_storage.direct));
+  torch.tensor_type = PyRef::NewRef(type.get());
+  NDBRIDGE_ASSIGN_OR_RETURN(torch.can_hold_memory, PrepareTorchMemory());
   return torch_methods = new TorchMethods(std::move(torch));
 }
 
@@ -310,33 +351,25 @@ absl::StatusOr<bool> HasOwnProtocol(PyTypeObject* type) {
 
 absl::Status HoldTorchTensor(PyObject* object, const DLPackExchangeAPI& api,
                              const TorchMethods& torch, LocalTensor& held) {
-  DLPackLayout layout;
-  DLTensor described;
-  TorchAbi::Facts facts;
-  const bool known = torch.abi.Describe(object, described, facts) &&
-                     layout.Read(described, /*flags=*/0).ok();
-  if (const absl::Status read =
-          known ? absl::OkStatus() : ReadLayout(object, api, layout);
-      !read.ok()) [[unlikely]] {
-    NDBRIDGE_RETURN_IF_ERROR(
-        ReadLayoutAsIntegers(object, api, torch, read, layout));
-  }
-  if (absl::Status status =
-          HoldStorage(object, layout, torch, held, known ? &facts : nullptr);
-      !status.ok()) [[unlikely]] {
-    if (KeptException(status) == nullptr) return status;
-    return ExplainRefusal(object, status);
-  }
-  return CheckNoGradient(object, layout.view.dtype, torch);
+  bool must_copy = false;
+  absl::Status status = HoldChecked(object, api, torch, held, must_copy);
+  if (!must_copy || !status.ok()) [[likely]]
+    return status;
+  return CannotHold({.copy = Copy::kNever});
 }
 
 absl::StatusOr<Source> OpenTorchTensor(PyObject* object,
                                        const DLPackExchangeAPI& api,
-                                       const TorchMethods& torch) {
+                                       const TorchMethods& torch,
+                                       const Require& require) {
   absl::StatusOr<Source> source(kEmplace);  // Built in place, for speed.
-  if (absl::Status status = HoldTorchTensor(object, api, torch, source->held);
-      !status.ok()) [[unlikely]] {
+  bool must_copy = false;
+  absl::Status status =
+      HoldChecked(object, api, torch, source->held, must_copy);
+  if (!status.ok()) [[unlikely]] {
     source = std::move(status);
+  } else if (must_copy) [[unlikely]] {
+    source = OpenClone(object, api, torch, require);
   }
   return source;
 }
@@ -344,6 +377,7 @@ absl::StatusOr<Source> OpenTorchTensor(PyObject* object,
 Tensor AllocateInTorch(const TorchMethods& torch, DType dtype,
                        absl::Span<const int64_t> shape, Order order,
                        PyRef& object) {
+  if (!torch.can_hold_memory) return {};
   int64_t strides[kMaxRank];
   int64_t byte_strides[kMaxRank];
   FillDenseStrides(shape, 1, order, strides);
@@ -351,12 +385,12 @@ Tensor AllocateInTorch(const TorchMethods& torch, DType dtype,
   void* data = nullptr;
   PyRef made = PyRef::Steal(torch.abi.Allocate(dtype, shape, strides, data));
   if (!made) return {};
-  Tensor tensor =
-      WrapObject(made.get(), {.data = data,
-                              .dtype = dtype,
-                              .writable = true,
-                              .shape = shape,
-                              .byte_strides = {byte_strides, shape.size()}});
+  Tensor tensor = WrapNewTorchTensor(
+      made.get(), {.data = data,
+                   .dtype = dtype,
+                   .writable = true,
+                   .shape = shape,
+                   .byte_strides = {byte_strides, shape.size()}});
   if (tensor) object = std::move(made);
   return tensor;
 }
@@ -364,23 +398,25 @@ Tensor AllocateInTorch(const TorchMethods& torch, DType dtype,
 void HoldStorageInstead(TensorRep* rep, PyObject* object) {
   if (rep->kind == OwnerKind::kAlias)
     rep = TensorAccess::Get(*rep->owner<Tensor>());
-  const TorchMethods* torch = KnownExchangeTable(Py_TYPE(object)).torch;
-  if (torch == nullptr || rep->release != ReleaseObject ||
-      *rep->owner<PyObject*>() != object)
-    return;
-  if (PyObject* storage = torch->untyped_storage(object)) {
-    Py_SETREF(*rep->owner<PyObject*>(), storage);
-  } else {
-    PyErr_Clear();
-  }
+  if (NewTorchTensorIn(rep) != object) return;
+  const PendingErrorSaved saved;
+  ParkIfEnded([&] {
+    PyObject* storage = torch_methods.load()->untyped_storage(object);
+    if (storage == nullptr || !HoldStorageIn(rep, storage))
+      PyErr_WriteUnraisable(nullptr);
+    Py_XDECREF(storage);
+  });
 }
 
 absl::StatusOr<Source> CheckTorchExport(PyObject* object,
                                         const DLPackExchangeAPI& api,
                                         const TorchMethods& torch,
+                                        const Require& require,
                                         absl::StatusOr<Source> exported) {
   // A refusal in the subclass's own words stands.
   if (KeptException(exported.status()) != nullptr) return exported;
+  // Private, but the only way to ask a subclass for its storage without its
+  // `__torch_function__`, which may refuse or answer for another tensor.
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
                             Checked(PyImport_ImportModule("torch._C")));
   NDBRIDGE_ASSIGN_OR_RETURN(
@@ -390,29 +426,13 @@ absl::StatusOr<Source> CheckTorchExport(PyObject* object,
   NDBRIDGE_RETURN_IF_ERROR(
       Checked(PyObject_CallMethod(plain.get(), "__enter__", nullptr)).status());
   absl::StatusOr<Source> source = CatchNoMemory([&] {
-    return CheckAsPlainTensor(object, api, torch, std::move(exported));
+    return CheckAsPlainTensor(object, api, torch, require, std::move(exported));
   });
   NDBRIDGE_RETURN_IF_ERROR(
       Checked(PyObject_CallMethod(plain.get(), "__exit__", "OOO", Py_None,
                                   Py_None, Py_None))
           .status());
   return source;
-}
-
-absl::Status LockTorchStorage(PyObject* object, Device device) {
-  const TorchMethods* torch = MethodsIfTorch(object);
-  if (torch == nullptr) return absl::OkStatus();
-  if (!device.host_readable()) {
-    return BufferError("torch cannot lock a storage on ", DeviceName(device));
-  }
-  // torch has no call for this alone, but does it in `numpy()`. That refuses
-  // many dtypes, so it is given the storage as bytes.
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef storage,
-                            Checked(torch->untyped_storage(object)));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef bytes,
-      CallImported("torch", "ByteTensor", PyRef::NewRef(storage.get())));
-  return Checked(PyObject_CallMethod(bytes.get(), "numpy", nullptr)).status();
 }
 
 absl::StatusOr<PyRef> ViewInTorch(PyObject* object, DType dtype) {
@@ -423,8 +443,13 @@ absl::StatusOr<PyRef> ViewInTorch(PyObject* object, DType dtype) {
 }
 
 absl::Status NoteWrite(PyObject* object) {
-  const TorchMethods* torch = MethodsIfTorch(object);
-  if (torch == nullptr) return absl::OkStatus();
+  // It has been imported, so torch's methods are known if it is torch's.
+  const TorchMethods* torch = torch_methods;
+  if (torch == nullptr ||
+      !PyObject_TypeCheck(
+          object, reinterpret_cast<PyTypeObject*>(torch->tensor_type.get()))) {
+    return absl::OkStatus();
+  }
   return Checked(PyObject_CallFunction(torch->increment_version.get(), "((O))",
                                        object))
       .status();

@@ -19,28 +19,27 @@ absl::StatusOr<const TorchMethods*> FindTorchMethods();
 // `__dlpack__` must then be asked, which the exchange table would bypass.
 absl::StatusOr<bool> HasOwnProtocol(PyTypeObject* type);
 
-// A tensor that owns the storage of `object`, after the checks that torch's
+// A tensor that owns the memory of `object`, after the checks that torch's
 // exchange table skips. The table's own export would hold only the tensor,
-// whose storage `module.half()` or `.data = other` replaces and frees.
+// whose memory `module.half()` or `resize_` frees. If the memory cannot be
+// held, the source is a copy, and this fails if `require` forbids that.
 absl::StatusOr<Source> OpenTorchTensor(PyObject* object,
                                        const DLPackExchangeAPI& api,
-                                       const TorchMethods& torch);
+                                       const TorchMethods& torch,
+                                       const Require& require);
 
 // The same for `exported`, which the object's own protocol gave. If that is not
 // the object's own memory, it is returned as it is.
 absl::StatusOr<Source> CheckTorchExport(PyObject* object,
                                         const DLPackExchangeAPI& api,
                                         const TorchMethods& torch,
+                                        const Require& require,
                                         absl::StatusOr<Source> exported);
-
-// If `object` is a torch tensor that has been imported, makes torch refuse to
-// resize its storage, which is on `device`.
-absl::Status LockTorchStorage(PyObject* object, Device device);
 
 // `object.view(dtype)`, for a torch tensor.
 absl::StatusOr<PyRef> ViewInTorch(PyObject* object, DType dtype);
 
-// OpenTorchTensor, into `held`.
+// OpenTorchTensor, into `held`, where a copy is forbidden.
 absl::Status HoldTorchTensor(PyObject* object, const DLPackExchangeAPI& api,
                              const TorchMethods& torch, LocalTensor& held);
 
@@ -51,7 +50,7 @@ Tensor AllocateInTorch(const TorchMethods& torch, DType dtype,
                        PyRef& object);
 
 // For such a tensor that outlives the moment when Python gets `object`, which
-// could then be given another storage. Otherwise it does nothing.
+// could then be resized or given another storage. Otherwise it does nothing.
 void HoldStorageInstead(TensorRep* rep, PyObject* object);
 
 }  // namespace ndbridge::inline v1::internal

@@ -99,6 +99,8 @@ PyObject* TorchAbi::Allocate(DType dtype, absl::Span<const int64_t> shape,
     return nullptr;
   }
   void* object = nullptr;
+  // No Python code runs here, so the error is no interrupt. The caller's other
+  // way to allocate finds the cause again.
   if (data_(handle, &data) != 0 || wrap_(handle, nullptr, &object) != 0)
     PyErr_Clear();
   close_(handle);
