@@ -45,13 +45,9 @@ def in_pandas(column):
     return pd.Series(column, dtype=pd.ArrowDtype(column.type))
 
 
-if hasattr(pd.Series, "__arrow_c_stream__"):
-    HOLDERS["pandas"] = in_pandas
-
-
-def test_a_column_of_pandas_gives_its_values_by_either_way():
-    column = pa.array([1, 2, 3], pa.int16())
-    assert_same(nb.to_numpy(in_pandas(column)), np.array([1, 2, 3], "i2"))
+HOLDERS["pandas"] = in_pandas
+# polars has neither runs nor dictionaries of numbers.
+ENCODED_HOLDERS = [name for name in HOLDERS if name != "polars"]
 
 
 @pytest.mark.parametrize("holder", HOLDERS)
@@ -154,3 +150,63 @@ def test_a_dictionary_is_looked_up_and_keeps_its_nulls():
     assert nb.to_numpy(column[:3]).tolist() == [5, 7, 5]
     with pytest.raises(TypeError, match="null in row 3"):
         nb.as_tensor(column, dtype="float64")
+
+
+def encode(values, encoding):
+    """Five rows that stand for the values at 3, 3, 1, 2, 2."""
+    if encoding == "runs":
+        return pa.RunEndEncodedArray.from_arrays([3, 4, 6], values.take([3, 1, 2]))[1:]
+    indices = pa.array([0, 2, 2, 0, 1, 1], encoding)
+    return pa.DictionaryArray.from_arrays(indices, values[1:])[1:]
+
+
+@pytest.mark.parametrize("holder", ENCODED_HOLDERS)
+@pytest.mark.parametrize("encoding", ["int8", "uint16", "int64", "runs"])
+@pytest.mark.parametrize("values", [[None, 1.5, 2, 3], [True, False, True, True], TEXT])
+def test_encoded_values_are_looked_up(holder, encoding, values):
+    source = HOLDERS[holder](encode(pa.array(values), encoding))
+    expected = [values[i] for i in (3, 3, 1, 2, 2)]
+    expected = [v.encode() if isinstance(v, str) else v for v in expected]
+    assert nb.to_numpy(source).tolist() == expected
+    with pytest.raises(nb.CopyRequiredError):
+        nb.as_tensor(source, copy=False)
+
+
+@pytest.mark.parametrize("holder", ENCODED_HOLDERS)
+@pytest.mark.parametrize("encoding", ["int32", "runs"])
+def test_a_null_among_encoded_values_matters_only_if_it_is_used(holder, encoding):
+    column = encode(pa.array([0, 1, None, 3]), encoding)
+    with pytest.raises(TypeError, match="null in row 3"):
+        nb.as_tensor(HOLDERS[holder](column))
+    assert nb.to_numpy(HOLDERS[holder](column[:3])).tolist() == [3, 3, 1]
+
+
+def test_a_null_is_found_wherever_it_hides():
+    hidden = encode(pa.array([0, 1, None, 3]), "int8")[1:]
+    for source, row in (
+        (pa.FixedSizeListArray.from_arrays(hidden, 2), 1),
+        (pa.table({"x": hidden}), 2),
+        (pd.DataFrame({"x": in_pandas(hidden), "y": 1}), 2),
+        (pa.chunked_array([pa.nulls(2)]), 0),
+        (pl.Series([{"x": 1.0}, {"x": None}]), 1),
+        (pa.array([{"x": 1.0}, None]), 1),
+    ):
+        with pytest.raises(TypeError, match=f"null in row {row}"):
+            nb.as_tensor(source)
+
+
+@pytest.mark.parametrize("index", [-1, 2])
+def test_an_index_outside_its_dictionary_is_refused(index):
+    column = pa.DictionaryArray.from_arrays(pa.array([index]), [1, 2], safe=False)
+    with pytest.raises(ValueError, match="outside its dictionary"):
+        nb.as_tensor(column)
+
+
+def test_bool8_is_bool():
+    stored = pa.array([0, 1, -3], pa.int8())
+    column = pa.ExtensionArray.from_storage(pa.bool8(), stored)
+    tensor = nb.as_tensor(column, copy=False)
+    assert (tensor.dtype.name, tensor.data_ptr) == ("bool", stored.buffers()[1].address)
+    assert nb.to_numpy(column, dtype="bool").view("u1").tolist() == [0, 1, 1]
+    table = pa.table({"flag": column, "x": [0.5] * 3})
+    assert nb.to_numpy(table)[:, 0].tolist() == [0, 1, 1]

@@ -8,6 +8,7 @@ import probe
 import pytest
 from astropy.utils.masked import Masked
 from frameworks import pa
+from PIL import Image
 from support import address
 
 HUGE = 2**53 + 1
@@ -55,15 +56,16 @@ def test_what_cannot_be_shared_takes_one_copy(make, expected, copy):
         nb.as_tensor(source, copy=False)
 
 
-WITH_GAPS = [
-    lambda n: pd.Series([n, None], dtype="Int64"),
+BESIDE_FLOATS = [
+    lambda n: pd.DataFrame({"id": pd.array([n], "Int64"), "x": [0.5]}),
+    lambda n: pd.DataFrame({"id": pd.Series([n], dtype=object), "x": [0.5]}),
     lambda n: pd.DataFrame({"id": [n], "x": [0.5]}),
     lambda n: pl.DataFrame({"id": [n], "x": [0.5]}),
     lambda n: pa.table({"id": [n], "x": [0.5]}),
 ]
 
 
-@pytest.mark.parametrize("make", WITH_GAPS)
+@pytest.mark.parametrize("make", BESIDE_FLOATS)
 def test_an_integer_is_rounded_only_on_request(make):
     with pytest.raises(ValueError, match=r"2\*\*53"):
         nb.as_tensor(make(HUGE))
@@ -74,6 +76,124 @@ def test_an_integer_is_rounded_only_on_request(make):
 def test_a_huge_float_beside_small_integers_is_no_reason_to_refuse():
     frame = pd.DataFrame({"id": [1], "x": [1e300]})
     assert nb.to_numpy(frame).tolist() == [[1, 1e300]]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "dtype"),
+    [
+        ("Float64", "Float64", "f8"),
+        ("double[pyarrow]", "double[pyarrow]", "f8"),
+        ("Int16", "uint8[pyarrow]", "i2"),
+        ("bool", "float32", "f4"),
+        ("boolean", "bool[pyarrow]", "?"),
+        ("category", "Sparse[float]", "f8"),
+        ("object", ">i4", "i8"),
+    ],
+)
+def test_a_frame_of_any_columns_of_numbers(first, second, dtype):
+    values = np.array([[1, 0], [0, 0], [1, 1]])
+    frame = pd.DataFrame(values).astype({0: first, 1: second})
+    copies = nb.stats().copies
+    result = nb.to_numpy(frame)
+    assert nb.stats().copies == copies + 1
+    np.testing.assert_array_equal(result, values.astype(dtype), strict=True)
+    assert nb.to_numpy(frame[[0]]).tolist() == [[1], [0], [1]]
+    assert nb.as_tensor(frame.infer_objects()[:0]).shape == (0, 2)
+    with pytest.raises(nb.CopyRequiredError):
+        nb.as_tensor(frame, copy=False)
+
+
+def test_a_frame_of_strings():
+    frame = pd.DataFrame({"a": ["x", "é"], "b": ["", "y"]})
+    assert nb.to_numpy(frame).tolist() == [[b"x", b""], ["é".encode(), b"y"]]
+    with pytest.raises(TypeError, match="numbers in column 'c' and strings in .*'b'"):
+        nb.as_tensor(frame.assign(c=1))
+
+
+NULLABLE_NUMBERS = ["Int64", "Float32", "category", "int8[pyarrow]", "double[pyarrow]"]
+
+
+def holders_in_pandas(values, dtype):
+    column = pd.Series(values, dtype=dtype)
+    return column, column.array, pd.Index(column), pd.DataFrame({0: column, 1: column})
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [(1, dtype) for dtype in NULLABLE_NUMBERS]
+    + [(True, dtype) for dtype in ("boolean", "object", "bool[pyarrow]")]
+    + [("a", dtype) for dtype in (None, "string", "object", "category")],
+)
+def test_a_null_of_pandas_is_refused_by_its_row(value, dtype):
+    for source in holders_in_pandas([value, value, None], dtype):
+        with pytest.raises(TypeError, match="null in row 2"):
+            nb.as_tensor(source)
+        expected = value.encode() if value == "a" else value
+        assert (nb.to_numpy(source[:2]) == expected).all()
+
+
+@pytest.mark.parametrize("dtype", NULLABLE_NUMBERS)
+def test_a_null_of_pandas_is_nan_where_floats_are_asked_for(dtype):
+    for source in holders_in_pandas([1, None], dtype):
+        result = nb.to_numpy(source, dtype="float32")
+        assert (result[0] == 1).all()
+        assert np.isnan(result[1]).all()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "Sparse[float]"])
+def test_nan_is_a_value(dtype):
+    column = pd.Series([np.nan], dtype=dtype)
+    for source in (column, column.array, pd.DataFrame({0: column, 1: True})):
+        assert np.isnan(nb.to_numpy(source).flat[0])
+
+
+@pytest.mark.parametrize("make", [pl.DataFrame, pa.table, pa.record_batch])
+@pytest.mark.parametrize("value", [1, 1.5, True, "a"])
+def test_a_null_in_an_arrow_frame_is_refused_by_its_column(make, value):
+    frame = make({"a": [value] * 3, "b": [value, value, None]})
+    with pytest.raises(TypeError, match="null in row 1 of column 'b'"):
+        nb.as_tensor(frame.slice(1))
+    assert nb.as_tensor(frame.slice(0, 2)).shape == (2, 2)
+    if type(value) in (int, float):
+        assert np.isnan(nb.to_numpy(frame, dtype="float64")[2, 1])
+    else:
+        with pytest.raises(TypeError, match="null in row 2"):
+            nb.as_tensor(frame, dtype="float64")
+
+
+def test_a_date_beside_numbers_does_not_become_one():
+    frame = pl.DataFrame({"x": [0.5], "day": pl.Series([1], dtype=pl.Date)})
+    with pytest.raises(TypeError, match="column 'day' .* holds dates"):
+        nb.as_tensor(frame)
+
+
+def test_an_interrupt_is_never_swallowed():
+    class Types:
+        def __iter__(self):
+            raise KeyboardInterrupt
+
+    class Frame:
+        dtypes = Types()
+
+        def __array__(self, dtype=None, copy=None):
+            return np.ones((2, 2))
+
+    class Column:
+        def __arrow_c_array__(self):
+            return pa.array([1.0, None]).__arrow_c_array__()
+
+        @property
+        def __array__(self):
+            raise KeyboardInterrupt
+
+    for source, dtype in ((Frame(), None), (Column(), "float64")):
+        with pytest.raises(KeyboardInterrupt):
+            nb.as_tensor(source, dtype=dtype)
+
+
+def test_a_one_bit_image_counts_its_pixels():
+    image = Image.new("1", (8, 1), 1)
+    assert nb.to_numpy(image, dtype="bool").view("u1").sum() == 8
 
 
 @pytest.mark.parametrize("wrap", [lambda m: m, lambda m: [m, m], lambda m: [m[1]]])

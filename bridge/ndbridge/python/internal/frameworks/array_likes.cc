@@ -6,6 +6,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/python/internal/frameworks/rounding.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
+#include "ndbridge/python/internal/frameworks/tables.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 #include "ndbridge/python/internal/release/objects.h"
 
@@ -79,6 +80,10 @@ absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
   static constinit Name name("__array__");
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,
                             OptionalAttribute(object, name));
+  if (method) {
+    absl::StatusOr<Source> table = OpenPandasObject(object, require);
+    if (!table.ok() || table->held.tensor) return table;
+  }
   absl::StatusOr<PyRef> array =
       method ? CallDunderArray(method.get(), /*copy=*/false)
              : ShareArray(object);

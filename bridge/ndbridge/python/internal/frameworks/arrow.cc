@@ -2,30 +2,29 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
-#include "ndbridge/convert/internal/engine.h"
-#include "ndbridge/convert/internal/kernels.h"
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/core/internal/layout.h"
-#include "ndbridge/core/internal/validate.h"
 #include "ndbridge/core/views.h"
+#include "ndbridge/platform/internal/arithmetic.h"
 #include "ndbridge/python/internal/frameworks/arrow_format.h"
+#include "ndbridge/python/internal/frameworks/arrow_nulls.h"
+#include "ndbridge/python/internal/frameworks/arrow_values.h"
+#include "ndbridge/python/internal/frameworks/tables.h"
 #include "ndbridge/python/internal/numpy/api.h"
-#include "ndbridge/python/internal/numpy/strings.h"
-#include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
+// A column, or a frame.
 struct ArrowColumn {
+  // Whether the object has an `__array__`, whose result is checked first.
+  bool converts_itself = false;
+  std::optional<ArrowOwner<ArrowType>> schema;  // Empty if it was not read.
   std::optional<ColumnType> type;  // Empty if a tensor cannot hold it.
   std::vector<ArrowOwner<ArrowChunk>> chunks;  // None of them is empty.
   int64_t rows = 0;
@@ -55,10 +54,11 @@ absl::Status ReadArrowArray(PyObject* pair, ArrowColumn& column) {
     return StatusFromPythonError();
   }
   NDBRIDGE_ASSIGN_OR_RETURN(
-      const auto type, TakeFromCapsule<ArrowType>(capsules[0], "arrow_schema"));
+      auto type, TakeFromCapsule<ArrowType>(capsules[0], "arrow_schema"));
   NDBRIDGE_ASSIGN_OR_RETURN(
       auto chunk, TakeFromCapsule<ArrowChunk>(capsules[1], "arrow_array"));
   column.type = ReadColumnType(type);
+  column.schema.emplace(std::move(type));
   return AddChunk(std::move(chunk), column);
 }
 
@@ -76,7 +76,9 @@ absl::Status ReadArrowStream(PyObject* capsule, int64_t rows,
   ArrowOwner<ArrowType> type;
   if (const int code = stream.get_type(&stream, &type)) return failure(code);
   column.type = ReadColumnType(type);
-  if (!column.type.has_value()) return absl::OkStatus();
+  if (!column.type.has_value() && !column.converts_itself)
+    return absl::OkStatus();
+  column.schema.emplace(std::move(type));
   while (column.rows <= rows) {
     ArrowOwner<ArrowChunk> chunk;
     if (const int code = stream.get_next(&stream, &chunk)) return failure(code);
@@ -89,10 +91,10 @@ absl::Status ReadArrowStream(PyObject* capsule, int64_t rows,
 }
 
 // Whether asking `object` for Arrow's form would be wasted, or would change its
-// values. A frame is no column. pandas would convert one that it keeps in
-// NumPy's form, and turn its NaNs into nulls. polars exports the addresses of
-// Python objects.
-absl::StatusOr<bool> IsNoArrowColumn(PyObject* object) {
+// values. Only a frame's own `__array__` makes one array of it. pandas would
+// convert what it keeps in NumPy's form, and turn its NaNs into nulls. polars
+// exports the addresses of Python objects.
+absl::StatusOr<bool> IsNoArrowColumn(PyObject* object, bool converts_itself) {
   static constinit Name columns("columns");
   static constinit Name pandas("pandas");
   static constinit Name polars("polars");
@@ -100,13 +102,12 @@ absl::StatusOr<bool> IsNoArrowColumn(PyObject* object) {
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef frame,
       OptionalAttribute(reinterpret_cast<PyObject*>(type), columns));
-  if (frame) return true;
-  const bool of_pandas = IsLoadedSubtype(type, pandas, "Series");
-  if (!of_pandas && !IsLoadedSubtype(type, polars, "Series")) return false;
+  if (frame)
+    return !converts_itself || IsLoadedSubtype(type, pandas, "DataFrame");
+  if (IsLoadedSubtype(type, pandas, "Series")) return true;
+  if (!IsLoadedSubtype(type, polars, "Series")) return false;
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef dtype, Attribute(object, "dtype"));
-  return of_pandas
-             ? !IsLoadedSubtype(Py_TYPE(dtype.get()), pandas, "ArrowDtype")
-             : IsLoadedSubtype(Py_TYPE(dtype.get()), polars, "Object");
+  return IsLoadedSubtype(Py_TYPE(dtype.get()), polars, "Object");
 }
 
 absl::Status ReadArrowColumn(PyObject* object, ArrowColumn& column) {
@@ -118,7 +119,12 @@ absl::Status ReadArrowColumn(PyObject* object, ArrowColumn& column) {
     NDBRIDGE_ASSIGN_OR_RETURN(method, OptionalAttribute(object, chunks));
     if (!method) return absl::OkStatus();
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(const bool unsuited, IsNoArrowColumn(object));
+  static constinit Name dunder_array("__array__");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef converter,
+                            OptionalAttribute(object, dunder_array));
+  column.converts_itself = static_cast<bool>(converter);
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool unsuited,
+                            IsNoArrowColumn(object, column.converts_itself));
   if (unsuited) return absl::OkStatus();
   const Py_ssize_t rows = is_stream ? PyObject_Size(object) : 0;
   const absl::StatusOr<PyRef> exported =
@@ -128,91 +134,6 @@ absl::Status ReadArrowColumn(PyObject* object, ArrowColumn& column) {
   if (!exported.ok()) return exported.status();
   return is_stream ? ReadArrowStream(exported->get(), rows, column)
                    : ReadArrowArray(exported->get(), column);
-}
-
-const char* FirstValue(const ChunkValues& values, DType dtype) {
-  return static_cast<const char*>(values.leaf->buffers[1]) +
-         values.first * Info(dtype).itemsize();
-}
-
-absl::StatusOr<Source> ShareChunk(ArrowOwner<ArrowChunk>& chunk,
-                                  const ChunkValues& values, TensorView view) {
-  view.data = const_cast<char*>(FirstValue(values, view.dtype));
-  NDBRIDGE_RETURN_IF_ERROR(CheckMemory(view));
-  Tensor tensor = WrapPythonOwner(chunk, view);
-  if (!tensor) return NoMemory();
-  return Source{LocalTensor(std::move(tensor))};
-}
-
-absl::StatusOr<Source> JoinStrings(absl::Span<const ChunkValues> chunks,
-                                   ColumnType::Text text,
-                                   const TensorView& layout) {
-  std::vector<std::string_view> strings;
-  strings.reserve(layout.size());
-  for (const ChunkValues& values : chunks)
-    NDBRIDGE_RETURN_IF_ERROR(AppendStrings(values, text, strings));
-  NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor,
-                            Tensor::FromStrings(strings, layout.shape));
-  return Source{LocalTensor(std::move(tensor)),
-                {.copied = CopyReason::kStrings, .private_copy = true}};
-}
-
-absl::StatusOr<Source> JoinNumbers(absl::Span<const ChunkValues> chunks,
-                                   const TensorView& layout,
-                                   CopyReason reason) {
-  NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor,
-                            Tensor::Allocate(layout.dtype, layout.shape));
-  const int64_t itemsize = Info(layout.dtype).itemsize();
-  char* next = static_cast<char*>(tensor.view().data);
-  for (const ChunkValues& values : chunks) {
-    if (values.count == 0) continue;
-    if (layout.dtype == DType::kBool) {
-      ActiveKernels().unpack(1,
-                             static_cast<const char*>(values.leaf->buffers[1]),
-                             next, values.first, values.count);
-    } else {
-      const auto row = [&](const char* data) {
-        return TensorView{.data = const_cast<char*>(data),
-                          .dtype = layout.dtype,
-                          .shape = {&values.count, 1},
-                          .byte_strides = {&itemsize, 1}};
-      };
-      NDBRIDGE_RETURN_IF_ERROR(RunCopy(
-          row(next), row(FirstValue(values, layout.dtype)), {}, WithoutGil));
-    }
-    next += values.count * itemsize;
-  }
-  return Source{
-      LocalTensor(std::move(tensor)),
-      {.copied = reason, .private_copy = reason != CopyReason::kNone}};
-}
-
-// The lists' values in C order, with one axis for each level.
-absl::StatusOr<Source> GatherValues(ArrowColumn& column, const ColumnType& type,
-                                    absl::Span<const ChunkValues> chunks,
-                                    const Require& require) {
-  std::vector<int64_t> lengths = type.list_sizes;
-  lengths.insert(lengths.begin(), column.rows);
-  const Dims shape = lengths;
-  int64_t strides[kMaxRank];
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const TensorView layout,
-      DenseView(type.dtype, shape, Order::kC, /*packed=*/false, strides));
-  if (type.dtype == DType::kString) {
-    NDBRIDGE_RETURN_IF_ERROR(CheckStringsAllowed(require));
-    return JoinStrings(chunks, type.text, layout);
-  }
-  if (layout.size() == 0) return JoinNumbers({}, layout, CopyReason::kNone);
-  const bool bits = type.dtype == DType::kBool;
-  if (!bits && chunks.size() == 1)
-    return ShareChunk(column.chunks[0], chunks[0], layout);
-  const CopyReason reason = bits ? CopyReason::kPacking : CopyReason::kSequence;
-  if (AllowsCopy(require)) return JoinNumbers(chunks, layout, reason);
-  return RefuseCopy(
-      reason,
-      bits ? "Arrow keeps eight booleans in a byte"
-           : absl::StrCat("the Arrow column has ", chunks.size(), " chunks"),
-      require);
 }
 
 // The list under `key` in `parameters`, each number raised by `add`, after
@@ -257,15 +178,82 @@ absl::StatusOr<Tensor> ShapeAsTensors(const Tensor& rows,
   return axes.size() <= 1 ? stored : Transpose(stored, axes);
 }
 
-// A caller who names a float dtype gets what a library's `__array__` makes of a
-// plain column's nulls, which is NaN.
-bool TakesNullsAsNan(PyObject* object, const ColumnType& type,
-                     const Require& require) {
-  return Info(require.dtype.value_or(DType::kBool)).kind == DTypeKind::kFloat &&
-         !type.dictionary && type.list_sizes.empty() &&
-         type.dtype != DType::kBool && type.dtype != DType::kString &&
-         PyObject_HasAttrString(object, "__array__") != 0 &&
-         PyObject_HasAttrString(object, "__dlpack__") == 0;
+// Whether a library's `__array__` makes NaN of a null of that type.
+bool HasPlainNumbers(const ArrowType& arrow) {
+  const std::optional<ColumnType> type = ReadColumnType(arrow);
+  return type.has_value() && !type->encoding.has_value() &&
+         type->list_sizes.empty() && type->dtype != DType::kBool &&
+         type->dtype != DType::kString;
+}
+
+// Refuses a null in the column, or in its field `field` if that is not -1. A
+// caller who names a float dtype gets NaN instead, where the library's
+// `__array__` gives that. Returns whether there is such a null.
+absl::StatusOr<bool> CheckNulls(PyObject* object, const ArrowColumn& column,
+                                int64_t field, const Require& require) {
+  const ArrowType* type =
+      field < 0 ? &*column.schema : ChildOf<ArrowType>(*column.schema, field);
+  int64_t row = 0;
+  for (const ArrowChunk& chunk : column.chunks) {
+    const ArrowChunk* part = field < 0 ? &chunk : ChildOf(chunk, field);
+    if (type == nullptr || part == nullptr)
+      return MalformedChunk("a field is missing");
+    NDBRIDGE_RETURN_IF_ERROR(CheckRows(chunk, 0, 0));
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const std::optional<int64_t> null,
+        FindNullRow(*type, *part, field < 0 ? 0 : chunk.offset, chunk.length));
+    if (null.has_value()) {
+      static constinit Name dunder_dlpack("__dlpack__");
+      NDBRIDGE_ASSIGN_OR_RETURN(const PyRef dlpack,
+                                OptionalAttribute(object, dunder_dlpack));
+      if (AsksForFloats(require) && HasPlainNumbers(*type) &&
+          column.converts_itself && !dlpack) {
+        return true;
+      }
+      return NullError(object, row + *null, field < 0 ? nullptr : type->name);
+    }
+    row += chunk.length;
+  }
+  return false;
+}
+
+// Checks what the `__array__` of a frame would lose. That then makes the
+// tensor, and this gives a null one, unless it would misread a column.
+absl::StatusOr<Source> OpenArrowFrame(PyObject* frame, const ArrowColumn& table,
+                                      const Require& require) {
+  const ArrowType& schema = *table.schema;
+  bool has_nan = false;
+  bool has_bool8 = false;
+  for (int64_t i = 0; i < schema.child_count; ++i) {
+    const ArrowType* field = ChildOf(schema, i);
+    if (field == nullptr || field->format == nullptr)
+      return MalformedChunk("a field is missing");
+    // Beside numbers, polars makes numbers of them, without their unit.
+    if (field->format[0] == 't') {
+      return TypeError("column '", field->name != nullptr ? field->name : "",
+                       "' of a ", TypeName(frame),
+                       " holds dates or times; cast it to integers first");
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(const bool nan,
+                              CheckNulls(frame, table, i, require));
+    has_nan |= nan;
+    const std::optional<ColumnType> type = ReadColumnType(*field);
+    has_bool8 |= type.has_value() && type->dtype == DType::kBool && !type->bits;
+  }
+  // A whole row of a column of structs can be null too.
+  if (!has_nan)
+    NDBRIDGE_RETURN_IF_ERROR(CheckNulls(frame, table, -1, require).status());
+  static constinit Name name("column_names");
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef names, has_bool8 ? OptionalAttribute(frame, name) : PyRef());
+  if (!names) return Source();
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef columns, Attribute(frame, "columns"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef zip,
+                            ImportAttribute("builtins", "zip"));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef items, Checked(PyObject_CallFunctionObjArgs(
+                             zip.get(), names.get(), columns.get(), nullptr)));
+  return StackColumns(frame, items.get(), require);
 }
 
 }  // namespace
@@ -282,25 +270,15 @@ absl::StatusOr<Source> OpenArrowColumn(PyObject* object,
   if (described || PyObject_CheckBuffer(object) != 0) return Source();
   ArrowColumn column;
   NDBRIDGE_RETURN_IF_ERROR(ReadArrowColumn(object, column));
-  if (!column.type.has_value()) return Source();
+  if (!column.schema.has_value()) return Source();
+  if (IsStruct(*column.schema)) return OpenArrowFrame(object, column, require);
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool has_nan,
+                            CheckNulls(object, column, -1, require));
+  if (has_nan || !column.type.has_value()) return Source();
   const ColumnType& type = *column.type;
-  std::vector<ChunkValues> chunks;
-  int64_t row = 0;
-  for (const ArrowChunk& chunk : column.chunks) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const ChunkValues values,
-                              FindValues(chunk, type));
-    if (values.null_row.has_value()) {
-      if (TakesNullsAsNan(object, type, require)) return Source();
-      return TypeError("a ", TypeName(object), " has a null in row ",
-                       row + *values.null_row,
-                       ", and a tensor has no nulls; fill or drop them first");
-    }
-    chunks.push_back(values);
-    row += chunk.length;
-  }
-  if (type.dictionary) return Source();
-  NDBRIDGE_ASSIGN_OR_RETURN(Source source,
-                            GatherValues(column, type, chunks, require));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Source source,
+      GatherValues(absl::MakeSpan(column.chunks), column.rows, type, require));
   if (!type.tensor_json.has_value()) return source;
   absl::StatusOr<Tensor> shaped =
       ShapeAsTensors(source.held.tensor, *type.tensor_json);

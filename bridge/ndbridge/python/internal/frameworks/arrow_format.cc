@@ -73,19 +73,42 @@ std::optional<std::string_view> FindMetadata(const ArrowType& type,
   return std::nullopt;
 }
 
-absl::Status MalformedChunk(const char* what) {
-  return ValueError("the Arrow array is malformed: ", what);
+const ArrowLeaf* FindLeaf(const ArrowType* type) {
+  if (type == nullptr || type->format == nullptr) return nullptr;
+  for (const ArrowLeaf& leaf : kArrowLeaves) {
+    if (leaf.format == type->format) return &leaf;
+  }
+  return nullptr;
 }
 
-// The first null among `count` items from `first`, counted from `first`.
-std::optional<int64_t> FindNull(const ArrowChunk& chunk, int64_t first,
-                                int64_t count) {
-  const auto* valid = static_cast<const uint8_t*>(chunk.buffers[0]);
-  if (chunk.null_count == 0 || valid == nullptr) return std::nullopt;
-  for (int64_t i = first; i < first + count; ++i) {
-    if ((valid[i / 8] >> (i % 8) & 1) == 0) return i - first;
+// Negative if it does not fit.
+int64_t IntegerAt(const ArrowChunk& chunk, DType dtype, int64_t position) {
+  const void* buffer = chunk.buffers[1];
+  switch (dtype) {
+    case DType::kInt8:
+      return LoadAt<int8_t>(buffer, position);
+    case DType::kUInt8:
+      return LoadAt<uint8_t>(buffer, position);
+    case DType::kInt16:
+      return LoadAt<int16_t>(buffer, position);
+    case DType::kUInt16:
+      return LoadAt<uint16_t>(buffer, position);
+    case DType::kInt32:
+      return LoadAt<int32_t>(buffer, position);
+    case DType::kUInt32:
+      return LoadAt<uint32_t>(buffer, position);
+    default:
+      return LoadAt<int64_t>(buffer, position);
   }
-  return std::nullopt;
+}
+
+// For a chunk of numbers or strings, of which `count` are read.
+absl::Status CheckBuffers(const ArrowChunk& leaf, DType dtype, int64_t count) {
+  if (leaf.buffer_count < (dtype == DType::kString ? 3 : 2) ||
+      leaf.buffers == nullptr || (count != 0 && leaf.buffers[1] == nullptr)) {
+    return MalformedChunk("a buffer is missing");
+  }
+  return absl::OkStatus();
 }
 
 // A view is a length, and then up to 12 bytes, or else where to find them. The
@@ -121,83 +144,168 @@ std::optional<std::string_view> OffsetString(const ArrowChunk& leaf,
 
 }  // namespace
 
+absl::Status MalformedChunk(const char* what) {
+  return ValueError("the Arrow array is malformed: ", what);
+}
+
+absl::Status CheckRows(const ArrowChunk& chunk, int64_t first, int64_t count) {
+  // Elements have at most 16 bytes.
+  constexpr int64_t kLimit = INT64_MAX / 64;
+  if (chunk.offset < 0 || chunk.offset > kLimit || chunk.length < 0 ||
+      chunk.length > kLimit || first > chunk.length - count) {
+    return MalformedChunk("a length or an offset is out of range");
+  }
+  return absl::OkStatus();
+}
+
+bool IsStruct(const ArrowType& type) {
+  return type.format != nullptr && type.format == std::string_view("+s");
+}
+
+std::optional<int64_t> ListSizeOf(const ArrowType& type) {
+  int64_t size = 0;
+  if (type.format == nullptr ||
+      !std::string_view(type.format).starts_with("+w:") ||
+      !absl::SimpleAtoi(type.format + 3, &size) || size < 0 ||
+      type.child_count != 1 || ChildOf(type, 0) == nullptr) {
+    return std::nullopt;
+  }
+  return size;
+}
+
+std::optional<Encoding> EncodingOf(const ArrowType& type) {
+  const bool runs = type.dictionary == nullptr;
+  if (runs &&
+      (type.format == nullptr || type.format != std::string_view("+r") ||
+       ChildOf(type, 1) == nullptr)) {
+    return std::nullopt;
+  }
+  const ArrowLeaf* leaf = FindLeaf(runs ? ChildOf(type, 0) : &type);
+  if (leaf == nullptr || (Info(leaf->dtype).kind != DTypeKind::kSigned &&
+                          Info(leaf->dtype).kind != DTypeKind::kUnsigned)) {
+    return std::nullopt;
+  }
+  return Encoding{runs, leaf->dtype};
+}
+
+const ArrowType& EncodedType(const ArrowType& type) {
+  return type.dictionary != nullptr ? *type.dictionary : *type.children[1];
+}
+
+absl::StatusOr<const ArrowChunk*> EncodedValues(const ArrowChunk& chunk,
+                                                const Encoding& encoding) {
+  const ArrowChunk* integers = encoding.runs ? ChildOf(chunk, 0) : &chunk;
+  const ArrowChunk* values =
+      encoding.runs ? ChildOf(chunk, 1) : chunk.dictionary;
+  if (integers == nullptr || values == nullptr)
+    return MalformedChunk("its dictionary or its runs are missing");
+  NDBRIDGE_RETURN_IF_ERROR(CheckRows(*integers, 0, 0));
+  NDBRIDGE_RETURN_IF_ERROR(CheckRows(*values, 0, 0));
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckBuffers(*integers, encoding.integers, integers->length));
+  return values;
+}
+
+absl::StatusOr<int64_t> LookUp(const ArrowChunk& chunk,
+                               const Encoding& encoding, int64_t position) {
+  if (!encoding.runs) {
+    const int64_t index = IntegerAt(chunk, encoding.integers, position);
+    if (index >= 0 && index < chunk.dictionary->length) return index;
+    return MalformedChunk("an index lies outside its dictionary");
+  }
+  // The first run that ends after the position.
+  const ArrowChunk& ends = *chunk.children[0];
+  int64_t low = 0;
+  for (int64_t high = ends.length; low < high;) {
+    const int64_t middle = low + (high - low) / 2;
+    if (IntegerAt(ends, encoding.integers, ends.offset + middle) > position) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  if (low < std::min(ends.length, chunk.children[1]->length)) return low;
+  return MalformedChunk("a row lies after its last run");
+}
+
 std::optional<ColumnType> ReadColumnType(const ArrowType& type) {
   ColumnType column;
-  const ArrowType* level = &type;
-  while (level != nullptr && level->format != nullptr &&
-         column.list_sizes.size() < kMaxRank) {
+  for (const ArrowType* level = &type; column.list_sizes.size() < kMaxRank;) {
+    const ArrowLeaf* leaf =
+        level->dictionary == nullptr ? FindLeaf(level) : nullptr;
     // An extension gives its storage another meaning.
     if (const auto name = FindMetadata(*level, "ARROW:extension:name")) {
+      if (*name == "arrow.bool8" && leaf != nullptr &&
+          leaf->dtype == DType::kInt8) {
+        column.dtype = DType::kBool;
+        return column;
+      }
       if (level != &type || *name != "arrow.fixed_shape_tensor") break;
       column.tensor_json =
           FindMetadata(type, "ARROW:extension:metadata").value_or("");
     }
-    const std::string_view format = level->format;
-    for (const ArrowLeaf& leaf : kArrowLeaves) {
-      if (leaf.format != format) continue;
-      column.dtype = leaf.dtype;
-      column.text = leaf.text;
-      column.dictionary = level->dictionary != nullptr;
+    if (leaf != nullptr) {
+      column.dtype = leaf->dtype;
+      column.text = leaf->text;
+      column.bits = leaf->dtype == DType::kBool;
       return column;
     }
-    int64_t size = 0;
-    if (!format.starts_with("+w:") ||
-        !absl::SimpleAtoi(level->format + 3, &size) || size < 0 ||
-        level->child_count != 1 || level->children == nullptr) {
+    if (column.encoding.has_value()) break;
+    if (column.encoding = EncodingOf(*level); column.encoding.has_value()) {
+      level = &EncodedType(*level);
+    } else if (const std::optional<int64_t> size = ListSizeOf(*level)) {
+      column.list_sizes.push_back(*size);
+      level = level->children[0];
+    } else {
       break;
     }
-    column.list_sizes.push_back(size);
-    level = level->children[0];
   }
   return std::nullopt;
 }
 
 absl::StatusOr<ChunkValues> FindValues(const ArrowChunk& chunk,
                                        const ColumnType& type) {
-  ChunkValues values = {&chunk, 0, chunk.length};
+  ChunkValues values = {&chunk, 0, chunk.length, nullptr};
   for (size_t depth = 0;; ++depth) {
     const ArrowChunk& level = *values.leaf;
-    // Elements have at most 16 bytes.
-    constexpr int64_t kLimit = INT64_MAX / 64;
-    if (level.offset < 0 || level.offset > kLimit || level.length < 0 ||
-        level.length > kLimit || values.first > level.length - values.count) {
-      return MalformedChunk("a length or an offset is out of range");
-    }
-    const bool is_leaf = depth == type.list_sizes.size();
-    const int64_t buffers = !is_leaf ? 1 : type.dtype == DType::kString ? 3 : 2;
-    if (level.buffer_count < buffers || level.buffers == nullptr ||
-        (is_leaf && values.count != 0 && level.buffers[1] == nullptr)) {
-      return MalformedChunk("a buffer is missing");
-    }
+    NDBRIDGE_RETURN_IF_ERROR(CheckRows(level, values.first, values.count));
     values.first += level.offset;
-    if (const auto null = FindNull(level, values.first, values.count)) {
-      values.null_row = *null / (values.count / chunk.length);
-      return values;
-    }
-    if (is_leaf) return values;
-    if (level.child_count != 1 || level.children == nullptr ||
-        level.children[0] == nullptr ||
+    if (depth == type.list_sizes.size()) break;
+    values.leaf = ChildOf(level, 0);
+    if (values.leaf == nullptr ||
         MulOverflows(values.first, type.list_sizes[depth], &values.first) ||
         MulOverflows(values.count, type.list_sizes[depth], &values.count)) {
       return MalformedChunk("the values of its lists are missing");
     }
-    values.leaf = level.children[0];
   }
+  if (type.encoding.has_value()) {
+    values.encoded = values.leaf;
+    NDBRIDGE_ASSIGN_OR_RETURN(values.leaf,
+                              EncodedValues(*values.encoded, *type.encoding));
+  }
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckBuffers(*values.leaf, type.dtype, values.count));
+  return values;
 }
 
-absl::Status AppendStrings(const ChunkValues& values, ColumnType::Text text,
-                           std::vector<std::string_view>& strings) {
+absl::StatusOr<int64_t> PositionOf(const ChunkValues& values,
+                                   const ColumnType& type, int64_t index) {
+  if (!type.encoding.has_value()) return values.first + index;
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const int64_t row,
+      LookUp(*values.encoded, *type.encoding, values.first + index));
+  return values.leaf->offset + row;
+}
+
+absl::StatusOr<std::string_view> StringAt(const ArrowChunk& leaf,
+                                          ColumnType::Text text,
+                                          int64_t position) {
   const auto read = text == ColumnType::Text::kViews ? ViewedString
                     : text == ColumnType::Text::kOffsets32
                         ? OffsetString<int32_t>
                         : OffsetString<int64_t>;
-  for (int64_t i = 0; i < values.count; ++i) {
-    const auto string = read(*values.leaf, values.first + i);
-    if (!string.has_value())
-      return MalformedChunk("a string lies outside its buffer");
-    strings.push_back(*string);
-  }
-  return absl::OkStatus();
+  if (const auto string = read(leaf, position)) return *string;
+  return MalformedChunk("a string lies outside its buffer");
 }
 
 }  // namespace ndbridge::inline v1::internal

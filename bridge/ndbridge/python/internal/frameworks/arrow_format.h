@@ -66,15 +66,54 @@ struct ArrowOwner : Struct {
   }
 };
 
+absl::Status MalformedChunk(const char* what);
+
+// A child of a type or a chunk, or null if it has no such child.
+template <class Struct>
+const Struct* ChildOf(const Struct& parent, int64_t index) {
+  return index < parent.child_count && parent.children != nullptr
+             ? parent.children[index]
+             : nullptr;
+}
+
+inline bool BitAt(const void* bits, int64_t position) {
+  return (static_cast<const uint8_t*>(bits)[position / 8] >> position % 8 &
+          1) != 0;
+}
+
+// An error unless the chunk has `count` rows from `first`.
+absl::Status CheckRows(const ArrowChunk& chunk, int64_t first, int64_t count);
+
+// A frame is a struct of its columns.
+bool IsStruct(const ArrowType& type);
+// Empty unless the type is a list of a fixed size.
+std::optional<int64_t> ListSizeOf(const ArrowType& type);
+
+// A form in which rows only stand for values that are stored elsewhere: as
+// indices into a dictionary, or as the ends of runs of equal values.
+struct Encoding {
+  bool runs;
+  DType integers;
+};
+std::optional<Encoding> EncodingOf(const ArrowType& type);
+// The values of a type that has an encoding, and of a chunk of that type.
+const ArrowType& EncodedType(const ArrowType& type);
+absl::StatusOr<const ArrowChunk*> EncodedValues(const ArrowChunk& chunk,
+                                                const Encoding& encoding);
+// The row of those values for a `position`, which includes the chunk's offset.
+// The chunk has passed EncodedValues.
+absl::StatusOr<int64_t> LookUp(const ArrowChunk& chunk,
+                               const Encoding& encoding, int64_t position);
+
 // A column's type, if a tensor can hold it.
 struct ColumnType {
   enum class Text : uint8_t { kOffsets32, kOffsets64, kViews };
 
   DType dtype = DType::kString;
-  Text text = Text::kViews;         // How strings are stored.
-  std::vector<int64_t> list_sizes;  // Outermost first.
-  // The values are only indices. The library itself must look them up.
-  bool dictionary = false;
+  Text text = Text::kViews;          // How strings are stored.
+  bool bits = false;                 // Whether booleans are, eight to a byte.
+  std::vector<int64_t> list_sizes;   // Outermost first.
+  std::optional<Encoding> encoding;  // Of the innermost level.
   // For a column of tensors, the JSON that gives their shape.
   std::optional<std::string> tensor_json;
 };
@@ -83,16 +122,21 @@ std::optional<ColumnType> ReadColumnType(const ArrowType& type);
 // The values of a chunk, which are a run of those of its innermost child.
 struct ChunkValues {
   const ArrowChunk* leaf;
-  int64_t first;  // It includes the leaf's offset.
+  int64_t first;  // It includes the offset of `encoded`, or else of `leaf`.
   int64_t count;
-  std::optional<int64_t> null_row;  // A row that is null, or holds one.
+  const ArrowChunk* encoded;  // Null, or the child whose rows stand for `leaf`.
 };
 absl::StatusOr<ChunkValues> FindValues(const ArrowChunk& chunk,
                                        const ColumnType& type);
 
-// Appends the strings, which point into the chunk.
-absl::Status AppendStrings(const ChunkValues& values, ColumnType::Text text,
-                           std::vector<std::string_view>& strings);
+// Where the value at `index` lies in the leaf's buffers.
+absl::StatusOr<int64_t> PositionOf(const ChunkValues& values,
+                                   const ColumnType& type, int64_t index);
+
+// It points into the chunk.
+absl::StatusOr<std::string_view> StringAt(const ArrowChunk& leaf,
+                                          ColumnType::Text text,
+                                          int64_t position);
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 #include <string>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -64,9 +65,9 @@ absl::Status RefuseHugeValues(PyObject* frame, PyObject* floats) {
   if (!huge) return absl::OkStatus();
   return ValueError(
       "a ", TypeName(frame),
-      " gives its integers as float64, because of nulls or of its other "
-      "columns, and that may have rounded those from 2**53 up; fill the nulls, "
-      "pass the column alone, or ask for a float dtype");
+      " gives its integers as float64, because of its other columns or of "
+      "nulls, and that may have rounded those from 2**53 up; pass the column "
+      "alone, or ask for a float dtype");
 }
 
 }  // namespace
@@ -104,11 +105,13 @@ absl::Status CheckColumnsAreExact(PyObject* frame, PyObject* array,
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef types, DeclaredTypes(frame));
   if (!types) return absl::OkStatus();
   // A frame has one type for each column of the array.
-  const PyRef columns = PyRef::Steal(PyArray_NDIM(AsArray(array)) == 2 &&
-                                             !PyArray_DescrCheck(types.get())
-                                         ? PySequence_Tuple(types.get())
-                                         : nullptr);
-  PyErr_Clear();
+  PyRef columns;
+  if (PyArray_NDIM(AsArray(array)) == 2 && !PyArray_DescrCheck(types.get())) {
+    absl::StatusOr<PyRef> each = Checked(PySequence_Tuple(types.get()));
+    // One type for all is not iterable.
+    if (!each.ok() && !IsOrdinaryError(each.status())) return each.status();
+    if (each.ok()) columns = *std::move(each);
+  }
   if (!columns ||
       PyTuple_GET_SIZE(columns.get()) != PyArray_DIM(AsArray(array), 1)) {
     NDBRIDGE_ASSIGN_OR_RETURN(const bool wide, HasWideIntegers(types.get()));
@@ -123,6 +126,21 @@ absl::Status CheckColumnsAreExact(PyObject* frame, PyObject* array,
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef column,
                               Checked(PyObject_GetItem(array, index.get())));
     NDBRIDGE_RETURN_IF_ERROR(RefuseHugeValues(frame, column.get()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckStackIsExact(PyObject* frame, PyObject* columns,
+                               PyObject* stack, const Require& require) {
+  if (!MayHaveRounded(stack, require)) return absl::OkStatus();
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(columns); ++i) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const bool wide,
+                              HasWideIntegers(AsObject(PyArray_DESCR(
+                                  AsArray(PyList_GET_ITEM(columns, i))))));
+    if (!wide) continue;
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef floats,
+                              Checked(PySequence_GetItem(stack, i)));
+    NDBRIDGE_RETURN_IF_ERROR(RefuseHugeValues(frame, floats.get()));
   }
   return absl::OkStatus();
 }

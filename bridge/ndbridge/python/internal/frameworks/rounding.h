@@ -23,6 +23,11 @@ absl::Status CheckValuesAreExact(PyObject* values, PyObject* array,
 absl::Status CheckColumnsAreExact(PyObject* frame, PyObject* array,
                                   const Require& require);
 
+// The same for the `stack` that NumPy made of `columns`, a list of the arrays
+// of a frame.
+absl::Status CheckStackIsExact(PyObject* frame, PyObject* columns,
+                               PyObject* stack, const Require& require);
+
 }  // namespace ndbridge::inline v1::internal
 
 #endif  // NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_ROUNDING_H_
