@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <iterator>
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -31,18 +32,20 @@ void VisitBytes(const TensorView& view, const Visit& visit) {
 
 bool RunIsValid(const uint8_t* first, int64_t count, int64_t stride) {
   // Several words at a time, which compilers vectorize at any level.
-  uint64_t seen[4] = {};
+  uint64_t seen[8] = {};
   constexpr int64_t kStep = sizeof seen;
   int64_t i = 0;
   for (; stride == 1 && i + kStep <= count; i += kStep) {
-    for (size_t lane = 0; lane < 4; ++lane) {
+    for (size_t lane = 0; lane < std::size(seen); ++lane) {
       uint64_t word = 0;
       std::memcpy(&word, first + i + lane * sizeof word, sizeof word);
       seen[lane] |= word;
     }
   }
   for (; i < count; ++i) seen[0] |= first[i * stride];
-  return ((seen[0] | seen[1] | seen[2] | seen[3]) & 0xFEFEFEFEFEFEFEFE) == 0;
+  uint64_t all = 0;
+  for (const uint64_t lane : seen) all |= lane;
+  return (all & 0xFEFEFEFEFEFEFEFE) == 0;
 }
 
 }  // namespace

@@ -80,8 +80,9 @@ absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
   static constinit Name name("__array__");
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,
                             OptionalAttribute(object, name));
+  PyRef types;
   if (method) {
-    absl::StatusOr<Source> table = OpenPandasObject(object, require);
+    absl::StatusOr<Source> table = OpenPandasObject(object, require, types);
     if (!table.ok() || table->held.tensor) return table;
   }
   absl::StatusOr<PyRef> array =
@@ -108,7 +109,7 @@ absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
   const bool is_private = !shared && IsPrivate(array->get());
   if (method) {
     NDBRIDGE_RETURN_IF_ERROR(
-        CheckColumnsAreExact(object, array->get(), require));
+        CheckColumnsAreExact(object, std::move(types), array->get(), require));
   }
   NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenArray(array->get(), require));
   if (!shared && source.facts.copied == CopyReason::kNone) {

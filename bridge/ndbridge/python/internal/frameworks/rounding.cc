@@ -99,10 +99,12 @@ absl::Status CheckValuesAreExact(PyObject* values, PyObject* array,
   return absl::OkStatus();
 }
 
-absl::Status CheckColumnsAreExact(PyObject* frame, PyObject* array,
+absl::Status CheckColumnsAreExact(PyObject* frame, PyRef types, PyObject* array,
                                   const Require& require) {
   if (!MayHaveRounded(array, require)) return absl::OkStatus();
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef types, DeclaredTypes(frame));
+  if (!types) {
+    NDBRIDGE_ASSIGN_OR_RETURN(types, DeclaredTypes(frame));
+  }
   if (!types) return absl::OkStatus();
   // A frame has one type for each column of the array.
   PyRef columns;

@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "ndbridge/convert/require.h"
+#include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -19,8 +20,8 @@ absl::Status CheckValuesAreExact(PyObject* values, PyObject* array,
 
 // The same for the `array` that a column or a data frame made of itself. Its
 // integers are out of reach, so this refuses any that are large enough to have
-// been rounded.
-absl::Status CheckColumnsAreExact(PyObject* frame, PyObject* array,
+// been rounded. `types` is the dtypes of its columns, or null to ask it.
+absl::Status CheckColumnsAreExact(PyObject* frame, PyRef types, PyObject* array,
                                   const Require& require);
 
 // The same for the `stack` that NumPy made of `columns`, a list of the arrays

@@ -53,11 +53,10 @@ absl::StatusOr<Source> AsFrame(Source column) {
 }
 
 // Whether NumPy's own arrays hold all the columns, and pandas finds a dtype for
-// them all. Booleans beside numbers it makes objects.
-absl::StatusOr<bool> IsPlainFrame(PyObject* frame) {
+// them all. Booleans beside numbers it makes objects. Sets `all` to the dtypes.
+absl::StatusOr<bool> IsPlainFrame(PyObject* frame, PyRef& all) {
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef types, Attribute(frame, "dtypes"));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef all,
-                            Checked(PySequence_Tuple(types.get())));
+  NDBRIDGE_ASSIGN_OR_RETURN(all, Checked(PySequence_Tuple(types.get())));
   const Py_ssize_t count = PyTuple_GET_SIZE(all.get());
   Py_ssize_t booleans = 0;
   for (Py_ssize_t i = 0; i < count; ++i) {
@@ -205,11 +204,11 @@ absl::StatusOr<Source> StackColumns(PyObject* frame, PyObject* items,
 }
 
 absl::StatusOr<Source> OpenPandasObject(PyObject* object,
-                                        const Require& require) {
+                                        const Require& require, PyRef& types) {
   static constinit Name extensions("pandas.api.extensions");
   PyTypeObject* type = Py_TYPE(object);
   if (IsLoadedSubtype(type, pandas_module, "DataFrame")) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const bool plain, IsPlainFrame(object));
+    NDBRIDGE_ASSIGN_OR_RETURN(const bool plain, IsPlainFrame(object, types));
     if (plain) return Source();
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef items,
                               CallPlainMethod(object, "items"));

@@ -32,9 +32,10 @@ absl::StatusOr<Source> StackColumns(PyObject* frame, PyObject* items,
 
 // A frame, column, index or array of pandas that its `__array__` would turn
 // into Python objects, or whose nulls it would turn into NaN. For any other
-// object the tensor is null.
+// object the tensor is null. For a frame, it sets `types` to a tuple of the
+// columns' dtypes, which pandas is slow to give.
 absl::StatusOr<Source> OpenPandasObject(PyObject* object,
-                                        const Require& require);
+                                        const Require& require, PyRef& types);
 
 }  // namespace ndbridge::inline v1::internal
 

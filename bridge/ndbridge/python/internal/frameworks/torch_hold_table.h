@@ -6,14 +6,34 @@
 
 #include <Python.h>
 
+#include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <new>
+#include <thread>
 #include <utility>
 
 #include "ndbridge/python/internal/frameworks/torch_storage.h"
 
 namespace ndbridge::inline v1::internal {
+
+// The table's lock. It is held for a few nanoseconds, twice in each import, and
+// a mutex would double the cost of a hold.
+class HoldTableLock {
+ public:
+  void lock() {
+    for (int tries = 0; locked_.exchange(true, std::memory_order_acquire);) {
+      // Sleeping lets a holder of a lower priority finish.
+      if (++tries > 100)
+        std::this_thread::sleep_for(std::chrono::microseconds(1));
+    }
+  }
+  void unlock() { locked_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> locked_ = false;
+};
 
 // How memory is kept. torch_holds.cc gives the reason for each.
 enum class HoldMethod : uint8_t { kIntercept, kTakeContext, kWatch };

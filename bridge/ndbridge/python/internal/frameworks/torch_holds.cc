@@ -29,7 +29,6 @@
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/process.h"
-#include "ndbridge/platform/internal/static_mutex.h"
 #include "ndbridge/python/internal/frameworks/torch_hold_table.h"
 #include "ndbridge/python/internal/frameworks/torch_storage.h"
 #include "ndbridge/python/internal/release/gil.h"
@@ -57,7 +56,7 @@ constinit PyObject* storage_type = nullptr;
 constinit DataPointer::Layout storage_layout = {};
 
 // Guards the next three. No Python code and no deleter runs under it.
-constinit StaticMutex holds_mutex;
+constinit HoldTableLock holds_lock;
 constinit HoldTable hold_table;
 constinit KnownDeleter known_deleters[kMaxDeleters] = {};
 constinit size_t deleter_count = 0;
@@ -71,7 +70,7 @@ StorageHold* FindByDeleter(const void* context, Deleter original) {
 // Any thread. Storages can share a context that counts its references, so the
 // calls are counted too.
 void DeleteUnlessHeld(size_t index, void* context) {
-  std::unique_lock lock(holds_mutex);
+  std::unique_lock lock(holds_lock);
   const Deleter original = known_deleters[index].original;
   if (StorageHold* hold = FindByDeleter(context, original)) {
     ++hold->deletions;
@@ -87,7 +86,7 @@ constexpr std::array<Deleter, kMaxDeleters> InterceptingDeleters(
   return {[](void* context) { DeleteUnlessHeld(kIndices, context); }...};
 }
 
-// By either of its two functions, or null. Needs the mutex.
+// By either of its two functions, or null. Needs the lock.
 const KnownDeleter* FindDeleter(Deleter deleter) {
   for (size_t i = 0; i < deleter_count; ++i) {
     const KnownDeleter& known = known_deleters[i];
@@ -97,7 +96,7 @@ const KnownDeleter* FindDeleter(Deleter deleter) {
   return nullptr;
 }
 
-// The hold of the memory that `storage` has now, or null. Needs the mutex.
+// The hold of the memory that `storage` has now, or null. Needs the lock.
 StorageHold* FindHold(PyObject* storage) {
   const DataPointer pointer(storage, storage_layout);
   if (void* context = pointer.context()) {
@@ -110,7 +109,7 @@ StorageHold* FindHold(PyObject* storage) {
 }
 
 void DropHold(StorageHold* hold) {
-  std::unique_lock lock(holds_mutex);
+  std::unique_lock lock(holds_lock);
   if (--hold->count != 0) return;
   StorageHold ended = *hold;
   hold_table.Remove(hold);
@@ -127,7 +126,7 @@ void DropHold(StorageHold* hold) {
 }
 
 bool DropHoldQuietly(StorageHold* hold) {
-  const std::lock_guard lock(holds_mutex);
+  const std::lock_guard lock(holds_lock);
   if (hold->count > 1) {
     --hold->count;
     return true;
@@ -155,7 +154,7 @@ class ExtraHold {
                             reinterpret_cast<PyTypeObject*>(storage_type))) {
       return;
     }
-    const std::lock_guard lock(holds_mutex);
+    const std::lock_guard lock(holds_lock);
     hold_ = FindHold(storage);
     if (hold_ != nullptr) ++hold_->count;
   }
@@ -170,7 +169,7 @@ class ExtraHold {
 
   // Changes to kIntercept, unless the memory is a mapping of the kind `kept`.
   void Intercept(Mapping kept) {
-    const std::lock_guard lock(holds_mutex);
+    const std::lock_guard lock(holds_lock);
     if (hold_ == nullptr || hold_->method == HoldMethod::kIntercept) return;
     const KnownDeleter& known = *FindDeleter(hold_->deleter);
     const DataPointer pointer(hold_->storage, storage_layout);
@@ -184,7 +183,7 @@ class ExtraHold {
 
   // Undoes that, if the storage has kept its pointer after all.
   void StopIntercepting() {
-    const std::lock_guard lock(holds_mutex);
+    const std::lock_guard lock(holds_lock);
     if (earlier_ == HoldMethod::kIntercept) return;
     const KnownDeleter& known = *FindDeleter(hold_->deleter);
     const DataPointer pointer(hold_->storage, storage_layout);
@@ -200,14 +199,14 @@ class ExtraHold {
   // The memory has gone to `storage`. The caller keeps both storages alive.
   void Follow(PyObject* storage) {
     if (hold_ == nullptr) return;
-    std::unique_lock lock(holds_mutex);
+    std::unique_lock lock(holds_lock);
     PyObject* before = std::exchange(hold_->storage, Py_NewRef(storage));
     lock.unlock();
     Py_DECREF(before);
   }
 
   bool is(HoldMethod method) const {
-    const std::lock_guard lock(holds_mutex);
+    const std::lock_guard lock(holds_lock);
     return hold_ != nullptr && hold_->method == method;
   }
 
@@ -335,7 +334,7 @@ NDBRIDGE_COLD absl::Status LearnDeleter(PyObject* storage) {
                                                : HoldMethod::kTakeContext));
   static constexpr std::array<Deleter, kMaxDeleters> kIntercepting =
       InterceptingDeleters(std::make_index_sequence<kMaxDeleters>());
-  const std::lock_guard lock(holds_mutex);
+  const std::lock_guard lock(holds_lock);
   if (pointer.deleter() == deleter && FindDeleter(deleter) == nullptr &&
       deleter_count < kMaxDeleters) {
     known_deleters[deleter_count] = {deleter, kIntercepting[deleter_count],
@@ -348,7 +347,7 @@ NDBRIDGE_COLD absl::Status LearnDeleter(PyObject* storage) {
 // It is kUnsupported if the deleter is not known, and kFailed, with no
 // exception, if memory ran out.
 StorageHolds::Outcome TakeKnown(PyObject* storage, StorageHolds::Taken& taken) {
-  const std::lock_guard lock(holds_mutex);
+  const std::lock_guard lock(holds_lock);
   const DataPointer pointer(storage, storage_layout);
   StorageHold* hold = FindHold(storage);
   taken = {.hold = hold, .data = pointer.data(), .imported_storages = 0};
@@ -411,8 +410,8 @@ absl::StatusOr<bool> PrepareOwnHolds() {
     KeepLoaded();  // torch keeps the deleters.
     storage_layout = *layout;
     storage_type = type.release();
-    const auto unlock = [] { holds_mutex.unlock(); };
-    OnFork([] { holds_mutex.lock(); }, unlock, unlock);
+    const auto unlock = [] { holds_lock.unlock(); };
+    OnFork([] { holds_lock.lock(); }, unlock, unlock);
     return true;
   }();
   return true;
