@@ -5,8 +5,10 @@ import dask.array
 import kernel_probe as kernels
 import numpy as np
 import pandas as pd
+import pint
 import polars as pl
 import pytest
+import xarray as xr
 
 GRID = np.arange(4.0).reshape(2, 2)
 
@@ -31,8 +33,7 @@ def test_astropys_units_are_not_dropped():
 
 
 def test_pints_units_are_not_dropped():
-    quantity = pytest.importorskip("pint").Quantity
-    xr = pytest.importorskip("xarray")
+    quantity = pint.Quantity
     metre, kilometre = quantity(np.ones(1), "m"), quantity(np.ones(1), "km")
     refused(metre, kilometre)
     refused(np.ones(1), quantity(1, "km"))
@@ -40,7 +41,6 @@ def test_pints_units_are_not_dropped():
 
 
 def test_xarrays_labels_must_agree():
-    xr = pytest.importorskip("xarray")
     x = xr.DataArray(GRID, dims=["row", "column"], coords={"column": ["a", "b"]})
     for other in x.T, x[:, 0], x[:, ::-1], x.variable.T:
         misaligned(x, other)

@@ -8,6 +8,7 @@
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/convert/internal/engine.h"
 #include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/booleans.h"
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
@@ -80,9 +81,7 @@ absl::StatusOr<Tensor> MakeCopy(const Tensor& source, const Plan& plan,
   return copy;
 }
 
-}  // namespace
-
-absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
+absl::StatusOr<Tensor> ConformByPlan(const Tensor& tensor,
                                      const Require& require,
                                      const SourceFacts& facts, Waiter waiter) {
   if (!tensor) return NullTensorError();
@@ -132,6 +131,33 @@ absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
   NDBRIDGE_ASSIGN_OR_RETURN(
       Gpu * gpu, GpuOf(require.device.value_or(Device{}), require.stream));
   return HoldFor(*gpu, result);
+}
+
+}  // namespace
+
+absl::StatusOr<Tensor> ConformSource(const Tensor& tensor,
+                                     const Require& require,
+                                     const SourceFacts& facts, Waiter waiter) {
+  absl::StatusOr<Tensor> result = ConformByPlan(tensor, require, facts, waiter);
+  if (!result.ok() || !MayBeReadAsBool(result->view(), require)) [[likely]]
+    return result;
+  NDBRIDGE_RETURN_IF_ERROR(AwaitReady(*result, waiter));
+  const bool shared = result->view().data == tensor.view().data;
+  if (EnsureValidBooleans(result->view(), shared && require.writable))
+    return result;
+  if (shared) {
+    if (!AllowsCopy(require)) {
+      return RefuseCopy(CopyReason::kDType,
+                        absl::StrCat(Summary(tensor.view()),
+                                     " stores true as a byte other than 1"),
+                        require);
+    }
+    SourceFacts copied = facts;
+    copied.must_copy = CopyReason::kDType;
+    result = ConformByPlan(tensor, require, copied, waiter);
+  }
+  if (result.ok()) NormalizeOwnBooleans(result->view());
+  return result;
 }
 
 }  // namespace internal

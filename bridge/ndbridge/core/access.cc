@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "ndbridge/core/internal/booleans.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/no_memory.h"
@@ -47,6 +48,11 @@ absl::Status CheckAccess(const TensorView& view, const AccessRequest& request) {
         (reinterpret_cast<uintptr_t>(view.data) % request.alignment != 0 &&
          view.size() != 0)) {
       return ValueError("the elements of ", Summary(view), " are misaligned");
+    }
+    if (request.reads_bool && !EnsureValidBooleans(view, /*may_write=*/false)) {
+      return ValueError(Summary(view),
+                        " stores true as a byte other than 1; require the "
+                        "dtype bool when you import it");
     }
     return absl::OkStatus();
   });

@@ -76,7 +76,8 @@ struct AccessRequest {
   size_t itemsize;
   size_t alignment;
   bool write;
-  int rank;  // -1 asks for any rank, in C order.
+  int rank;                 // -1 asks for any rank, in C order.
+  bool reads_bool = false;  // Whether the type is `const bool`.
 };
 
 absl::Status CheckAccess(const TensorView& view, const AccessRequest& request);
@@ -101,6 +102,7 @@ class Accessor {
   // its elements are aligned, not packed, and readable by the CPU. The view
   // must also be writable, unless `T` is const, and must have no scale: to read
   // the stored values of such a tensor, use the view of Stored(tensor).
+  // For `const bool`, it reads every byte to check that it is 0 or 1.
   //
   // An integer `T` also accepts the quantized types that are stored as `T`.
   // Pass `dtype` to access the bits of another type of the same size, for
@@ -108,7 +110,8 @@ class Accessor {
   static absl::StatusOr<Accessor> Create(
       const TensorView& view, DType dtype = kDTypeOf<std::remove_const_t<T>>) {
     absl::Status status = internal::CheckAccess(
-        view, {dtype, sizeof(T), alignof(T), !std::is_const_v<T>, kRank});
+        view, {dtype, sizeof(T), alignof(T), !std::is_const_v<T>, kRank,
+               std::is_same_v<T, const bool>});
     if (!status.ok()) return status;
     return Accessor(view);
   }
@@ -151,7 +154,8 @@ template <class T>
 absl::StatusOr<absl::Span<T>> Flat(
     const TensorView& view, DType dtype = kDTypeOf<std::remove_const_t<T>>) {
   absl::Status status = internal::CheckAccess(
-      view, {dtype, sizeof(T), alignof(T), !std::is_const_v<T>, -1});
+      view, {dtype, sizeof(T), alignof(T), !std::is_const_v<T>, -1,
+             std::is_same_v<T, const bool>});
   if (!status.ok()) return status;
   return absl::Span<T>(static_cast<T*>(view.data), view.size());
 }

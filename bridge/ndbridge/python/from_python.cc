@@ -24,10 +24,12 @@ namespace {
 // Whether a plain array certainly meets `require` as it is.
 NDBRIDGE_INLINE bool SurelyMeets(PyObject* array, DType dtype,
                                  const Require& require) {
-  ArrayNeeds needs = {.dtype = static_cast<int>(require.dtype.value_or(dtype)),
-                      .order = require.order,
-                      .writable = require.writable,
-                      .alignment = require.alignment};
+  const bool named = require.dtype.has_value() || !require.dtypes.empty();
+  ArrayNeeds needs = {
+      .dtype = named ? static_cast<int>(require.dtype.value_or(dtype)) : -1,
+      .order = require.order,
+      .writable = require.writable,
+      .alignment = require.alignment};
   if (require.shape.has_value()) {
     if (require.shape->unfit_axis() >= 0) return false;
     needs.rank = static_cast<int>(require.shape->span().size());
@@ -134,11 +136,12 @@ absl::StatusOr<Tensor> ImportBriefly(PyObject* object, BriefRequire require) {
   return ImportArrayFirst(
       object, require, [&](DType dtype) NDBRIDGE_INLINE_LAMBDA {
         return require.copy != Copy::kAlways &&
-               PlainArrayMeets(object, dtype,
-                               {.dtype = static_cast<int>(
-                                    require.has_dtype ? require.dtype : dtype),
-                                .order = require.order,
-                                .writable = require.writable});
+               PlainArrayMeets(
+                   object, dtype,
+                   {.dtype = require.has_dtype ? static_cast<int>(require.dtype)
+                                               : -1,
+                    .order = require.order,
+                    .writable = require.writable});
       });
 }
 

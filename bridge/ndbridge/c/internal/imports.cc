@@ -86,6 +86,8 @@ NDBRIDGE_INLINE Verdict JudgeArray(PyObject* object, const ndb_require* require,
   needs.rank = require->rank == 0            ? -1
                : require->rank == NDB_SCALAR ? 0
                                              : require->rank;
+  if (needs.dtype < 0 && require->dtypes != 0)
+    needs.dtype = static_cast<int>(dtype);
   needs.shape = require->shape;
   needs.alignment = require->alignment;
   return judge(PlainArrayMeets(object, dtype, needs));

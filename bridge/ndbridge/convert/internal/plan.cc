@@ -11,6 +11,7 @@
 #include "ndbridge/convert/internal/converter.h"
 #include "ndbridge/convert/internal/promotion.h"
 #include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/booleans.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/overlap.h"
@@ -259,7 +260,9 @@ bool Meets(const TensorView& view, const Require& require) {
          (!view.scaled || !NamesDType(require) ||
           KnowsOfScale(view.dtype, require)) &&
          FindReason(view, require, false, IsMisaligned(view)) ==
-             CopyReason::kNone;
+             CopyReason::kNone &&
+         (!MayBeReadAsBool(view, require) ||
+          EnsureValidBooleans(view, require.writable));
 }
 
 absl::Status CheckBorrowable(const TensorView& view, const Require& require) {

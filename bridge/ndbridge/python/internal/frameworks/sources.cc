@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string_view>
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
@@ -18,6 +19,7 @@
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
 #include "ndbridge/python/internal/frameworks/package.h"
+#include "ndbridge/python/internal/frameworks/round_trips.h"
 #include "ndbridge/python/internal/frameworks/tracers.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/strings.h"
@@ -52,8 +54,14 @@ absl::StatusOr<Source> OpenThroughDLPack(PyObject* object, PyObject* method,
   Stream stream;
   absl::StatusOr<Source> source = OpenProducer(object, method, require, stream);
   if (table.torch != nullptr) {
-    source =
-        CheckTorchExport(object, *table.api, *table.torch, std::move(source));
+    source = CheckTorchExport(object, *table.api, *table.torch, require,
+                              std::move(source));
+  }
+  // By its name, since IsJaxArray would slow every other producer.
+  if (source.ok() &&
+      std::string_view(TypeName(object)).starts_with("jaxlib.")) {
+    NDBRIDGE_RETURN_IF_ERROR(ShortenRoundTrips(
+        source->held, ExtentOf(source->held.tensor.view()), stream.handle));
   }
   if (source.ok()) return DefinedOn(stream, std::move(source));
   if (!IsOrdinaryError(source.status())) return source;
@@ -120,8 +128,9 @@ NDBRIDGE_NOINLINE absl::StatusOr<Source> OrderOnDevice(
 absl::StatusOr<Source> OpenInOrder(PyObject* object, const ExchangeTable& table,
                                    const Require& require) {
   absl::StatusOr<Source> source =
-      table.torch != nullptr ? OpenTorchTensor(object, *table.api, *table.torch)
-                             : OpenThroughTable(object, *table.api);
+      table.torch != nullptr
+          ? OpenTorchTensor(object, *table.api, *table.torch, require)
+          : OpenThroughTable(object, *table.api);
   if (source.ok() && source->held.tensor.view().device != Device{})
       [[unlikely]] {
     source = OrderOnDevice(object, table, require, *std::move(source));

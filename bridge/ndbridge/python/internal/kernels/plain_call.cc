@@ -114,6 +114,8 @@ NDBRIDGE_INLINE bool PlainCalls::Match(const ndb_operand* operands,
         !PlainArrayMeets(array, dtypes[i], needs) ||
         dtypes[i] != dtypes[leader] ||
         !(set.empty() || set.contains(dtypes[i])) ||
+        (dtypes[i] == DType::kBool && needs.dtype < 0 &&
+         !HasValidBooleans(array, false)) ||
         !shapes.Match(i, ShapeOf(AsArray(array))).ok()) {
       return false;
     }
@@ -154,7 +156,8 @@ Tensor PlainCalls::OpenInTorch(size_t index, PyObject* argument,
       (set.empty() || set.contains(view.dtype)) &&
       view.HasOrder(needs.order == Order::kF ? Order::kF : Order::kC) &&
       (reinterpret_cast<uintptr_t>(view.data) & (alignment - 1)) == 0 &&
-      shapes.Match(index, view.shape).ok() && !shapes.broadcasts();
+      shapes.Match(index, view.shape).ok() && !shapes.broadcasts() &&
+      (view.dtype != DType::kBool || EnsureValidBooleans(view, false));
   return plain ? std::move(held.tensor) : Tensor();
 }
 

@@ -91,6 +91,7 @@ absl::StatusOr<Tensor> AllocateInTorchOnGpu(PyObject* like, DType dtype,
                                                   keywords.get())));
   NDBRIDGE_ASSIGN_OR_RETURN(
       Tensor tensor, FromPython(made.get(), {.stream = Stream::Current()}));
+  if (tensor.copy_reason() != CopyReason::kNone) return tensor;
   if (const StreamState* state = StreamState::Of(tensor))
     state->KeepOrigin(std::make_shared<PyRef>(std::move(made)));
   return tensor;

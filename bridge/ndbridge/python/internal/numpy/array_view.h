@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/booleans.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/internal/overlap.h"
 #include "ndbridge/core/internal/validate.h"
@@ -87,6 +88,12 @@ struct ArrayNeeds {
   size_t alignment = 0;  // 0, or a valid one.
 };
 
+// EnsureValidBooleans, for a plain array of bool.
+NDBRIDGE_NOINLINE inline bool HasValidBooleans(PyObject* object,
+                                               bool may_write) {
+  return EnsureValidBooleans(ViewOfArray(object, DType::kBool), may_write);
+}
+
 // What Meets would say of a plain array, from the flags that NumPy keeps.
 NDBRIDGE_INLINE bool PlainArrayMeets(PyObject* object, DType dtype,
                                      const ArrayNeeds& needs) {
@@ -115,6 +122,10 @@ NDBRIDGE_INLINE bool PlainArrayMeets(PyObject* object, DType dtype,
           needs.shape[axis] != PyArray_DIM(array, axis))
         return false;
     }
+  }
+  if (needs.dtype == static_cast<int>(DType::kBool) &&
+      !HasValidBooleans(object, needs.writable)) [[unlikely]] {
+    return false;
   }
   return needs.alignment == 0 ||
          (reinterpret_cast<uintptr_t>(PyArray_DATA(array)) &
