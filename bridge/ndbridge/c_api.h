@@ -946,7 +946,9 @@ typedef struct ndb_api {
   // Ends a call, and releases the operands' tensors even on failure. Unless
   // `result` is NULL, it receives a new reference to the outputs: None, one
   // object, or a tuple. `extra` is NULL, or a tensor to return as one more
-  // output, for a result whose shape the signature cannot state.
+  // output, for a result whose shape the signature cannot state. An output that
+  // was computed in a wider dtype is cast into the caller's array here, which
+  // fails if an integer does not fit.
   ndb_error* (*end_call)(const ndb_kernel* kernel, ndb_operand* operands,
                          const ndb_tensor* extra, PyObject** result);
 

@@ -3,6 +3,7 @@
 import astropy.units
 import dask.array
 import kernel_probe as kernels
+import ndbridge as nb
 import numpy as np
 import pandas as pd
 import pint
@@ -14,7 +15,7 @@ GRID = np.arange(4.0).reshape(2, 2)
 
 
 def refused(*arguments):
-    with pytest.raises(TypeError, match="Quantity overrides __array_ufunc__"):
+    with pytest.raises(TypeError, match="Quantity (overrides|would lose its unit)"):
         kernels.add(*arguments)
 
 
@@ -63,3 +64,11 @@ def test_pandas_labels_must_agree():
 )
 def test_what_pairs_elements_by_position_is_accepted(make):
     assert kernels.add(make(GRID[0]), make(GRID[1])).tolist() == [2, 4]
+
+
+def test_no_import_drops_a_unit():
+    for metres in np.ones(2) * astropy.units.m, pint.Quantity(np.ones(2), "m"):
+        for given in metres, [metres], metres[0], [metres[0]]:
+            with pytest.raises(TypeError, match="would lose its unit"):
+                nb.as_tensor(given)
+    assert nb.to_numpy(metres.m_as("cm")).tolist() == [100, 100]

@@ -90,8 +90,8 @@ absl::Status CopyIntoView(const TensorView& destination,
                           const TensorView& source, Conversion conversion,
                           Waiter waiter, Stream stream) {
   NDBRIDGE_RETURN_IF_ERROR(CheckOperands(destination, source));
-  NDBRIDGE_RETURN_IF_ERROR(CheckCast(source.dtype, destination.dtype,
-                                     /*scaled=*/false, conversion.round));
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckCast(source.dtype, destination.dtype, conversion.round));
   if (IsTransfer(destination.device, source.device)) {
     stream = ResolveStream(stream, IsGpuMemory(destination.device)
                                        ? destination.device

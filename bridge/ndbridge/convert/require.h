@@ -63,10 +63,6 @@ struct Require {
   // Relaxes `order`, so that only the fastest axis must be contiguous. The
   // other axes may have gaps, as the rows of a region of an image do.
   bool any_pitch = false;
-  // If the result shares a torch tensor's memory, makes torch refuse to resize
-  // that storage, since resizing would free the memory. The lock is permanent,
-  // and is possible only on the CPU.
-  bool lock_storage = false;
   // Requires shared memory, which other processes can map. It is CPU memory.
   bool shared = false;
   // Makes a copy from a GPU to the CPU go to pinned memory, and lets the call

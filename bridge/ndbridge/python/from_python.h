@@ -43,14 +43,13 @@ absl::StatusOr<Tensor> ImportBriefly(PyObject* object, BriefRequire require);
 NDBRIDGE_INLINE bool IsBrief(const Require& require) {
   // This stops compiling when Require gains a field.
   const auto& [dtype, device, shape, order, alignment, writable, packed, copy,
-               stream, dtypes, min_rank, max_rank, any_pitch, lock_storage,
-               shared, non_blocking, accept_scale] = require;
+               stream, dtypes, min_rank, max_rank, any_pitch, shared,
+               non_blocking, accept_scale] = require;
   return device.value_or(Device{}) == Device{} && !shape.has_value() &&
          alignment == 0 && !packed.has_value() &&
          stream.handle == Stream().handle && !stream.ordered &&
          dtypes.empty() && min_rank == 0 && max_rank == kMaxRank &&
-         !any_pitch && !lock_storage && !shared && !non_blocking &&
-         !accept_scale;
+         !any_pitch && !shared && !non_blocking && !accept_scale;
 }
 
 // The default under stream order. It is as fast as null.

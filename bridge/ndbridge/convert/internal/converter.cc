@@ -24,7 +24,7 @@ DType Carrier(DType dtype) {
 }
 
 // Null if the cast is allowed.
-const char* WhyNotCast(DType from, DType to, bool scaled, Rounding round) {
+const char* WhyNotCast(DType from, DType to, Rounding round) {
   const DTypeInfo& source = Info(from);
   const DTypeInfo& target = Info(to);
   if (source.storage == target.storage) return nullptr;
@@ -33,15 +33,10 @@ const char* WhyNotCast(DType from, DType to, bool scaled, Rounding round) {
        (round == Rounding::kTrunc && target.kind >= DTypeKind::kFloat))) {
     return "that rounding is not made for this dtype";
   }
-  if (scaled && source.kind == DTypeKind::kFloat)
-    return "it has a scale, so dequantize it";
   if (source.kind == DTypeKind::kOpaque || target.kind == DTypeKind::kOpaque)
     return "strings and resources are not numbers";
-  if ((scaled || source.quantized()) && target.kind > DTypeKind::kSigned) {
-    return source.quantized()
-               ? "dequantize it, or relabel it as its storage integers first"
-               : "it has a scale, so dequantize it";
-  }
+  if (source.quantized() && target.kind > DTypeKind::kSigned)
+    return "dequantize it, or relabel it as its storage integers first";
   if (source.kind <= target.kind) return nullptr;
   if (source.kind != DTypeKind::kFloat || !IsInteger(to))
     return "only casts that NumPy calls same_kind are made";
@@ -55,8 +50,8 @@ const char* WhyNotCast(DType from, DType to, bool scaled, Rounding round) {
 
 }  // namespace
 
-absl::Status CheckCast(DType from, DType to, bool scaled, Rounding round) {
-  const char* advice = WhyNotCast(from, to, scaled, round);
+absl::Status CheckCast(DType from, DType to, Rounding round) {
+  const char* advice = WhyNotCast(from, to, round);
   if (advice == nullptr) return absl::OkStatus();
   return TypeError("cannot cast ", Info(from).name, " to ", Info(to).name, ": ",
                    advice);
@@ -64,7 +59,7 @@ absl::Status CheckCast(DType from, DType to, bool scaled, Rounding round) {
 
 bool CanCast(DType from, DType to, bool guessed) {
   return (guessed && IsInteger(from) && IsInteger(to)) ||
-         WhyNotCast(from, to, /*scaled=*/false, Rounding::kNone) == nullptr;
+         WhyNotCast(from, to, Rounding::kNone) == nullptr;
 }
 
 bool CanOverflow(DType from, DType to) {

@@ -30,9 +30,8 @@ struct Conversion {
   bool may_stream = false;
 };
 
-// Whether the cast is allowed. `scaled` says that the source has a scale.
-absl::Status CheckCast(DType from, DType to, bool scaled,
-                       Rounding round = Rounding::kNone);
+// Whether the cast is allowed.
+absl::Status CheckCast(DType from, DType to, Rounding round = Rounding::kNone);
 
 // The same for a source without a scale, with no error to format. Python's own
 // integers, whose dtype was `guessed`, may also become unsigned.

@@ -177,7 +177,7 @@ absl::Status CheckRequire(const TensorView& view, bool scaled,
   if (facts.guessed_dtype && CanCast(view.dtype, target, /*guessed=*/true)) {
     return absl::OkStatus();  // The values decide, one by one.
   }
-  return CheckCast(view.dtype, target, /*scaled=*/false);
+  return CheckCast(view.dtype, target);
 }
 
 // For a `require` that has a dtype if it has a set of them.

@@ -93,7 +93,7 @@ absl::Status ReadArrowStream(PyObject* capsule, int64_t rows,
 // Whether asking `object` for Arrow's form would be wasted, or would change its
 // values. Only a frame's own `__array__` makes one array of it. pandas would
 // convert what it keeps in NumPy's form, and turn its NaNs into nulls. polars
-// exports the addresses of Python objects.
+// exports the addresses of Python objects, and xarray a table of its labels.
 absl::StatusOr<bool> IsNoArrowColumn(PyObject* object, bool converts_itself) {
   static constinit Name columns("columns");
   static constinit Name pandas("pandas");
@@ -104,7 +104,10 @@ absl::StatusOr<bool> IsNoArrowColumn(PyObject* object, bool converts_itself) {
       OptionalAttribute(reinterpret_cast<PyObject*>(type), columns));
   if (frame)
     return !converts_itself || IsLoadedSubtype(type, pandas, "DataFrame");
-  if (IsLoadedSubtype(type, pandas, "Series")) return true;
+  static constinit Name xarray("xarray");
+  if (IsLoadedSubtype(type, pandas, "Series") ||
+      IsLoadedSubtype(type, xarray, "DataArray"))
+    return true;
   if (!IsLoadedSubtype(type, polars, "Series")) return false;
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef dtype, Attribute(object, "dtype"));
   return IsLoadedSubtype(Py_TYPE(dtype.get()), polars, "Object");

@@ -161,7 +161,7 @@ class Survey {
     Tensor tensor;
     const bool scalar = PyArray_IsAnyScalar(item);
     if (PyArray_Check(item)) {
-      NDBRIDGE_RETURN_IF_ERROR(RefuseMask(item));
+      NDBRIDGE_RETURN_IF_ERROR(RefuseMaskOrUnit(item));
     } else if (!scalar) {
       absl::StatusOr<Tensor> opened = OpenOnHost(item);
       if (!opened.ok()) return AtThisIndex(opened.status());

@@ -85,6 +85,8 @@ absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
                                             const ExchangeTable& table,
                                             const Require& require) {
   if (IsTensorFlowObject(object)) return OpenTensorFlowObject(object, require);
+  // A quantity may offer every protocol of the array inside it.
+  NDBRIDGE_RETURN_IF_ERROR(RefuseMaskOrUnit(object));
   if (absl::StatusOr<Source> column = OpenArrowColumn(object, require);
       !column.ok() || column->held.tensor) {
     return column;

@@ -98,7 +98,10 @@ absl::StatusOr<Source> OpenTensorFlowObject(PyObject* object,
                               ? CallImported("tensorflow", "convert_to_tensor",
                                              PyRef::NewRef(object))
                               : PyRef::NewRef(object));
-  if (PyObject_HasAttrString(tensor.get(), "backing_device") == 0) {
+  static constinit Name backing_device("backing_device");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef eager,
+                            OptionalAttribute(tensor.get(), backing_device));
+  if (!eager) {
     return TypeError("a ", TypeName(tensor.get()),
                      " is a node of a TensorFlow graph, and has no values yet");
   }

@@ -420,22 +420,16 @@ absl::StatusOr<bool> PrepareOwnHolds() {
 }  // namespace
 
 absl::StatusOr<const StorageHolds*> FindStorageHolds() {
-  PyObject* dict = PyInterpreterState_GetDict(PyInterpreterState_Get());
-  if (dict == nullptr) return MemoryError("the interpreter has no dict");
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef key,
-                            Checked(PyUnicode_FromString(kStorageHoldsName)));
-  PyObject* capsule = PyDict_GetItem(dict, key.get());
-  if (capsule == nullptr) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const bool usable, PrepareOwnHolds());
-    if (!usable) return nullptr;
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        const PyRef offered,
-        Checked(PyCapsule_New(&own_holds, kStorageHoldsName, nullptr)));
-    capsule = PyDict_SetDefault(dict, key.get(), offered.get());
-  }
-  void* holds = capsule != nullptr
-                    ? PyCapsule_GetPointer(capsule, kStorageHoldsName)
-                    : nullptr;
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyObject * capsule,
+      InterpreterItem(kStorageHoldsName, []() -> absl::StatusOr<PyRef> {
+        NDBRIDGE_ASSIGN_OR_RETURN(const bool usable, PrepareOwnHolds());
+        return usable ? Checked(PyCapsule_New(&own_holds, kStorageHoldsName,
+                                              nullptr))
+                      : PyRef();
+      }));
+  if (capsule == nullptr) return nullptr;
+  void* holds = PyCapsule_GetPointer(capsule, kStorageHoldsName);
   if (holds == nullptr) return StatusFromPythonError();
   return static_cast<const StorageHolds*>(holds);
 }

@@ -182,8 +182,7 @@ class KernelCall {
 
   absl::Status Widen(size_t i) {
     if (!NeedsWidening(i)) return absl::OkStatus();
-    if (const absl::Status status =
-            CheckCast(dtypes_[i], ViewAt(i).dtype, /*scaled=*/false);
+    if (const absl::Status status = CheckCast(dtypes_[i], ViewAt(i).dtype);
         !status.ok()) {
       return Blame(i, status);
     }
@@ -293,9 +292,9 @@ class KernelCall {
 
 absl::StatusOr<PyRef> ResultLike(PyObject* like, Tensor tensor) {
   // No framework's tensor can carry a scale.
-  if (tensor.quantization() != nullptr) return ToPython(std::move(tensor));
-  return like != nullptr ? ToPythonLike(like, std::move(tensor))
-                         : ToNumpy(std::move(tensor));
+  return like == nullptr || tensor.view().scaled
+             ? ToArrayOrTensor(std::move(tensor))
+             : ToPythonLike(like, std::move(tensor));
 }
 
 }  // namespace

@@ -16,21 +16,28 @@ absl::StatusOr<PyRef> AnyToArray(PyObject* object, PyObject* descriptor,
                                  flags, nullptr));
 }
 
-absl::Status RefuseMask(PyObject* array) {
-  static constinit Name numpy("numpy.ma");
-  static constinit Name astropy("astropy.utils.masked");
-  if (IsExactArray(array)) return absl::OkStatus();
-  const bool numpys = IsLoadedSubtype(Py_TYPE(array), numpy, "MaskedArray");
-  if (!numpys && !IsLoadedSubtype(Py_TYPE(array), astropy, "Masked")) {
-    return absl::OkStatus();
+absl::Status RefuseMaskOrUnit(PyObject* object) {
+  if (IsExactArray(object)) return absl::OkStatus();
+  static constinit struct {
+    Name module;
+    const char* name;
+    const char* loss;
+  } classes[] = {
+      {"numpy.ma", "MaskedArray",
+       "mask; pass its .filled() values, or its .data and .mask apart"},
+      {"astropy.utils.masked", "Masked",
+       "mask; pass its .filled() values, or its .unmasked and .mask apart"},
+      {"astropy.units", "Quantity", "unit; pass its .to_value(unit)"},
+      {"pint.facets.plain", "PlainQuantity", "unit; pass its .m_as(unit)"}};
+  for (auto& [module, name, loss] : classes) {
+    if (IsLoadedSubtype(Py_TYPE(object), module, name))
+      return TypeError("a ", TypeName(object), " would lose its ", loss);
   }
-  return TypeError("a ", TypeName(array), " would lose its mask; pass its ",
-                   ".filled() values, or its ", numpys ? ".data" : ".unmasked",
-                   " and .mask apart");
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Source> OpenArray(PyObject* array, const Require& require) {
-  NDBRIDGE_RETURN_IF_ERROR(RefuseMask(array));
+  NDBRIDGE_RETURN_IF_ERROR(RefuseMaskOrUnit(array));
   const PyRef descriptor =
       PyRef::NewRef(AsObject(PyArray_DESCR(AsArray(array))));
   NDBRIDGE_ASSIGN_OR_RETURN(const NumpyDType type, Classify(descriptor.get()));

@@ -24,8 +24,8 @@ struct Source {
 // forbidden copy of strings before making it.
 absl::StatusOr<Source> OpenArray(PyObject* array, const Require& require);
 
-// An error for an array with a mask, which NumPy would drop.
-absl::Status RefuseMask(PyObject* array);
+// An error for an array with a mask or a unit, which NumPy would drop.
+absl::Status RefuseMaskOrUnit(PyObject* object);
 
 // NumPy's conversion of anything. `descriptor` is borrowed, and may be null.
 absl::StatusOr<PyRef> AnyToArray(PyObject* object, PyObject* descriptor,

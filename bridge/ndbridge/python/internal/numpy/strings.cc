@@ -108,8 +108,7 @@ absl::StatusOr<Tensor> StringsFromNumpy(PyObject* array,
   }
   NDBRIDGE_RETURN_IF_ERROR(CheckStringsAllowed(require));
   if (require.dtype.has_value()) {
-    NDBRIDGE_RETURN_IF_ERROR(
-        CheckCast(DType::kString, *require.dtype, /*scaled=*/false));
+    NDBRIDGE_RETURN_IF_ERROR(CheckCast(DType::kString, *require.dtype));
   }
   return CopyStringsOf(array);
 }

@@ -124,6 +124,7 @@ absl::StatusOr<PyObject*> InterpreterItem(const char* name,
                             Checked(PyUnicode_FromString(name)));
   if (PyObject* found = PyDict_GetItem(dict, key.get())) return found;
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef made, make());
+  if (!made) return nullptr;
   // Another thread may have come first.
   PyObject* item = PyDict_SetDefault(dict, key.get(), made.get());
   if (item == nullptr) return StatusFromPythonError();

@@ -72,7 +72,7 @@ PyRef LoadedAttribute(Name& module, const char* name);
 bool IsLoadedSubtype(PyTypeObject* type, Name& module, const char* name);
 
 // The item of the interpreter's dict, which every binary sees, borrowed. If
-// there is none, it becomes the one that `make` returns.
+// there is none, it becomes the one that `make` returns, unless that is null.
 absl::StatusOr<PyObject*> InterpreterItem(const char* name,
                                           absl::StatusOr<PyRef> (*make)());
 
