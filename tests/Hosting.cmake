@@ -21,6 +21,10 @@ target_link_libraries(shipped PRIVATE ndbridge::embed)
 set_target_properties(shipped PROPERTIES
   BUILD_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@executable_path,$ORIGIN>/python/lib")
 
+add_executable(stored_host python/stored/host.cc)
+target_link_libraries(stored_host PRIVATE ndbridge::embed)
+target_compile_options(stored_host PRIVATE -O0)
+
 set(scenario_files hosts/scenarios.cc hosts/scripts.cc hosts/objects.cc hosts/limits.cc
                    hosts/coroutines.cc hosts/reloads.cc hosts/options.cc hosts/workers.cc)
 add_library(scenarios MODULE ${scenario_files})

@@ -1,19 +1,18 @@
 """What x86-64 Linux computes, for every other platform to be held to.
 
-As a program it writes the folder `recorded` again. Run it there, after adding a
+As a program it writes `recorded/casts.json` again. Run it there, after adding a
 dtype. The values themselves are checked against NumPy's in test_casts.py.
 """
 
 import hashlib
 import json
-import pickle
 from pathlib import Path
 
 import ndbridge as nb
 import numpy as np
-from support import NUMERIC, PLAIN
+from support import PLAIN
 
-FOLDER = Path(__file__).with_name("recorded")
+FILE = Path(__file__).with_name("recorded") / "casts.json"
 # Each dtype is cast to and from these, which every ml_dtypes has.
 PARTNERS = [
     nb.dtype(name)
@@ -76,13 +75,6 @@ def digest(dtype):
     return result.hexdigest()[:24]
 
 
-def tensor(dtype):
-    array = noise(dtype, 6).reshape(2, 3).T
-    return nb.as_tensor(array, dtype=dtype, packed=dtype.bits < 8)
-
-
 if __name__ == "__main__":
     digests = {dtype.name: digest(dtype) for dtype in PLAIN}
-    (FOLDER / "casts.json").write_text(json.dumps(digests, indent=0) + "\n")
-    pickles = {dtype.name: pickle.dumps(tensor(dtype), 5).hex() for dtype in NUMERIC}
-    (FOLDER / "pickles.json").write_text(json.dumps(pickles, indent=0) + "\n")
+    FILE.write_text(json.dumps(digests, indent=0) + "\n")

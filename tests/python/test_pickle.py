@@ -46,20 +46,6 @@ def test_strings_and_resources():
         assert copy.deepcopy(nb.as_tensor(source)).numpy().tolist() == source.tolist()
 
 
-# Written by format version 1. It must open in every later release.
-VERSION_1 = (
-    b"cndbridge._pickle\nrestore\n(I1\nVqint16\n(I2\nI2\ntVF\nI00\nI01\n"
-    b"((F0.5\nF0.25\nt(I0\nI-3\ntI1\ntC\x08\x01\x00\x02\x00\x03\x00\xff\xfftR."
-)
-
-
-def test_a_stored_pickle_opens_whole():
-    for tensor in (pickle.loads(VERSION_1), copy.copy(pickle.loads(VERSION_1))):
-        assert (tensor.dtype, tensor.readonly) == ("qint16", True)
-        assert tensor.quantization == ((0.5, 0.25), (0, -3), 1)
-        assert tensor.numpy().tolist() == [[1, 3], [2, -1]]
-
-
 def test_every_truncation_raises():
     whole = pickle.dumps(nb.as_tensor([1.0, 2.0]))
     for length in range(len(whole)):

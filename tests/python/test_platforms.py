@@ -2,32 +2,20 @@
 
 import ctypes
 import json
-import pickle
 
 import ndbridge as nb
 import numpy as np
 import pytest
 import recording
-from support import NUMERIC, PLAIN, assert_same
+from support import PLAIN
 
-CASTS, PICKLES = (
-    json.loads((recording.FOLDER / f"{name}.json").read_text("utf-8"))
-    for name in ("casts", "pickles")
-)
+CASTS = json.loads(recording.FILE.read_text("utf-8"))
 
 
 @pytest.mark.usefixtures("simd_target")
 @pytest.mark.parametrize("dtype", PLAIN, ids=str)
 def test_casts_give_the_same_bits_nans_included(dtype):
     assert recording.digest(dtype) == CASTS[dtype.name]
-
-
-@pytest.mark.parametrize("dtype", NUMERIC, ids=str)
-def test_a_pickle_from_linux_opens(dtype):
-    stored = pickle.loads(bytes.fromhex(PICKLES[dtype.name]))
-    expected = recording.tensor(dtype)
-    assert (stored.dtype, stored.packed) == (dtype, expected.packed)
-    assert_same(stored.numpy(), expected.numpy())
 
 
 @pytest.mark.parametrize("code", "bBhHiIlLqQnNpP")

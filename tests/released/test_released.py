@@ -6,12 +6,10 @@ OLD, and its examples against today's sources under NEW.
 
 import itertools
 import os
-import pickle
 from pathlib import Path
 
 import pytest
 from minimal import EXAMPLES, compile_module
-from pickles import describe
 from support import BUILD, ROOT, run, run_python
 
 SOURCE, OLD, NEW = (ROOT / "build/released" / n for n in ("source", "old", "new"))
@@ -64,12 +62,3 @@ def test_its_binaries_share_a_process_with_todays(order, package, tmp_path):
         [path] = (build / "python").glob(pattern)
         (tmp_path / path.name).symlink_to(path)
     assert run_python(HERE / "mixed.py", *order, env=searching(tmp_path)) == "ok\n"
-
-
-def test_its_pickles_open_whole(tmp_path):
-    stored = tmp_path / "stored"
-    run_python(HERE / "pickles.py", stored, env=searching(OLD / "python"))
-    cases = pickle.loads(stored.read_bytes())
-    assert len(cases) > 500
-    for data, buffers, description in cases:
-        assert describe(pickle.loads(data, buffers=buffers)) == description

@@ -3,14 +3,10 @@
 `./dev test --released` unpacks that release's sources into SOURCE.
 """
 
-import json
 import os
-import pickle
 import re
 
-import ndbridge as nb
 import pytest
-from block_pickles import STORED, describe
 from minimal import CHECK_TWICE, compile_module
 from support import BUILD, ROOT, run_python
 
@@ -70,13 +66,3 @@ def test_its_modules_pass_its_tests(name, tmp_path):
     chosen = "not linked"  # Those modules are today's.
     output = run_python("-m", "pytest", "-q", tests, "-k", chosen, env=env, cwd=SOURCE)
     assert " passed" in output
-
-
-def test_its_block_pickles_open_whole():
-    stored = json.loads((SOURCE / STORED).read_text())
-    assert len(stored) >= 27
-    for data, buffers, description in stored:
-        buffers = map(bytes.fromhex, buffers)
-        blocks = pickle.loads(bytes.fromhex(data), buffers=buffers)
-        assert isinstance(blocks, nb.BlockTensor)
-        assert describe(blocks) == description

@@ -25,6 +25,8 @@ from typing import Any
 
 SOURCE: str = globals()["SOURCE"]  # This file's text, set by whoever runs it.
 PREFIX = "ndbridge_folder_"
+# In the pickles of release 0.1, a script is this and a hash of its path.
+STORED_PREFIX = "ndbridge_script_"
 
 
 class ScriptLoader(importlib.machinery.SourceFileLoader):
@@ -44,6 +46,19 @@ class AliasLoader:
 
     def exec_module(self, module: ModuleType) -> None:
         sys.modules[module.__name__] = self.module
+
+
+class LookupLoader:
+    """Makes a module that asks `find` for each attribute, whenever it is used."""
+
+    def __init__(self, find: Callable[[str], Any]) -> None:
+        self.find = find
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = self.find
 
 
 class Folder:
@@ -95,6 +110,20 @@ def is_compiled(path: str, name: str) -> bool:
     return spec.origin.endswith(suffixes) or any(f.endswith(suffixes) for f in files)
 
 
+def callers() -> list[str]:
+    """The names of the modules on this thread's stack, the nearest first."""
+    names = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        names.append(str(frame.f_globals.get("__name__")))
+        frame = frame.f_back
+    return names
+
+
+def is_loading(module: object) -> bool:
+    return getattr(getattr(module, "__spec__", None), "_initializing", False)
+
+
 def ordinary_spec(name: str) -> ModuleSpec | None:
     try:
         return importlib.util.find_spec(name)
@@ -130,9 +159,9 @@ class NdbridgeScripts:
             return self.names[file]
 
     def finish(self, file: str, module: ModuleType, alias: str) -> None:
-        if not getattr(getattr(module, "__spec__", None), "_initializing", False):
+        if not is_loading(module):
             self.loaded[file] = module
-        sys.modules.setdefault(alias, module)
+        sys.modules[alias] = module
 
     def reserve(self, name: str) -> None:
         """Makes way for a module of the host's, which hides any file."""
@@ -280,6 +309,9 @@ class NdbridgeScripts:
         if folder is not None and (file := folder.scripts.get(name)):
             loader = ScriptLoader(name, file)
             return importlib.util.spec_from_file_location(name, file, loader=loader)
+        if name.startswith(STORED_PREFIX) and not rest:
+            lookup: Any = LookupLoader(self.stored_attribute)
+            return ModuleSpec(name, lookup)
         if not top.startswith(PREFIX):
             return None
         if not rest:
@@ -299,15 +331,42 @@ class NdbridgeScripts:
             found.loader = ScriptLoader(name, found.loader.path)
         return found
 
+    def callers_folder(self) -> Folder | None:
+        """The folder of the nearest script's code on this thread's stack."""
+        folders = (self.owners.get(name.partition(".")[0]) for name in callers())
+        return next(filter(None, folders), None)
+
     def callers_name(self, name: str) -> str:
-        """What `name` means to the nearest script on this thread's stack."""
-        frame: FrameType | None = sys._getframe()
-        while frame is not None:
-            top = str(frame.f_globals.get("__name__")).partition(".")[0]
-            if folder := self.owners.get(top):
-                return folder.full_name(name)
-            frame = frame.f_back
-        return name
+        folder = self.callers_folder()
+        return folder.full_name(name) if folder else name
+
+    def stored_attribute(self, attribute: str) -> Any:
+        """What a pickle means by an attribute of a script whose path is unknown."""
+        having = {
+            name: (folder, file, module)
+            for folder in dict.fromkeys(self.owners.copy().values())
+            for name, file in folder.scripts.copy().items()
+            if not attribute.startswith("__")
+            and hasattr(module := sys.modules.get(name), attribute)
+        }
+        if caller := next(filter(having.__contains__, callers()), None):
+            return getattr(having[caller][2], attribute)
+        nearest = self.callers_folder()
+        near = [script for script in having.values() if script[0] is nearest]
+        # Of a file's versions the newest comes last. A retired one is no module.
+        values = {
+            file: getattr(module, attribute)
+            for _, file, module in near or having.values()
+            if near or (type(module) is ModuleType and not is_loading(module))
+        }
+        if not values:
+            raise AttributeError(f"no script that is loaded has '{attribute}'")
+        if len(set(map(id, values.values()))) > 1:
+            raise ImportError(
+                f"the pickle does not say which script it means, and {list(values)} "
+                f"each have '{attribute}'; open it in the script that wrote it"
+            )
+        return values.popitem()[1]
 
 
 def install() -> Any:
