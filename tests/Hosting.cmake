@@ -26,7 +26,8 @@ target_link_libraries(stored_host PRIVATE ndbridge::embed)
 target_compile_options(stored_host PRIVATE -O0)
 
 set(scenario_files hosts/scenarios.cc hosts/scripts.cc hosts/objects.cc hosts/limits.cc
-                   hosts/coroutines.cc hosts/reloads.cc hosts/options.cc hosts/workers.cc)
+                   hosts/coroutines.cc hosts/reloads.cc hosts/options.cc hosts/workers.cc
+                   hosts/loans.cc hosts/tensors.cc)
 add_library(scenarios MODULE ${scenario_files})
 set_target_properties(scenarios PROPERTIES UNITY_BUILD ${NDBRIDGE_UNITY})
 target_link_libraries(scenarios PRIVATE ndbridge::embed test_workers GTest::gmock)
@@ -34,7 +35,8 @@ target_compile_options(scenarios PRIVATE -O0)
 target_compile_definitions(scenarios PRIVATE
   LIBPYTHON="$<TARGET_FILE:Python::Python>"
   MODELS="${CMAKE_CURRENT_SOURCE_DIR}/hosts/models.py"
-  SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/hosts/script.py")
+  SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/hosts/script.py"
+  TENSORS="${CMAKE_CURRENT_SOURCE_DIR}/hosts/tensors.py")
 add_executable(host hosts/loader.cc)
 target_compile_definitions(host PRIVATE PLUGIN="$<TARGET_FILE:scenarios>")
 add_dependencies(host scenarios _core)

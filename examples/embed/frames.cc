@@ -1,10 +1,10 @@
 // A frame loop on several threads hands each frame to a Python script.
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <iostream>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include "ndbridge/convert/conform.h"
@@ -44,22 +44,24 @@ absl::StatusOr<double> Mean(const absl::StatusOr<nd::Value>& result) {
 }
 
 absl::Status Loop(const nd::Function& process, Totals& totals) {
-  std::vector<uint8_t> pixels;
-  for (int frame = 0; (frame = totals.next_frame++) < kFrames;) {
-    pixels.assign(kHeight * kWidth * 3, frame);
-    auto loan = nd::Loan::Create(
-        {pixels.data(), nd::DType::kUInt8, {kHeight, kWidth, 3}});
-    if (!loan.ok()) return loan.status();
+  const auto new_buffer = [] {
+    return nd::Loan::Allocate(nd::DType::kUInt8, {kHeight, kWidth, 3});
+  };
+  absl::StatusOr<nd::Loan> loan = new_buffer();
+  for (int frame = 0; loan.ok() && (frame = totals.next_frame++) < kFrames;) {
+    const auto pixels = nd::Flat<uint8_t>(loan->tensor().view());
+    if (!pixels.ok()) return pixels.status();
+    std::ranges::fill(*pixels, frame);
     const absl::StatusOr<double> mean = Mean(process(loan->tensor(), frame));
-    if (loan->InUse()) {  // The script kept this frame: draw the next
-                          // elsewhere.
-      std::move(*loan).KeepAlive(std::exchange(pixels, {}));
-      ++totals.kept;
-    }
     if (!mean.ok()) return mean.status();
     totals.sum += *mean;
+    // If the script kept this frame, draw the next one elsewhere.
+    if (loan->InUse()) {
+      loan = new_buffer();
+      ++totals.kept;
+    }
   }
-  return absl::OkStatus();
+  return loan.status();
 }
 
 absl::Status Run(const char* script) {

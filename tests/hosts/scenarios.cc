@@ -17,7 +17,6 @@
 
 #include "ndbridge/embed/function.h"
 #include "ndbridge/embed/interpreter.h"
-#include "ndbridge/embed/loan.h"
 #include "ndbridge/ndbridge.h"
 #include "ndbridge/python/internal/release/shared_state.h"
 #include "tests/hosts/support.h"
@@ -76,29 +75,6 @@ TEST(Host, ErrorsBecomeStatuses) {
   EXPECT_THAT(Must(Function::FromModule("builtins", "object"))(),
               FailsWith("the result"));
   EXPECT_THAT(Scripted("reverse")(Tensor()), FailsWith("argument 0"));
-}
-
-TEST(Host, LendsABuffer) {
-  const Interpreter python = Must(Interpreter::Start());
-  std::vector<int> buffer = {1, 2, 3};
-  Loan loan = Must(Loan::Create({buffer.data(), DType::kInt32, {3}}));
-  {
-    const Value view = Must(Scripted("through_a_buffer")(loan.tensor()));
-    EXPECT_TRUE(loan.InUse());
-  }
-  EXPECT_FALSE(loan.InUse());
-  const absl::Status error = Scripted("fail")(loan.tensor()).status();
-  EXPECT_FALSE(loan.InUse());
-  Must(Scripted("leave_in_garbage")(loan.tensor()));
-  EXPECT_FALSE(loan.InUse());
-  Must(Scripted("kept.append")(loan.tensor()));
-  EXPECT_TRUE(loan.InUse());
-  std::atomic<int> releases = 0;
-  std::move(loan).KeepAlive(
-      std::pair(std::move(buffer), CountingOwner(releases)));
-  EXPECT_THAT(ValuesOf<int>(Must(Must(Scripted("kept.pop")()).As<Tensor>())),
-              ElementsAre(1, 2, 3));
-  EXPECT_EQ(releases, 1);
 }
 
 TEST(Host, ExposesItsFunctions) {
@@ -262,6 +238,20 @@ void StartByHand() {
   PyConfig_SetBytesString(&config, &config.executable, PYTHON);
   Py_InitializeFromConfig(&config);
   PyConfig_Clear(&config);
+}
+
+TEST(Host, ADeadlineDoesNotSwallowCtrlC) {
+  StartByHand();
+  const Interpreter python = Must(Interpreter::Start());
+  const Function eval = Must(Function::FromModule("builtins", "eval"));
+  // Neither exception can be raised before the call has returned.
+  const Object wait = Must(MakeFunction("wait", [](const HostArguments&) {
+    Sleep(400);
+    PyErr_SetInterrupt();
+    return Value();
+  }));
+  EXPECT_THAT(wait.Call({}, {}, Within(200)), IsLate());
+  EXPECT_TRUE(IsPythonError(eval("0", Dict()).status(), "KeyboardInterrupt"));
 }
 
 TEST(Host, AttachesAndRefusesASecondPython) {

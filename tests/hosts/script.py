@@ -4,6 +4,7 @@ import atexit
 import gc
 import importlib.util
 import os
+import sysconfig
 import threading
 import time
 import warnings
@@ -28,10 +29,21 @@ def through_a_buffer(array):
     return np.asarray(memoryview(array))
 
 
-def leave_in_garbage(array):
+def leave_in_garbage(array, old):
+    gc.collect()
     cycle = [array]
     cycle.append(cycle)
-    gc.collect()  # Now it is in the oldest generation.
+    if old:
+        gc.collect()  # Now it is in the oldest generation.
+
+
+def full_collections():
+    gc.disable()  # So that only the host collects.
+    return gc.get_stats()[-1]["collections"]
+
+
+def has_generations():
+    return not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 def reductions():

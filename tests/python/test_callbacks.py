@@ -1,5 +1,7 @@
 """Python functions that a runtime calls from its own threads."""
 
+import gc
+import sysconfig
 import threading
 import traceback
 import weakref
@@ -97,15 +99,27 @@ def test_the_original_exception_reaches_the_caller(m, kind):
 def test_a_kept_tensor_is_detected(m):
     kept = []
 
+    for function in (np.negative, np.transpose, lambda x: x.nothing):
+        assert not m.keeps(function)
+    for keep in (np.asarray, np.flip, memoryview, lambda x: nb.as_tensor(x)[1:]):
+        assert m.keeps(lambda x, keep=keep: kept.append(keep(x)))
+
+
+def test_only_recent_garbage_is_collected_for_the_answer(m):
     def in_garbage(x):
         cycle = [x]
         cycle.append(cycle)
         return x
 
-    for function in (np.negative, np.transpose, in_garbage, lambda x: x.nothing):
-        assert not m.keeps(function)
-    for keep in (np.asarray, np.flip, memoryview, lambda x: nb.as_tensor(x)[1:]):
-        assert m.keeps(lambda x, keep=keep: kept.append(keep(x)))
+    kept = []
+    gc.disable()
+    try:
+        before = gc.get_stats()[-1]["collections"]
+        assert m.keeps(kept.append)
+        assert m.keeps(in_garbage) == bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+        assert gc.get_stats()[-1]["collections"] == before
+    finally:
+        gc.enable()
 
 
 def test_a_deadline_stops_a_callback(m):

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,23 @@ def test_environments(tmp_path, folder):
     options = {"ENVIRONMENTS": str(root), "VIRTUAL_ENV": str(root / "good")}
     run_host("Environment.WrongOnesSayWhatToDo", **options)
     run_host("Environment.ComesFromVirtualEnv", **options)
+
+
+@pytest.mark.parametrize(
+    "way", ["IsDestroyed", "IsAssignedTo", "KeepsACopyAlive", "HasAResultLeft"]
+)
+def test_a_bare_loan_that_ends_in_use_stops_the_program(way, tmp_path):
+    result = subprocess.run(
+        [*host_program("tests/host"), f"--gtest_filter=BareLoan.{way}"],
+        env=os.environ | {"VIRTUAL_ENV": ""},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    assert result.returncode != 0
+    assert "a Loan of bare memory ended while that memory was in use" in result.stderr
+    assert "went on" not in result.stderr
 
 
 def test_the_demo(tmp_path):

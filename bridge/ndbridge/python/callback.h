@@ -56,15 +56,15 @@ class Callback {
   std::shared_ptr<const PyRef> callable_;
 };
 
-// Returns whether anything other than `tensor` itself still refers to its
+// Returns whether anything other than `tensor` itself may still refer to its
 // memory: another copy of the Tensor (even one of your own), a view, or an
 // array that Python kept. Ask before you reuse memory that you passed to a
 // call. Drop the call's results and its error first, because they may refer to
 // the memory too.
 //
-// If there are other references, InUse takes the GIL and runs Python's garbage
-// collector, so that garbage does not count. May be called on any thread.
-// Returns false for a null tensor.
+// If there are other references, InUse takes the GIL and collects recent
+// garbage. Older garbage counts until Python collects it. May be called on any
+// thread. Returns false for a null tensor.
 [[nodiscard]] bool InUse(const Tensor& tensor);
 
 }  // namespace ndbridge::inline v1

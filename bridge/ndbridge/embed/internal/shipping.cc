@@ -114,17 +114,16 @@ void ServeSignalHandlers(const std::atomic<bool>& stop) {
   if (signal_server == nullptr) return;
   const PyRef flag = PyRef::Steal(
       PyCapsule_New(const_cast<std::atomic<bool>*>(&stop), nullptr, nullptr));
+  if (!flag) return PyErr_WriteUnraisable(nullptr);
   // A handler's exception may come at any point, and so end the loop. Only a
   // `serve` that returns has given the host its own handlers back, so it is
   // tried again after the stop too, though not for ever.
   int tries_after_stop = 100;
-  while (flag && !PyRef::Steal(PyObject_CallMethod(
-                     signal_server, "serve", "N",
-                     PyCFunction_New(&definition, flag.get())))) {
+  while (!PyRef::Steal(PyObject_CallMethod(
+      signal_server, "serve", "N", PyCFunction_New(&definition, flag.get())))) {
     PyErr_WriteUnraisable(nullptr);
     if (stop && --tries_after_stop == 0) break;
   }
-  PyErr_Clear();
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -7,6 +7,7 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
+#include "ndbridge/python/internal/calls/interrupts.h"
 #include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
@@ -19,6 +20,7 @@ constexpr char kFinishedKey[] = "ndbridge/has_traceback";
 std::string TracebackText(const absl::Status& status) {
   const absl::StatusOr<PyRef> lines = CallImported(
       "traceback", "format_exception", PyRef::NewRef(KeptException(status)));
+  if (IsInterrupt(lines.status())) PassOnInterrupt(lines.status());
   if (!lines.ok() || !PyList_Check(lines->get()))
     return std::string(status.message());
   std::string text;

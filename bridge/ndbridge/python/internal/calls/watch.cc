@@ -16,6 +16,7 @@
 #include "ndbridge/platform/internal/static_mutex.h"
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/calls/gate.h"
+#include "ndbridge/python/internal/calls/interrupts.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
 
@@ -63,7 +64,11 @@ bool AbsorbInterruption() {
     if (const PyRef names = PyRef::Steal(PyDict_New()))
       Py_XDECREF(PyRun_String("0", Py_eval_input, names.get(), names.get()));
   });
-  PyErr_Clear();
+  if (PyErr_ExceptionMatches(interruption) != 0) {
+    PyErr_Clear();
+  } else if (PyErr_Occurred() != nullptr) {
+    PassOnInterrupt(StatusFromPythonError());
+  }
   if (waits()) PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), nullptr);
   return true;
 }
@@ -81,13 +86,13 @@ bool IsHandlingALock([[maybe_unused]] PyThreadState* thread) {
   if (PyFrameObject* frame = PyThreadState_GetFrame(thread)) {
     PyCodeObject* code = PyFrame_GetCode(frame);
     const char* name = PyUnicode_AsUTF8(code->co_name);
+    if (name == nullptr) PyErr_Clear();  // No UTF-8 for it, so no lock's name.
     for (const char* word :
          {"acquire", "release", "notify", "_is_owned", "__enter__", "__exit__"})
       found = found || (name != nullptr && std::strstr(name, word) != nullptr);
     Py_DECREF(code);
     Py_DECREF(frame);
   }
-  PyErr_Clear();
   if (collects) PyGC_Enable();
 #endif
   return found && !NDBRIDGE_FAULT("interruption_ignores_locks");
