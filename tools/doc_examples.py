@@ -26,12 +26,17 @@ def blocks_of(page: Path, language: str) -> list[str]:
     )
 
 
-def blocks(language: str) -> Iterator[Example]:
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+def module_name(code: str) -> str | None:
+    """The name of the extension module that C or C++ code defines."""
+    found = re.search(r"(?:PyInit_|_MODULE\()(\w+)", code)
+    return found[1] if found else None
+
+
+def blocks(language: str, root: Path = ROOT) -> Iterator[Example]:
+    for page in [root / "README.md", *sorted(root.glob("docs/*.md"))]:
         for number, code in enumerate(blocks_of(page, language)):
-            module = re.search(r"(?:PyInit_|_MODULE\()(\w+)", code)
             name = f"docs_{page.stem.lower().replace('-', '_')}_{number}"
-            yield Example(module[1] if module else name, code)
+            yield Example(module_name(code) or name, code)
 
 
 def peer_of(code: str) -> str | None:

@@ -32,7 +32,7 @@ jobs:
       - run: apt-get update && apt-get install -y bzip2 ca-certificates curl git python3
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0  # The tests build earlier releases.
+          fetch-depth: 0  # The tests build the last release.
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: mamba-org/setup-micromamba@v2
       - run: ${{ matrix.command }}

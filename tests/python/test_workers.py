@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 
+import ndbridge as nb
 import pytest
 import systems
 from support import BUILD, need, wait_until
@@ -58,26 +59,15 @@ def test_the_workers_program_refuses_to_run_alone():
     assert "only a host can start a worker" in result.stderr
 
 
-def test_the_requests_of_the_first_version_are_served():
-    """A host keeps the bytes that it was compiled with, so they are spelt out."""
+@pytest.mark.parametrize(
+    ("greeting", "release"),
+    [(b"\2" + struct.pack("<q", 1), "0.2.0"), (b"\4\5\0\0\0" + b"9.1.0", "9.1.0")],
+)
+def test_a_host_of_another_release_is_refused(greeting, release):
+    """Every release begins in this way, so the bytes are spelt out."""
     need("fork")
-
-    def text(value):
-        return b"\4" + struct.pack("<I", len(value)) + value
-
-    def number(value):
-        return b"\2" + struct.pack("<q", value)
-
-    def ask(command, target, *values, body=None):
-        body = body or struct.pack("<I", len(values)) + b"".join(values)
-        body = struct.pack("<BQ", command, target) + body + bytes(4)
-        host.sendall(b"ndbw" + struct.pack("<I", len(body)) + body)
-        _, size = struct.unpack("<4sI", replies.read(8))
-        return replies.read(size)
-
-    def thing(index):
-        return b"\0\0" + struct.pack("<IQB", 1, index, 0)
-
+    empty_list = b"\7" + bytes(4)
+    start = struct.pack("<BQI", 0, 0, 3) + greeting + 2 * empty_list + bytes(4)
     host, theirs = socket.socketpair()
     host.settimeout(120)
     command = [sys.executable, "-m", "ndbridge._worker"]
@@ -87,15 +77,13 @@ def test_the_requests_of_the_first_version_are_served():
         host,
         host.makefile("rb") as replies,
     ):
-        nothing = b"\7" + bytes(4)
-        assert b"upgrade it" in ask(0, 0, number(99), nothing, nothing)
-        assert ask(0, 0, number(1), nothing, nothing)[1:10] == number(worker.pid)
-        assert ask(5, 0, text(b"math"), text(b"isqrt")) == thing(1)
-        assert ask(11, 1, number(49)) == b"\0" + number(7) + bytes(4)
-        assert b".builtins.ValueError\n" in ask(11, 1, number(-1))
-        assert ask(3, 0, text(b"math")) == thing(2)
-        method = b"\7" + text(b"isqrt")[1:] + b"\1\0\0\0\0" + number(9)
-        assert ask(12, 2, body=method + bytes(6)) == thing(3)
-        assert ask(12, 3, body=b"\14" + bytes(14))[1:10] == number(3)
+        host.sendall(b"ndbw" + struct.pack("<I", len(start)) + start)
+        _, size = struct.unpack("<4sI", replies.read(8))
+        code, length = struct.unpack("<BI", replies.read(5))
+        assert code != 0
+        assert replies.read(size - 5)[:length].decode() == (
+            f"the host has ndbridge {release}, but the worker's environment has "
+            f"ndbridge {nb.__version__}; install ndbridge=={release} there"
+        )
         host.sendall(b"ndbw\1\0\0\0\2")
         assert worker.wait(120) == 0
