@@ -55,9 +55,10 @@ class Function {
   static absl::StatusOr<Function> FromScript(const std::string& path,
                                              const std::string& name);
 
-  // Calls the function. Tensor arguments arrive in Python as NumPy views, and
-  // returned arrays of any framework come back without a copy. If the function
-  // is an `async def`, Call awaits it as Object::Await does. Also fails as
+  // Calls the function. A tensor arrives in Python as a NumPy view, or as an
+  // `ndbridge.Tensor` if it has a scale or the CPU cannot read it. Returned
+  // arrays of any framework come back without a copy. If the function is an
+  // `async def`, Call awaits it as Object::Await does. Also fails as
   // ValueToPython and ValueFromPython do.
   absl::StatusOr<Value> Call(absl::Span<const Value> arguments) const;
 

@@ -72,8 +72,8 @@ class Object {
   // Imports `module`, and returns the module object.
   static absl::StatusOr<Object> Import(const std::string& module);
 
-  // Converts `value` to a Python object. A tensor becomes a NumPy view. Also
-  // fails as ValueToPython does.
+  // Converts `value` to a Python object. A tensor becomes what a Function's
+  // argument does. Also fails as ValueToPython does.
   static absl::StatusOr<Object> From(const ObjectLike& value);
   // Returns a Python `bytes` object with a copy of `bytes`.
   static absl::StatusOr<Object> FromBytes(std::string_view bytes);
