@@ -44,7 +44,7 @@ def check(case, describe):
 def test_a_tensor(case):
     def describe(tensor):
         assert type(tensor) is nb.Tensor
-        array = tensor.numpy()
+        array = tensor.stored().numpy()
         strings = tensor.dtype == "string"
         return {
             "dtype": tensor.dtype.name,

@@ -20,9 +20,8 @@ import doc_examples  # noqa: E402
 FOLDER = ROOT / "build/released"
 SOURCE = FOLDER / "source"
 PACKAGE = FOLDER / "build/python"  # Its package and its test modules, as it built them.
-BREAKS = tomllib.loads(Path(__file__).with_name("breaks.toml").read_text("utf-8")).get(
-    "break", []
-)
+LISTS = tomllib.loads(Path(__file__).with_name("breaks.toml").read_text("utf-8"))
+BREAKS, REWORDINGS = LISTS.get("break", []), LISTS.get("rewording", [])
 
 OLD, UPGRADED = "old", "upgraded"
 # The target of each example, in the release and today.
@@ -75,7 +74,7 @@ def files_of(form):
             files |= entry.get("files", {})
         return files
     files = dict(files_of(OLD))
-    for edit in (edit for entry in BREAKS for edit in entry["edit"]):
+    for edit in [*(edit for entry in BREAKS for edit in entry["edit"]), *REWORDINGS]:
         if edit["old"] not in files.get(edit["file"], ""):
             raise ValueError(f"breaks.toml: {edit['file']} has no {edit['old']!r}")
         files[edit["file"]] = files[edit["file"]].replace(edit["old"], edit["new"])

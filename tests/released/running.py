@@ -115,5 +115,5 @@ def run_tests(name, form, folder):
     if peers:
         call("cmake", "--build", run.build, "--target", "peer_tests", "probe")
     link_modules(run.modules, built_by_release(*TABLE_TESTS))
-    options = "-q", "-p", "no:cacheprovider", "-k", "not linked"
+    options = "-q", "--tb=short", "-p", "no:cacheprovider", "-k", "not linked"
     return run(run.python, "-m", "pytest", *options, name, cwd=run.root)

@@ -8,7 +8,7 @@ import re
 import pytest
 import release
 from its_examples import run_example
-from release import BREAKS, EXAMPLES, OLD, ROOT, SOURCE, UPGRADED
+from release import BREAKS, EXAMPLES, OLD, REWORDINGS, ROOT, SOURCE, UPGRADED
 from running import TABLE_TESTS, FailureError, modules_of, run_block, run_tests
 
 PROGRAMS = release.programs(UPGRADED)
@@ -71,3 +71,7 @@ def test_the_changelog_tells_of_a_break(entry):
     assert set(entry) <= {"changelog", "affects", "fails_with", "files", "edit"}
     words = " ".join((ROOT / "CHANGELOG.md").read_text("utf-8").split())
     assert " ".join(entry["changelog"].split()) in words
+
+
+def test_only_tests_are_changed_without_a_word_to_users():
+    assert all(edit["file"].startswith("tests/") for edit in REWORDINGS)

@@ -42,7 +42,8 @@ def test_its_worker_is_refused(tmp_path):
 SEND = """
 import sys, ndbridge as nb
 from multiprocessing.reduction import ForkingPickler
-ForkingPickler(sys.stdout.buffer).dump(nb.as_tensor(nb.empty(3, "int8", shared=True)))
+tensor = nb.as_tensor(nb.empty(3, "int8", shared=True))
+ForkingPickler(sys.stdout.buffer).dump(tensor)
 sys.stdout.flush()
 sys.stdin.read()
 """
