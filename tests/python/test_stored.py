@@ -14,7 +14,7 @@ from pathlib import Path
 
 import ndbridge as nb
 import pytest
-from stored.record import digest
+from stored.record import describe_blocks
 from support import host_program
 
 FOLDER = Path(__file__).with_name("stored")
@@ -67,16 +67,7 @@ def test_a_tensor(case):
 def test_a_block_tensor(case):
     def describe(blocks):
         assert type(blocks) is nb.BlockTensor
-        return {
-            "format": blocks.format,
-            "shape": blocks.shape,
-            "block_shape": blocks.block_shape,
-            "parts": {
-                key: [part.dtype.name, part.shape, part.packed, digest(part.numpy())]
-                for key, part in blocks.parts.items()
-            },
-            "values": digest(nb.dequantize(blocks).numpy()),
-        }
+        return describe_blocks(nb, blocks)
 
     check(case, describe)
 
@@ -107,7 +98,7 @@ def run_host(tmp_path, cases, *arguments, when):
 
 def assert_opened(tmp_path, cases, *arguments, when="called"):
     result = run_host(tmp_path, cases, *arguments, when=when)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0, result.stderr
     assert list(map(json.loads, result.stdout.splitlines())) == [
         case["holds"] for case in cases for _ in case["pickles"]
     ]

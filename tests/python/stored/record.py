@@ -186,17 +186,20 @@ def blocks(nb):
         values = nb.dequantize(tensor).numpy()
         assert np.isfinite(values).all()
         assert values.any()
-        expected = {
-            "format": tensor.format,
-            "shape": tensor.shape,
-            "block_shape": tensor.block_shape,
-            "parts": {
-                key: [part.dtype.name, part.shape, part.packed, digest(part.numpy())]
-                for key, part in tensor.parts.items()
-            },
-            "values": digest(values),
-        }
-        yield name, tensor, expected
+        yield name, tensor, describe_blocks(nb, tensor)
+
+
+def describe_blocks(nb, tensor):
+    return {
+        "format": tensor.format,
+        "shape": tensor.shape,
+        "block_shape": tensor.block_shape,
+        "parts": {
+            key: [part.dtype.name, part.shape, part.packed, digest(part.numpy())]
+            for key, part in tensor.parts.items()
+        },
+        "values": digest(nb.dequantize(tensor).numpy()),
+    }
 
 
 def digest(array):
