@@ -673,8 +673,8 @@ typedef struct ndb_api {
   ndb_error* (*wait)(const ndb_tensor* tensor);
   // Returns whether anything besides this one reference refers to the tensor's
   // memory, such as an array that a callback kept. Ask before you reuse the
-  // memory. Garbage does not count, so if there seems to be another user, this
-  // entry takes the GIL and runs Python's garbage collector before it answers.
+  // memory. If there seems to be another user, this entry takes the GIL and
+  // collects recent garbage. Older garbage counts until Python collects it.
   int32_t (*in_use)(const ndb_tensor* tensor);
   // Arranges for `ready(argument)` to be called once, when `wait` would no
   // longer block. The call happens either before this entry returns or later on

@@ -21,10 +21,16 @@ def reduce_tensor(tensor: _core.Tensor) -> tuple[Any, ...]:
     if not tensor.shared:
         return _pickle.reduce(tensor, 4)
     prepare()
-    return restore_tensor, (_core._offer(tensor),)
+    return restore_tensor, (_core._offer(tensor), _core.__version__)
 
 
-def restore_tensor(offer: bytes) -> _core.Tensor:
+def restore_tensor(offer: bytes, release: str = "0.2.0") -> _core.Tensor:
+    """Only release 0.2 sends an offer without its name."""
+    if release != _core.__version__:
+        raise pickle.UnpicklingError(
+            f"a shared tensor from ndbridge {release} cannot be received by ndbridge "
+            f"{_core.__version__}; install the same release in both processes"
+        )
     prepare()
     return _core._claim(offer)
 

@@ -120,8 +120,8 @@ class Callback
 
 // Returns whether anything besides `tensor` itself still refers to its memory,
 // such as an array that a callback kept. Ask before you reuse the memory.
-// Garbage does not count, so if there seems to be another user, this function
-// takes the GIL and runs Python's garbage collector before it answers.
+// If there seems to be another user, this function takes the GIL and collects
+// recent garbage. Older garbage counts until Python collects it.
 [[nodiscard]] inline bool InUse(const Tensor& tensor) {
   return tensor && tensor.api()->in_use(tensor.get()) != 0;
 }

@@ -13,6 +13,7 @@
 #include <variant>
 #include <vector>
 
+#include "ndbridge/c_api.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/embed/internal/objects.h"
 #include "ndbridge/embed/internal/reply_size.h"
@@ -111,11 +112,11 @@ class Server {
   }
 
   absl::StatusOr<Reply> Start(absl::Span<const Value> values) {
-    if (values.size() != 3 ||
-        values[0].As<int64_t>().value_or(0) != kProtocolVersion) {
-      return RuntimeError(
-          "the ndbridge package is older than the host's; upgrade it");
-    }
+    if (values.empty()) return absl::DataLossError("it names no release");
+    // Only release 0.2 sends a number here.
+    const std::string host = values[0].As<std::string>().value_or("0.2.0");
+    if (host != NDB_VERSION || values.size() != 3)
+      return OtherReleaseError(host, NDB_VERSION);
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef paths, ListOfNames(values[1]));
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef argv, ListOfNames(values[2]));
     NDBRIDGE_RETURN_IF_ERROR(

@@ -20,7 +20,7 @@ namespace ndbridge::inline v1::internal {
 using SharedHold = std::shared_ptr<const absl::Span<char>>;
 
 // What another process needs to hold a block too. It is a format between
-// processes and between binaries, and never grows.
+// the processes and binaries of one release.
 struct SharedHandle {
   static constexpr uint32_t kNotOffered = UINT32_MAX;
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <utility>
 
+#include "ndbridge/c_api.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/embed/internal/paths.h"
-#include "ndbridge/embed/internal/workers/messages.h"
 #include "ndbridge/platform/internal/environments.h"
 #include "ndbridge/platform/internal/paths.h"
 
@@ -58,7 +58,7 @@ absl::StatusOr<Launch> PlanLaunch(const WorkerOptions& options) {
   List paths;
   for (const std::string& path : options.module_paths)
     paths.emplace_back(AbsolutePath(path));
-  launch.greeting = {kProtocolVersion, std::move(paths),
+  launch.greeting = {NDB_VERSION, std::move(paths),
                      List(options.argv.begin(), options.argv.end())};
   return launch;
 }

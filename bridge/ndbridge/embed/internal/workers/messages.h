@@ -38,12 +38,12 @@
 
 namespace ndbridge::inline v1::internal {
 
-// A worker serves every version up to its own.
-inline constexpr int64_t kProtocolVersion = 1;
+// A host and its worker must be of one release. So that they can tell, only the
+// form of kStart's request and of an error's reply stays the same in all.
 inline constexpr uint32_t kMessageMark = 0x7762646e;
 
 enum class Command : uint8_t {
-  kStart,  // The version, module paths and argv. It gives the process's number.
+  kStart,  // The release, module paths and argv. It gives the process's number.
   kNothing,
   kQuit,            // It has no reply.
   kImport,          // A module's name.
@@ -68,6 +68,10 @@ struct Reply {
   Value value = {};
   std::vector<KeptThing> things = {};
 };
+
+// The error for a host and a worker of different releases.
+absl::Status OtherReleaseError(const std::string& host,
+                               const std::string& worker);
 
 // Starts a message, whose length SendMessage fills in.
 WireWriter NewMessage(WireWriter::Rules rules);

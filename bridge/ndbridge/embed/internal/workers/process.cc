@@ -11,6 +11,8 @@
 #include <utility>
 #include <variant>
 
+#include "absl/strings/match.h"
+#include "ndbridge/c_api.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/limits.h"
@@ -87,7 +89,7 @@ absl::StatusOr<std::shared_ptr<WorkerProcess>> WorkerProcess::Start(
     return MemoryError("cannot start a thread for a worker");
   }
   static_cast<void>(watchers.release());  // NOLINT: the thread has it.
-  const absl::Status status = CatchNoMemory([&]() -> absl::Status {
+  absl::Status status = CatchNoMemory([&]() -> absl::Status {
     NDBRIDGE_ASSIGN_OR_RETURN(
         const Outcome hello,
         process->Ask(Command::kStart, 0, launch.greeting, limits));
@@ -96,6 +98,9 @@ absl::StatusOr<std::shared_ptr<WorkerProcess>> WorkerProcess::Start(
   });
   if (status.ok()) return process;
   process->End();
+  // Only release 0.2 refuses a host without naming itself.
+  if (absl::EndsWith(status.message(), "older than the host's; upgrade it"))
+    status = OtherReleaseError(NDB_VERSION, "0.2.0");
   return WithContext(
       status, absl::StrCat("cannot start a worker with '", launch.command[0],
                            "', which needs the ndbridge package"));
