@@ -39,6 +39,14 @@ def test_memory_is_shared_and_any_thread_drops_it(runtime):
     assert alive() is None
 
 
+@pytest.mark.parametrize("dtype", ["int8", "qint8"])
+def test_a_scale_is_refused(runtime, dtype):
+    scaled = nb.quantize([10.0, 20.0], 0.5, dtype=dtype)
+    with pytest.raises(TypeError, match=r"dequantize.*stored\(\)"):
+        runtime.give(scaled)
+    assert runtime.give(scaled.stored()).take().numpy().tolist() == [20, 40]
+
+
 @given(layouts(nb.dtype("int32")))
 def test_every_layout_gives_the_same_values(runtime, array):
     assert_same(runtime.give(array).take().numpy(), array)
@@ -72,7 +80,9 @@ def test_a_copy_is_counted_or_refused(runtime, reason):
 def test_read_only_memory_is_shared_on_a_promise(runtime):
     array = aligned()
     array.flags.writeable = False
-    assert runtime.give(array, False, share_read_only=True).address == address(array)
+    held = runtime.give(array, False, share_read_only=True)
+    assert held.address == address(array)
+    assert not held.take().numpy().flags.writeable
 
 
 def test_a_copy_on_request(runtime):
@@ -90,7 +100,8 @@ def test_strings(runtime):
     tensor = nb.as_tensor(array)
     copies = nb.stats().copies
     held = runtime.give(tensor)
-    assert nb.stats().copies == copies + 1
+    # One copy leaves the package for the module, and one enters the runtime.
+    assert nb.stats().copies == copies + 2
     for cross in (lambda: runtime.give(tensor, False), lambda: held.take(False)):
         with pytest.raises(nb.CopyRequiredError) as caught:
             cross()

@@ -11,7 +11,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -34,21 +36,23 @@ using OnnxRuntimeValue = std::unique_ptr<OrtValue, void (*)(OrtValue*)>;
 
 // Returns an OrtValue over the memory of `tensor`. ONNX Runtime keeps the
 // tensor alive until its last user is done, and may drop it on any thread. A
-// quantized type is passed as the integers that store it, without its scale.
+// quantized type is passed as the integers that store it.
 // Strings need a copy. So does data that is read-only, misaligned or not in C
 // order, and so do sub-byte elements that are not packed.
 //
 // May be called on any thread. Waits for the tensor's ReadyEvent, and returns
 // the event's error. Fails as Conform does, and with InvalidArgument for memory
-// that the CPU cannot read, or a dtype that ONNX Runtime lacks.
+// that the CPU cannot read, a dtype that ONNX Runtime lacks, or a tensor that
+// has a scale. To pass the stored integers, use `Stored(tensor)`.
 inline absl::StatusOr<OnnxRuntimeValue> ToOnnxRuntime(
     const OrtApi& api, const Tensor& tensor, RuntimeOptions options = {});
 
-// Returns a writable tensor over the memory of `value`, and takes ownership of
+// Returns a tensor over the memory of `value`, and takes ownership of
 // `value`. It is released exactly once: when the tensor's last reference is
 // dropped, or during this call if the call fails or copies. If `value` only
 // borrows its memory, you must keep that memory valid while the tensor lives.
-// Sub-byte elements stay packed. Strings need a copy.
+// Sub-byte elements stay packed. Strings need a copy. The tensor is writable,
+// unless its memory is a read-only input that ToOnnxRuntime shared.
 //
 // May be called on any thread. Fails as Conform does, and with InvalidArgument
 // if `value` is null, is not a dense tensor, or is not in CPU memory.
@@ -142,6 +146,21 @@ inline int OrtTypeToCreate(const OrtApi& api, const OrtMemoryInfo* location,
   return -1;
 }
 
+// The read-only memory that ONNX Runtime holds. A model may return its input.
+struct OrtReadOnly {
+  static OrtReadOnly& Get() {
+    static auto* const shared = new OrtReadOnly;
+    return *shared;
+  }
+  static bool Has(const void* data) {
+    const std::lock_guard lock(Get().mutex);
+    return Get().addresses.contains(data);
+  }
+
+  std::mutex mutex;
+  std::multiset<const void*> addresses;
+};
+
 // The deleter of one OrtValue, which frees itself with the memory.
 struct OrtLender : OrtAllocator {
   OrtLender(Tensor lent, OrtOwned<OrtMemoryInfo> where)
@@ -154,6 +173,16 @@ struct OrtLender : OrtAllocator {
     Info = [](const OrtAllocator* self) -> const OrtMemoryInfo* {
       return static_cast<const OrtLender*>(self)->location.get();
     };
+    if (tensor.view().writable) return;
+    OrtReadOnly& held = OrtReadOnly::Get();
+    const std::lock_guard lock(held.mutex);
+    held.addresses.insert(tensor.view().data);
+  }
+  ~OrtLender() {
+    if (tensor.view().writable) return;
+    OrtReadOnly& held = OrtReadOnly::Get();
+    const std::lock_guard lock(held.mutex);
+    held.addresses.erase(held.addresses.find(tensor.view().data));
   }
 
   Tensor tensor;
@@ -242,7 +271,7 @@ inline absl::StatusOr<OnnxRuntimeValue> ToOnnxRuntime(const OrtApi& api,
                                                       const Tensor& tensor,
                                                       RuntimeOptions options) {
   return internal::CatchNoMemory([&]() -> absl::StatusOr<OnnxRuntimeValue> {
-    NDBRIDGE_RETURN_IF_ERROR(internal::CheckOnHost(tensor, "ONNX Runtime"));
+    NDBRIDGE_RETURN_IF_ERROR(internal::CheckForRuntime(tensor, "ONNX Runtime"));
     const DTypeInfo& info = Info(tensor.view().dtype);
     if (info.dtype == DType::kString) {
       return internal::StringsToOrt(api, tensor, options.copy);
@@ -293,6 +322,7 @@ inline absl::StatusOr<Tensor> FromOnnxRuntime(const OrtApi& api,
         CheckOrt(api, api.GetTensorMutableData(value, &data)));
     TensorSpec spec(data, dtype, shape);
     spec.packed = Info(dtype).sub_byte();
+    spec.writable = !internal::OrtReadOnly::Has(data);
     return internal::AdoptNumbers(std::move(owner), spec, copy);
   });
 }

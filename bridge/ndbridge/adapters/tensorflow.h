@@ -29,7 +29,7 @@ using TensorFlowTensor = std::unique_ptr<TF_Tensor, void (*)(TF_Tensor*)>;
 // Returns a TF_Tensor over the memory of `tensor`. TensorFlow keeps the tensor
 // alive until its last user is done, and may drop it on any thread. TensorFlow
 // never reuses that memory for an op's result, and only the Inplace ops write
-// to it. The tensor's scale is not passed on.
+// to it.
 //
 // Strings need a copy. So does data that is packed, read-only, not in C order,
 // or not aligned to TF_TensorDefaultAlignment(). ndbridge makes that copy and
@@ -37,7 +37,8 @@ using TensorFlowTensor = std::unique_ptr<TF_Tensor, void (*)(TF_Tensor*)>;
 //
 // May be called on any thread. Waits for the tensor's ReadyEvent, and returns
 // the event's error. Fails as Conform does, and with InvalidArgument for memory
-// that the CPU cannot read, or a dtype that the loaded TensorFlow lacks.
+// that the CPU cannot read, a dtype that the loaded TensorFlow lacks, or a
+// tensor that has a scale. To pass the stored integers, use `Stored(tensor)`.
 inline absl::StatusOr<TensorFlowTensor> ToTensorFlow(
     const Tensor& tensor, RuntimeOptions options = {});
 
@@ -135,7 +136,7 @@ inline absl::StatusOr<DType> DTypeOfTensorFlow(TF_DataType type) {
 inline absl::StatusOr<TensorFlowTensor> ToTensorFlow(const Tensor& tensor,
                                                      RuntimeOptions options) {
   return internal::CatchNoMemory([&]() -> absl::StatusOr<TensorFlowTensor> {
-    NDBRIDGE_RETURN_IF_ERROR(internal::CheckOnHost(tensor, "TensorFlow"));
+    NDBRIDGE_RETURN_IF_ERROR(internal::CheckForRuntime(tensor, "TensorFlow"));
     const DTypeInfo& info = Info(tensor.view().dtype);
     if (info.dtype == DType::kString) {
       return internal::StringsToTensorFlow(tensor, options.copy);

@@ -19,13 +19,16 @@
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/validate.h"
 #include "ndbridge/core/tensor.h"
 
 namespace ndbridge::inline v1::internal {
 
-inline absl::Status CheckOnHost(const Tensor& tensor, const char* runtime) {
+// Neither runtime's tensor has a scale, and we give it only host memory.
+inline absl::Status CheckForRuntime(const Tensor& tensor, const char* runtime) {
   if (!tensor) return NullTensorError();
   const TensorView& view = tensor.view();
+  NDBRIDGE_RETURN_IF_ERROR(CheckUnscaled(view, runtime));
   if (view.device.host_readable()) return absl::OkStatus();
   return BufferError(runtime, "'s adapter takes only host memory, got ",
                      Summary(view), " on ", DeviceName(view.device));
