@@ -1,5 +1,6 @@
 # The library's targets: one for each folder under NDBRIDGE_INCLUDE_DIR, with
 # platform/ as a part of core, and device/ of cuda, which fills in its tables.
+# c/ belongs to ndbridge::python, whose casters call it.
 # embed/ makes two: `worker` has all that needs no Python, and `hosting` the rest.
 # Abseil has no stable ABI, so they are always compiled in the build that uses
 # them, as static libraries with hidden symbols.
@@ -25,7 +26,7 @@ function(_ndbridge_library folder)
   endif()
   set(target ndbridge_${folder})
   add_library(${target} STATIC EXCLUDE_FROM_ALL ${sources})
-  if(NOT folder MATCHES "^(hosting|c)$")
+  if(NOT folder MATCHES "^(hosting|python|c)$")
     add_library(ndbridge::${folder} ALIAS ${target})
   endif()
   target_include_directories(${target} PUBLIC "${NDBRIDGE_INCLUDE_DIR}")
@@ -86,12 +87,17 @@ if(NDBRIDGE_PYTHON)
     SKIP_UNITY_BUILD_INCLUSION ON)
 
   _ndbridge_library(c
-    PUBLIC ndbridge::python ndbridge::headers
+    PUBLIC ndbridge_python ndbridge::headers
     PRIVATE Python::NumPy ndbridge_dlpack absl::inlined_vector)
-  target_compile_definitions(ndbridge_c PUBLIC NDB_LINKED)
   # Its hot entries fill in small structs, which vector moves only slow down.
   target_compile_options(ndbridge_c PRIVATE ${_ndbridge_scalar_options})
-  add_library(ndbridge::runtime ALIAS ndbridge_c)
+  add_library(ndbridge::python ALIAS ndbridge_c)
+
+  # With this, ndb.h and ndb_import() also use the binary's own table.
+  add_library(ndbridge_runtime INTERFACE)
+  add_library(ndbridge::runtime ALIAS ndbridge_runtime)
+  target_link_libraries(ndbridge_runtime INTERFACE ndbridge::python)
+  target_compile_definitions(ndbridge_runtime INTERFACE NDB_LINKED)
 
   # The package has this too, for a worker's side, and so it links no libpython.
   _ndbridge_library(hosting

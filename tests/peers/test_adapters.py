@@ -188,6 +188,94 @@ def test_a_returned_handle_stays_read_only(same):
     assert not same(np.frombuffer(b"abcd", "u1").reshape(2, 2)).flags.writeable
 
 
+def test_a_view_of_an_at_tensor_stays_read_only():
+    assert plain.aten_row(numbers(2, 2)).flags.writeable
+    assert not plain.aten_row(
+        np.frombuffer(b"abcd", "u1").reshape(2, 2)
+    ).flags.writeable
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    {
+        "transposed": lambda x: x.T,
+        "first_row": lambda x: x[0],
+        "doubled": lambda x: x * 2,
+        "of_a_local": lambda x: x * 2,
+        "mat_by_hand": lambda x: x,
+        "aten_by_hand": lambda x: x,
+    }.items(),
+)
+def test_elements_that_nothing_keeps_are_copied(name, expected):
+    arrays = [numbers(3, 4) + n for n in range(9)]
+    results = [getattr(plain, name)(array) for array in arrays]
+    for array, result in zip(arrays, results, strict=True):
+        np.testing.assert_array_equal(result, expected(array), strict=True)
+        assert not result.flags.writeable
+        assert not np.shares_memory(result, array)
+
+
+@pytest.mark.parametrize(
+    ("function", "array"),
+    [
+        (plain.first_column, lambda: np.ones((2, 2), order="F")),
+        (plain.mat_by_kernel, lambda: np.ones((2, 2))),
+        (plain.aten_by_kernel, lambda: np.ones((2, 2))),
+        (HOSTS["nanobind"].tail, lambda: np.ones(3)),
+        (HOSTS["pybind11"].tail, lambda: np.ones(3)),
+    ],
+)
+def test_a_view_of_an_argument_keeps_it_alive(function, array):
+    array = array()
+    alive, view = weakref.ref(array), function(array)
+    assert np.shares_memory(view, array)
+    del array
+    nb.drain()
+    assert alive() is not None
+    del view
+    nb.drain()
+    assert alive() is None
+
+
+@pytest.mark.parametrize("view", [plain.mat_by_kernel, HOSTS["nanobind"].tail])
+def test_views_of_views_build_no_chain(view):
+    x = view(np.ones(200))
+    live = nb.stats().live
+    for _ in range(100):
+        x = view(x)
+    nb.drain()
+    assert nb.stats().live <= live
+
+
+@binders
+def test_an_output_that_gets_new_memory_is_an_error(host):
+    x = numbers(2, 2, dtype="u1")
+    for function in (host.to_floats, host.to_floats_and_return):
+        out = np.zeros((2, 2), "f4")
+        function(x, out)
+        assert out.tolist() == x.tolist()
+        for out in (np.zeros((2, 2)), np.zeros((3, 2), "f4")):
+            with pytest.raises(RuntimeError, match="new memory"):
+                function(x, out)
+
+
+def test_so_it_is_without_a_binder():
+    x = np.ones((2, 2), "f4")
+    plain.to_floats_in_place(x)
+    assert x.tolist() == [[2, 2]] * 2
+    with pytest.raises(RuntimeError, match="new memory"):
+        plain.to_floats_in_place(np.ones((2, 2)))
+
+
+@each_host
+@pytest.mark.parametrize("name", ["vector", "span", "mat", "aten"])
+def test_a_scale_is_refused(host, name):
+    scaled = nb.quantize([1.0], 0.5, dtype="int8")
+    with pytest.raises(TypeError, match=r"dequantize.*stored\(\)"):
+        getattr(host, name)(scaled)
+    assert getattr(host, name)(scaled.stored()).ravel().tolist() == [2]
+
+
 def test_a_kernel_takes_the_classes_as_they_are():
     assert plain.negate(numbers(1, 2, dtype="f4")).tolist() == [[0, -1]]
     assert torch.equal(plain.gram(torch.ones(2, 3)), torch.full((2, 2), 3.0).double())

@@ -1,6 +1,7 @@
 """The pybind11 and nanobind casters of both interfaces, which follow the same rules."""
 
 import ast
+import gc
 import sys
 import weakref
 
@@ -158,16 +159,16 @@ def test_both_interfaces_in_one_module(m):
     assert [address(a) for a in m.both_interfaces(x, y)] == [address(y), address(x)]
 
 
-@pytest.mark.parametrize("m", RELEASED)
-def test_a_typed_tensor_is_created_without_a_copy(m):
-    assert_same(m.create_points(grid()), grid())
-    for source, message in (
-        (np.ones((2, 4), "f4"), r"expected shape \(-1, 3\)"),
-        (np.asfortranarray(grid()), "expected C order"),
-        (grid().astype("f8"), "expected float32"),
-    ):
-        with pytest.raises((TypeError, ValueError), match=message):
-            m.create_points(source)
+def test_a_typed_tensor_is_made_by_the_rules_of_an_import(m):
+    array = grid()
+    assert address(m.create_points(array)) == address(array)
+    assert address(m.create_grid(array)) == address(array)
+    for source in (np.asfortranarray(grid()), grid().astype("f8")):
+        assert_same(m.create_points(source), grid())
+        with pytest.raises(nb.CopyRequiredError, match="would not reach"):
+            m.create_grid(source)
+    with pytest.raises(ValueError, match=r"shape \(-1, 3\) is required"):
+        m.create_points(np.ones((2, 4), "f4"))
 
 
 def test_a_class_with_traits(m):
@@ -184,7 +185,9 @@ def test_a_class_with_traits(m):
     assert isinstance(m.Bound(array), m.Bound)
 
 
-@pytest.mark.parametrize("method", ["weights", "map", "const_weights"])
+@pytest.mark.parametrize(
+    "method", ["weights", "map", "const_weights", "unowned", "shaped"]
+)
 def test_an_internal_reference_is_a_view_that_keeps_its_parent(m, method):
     model, others = m.Model(), m.models_alive() - 1
     view = getattr(model, method)()
@@ -212,17 +215,130 @@ def test_a_borrowing_parameters_copy_lives_until_the_call_ends(m):
     assert nb.stats().live == live
 
 
-def test_only_a_mutable_reference_needs_writable_memory(m):
-    frozen = np.frombuffer(np.float32([1]).tobytes(), "f4")
-    for source in (frozen, np.ones(1), [1.0]):
-        for write in (m.write, m.write_pointer, m.write_result):
+def test_a_view_of_a_member_without_a_policy_is_a_read_only_copy(m):
+    model, others = m.Model(), m.models_alive() - 1
+    copies = model.plain_map(), model.exported_map(), model.wrapped_map()
+    owner = model.new_weights()
+    model.weights()[0] = 7
+    del model
+    nb.drain()
+    assert m.models_alive() == others
+    assert owner.flags.writeable
+    for copy in copies:
+        assert (copy.tolist(), copy.flags.writeable) == ([1, 2, 3], False)
+
+
+def test_the_policy_copy_is_obeyed(m):
+    model, array = m.Model(), np.float32([1, 2, 3])
+    model.keep(array)
+    m.keep(array)
+    copies = model.copied_map(), model.copied_unowned(), model.copied_tensor()
+    for copy in (*copies, m.copy_of_kept()):
+        assert copy.tolist() == [1, 2, 3]
+        copy[0] = 7
+    assert array[0] == model.weights()[0] == 1
+    assert address(m.cast_of_kept()) == address(array)
+    m.forget()
+
+
+def test_a_member_tensor_that_is_stored_back_makes_no_cycle(m):
+    model, others = m.Model(), m.models_alive() - 1
+    model.keep(grid())
+    model.keep(model.tensor())
+    del model
+    nb.drain()
+    assert m.models_alive() == others
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["same_map", "same_shaped", "first_shaped", "map_of_array", "shaped_of_array"],
+)
+def test_a_view_of_an_argument_keeps_it_alive(m, name):
+    def view_of(x):
+        return getattr(m, name)(0, [x] if name == "first_shaped" else x)
+
+    array = np.float32([1, 2, 3])
+    alive, view = weakref.ref(array), view_of(array)
+    assert address(view) == address(array)
+    assert not view_of(read_only(array)).flags.writeable
+    del array
+    nb.drain()
+    assert alive() is not None
+    del view
+    nb.drain()
+    assert alive() is None
+    live = nb.stats().live
+    views = [view_of(np.full(3, n, "f8")) for n in range(9)]
+    assert nb.stats().live >= live + 9
+    assert [(v[2], v.flags.writeable) for v in views] == [(n, False) for n in range(9)]
+
+
+def test_a_long_chain_of_views_is_freed(m):
+    script = f"""
+import ndbridge as nb, numpy as np, {m.__name__} as m
+x = np.ones(3, "f4")
+for _ in range(50_000): x = m.same_shaped(0, x)
+del x
+while nb.drain(): pass
+print(nb.stats().live)
+"""
+    assert run_python("-c", script) == "0\n"
+
+
+def test_an_import_that_would_dangle_fails(m):
+    for source in ([1.0, 2.0], np.ones(2, "f4")):
+        for function in (m.import_map, m.import_shaped):
+            with pytest.raises(TypeError, match="dropped the only reference"):
+                function(source)
+        assert m.import_matrix(source).tolist() == [1]
+    if m in NANOBIND:
+        with pytest.raises(RuntimeError, match="bad_cast"):
+            m.cast_map([5.0], nb.drain)
+    else:  # pybind11 keeps the copy until the call ends.
+        assert m.cast_map([5.0], lambda: nb.to_numpy([6], dtype="float32")) == 5
+
+
+def writers(m):
+    return m.write, m.write_pointer, m.write_result, m.write_tensor, m.write_any_dtype
+
+
+def test_only_a_parameter_that_is_written_needs_writable_memory(m):
+    ones = np.ones(2, "f4")
+    frozen = np.frombuffer(ones.tobytes(), "f4")
+    repeated = torch.ones(1).expand(4)
+    for source in (frozen, byte_swapped(ones), misaligned(ones), [1.0], repeated):
+        for write in writers(m):
             with refused():
                 write(source)
         assert m.read(source) == 1
-    for write in (m.write, m.write_pointer, m.write_result):
-        array = np.ones(1, "f4")
+    for write, source in (
+        (m.write, np.ones(1)),
+        (m.write_tensor, b"abcd"),
+        (m.write_any_dtype, grid().T),
+        (m.write_matrix, ones),  # Its Adopt copies the elements.
+    ):
+        with refused():
+            write(source)
+
+
+def test_a_write_reaches_the_source_and_autograd(m):
+    for write in writers(m):
+        array, tensor = np.ones(1, "f4"), torch.ones(1)
+        m.same(tensor)
+        assert tensor._version == 0
         write(array)
-        assert array[0] == 9
+        write(tensor)
+        assert array[0] == tensor[0] == 9
+        assert tensor._version > 0
+
+
+@pytest.mark.parametrize("reason", NEED_A_COPY)
+def test_a_hidden_copy_is_read_only(m, reason):
+    source = NEED_A_COPY[reason]()
+    assert not m.native(source).flags.writeable
+    assert m.same(source).flags.writeable == (reason == "dtype")
+    assert m.native_private(grid()).flags.writeable
 
 
 @pytest.mark.parametrize("call", ["m.same(x)", "m.many([x])", "m.pick(x)"])
@@ -416,19 +532,63 @@ def test_nanobind_signatures_and_stubs(m):
     assert "ArrayLike" in signatures["same"]
 
 
-@pytest.mark.parametrize("m", [probe_ndb_pybind11, probe_ndb_nanobind])
-def test_a_result_keeps_its_scale(m):
-    scaled = nb.quantize([1.0], 0.5)
-    assert m.same(scaled).quantization == scaled.quantization
-
-
-def test_an_array_of_any_shape():
-    for m, spelling in (
-        (probe_ndb_pybind11, 'numpy.float64, "[...]"]'),
-        (probe_ndb_nanobind, "ndarray[dtype=float64, device='cpu', writable=False]"),
+@pytest.mark.parametrize("dtype", ["int8", "qint8"])
+def test_a_scale_is_kept_or_refused(m, dtype):
+    scaled = nb.quantize([1.0], 0.5, dtype=dtype)
+    model = m.Model()
+    model.keep(scaled)
+    for result in (
+        m.same(scaled),
+        m.any_dtype(scaled),
+        model.tensor(),
+        model.copied_tensor(),
     ):
-        assert (m.any_shape(1.0), m.any_shape(grid())) == (0, 2)
-        assert spelling in m.any_shape.__doc__
+        assert result.quantization == scaled.quantization
+    for function in (m.int8, m.bytes, m.import_bytes):
+        with pytest.raises(TypeError, match=r"dequantize.*stored\(\)"):
+            function(scaled)
+        assert function(scaled.stored()).tolist() == [2]
+
+
+def test_an_array_of_any_shape_or_dtype(m):
+    assert (m.any_shape(1.0).shape, m.any_shape(grid()).shape) == ((), (2, 3))
+    assert (
+        'numpy.float64, "[...]"]'
+        if m in PYBIND11
+        else "ndarray[dtype=float64, device='cpu', writable=False]"
+    ) in m.any_shape.__doc__
+    array = grid().astype("i2").T
+    assert_same(m.any_dtype(array), array)
+    assert m.any_dtype(array).flags.c_contiguous
+
+
+@pytest.mark.parametrize("m", [probe_ndb_pybind11, probe_ndb_nanobind])
+def test_a_parameter_may_require_the_same_device(m):
+    assert m.on_this_device(np.ones(2, "f4")).tolist() == [1, 1]
+    assert m.on_this_device([1]).tolist() == [1]
+    with pytest.raises(ValueError, match="on cuda:0 where one on cpu is required"):
+        m.on_this_device(m.on_device())
+
+
+def test_a_cycle_through_a_callback_is_collected(m):
+    class Listener:
+        def __init__(self):
+            self.hook = m.Hook()
+            self.hook.set(self.notice)
+
+        def notice(self):
+            return "noticed"
+
+    listener, other = Listener(), m.Hook()
+    alive = weakref.ref(listener)
+    m.share(listener.hook, other)
+    del listener
+    gc.collect()
+    assert other.get()() == "noticed"
+    assert alive().hook.get() is not None
+    del other
+    gc.collect()
+    assert alive() is None
 
 
 def test_a_callback_is_called_on_a_worker(m):
@@ -450,7 +610,17 @@ def test_a_callback_is_called_on_a_worker(m):
     assert caught.value is raised
 
 
-@pytest.mark.parametrize("m", [probe_ndb_pybind11, probe_ndb_nanobind])
+def test_a_binders_object_that_owns_a_tensor_is_dropped_on_a_thread(m):
+    script = f"""
+import ndbridge as nb, {m.__name__} as m
+class Owner:
+    def __del__(self): print("released")
+m.drop_owner_on_a_thread(Owner)
+nb.drain()
+"""
+    assert run_python("-c", script) == "released\n"
+
+
 def test_a_binders_object_can_own_a_tensors_memory(m):
     owner = Producer(None)
     alive = weakref.ref(owner)
@@ -458,7 +628,7 @@ def test_a_binders_object_can_own_a_tensors_memory(m):
     del owner
     nb.drain()
     assert alive() is not None
-    assert tensor.numpy().tolist() == [7]
+    assert tensor.numpy().tolist() == [7, 0, 0]
     del tensor
     nb.drain()
     assert alive() is None

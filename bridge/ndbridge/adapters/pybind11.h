@@ -12,7 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "ndbridge/adapters/internal/results.h"
+#include "ndbridge/adapters/internal/crossings.h"
 #include "ndbridge/adapters/typed_tensor.h"  // IWYU pragma: export
 #include "ndbridge/ndb/internal/pybind11_caster.h"
 #include "ndbridge/python/errors.h"
@@ -39,6 +39,19 @@ T ValueOrThrow(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
+// Pass the result to `class_`, for a class with these Callback members:
+//
+//   pybind11::class_<Hook>(m, "Hook",
+//   ndbridge::HoldsCallbacks<&Hook::callback>())
+//
+// Python can then collect a cycle through a callable that refers to the object,
+// and sets the members to null when it does. The Python object must be the only
+// owner of the C++ one. Assign to the members only while you hold the GIL.
+template <auto kMember, auto... kOthers>
+pybind11::custom_type_setup HoldsCallbacks() {
+  return ::ndb::internal::SlotsForPybind11<kMember, kOthers...>();
+}
+
 }  // namespace for_pybind11
 }  // namespace ndbridge::inline v1
 
@@ -47,13 +60,16 @@ namespace detail {
 
 template <ndbridge::internal::TensorLike T>
 class type_caster<T>
-    : public ndb_caster<T, ndbridge::internal::CasterRules<T>> {};
+    : public ndb_caster<
+          T, ::ndb::internal::Rules<T, ndbridge::internal::Crossing<T>>> {};
 
 // Constrained, so that it wins over a project's caster for every StatusOr.
 template <ndbridge::internal::TensorLike T>
 class type_caster<absl::StatusOr<T>>
-    : public ndb_caster<absl::StatusOr<T>,
-                        ndbridge::internal::CasterRules<absl::StatusOr<T>>> {};
+    : public ndb_caster<
+          absl::StatusOr<T>,
+          ::ndb::internal::Rules<absl::StatusOr<T>,
+                                 ndbridge::internal::Crossing<T>>> {};
 
 }  // namespace detail
 }  // namespace PYBIND11_NAMESPACE

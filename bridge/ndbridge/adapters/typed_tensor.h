@@ -7,14 +7,15 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <type_traits>
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "ndbridge/convert/conform.h"
 #include "ndbridge/convert/require.h"
 #include "ndbridge/core/access.h"
-#include "ndbridge/core/internal/errors.h"
-#include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/core/tensor.h"
 
 namespace ndbridge::inline v1 {
@@ -23,6 +24,9 @@ namespace ndbridge::inline v1 {
 template <int64_t... kLengths>
   requires(sizeof...(kLengths) <= kMaxRank && ((kLengths >= -1) && ...))
 struct Shape {};
+
+// Lets a TypedTensor have any number of axes, of any lengths.
+struct AnyShape {};
 
 namespace internal {
 
@@ -35,6 +39,29 @@ constexpr std::array<int64_t, sizeof...(kLengths)> LengthsOf(
     Shape<kLengths...> /*shape*/) {
   return {kLengths...};
 }
+constexpr std::array<int64_t, 0> LengthsOf(AnyShape /*shape*/) { return {}; }
+
+// `void` stands for any dtype.
+template <class T>
+constexpr std::optional<DType> DTypeOfElement() {
+  if constexpr (std::is_void_v<T>) {
+    return std::nullopt;
+  } else {
+    return kDTypeOf<std::remove_const_t<T>>;
+  }
+}
+
+// In place of an Accessor, where the dtype or the rank is not known.
+struct NoAccessor {
+  static absl::StatusOr<NoAccessor> Create(const TensorView& /*view*/) {
+    return NoAccessor();
+  }
+};
+
+template <class T, class Lengths>
+using AccessorFor =
+    std::conditional_t<std::is_void_v<T> || std::is_same_v<Lengths, AnyShape>,
+                       NoAccessor, Accessor<T, LengthsOf(Lengths()).size()>>;
 
 }  // namespace internal
 
@@ -43,9 +70,10 @@ template <size_t kRank>
 using Rank = decltype(internal::AnyLengths(std::make_index_sequence<kRank>()));
 
 // A Tensor in CPU memory whose type guarantees its element type `T`, its shape
-// `Lengths` (a Shape or a Rank) and its order `kOrder`. Unless `T` is const,
-// the tensor is writable, and an import fails instead of making a copy that
-// would hide your writes from the caller. A TypedTensor is an Accessor, so
+// `Lengths` (a Shape, a Rank or AnyShape) and its order `kOrder`. Unless `T` is
+// const, the tensor is writable, and an import fails instead of making a copy
+// that would hide your writes from the caller. `void` and `const void` accept
+// any dtype. With a known dtype and rank, a TypedTensor is an Accessor, so
 // `t(row, column)` is an element. Use it for parameters:
 //
 //   float Trace(const TypedTensor<const float, Rank<2>>& matrix);
@@ -54,48 +82,32 @@ using Rank = decltype(internal::AnyLengths(std::make_index_sequence<kRank>()));
 // Like a Tensor, it keeps its memory alive, and may be copied and destroyed on
 // any thread. Once moved from, it may only be assigned to or destroyed.
 template <class T, class Lengths, Order kOrder = Order::kAny>
-class TypedTensor : public Accessor<T, internal::LengthsOf(Lengths()).size()> {
-  static constexpr auto kLengths = internal::LengthsOf(Lengths());
-  static constexpr DType kDType = kDTypeOf<std::remove_const_t<T>>;
-  using Base = Accessor<T, kLengths.size()>;
+class TypedTensor : public internal::AccessorFor<T, Lengths> {
+  using Base = internal::AccessorFor<T, Lengths>;
 
  public:
-  // Waits for the tensor's ReadyEvent, and checks that `tensor` fits this type.
-  // It never copies. May be called on any thread. Fails with the event's error,
-  // as Accessor::Create does, and with InvalidArgument for another shape or
-  // order.
-  static absl::StatusOr<TypedTensor> Create(Tensor tensor) {
+  // Waits for the tensor's ReadyEvent, and converts `tensor` to this type by
+  // the same rules as an import. May be called on any thread. Fails with the
+  // event's error, and as Conform and Accessor::Create do.
+  static absl::StatusOr<TypedTensor> Create(const Tensor& tensor) {
     NDBRIDGE_RETURN_IF_ERROR(tensor.Wait());
-    const TensorView& view = tensor.view();
-    NDBRIDGE_ASSIGN_OR_RETURN(const Base elements, Base::Create(view));
-    for (size_t axis = 0; axis != kLengths.size(); ++axis) {
-      if (kLengths[axis] != -1 && kLengths[axis] != view.shape[axis]) {
-        return internal::CatchNoMemory([&] {
-          return internal::ValueError("expected shape ",
-                                      internal::FormatDims(kLengths), ", got ",
-                                      internal::Summary(view));
-        });
-      }
-    }
-    if (kOrder != Order::kAny && !view.HasOrder(kOrder)) {
-      return internal::CatchNoMemory([&] {
-        return internal::ValueError(
-            "expected ", kOrder == Order::kC ? "C" : "F", " order, got ",
-            internal::Summary(view), " with strides ",
-            internal::FormatDims(view.byte_strides));
-      });
-    }
-    return TypedTensor(elements, std::move(tensor));
+    return internal::CatchNoMemory([&]() -> absl::StatusOr<TypedTensor> {
+      Require require;
+      TensorTraits<TypedTensor>::Constrain(require);
+      NDBRIDGE_ASSIGN_OR_RETURN(Tensor fit, Conform(tensor, require));
+      return TensorTraits<TypedTensor>::Adopt(std::move(fit));
+    });
   }
 
   // Allocates a tensor with uninitialized elements. May be called on any
   // thread. Fails as Tensor::Allocate and Create do.
   static absl::StatusOr<TypedTensor> Allocate(const Dims& shape)
-    requires(!std::is_const_v<T>)
+    requires(!std::is_const_v<T> && !std::is_void_v<T>)
   {
     NDBRIDGE_ASSIGN_OR_RETURN(
-        Tensor tensor, Tensor::Allocate(kDType, shape, {.order = kOrder}));
-    return Create(std::move(tensor));
+        const Tensor tensor,
+        Tensor::Allocate(kDTypeOf<T>, shape, {.order = kOrder}));
+    return Create(tensor);
   }
 
   // Points to the first element. The pointer is valid while any copy of the
@@ -122,16 +134,26 @@ struct TensorTraits<TypedTensor<T, Lengths, kOrder>> {
   using Typed = TypedTensor<T, Lengths, kOrder>;
 
   static void Constrain(Require& require) {
-    require.dtype = Typed::kDType;
+    constexpr std::optional<DType> kDType = internal::DTypeOfElement<T>();
+    if (kDType.has_value()) require.dtype = kDType;
+    // Such a type does not pass its elements off as plain integers.
+    if (!kDType.has_value() || Info(*kDType).quantized())
+      require.accept_scale = true;
     require.device = Device{};
-    require.shape.emplace(Typed::kLengths);
+    if (!std::is_same_v<Lengths, AnyShape>)
+      require.shape.emplace(internal::LengthsOf(Lengths()));
     if (kOrder != Order::kAny) require.order = kOrder;
     if (!std::is_const_v<T>) require.writable = true;
-    if (Info(Typed::kDType).sub_byte()) require.packed = false;
+    require.packed = false;
   }
 
+  // `tensor` meets the constraints.
   static absl::StatusOr<Typed> Adopt(Tensor tensor) {
-    return Typed::Create(std::move(tensor));
+    NDBRIDGE_RETURN_IF_ERROR(tensor.Wait());
+    TensorView stored = tensor.view();
+    stored.scaled = false;
+    NDBRIDGE_ASSIGN_OR_RETURN(const auto elements, Typed::Base::Create(stored));
+    return Typed(elements, std::move(tensor));
   }
 };
 

@@ -37,6 +37,26 @@ template <size_t... kAxes>
 Shape<(static_cast<int64_t>(kAxes * 0) - 1)...> AnyLengths(
     std::index_sequence<kAxes...>);
 
+// `void` stands for any dtype.
+template <class T>
+constexpr int32_t DTypeOfElement() {
+  if constexpr (std::is_void_v<T>) {
+    return NDB_ANY_DTYPE;
+  } else {
+    return CheckedDType<T>();
+  }
+}
+
+// What an element needs beyond the alignment of its dtype, or 0.
+template <class T>
+constexpr size_t AlignmentOfElement() {
+  if constexpr (std::is_void_v<T> || std::is_arithmetic_v<T>) {
+    return 0;
+  } else {
+    return alignof(T);
+  }
+}
+
 struct ArrayAccess;
 
 }  // namespace internal
@@ -52,7 +72,8 @@ using Rank = decltype(internal::AnyLengths(std::make_index_sequence<kRank>()));
 //
 // If `T` is const, an import converts an argument that does not fit the type.
 // If `T` is not const, such an import fails, because writes to a copy would not
-// reach the caller.
+// reach the caller. `void` and `const void` accept any dtype, which `view()`
+// then tells.
 //
 // An Array owns a reference to its memory, and copies of it share that memory.
 // Like a Tensor, it may be copied and destroyed on any thread. After it has
@@ -110,7 +131,7 @@ class Array {
   // Returns the element at `indices`, following the strides. The type must have
   // a fixed rank. The indices are not checked against the bounds.
   template <class... Indices>
-  T& operator()(Indices... indices) const {
+  auto& operator()(Indices... indices) const {
     static_assert(Lengths::kRank == sizeof...(Indices),
                   "give one index for each axis of the Array's Shape");
     int64_t offset = 0;
@@ -143,7 +164,7 @@ class Array {
   // element type has the same name.
   NDBRIDGE_HIDDEN static constexpr ndb_require kRequire = {
       sizeof(ndb_require),
-      internal::CheckedDType<T>(),
+      internal::DTypeOfElement<T>(),
       kOrder,
       std::is_const_v<T> ? 0 : 1,
       NDB_COPY_IF_NEEDED,
@@ -153,7 +174,7 @@ class Array {
       : Lengths::kRank == 0 ? NDB_SCALAR
                             : 0,
       NDB_REQUIRE_PADDED,
-      std::is_arithmetic_v<T> ? 0 : alignof(T),
+      internal::AlignmentOfElement<T>(),
       0,
       0,
       0,

@@ -5,6 +5,8 @@
 #ifndef NDBRIDGE_NDB_AS_H_
 #define NDBRIDGE_NDB_AS_H_
 
+#include <cstdint>
+#include <exception>
 #include <type_traits>
 #include <utility>
 
@@ -28,7 +30,10 @@ NDB_BEGIN_NAMESPACE
 // Some classes, such as cv::Mat, are handles through which you can always
 // write. Unless `T` is const, such a class is imported only from writable
 // memory and never as a copy, so that writes reach the caller. A const `T` is
-// exported as a read-only array.
+// exported as a read-only array. It is an error to give an imported handle new
+// memory, as OpenCV does to an output of another shape or type. Exporting such
+// an As fails, and destroying it raises a RuntimeError in the Python code that
+// made the call.
 //
 // An As may be used and destroyed on any thread on which a `T` may. Exceptions
 // from the constructors of `T` propagate to the caller.
@@ -40,15 +45,28 @@ class As {
 
  public:
   // Wraps `value` for export. If `value` does not own its elements, as a span
-  // does not, pass the tensor that owns them as `owner`.
-  // NOLINTNEXTLINE(google-explicit-constructor, performance-*)
-  As(Plain value, Tensor owner = {})
-      : owner_(std::move(owner)), value_(std::move(value)) {
-    if constexpr (internal::kPins<Plain>) internal::Adapter<Plain>::Pin(value_);
+  // does not, pass the tensor that owns them as `owner`. Elements that are not
+  // inside `owner`, such as a temporary of an Eigen::Ref, are copied here, and
+  // exported as read-only. If that fails, so does the export.
+  // NOLINTBEGIN(google-explicit-constructor)
+  As(const Plain& value, Tensor owner = {})
+      : owner_(std::move(owner)), value_(Settled(value)) {
+    Pin();
   }
+  As(Plain&& value, Tensor owner = {})
+      : owner_(std::move(owner)), value_(Settled(std::move(value))) {
+    Pin();
+  }
+  // NOLINTEND(google-explicit-constructor)
 
   As(const As&) = default;
   As(As&&) = default;
+  ~As() {
+    if constexpr (kIsOutput) {
+      if (!reported_ && LostItsMemory() && std::uncaught_exceptions() == 0)
+        owner_.api()->report_lost_write(importer_);
+    }
+  }
   // An As cannot be assigned to, because assigning to an Eigen::Ref would
   // overwrite the elements that it refers to.
   As& operator=(const As&) = delete;
@@ -64,8 +82,105 @@ class As {
   const Tensor& tensor() const { return owner_; }
 
  private:
+  friend struct Traits<As>;
+  using Adapter = internal::Adapter<Plain>;
+  static constexpr internal::Kind kKind = Adapter::kKind;
+  static constexpr bool kIsOutput =
+      kKind == internal::Kind::kHandle && !std::is_const_v<T>;
+
+  // For an import.
+  As(internal::InPlace /*tag*/, Plain&& value, Tensor owner)
+      : owner_(std::move(owner)), value_(std::move(value)) {
+    if constexpr (kIsOutput) {
+      if (owner_.view().size() != 0) importer_ = PyThread_get_thread_ident();
+    }
+  }
+
+  void Pin() {
+    if constexpr (internal::kPins<Plain>) Adapter::Pin(value_);
+  }
+
+  // Whether `value` or `owner_` keeps the elements valid.
+  bool IsKept(const Plain& value) const {
+    if constexpr (kKind == internal::Kind::kOwner) {
+      return true;
+    } else if constexpr (kKind == internal::Kind::kHandle) {
+      return Adapter::Owns(value) ||
+             internal::Contains(owner_, Adapter::DataOf(value));
+    } else {
+      Spec spec(internal::Unset{});
+      return Adapter::Describe(value, spec).ok() &&
+             internal::Contains(owner_, spec.data);
+    }
+  }
+
+  // `value`, or the same over a copy of its elements.
+  template <class Value>
+  Plain Settled(Value&& value) {
+    if constexpr (kKind != internal::Kind::kOwner) {
+      bool stray = owner_ && !IsKept(value);
+      if constexpr (internal::kMayHoldTemporary<Plain>)
+        stray = stray || Adapter::HoldsTemporary(value);
+      if (stray) {
+        Result<Plain> copy = OverACopy(value);
+        if (copy) return *std::move(copy);
+        error_ = copy.error();
+      }
+    }
+    return std::forward<Value>(value);
+  }
+
+  Result<Plain> OverACopy(const Plain& value) {
+    if constexpr (!internal::kImports<Plain>) {
+      return Error(NDB_VALUE_ERROR,
+                   "the view's elements are not inside its owner, and a copy "
+                   "cannot have its fixed strides");
+    } else {
+      Spec spec(internal::Unset{});
+      if (Error error = Adapter::Describe(value, spec); !error.ok())
+        return error;
+      const Result<Tensor> bare = Tensor::Wrap(nullptr, spec);
+      if (!bare) return bare.error();
+      Require require;
+      Adapter::Constrain(require);
+      Result<Tensor> copy = Conform(*bare, require.copy(NDB_COPY_ALWAYS));
+      if (!copy) return copy.error();
+      owner_ = *std::move(copy);
+      is_copy_ = true;
+      return Adapter::Borrow(owner_, /*writes=*/false);
+    }
+  }
+
+  bool LostItsMemory() const {
+    if (importer_ == 0 || !owner_) return false;
+    const void* data = Adapter::DataOf(value_);
+    return data != nullptr && !internal::Contains(owner_, data);
+  }
+
+  Error Describe(Spec& spec) const {
+    if (!error_.ok()) return error_;
+    if constexpr (kIsOutput) {
+      if (LostItsMemory()) {
+        reported_ = true;
+        return Error(NDB_RUNTIME_ERROR,
+                     "the function gave an output new memory, instead of "
+                     "writing to it; its result has another shape or dtype");
+      }
+    }
+    spec.writable = !std::is_const_v<T> && !is_copy_ &&
+                    kKind != internal::Kind::kReadingView;
+    Error error = Adapter::Describe(value_, spec);
+    if (spec.writable && internal::Contains(owner_, spec.data))
+      spec.writable = owner_.view().writable != 0;
+    return error;
+  }
+
   Tensor owner_;
-  Plain value_;
+  Error error_;
+  uint64_t importer_ = 0;  // The thread that imported an output.
+  bool is_copy_ = false;
+  mutable bool reported_ = false;
+  Plain value_;  // Last, because making it may set the others.
 };
 
 template <class T>
@@ -81,12 +196,10 @@ struct Traits<As<T>> {
 
   static Result<Spec> Describe(const As<T>& object) {
     return {internal::InPlace(), [] { return Spec(internal::Unset()); },
-            [&](Spec& spec) {
-              spec.writable = !std::is_const_v<T> &&
-                              Adapter::kKind != internal::Kind::kReadingView;
-              return Adapter::Describe(*object, spec);
-            }};
+            [&](Spec& spec) { return object.Describe(spec); }};
   }
+
+  static bool OwnsMemory(const As<T>& object) { return object.IsKept(*object); }
 
   static void Constrain(Require& require) {
     require.device({NDB_CPU, 0});
@@ -98,7 +211,7 @@ struct Traits<As<T>> {
     Result<Plain> value = Adapter::Borrow(tensor, kWrites);
     if (!value) return value.error();
     if (Adapter::kKind == internal::Kind::kOwner) tensor = Tensor();
-    return As<T>(*std::move(value), std::move(tensor));
+    return As<T>(internal::InPlace(), *std::move(value), std::move(tensor));
   }
 };
 
@@ -107,9 +220,6 @@ namespace internal {
 template <class T>
 inline constexpr bool kKeepsItsTensor<As<T>> = true;
 
-// Whether an import gives `T` a copy of the elements, whatever they are like.
-template <class T>
-inline constexpr bool kHasOwnCopy = false;
 template <class T>
 inline constexpr bool kHasOwnCopy<As<T>> =
     Adapter<std::remove_const_t<T>>::kKind == Kind::kOwner;

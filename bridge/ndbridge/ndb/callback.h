@@ -73,6 +73,14 @@ class Callback
   using Handle::get;
   using Handle::release;
 
+  // For the `tp_traverse` of an object that holds this Callback. It visits the
+  // callable while no other copy of the Callback exists, and returns what
+  // `visit` does, or 0. It needs the GIL. In `tp_clear`, assign a null
+  // Callback.
+  int Traverse(visitproc visit, void* argument) const {
+    return *this ? api_->callback_traverse(handle_, visit, argument) : 0;
+  }
+
   // Takes the GIL, and calls the callable with arrays that share the memory of
   // `arguments`. `declared` has one requirement for each value that the
   // callable returns:

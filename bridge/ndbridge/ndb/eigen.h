@@ -111,11 +111,12 @@ struct EigenView : EigenDense<std::remove_const_t<M>> {
   static constexpr Kind kKind = kViewOf<M>;
   static constexpr int kInner = Stride::InnerStrideAtCompileTime;
   static constexpr int kOuter = Stride::OuterStrideAtCompileTime;
+  static constexpr bool kImports =
+      kInner <= 1 && kOuter <= 0 &&
+      (Base::kIsVector || kInner != Eigen::Dynamic || kOuter == Eigen::Dynamic);
 
   static void Constrain(Require& require) {
-    static_assert(kInner <= 1 && kOuter <= 0 &&
-                      (Base::kIsVector || kInner != Eigen::Dynamic ||
-                       kOuter == Eigen::Dynamic),
+    static_assert(kImports,
                   "an imported Ref or Map is dense, or has a dynamic outer "
                   "stride, or has both strides dynamic");
     Base::Constrain(require);
@@ -182,6 +183,21 @@ struct Adapter<
 template <class M, int kAlignment, class Stride>
 struct Adapter<Eigen::Ref<M, kAlignment, Stride>>
     : EigenView<Eigen::Ref<M, kAlignment, Stride>, M, kAlignment, Stride> {};
+
+template <class M, int kAlignment, class Stride>
+struct Adapter<Eigen::Ref<const M, kAlignment, Stride>>
+    : EigenView<Eigen::Ref<const M, kAlignment, Stride>, const M, kAlignment,
+                Stride> {
+  using Ref = Eigen::Ref<const M, kAlignment, Stride>;
+
+  // It evaluates an expression that it cannot view into a protected member.
+  static bool HoldsTemporary(const Ref& ref) {
+    struct Opened : Ref {
+      static auto Member() { return &Opened::m_object; }
+    };
+    return ref.size() != 0 && ref.data() == (ref.*Opened::Member()).data();
+  }
+};
 
 template <class M, int kAlignment, class Stride>
 struct Adapter<Eigen::Map<M, kAlignment, Stride>>

@@ -136,16 +136,14 @@ class Dims {
 // An ndb_view whose `struct_size` is already set. A View owns nothing, so it is
 // valid only as long as the object that it came from.
 struct View : ndb_view {
-  View()
-      : ndb_view{
-            sizeof(ndb_view), nullptr, nullptr, nullptr, 0, 0, 0, 0, {0, 0}} {}
+  View() : ndb_view() { struct_size = sizeof(ndb_view); }
 
   // For ndbridge's own use. It initializes only `struct_size`.
   explicit View(internal::Unset /*tag*/) { struct_size = sizeof(ndb_view); }
 
-  // The number of elements.
+  // The number of elements, which is 0 in a default-constructed View.
   int64_t size() const {
-    int64_t count = 1;
+    int64_t count = dtype != NDB_ANY_DTYPE ? 1 : 0;
     for (int32_t axis = 0; axis < rank; ++axis) count *= shape[axis];
     return count;
   }
@@ -279,10 +277,11 @@ class Require {
   Require& same_device(bool value = true) {
     return Flag(NDB_REQUIRE_SAME_DEVICE, value);
   }
-  // If the result shares the memory of a torch tensor on the CPU, permanently
-  // stops torch from resizing that tensor's storage.
-  Require& lock_storage(bool value = true) {
-    return Flag(NDB_REQUIRE_LOCK_STORAGE, value);
+  // Says that your code applies the tensor's scale, if it has one. Without
+  // this, such a tensor is refused wherever its stored values could pass for
+  // real ones.
+  Require& accept_scale(bool value = true) {
+    return Flag(NDB_REQUIRE_ACCEPT_SCALE, value);
   }
   // Lets the call return before a copy from a GPU to the CPU is complete. Call
   // Tensor::Wait before you read the result.

@@ -11,9 +11,9 @@
 #include <utility>
 
 #include "ndbridge/ndb.h"
+#include "ndbridge/ndb/internal/crossings.h"
 #include "ndbridge/ndb/internal/kernel_binding.h"
 #include "ndbridge/ndb/internal/nanobind_caster.h"
-#include "ndbridge/ndb/internal/rules.h"
 #include "ndbridge/ndb/kernel.h"
 
 NDB_BEGIN_NAMESPACE
@@ -46,6 +46,18 @@ inline nanobind::object ValueOrThrow(PyObject* result) {
   return nanobind::steal(result);
 }
 
+// Pass the result to `class_`, for a class with these Callback members:
+//
+//   nanobind::class_<Hook>(m, "Hook", ndb::HoldsCallbacks<&Hook::callback>())
+//
+// Python can then collect a cycle through a callable that refers to the object,
+// and sets the members to null when it does. The Python object must be the only
+// owner of the C++ one. Assign to the members only while you hold the GIL.
+template <auto kMember, auto... kOthers>
+nanobind::type_slots HoldsCallbacks() {
+  return internal::SlotsForNanobind<kMember, kOthers...>();
+}
+
 }  // namespace for_nanobind
 
 NDB_END_NAMESPACE
@@ -55,7 +67,7 @@ namespace detail {
 
 template <class T>
 struct type_caster<T, enable_if_t<::ndb::internal::kHasCaster<T>>>
-    : ndb_caster<T, ::ndb::internal::Rules<T>> {};
+    : ndb_caster<T, ::ndb::internal::RulesOf<T>> {};
 
 // This caster accepts any object, because a kernel checks its own arguments and
 // can then say what is wrong with them.

@@ -121,6 +121,12 @@ struct Adapter<cv::Mat> {
     return mat;
   }
 
+  static const void* DataOf(const cv::Mat& mat) { return mat.data; }
+  // A Mat that was made from a pointer counts no references.
+  static bool Owns(const cv::Mat& mat) {
+    return mat.u != nullptr || mat.empty();
+  }
+
   static Error Describe(const cv::Mat& mat, Spec& spec) {
     if (mat.depth() >= kDepths)
       return Error(NDB_TYPE_ERROR, "the cv::Mat has a depth beyond CV_16F");

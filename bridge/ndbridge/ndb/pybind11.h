@@ -11,9 +11,9 @@
 #include <utility>
 
 #include "ndbridge/ndb.h"
+#include "ndbridge/ndb/internal/crossings.h"
 #include "ndbridge/ndb/internal/kernel_binding.h"
 #include "ndbridge/ndb/internal/pybind11_caster.h"
-#include "ndbridge/ndb/internal/rules.h"
 #include "ndbridge/ndb/kernel.h"
 
 NDB_BEGIN_NAMESPACE
@@ -46,6 +46,18 @@ inline pybind11::object ValueOrThrow(PyObject* result) {
   return pybind11::reinterpret_steal<pybind11::object>(result);
 }
 
+// Pass the result to `class_`, for a class with these Callback members:
+//
+//   pybind11::class_<Hook>(m, "Hook", ndb::HoldsCallbacks<&Hook::callback>())
+//
+// Python can then collect a cycle through a callable that refers to the object,
+// and sets the members to null when it does. The Python object must be the only
+// owner of the C++ one. Assign to the members only while you hold the GIL.
+template <auto kMember, auto... kOthers>
+pybind11::custom_type_setup HoldsCallbacks() {
+  return internal::SlotsForPybind11<kMember, kOthers...>();
+}
+
 }  // namespace for_pybind11
 
 NDB_END_NAMESPACE
@@ -55,7 +67,7 @@ namespace detail {
 
 template <class T>
 class type_caster<T, enable_if_t<::ndb::internal::kHasCaster<T>>>
-    : public ndb_caster<T, ::ndb::internal::Rules<T>> {};
+    : public ndb_caster<T, ::ndb::internal::RulesOf<T>> {};
 
 // This caster accepts any object, because a kernel checks its own arguments and
 // can then say what is wrong with them.

@@ -29,8 +29,9 @@ NDB_BEGIN_NAMESPACE
 //
 // It fails as `from_python` in c_api.h does. For a class with Traits, it also
 // returns any error from Adopt, and fails if Constrain contradicts `require`.
-// If Adopt does not keep the Tensor, it must not keep a pointer to the elements
-// either, because they may be a copy that only the Tensor keeps alive.
+// It fails with NDB_TYPE_ERROR if the class would lose the tensor's scale, or
+// if it points to the elements and Adopt has dropped the only reference to
+// them.
 template <class T = Tensor>
 Result<T> FromPython(PyObject* object);
 template <class T = Tensor>
@@ -90,8 +91,9 @@ class Borrowed {
 };
 
 // Waits until the elements are defined, and returns an ndarray that shares the
-// tensor's memory and keeps it alive. Strings, packed data and GPU memory are
-// copied, because NumPy cannot use them as they are.
+// tensor's memory and keeps it alive. Strings, packed data and GPU memory give
+// a read-only copy, because NumPy cannot use them as they are. An ndarray has
+// no scale, so it shows the stored values of integers that have one.
 inline PyObject* ToNumpy(const Tensor& tensor,
                          const ndb_export_options* options = nullptr) {
   return tensor.api() != nullptr ? tensor.api()->to_numpy(tensor.get(), options)
@@ -108,7 +110,8 @@ PyObject* ToNumpy(const Array<T, Lengths, kOrder>& array) {
 
 // ToNumpy for a class with Traits. The object is moved into the ndarray's base,
 // and is destroyed exactly once: after the ndarray and all its views are gone,
-// or by this call if it fails.
+// or by this call if it fails. An object that owns no memory, such as a span,
+// gives a read-only copy.
 template <class T, std::enable_if_t<internal::kDescribes<T>, int> = 0>
 PyObject* ToNumpy(T tensor);
 
@@ -119,9 +122,9 @@ inline PyObject* ToPython(const Tensor& tensor) {
                                  : internal::NotImported().Raise();
 }
 
-// Exports `tensor` to the framework that `like` belongs to. If `like` is a
-// torch tensor, for example, so is the result. If `like` belongs to no known
-// framework, the result is an ndarray.
+// Exports `tensor` to the framework that `like` stands for: an array of that
+// framework, or its class, module or name. Other data, such as a list, gives an
+// ndarray. It fails for a tensor whose scale the framework would lose.
 inline PyObject* ToPythonLike(PyObject* like, const Tensor& tensor) {
   return tensor.api() != nullptr
              ? tensor.api()->to_python_like(like, tensor.get())
@@ -142,6 +145,54 @@ inline constexpr bool
 template <class T>
 inline constexpr bool kKeepsItsTensor = false;
 
+// Whether an import gives `T` a copy of the elements, whatever they are like.
+template <class T>
+inline constexpr bool kHasOwnCopy = false;
+
+// Makes a `T` of a tensor that was imported with `require`, which may be null.
+// If `lent`, the caller keeps the memory valid for as long as the object lives.
+template <class T>
+Result<T> AdoptClass(Tensor tensor, const ndb_require* require, bool lent) {
+  static_assert(kAdopts<T>,
+                "the Traits of a class that is imported need Adopt");
+  bool keeps_scale =
+      require != nullptr && (require->flags & NDB_REQUIRE_ACCEPT_SCALE) != 0;
+  const auto check = [&](const void* pointers, size_t size) {
+    return CallEntry(tensor.api(), &ndb_api::check_adopted, tensor.get(),
+                     pointers, lent ? 0 : size, keeps_scale ? 1 : 0);
+  };
+  if constexpr (kKeepsItsTensor<T>) {
+    if (Error error = check(nullptr, 0); !error.ok()) return error;
+    return Traits<T>::Adopt(std::move(tensor));
+  } else {
+    Result<T> value = Traits<T>::Adopt(Tensor(tensor));
+    if (!value) return value;
+    const void* data = nullptr;
+    const void* pointers = value.operator->();
+    size_t size = sizeof(T);
+    if constexpr (kDescribes<T>) {
+      if (const auto spec = Traits<T>::Describe(*value); ErrorOf(spec).ok()) {
+        keeps_scale = keeps_scale || HasScale(ValueOf(spec));
+        data = ValueOf(spec).data;
+        pointers = &data;
+        size = sizeof data;
+      }
+    }
+    if (Error error = check(pointers, size); !error.ok()) return error;
+    return value;
+  }
+}
+
+// AdoptClass for a kernel, which has applied Constrain and keeps the tensor.
+template <class T>
+Result<T> AdoptLent(Tensor tensor) {
+  Require constraints;
+  if constexpr (kConstrains<T> && !kKeepsItsTensor<T>)
+    Traits<T>::Constrain(constraints);
+  const ndb_require require = constraints.get();
+  return AdoptClass<T>(std::move(tensor), &require, /*lent=*/true);
+}
+
 template <class T>
 Result<T> ImportAs(PyObject* object, const ndb_require* require) {
   const ndb_api* api = Api();
@@ -160,11 +211,9 @@ Result<T> ImportAs(PyObject* object, const ndb_require* require) {
     return {InPlace(), [] { return Tensor(); },
             [&](Tensor& tensor) { return fill(tensor, nullptr); }};
   } else {
-    static_assert(kAdopts<T>,
-                  "the Traits of a class that is imported need Adopt");
     Tensor tensor;
     if (Error error = fill(tensor, nullptr); !error.ok()) return error;
-    return Traits<T>::Adopt(std::move(tensor));
+    return AdoptClass<T>(std::move(tensor), require, /*lent=*/false);
   }
 }
 
@@ -265,10 +314,10 @@ PyObject* ExportClass(T& owner, uint32_t flags) {
     T& placed = room.Place(owner);
     const auto spec = Traits<T>::Describe(placed);
     if (const Error error = ErrorOf(spec); !error.ok()) return error.Raise();
-    // Only a tensor can carry a scale or an event.
-    if (const Spec& own = ValueOf(spec); HasScale(own) ||
-                                         own.ready_on_stream.has_value() ||
-                                         own.cuda_event != nullptr)
+    // Only a tensor can carry a scale or an event, or be copied.
+    if (const Spec& own = ValueOf(spec);
+        HasScale(own) || own.ready_on_stream.has_value() ||
+        own.cuda_event != nullptr || IsBorrower(placed, own))
       return ExportTensor(Tensor::Wrap(std::move(placed)), flags);
     const View view = ValueOf(spec).view();
     return room.Finish(&view, flags);

@@ -69,7 +69,9 @@ class Tensor : private internal::Handle<ndb_tensor, &ndb_api::retain,
   static Result<Tensor> Wrap(Owner&& owner, const Spec& spec);
 
   // Wrap for a class with Traits. The object becomes the owner, and
-  // Traits<T>::Describe provides the Spec. If Describe fails, so does Wrap.
+  // Traits<T>::Describe provides the Spec. If Describe fails, so does Wrap. If
+  // the object owns no memory, as a span does not, the result is a read-only
+  // copy.
   template <class T, std::enable_if_t<internal::kDescribes<T>, int> = 0>
   static Result<Tensor> Wrap(T tensor);
 
@@ -89,7 +91,7 @@ class Tensor : private internal::Handle<ndb_tensor, &ndb_api::retain,
 
   // Returns the address and the layout of the elements. The View is valid while
   // any copy of this Tensor lives, so you cannot call this on a temporary. A
-  // null Tensor gives a default-constructed View.
+  // null Tensor gives a default-constructed View, which has no elements.
   View view() const& {
     View view(internal::Unset{});
     if (*this) {
@@ -172,26 +174,22 @@ inline Result<Tensor> Conform(const Tensor& tensor, const Require& require) {
 }
 
 // Copies `source` into `destination`, casting and reordering as needed. The two
-// must have the same shape. A view knows neither its scale nor whether its
-// elements are defined, so prefer the overload below if you have a Tensor.
+// must have the same shape. A source that has a scale is refused: use
+// Dequantize or Stored. A view does not know whether its elements are defined,
+// so use the overload below if you have a Tensor.
 inline Error CopyInto(const ndb_view& destination, const ndb_view& source,
                       const ndb_copy_options* options = nullptr) {
   return internal::CallEntry(Api(), &ndb_api::copy_into, &destination, &source,
                              options);
 }
 
-// CopyInto from a Tensor. It first waits until the elements are defined. If the
-// tensor has a scale, it refuses a cast to floats, which would ignore the
-// scale: use Dequantize for that.
+// CopyInto from a Tensor. It first waits until the elements are defined.
 inline Error CopyInto(const ndb_view& destination, const Tensor& source,
                       const ndb_copy_options* options = nullptr) {
   if (Error error = source.Wait(); !error.ok()) return error;
-  ndb_copy_options full = {sizeof full, 0, 0, 0};
-  if (options != nullptr) full = *options;
-  if (source.quantization().count != 0) full.flags |= NDB_COPY_SCALED;
   const View view = source.view();
   return internal::CallEntry(source.api(), &ndb_api::copy_into, &destination,
-                             &view, &full);
+                             &view, options);
 }
 
 // Quantizes a tensor of floats on the CPU into a new tensor of `dtype`. Each
@@ -229,6 +227,11 @@ struct TensorAccess {
     return &tensor.handle_;
   }
 };
+
+// Whether `address` lies in the memory of `tensor`, which may be null.
+inline bool Contains(const Tensor& tensor, const void* address) {
+  return tensor && tensor.api()->contains(tensor.get(), address) != 0;
+}
 
 }  // namespace internal
 
@@ -291,7 +294,12 @@ Result<Tensor> Tensor::Wrap(T tensor) {
   if (Error error = internal::ErrorOf(spec); !error.ok()) {
     return boxed.Refuse(std::move(error));
   }
-  return boxed.Wrap(internal::ValueOf(spec), internal::ValueOf(spec).data);
+  const Spec& own = internal::ValueOf(spec);
+  const bool borrows = internal::IsBorrower(boxed.owner(), own);
+  Result<Tensor> wrapped = boxed.Wrap(own, own.data);
+  if (!borrows || !wrapped) return wrapped;
+  return internal::MakeBy<Tensor>(wrapped->api(), &ndb_api::replace_borrowed,
+                                  wrapped->get(), nullptr);
 }
 
 NDB_END_NAMESPACE

@@ -72,10 +72,21 @@ struct Adapter<at::Tensor> {
     const auto* type = kTypes;
     while (type->first != layout.dtype()) ++type;
     const auto rank = static_cast<size_t>(layout.rank());
-    return at::from_blob(
-        layout.data<void>(), {layout.view().shape, rank},
-        {layout.strides(), rank}, [tensor](void* /*data*/) {},
-        at::TensorOptions(type->second), at::Device(at::kCPU));
+    return at::for_blob(layout.data<void>(), {layout.view().shape, rank})
+        .strides(at::IntArrayRef(layout.strides(), rank))
+        .context(new Tensor(tensor), Release)
+        .options(type->second)
+        .target_device(at::Device(at::kCPU))
+        .make_tensor();
+  }
+
+  static const void* DataOf(const at::Tensor& tensor) {
+    return Obstacle(tensor) == nullptr ? tensor.const_data_ptr() : nullptr;
+  }
+  // `from_blob` without a deleter leaves the storage without a context.
+  static bool Owns(const at::Tensor& tensor) {
+    return DataOf(tensor) == nullptr ||
+           tensor.storage().data_ptr().get_context() != nullptr;
   }
 
   // `set_` on another handle cannot reach an alias.
@@ -95,6 +106,12 @@ struct Adapter<at::Tensor> {
                             " cannot be shared; view it as bytes")
                        .c_str());
     }
+    // torch has no read-only flag, but every view has the imported storage.
+    if (const auto* imported =
+            tensor.storage().data_ptr().cast_context<Tensor>(Release);
+        imported != nullptr && imported->view().writable == 0) {
+      spec.writable = false;
+    }
     spec.data = tensor.mutable_data_ptr();
     tensor.storage().unsafeGetStorageImpl()->set_resizable(false);
     spec.shape = tensor.sizes();
@@ -105,6 +122,8 @@ struct Adapter<at::Tensor> {
   }
 
  private:
+  static void Release(void* tensor) { delete static_cast<Tensor*>(tensor); }
+
   // Why the tensor's memory is not simply its values, or null.
   static const char* Obstacle(const at::Tensor& tensor) {
     if (!tensor.defined()) return "the at::Tensor is undefined";

@@ -27,9 +27,8 @@ class Ready {
 };
 
 // Specialize Traits to pass your own tensor class to ToNumpy and Tensor::Wrap,
-// or to get it from FromPython. The class must be movable, and an object must
-// keep its memory valid for as long as it lives. Define only the members that
-// you need. None of them may be overloaded or be a template.
+// or to get it from FromPython. The class must be movable. Define only the
+// members that you need. None of them may be overloaded or be a template.
 //
 //   template <>
 //   struct ndb::Traits<MyTensor> {
@@ -37,6 +36,12 @@ class Ready {
 //     // after moving the object to its final address. It may instead return
 //     // Result<Spec>, for example to refuse a buffer that has been deleted.
 //     static Spec Describe(const MyTensor&);
+//
+//     // Whether the object keeps its elements valid for as long as it lives.
+//     // If not, an export keeps their owner alive where it knows that, and
+//     // otherwise makes a read-only copy. The default is true for a class
+//     // that has a destructor, or has the elements inside it.
+//     static bool OwnsMemory(const MyTensor&);
 //
 //     // For exporting elements that are still being computed. Blocks until
 //     // they are defined. Any thread may call it, without the GIL, and it
@@ -49,9 +54,11 @@ class Ready {
 //     // object's destructor. It must not throw.
 //     static void WhenReady(const MyTensor&, Ready ready);
 //
-//     // Needed for import. Makes your object from an imported Tensor, which
-//     // you must keep for as long as you use its memory. It may instead
-//     // return Result<MyTensor>.
+//     // Needed for import. Makes your object from an imported Tensor. It may
+//     // instead return Result<MyTensor>. Only a parameter of a bound function
+//     // or a kernel may point to the elements without keeping the Tensor. A
+//     // tensor with a scale is refused, unless Describe gives the object a
+//     // scale or Constrain calls `accept_scale()`.
 //     static MyTensor Adopt(Tensor);
 //
 //     // Adds what your class needs, such as C order, to the caller's own

@@ -125,6 +125,11 @@ inline Result<Tensor> WithQuantization(
                           scale.has_value() ? &*scale : nullptr);
 }
 
+// Returns the stored values of a quantized tensor, without its scale.
+inline Result<Tensor> Stored(const Tensor& tensor) {
+  return WithQuantization(tensor, std::nullopt);
+}
+
 NDB_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_VIEWS_H_

@@ -246,10 +246,10 @@ TEST_F(TableTest, TheFlagsOfARequirementAddUp) {
   EXPECT_EQ(ndb::Require()
                 .packed()
                 .shared()
-                .lock_storage()
+                .accept_scale()
                 .non_blocking()
                 .packed(false)
-                .lock_storage(false)
+                .accept_scale(false)
                 .get()
                 .flags,
             NDB_REQUIRE_PADDED | NDB_REQUIRE_SHARED | NDB_REQUIRE_NON_BLOCKING);

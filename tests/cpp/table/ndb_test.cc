@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "ndbridge/c/tensors.h"
+#include "ndbridge/core/dlpack.h"
+#include "ndbridge/python/to_numpy.h"
 #include "tests/cpp/table/support.h"
 
 namespace ndbridge::test {
@@ -25,7 +27,42 @@ struct Triples {
   ndb::Tensor tensor;
 };
 
+// Every other element of two rows of four. It owns nothing.
+template <bool kIsStatic>
+struct Evens {
+  int8_t* values;
+};
+
+// It has only Adopt, so its own bytes must show that it points to the elements.
+struct FirstCell {
+  const void* cell;
+};
+
 }  // namespace ndbridge::test
+
+template <>
+struct ndb::Traits<ndbridge::test::Evens<true>> {
+  static Spec Describe(const ndbridge::test::Evens<true>& evens) {
+    return {evens.values, {1}};
+  }
+  static bool OwnsMemory(const ndbridge::test::Evens<true>& /*evens*/) {
+    return true;
+  }
+};
+
+template <>
+struct ndbridge::TensorTraits<ndbridge::test::Evens<false>> {
+  static TensorSpec Describe(const test::Evens<false>& evens) {
+    return {evens.values, DType::kInt8, {2, 2}, {4, 2}};
+  }
+};
+
+template <>
+struct ndb::Traits<ndbridge::test::FirstCell> {
+  static ndbridge::test::FirstCell Adopt(const Tensor& tensor) {
+    return {tensor.view().data};
+  }
+};
 
 template <>
 struct ndb::Traits<ndbridge::test::Triples> {
@@ -87,6 +124,27 @@ class ClassTest : public TableTest {
 TEST_F(ClassTest, IsDescribedInItsFinalPlaceAndDestroyedOnce) {
   ExportInEveryMode<Inline<1>>();
   ExportInEveryMode<Inline<128>>();
+}
+
+TEST_F(ClassTest, ThatOwnsNothingIsCopied) {
+  std::vector<int8_t> values = {0, 1, 2, 3, 4, 5, 6, 7};
+  const Evens<false> evens = {values.data()};
+  EXPECT_EQ(Must(ndb::Tensor::Wrap(Evens<true>{values.data()})).copy_reason(),
+            NDB_REASON_NONE);
+  EXPECT_THAT(ToNumpy(evens, {.copy = Copy::kNever}),
+              FailsWith("does not own the memory"));
+  const Tensor wrapped = Must(Tensor::Wrap(evens));
+  const Tensor exported = Must(FromDLPack(Must(ToDLPack(evens))));
+  values = std::vector<int8_t>();
+  for (const Tensor& copy : {wrapped, exported}) {
+    EXPECT_THAT(ValuesOf<int8_t>(copy), ElementsAre(0, 2, 4, 6));
+    EXPECT_FALSE(copy.view().writable);
+  }
+}
+
+TEST_F(ClassTest, ThatWouldDangleIsNotImported) {
+  EXPECT_THAT(ndb::FromPython<FirstCell>(Eval("[1]").get()).error().message(),
+              HasSubstr("dropped the only reference"));
 }
 
 TEST_F(TableTest, WrapsAnyOwner) {
@@ -179,6 +237,9 @@ TEST_F(TableTest, BothTensorClassesAreOneReference) {
 TEST_F(TableTest, ANullTensorGivesErrors) {
   const ndb::Tensor null;
   EXPECT_EQ(null.view().data, nullptr);
+  EXPECT_EQ(null.view().size(), 0);
+  const Tensor other;
+  EXPECT_EQ(other.view().size(), 0);
   EXPECT_FALSE(null.Wait().ok());
   EXPECT_FALSE(ndb::Conform(null, {}));
   EXPECT_THAT(Said(ndb::ToNumpy(null)), HasSubstr("NULL"));

@@ -4,6 +4,8 @@
 #ifndef TESTS_PEERS_MODULES_ADAPTERS_BOUND_H_
 #define TESTS_PEERS_MODULES_ADAPTERS_BOUND_H_
 
+#include <optional>
+#include <span>
 #include <stdexcept>
 #include <vector>
 
@@ -26,6 +28,20 @@ inline void Define(lib::module_& m) {
                     const std::vector<double>& list,
                     const ndb::As<Eigen::Ref<const Eigen::VectorXd>>& ours) {
     return Eigen::VectorXd(theirs * list[0] + *ours);
+  });
+  m.def("tail", [](const ndb::As<std::span<const double>>& x) {
+    return ndb::As(x->subspan(1));
+  });
+  m.def(
+      "to_floats",
+      [](const ndb::As<const cv::Mat>& x, ndb::As<cv::Mat> out) {
+        x->convertTo(*out, CV_32F);
+      },
+      lib::call_guard<lib::gil_scoped_release>());
+  m.def("to_floats_and_return", [](const ndb::As<const cv::Mat>& x,
+                                   std::optional<ndb::As<cv::Mat>> out) {
+    if (out.has_value()) x->convertTo(**out, CV_32F);
+    return out;
   });
   m.def("scale",
         ndb::Kernel("x[...] -> out[...]",

@@ -107,6 +107,67 @@ PyObject* Same(PyObject* /*module*/, PyObject* object) {
   return kernel(object);
 }
 
+// Exports what `make` gives for the object, once the import is gone.
+template <class T, auto kMake>
+PyObject* Derived(PyObject* /*module*/, PyObject* object) {
+  const auto derive =
+      [&]() -> ndb::Result<decltype(kMake(std::declval<ndb::As<T>>()))> {
+    const auto value = ndb::FromPython<ndb::As<T>>(object);
+    if (!value) return value.error();
+    return kMake(*value);
+  };
+  auto result = derive();
+  return result ? ndb::ToNumpy(*std::move(result)) : result.error().Raise();
+}
+
+using MatrixRef = Eigen::Ref<const Eigen::MatrixXd>;
+using InMatrix = ndb::As<MatrixRef>;
+
+auto Transposed(const InMatrix& a) {
+  return InMatrix(a->transpose(), a.tensor());
+}
+auto FirstRow(const InMatrix& a) {
+  return ndb::As<Eigen::Ref<const Eigen::RowVectorXd>>(a->row(0), a.tensor());
+}
+auto Doubled(const InMatrix& a) { return InMatrix(*a * 2); }
+auto FirstColumn(const InMatrix& a) {
+  return InMatrix(a->leftCols(1), a.tensor());
+}
+auto OfALocal(const InMatrix& a) {
+  Eigen::MatrixXd local = *a * 2;
+  return ndb::As(
+      Eigen::Map<Eigen::MatrixXd>(local.data(), local.rows(), local.cols()),
+      a.tensor());
+}
+auto AtenRow(const ndb::As<const at::Tensor>& a) { return ndb::As((*a)[0]); }
+
+cv::Mat Pointing(const cv::Mat& x) {
+  return {x.rows, x.cols, x.type(), x.data};
+}
+at::Tensor Pointing(const at::Tensor& x) {
+  return at::from_blob(x.data_ptr(), x.sizes(), x.options());
+}
+
+template <class T>
+PyObject* PointingByKernel(PyObject* /*module*/, PyObject* object) {
+  static const auto kernel =
+      ndb::Kernel("x", [](const T& x) { return Pointing(x); });
+  return kernel(object);
+}
+
+template <class T>
+PyObject* PointingByHand(PyObject* /*module*/, PyObject* object) {
+  const auto x = ndb::FromPython<ndb::As<const T>>(object);
+  return x ? ndb::ToNumpy(ndb::As(Pointing(**x))) : x.error().Raise();
+}
+
+PyObject* ToFloatsInPlace(PyObject* /*module*/, PyObject* object) {
+  auto x = ndb::FromPython<ndb::As<cv::Mat>>(object);
+  if (!x) return x.error().Raise();
+  (*x)->convertTo(**x, CV_32F, 2);
+  Py_RETURN_NONE;
+}
+
 PyObject* LostWrites(PyObject* /*module*/, PyObject* object) {
   static const auto kernel =
       ndb::Kernel("-> out[n]", [](const std::vector<double>& /*out*/) {});
@@ -120,6 +181,17 @@ std::vector<PyMethodDef> Methods() {
       {"export_aten", ExportAten, METH_O},
       {"same_mat", Same<cv::Mat>, METH_O},
       {"same_aten", Same<at::Tensor>, METH_O},
+      {"transposed", Derived<MatrixRef, Transposed>, METH_O},
+      {"first_row", Derived<MatrixRef, FirstRow>, METH_O},
+      {"doubled", Derived<MatrixRef, Doubled>, METH_O},
+      {"first_column", Derived<MatrixRef, FirstColumn>, METH_O},
+      {"of_a_local", Derived<MatrixRef, OfALocal>, METH_O},
+      {"aten_row", Derived<const at::Tensor, AtenRow>, METH_O},
+      {"mat_by_kernel", PointingByKernel<cv::Mat>, METH_O},
+      {"aten_by_kernel", PointingByKernel<at::Tensor>, METH_O},
+      {"mat_by_hand", PointingByHand<cv::Mat>, METH_O},
+      {"aten_by_hand", PointingByHand<at::Tensor>, METH_O},
+      {"to_floats_in_place", ToFloatsInPlace, METH_O},
       {"halves", Halves, METH_O},
       {"negate", Negate, METH_VARARGS},
       {"gram", Gram, METH_O},

@@ -4,9 +4,26 @@
 constexpr int kC = 1;
 constexpr int kF = 2;
 
-// `internal` is the library's policy reference_internal.
-template <class Policy>
-void DefineReferenceTests(lib::module_& m, Policy internal) {
+struct Hook {
+  Callback callback;
+};
+
+inline Map MapOf(Model& model) { return {model.weights.values.data(), 3}; }
+
+inline Tensor Unowned(Model& model) {
+  return ValueOrThrow(Tensor::Wrap(0, ThreeAt(model.weights.values.data())));
+}
+
+inline Tensor& Kept() {
+  static auto* const tensor = new Tensor;
+  return *tensor;
+}
+
+// The arguments are the library's policies reference_internal and copy.
+template <class Internal, class Copy>
+void DefineReferenceTests(lib::module_& m, Internal internal, Copy copy) {
+  using Floats = Array<const float, Rank<1>, kC>;
+  const auto tensor = [](Model& model) -> Tensor& { return model.tensor; };
   const auto weights = [](Model& model) -> Matrix& { return model.weights; };
   lib::class_<Model>(m, "Model")
       .def(lib::init<>())
@@ -16,10 +33,70 @@ void DefineReferenceTests(lib::module_& m, Policy internal) {
           "const_weights",
           [](const Model& model) -> const Matrix& { return model.weights; },
           internal)
-      .def(
-          "map",
-          [](Model& model) { return Map{model.weights.values.data(), 3}; },
-          internal);
+      .def("map", MapOf, internal)
+      .def("plain_map", MapOf)
+      .def("copied_map", MapOf, copy)
+      .def("shaped",
+           [](Model& model) { return Shaped{MapOf(model).data, {3}}; })
+      .def("new_weights", [](Model& model) { return model.weights; })
+      .def("unowned", Unowned, internal)
+      .def("copied_unowned", Unowned, copy)
+      .def("keep", [](Model& model, Tensor x) { model.tensor = std::move(x); })
+      .def("tensor", tensor, internal)
+      .def("copied_tensor", tensor, copy)
+      .def("exported_map",
+           [](Model& model) {
+             return ndb::ValueOrThrow(Exported(MapOf(model)));
+           })
+      .def("wrapped_map",
+           [](Model& model) { return Tensor::Wrap(MapOf(model)); });
+  m.def("keep", [](Tensor x) { Kept() = std::move(x); });
+  m.def("forget", [] { Kept() = Tensor(); });
+  m.def("copy_of_kept", Kept, copy);
+  m.def("cast_of_kept", [] { return lib::cast(Kept()); });
+
+  // Each returns a view of its last argument that owns nothing.
+  m.def("same_map", [](int, Map x) { return x; });
+  m.def("same_shaped", [](int, Shaped x) { return x; });
+  m.def("first_shaped", [](int, std::vector<Shaped> x) { return x[0]; });
+  m.def("map_of_array", [](int, Floats x) {
+    const Floats taken = std::move(x);
+    return Map{const_cast<float*>(taken.data()), 3};
+  });
+  m.def("shaped_of_array", [](int, Floats x) {
+    const Floats taken = std::move(x);
+    return Shaped{const_cast<float*>(taken.data()), {3}};
+  });
+
+  m.def("import_map", [](lib::handle x) { return FromPython<Map>(x.ptr()); });
+  m.def("import_shaped",
+        [](lib::handle x) { return FromPython<Shaped>(x.ptr()); });
+  m.def("import_matrix",
+        [](lib::handle x) { return FromPython<Matrix>(x.ptr()); });
+  m.def("import_bytes",
+        [](lib::handle x) { return FromPython<Bytes>(x.ptr()); });
+  m.def("cast_map", [](lib::handle x, const lib::object& during) {
+    const Map map = lib::cast<Map>(x);
+    during();
+    return map.data[0];
+  });
+
+  m.def("drop_owner_on_a_thread", [](lib::object make) {
+    static float values[3];
+    Tensor owned = ValueOrThrow(Tensor::Wrap(make(), ThreeAt(values)));
+    std::thread([&] { owned = Tensor(); }).join();
+  });
+  m.def("owned_by", [](const lib::object& owner) {
+    static float values[3] = {7};
+    return Tensor::Wrap(owner, ThreeAt(values));
+  });
+
+  lib::class_<Hook>(m, "Hook", HoldsCallbacks<&Hook::callback>())
+      .def(lib::init<>())
+      .def("set", [](Hook& hook, Callback f) { hook.callback = std::move(f); })
+      .def("get", [](const Hook& hook) { return hook.callback; });
+  m.def("share", [](const Hook& from, Hook& to) { to = from; });
+
   m.def("models_alive", [] { return Model::alive.load(); });
 
   // Each calls `during` before it reads its argument.
@@ -35,6 +112,12 @@ void DefineReferenceTests(lib::module_& m, Policy internal) {
   m.def("write", [](Map& x) { x.data[0] = 9; });
   m.def("write_result", [](Result<Map>& x) { x->data[0] = 9; });
   m.def("write_pointer", [](Map* x) { x->data[0] = 9; });
+  m.def("write_matrix", [](Matrix& x) { x.values[0] = 9; });
+  m.def("write_tensor",
+        [](Tensor& x) { *static_cast<float*>(x.view().data) = 9; });
+  m.def("write_any_dtype", [](const Array<void, AnyShape, kC>& x) {
+    *static_cast<float*>(x.data()) = 9;
+  });
 }
 
 inline void DefineCasterTests(lib::module_& m) {
@@ -57,6 +140,11 @@ inline void DefineCasterTests(lib::module_& m) {
   m.def("pending", kMakePending);
   m.def("cast",
         [](const lib::object& x) { return lib::cast(lib::cast<Floats>(x)); });
+
+  m.def("any_shape", [](const Array<const double, AnyShape>& x) { return x; });
+  m.def("any_dtype", [](Array<const void, AnyShape, kC> x) { return x; });
+  m.def("int8", [](Result<Array<const int8_t, Rank<1>>> x) { return x; });
+  m.def("bytes", [](Result<Bytes> x) { return x; });
 
   const auto points = [](Points x) { return x; };
   m.def("points", points);

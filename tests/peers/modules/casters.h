@@ -53,6 +53,17 @@ struct Map {
   int64_t length = 0;
 };
 
+// Owns nothing either, but has a destructor.
+struct Shaped {
+  float* data;
+  std::vector<int64_t> shape;
+};
+
+// Takes any dtype, and describes it without a scale.
+struct Bytes {
+  ndbridge::Tensor tensor;
+};
+
 struct Model {
   Model() { ++alive; }
   Model(const Model&) = delete;
@@ -60,6 +71,7 @@ struct Model {
 
   static inline std::atomic<int> alive = 0;
   Matrix weights;
+  ndbridge::Tensor tensor;
 };
 
 }  // namespace probe
@@ -70,6 +82,10 @@ struct ndbridge::TensorTraits<probe::Matrix> {
     return {const_cast<float*>(matrix.values.data()),
             DType::kFloat32,
             {std::ssize(matrix.values)}};
+  }
+  static void Constrain(Require& require) { require.dtype = DType::kFloat32; }
+  static probe::Matrix Adopt(const Tensor& tensor) {
+    return {{*static_cast<float*>(tensor.view().data)}};
   }
 };
 
@@ -85,6 +101,27 @@ struct ndbridge::TensorTraits<probe::Map> {
   static probe::Map Adopt(const Tensor& tensor) {
     return {static_cast<float*>(tensor.view().data), tensor.view().size()};
   }
+};
+
+template <>
+struct ndbridge::TensorTraits<probe::Shaped> {
+  static TensorSpec Describe(const probe::Shaped& x) {
+    return {x.data, DType::kFloat32, x.shape};
+  }
+  static void Constrain(Require& require) {
+    TensorTraits<probe::Map>::Constrain(require);
+  }
+  static probe::Shaped Adopt(const Tensor& tensor) {
+    return {static_cast<float*>(tensor.view().data), {tensor.view().size()}};
+  }
+};
+
+template <>
+struct ndbridge::TensorTraits<probe::Bytes> {
+  static TensorSpec Describe(const probe::Bytes& x) {
+    return {x.tensor.view().data, x.tensor.view().dtype, x.tensor.view().shape};
+  }
+  static probe::Bytes Adopt(Tensor tensor) { return {std::move(tensor)}; }
 };
 
 template <>
@@ -122,6 +159,10 @@ KEEP_CLASS(probe::Native<probe::Kind::kBound>)
 namespace probe {
 
 // The names that bound_functions.inc uses.
+using ndbridge::AnyShape;
+using ndbridge::Callback;
+using ndbridge::FromPython;
+using ndbridge::HoldsCallbacks;
 using ndbridge::Rank;
 using ndbridge::Shape;
 using ndbridge::Tensor;
@@ -131,6 +172,14 @@ using Result = absl::StatusOr<T>;
 template <class T, class Lengths, int kOrder = 0>
 using Array = ndbridge::TypedTensor<T, Lengths, ndbridge::Order{kOrder}>;
 constexpr auto kMakePending = Pending;
+
+inline ndbridge::TensorSpec ThreeAt(float* data) {
+  return {data, ndbridge::DType::kFloat32, {3}};
+}
+template <class T>
+PyObject* Exported(T object) {
+  return ndbridge::ReturnOrRaise(ndbridge::ToNumpy(std::move(object)));
+}
 
 #include "tests/peers/modules/bound_functions.inc"
 
@@ -154,7 +203,9 @@ inline void DefineOwnTests(lib::module_& m) {
         return results->front();
       },
       lib::call_guard<lib::gil_scoped_release>());
-  m.def("create_points", [](Tensor x) { return Points::Create(std::move(x)); });
+  m.def("create_points", [](const Tensor& x) { return Points::Create(x); });
+  m.def("create_grid",
+        [](const Tensor& x) { return Array<float, Rank<2>, kC>::Create(x); });
   m.def("both_interfaces", [](Tensor x, ndb::Tensor y) {
     return std::pair(std::move(y), std::move(x));
   });

@@ -14,7 +14,8 @@ namespace lib = nanobind;
 NB_MODULE(probe_nanobind, m) {
   probe::DefineCasterTests(m);
   probe::DefineOwnTests(m);
-  probe::DefineReferenceTests(m, lib::rv_policy::reference_internal);
+  probe::DefineReferenceTests(m, lib::rv_policy::reference_internal,
+                              lib::rv_policy::copy);
   m.def(
       "is_null", [](const ndbridge::Tensor& x) { return !x; },
       lib::arg("x").none());

@@ -58,6 +58,17 @@ struct Pending {
   mutable float values[4] = {};
 };
 
+// Owns nothing either, but has a destructor.
+struct Shaped {
+  float* data;
+  std::vector<int64_t> shape;
+};
+
+// Takes any dtype, and describes it without a scale.
+struct Bytes {
+  ndb::Tensor tensor;
+};
+
 struct Model {
   Model() { ++alive; }
   Model(const Model&) = delete;
@@ -65,6 +76,7 @@ struct Model {
 
   static inline std::atomic<int> alive = 0;
   Matrix weights;
+  ndb::Tensor tensor;
 };
 
 inline ndb::Result<ndb::Tensor> CallOnAWorker(const ndb::Callback& callback,
@@ -84,6 +96,10 @@ struct ndb::Traits<ndb_probe::Matrix> {
   static Spec Describe(const ndb_probe::Matrix& matrix) {
     return {const_cast<float*>(matrix.values.data()), {matrix.values.size()}};
   }
+  static void Constrain(Require& require) { require.dtype(NDB_FLOAT32); }
+  static ndb_probe::Matrix Adopt(const Tensor& tensor) {
+    return {{*static_cast<float*>(tensor.view().data)}};
+  }
 };
 
 template <>
@@ -97,6 +113,27 @@ struct ndb::Traits<ndb_probe::Map> {
   static ndb_probe::Map Adopt(const Tensor& tensor) {
     return {static_cast<float*>(tensor.view().data), tensor.view().size()};
   }
+};
+
+template <>
+struct ndb::Traits<ndb_probe::Shaped> {
+  static Spec Describe(const ndb_probe::Shaped& x) { return {x.data, x.shape}; }
+  static void Constrain(Require& require) {
+    Traits<ndb_probe::Map>::Constrain(require);
+    require.device({NDB_CPU, 0}).same_device();
+  }
+  static ndb_probe::Shaped Adopt(const Tensor& tensor) {
+    return {static_cast<float*>(tensor.view().data), {tensor.view().size()}};
+  }
+};
+
+template <>
+struct ndb::Traits<ndb_probe::Bytes> {
+  static Spec Describe(const ndb_probe::Bytes& x) {
+    const View view = x.tensor.view();
+    return {view.data, view.dtype, Dims::Of(view.shape, view.rank)};
+  }
+  static ndb_probe::Bytes Adopt(Tensor tensor) { return {std::move(tensor)}; }
 };
 
 template <>
@@ -155,6 +192,10 @@ inline ndb::Result<ndb::Tensor> OnDevice() {
 }
 
 // The names that bound_functions.inc uses.
+using ndb::AnyShape;
+using ndb::Callback;
+using ndb::FromPython;
+using ndb::HoldsCallbacks;
 using ndb::Rank;
 using ndb::Result;
 using ndb::Shape;
@@ -164,14 +205,22 @@ template <class T, class Lengths, int kOrder = 0>
 using Array = ndb::Array<T, Lengths, static_cast<ndb_order>(kOrder)>;
 constexpr auto kMakePending = [](bool fails) { return Pending{fails}; };
 
+inline ndb::Spec ThreeAt(float* data) { return {data, {3}}; }
+template <class T>
+PyObject* Exported(T object) {
+  return ndb::ToNumpy(std::move(object));
+}
+
 #include "tests/peers/modules/bound_functions.inc"
 
 // The functions that casters.h has in another form, or not at all.
 inline void DefineTableTests(lib::module_& m) {
-  m.def("owned_by", [](const lib::object& owner) {
-    static float value = 7;
-    return Tensor::Wrap(owner, {&value, {1}});
+  m.def("create_points", [](const Tensor& x) {
+    return Array<const float, Shape<-1, 3>, kC>::From(x);
   });
+  m.def("create_grid",
+        [](const Tensor& x) { return Array<float, Rank<2>, kC>::From(x); });
+  m.def("on_this_device", [](Result<Shaped> x) { return x; });
   m.def("like", [](lib::handle like, const Tensor& x, bool null) {
     return ValueOrThrow(ndb::ToPythonLike(like.ptr(), null ? Tensor() : x));
   });
@@ -182,8 +231,6 @@ inline void DefineTableTests(lib::module_& m) {
     return x.Rows(start, INT64_MAX);
   });
   m.def("same_blocks", [](Result<ndb::BlockTensor> x) { return x; });
-  m.def("any_shape",
-        [](const ndb::Array<const double>& x) { return x.rank(); });
 }
 
 }  // namespace ndb_probe

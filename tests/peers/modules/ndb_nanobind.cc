@@ -12,7 +12,8 @@ namespace lib = nanobind;
 NB_MODULE(probe_ndb_nanobind, m) {
   if (!ndb::Import()) throw lib::python_error();
   ndb_probe::DefineCasterTests(m);
-  ndb_probe::DefineReferenceTests(m, lib::rv_policy::reference_internal);
+  ndb_probe::DefineReferenceTests(m, lib::rv_policy::reference_internal,
+                                  lib::rv_policy::copy);
   m.def(
       "is_null", [](const ndb::Tensor& x) { return !x; }, lib::arg("x").none());
   ndb_probe::DefineTableTests(m);

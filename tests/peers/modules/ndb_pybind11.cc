@@ -10,6 +10,7 @@ PYBIND11_MODULE(probe_ndb_pybind11, m) {
   if (!ndb::Import()) throw lib::error_already_set();
   ndb_probe::DefineCasterTests(m);
   ndb_probe::DefineReferenceTests(m,
-                                  lib::return_value_policy::reference_internal);
+                                  lib::return_value_policy::reference_internal,
+                                  lib::return_value_policy::copy);
   ndb_probe::DefineTableTests(m);
 }

@@ -11,5 +11,6 @@ namespace lib = pybind11;
 PYBIND11_MODULE(probe_pybind11, m) {
   probe::DefineCasterTests(m);
   probe::DefineOwnTests(m);
-  probe::DefineReferenceTests(m, lib::return_value_policy::reference_internal);
+  probe::DefineReferenceTests(m, lib::return_value_policy::reference_internal,
+                              lib::return_value_policy::copy);
 }

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "ndbridge/c/internal/entries.h"
@@ -211,18 +212,21 @@ NDBRIDGE_NOINLINE ndb_error* LoadFully(PyObject* object,
     NDBRIDGE_RETURN_IF_ERROR(NotNull(argument, "argument"));
     NDBRIDGE_RETURN_IF_ERROR(CheckFlags(
         flags, NDB_ARGUMENT_CONVERT | NDB_ARGUMENT_WRITTEN, "flags"));
-    const absl::StatusOr<FullRequire> full = ReadRequire(given);
+    absl::StatusOr<FullRequire> full = ReadRequire(given);
     if (!full.ok()) return full.status();
-    if (full->same_device) {
-      NDBRIDGE_RETURN_IF_ERROR(
-          CheckFlags(NDB_REQUIRE_SAME_DEVICE, 0, "require"));
-    }
-    const Require& require = full->require;
+    Require& require = full->require;
+    const std::optional<Device> same_device =
+        full->same_device ? std::exchange(require.device, {}) : std::nullopt;
     TentativeImport import;
     NDBRIDGE_ASSIGN_OR_RETURN(
         Tensor tensor,
-        import.Run(object, given != nullptr ? &require : &OrderedDefault(),
+        import.Run(object, given != nullptr ? require : OrderedDefault(),
                    (flags & NDB_ARGUMENT_CONVERT) != 0));
+    if (same_device.has_value() && tensor.view().device != *same_device) {
+      return ValueError("got a tensor on ", DeviceName(tensor.view().device),
+                        " where one on ", DeviceName(*same_device),
+                        " is required");
+    }
     if (tensor.copy_reason() == CopyReason::kNone &&
         (require.writable || (flags & NDB_ARGUMENT_WRITTEN) != 0)) {
       import.WatchWrites(object, require.writable);

@@ -27,13 +27,19 @@ enum class Kind : uint8_t {
 //   static constexpr Kind kKind;
 //   static void Constrain(Require&);
 //   // The tensor meets the constraints. This may replace it with a copy,
-//   unless
-//   // it `writes`. The caller keeps it while the result lives.
+//   // unless it `writes`. The caller keeps it while the result lives.
 //   static Result<T> Borrow(Tensor&, bool writes);
 //   // Fills in a default Spec. The caller has set `writable`.
 //   static Error Describe(const T&, Spec&);
 //   // Optional: keeps other handles from taking the memory away.
 //   static void Pin(T&);
+//   // For a handle: its first element, or null, and whether it keeps that
+//   valid. static const void* DataOf(const T&); static bool Owns(const T&);
+//   // Optional for a view: whether it has a temporary of its own, which a copy
+//   // of it would point to but not have.
+//   static bool HoldsTemporary(const T&);
+//   // Optional: false if Constrain and Borrow cannot serve `T`.
+//   static constexpr bool kImports;
 template <class T, class = void>
 struct Adapter {};
 
@@ -47,6 +53,19 @@ template <class T, class = void>
 inline constexpr bool kPins = false;
 template <class T>
 inline constexpr bool kPins<T, std::void_t<decltype(&Adapter<T>::Pin)>> = true;
+
+template <class T, class = void>
+inline constexpr bool kMayHoldTemporary = false;
+template <class T>
+inline constexpr bool
+    kMayHoldTemporary<T, std::void_t<decltype(&Adapter<T>::HoldsTemporary)>> =
+        true;
+
+template <class T, class = void>
+inline constexpr bool kImports = true;
+template <class T>
+inline constexpr bool kImports<T, std::enable_if_t<!Adapter<T>::kImports>> =
+    false;
 
 template <class Element>
 inline constexpr Kind kViewOf =

@@ -1,40 +1,58 @@
-// What the casters of both C++ interfaces share, for any binding library.
+// The words of the casters, for any binding library and either C++ interface.
 // Everything needs the GIL, unless it says otherwise.
 //
-// A caster is a library's shell around a class of `Rules` for one type, which
-// has:
+// A caster is a library's shell around `Rules<T, Crossing>`, which decide what
+// a parameter gets and what a result becomes. A `Crossing` decides nothing: it
+// only converts one type `Plain` to and from an ndb::Tensor. It has:
 //
-//   Argument   the value of one parameter: Load, LoadNull, lender,
-//   CanBeWritten,
-//              Use and UseToWrite
-//   kSpelling  what the type requires
-//   kNullable  whether it has a null value, which stands for None
-//   Cast       makes a result, or returns null with an exception set
+//   Plain, kForm, kSpelling   the type, its Form, and what it requires
+//   Table()                   its runtime, or null with an exception set
+//   Failed(error)             the interface's own result type, with an error
+//   Raise(result)             raises the error in one of those
+//   Import(value, load, lent) fills in an optional. It gets its tensor from
+//                             `load(require, tensor, view)`.
+//
+// A tensor also has `kReadOnly` and `TensorOf(value)`. A class has `Traits`,
+// `Parent`, `kMayBlock`, `kKeepsItsTensor`, `kHasOwnCopy`, `kDescribes`,
+// `DataOf(value)`, `Wrap(value)` and `Export(value)`, which moves from it. A
+// handle has only `Import(object)` and `Export(value)`.
 
 #ifndef NDBRIDGE_NDB_INTERNAL_CASTING_H_
 #define NDBRIDGE_NDB_INTERNAL_CASTING_H_
 
-#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <exception>
-#include <memory>
 #include <optional>
 #include <thread>
 #include <type_traits>
 #include <utility>
 
 #include "ndbridge/ndb/internal/base.h"
-#include "ndbridge/ndb/internal/signature.h"
 
 NDB_BEGIN_NAMESPACE
 
 namespace internal {
 
+enum class Form : uint8_t {
+  kTensor,  // Any tensor.
+  kTyped,   // Its type says what it needs, and whether it writes.
+  kClass,   // A user's class, which may borrow the memory that it is given.
+  kHandle,  // A block tensor or a callback.
+};
+
 enum class Loaded : uint8_t {
   kNo,  // The overload cannot take the object.
   kYes,
   kFatal,  // The call must end, and an exception such as an interrupt is set.
+};
+
+// A library's return value policy.
+struct Policy {
+  enum Kind : uint8_t { kAutomatic, kCopy, kReference, kReferenceInternal };
+
+  Kind kind = kAutomatic;
+  PyObject* self = nullptr;  // The object whose method was called, if any.
 };
 
 // What a caster gives a parameter of type `U`, keeping `const`. A parameter by
@@ -76,111 +94,41 @@ void Reset(std::optional<T>& value) {
   }
 }
 
-// A user's object, or a reference to one, whose memory `parent` keeps valid.
-// `Parent` owns a Python reference, and may be dropped on any thread.
-template <class T, class Parent>
-struct Anchored {
-  const T& get() const { return held.has_value() ? *held : *referent; }
-
-  Parent parent;
-  std::optional<T> held = {};
-  const T* referent = nullptr;  // Used if nothing is held.
-  bool read_only = false;
+// The class of which `Member` is a pointer to a member.
+template <class Member>
+struct ClassOf;
+template <class Class, class Type>
+struct ClassOf<Type Class::*> {
+  using Get = Class;
 };
 
-// A copy of `value` if that has the same memory, as a handle's copy does. It
-// keeps the memory valid even after the parent has replaced `value`. Only
-// trying can tell a handle from a matrix, so a class that failed once is not
-// asked again.
-template <class Interface, class T>
-NDBRIDGE_HIDDEN std::optional<T> SharingCopy(const T& value) {
-  std::optional<T> copy;
-  static std::atomic<bool> copies_elements = false;
-  if constexpr (std::is_copy_constructible_v<T>) {
-    if (copies_elements) return copy;
-    copy.emplace(value);
-    if (Interface::DataOf(*copy) == Interface::DataOf(value)) return copy;
-    copies_elements = true;
-    Reset<Interface::template kDestructorBlocks<T>>(copy);
+// The garbage collector's two operations on an object's callbacks. `kFind`
+// gives the C++ object in a Python one, or null while it has none.
+template <auto kFind, auto... kMembers>
+struct CallbackSlots {
+  static int VisitType(PyObject* self, visitproc visit, void* arg) {
+    return visit(reinterpret_cast<PyObject*>(Py_TYPE(self)), arg);
   }
-  return copy;
-}
 
-// A user's class as a result, under a library's return value policy.
-// `by_reference` says that the policy asks for a view, and `parent`, which may
-// be null, is kept alive by it. `Interface` has Parent, Export, DataOf and
-// kDestructorBlocks.
-template <class Interface, class U>
-PyObject* CastClass(U&& value, bool by_reference, PyObject* parent) {
-  using T = std::decay_t<U>;
-  using Held = Anchored<T, typename Interface::Parent>;
-  if constexpr (!std::is_lvalue_reference_v<U>) {
-    if (parent == nullptr) return Interface::Export(std::forward<U>(value));
-    return Interface::Export(
-        Held{Interface::Parent::NewRef(parent), std::forward<U>(value)});
-  } else {
-    if (by_reference) {
-      Held view = {Interface::Parent::NewRef(parent),
-                   SharingCopy<Interface, T>(value), std::addressof(value)};
-      view.read_only =
-          std::is_const_v<std::remove_reference_t<U>> && !view.held.has_value();
-      return Interface::Export(std::move(view));
+  static int VisitMembers(PyObject* self, visitproc visit, void* arg) {
+    int stop = 0;
+    if (const auto* object = kFind(self)) {
+      static_cast<void>(
+          (((stop = (object->*kMembers).Traverse(visit, arg)) == 0) && ...));
     }
-    if constexpr (std::is_copy_constructible_v<T>) {
-      return Interface::Export(value);
-    } else {
-      PyErr_SetString(PyExc_TypeError,
-                      "a tensor class that cannot be copied must be returned "
-                      "by value, or with the policy reference_internal");
-      return nullptr;
-    }
+    return stop;
   }
-}
 
-// The Rules of a block tensor or a callback, or of a result that holds one.
-// `Interface` has `Handle`; `kIsCallback`; `Import`, which gives such a result;
-// `Ends`, which raises its error if that must end the call; and `Export`, for
-// either.
-template <class T, class Interface>
-struct HandleRules {
-  class Argument {
-   public:
-    Loaded Load(PyObject* object, bool convert) {
-      auto loaded = Interface::Import(object);
-      if (loaded.ok()) {
-        value_.emplace(*std::move(loaded));
-        return Loaded::kYes;
-      }
-      if (Interface::Ends(loaded)) return Loaded::kFatal;
-      if constexpr (!std::is_same_v<T, typename Interface::Handle>) {
-        // The last pass has the last word.
-        if (convert) value_.emplace(std::move(loaded));
-      }
-      return value_.has_value() ? Loaded::kYes : Loaded::kNo;
-    }
+  static int Clear(PyObject* self) {
+    if (auto* object = kFind(self)) (Release(object->*kMembers), ...);
+    return 0;
+  }
 
-    PyObject* lender() const { return nullptr; }
-    bool CanBeWritten() const { return true; }
-    T& Use() { return *value_; }  // NOLINT(bugprone-unchecked-optional-access)
-    T& UseToWrite() { return Use(); }
-
-   private:
-    std::optional<T> value_;
-  };
-
-  static constexpr Spelling kSpelling = {
-      NDB_ANY_DTYPE,
-      false,
-      NDB_ANY_ORDER,
-      -1,
-      nullptr,
-      Interface::kIsCallback ? "collections.abc.Callable[..., typing.Any]"
-                             : "ndbridge.BlockTensor"};
-  static constexpr bool kNullable = false;
-
-  static PyObject* Cast(const T& value, bool /*by_reference*/,
-                        PyObject* /*parent*/) {
-    return Interface::Export(value);
+ private:
+  // The member is null before any finalizer runs.
+  template <class Callback>
+  static void Release(Callback& member) {
+    const Callback dropped = std::move(member);
   }
 };
 

@@ -1,4 +1,4 @@
-// nanobind's shell around the Rules that casting.h describes.
+// nanobind's shell around the Rules of rules.h.
 
 #ifndef NDBRIDGE_NDB_INTERNAL_NANOBIND_CASTER_H_
 #define NDBRIDGE_NDB_INTERNAL_NANOBIND_CASTER_H_
@@ -17,6 +17,36 @@
 #include "ndbridge/ndb/internal/signature.h"
 
 static_assert(NB_VERSION_MAJOR >= 3, "ndbridge needs nanobind 3");
+
+NDB_BEGIN_NAMESPACE
+
+namespace internal {
+
+// An object that only refers to its C++ one does not hold that one's members.
+template <class Class>
+Class* OwnedByNanobind(PyObject* self) {
+  const auto [ready, owned] = nanobind::inst_state(self);
+  return ready && owned ? nanobind::inst_ptr<Class>(self) : nullptr;
+}
+
+template <auto kMember, auto... kOthers>
+nanobind::type_slots SlotsForNanobind() {
+  using Class = typename ClassOf<decltype(kMember)>::Get;
+  using Slots = CallbackSlots<&OwnedByNanobind<Class>, kMember, kOthers...>;
+  const traverseproc traverse = [](PyObject* self, visitproc visit, void* arg) {
+    const int stop = Slots::VisitMembers(self, visit, arg);
+    return stop != 0 ? stop : Slots::VisitType(self, visit, arg);
+  };
+  static const PyType_Slot kSlots[] = {
+      {Py_tp_traverse, reinterpret_cast<void*>(traverse)},
+      {Py_tp_clear, reinterpret_cast<void*>(&Slots::Clear)},
+      {0, nullptr}};
+  return nanobind::type_slots(kSlots);
+}
+
+}  // namespace internal
+
+NDB_END_NAMESPACE
 
 namespace NB_NAMESPACE {
 namespace detail {
@@ -57,7 +87,8 @@ class ndb_caster {  // NOLINT(readability-identifier-naming)
     }
     try {
       const ::ndb::internal::Loaded loaded =
-          argument_.Load(source.ptr(), (flags & cast_flags::convert) != 0);
+          argument_.Load(source.ptr(), (flags & cast_flags::convert) != 0,
+                         /*in_call=*/(flags & cast_flags::manual) == 0);
       if (loaded == ::ndb::internal::Loaded::kNo) return false;
       if (loaded == ::ndb::internal::Loaded::kYes) {
         // The caster of a container's element does not last until the call.
@@ -98,10 +129,15 @@ class ndb_caster {  // NOLINT(readability-identifier-naming)
       return from_cpp(std::move(*value), policy, cleanup);
     } else {
       try {
-        const bool internal = policy == rv_policy::reference_internal;
+        using ::ndb::internal::Policy;
         return Rules::Cast(
-            std::forward<U>(value), internal || policy == rv_policy::reference,
-            internal && cleanup != nullptr ? cleanup->self() : nullptr);
+            std::forward<U>(value),
+            {policy == rv_policy::reference_internal
+                 ? Policy::kReferenceInternal
+             : policy == rv_policy::reference ? Policy::kReference
+             : policy == rv_policy::copy      ? Policy::kCopy
+                                              : Policy::kAutomatic,
+             cleanup != nullptr ? cleanup->self() : nullptr});
       } catch (...) {
         RaiseCaught();
         return {};

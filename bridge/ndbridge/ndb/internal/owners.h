@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "ndbridge/core/internal/ownership.h"
 #include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/internal/handle.h"
 #include "ndbridge/ndb/layout.h"
@@ -28,6 +29,11 @@ class PythonRef {
   }
   PythonRef(PythonRef&& other) noexcept
       : object_(std::exchange(other.object_, nullptr)) {}
+  PythonRef& operator=(PythonRef&& other) noexcept {
+    std::swap(api_, other.api_);
+    std::swap(object_, other.object_);
+    return *this;
+  }
   ~PythonRef() {
     if (object_ != nullptr) api_->delayed_decref(object_);
   }
@@ -39,13 +45,21 @@ class PythonRef {
   PyObject* object_;
 };
 
-// Whether `T` is a Python object of pybind11 or nanobind.
-template <class T, class = void>
-inline constexpr bool kIsBindersObject = false;
+using ::ndbridge::internal::kIsBindersObject;
+
+// The address of an object's elements, or null if Describe fails.
 template <class T>
-inline constexpr bool kIsBindersObject<
-    T, std::enable_if_t<std::is_convertible_v<
-           decltype(std::declval<const T&>().ptr()), PyObject*>>> = true;
+const void* DataOf(const T& object) {
+  const auto spec = Traits<T>::Describe(object);
+  return ErrorOf(spec).ok() ? ValueOf(spec).data : nullptr;
+}
+
+// Whether `object`, which has `spec`, does not keep its elements valid.
+template <class T>
+bool IsBorrower(const T& object, const Spec& spec) {
+  return ::ndbridge::internal::Borrows<Traits<T>>(object,
+                                                  [&] { return spec.data; });
+}
 
 inline bool HasScale(const Spec& spec) {
   return spec.scales != nullptr || spec.scale != 0 || spec.zero_point != 0;

@@ -1,10 +1,11 @@
-// pybind11's shell around the Rules that casting.h describes.
+// pybind11's shell around the Rules of rules.h.
 
 #ifndef NDBRIDGE_NDB_INTERNAL_PYBIND11_CASTER_H_
 #define NDBRIDGE_NDB_INTERNAL_PYBIND11_CASTER_H_
 
 #include <pybind11/pybind11.h>
 
+#include <cstdint>
 #include <memory>
 #include <type_traits>
 #include <utility>
@@ -14,11 +15,68 @@
 
 static_assert(PYBIND11_VERSION_MAJOR >= 3, "ndbridge needs pybind11 3");
 
+NDB_BEGIN_NAMESPACE
+
+namespace internal {
+
+// An object that only refers to its C++ one does not hold that one's members.
+template <class Class>
+Class* OwnedByPybind11(PyObject* self) {
+  auto* instance = reinterpret_cast<pybind11::detail::instance*>(self);
+  if (!instance->owned || !pybind11::detail::is_holder_constructed(self))
+    return nullptr;
+  return pybind11::cast<Class*>(pybind11::handle(self));
+}
+
+template <auto kMember, auto... kOthers>
+pybind11::custom_type_setup SlotsForPybind11() {
+  using Class = typename ClassOf<decltype(kMember)>::Get;
+  using Slots = CallbackSlots<&OwnedByPybind11<Class>, kMember, kOthers...>;
+  return pybind11::custom_type_setup([](PyHeapTypeObject* heap) {
+    // dynamic_attr has set slots for the object's dictionary.
+    static const traverseproc kTraverse = heap->ht_type.tp_traverse;
+    static const inquiry kClear = heap->ht_type.tp_clear;
+    heap->ht_type.tp_flags |= Py_TPFLAGS_HAVE_GC;
+    heap->ht_type.tp_traverse = [](PyObject* self, visitproc visit, void* arg) {
+      if (const int stop = Slots::VisitMembers(self, visit, arg)) return stop;
+      return kTraverse != nullptr ? kTraverse(self, visit, arg)
+                                  : Slots::VisitType(self, visit, arg);
+    };
+    heap->ht_type.tp_clear = [](PyObject* self) {
+      Slots::Clear(self);
+      return kClear != nullptr ? kClear(self) : 0;
+    };
+  });
+}
+
+}  // namespace internal
+
+NDB_END_NAMESPACE
+
 namespace PYBIND11_NAMESPACE {
 namespace detail {
 
+// NOLINTBEGIN(readability-identifier-naming)
+struct ndb_caster_base {
+  // pybind11::cast also asks for `copy`, for any lvalue, and means a copy of
+  // the C++ object. This value stands for the policy that a function was given.
+  static constexpr auto kDeclaredCopy = static_cast<return_value_policy>(0x80);
+};
+
+template <class Return>
+struct return_value_policy_override<
+    Return,
+    enable_if_t<std::is_base_of_v<ndb_caster_base, make_caster<Return>>>> {
+  static return_value_policy policy(return_value_policy given) {
+    return given == return_value_policy::copy ? ndb_caster_base::kDeclaredCopy
+                                              : given;
+  }
+};
+// NOLINTEND(readability-identifier-naming)
+
 template <class T, class Rules>
-class ndb_caster {  // NOLINT(readability-identifier-naming)
+class ndb_caster
+    : public ndb_caster_base {  // NOLINT(readability-identifier-naming)
  public:
   static constexpr auto name =
       ::ndb::internal::Signature<descr, Rules,
@@ -28,13 +86,10 @@ class ndb_caster {  // NOLINT(readability-identifier-naming)
   using cast_op_type = ::ndb::internal::CastFor<U, T, const T&>;
 
   bool load(handle source, bool convert) {
-    if (!source) return false;
-    const ::ndb::internal::Loaded loaded =
-        Parking([&] { return argument_.Load(source.ptr(), convert); });
-    if (loaded == ::ndb::internal::Loaded::kFatal) throw error_already_set();
-    if (loaded == ::ndb::internal::Loaded::kNo) return false;
-    if (argument_.lender() != nullptr) KeepForTheCall(argument_.lender());
-    return true;
+    if (!source || !Load(source, convert, /*in_call=*/true)) return false;
+    return argument_.lender() == nullptr ||
+           KeepForTheCall(argument_.lender()) ||
+           Load(source, convert, /*in_call=*/false);
   }
 
   // A call guard has already released the GIL when these run.
@@ -56,18 +111,40 @@ class ndb_caster {  // NOLINT(readability-identifier-naming)
       const std::unique_ptr<const T> owner(value);
       return cast(std::move(*value), policy, parent);
     } else {
-      const bool internal = policy == return_value_policy::reference_internal;
-      PyObject* result = Parking([&] {
-        return Rules::Cast(std::forward<U>(value),
-                           internal || policy == return_value_policy::reference,
-                           internal ? parent.ptr() : nullptr);
-      });
+      const auto rule = PolicyOf(policy, parent, std::is_lvalue_reference_v<U>);
+      PyObject* result =
+          Parking([&] { return Rules::Cast(std::forward<U>(value), rule); });
       if (result == nullptr) throw error_already_set();
       return result;
     }
   }
 
  private:
+  bool Load(handle source, bool convert, bool in_call) {
+    const ::ndb::internal::Loaded loaded =
+        Parking([&] { return argument_.Load(source.ptr(), convert, in_call); });
+    if (loaded == ::ndb::internal::Loaded::kFatal) throw error_already_set();
+    return loaded == ::ndb::internal::Loaded::kYes;
+  }
+
+  // `parent` is a function's first argument, whatever that is.
+  static ::ndb::internal::Policy PolicyOf(return_value_policy policy,
+                                          handle parent, bool is_lvalue) {
+    using ::ndb::internal::Policy;
+    if (policy == return_value_policy::reference_internal)
+      return {Policy::kReferenceInternal, parent.ptr()};
+    if (policy == return_value_policy::reference) return {Policy::kReference};
+    if (policy == kDeclaredCopy ||
+        (policy == return_value_policy::copy && (parent || !is_lvalue))) {
+      return {Policy::kCopy};
+    }
+    const bool is_bound =
+        Rules::kIsClass && parent &&
+        PyObject_TypeCheck(parent.ptr(), reinterpret_cast<PyTypeObject*>(
+                                             get_internals().instance_base));
+    return {Policy::kAutomatic, is_bound ? parent.ptr() : nullptr};
+  }
+
   // Keeps a thread that CPython ends from unwinding through pybind11's frames,
   // whose destructors need the GIL.
   template <class Function>
@@ -80,12 +157,14 @@ class ndb_caster {  // NOLINT(readability-identifier-naming)
     }
   }
 
-  // The caster of a container's element does not last until the call.
-  static void KeepForTheCall(handle lender) {
+  // The caster of a container's element does not last until the call. Returns
+  // false if there is no call.
+  static bool KeepForTheCall(handle lender) {
     try {
       loader_life_support::add_patient(lender);
-    } catch (const cast_error&) {  // NOLINT(bugprone-empty-catch)
-      // There is no call, so it lives as long as this caster.
+      return true;
+    } catch (const cast_error&) {
+      return false;
     }
   }
 

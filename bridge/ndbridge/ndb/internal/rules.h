@@ -1,15 +1,21 @@
-// The Rules, as casting.h describes them, for the types of ndb.h. Everything
-// needs the GIL, except Use and UseToWrite.
+// What a bound function's result becomes under each return value policy, for
+// any binding library and either C++ interface. casting.h describes a Crossing.
+// Everything needs the GIL. A result is a new reference, or null with an
+// exception set.
 
 #ifndef NDBRIDGE_NDB_INTERNAL_RULES_H_
 #define NDBRIDGE_NDB_INTERNAL_RULES_H_
 
+#include <atomic>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
 
-#include "ndbridge/ndb.h"
+#include "ndbridge/ndb/internal/anchored.h"
+#include "ndbridge/ndb/internal/arguments.h"
+#include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/internal/casting.h"
 #include "ndbridge/ndb/internal/signature.h"
 
@@ -17,285 +23,164 @@ NDB_BEGIN_NAMESPACE
 
 namespace internal {
 
-template <class T>
-struct WithoutResult {
-  using Type = T;
-};
-template <class T>
-struct WithoutResult<Result<T>> {
-  using Type = T;
-};
+// The runtime decides which kind of object Python receives.
+inline PyObject* Deliver(const Tensor& tensor, Policy::Kind policy,
+                         uint32_t flags = 0) {
+  const ndb_export_options options = {
+      sizeof options, flags | NDB_EXPORT_KEEP_ALL,
+      policy == Policy::kCopy ? NDB_COPY_ALWAYS : NDB_COPY_IF_NEEDED, 0};
+  return tensor.api()->to_numpy(tensor.get(), &options);
+}
 
-// A user's class. Unlike a Tensor or an Array, it may borrow the memory that it
-// is given, and its type does not say whether it writes to it.
-template <class T>
-inline constexpr bool kIsUsersClass = kAdopts<T> || kDescribes<T>;
+inline PyObject* CastTensor(const Tensor& tensor, bool read_only,
+                            Policy policy) {
+  if (!tensor) return Py_NewRef(Py_None);
+  const uint32_t flags = read_only ? uint32_t{NDB_EXPORT_READ_ONLY} : 0;
+  if (policy.kind != Policy::kReferenceInternal)
+    return Deliver(tensor, policy.kind, flags);
+  const Result<Tensor> kept = MakeBy<Tensor>(tensor.api(), &ndb_api::keep_alive,
+                                             tensor.get(), policy.self);
+  return kept ? Deliver(*kept, policy.kind, flags) : kept.error().Raise();
+}
 
-// The types that get a caster: these, alone or in a Result.
-template <class T, class Plain = typename WithoutResult<T>::Type>
-inline constexpr bool kHasCaster =
-    std::is_same_v<Plain, Tensor> || std::is_same_v<Plain, BlockTensor> ||
-    std::is_same_v<Plain, Callback> || kIsArray<Plain> || kIsUsersClass<Plain>;
-
-template <class T>
-class Argument {
-  using Plain = typename WithoutResult<T>::Type;
+// The results of a user's class.
+template <class Crossing>
+class ClassResult {
+  using T = typename Crossing::Plain;
+  using Parent = typename Crossing::Parent;
+  using Held = Anchored<T, Parent>;
 
  public:
-  Argument() {}  // NOLINT(modernize-use-equals-default): not zeroed.
-  Argument(Argument&& other) noexcept
-      : value_(std::move(other.value_)),
-        state_(std::exchange(other.state_, nullptr)),
-        lender_(std::exchange(other.lender_, nullptr)),
-        use_(other.use_),
-        can_be_written_(other.can_be_written_) {}
-  ~Argument() { Drop(); }
-
-  Loaded Load(PyObject* object, bool convert) {
-    static_assert(!kIsUsersClass<Plain> || kAdopts<Plain>,
-                  "the Traits of a parameter need Adopt");
-    Drop();
-    if (!Import()) return Loaded::kFatal;
-    const Error error = Fill(object, convert ? NDB_ARGUMENT_CONVERT : 0);
-    return error.ok() ? Loaded::kYes : Refuse(error, convert);
+  // An object that was returned by value.
+  static PyObject* OfValue(T& value, Policy policy) {
+    if (policy.kind == Policy::kAutomatic && policy.self == nullptr &&
+        OpenArguments::Get().empty()) {
+      return Crossing::Export(value);
+    }
+    Held anchored = {Parent::NewRef(nullptr)};
+    const Result<Needs> needs = Anchor<Crossing>(value, anchored, FindArgument);
+    if (!needs) return needs.error().Raise();
+    if (anchored.lender && *needs == Needs::kAKeeper)
+      return Finish(WrapLent<Crossing>(anchored, *needs), policy);
+    const bool keeps_self = policy.self != nullptr &&
+                            (policy.kind == Policy::kReferenceInternal ||
+                             (policy.kind == Policy::kAutomatic &&
+                              *needs == Needs::kPerhaps && !anchored.lender));
+    if (keeps_self) anchored.parent = Parent::NewRef(policy.self);
+    if (keeps_self || anchored.lender || policy.kind == Policy::kCopy ||
+        policy.kind == Policy::kReference) {
+      return Finish(anchored, policy);
+    }
+    // This copies the elements of an object that needs a keeper.
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+    return Crossing::Export(*anchored.held);
   }
 
-  void LoadNull() { value_.emplace(); }
-
-  // Null, or an object that keeps valid the memory which the value may only
-  // borrow. The caster keeps it until the call ends.
-  PyObject* lender() const { return lender_; }
-
-  // Whether a `T&` or `T*` parameter may have the value, to write through it.
-  bool CanBeWritten() const { return can_be_written_; }
-
-  T& Use() {
-    use_ |= NDB_ARGUMENT_USED;
-    return *value_;  // NOLINT(bugprone-unchecked-optional-access)
-  }
-  T& UseToWrite() {
-    if constexpr (kIsUsersClass<Plain>) use_ |= NDB_ARGUMENT_WRITTEN;
-    return Use();
+  // An object that was returned by reference or by pointer.
+  static PyObject* OfReference(const T& value, bool is_const, Policy policy) {
+    if (policy.kind == Policy::kAutomatic) {
+      if constexpr (std::is_copy_constructible_v<T>) {
+        T copy = value;
+        return OfValue(copy, policy);
+      } else {
+        return Refuse(
+            "a tensor class that cannot be copied must be returned by value, "
+            "or with the policy reference_internal");
+      }
+    }
+    const bool keeps_self = policy.kind == Policy::kReferenceInternal;
+    if (keeps_self && policy.self == nullptr)
+      return Refuse(
+          "the policy reference_internal has no `self` to keep alive");
+    Held view = {Parent::NewRef(keeps_self ? policy.self : nullptr), Tensor(),
+                 SharingCopy(value), std::addressof(value)};
+    view.read_only = is_const && !view.held.has_value();
+    Result<Tensor> lender = FindArgument(Crossing::DataOf(value));
+    if (!lender) return lender.error().Raise();
+    view.Lend(*std::move(lender));
+    return Finish(view, policy);
   }
 
  private:
-  Error Fill(PyObject* object, uint32_t flags) {
-    const ndb_api* api = imported_table;
-    const auto load = [&](const ndb_require* require, Tensor& tensor,
-                          View* view) {
-      return Error(api, api->load_argument(object, require, flags,
-                                           TensorAccess::Slot(tensor, api),
-                                           view, &state_));
-    };
-    if constexpr (kIsArray<Plain>) {
-      Plain& array = PlainIn(value_.emplace(Plain()));
-      return load(&ArrayAccess::RequireOf<Plain>(),
-                  ArrayAccess::TensorIn(array), ArrayAccess::ViewIn(array));
-    } else if constexpr (!kIsUsersClass<Plain>) {
-      return load(nullptr, PlainIn(value_.emplace(Tensor())), nullptr);
-    } else {
-      Require constraints;
-      if constexpr (kConstrains<Plain>) Traits<Plain>::Constrain(constraints);
-      const ndb_require require = constraints.get();
-      View view;
-      Tensor tensor;
-      flags |= NDB_ARGUMENT_WRITTEN;
-      if (Error error = load(&require, tensor, &view); !error.ok())
-        return error;
-      can_be_written_ =
-          (view.writable != 0 && (tensor.copy_reason() == NDB_REASON_NONE ||
-                                  require.copy == NDB_COPY_ALWAYS));
-      Result<Plain> adopted = Traits<Plain>::Adopt(
-          kKeepsItsTensor<Plain> ? std::exchange(tensor, {}) : Tensor(tensor));
-      if (!adopted) return adopted.error();
-      value_.emplace(*std::move(adopted));
-      return tensor ? Lend(std::move(tensor)) : Error();
+  static Result<Tensor> FindArgument(const void* address) {
+    return OpenArguments::Get().Find(Crossing::Table(), address);
+  }
+
+  static PyObject* Finish(Held& anchored, Policy policy) {
+    if (policy.kind != Policy::kCopy) return Crossing::Export(anchored);
+    return Finish(Crossing::Wrap(std::move(anchored)), policy);
+  }
+  static PyObject* Finish(const Result<Tensor>& tensor, Policy policy) {
+    return tensor ? Deliver(*tensor, policy.kind) : tensor.error().Raise();
+  }
+
+  static PyObject* Refuse(const char* message) {
+    PyErr_SetString(PyExc_TypeError, message);
+    return nullptr;
+  }
+
+  // A copy of `value` if that has the same memory, as a handle's copy does. It
+  // keeps the memory valid even after the parent has replaced `value`. Only
+  // trying can tell a handle from a matrix, so a class that failed once is not
+  // asked again.
+  NDBRIDGE_HIDDEN static std::optional<T> SharingCopy(const T& value) {
+    std::optional<T> copy;
+    static std::atomic<bool> copies_elements = false;
+    if constexpr (std::is_copy_constructible_v<T>) {
+      if (copies_elements) return copy;
+      copy.emplace(value);
+      if (Crossing::DataOf(*copy) == Crossing::DataOf(value)) return copy;
+      copies_elements = true;
+      Reset<Crossing::kMayBlock>(copy);
     }
-  }
-
-  static Plain& PlainIn(Plain& value) { return value; }
-  static Plain& PlainIn(Result<Plain>& value) { return *value; }
-
-  // A span, say, lets go of the Tensor that Adopt gets.
-  Error Lend(Tensor tensor) {
-    lender_ = PyCapsule_New(tensor.get(), nullptr, [](PyObject* capsule) {
-      imported_table->release(
-          static_cast<ndb_tensor*>(PyCapsule_GetPointer(capsule, nullptr)));
-    });
-    if (lender_ == nullptr) return Error::FromPython();
-    static_cast<void>(tensor.release());
-    return {};
-  }
-
-  Loaded Refuse(const Error& error, bool convert) {
-    Drop();
-    if (const int32_t kind = error.kind();
-        kind == NDB_INTERRUPT || kind == NDB_MEMORY_ERROR) {
-      error.Raise();
-      return Loaded::kFatal;
-    }
-    if constexpr (!std::is_same_v<T, Plain>) {
-      // The last pass has the last word.
-      if (convert) value_.emplace(error);
-    }
-    return value_.has_value() ? Loaded::kYes : Loaded::kNo;
-  }
-
-  void Drop() {
-    Reset<kMayBlock<Plain>>(value_);
-    if constexpr (kIsUsersClass<Plain>)
-      Py_XDECREF(std::exchange(lender_, nullptr));
-    if (state_ != nullptr)
-      imported_table->end_argument(std::exchange(state_, nullptr), use_);
-    use_ = 0;
-    can_be_written_ = true;
-  }
-
-  std::optional<T> value_;
-  ndb_argument* state_ = nullptr;
-  PyObject* lender_ = nullptr;
-  uint32_t use_ = 0;
-  bool can_be_written_ = true;
-};
-
-// Gives the Traits of an Anchored a Wait, if those of `T` have one.
-template <class T, bool = kWaits<T>>
-struct AnchoredWait {};
-template <class T>
-struct AnchoredWait<T, true> {
-  static Error Wait(const Anchored<T, PythonRef>& held) {
-    return Traits<T>::Wait(held.get());
+    return copy;
   }
 };
 
-// The same for WhenReady.
-template <class T, bool = kNotifies<T>>
-struct AnchoredNotice {};
-template <class T>
-struct AnchoredNotice<T, true> {
-  static void WhenReady(const Anchored<T, PythonRef>& held, Ready ready) {
-    Traits<T>::WhenReady(held.get(), ready);
-  }
-};
-
-// The `Interface` of CastClass.
-struct ClassResults {
-  using Parent = PythonRef;
-
-  template <class T>
-  static constexpr bool kDestructorBlocks = kMayBlock<T>;
-
-  template <class T>
-  static PyObject* Export(T tensor) {
-    return ExportClass(tensor, NDB_EXPORT_KEEP_ALL);
-  }
-
-  template <class T>
-  static const void* DataOf(const T& tensor) {
-    const auto spec = Traits<T>::Describe(tensor);
-    return ErrorOf(spec).ok() ? ValueOf(spec).data : nullptr;
-  }
-};
-
-template <class T>
-inline constexpr Spelling kSpellingOf = {};
-// NOLINTBEGIN(google-readability-casting): it mistakes kOrder for a cast.
-template <class T, class Lengths, ndb_order kOrder>
-inline constexpr Spelling kSpellingOf<Array<T, Lengths, kOrder>> = {
-    CheckedDType<T>(), !std::is_const_v<T>, static_cast<int32_t>(kOrder),
-    Lengths::kRank, Lengths::kLengths};
-// NOLINTEND(google-readability-casting)
-
-template <class T>
+// What a library's caster needs for `T`, which is the Crossing's type or a
+// result that holds one.
+template <class T, class Crossing>
 struct Rules {
-  using Plain = typename WithoutResult<T>::Type;
-  using Argument = internal::Argument<T>;
-  static constexpr Spelling kSpelling = kSpellingOf<Plain>;
-  static constexpr bool kNullable = std::is_same_v<T, Tensor>;
+  using Plain = typename Crossing::Plain;
+  using Argument = internal::Argument<T, Crossing>;
+  static constexpr Spelling kSpelling = Crossing::kSpelling;
+  static constexpr bool kIsClass = Crossing::kForm == Form::kClass;
+  // Whether it has a null value, which stands for None.
+  static constexpr bool kNullable =
+      Crossing::kForm == Form::kTensor && std::is_same_v<T, Plain>;
 
   template <class U>
-  static PyObject* Cast(U&& value, bool by_reference, PyObject* parent) {
-    if (!Import()) return nullptr;
+  static PyObject* Cast(U&& value, [[maybe_unused]] Policy policy) {
+    if (Crossing::Table() == nullptr) return nullptr;
     if constexpr (!std::is_same_v<T, Plain>) {
-      if (!value.ok()) return value.error().Raise();
-      return Rules<Plain>::Cast(*std::forward<U>(value), by_reference, parent);
-    } else if constexpr (kIsUsersClass<T>) {
-      return CastClass<ClassResults>(std::forward<U>(value), by_reference,
-                                     parent);
-    } else if constexpr (kIsArray<T>) {
-      return ToNumpy(value);
+      if (!value.ok()) return Crossing::Raise(value);
+      return Rules<Plain, Crossing>::Cast(*std::forward<U>(value), policy);
+    } else if constexpr (Crossing::kForm == Form::kHandle) {
+      return value ? Crossing::Export(value) : Py_NewRef(Py_None);
+    } else if constexpr (Crossing::kForm != Form::kClass) {
+      return CastTensor(Crossing::TensorOf(std::forward<U>(value)),
+                        Crossing::kReadOnly, policy);
+    } else if constexpr (std::is_lvalue_reference_v<U>) {
+      return ClassResult<Crossing>::OfReference(
+          value, std::is_const_v<std::remove_reference_t<U>>, policy);
+    } else if constexpr (std::is_const_v<U>) {
+      T copy = value;
+      return ClassResult<Crossing>::OfValue(copy, policy);
     } else {
-      const ndb_export_options options = {sizeof options, NDB_EXPORT_KEEP_ALL,
-                                          0, 0};
-      return value ? ToNumpy(value, &options) : Py_NewRef(Py_None);
+      return ClassResult<Crossing>::OfValue(value, policy);
     }
   }
 };
 
-// The `Interface` of HandleRules, for a BlockTensor or a Callback.
-template <class T>
-struct HandleCrossing {
-  using Handle = T;
-  static constexpr bool kIsCallback = std::is_same_v<T, Callback>;
-
-  static Result<T> Import(PyObject* object) {
-    if (!ndb::Import()) {
-      PyErr_Clear();  // The error raises it again.
-      return internal::NotImported();
-    }
-    if constexpr (kIsCallback) {
-      return Callback::FromPython(object);
-    } else {
-      return BlocksFromPython(object);
-    }
-  }
-  static bool Ends(const Result<T>& refused) {
-    const int32_t kind = refused.error().kind();
-    if (Api() != nullptr && kind != NDB_INTERRUPT && kind != NDB_MEMORY_ERROR)
-      return false;
-    refused.error().Raise();
-    return true;
-  }
-  static PyObject* Export(const T& handle) {
-    if (!handle) return Py_NewRef(Py_None);
-    if constexpr (kIsCallback) {
-      return handle.api()->callback_to_python(handle.get());
-    } else {
-      return BlocksToPython(handle);
-    }
-  }
-  static PyObject* Export(const Result<T>& result) {
-    return result ? Export(*result) : result.error().Raise();
-  }
-};
-
-template <class T>
-using RulesOfHandle =
-    HandleRules<T, HandleCrossing<typename WithoutResult<T>::Type>>;
-
-template <>
-struct Rules<BlockTensor> : RulesOfHandle<BlockTensor> {};
-template <>
-struct Rules<Result<BlockTensor>> : RulesOfHandle<Result<BlockTensor>> {};
-template <>
-struct Rules<Callback> : RulesOfHandle<Callback> {};
-template <>
-struct Rules<Result<Callback>> : RulesOfHandle<Result<Callback>> {};
+// The Spelling of a handle.
+constexpr Spelling SpellingOfHandle(bool is_callback) {
+  Spelling spelling;
+  spelling.other = is_callback ? "collections.abc.Callable[..., typing.Any]"
+                               : "ndbridge.BlockTensor";
+  return spelling;
+}
 
 }  // namespace internal
-
-template <class T>
-struct Traits<internal::Anchored<T, internal::PythonRef>>
-    : internal::AnchoredWait<T>, internal::AnchoredNotice<T> {
-  using Held = internal::Anchored<T, internal::PythonRef>;
-  static constexpr bool kDestructorMayBlock = internal::kMayBlock<T>;
-
-  static Result<Spec> Describe(const Held& held) {
-    Result<Spec> spec = Traits<T>::Describe(held.get());
-    if (spec && held.read_only) spec->writable = false;
-    return spec;
-  }
-};
 
 NDB_END_NAMESPACE
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ndbridge/convert/internal/conform.h"
+#include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/python/internal/dlpack/shared_capsule.h"
 #include "ndbridge/python/internal/frameworks/kept_exports.h"
@@ -14,7 +15,7 @@ namespace {
 
 // Shares the memory in whatever form it has.
 absl::StatusOr<Tensor> ImportAsItIs(PyObject* object, const Require* require) {
-  Require any_form = require != nullptr ? *require : Require();
+  Require any_form = *require;
   any_form.dtype.reset();
   any_form.device.reset();
   any_form.shape.reset();
@@ -44,7 +45,7 @@ absl::StatusOr<bool> IsBareProducer(PyObject* object) {
 // Applies `require` to a tensor that shares its source's memory.
 absl::StatusOr<Tensor> FinishImport(Tensor tensor, const Require* require,
                                     bool convert) {
-  if (require == nullptr || Meets(tensor.view(), *require)) return tensor;
+  if (Meets(tensor.view(), *require)) return tensor;
   if (!convert) {
     // A copy that the class always wants is no conversion.
     if (require->copy != Copy::kAlways) return NeedsConversion();
@@ -57,6 +58,24 @@ absl::StatusOr<Tensor> FinishImport(Tensor tensor, const Require* require,
 
 }  // namespace
 
+absl::StatusOr<Tensor> TentativeImport::Run(PyObject* object,
+                                            const Require& require,
+                                            bool convert) {
+  // Arrays are buffers, and a buffer can be asked any number of times.
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor,
+                            convert && IsBuffer(object)
+                                ? ImportTensor(object, &require)
+                                : RunCarefully(object, &require, convert));
+  const CopyReason reason = tensor.copy_reason();
+  if (reason != CopyReason::kNone && require.copy != Copy::kAlways &&
+      tensor.view().writable) {
+    NDBRIDGE_ASSIGN_OR_RETURN(tensor, ReadOnly(tensor));
+    TensorAccess::Get(tensor)->copy_reason = reason;
+  }
+  if (reason != CopyReason::kNone || producer_) held_ = tensor;
+  return tensor;
+}
+
 void TentativeImport::SettleObjects() {
   if (used_ && producer_) KeptExports::Take(producer_.get());
   if (used_ && watched_ && writes_ && HoldsGil()) {
@@ -65,8 +84,6 @@ void TentativeImport::SettleObjects() {
       CatchNoMemory([this] { return NoteWrite(watched_.get()); }).IgnoreError();
     });
   }
-  producer_ = PyRef();
-  watched_ = PyRef();
 }
 
 absl::StatusOr<Tensor> TentativeImport::RunCarefully(PyObject* object,

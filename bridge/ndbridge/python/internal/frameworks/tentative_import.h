@@ -20,30 +20,24 @@ inline absl::Status NeedsConversion() {
   return absl::Status(absl::StatusCode::kInvalidArgument, "");
 }
 
-// Imports for an overload that may yet be passed over.
+// One import for an overload that may yet be passed over.
 class TentativeImport {
  public:
   TentativeImport() = default;
   TentativeImport(TentativeImport&&) = default;
-  TentativeImport& operator=(TentativeImport&&) = default;
-  ~TentativeImport() { Settle(); }
-
-  // Without `convert`, takes only what meets `require` as it is. Null `require`
-  // is the same as the default one, and faster.
-  absl::StatusOr<Tensor> Run(PyObject* object, const Require* require,
-                             bool convert) {
-    Settle();
-    // Arrays are buffers, and a buffer can be asked any number of times.
-    if (convert && IsBuffer(object)) [[likely]] {
-      return ImportTensor(object, require);
-    }
-    return RunCarefully(object, require, convert);
+  ~TentativeImport() {
+    if (producer_ || watched_) SettleObjects();
   }
+
+  // Without `convert`, takes only what meets `require` as it is. The Python
+  // caller never sees a copy, so one is read-only unless `require` asks for it.
+  absl::StatusOr<Tensor> Run(PyObject* object, const Require& require,
+                             bool convert);
 
   // The tensor is going to the function. Any thread.
   void MarkUsed() { used_ = true; }
 
-  // The function may write to `object`, which the last Run imported. It does if
+  // The function may write to `object`, which Run imported. It does if
   // it is called, and `writes` or MarkWritten says so.
   void WatchWrites(PyObject* object, bool writes) {
     if (IsBuffer(object)) return;  // No torch tensor is one.
@@ -53,19 +47,12 @@ class TentativeImport {
   void MarkWritten() { writes_ = true; }  // Any thread.
 
   // Whether destroying this object has anything to do.
-  bool has_work() const { return producer_ || watched_; }
+  bool has_work() const { return producer_ || watched_ || held_; }
 
  private:
   static bool IsBuffer(PyObject* object) {
     const PyBufferProcs* procs = Py_TYPE(object)->tp_as_buffer;
     return procs != nullptr && procs->bf_getbuffer != nullptr;
-  }
-
-  void Settle() {
-    if (has_work()) [[unlikely]] {
-      SettleObjects();
-    }
-    used_ = false;
   }
 
   void SettleObjects();
@@ -76,6 +63,7 @@ class TentativeImport {
 
   PyRef producer_;  // Null unless KeptExports may have its tensor.
   PyRef watched_;
+  Tensor held_;  // Null unless the caller's object does not hold the memory.
   bool used_ = false;
   bool writes_ = false;
 };

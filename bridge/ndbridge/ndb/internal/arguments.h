@@ -1,0 +1,269 @@
+// One argument of one overload. casting.h describes a Crossing. Everything
+// needs the GIL, except CanBeWritten, Use and UseToWrite.
+
+#ifndef NDBRIDGE_NDB_INTERNAL_ARGUMENTS_H_
+#define NDBRIDGE_NDB_INTERNAL_ARGUMENTS_H_
+
+#include <cstdint>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include "ndbridge/ndb/internal/base.h"
+#include "ndbridge/ndb/internal/casting.h"
+#include "ndbridge/ndb/result.h"
+#include "ndbridge/ndb/tensor.h"
+
+NDB_BEGIN_NAMESPACE
+
+namespace internal {
+
+inline bool EndsTheCall(const Error& error) {
+  return error.kind() == NDB_INTERRUPT || error.kind() == NDB_MEMORY_ERROR;
+}
+
+// The arguments of this thread's calls in progress, for a result that points
+// into one of them. Each is its Python object, or a capsule that holds its
+// tensor. Whoever adds an object keeps it alive until it is removed.
+class OpenArguments {
+ public:
+  NDBRIDGE_HIDDEN static OpenArguments& Get() {
+    static thread_local OpenArguments open;
+    return open;
+  }
+
+  bool empty() const { return count_ == 0; }
+
+  void Add(PyObject* object) {
+    if (count_ < kRoom) objects_[count_++] = object;
+  }
+  void Remove(PyObject* object) {
+    for (int i = count_; i-- > 0;) {
+      if (objects_[i] != object) continue;
+      objects_[i] = objects_[--count_];
+      return;
+    }
+  }
+
+  // A new capsule, which is an open argument for as long as it lives. Null with
+  // an exception set.
+  NDBRIDGE_HIDDEN static PyObject* NewLender(const Tensor& tensor) {
+    PyObject* capsule = PyCapsule_New(tensor.get(), kLender, [](PyObject* own) {
+      Get().Remove(own);
+      TableOf(own)->release(TensorOf(own));
+    });
+    if (capsule == nullptr) return nullptr;
+    PyCapsule_SetContext(capsule, const_cast<ndb_api*>(tensor.api()));
+    tensor.api()->retain(tensor.get());
+    Get().Add(capsule);
+    return capsule;
+  }
+
+  // The tensor of the argument that has `address`, or a null one.
+  Result<Tensor> Find(const ndb_api* api, const void* address) const {
+    for (int i = 0; i < count_; ++i) {
+      PyObject* object = objects_[i];
+      Tensor tensor;
+      if (PyCapsule_IsValid(object, kLender) != 0) {
+        tensor = {TableOf(object), TableOf(object)->retain(TensorOf(object))};
+      } else {
+        // The function may have dropped its own tensor by now.
+        ndb_argument* state = nullptr;
+        Error error(api, api->load_argument(object, nullptr, 0,
+                                            TensorAccess::Slot(tensor, api),
+                                            nullptr, &state));
+        api->end_argument(state, NDB_ARGUMENT_USED);
+        if (EndsTheCall(error)) return error;
+      }
+      if (Contains(tensor, address)) return tensor;
+    }
+    return Tensor();
+  }
+
+ private:
+  static constexpr int kRoom = 64;
+  static constexpr const char* kLender = "ndbridge.lender";
+
+  static ndb_tensor* TensorOf(PyObject* lender) {
+    return static_cast<ndb_tensor*>(PyCapsule_GetPointer(lender, kLender));
+  }
+  static const ndb_api* TableOf(PyObject* lender) {
+    return static_cast<const ndb_api*>(PyCapsule_GetContext(lender));
+  }
+
+  int count_;
+  PyObject* objects_[kRoom];
+};
+
+// The value of a parameter of type `T`, which is the Crossing's type or a
+// result that holds one.
+template <class T, class Crossing>
+class Argument {
+  static constexpr Form kForm = Crossing::kForm;
+
+ public:
+  Argument() {}  // NOLINT(modernize-use-equals-default): not zeroed.
+  Argument(Argument&& other) noexcept
+      : value_(std::move(other.value_)),
+        api_(other.api_),
+        state_(std::exchange(other.state_, nullptr)),
+        keeper_(std::exchange(other.keeper_, nullptr)),
+        tensor_(other.tensor_),
+        use_(other.use_),
+        lends_(other.lends_),
+        can_be_written_(other.can_be_written_) {}
+  ~Argument() { Drop(); }
+
+  // `in_call` says that the value lives only until the current call ends.
+  Loaded Load(PyObject* object, bool convert, bool in_call) {
+    Drop();
+    api_ = Crossing::Table();
+    if (api_ == nullptr) return Loaded::kFatal;
+    Error error = Fill(object, convert, in_call);
+    if (error.ok()) return Loaded::kYes;
+    Drop();
+    if (EndsTheCall(error)) {
+      error.Raise();
+      return Loaded::kFatal;
+    }
+    if constexpr (!std::is_same_v<T, typename Crossing::Plain>) {
+      // The last pass has the last word.
+      if (convert) value_.emplace(Crossing::Failed(std::move(error)));
+    }
+    return value_.has_value() ? Loaded::kYes : Loaded::kNo;
+  }
+
+  void LoadNull() { value_.emplace(); }
+
+  // Null, or an object that keeps valid the memory which the value, or the
+  // function's result, may only borrow. The caster keeps it until the call
+  // ends.
+  PyObject* lender() const { return lends_ ? keeper_ : nullptr; }
+
+  // Whether a `T&` or `T*` parameter may have the value, to write through it.
+  bool CanBeWritten() const {
+    if constexpr (kForm == Form::kTensor) {
+      return tensor_ == nullptr || api_->may_write(tensor_) != 0;
+    } else {
+      return can_be_written_;
+    }
+  }
+
+  T& Use() {
+    use_ |= NDB_ARGUMENT_USED;
+    return *value_;  // NOLINT(bugprone-unchecked-optional-access)
+  }
+  T& UseToWrite() {
+    if constexpr (kForm == Form::kClass) {
+      static_assert(!Crossing::kHasOwnCopy,
+                    "writes to this class would be lost, because it is a copy; "
+                    "take it by value or as `const T&`");
+    }
+    use_ |= NDB_ARGUMENT_WRITTEN;
+    return Use();
+  }
+
+ private:
+  Error Fill(PyObject* object, [[maybe_unused]] bool convert,
+             [[maybe_unused]] bool in_call) {
+    if constexpr (kForm == Form::kHandle) {
+      auto handle = Crossing::Import(object);
+      if (handle) value_.emplace(*std::move(handle));
+      return handle.error();
+    } else {
+      const uint32_t flags =
+          (convert ? uint32_t{NDB_ARGUMENT_CONVERT} : 0) |
+          (kForm != Form::kTyped ? uint32_t{NDB_ARGUMENT_WRITTEN} : 0);
+      [[maybe_unused]] bool shares = false;
+      const auto load = [&](const ndb_require* require, Tensor& tensor,
+                            View* view) {
+        if (ndb_error* error = api_->load_argument(
+                object, require, flags, TensorAccess::Slot(tensor, api_), view,
+                &state_)) {
+          return Error(api_, error);
+        }
+        tensor_ = tensor.get();
+        if constexpr (kForm == Form::kClass) {
+          can_be_written_ = api_->may_write(tensor_) != 0;
+          shares = require->copy != NDB_COPY_ALWAYS && view->size() != 0;
+        }
+        if (in_call) return Keep(object, tensor);
+        // No overload follows, and only the value may hold the tensor.
+        if constexpr (kForm == Form::kClass)
+          api_->end_argument(std::exchange(state_, nullptr), NDB_ARGUMENT_USED);
+        return Error();
+      };
+      Error error = Crossing::Import(value_, load, in_call);
+      if constexpr (kForm == Form::kClass) {
+        if (error.ok() && shares && lends_) RefuseWritesToACopy();
+      }
+      return error;
+    }
+  }
+
+  // A class may let go of its tensor, and a function may do so before its
+  // result is made. Only a copy has nothing else to keep it alive.
+  Error Keep(PyObject* object, const Tensor& tensor) {
+    if constexpr (kForm == Form::kClass) lends_ = !Crossing::kKeepsItsTensor;
+    if (state_ != nullptr && tensor.copy_reason() != NDB_REASON_NONE)
+      lends_ = true;
+    if (lends_) {
+      keeper_ = OpenArguments::NewLender(tensor);
+      if (keeper_ == nullptr) return {api_, api_->error_from_python()};
+    } else {
+      keeper_ = Py_NewRef(object);
+      OpenArguments::Get().Add(object);
+    }
+    return {};
+  }
+
+  // Adopt may have copied the elements out of the tensor, which is lent.
+  void RefuseWritesToACopy() {
+    if constexpr (Crossing::kDescribes && !Crossing::kKeepsItsTensor) {
+      // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+      if (api_->contains(tensor_, Crossing::DataOf(PlainIn(*value_))) == 0)
+        can_be_written_ = false;
+    }
+  }
+
+  static const typename Crossing::Plain& PlainIn(const T& value) {
+    if constexpr (std::is_same_v<T, typename Crossing::Plain>) {
+      return value;  // NOLINT(bugprone-return-const-ref-from-parameter)
+    } else {
+      return *value;
+    }
+  }
+
+  void Drop() {
+    if constexpr (kForm == Form::kClass) {
+      Reset<Crossing::kMayBlock>(value_);
+    } else {
+      value_.reset();
+    }
+    if (keeper_ != nullptr) {
+      if (!lends_) OpenArguments::Get().Remove(keeper_);
+      Py_DECREF(std::exchange(keeper_, nullptr));
+    }
+    if (state_ != nullptr)
+      api_->end_argument(std::exchange(state_, nullptr), use_);
+    tensor_ = nullptr;
+    use_ = 0;
+    lends_ = false;
+    can_be_written_ = true;
+  }
+
+  std::optional<T> value_;
+  const ndb_api* api_ = nullptr;
+  ndb_argument* state_ = nullptr;
+  PyObject* keeper_ = nullptr;          // An open argument.
+  const ndb_tensor* tensor_ = nullptr;  // The value's or the lender's.
+  uint32_t use_ = 0;
+  bool lends_ = false;
+  bool can_be_written_ = true;
+};
+
+}  // namespace internal
+
+NDB_END_NAMESPACE
+
+#endif  // NDBRIDGE_NDB_INTERNAL_ARGUMENTS_H_
