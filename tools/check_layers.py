@@ -42,6 +42,7 @@ KNOW_CUDA = ("cuda/", "c/", "ndbridge.h")
 STANDALONE = (
     "c_api.h",
     "core/call_options.h",
+    "core/internal/ownership.h",
     "ndb.h",
     "ndb/",
     "platform/internal/compiler.h",

@@ -293,7 +293,7 @@ enum ndb_require_flags {
   NDB_REQUIRE_PACKED = 1,
   NDB_REQUIRE_PADDED = 2,
   // Fail if the object is not already on `device`, instead of copying it there.
-  // This flag is for `from_python` and `borrow`.
+  // This flag is for `from_python`, `borrow` and `load_argument`.
   NDB_REQUIRE_SAME_DEVICE = 4,
   // Relaxes `order`, so that only the fastest axis must be contiguous. There
   // may be gaps between the rows, as there are in a region of an image.
@@ -849,7 +849,8 @@ typedef struct ndb_api {
   // `from_python` for an argument of an overloaded function. The binding layer
   // may still choose another overload, so this entry does not use up an object
   // that can be imported only once, such as a DLPack capsule. `flags` is a
-  // combination of ndb_argument_flags.
+  // combination of ndb_argument_flags. The caller of the function never sees a
+  // copy, so a copy is read-only unless `require` has NDB_COPY_ALWAYS.
   ndb_error* (*load_argument)(PyObject* object, const ndb_require* require,
                               uint32_t flags, ndb_tensor** result,
                               ndb_view* view, ndb_argument** argument);
@@ -1054,6 +1055,43 @@ typedef struct ndb_api {
   // Returns the `handle_offset` of ndb_wrap_options, which is DLPack's
   // `byte_offset`, or 0 for memory that the CPU can read. Any thread.
   uint64_t (*handle_offset)(const ndb_tensor* tensor);
+
+  // ---- For binding layers that pass a user's own tensor classes. These may be
+  // called on any thread.
+
+  // Returns whether `address` lies in the memory that the tensor spans.
+  int32_t (*contains)(const ndb_tensor* tensor, const void* address);
+  // Returns whether the tensor is writable, and no two elements overlap.
+  int32_t (*may_write)(const ndb_tensor* tensor);
+  // Makes a tensor to use in place of one whose owner has no memory of its own.
+  // If the elements lie in `lender`, which `tensor` keeps alive, that is a view
+  // of `lender`. If `lender` is NULL it is a read-only copy, and the entry
+  // fails for elements that the CPU cannot read at once.
+  ndb_error* (*replace_borrowed)(const ndb_tensor* tensor,
+                                 const ndb_tensor* lender, ndb_tensor** result);
+  // Checks an object that was made of another reference to `tensor`. It fails
+  // if the tensor has a scale, unless `keeps_scale`. It also fails if the
+  // caller has the last reference, and the `size` bytes at `pointers` hold a
+  // pointer to the elements.
+  ndb_error* (*check_adopted)(const ndb_tensor* tensor, const void* pointers,
+                              size_t size, int32_t keeps_scale);
+  // For a destructor that finds that an output was given new memory. `thread`
+  // is the PyThread_get_thread_ident() of the thread that imported the output.
+  // On that thread this entry takes the GIL, and Python raises a RuntimeError
+  // when it next runs Python code. On any other, `sys.unraisablehook` gets it.
+  void (*report_lost_write)(uint64_t thread);
+
+  // ---- These two need the GIL.
+
+  // Makes a tensor of the same elements that also keeps `parent` alive, unless
+  // ndbridge allocated or imported the memory, and so holds it already.
+  ndb_error* (*keep_alive)(const ndb_tensor* tensor, PyObject* parent,
+                           ndb_tensor** result);
+  // For `tp_traverse`. If this is the callback's only reference, returns
+  // `visit(callable, argument)`. Otherwise returns 0.
+  int (*callback_traverse)(const ndb_callback* callback,
+                           int (*visit)(PyObject* callable, void* argument),
+                           void* argument);
 } ndb_api;
 
 // Returns the table of the runtime that is linked into this binary. The

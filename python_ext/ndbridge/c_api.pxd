@@ -379,5 +379,12 @@ cdef extern from "ndbridge/c_api.h":
         ndb_error* (*pin)(const ndb_tensor* tensor, ndb_tensor** result) noexcept nogil
         void (*drain_cuda_releases)() noexcept nogil
         uint64_t (*handle_offset)(const ndb_tensor* tensor) noexcept nogil
+        int32_t (*contains)(const ndb_tensor* tensor, const void* address) noexcept nogil
+        int32_t (*may_write)(const ndb_tensor* tensor) noexcept nogil
+        ndb_error* (*replace_borrowed)(const ndb_tensor* tensor, const ndb_tensor* lender, ndb_tensor** result) noexcept nogil
+        ndb_error* (*check_adopted)(const ndb_tensor* tensor, const void* pointers, size_t size, int32_t keeps_scale) noexcept nogil
+        void (*report_lost_write)(uint64_t thread) noexcept nogil
+        ndb_error* (*keep_alive)(const ndb_tensor* tensor, object parent, ndb_tensor** result) noexcept
+        int (*callback_traverse)(const ndb_callback* callback, int (*visit)(object callable, void* argument), void* argument) noexcept
     const ndb_api* ndb_import() except NULL
     const ndb_api* ndb_import_package() except NULL

@@ -140,7 +140,7 @@ AT(ndb_blocks_spec, block_rank, 44);
 AT(ndb_blocks_spec, part_count, 48);
 AT(ndb_blocks_spec, dtype, 52);
 
-SIZE(ndb_api, 728);
+SIZE(ndb_api, 784);
 AT(ndb_api, struct_size, 0);
 AT(ndb_api, version, 8);
 AT(ndb_api, dtype_count, 12);
@@ -233,6 +233,13 @@ AT(ndb_api, mark_written, 696);
 AT(ndb_api, pin, 704);
 AT(ndb_api, drain_cuda_releases, 712);
 AT(ndb_api, handle_offset, 720);
+AT(ndb_api, contains, 728);
+AT(ndb_api, may_write, 736);
+AT(ndb_api, replace_borrowed, 744);
+AT(ndb_api, check_adopted, 752);
+AT(ndb_api, report_lost_write, 760);
+AT(ndb_api, keep_alive, 768);
+AT(ndb_api, callback_traverse, 776);
 
 IS(NDB_MAX_RANK, 64);
 IS(NDB_MAX_OPERANDS, 16);

@@ -21,6 +21,7 @@ const ndb_api* ndb_linked_api() {
     c::AddKernelEntries(api);
     c::AddBlockEntries(api);
     c::AddCallbackEntries(api);
+    c::AddClassEntries(api);
     return api;
   }();
   return &kApi;

@@ -68,7 +68,9 @@ absl::StatusOr<Managed*> ExportOwner(T& owner) {
     absl::StatusOr<Tensor> tensor = WrapDescribed(owner, ExportBytes);
     if (!tensor.ok()) return tensor.status();
     if (absl::Status ready = tensor->Wait(); !ready.ok()) return ready;
-    void* room = RoomAfterOwner<T>(TensorAccess::Get(*tensor));
+    void* room = tensor->copy_reason() == CopyReason::kNone
+                     ? RoomAfterOwner<T>(TensorAccess::Get(*tensor))
+                     : nullptr;
     return ExportInto<Managed>(room, *std::move(tensor));
   });
 }

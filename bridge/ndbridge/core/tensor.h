@@ -17,6 +17,7 @@
 #include "ndbridge/core/copy_reason.h"
 #include "ndbridge/core/dims.h"
 #include "ndbridge/core/dtype.h"
+#include "ndbridge/core/internal/borrowing.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/internal/tensor_rep.h"
 #include "ndbridge/core/tensor_spec.h"
@@ -51,8 +52,8 @@ struct Lease {
 // lock, and before or after Python exits. The layout never changes. You must
 // synchronize access to the elements yourself.
 //
-// A default-constructed or moved-from Tensor is null. You may only assign, test
-// or destroy a null Tensor, or pass it to a function that returns a Status.
+// A default-constructed or moved-from Tensor is null. Passing a null Tensor to
+// a function that returns a Status gives an error.
 class Tensor {
  public:
   // Allocates a writable tensor on the CPU, with uninitialized elements. Fails
@@ -73,16 +74,28 @@ class Tensor {
   //
   // The owner is destroyed exactly once: when the last reference is dropped, or
   // before Wrap returns if it fails. That may happen on a thread without the
-  // GIL. So if a Python object owns the memory, pass a PyRef, and never a
-  // binding library's object such as pybind11::object or nanobind::object.
+  // GIL.
   //
   // Fails with InvalidArgument for a bad `spec`, and with ResourceExhausted.
   template <class Owner>
-    requires(!std::is_lvalue_reference_v<Owner> && !std::is_const_v<Owner>)
+    requires internal::MovedOwner<Owner>
   static absl::StatusOr<Tensor> Wrap(Owner&& owner, const TensorSpec& spec);
 
+  // The owner may also be a PyObject*, or an object or handle of pybind11 or
+  // nanobind. The call then needs the GIL, and python/release.h. It adds a
+  // reference of its own, and any thread can still drop the tensor.
+  template <internal::IsPythonObject Object>
+  static absl::StatusOr<Tensor> Wrap(const Object& owner,
+                                     const TensorSpec& spec) {
+    auto reference = internal::PythonOwner<Object>::Hold(owner);
+    if (!reference.ok()) return reference.status();
+    return Wrap(*std::move(reference), spec);
+  }
+
   // Wraps an object of a class with TensorTraits, which describes its own
-  // memory and becomes the owner. Also fails with any error from Describe.
+  // memory and becomes the owner. Also fails with any error from Describe. If
+  // the object owns no memory, as a span does not, the result is a read-only
+  // copy.
   template <internal::Describable T>
   static absl::StatusOr<Tensor> Wrap(T tensor);
 
@@ -103,12 +116,17 @@ class Tensor {
   explicit operator bool() const { return rep_ != nullptr; }
 
   // The data pointer and layout. The view is valid while any copy of this
-  // Tensor lives, so it cannot be taken from a temporary.
-  const TensorView& view() const& { return rep_->view; }
+  // Tensor lives, so it cannot be taken from a temporary. The view of a null
+  // Tensor has no elements.
+  const TensorView& view() const& {
+    return rep_ != nullptr ? rep_->view : kNoView;
+  }
   const TensorView& view() const&& = delete;
 
   // Why the call that returned this tensor made a copy, or kNone if it did not.
-  CopyReason copy_reason() const { return rep_->copy_reason; }
+  CopyReason copy_reason() const {
+    return rep_ != nullptr ? rep_->copy_reason : CopyReason::kNone;
+  }
 
   // Whether the elements are in shared memory, so that another process can
   // receive the tensor as a handle, without a copy. This is also true for every
@@ -117,7 +135,9 @@ class Tensor {
 
   // The scales and zero points, or null if the tensor has none. The pointer is
   // valid while any copy of this Tensor lives.
-  const Quantization* quantization() const { return rep_->quantization.get(); }
+  const Quantization* quantization() const {
+    return rep_ != nullptr ? rep_->quantization.get() : nullptr;
+  }
 
   // Blocks until the values of the elements have been computed, and returns any
   // error of the tensor's ReadyEvent. A tensor from FromPython needs no wait
@@ -139,6 +159,9 @@ class Tensor {
 
  private:
   friend struct internal::TensorAccess;
+
+  static constexpr int64_t kZero[1] = {0};
+  static constexpr TensorView kNoView = {.shape = kZero, .byte_strides = kZero};
 
   explicit Tensor(internal::TensorRep* rep) : rep_(rep) {}
 
@@ -193,7 +216,8 @@ absl::StatusOr<Tensor> FinishBlock(Tensor block, const TensorSpec& spec);
 
 // Tensor::Wrap, with `room(rank)` more bytes at RoomAfterOwner.
 template <class T>
-absl::StatusOr<Tensor> WrapDescribed(T& tensor, size_t (*room)(size_t rank)) {
+absl::StatusOr<Tensor> WrapDescribed(T& tensor, size_t (*room)(size_t rank),
+                                     bool may_copy = true) {
   // The block's size depends on the rank, and the address on the block.
   const absl::StatusOr<TensorSpec> before = TensorTraits<T>::Describe(tensor);
   const size_t rank = before.ok() ? before->shape.span().size() : 0;
@@ -204,7 +228,11 @@ absl::StatusOr<Tensor> WrapDescribed(T& tensor, size_t (*room)(size_t rank)) {
   if (!before.ok()) return before.status();
   const absl::StatusOr<TensorSpec> after = TensorTraits<T>::Describe(placed);
   if (!after.ok()) return after.status();
-  return FinishBlock(std::move(block), *after);
+  const bool borrows =
+      Borrows<TensorTraits<T>>(placed, [&] { return after->data; });
+  absl::StatusOr<Tensor> wrapped = FinishBlock(std::move(block), *after);
+  if (!borrows || !wrapped.ok()) return wrapped;
+  return CopyOfBorrowed(*std::move(wrapped), may_copy);
 }
 
 template <class T>
@@ -216,7 +244,7 @@ void* RoomAfterOwner(TensorRep* rep) {
 }  // namespace internal
 
 template <class Owner>
-  requires(!std::is_lvalue_reference_v<Owner> && !std::is_const_v<Owner>)
+  requires internal::MovedOwner<Owner>
 absl::StatusOr<Tensor> Tensor::Wrap(Owner&& owner, const TensorSpec& spec) {
   Tensor block = internal::NewBlock(sizeof(Owner), alignof(Owner),
                                     spec.shape.span().size());

@@ -75,8 +75,7 @@ struct TensorSpec {
 };
 
 // Specialize this template to pass your own tensor class to functions such as
-// ToNumpy and FromPython. The class must be movable, and an object must keep
-// its memory valid for as long as it lives.
+// ToNumpy and FromPython. The class must be movable.
 //
 //   template <>
 //   struct ndbridge::TensorTraits<MyTensor> {
@@ -85,8 +84,16 @@ struct TensorSpec {
 //     // was deleted or donated, return absl::StatusOr<TensorSpec> instead.
 //     static TensorSpec Describe(const MyTensor&);
 //
-//     // For import: makes an object, which must keep the Tensor for as long
-//     // as it uses the memory. It may return absl::StatusOr<MyTensor>.
+//     // Optional: whether the object keeps its elements valid while it lives.
+//     // If not, an export keeps their owner alive where it knows that, and
+//     // otherwise makes a read-only copy. The default is true for a class
+//     // that has a destructor, or has the elements inside it.
+//     static bool OwnsMemory(const MyTensor&);
+//
+//     // For import: makes an object, or an absl::StatusOr of one. Only a
+//     // parameter of a bound function may point to the elements without
+//     // keeping the Tensor. A tensor with a scale is refused, unless Describe
+//     // gives the object a scale or Constrain sets `accept_scale`.
 //     static MyTensor Adopt(Tensor);
 //
 //     // Optional: adds your class's needs to the Require of every import.

@@ -35,6 +35,13 @@ class Callback {
   // The callable, as a reference borrowed from this Callback, or null.
   PyObject* get() const { return *this ? callable_->get() : nullptr; }
 
+  // For the `tp_traverse` of an object that holds this Callback. It visits the
+  // callable while no other copy of the Callback exists, and returns what
+  // `visit` does, or 0. Needs the GIL. In `tp_clear`, assign a null Callback.
+  int Traverse(visitproc visit, void* argument) const {
+    return callable_.use_count() == 1 ? visit(get(), argument) : 0;
+  }
+
   // Calls the callable with NumPy views of `arguments`. A tensor that has a
   // scale, or that the CPU cannot read, arrives as an `ndbridge.Tensor`
   // instead.

@@ -81,17 +81,19 @@ absl::StatusOr<T> ImportAs(PyObject* object, const Require* require) {
     return ImportTensor(object, require);
   } else {
     return CatchNoMemory([&]() -> absl::StatusOr<T> {
+      bool accept_scale = require != nullptr && require->accept_scale;
       absl::StatusOr<Tensor> tensor = [&] {
         if constexpr (Constrained<T>) {
           Require constrained = require != nullptr ? *require : Require();
           TensorTraits<T>::Constrain(constrained);
+          accept_scale = constrained.accept_scale;
           return ImportTensor(object, &constrained);
         } else {
           return ImportTensor(object, require);
         }
       }();
       if (!tensor.ok()) return tensor.status();
-      return TensorTraits<T>::Adopt(*std::move(tensor));
+      return AdoptClass<T>(*tensor, accept_scale, /*lent=*/false);
     });
   }
 }
@@ -160,7 +162,8 @@ absl::Status AssignFromPython(T& destination, PyObject* object,
       }
       auto tensor = internal::ImportOnto(spec->device, object, constrained);
       if (!tensor.ok()) return tensor.status();
-      absl::StatusOr<T> adopted = TensorTraits<T>::Adopt(*std::move(tensor));
+      absl::StatusOr<T> adopted = internal::AdoptClass<T>(
+          *tensor, constrained.accept_scale, /*lent=*/false);
       if (!adopted.ok()) return adopted.status();
       destination = *std::move(adopted);
     }

@@ -6,8 +6,10 @@
 #include <Python.h>
 
 #include <cstddef>
+#include <type_traits>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::inline v1 {
@@ -37,6 +39,31 @@ void DelayedDecref(PyObject* object);
 // happened. It needs the GIL, and gives the GIL up while it waits. It may run
 // any `__del__` method, so do not hold a lock.
 size_t DrainDecrefCache();
+
+namespace internal {
+
+// For Tensor::Wrap, whose own header does not know Python.
+template <class Object>
+struct PythonOwner {
+  static absl::StatusOr<PyRef> Hold(const Object& object) {
+    static_assert(sizeof(Object) == sizeof(PyObject*),
+                  "only the Python object of this owner would be kept; pass "
+                  "that object alone, or an owner that has no ptr()");
+    PyObject* owner = nullptr;
+    if constexpr (std::is_pointer_v<Object>) {
+      owner = object;
+    } else {
+      owner = object.ptr();
+    }
+    if (owner == nullptr)
+      return absl::InvalidArgumentError("the owner is null");
+    // Until then, nothing empties the decref cache.
+    if (absl::Status status = Initialize(); !status.ok()) return status;
+    return PyRef::NewRef(owner);
+  }
+};
+
+}  // namespace internal
 
 }  // namespace ndbridge::inline v1
 

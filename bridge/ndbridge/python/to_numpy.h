@@ -45,7 +45,8 @@ struct NumpyOptions {
 absl::StatusOr<PyRef> ToNumpy(Tensor tensor, NumpyOptions options = {});
 
 // Exports an object of a class with TensorTraits in the same way. Also fails
-// with any error from Describe.
+// with any error from Describe. An object that owns no memory, such as a span,
+// gives a read-only copy.
 template <internal::Describable T>
 absl::StatusOr<PyRef> ToNumpy(T tensor, NumpyOptions options = {});
 
@@ -98,8 +99,12 @@ Releaser* MoveIntoReleaser(Owner& owner, absl::Status& error) {
 
 template <internal::Describable T>
 absl::StatusOr<PyRef> ToNumpy(T tensor, NumpyOptions options) {
-  if constexpr (internal::DestructorMayBlock<T>) {
-    absl::StatusOr<Tensor> wrapped = Tensor::Wrap(std::move(tensor));
+  if (internal::DestructorMayBlock<T> || internal::IsBorrower(tensor)) {
+    absl::StatusOr<Tensor> wrapped = internal::CatchNoMemory([&] {
+      return internal::WrapDescribed(
+          tensor, [](size_t) { return size_t{0}; },
+          options.copy != Copy::kNever);
+    });
     if (!wrapped.ok()) return wrapped.status();
     return ToNumpy(*std::move(wrapped), options);
   } else {

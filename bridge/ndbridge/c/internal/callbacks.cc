@@ -108,6 +108,13 @@ void AddCallbackEntries(ndb_api& api) {
     delete CallbackOf(callback);
   };
   api.callback_call = RunCallback;
+  api.callback_traverse = [](const ndb_callback* callback, visitproc visit,
+                             void* argument) {
+    return callback != nullptr && visit != nullptr &&
+                   CallbackOf(callback)->references == 1
+               ? CallbackOf(callback)->callback.Traverse(visit, argument)
+               : 0;
+  };
   api.in_use = [](const ndb_tensor* handle) -> int32_t {
     return InUse(BorrowedTensor(RepOf(handle)).get()) ? 1 : 0;
   };

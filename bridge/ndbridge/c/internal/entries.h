@@ -19,6 +19,7 @@ void AddRunEntries(ndb_api& api);
 void AddKernelEntries(ndb_api& api);
 void AddBlockEntries(ndb_api& api);
 void AddCallbackEntries(ndb_api& api);
+void AddClassEntries(ndb_api& api);
 
 }  // namespace ndbridge::inline v1::internal::c
 

@@ -141,8 +141,9 @@ class BoundKernel<Function, R(P...)> {
       return Error(api, error);
     CallInProgress call(api, kernel_.get(), operands);
     Tensor extra;
-    if (Error error = Invoke(
-            extra, typename Parameter<P>::Held(
+    if (Error error =
+            Invoke(extra, operands,
+                   typename Parameter<P>::Held(
                        api, operands + kArraysBefore<kIndices>, given)...);
         !error.ok()) {
       return error;
@@ -153,7 +154,8 @@ class BoundKernel<Function, R(P...)> {
   template <size_t kIndex>
   static constexpr size_t kArraysBefore = ArraysBefore(kIndex);
 
-  Error Invoke(Tensor& extra, typename Parameter<P>::Held&&... held) const {
+  Error Invoke(Tensor& extra, [[maybe_unused]] const ndb_operand* operands,
+               typename Parameter<P>::Held&&... held) const {
     Error error;
     static_cast<void>(
         ((held.error().ok() || (error = held.error()).ok()) && ...));
@@ -163,7 +165,8 @@ class BoundKernel<Function, R(P...)> {
     } else if constexpr (std::is_same_v<R, Error>) {
       error = function_(held.get()...);
     } else {
-      Result<Tensor> result = TensorFor(function_(held.get()...));
+      Result<Tensor> result =
+          TensorFor(function_(held.get()...), operands, kArrays);
       if (!result) return result.error();
       extra = *std::move(result);
     }

@@ -9,6 +9,7 @@
 
 #include "ndbridge/ndb.h"
 #include "ndbridge/ndb/as.h"
+#include "ndbridge/ndb/internal/anchored.h"
 #include "ndbridge/ndb/operands.h"
 
 NDB_BEGIN_NAMESPACE
@@ -104,7 +105,7 @@ struct Adopted {
     } else if constexpr (kIsArray<T>) {
       return ArrayAccess::Adopt<T>(std::move(tensor));
     } else {
-      return Traits<T>::Adopt(std::move(tensor));
+      return AdoptLent<T>(std::move(tensor));
     }
   }
 
@@ -177,7 +178,8 @@ struct Parameter<P, T, std::enable_if_t<kIsAdapted<T> && !kAdopts<T>>>
 
 // The tensor for what a kernel's function returns.
 template <class T>
-Result<Tensor> TensorFor(T value) {
+Result<Tensor> TensorFor(T value, [[maybe_unused]] const ndb_operand* operands,
+                         [[maybe_unused]] size_t count) {
   if constexpr (std::is_same_v<T, Tensor>) {
     return value;
   } else if constexpr (kIsArray<T>) {
@@ -187,20 +189,18 @@ Result<Tensor> TensorFor(T value) {
                ? value.tensor()
                : BroadcastTo(value.tensor(), Dims::Of(view.shape, view.rank));
   } else if constexpr (kDescribes<T>) {
-    return Tensor::Wrap(std::move(value));
+    return WrapResult(std::move(value), operands, count);
   } else {
     static_assert(kIsAdapted<T>,
                   "a kernel returns arrays; make a number an output with []");
-    static_assert(
-        Adapter<T>::kKind == Kind::kOwner || Adapter<T>::kKind == Kind::kHandle,
-        "this class owns no memory; return an ndb::As with its owner");
-    return Tensor::Wrap(As<T>(std::move(value)));
+    return WrapResult(As<T>(std::move(value)), operands, count);
   }
 }
 template <class T>
-Result<Tensor> TensorFor(Result<T> result) {
+Result<Tensor> TensorFor(Result<T> result, const ndb_operand* operands,
+                         size_t count) {
   if (!result) return result.error();
-  return TensorFor(*std::move(result));
+  return TensorFor(*std::move(result), operands, count);
 }
 
 }  // namespace internal
