@@ -19,6 +19,7 @@
 #include "ndbridge/core/dtype.h"
 #include "ndbridge/core/internal/borrowing.h"
 #include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/core/internal/ownership.h"
 #include "ndbridge/core/internal/tensor_rep.h"
 #include "ndbridge/core/tensor_spec.h"
 #include "ndbridge/core/tensor_view.h"
@@ -70,13 +71,14 @@ class Tensor {
   // Makes a tensor over the memory at `spec.data`, without a copy. `owner`
   // keeps that memory valid. It can be a std::vector, a smart pointer, or any
   // object that takes its memory along when it is moved. Pass it with
-  // std::move, or pass a temporary copy.
+  // std::move, or pass a temporary copy of a smart pointer.
   //
   // The owner is destroyed exactly once: when the last reference is dropped, or
   // before Wrap returns if it fails. That may happen on a thread without the
   // GIL.
   //
-  // Fails with InvalidArgument for a bad `spec`, and with ResourceExhausted.
+  // Fails with InvalidArgument for a bad `spec` or a container that does not
+  // have the memory, and with ResourceExhausted.
   template <class Owner>
     requires internal::MovedOwner<Owner>
   static absl::StatusOr<Tensor> Wrap(Owner&& owner, const TensorSpec& spec);
@@ -211,6 +213,9 @@ Owner& EmplaceOwner(Tensor& block, Owner& owner) {
 // A block with room for an owner and for `rank` axes, or null.
 Tensor NewBlock(size_t owner_size, size_t owner_alignment, size_t rank);
 
+// The error for an owner of which MayOwn says no.
+absl::Status NotTheOwnerError();
+
 // Checks `spec` and records it in `block`.
 absl::StatusOr<Tensor> FinishBlock(Tensor block, const TensorSpec& spec);
 
@@ -246,11 +251,13 @@ void* RoomAfterOwner(TensorRep* rep) {
 template <class Owner>
   requires internal::MovedOwner<Owner>
 absl::StatusOr<Tensor> Tensor::Wrap(Owner&& owner, const TensorSpec& spec) {
-  Tensor block = internal::NewBlock(sizeof(Owner), alignof(Owner),
-                                    spec.shape.span().size());
+  const bool owns = internal::MayOwn(owner, spec.data);
+  Tensor block = owns ? internal::NewBlock(sizeof(Owner), alignof(Owner),
+                                           spec.shape.span().size())
+                      : Tensor();
   if (!block) {
     [[maybe_unused]] const Owner dropped(std::forward<Owner>(owner));
-    return internal::NoMemory();
+    return owns ? internal::NoMemory() : internal::NotTheOwnerError();
   }
   const uintptr_t offset = reinterpret_cast<uintptr_t>(spec.data) -
                            reinterpret_cast<uintptr_t>(std::addressof(owner));

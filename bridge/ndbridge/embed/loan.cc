@@ -38,14 +38,6 @@ absl::StatusOr<Loan> Loan::Owning(absl::StatusOr<Tensor> tensor) {
   return Loan(*std::move(tensor), nullptr);
 }
 
-absl::Status Loan::NotTheOwner() {
-  return internal::CatchNoMemory([] {
-    return internal::ValueError(
-        "the loan's memory lies outside its owner; pass the buffer itself, and "
-        "not a copy of it");
-  });
-}
-
 Loan& Loan::operator=(Loan&& other) noexcept {
   if (this == &other) return *this;
   End();

@@ -3,13 +3,12 @@
 #ifndef NDBRIDGE_EMBED_LOAN_H_
 #define NDBRIDGE_EMBED_LOAN_H_
 
-#include <cstdint>
 #include <memory>
-#include <ranges>
 #include <type_traits>
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "ndbridge/core/internal/ownership.h"
 #include "ndbridge/core/tensor.h"
 
 namespace ndbridge::inline v1 {
@@ -34,13 +33,11 @@ class Loan {
 
   // Lends memory that `owner` keeps valid, such as a std::vector that you move
   // in. The owner is destroyed when the Loan and all arrays over it are gone,
-  // which may be on any thread. Fails as Tensor::Wrap does, and for a container
-  // that does not have the memory.
+  // which may be on any thread. Fails as Tensor::Wrap does.
   template <class Owner>
     requires(!std::is_trivially_destructible_v<Owner> &&
              !std::is_const_v<Owner>)
   static absl::StatusOr<Loan> Create(Owner&& owner, const TensorSpec& spec) {
-    if (!MayOwn(owner, spec.data)) return NotTheOwner();
     return Owning(Tensor::Wrap(std::forward<Owner>(owner), spec));
   }
 
@@ -86,7 +83,7 @@ class Loan {
   void KeepAlive(Owner owner) && {
     if (!tensor_ || keeper_ == nullptr) return End();
     auto kept = std::make_shared<Owner>(std::move(owner));
-    if (MayOwn(*kept, tensor_.view().data)) bare_ = false;
+    if (internal::MayOwn(*kept, tensor_.view().data)) bare_ = false;
     *keeper_ = std::move(kept);
     End();
   }
@@ -95,23 +92,6 @@ class Loan {
   Loan(Tensor tensor, std::shared_ptr<void>* keeper)
       : tensor_(std::move(tensor)), keeper_(keeper) {}
 
-  // False for a container of numbers that has no element at `data`.
-  template <class Owner>
-  static bool MayOwn(const Owner& owner, [[maybe_unused]] const void* data) {
-    if constexpr (std::ranges::contiguous_range<const Owner> &&
-                  std::ranges::sized_range<const Owner>) {
-      using Element = std::ranges::range_value_t<const Owner>;
-      const uintptr_t offset =
-          reinterpret_cast<uintptr_t>(data) -
-          reinterpret_cast<uintptr_t>(std::ranges::data(owner));
-      return !std::is_trivially_destructible_v<Element> ||
-             offset <= std::ranges::size(owner) * sizeof(Element);
-    } else {
-      return true;
-    }
-  }
-
-  static absl::Status NotTheOwner();
   static absl::StatusOr<Loan> Owning(absl::StatusOr<Tensor> tensor);
   void End();
 

@@ -15,6 +15,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "ndbridge/core/internal/ownership.h"
 #include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/internal/handle.h"
 #include "ndbridge/ndb/internal/owners.h"
@@ -277,8 +278,12 @@ Result<Tensor> Tensor::Wrap(Owner&& owner, const Spec& spec) {
                   "give it a noexcept move constructor, or Traits");
     const uintptr_t offset =
         reinterpret_cast<uintptr_t>(spec.data) - internal::AddressOf(owner);
+    const bool owns = ::ndbridge::internal::MayOwn(owner, spec.data);
     internal::Boxed<Plain, Tensor> boxed(owner);
     if (Error error = boxed.error(); !error.ok()) return error;
+    if (!owns)
+      return boxed.Refuse(
+          {NDB_VALUE_ERROR, ::ndbridge::internal::kNotTheOwner});
     if (offset >= sizeof(Plain)) return boxed.Wrap(spec, spec.data);
     // The elements are inside the owner, as in std::array, and moved with it.
     return boxed.Wrap(spec, reinterpret_cast<void*>(

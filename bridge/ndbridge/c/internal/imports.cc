@@ -12,6 +12,7 @@
 #include "ndbridge/c/internal/entries.h"
 #include "ndbridge/c/internal/handles.h"
 #include "ndbridge/c/internal/structs.h"
+#include "ndbridge/convert/internal/plan.h"
 #include "ndbridge/core/internal/blocks.h"
 #include "ndbridge/device/internal/order.h"
 #include "ndbridge/platform/internal/compiler.h"
@@ -94,16 +95,12 @@ NDBRIDGE_INLINE Verdict JudgeArray(PyObject* object, const ndb_require* require,
   return judge(PlainArrayMeets(object, dtype, needs));
 }
 
-NDBRIDGE_INLINE bool IsOurSize(const ndb_view* view) {
-  return view != nullptr && view->struct_size == sizeof *view;
-}
-
 // If the verdict is kMeets, fills in `result` and `view`.
 NDBRIDGE_INLINE Verdict TryArray(PyObject* object, const ndb_require* require,
                                  ndb_tensor** result, ndb_view* view) {
   if (shared_state.load(std::memory_order_acquire) == nullptr ||
       !IsExactArray(object) || result == nullptr ||
-      (view != nullptr && !IsOurSize(view))) [[unlikely]] {
+      (view != nullptr && !HasKnownSize(view))) [[unlikely]] {
     return Verdict::kUnknown;
   }
   RunShareOfReleases(Releases());
@@ -131,7 +128,8 @@ absl::Status CheckOutputs(PyObject* object, ndb_tensor** result,
 
 NDBRIDGE_NOINLINE ndb_error* ImportFully(PyObject* object,
                                          const ndb_require* given,
-                                         ndb_tensor** result, ndb_view* view) {
+                                         ndb_tensor** result, ndb_view* view,
+                                         bool borrows = false) {
   return Entry([&]() -> absl::Status {
     NDBRIDGE_RETURN_IF_ERROR(CheckOutputs(object, result, view));
     absl::StatusOr<Tensor> tensor;
@@ -146,6 +144,10 @@ NDBRIDGE_NOINLINE ndb_error* ImportFully(PyObject* object,
                    : ImportTensor(object, &full->require);
     }
     if (!tensor.ok()) return tensor.status();
+    if (borrows && tensor->view().scaled) {
+      NDBRIDGE_ASSIGN_OR_RETURN(const FullRequire full, ReadRequire(given));
+      NDBRIDGE_RETURN_IF_ERROR(CheckBorrowable(tensor->view(), full.require));
+    }
     WriteView(view, tensor->view());
     *result = HandleOf(*std::move(tensor));
     return absl::OkStatus();
@@ -175,7 +177,8 @@ NDBRIDGE_NOINLINE ndb_error* BorrowFully(PyObject* object,
                                          ndb_tensor** holder, ndb_view* view,
                                          const int64_t* dims) {
   if (holder != nullptr && view != nullptr && dims != nullptr) {
-    ndb_error* error = ImportFully(object, require, holder, view);
+    ndb_error* error =
+        ImportFully(object, require, holder, view, /*borrows=*/true);
     if (error == nullptr && view->device.type != NDB_CPU)
       NoteBorrowed(BorrowedTensor(RepOf(*holder)).get());
     return error;
@@ -192,7 +195,7 @@ NDBRIDGE_FLATTEN ndb_error* BorrowForACall(PyObject* object,
                                            ndb_tensor** holder, ndb_view* view,
                                            int64_t* dims) {
   if (DType dtype{};
-      IsExactArray(object) && holder != nullptr && IsOurSize(view) &&
+      IsExactArray(object) && holder != nullptr && HasKnownSize(view) &&
       dims != nullptr && 2 * PyArray_NDIM(AsArray(object)) <= NDB_BORROW_DIMS &&
       JudgeArray(object, require, dtype) == Verdict::kMeets) [[likely]] {
     // Another thread may reshape the array once the caller releases the GIL.

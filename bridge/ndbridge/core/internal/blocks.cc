@@ -115,6 +115,8 @@ absl::StatusOr<Tensor> AliasOfAll(const Tensor& tensor) {
   return alias;
 }
 
+absl::Status NotTheOwnerError() { return ValueError(kNotTheOwner); }
+
 absl::Status NullTensorError() {
   return ValueError("the Tensor is null: default-constructed or moved from");
 }

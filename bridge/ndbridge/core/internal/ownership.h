@@ -10,6 +10,7 @@
 #include <cstring>
 #include <memory>
 #include <type_traits>
+#include <utility>
 
 struct _object;  // NOLINT(bugprone-reserved-identifier): PyObject.
 
@@ -57,6 +58,37 @@ bool Borrows([[maybe_unused]] const T& object, [[maybe_unused]] Data data) {
     return false;
   }
 }
+
+template <class T, class = void>
+inline constexpr bool kIsContainerOfNumbers = false;
+template <class T>
+inline constexpr bool kIsContainerOfNumbers<
+    T, std::enable_if_t<
+           std::is_same_v<decltype(std::declval<const T&>().data()),
+                          const typename T::value_type*> &&
+           std::is_same_v<decltype(std::declval<const T&>().begin()),
+                          typename T::const_iterator> &&
+           std::is_same_v<decltype(std::declval<const T&>().size()), size_t>>> =
+    std::is_trivially_destructible_v<typename T::value_type>;
+
+// False for a container of numbers that has no element at `data`, such as a
+// copy of the one that has. It could keep nothing else valid.
+template <class Owner>
+bool MayOwn([[maybe_unused]] const Owner& owner,
+            [[maybe_unused]] const void* data) {
+  if constexpr (kIsContainerOfNumbers<Owner>) {
+    return data == nullptr ||
+           reinterpret_cast<uintptr_t>(data) -
+                   reinterpret_cast<uintptr_t>(owner.data()) <=
+               owner.size() * sizeof(*owner.data());
+  } else {
+    return true;
+  }
+}
+
+inline constexpr char kNotTheOwner[] =
+    "the memory lies outside its owner; pass the buffer itself, and not a copy "
+    "of it";
 
 // Whether a class that has a destructor may borrow all the same. Moving an
 // object takes an owning pointer away, and leaves a plain one behind. Since the
