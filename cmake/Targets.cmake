@@ -97,6 +97,8 @@ if(NDBRIDGE_PYTHON)
   add_library(ndbridge_runtime INTERFACE)
   add_library(ndbridge::runtime ALIAS ndbridge_runtime)
   target_link_libraries(ndbridge_runtime INTERFACE ndbridge::python)
+  # So that it comes before a libpython that a program lists after it.
+  set_property(TARGET ndbridge_runtime PROPERTY INTERFACE_LINK_LIBRARIES_DIRECT ndbridge::python)
   target_compile_definitions(ndbridge_runtime INTERFACE NDB_LINKED)
 
   # The package has this too, for a worker's side, and so it links no libpython.

@@ -11,6 +11,7 @@
 #include "ndbridge/convert/internal/kernels.h"
 #include "ndbridge/convert/quantize.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/views.h"
 #include "tests/cpp/support.h"
 #include "tests/platform/system.h"
 
@@ -93,7 +94,7 @@ TEST_P(CopyTest, CastsAndPackingStayInsideTheirBuffers) {
       // int1 cannot hold a one.
       if (from.kind == DTypeKind::kOpaque || from.dtype == DType::kInt1 ||
           to.dtype == DType::kInt1 ||
-          !internal::CheckCast(from.dtype, to.dtype, false).ok()) {
+          !internal::CheckCast(from.dtype, to.dtype).ok()) {
         continue;
       }
       for (const int64_t length : {1, 31, 64, 1101}) {
@@ -147,7 +148,7 @@ TEST_P(CopyTest, QuantizesWithTiesToEven) {
   const Tensor q =
       Must(Quantize(TensorOf<float>({0.25, 0.75, 999, 3}, {2, 2}),
                     DType::kQInt8, {.scales = {0.5, 2}, .axis = 0}));
-  EXPECT_THAT(ValuesOf<int8_t>(q), ElementsAre(0, 2, 127, 2));
+  EXPECT_THAT(ValuesOf<int8_t>(Must(Stored(q))), ElementsAre(0, 2, 127, 2));
   EXPECT_THAT(ValuesOf<float>(Must(Dequantize(q))), ElementsAre(0, 1, 254, 4));
 }
 
