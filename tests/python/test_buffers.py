@@ -3,6 +3,7 @@ import ctypes
 import hashlib
 import io
 import mmap
+import zlib
 
 import ml_dtypes as md
 import ndbridge as nb
@@ -74,7 +75,7 @@ def test_a_request_that_cannot_be_met():
         io.BytesIO(b"x").readinto(memoryview(nb.as_tensor(b"a")))
 
 
-@pytest.mark.parametrize("read", [hashlib.sha1, io.BytesIO().write, np.frombuffer])
+@pytest.mark.parametrize("read", [hashlib.sha1, zlib.crc32, np.frombuffer])
 def test_bare_bytes_are_given_only_through_a_memoryview(read):
     tensor = nb.as_tensor(np.ones((2, 2)))
     with pytest.raises(BufferError, match="memoryview"):
