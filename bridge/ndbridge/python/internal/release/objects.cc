@@ -26,17 +26,20 @@ PyRef LoadedAttribute(Name& module, const char* name) {
   const auto item = [](PyObject* dict, PyObject* key) {
     PyObject* found = nullptr;
 #if PY_VERSION_HEX >= 0x030D0000
-    if (key != nullptr) PyDict_GetItemRef(dict, key, &found);
+    if (dict != nullptr && key != nullptr) PyDict_GetItemRef(dict, key, &found);
 #else
-    if (key != nullptr) found = Py_XNewRef(PyDict_GetItemWithError(dict, key));
+    if (dict != nullptr && key != nullptr)
+      found = Py_XNewRef(PyDict_GetItemWithError(dict, key));
 #endif
     if (found == nullptr) DropError();
     return PyRef::Steal(found);
   };
   const PyRef loaded = item(PyImport_GetModuleDict(), module.get());
-  if (!loaded || !PyModule_Check(loaded.get())) return {};
+  if (!loaded) return {};
   const PyRef key = PyRef::Steal(PyUnicode_FromString(name));
-  return item(PyModule_GetDict(loaded.get()), key.get());
+  const PyRef members = PyRef::Steal(
+      key ? PyObject_GenericGetDict(loaded.get(), nullptr) : nullptr);
+  return item(members.get(), key.get());
 }
 
 bool IsLoadedSubtype(PyTypeObject* type, Name& module, const char* name) {
