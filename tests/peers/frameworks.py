@@ -92,7 +92,7 @@ FRAMEWORKS = [
         tf.constant,
         lambda tensor: tensor.numpy(),
         tensorflow_address,
-        lambda tensor: tf.experimental.dlpack.from_dlpack(tensor.__dlpack__()),
+        lambda tensor: nb.to_framework(tensor, tf),
         gives=("dense",),
         takes=("dense",),
     ),

@@ -77,7 +77,7 @@ def test_all_of_onnxs_own_cases(operator):
             function = nb.quantize if encodes else nb.dequantize
             axis = axis if scales.ndim else None
             result = function(x, scales, zeros, dtype=dtype, axis=axis)
-        assert_equal(result.numpy(), expected)
+        assert_equal(result.stored().numpy(), expected)
 
 
 def test_all_of_onnxs_own_casts():

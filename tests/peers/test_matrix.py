@@ -54,9 +54,10 @@ def test_exchange(producer, consumer):
                 strict = consumer.name in ("JAX", "TensorFlow")
                 tensor = nb.as_tensor(tensor, alignment=64 * strict)
                 results.append(consumer.take(tensor))
-                # A legacy capsule cannot share what is read-only.
+                # These would not keep read-only memory from being written to.
                 shared = consumer.address(results[1]) == tensor.data_ptr
-                assert shared or (strict and tensor.readonly), case
+                careless = strict or consumer.name == "torch"
+                assert shared != (careless and tensor.readonly), case
             del source, tensor
             nb.drain()
             scribbles = [producer.make(np.zeros_like(values(name))) for _ in range(4)]

@@ -87,6 +87,7 @@ absl::StatusOr<Tensor> SuitTo(const Consumer& consumer, const Tensor& tensor,
                             ObstacleFor(consumer, view));
   if (obstacle == CopyReason::kNone && !view.device.host_readable())
     return tensor;
+  if (consumer.strides == Strides::kC) require.order = Order::kC;
   require.packed = consumer.needs_packed || view.packed;
   return ConformSource(tensor, require, {.must_copy = obstacle}, WithoutGil);
 }

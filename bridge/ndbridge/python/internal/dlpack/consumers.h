@@ -58,7 +58,7 @@ const Consumer& CallingConsumer(Device device);
 // Fails if `consumer` would narrow values of `dtype`.
 absl::Status CheckWidth(const Consumer& consumer, DType dtype);
 
-// Why `consumer` must get a copy of `view`, which is then in C order, or kNone.
+// Why `consumer` must get a copy of `view`, or kNone.
 // Under Copy::kNever, read-only memory is no reason: the caller has asked for
 // that very memory. Fails if no copy would help.
 absl::StatusOr<CopyReason> ObstacleFor(const Consumer& consumer,
