@@ -75,9 +75,10 @@ absl::StatusOr<Tensor> ImportNumbers(PyObject* value,
       source.get(),
       {.dtype = dtype, .device = Device{}, .order = Order::kC, .max_rank = 1});
   if (!tensor.ok()) return internal::WithContext(tensor.status(), name);
-  if (tensor->quantization() != nullptr)
+  if (tensor->quantization() != nullptr) {
     return internal::TypeError(name,
                                " has a scale itself, so dequantize it first");
+  }
   return tensor;
 }
 

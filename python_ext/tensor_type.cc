@@ -23,6 +23,7 @@
 #include "ndbridge/python/internal/numpy/keepers.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/owners.h"
+#include "ndbridge/python/internal/release/spare_blocks.h"
 #include "ndbridge/python/to_numpy.h"
 #include "python_ext/arguments.h"
 #include "python_ext/dtype_type.h"
@@ -287,9 +288,13 @@ PyAsyncMethods async_methods = {.am_await = AwaitTensor};
 
 PyBufferProcs buffer_procs = {GetBuffer, nullptr};
 
+// The collector's allocator would be a fifth of the cost of a view.
+constinit internal::SpareBlocks spare_objects;
+
 void Deallocate(PyObject* self) {
-  PyObject_GC_UnTrack(self);
   auto* object = reinterpret_cast<TensorObject*>(self);
+  if (object->tracked) [[unlikely]]
+    PyObject_GC_UnTrack(self);
   if (const Tensor& own = object->tensor; own && own.view().device != Device{})
       [[unlikely]] {
     if (internal::OrderOf(own) == nullptr)
@@ -299,7 +304,7 @@ void Deallocate(PyObject* self) {
   if (DLManagedTensor* lent = object->lent) internal::DeleteNow(lent);
   internal::ReleaseNow(internal::TensorAccess::Adopt(object->fence));
   internal::ReleaseNow(std::move(object->tensor));
-  PyObject_GC_Del(self);
+  if (!spare_objects.Keep(self)) PyObject_GC_Del(self);
 }
 
 // A cycle also has a container of the user's, which the collector can clear.
@@ -352,12 +357,19 @@ absl::StatusOr<PyRef> NewTensorObject(absl::StatusOr<Tensor> tensor) {
     tensor = internal::Guarded(*std::move(tensor));
   }
   if (!tensor.ok()) return tensor.status();
-  auto* object = PyObject_GC_New(TensorObject, &tensor_type);
+  auto* object = static_cast<TensorObject*>(spare_objects.Take());
+  if (object != nullptr) [[likely]] {
+    PyObject_Init(&object->header, &tensor_type);
+  } else {
+    object = PyObject_GC_New(TensorObject, &tensor_type);
+  }
   if (object == nullptr) return StatusFromPythonError();
   new (&object->tensor) Tensor(*std::move(tensor));
   std::construct_at(&object->lent, nullptr);
   std::construct_at(&object->fence, nullptr);
-  if (internal::MayBeInCycle(object->tensor)) PyObject_GC_Track(object);
+  object->tracked = internal::MayBeInCycle(object->tensor);
+  if (object->tracked) [[unlikely]]
+    PyObject_GC_Track(object);
   return PyRef::Steal(&object->header);
 }
 

@@ -20,6 +20,7 @@ struct TensorObject {
   Tensor tensor;                       // Up to here, an internal::TensorHolder.
   std::atomic<DLManagedTensor*> lent;  // Backs the DLTensors that it lends.
   std::atomic<internal::TensorRep*> fence;  // See LendOnLegacyStream.
+  bool tracked;                             // By the garbage collector.
 };
 
 extern PyTypeObject tensor_type;

@@ -107,9 +107,10 @@ absl::StatusOr<TensorSpec> ReadView(const ndb_view* given, const char* name,
   NDBRIDGE_ASSIGN_OR_RETURN(const ndb_view view, ReadStruct(given, name));
   NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ReadDType(view.dtype));
   NDBRIDGE_RETURN_IF_ERROR(CheckFlags(view.flags, NDB_VIEW_SCALED, name));
-  if (view.flags != 0 && !accept_scale)
+  if (view.flags != 0 && !accept_scale) {
     return ScaleLostError(dtype,
                           absl::StrCat("an ndb_view, such as `", name, "`,"));
+  }
   // Its elements are the runtime's own std::string_views.
   if (dtype == DType::kString)
     return TypeError("a view cannot describe strings; use from_strings");

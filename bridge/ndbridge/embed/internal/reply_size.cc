@@ -63,9 +63,10 @@ class TextMeter {
         const PyRef items,
         Checked(PyList_Check(sequence) ? PyList_AsTuple(sequence)
                                        : Py_NewRef(sequence)));
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items.get()); ++i)
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items.get()); ++i) {
       NDBRIDGE_RETURN_IF_ERROR(
           AddValue(PyTuple_GET_ITEM(items.get(), i), depth + 1));
+    }
     return absl::OkStatus();
   }
 

@@ -46,10 +46,11 @@ absl::StatusOr<Tensor> FitBytes(const Tensor& given, const PartSpec& spec,
 absl::StatusOr<Tensor> FitUnnamed(const Tensor& given, const PartSpec& spec,
                                   Waiter waiter) {
   const TensorView& view = given.view();
-  if (given.quantization() != nullptr)
+  if (given.quantization() != nullptr) {
     return ValueError(
         "it has a scale of its own, which would be lost; dequantize it, or "
         "pass its stored() values");
+  }
   if (spec.from_bytes.has_value() &&
       (view.dtype == DType::kUInt8 || view.dtype == DType::kInt8)) {
     return FitBytes(given, spec, *spec.from_bytes, waiter);

@@ -78,9 +78,10 @@ void WireWriter::PutHead(const TensorView& view, uint8_t flags) {
 absl::Status WireWriter::PutStrings(const TensorView& view) {
   if (std::cmp_greater(view.size(), kMaxMessageBytes / 4))
     return ValueError(Summary(view), " is too large for a message");
-  if (!view.device.host_readable())
+  if (!view.device.host_readable()) {
     return BufferError("the host cannot read memory on ",
                        DeviceName(view.device));
+  }
   PutHead(view, kWireCopied);
   if (view.size() == 0) return absl::OkStatus();
   return PutCells(view, 0, static_cast<const char*>(view.data));

@@ -41,9 +41,10 @@ absl::StatusOr<Tensor> ReadDeclared(PyObject* object, const Require& declared) {
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, FromPython(object, as_it_is));
   const DType dtype = tensor.view().dtype;
   // The requirement decides about a scale.
-  if (tensor.view().scaled && declared.dtype.value_or(dtype) == dtype)
+  if (tensor.view().scaled && declared.dtype.value_or(dtype) == dtype) {
     NDBRIDGE_RETURN_IF_ERROR(
         MakePlan(tensor.view(), tensor.quantization(), declared).status());
+  }
   if (!declared.dtype.has_value()) {
     if (declared.dtypes.contains(dtype)) return tensor;
   } else if (dtype == *declared.dtype) {
