@@ -41,24 +41,39 @@ inline TensorRep* AllocateRep(size_t rank, size_t tail_bytes) {
   return memory == nullptr ? nullptr : ConstructRep(memory, rank);
 }
 
-// `view` with its shape and strides copied to `dims`, which has room for both.
-NDBRIDGE_INLINE TensorView ViewWithDimsAt(const TensorView& view,
-                                          int64_t* dims) {
+// Makes `copy` the layout of `view`, with its shape and strides at `dims`,
+// which has room for both. A view that was assigned whole would pass through
+// the stack, and reading it back from there stalls the processor.
+NDBRIDGE_INLINE void CopyLayout(const TensorView& view, int64_t* dims,
+                                TensorView& copy) {
   const size_t rank = view.rank();
+  const int64_t* shape = view.shape.data();
+  const int64_t* strides = view.byte_strides.data();
   for (size_t axis = 0; axis < rank; ++axis) {
-    dims[axis] = view.shape[axis];
-    dims[rank + axis] = view.byte_strides[axis];
+    dims[axis] = shape[axis];
+    dims[rank + axis] = strides[axis];
     // Ranks are small: a vectorized loop or a call to memcpy is slower.
     NDBRIDGE_KEEP_LOOP_SCALAR();
   }
-  return {view.data,   view.dtype,   view.writable,      view.packed,
-          view.device, {dims, rank}, {dims + rank, rank}};
+  copy.data = view.data;
+  copy.dtype = view.dtype;
+  copy.writable = view.writable;
+  copy.packed = view.packed;
+  copy.device = view.device;
+  copy.shape = {dims, rank};
+  copy.byte_strides = {dims + rank, rank};
 }
 
-// Records a valid view of the block's rank. Out of line, the view would pass
-// through the stack, and reading it back whole stalls the processor.
+NDBRIDGE_INLINE TensorView ViewWithDimsAt(const TensorView& view,
+                                          int64_t* dims) {
+  TensorView copy;
+  CopyLayout(view, dims, copy);
+  return copy;
+}
+
+// Records a valid view of the block's rank.
 NDBRIDGE_INLINE void StoreView(TensorRep* rep, const TensorView& view) {
-  rep->view = ViewWithDimsAt(view, rep->dims());
+  CopyLayout(view, rep->dims(), rep->view);
 }
 
 // A tensor over a valid view, which `owner` keeps valid.
