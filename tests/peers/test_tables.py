@@ -1,13 +1,16 @@
 """Columns and frames, and other arrays that carry more than their values."""
 
+import dask.array as da
+import kernel_probe
 import ndbridge as nb
 import numpy as np
 import pandas as pd
 import polars as pl
 import probe
 import pytest
+import xarray as xr
 from astropy.utils.masked import Masked
-from frameworks import pa
+from frameworks import pa, torch
 from PIL import Image
 from support import address
 
@@ -205,3 +208,65 @@ def test_astropys_mask_is_never_dropped(wrap):
 def test_a_tensor_beside_another_librarys_array_in_a_numpy_function():
     joined = np.concatenate([nb.as_tensor([1.0]), Masked([2.0], mask=[True])])
     assert joined.mask.tolist() == [False, True]
+
+
+class Reader:
+    """Ignores `copy=False`, and gives a view of what it has just read."""
+
+    def __array__(self, dtype=None, copy=None):
+        return np.zeros(3)[1:]
+
+
+class Viewer:
+    def __init__(self):
+        self.values = np.zeros(3)
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values[1:]
+
+
+class BufferViewer:
+    def __init__(self):
+        self.values = torch.zeros(2, dtype=torch.float64)
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values.numpy()
+
+
+WRITES = [
+    lambda target: nb.copy_into(target, np.ones(2)),
+    lambda target: nb.as_tensor(target, writable=True).numpy().fill(1),
+    lambda target: kernel_probe.add_to(target, np.ones(2)),
+    lambda target: kernel_probe.add(np.ones(2), np.zeros(2), target),
+]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: da.zeros(2, chunks=1),
+        lambda: da.from_array(np.zeros(2)),
+        lambda: da.zeros(2).persist(),
+        lambda: xr.DataArray(np.zeros(2)).chunk(1),
+        lambda: xr.Variable("x", np.zeros(2)).chunk(2),
+        Reader,
+    ],
+)
+def test_values_that_are_made_on_demand_are_not_shared(make):
+    source = make()
+    for use in [*WRITES, lambda target: nb.as_tensor(target, copy=False)]:
+        with pytest.raises(nb.CopyRequiredError, match="has no memory"):
+            use(source)
+    tensor = nb.as_tensor(source)
+    assert tensor.copy_reason is not None
+    assert tensor.numpy().tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize(
+    "make", [lambda: xr.DataArray(np.zeros(2)), Viewer, BufferViewer]
+)
+def test_a_new_view_of_memory_that_the_object_keeps_is_shared(make, write):
+    target = make()
+    write(target)
+    assert np.asarray(target).tolist() == [1, 1]

@@ -217,7 +217,48 @@ def resized_by_threads():
         thread.join()
 
 
+class Wrapper:
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __array__(self, dtype=None, copy=None):
+        return self.tensor.numpy()
+
+
+class Marked(np.ndarray):
+    pass
+
+
+def arrays_over_torch():
+    forms = [
+        torch.Tensor.numpy,
+        Wrapper,
+        lambda x: x.numpy()[1:][:-1],
+        lambda x: x.numpy().view(Marked),
+        lambda x: memoryview(x.numpy()),
+        lambda x: torch.from_numpy(x.numpy()),
+        lambda x: torch.from_dlpack(x.numpy()),
+        lambda x: x.as_subclass(OwnProtocol).numpy(),
+    ]
+    for form, take in itertools.product(forms, [nb.to_numpy, probe.round_trip]):
+        x = ones()
+        view = take(form(x))
+        x.share_memory_()
+        litter = [torch.zeros(SIZE) for _ in range(3)]
+        assert (view == 1).all()
+        del litter
+    marked = ones().numpy().view(Marked)
+    tensor, alive = nb.as_tensor(marked), weakref.ref(marked)
+    del marked
+    nb.drain()
+    assert alive() is not None
+    del tensor
+    nb.drain()
+    assert alive() is None
+
+
 def known_layout():
+    arrays_over_torch()
     kept_results()
     every_change()
     the_last_hold_frees()

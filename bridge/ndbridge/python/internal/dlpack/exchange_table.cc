@@ -43,6 +43,12 @@ struct Handover {
   std::atomic<int> parties = 2;
 };
 
+void DeleteHandover(DLManagedTensorVersioned* outer) {
+  auto* self = static_cast<Handover*>(outer->manager_ctx);
+  self->EndExport();
+  self->Leave();
+}
+
 }  // namespace
 
 absl::StatusOr<const DLPackExchangeAPI*> FindExchangeApi(PyTypeObject* type) {
@@ -79,11 +85,7 @@ absl::StatusOr<PyRef> GiveThroughTable(Tensor tensor,
   Handover* handover = owned.release();
   handover->outer = *handover->inner;
   handover->outer.manager_ctx = handover;
-  handover->outer.deleter = [](DLManagedTensorVersioned* outer) {
-    auto* self = static_cast<Handover*>(outer->manager_ctx);
-    self->EndExport();
-    self->Leave();
-  };
+  handover->outer.deleter = DeleteHandover;
   void* result = nullptr;
   if (api.managed_tensor_to_py_object_no_sync(&handover->outer, &result) == 0) {
     handover->Leave();
@@ -94,6 +96,13 @@ absl::StatusOr<PyRef> GiveThroughTable(Tensor tensor,
   handover->EndExport();
   handover->Leave();
   return status;
+}
+
+TensorRep* HandedOverRep(const DLManagedTensorVersioned* managed) {
+  if (managed->deleter != DeleteHandover) return nullptr;
+  const DLManagedTensorVersioned* inner =
+      static_cast<const Handover*>(managed->manager_ctx)->inner;
+  return inner != nullptr ? ExportedRep(inner) : nullptr;
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "absl/strings/string_view.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/python/internal/frameworks/rounding.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
@@ -50,6 +51,46 @@ bool IsPrivate(PyObject* array) {
   return true;
 }
 
+// Whether the memory of an array was made for this call: NumPy owns it, and
+// nothing else refers to it. A new view of another object's memory is not.
+bool IsFresh(PyObject* array) {
+  if (PyArray_SIZE(AsArray(array)) == 0) return false;
+  for (; array != nullptr; array = MemoryOwner(array)) {
+    if (Py_REFCNT(array) != 1 || !PyArray_Check(array)) return false;
+  }
+  return true;
+}
+
+// Whether Dask computes the object's values. IsFresh cannot be relied on for
+// those, because one of its threads may still refer to the result.
+absl::StatusOr<bool> IsComputedByDask(PyObject* object) {
+  static constinit Name dask("dask.base");
+  if (IsLoadedSubtype(Py_TYPE(object), dask, "DaskMethodsMixin")) return true;
+  static constinit Name xarray("xarray.core.common");
+  if (!IsLoadedSubtype(Py_TYPE(object), xarray, "AbstractArray")) return false;
+  static constinit Name name("chunks");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef chunks,
+                            OptionalAttribute(object, name));
+  return chunks && chunks.get() != Py_None;
+}
+
+constexpr char kMakesNewArrays[] = "it makes a new array each time";
+
+// What `method`, the object's `__array__`, gives when it is asked not to copy.
+absl::StatusOr<PyRef> AskToShare(PyObject* object, PyObject* method) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool computed, IsComputedByDask(object));
+  if (computed) return ValueError(kMakesNewArrays);
+  return CallDunderArray(method, /*copy=*/false);
+}
+
+absl::Status RefuseUnshared(PyObject* object, absl::string_view why,
+                            const Require& require) {
+  return RefuseCopy(CopyReason::kSequence,
+                    absl::StrCat("a ", TypeName(object),
+                                 " has no memory to share (", why, ")"),
+                    require);
+}
+
 // The array of an object that would not share one. `method` may be null.
 absl::StatusOr<PyRef> CopyArray(PyObject* object, PyObject* method) {
   if (method != nullptr) {
@@ -86,19 +127,17 @@ absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
     if (!table.ok() || table->held.tensor) return table;
   }
   absl::StatusOr<PyRef> array =
-      method ? CallDunderArray(method.get(), /*copy=*/false)
-             : ShareArray(object);
-  const bool shared = array.ok();
+      method ? AskToShare(object, method.get()) : ShareArray(object);
+  // Not every `__array__` that cannot share says so.
+  const bool fresh = method && array.ok() && IsFresh(array->get());
+  if (fresh && !AllowsCopy(require))
+    return RefuseUnshared(object, kMakesNewArrays, require);
+  const bool shared = array.ok() && !fresh;
   // The protocol's refusal is a ValueError, but polars' is a RuntimeError.
   if (method ? IsOrdinaryError(array.status())
              : absl::IsInvalidArgument(array.status())) {
-    if (method && !AllowsCopy(require)) {
-      return RefuseCopy(
-          CopyReason::kSequence,
-          absl::StrCat("a ", TypeName(object), " has no memory to share (",
-                       array.status().message(), ")"),
-          require);
-    }
+    if (method && !AllowsCopy(require))
+      return RefuseUnshared(object, array.status().message(), require);
     array = CopyArray(object, method.get());
   }
   if (!array.ok()) return array.status();
@@ -115,7 +154,7 @@ absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
   if (!shared && source.facts.copied == CopyReason::kNone) {
     source.facts.copied = CopyReason::kSequence;
     source.facts.private_copy = is_private;
-    if (!is_private) source.facts.must_copy = CopyReason::kSequence;
+    if (!is_private && !fresh) source.facts.must_copy = CopyReason::kSequence;
   }
   return source;
 }

@@ -192,10 +192,10 @@ bool HasPlainNumbers(const ArrowType& arrow) {
 // Refuses a null in the column, or in its field `field` if that is not -1. A
 // caller who names a float dtype gets NaN instead, where the library's
 // `__array__` gives that. Returns whether there is such a null.
-absl::StatusOr<bool> CheckNulls(PyObject* object, const ArrowColumn& column,
-                                int64_t field, const Require& require) {
-  const ArrowType* type =
-      field < 0 ? &*column.schema : ChildOf<ArrowType>(*column.schema, field);
+absl::StatusOr<bool> CheckNulls(PyObject* object, const ArrowType& schema,
+                                const ArrowColumn& column, int64_t field,
+                                const Require& require) {
+  const ArrowType* type = field < 0 ? &schema : ChildOf(schema, field);
   int64_t row = 0;
   for (const ArrowChunk& chunk : column.chunks) {
     const ArrowChunk* part = field < 0 ? &chunk : ChildOf(chunk, field);
@@ -222,9 +222,9 @@ absl::StatusOr<bool> CheckNulls(PyObject* object, const ArrowColumn& column,
 
 // Checks what the `__array__` of a frame would lose. That then makes the
 // tensor, and this gives a null one, unless it would misread a column.
-absl::StatusOr<Source> OpenArrowFrame(PyObject* frame, const ArrowColumn& table,
+absl::StatusOr<Source> OpenArrowFrame(PyObject* frame, const ArrowType& schema,
+                                      const ArrowColumn& table,
                                       const Require& require) {
-  const ArrowType& schema = *table.schema;
   bool has_nan = false;
   bool has_bool8 = false;
   for (int64_t i = 0; i < schema.child_count; ++i) {
@@ -238,14 +238,16 @@ absl::StatusOr<Source> OpenArrowFrame(PyObject* frame, const ArrowColumn& table,
                        " holds dates or times; cast it to integers first");
     }
     NDBRIDGE_ASSIGN_OR_RETURN(const bool nan,
-                              CheckNulls(frame, table, i, require));
+                              CheckNulls(frame, schema, table, i, require));
     has_nan |= nan;
     const std::optional<ColumnType> type = ReadColumnType(*field);
     has_bool8 |= type.has_value() && type->dtype == DType::kBool && !type->bits;
   }
   // A whole row of a column of structs can be null too.
-  if (!has_nan)
-    NDBRIDGE_RETURN_IF_ERROR(CheckNulls(frame, table, -1, require).status());
+  if (!has_nan) {
+    NDBRIDGE_RETURN_IF_ERROR(
+        CheckNulls(frame, schema, table, -1, require).status());
+  }
   static constinit Name name("column_names");
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef names, has_bool8 ? OptionalAttribute(frame, name) : PyRef());
@@ -274,9 +276,10 @@ absl::StatusOr<Source> OpenArrowColumn(PyObject* object,
   ArrowColumn column;
   NDBRIDGE_RETURN_IF_ERROR(ReadArrowColumn(object, column));
   if (!column.schema.has_value()) return Source();
-  if (IsStruct(*column.schema)) return OpenArrowFrame(object, column, require);
+  const ArrowType& schema = *column.schema;
+  if (IsStruct(schema)) return OpenArrowFrame(object, schema, column, require);
   NDBRIDGE_ASSIGN_OR_RETURN(const bool has_nan,
-                            CheckNulls(object, column, -1, require));
+                            CheckNulls(object, schema, column, -1, require));
   if (has_nan || !column.type.has_value()) return Source();
   const ColumnType& type = *column.type;
   NDBRIDGE_ASSIGN_OR_RETURN(

@@ -13,7 +13,6 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/validate.h"
-#include "ndbridge/python/internal/frameworks/round_trips.h"
 #include "ndbridge/python/internal/numpy/strings.h"
 #include "ndbridge/python/internal/release/gil.h"
 
@@ -32,7 +31,6 @@ absl::StatusOr<Source> ShareChunk(ArrowOwner<ArrowChunk>& chunk,
   NDBRIDGE_RETURN_IF_ERROR(CheckMemory(view));
   Source source = {LocalTensor(WrapPythonOwner(chunk, view))};
   if (!source.held.tensor) return NoMemory();
-  NDBRIDGE_RETURN_IF_ERROR(ShortenRoundTrips(source.held, ExtentOf(view)));
   return source;
 }
 

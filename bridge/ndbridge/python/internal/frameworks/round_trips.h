@@ -1,29 +1,30 @@
-// Keeping a loop of round trips through a framework from building a chain of
+// Keeping a loop of round trips through JAX or Arrow from building a chain of
 // owners, in which each import holds the export of the one before it.
 //
-// A framework does not say whose memory it was given, so the loop is known by
-// its shape: the framework's memory is exactly that of a live import, which in
-// turn is exactly that of an earlier one. The new import then shares the owner
-// of the last one, and lets go of the framework's object. One match alone is
-// not enough, since two owners may each lend out one buffer in turn.
+// Neither says whose memory an array has, and an address proves nothing, since
+// many owners may lend out one buffer. So only the arrays that ndbridge itself
+// made are recognized. Everything needs the GIL.
 
 #ifndef NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_ROUND_TRIPS_H_
 #define NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_ROUND_TRIPS_H_
 
-#include <cstdint>
+#include <Python.h>
 
-#include "absl/status/status.h"
-#include "ndbridge/core/internal/layout.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "ndbridge/core/tensor.h"
 #include "ndbridge/python/internal/release/owners.h"
+#include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::inline v1::internal {
 
-// Replaces `imported`, which has no event or guard yet, with a tensor of the
-// same view. `memory` is all that the framework's object has. Only imports on
-// one `stream` match, because a GPU's memory returns through each stream that
-// used it. On failure `imported` is unchanged. Needs the GIL.
-absl::Status ShortenRoundTrips(LocalTensor& imported, Extent memory,
-                               uintptr_t stream = 0);
+// Returns the immutable array that `give` makes of the elements of `tensor`.
+absl::StatusOr<PyRef> GiveAndRemember(
+    Tensor tensor, absl::FunctionRef<absl::StatusOr<PyRef>(Tensor)> give);
+
+// If `array` is from that function and shares the tensor's memory, makes
+// `imported`, its import, hold that tensor's owner and not the array.
+void HoldGivenInstead(PyObject* array, LocalTensor& imported);
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -57,11 +57,11 @@ absl::StatusOr<Source> OpenThroughDLPack(PyObject* object, PyObject* method,
     source = CheckTorchExport(object, *table.api, *table.torch, require,
                               std::move(source));
   }
-  // By its name, since IsJaxArray would slow every other producer.
-  if (source.ok() &&
-      std::string_view(TypeName(object)).starts_with("jaxlib.")) {
-    NDBRIDGE_RETURN_IF_ERROR(ShortenRoundTrips(
-        source->held, ExtentOf(source->held.tensor.view()), stream.handle));
+  // By its name, since a search would slow every other producer.
+  if (const std::string_view type = TypeName(object);
+      source.ok() &&
+      (type.starts_with("jaxlib.") || type.starts_with("pyarrow."))) {
+    HoldGivenInstead(object, source->held);
   }
   if (source.ok()) return DefinedOn(stream, std::move(source));
   if (!IsOrdinaryError(source.status())) return source;
@@ -89,6 +89,7 @@ absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
   NDBRIDGE_RETURN_IF_ERROR(RefuseMaskOrUnit(object));
   if (absl::StatusOr<Source> column = OpenArrowColumn(object, require);
       !column.ok() || column->held.tensor) {
+    if (column.ok()) HoldGivenInstead(object, column->held);
     return column;
   }
   static constinit Name dunder_dlpack("__dlpack__");

@@ -13,8 +13,8 @@
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/dlpack/exchange_table.h"
-#include "ndbridge/python/internal/frameworks/round_trips.h"
 #include "ndbridge/python/internal/frameworks/torch_abi.h"
+#include "ndbridge/python/internal/frameworks/torch_lenders.h"
 #include "ndbridge/python/internal/frameworks/torch_memory.h"
 #include "ndbridge/python/internal/frameworks/torch_refusals.h"
 #include "ndbridge/python/internal/release/gil.h"
@@ -90,17 +90,6 @@ absl::Status CheckNotLazy(PyObject* object, DType dtype,
   return Unshareable(negated, "is a negated view", "resolve_neg");
 }
 
-// For an import that is not the only one whose memory torch has from elsewhere.
-NDBRIDGE_NOINLINE absl::Status ShortenTorchRoundTrips(
-    const DLPackExchangeAPI& api, Extent storage, LocalTensor& held) {
-  Stream stream;
-  if (const Device device = held.tensor.view().device;
-      device.type == DeviceType::kCuda && api.current_work_stream != nullptr) {
-    NDBRIDGE_ASSIGN_OR_RETURN(stream, WorkStream(api, device));
-  }
-  return ShortenRoundTrips(held, storage, stream.handle);
-}
-
 // Makes `held` a tensor of `layout` that owns the object's memory, unless that
 // is not simply the values. A subclass that wraps other tensors has a storage
 // at address 0, and any storage can be shrunk. `known` may be null. Sets
@@ -149,12 +138,10 @@ absl::Status HoldStorage(PyObject* object, const DLPackExchangeAPI& api,
       return BufferError("a torch tensor's storage changed during its import");
     }
   }
-  TensorAccess::Get(held.tensor)->handle_offset = layout.handle_offset;
-  // A loop soon has more than this, and the usual call has fewer.
-  if (taken.imported_storages > 2) [[unlikely]] {
-    NDBRIDGE_RETURN_IF_ERROR(ShortenTorchRoundTrips(
-        api, {extent.begin - start, extent.begin - start + bytes}, held));
+  if (taken.hold != nullptr && taken.context != taken.data) [[unlikely]] {
+    NDBRIDGE_RETURN_IF_ERROR(HoldLenderInstead(api, taken, held));
   }
+  TensorAccess::Get(held.tensor)->handle_offset = layout.handle_offset;
   // Last, because it lets go of the GIL.
   return conjugate || negated ? CheckNotLazy(object, view.dtype, torch)
                               : absl::OkStatus();

@@ -44,7 +44,6 @@ struct StorageHold {
   DataPointer::Deleter deleter;  // torch's own.
   PyObject* storage;             // A strong reference.
   HoldMethod method;
-  bool imported;
   int64_t count = 0;
   int64_t deletions = 0;  // Calls of the deleter that have been put off.
   StorageHold* next = nullptr;
@@ -74,7 +73,6 @@ class HoldTable {
     if (++size_ > size_t{1} << bits_) Grow();
     *hold = fields;
     Link(hold);
-    imported_ += hold->imported ? 1 : 0;
     return hold;
   }
 
@@ -83,7 +81,6 @@ class HoldTable {
     while (*link != hold) link = &(*link)->next;
     *link = hold->next;
     --size_;
-    imported_ -= hold->imported ? 1 : 0;
     if (spare_count_ == kMaxSpares) {
       delete hold;
     } else {
@@ -91,8 +88,6 @@ class HoldTable {
       ++spare_count_;
     }
   }
-
-  int64_t imported() const { return imported_; }
 
  private:
   static constexpr int kFirstBits = 6;
@@ -127,7 +122,6 @@ class HoldTable {
   StorageHold** grown_ = nullptr;
   int bits_ = kFirstBits;
   size_t size_ = 0;
-  int64_t imported_ = 0;
   StorageHold* spare_ = nullptr;
   int spare_count_ = 0;
 };

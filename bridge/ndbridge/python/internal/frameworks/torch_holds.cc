@@ -350,20 +350,17 @@ StorageHolds::Outcome TakeKnown(PyObject* storage, StorageHolds::Taken& taken) {
   const std::lock_guard lock(holds_lock);
   const DataPointer pointer(storage, storage_layout);
   StorageHold* hold = FindHold(storage);
-  taken = {.hold = hold, .data = pointer.data(), .imported_storages = 0};
+  taken = {.data = pointer.data()};
   void* context = pointer.context();
   if (hold == nullptr) {
     if (context == nullptr) return StorageHolds::kUnowned;
     const KnownDeleter* known = FindDeleter(pointer.deleter());
     if (known == nullptr) return StorageHolds::kUnsupported;
     const HoldMethod method = MethodFor(pointer, *known);
-    taken.hold = hold =
-        hold_table.Add({.context = context,
-                        .deleter = known->original,
-                        .storage = storage,
-                        .method = method,
-                        .imported = method == HoldMethod::kIntercept &&
-                                    context != taken.data});
+    hold = hold_table.Add({.context = context,
+                           .deleter = known->original,
+                           .storage = storage,
+                           .method = method});
     if (hold == nullptr) return StorageHolds::kFailed;
     Py_INCREF(storage);
     if (method == HoldMethod::kTakeContext)
@@ -376,7 +373,9 @@ StorageHolds::Outcome TakeKnown(PyObject* storage, StorageHolds::Taken& taken) {
                            FindDeleter(hold->deleter)->intercepting);
   }
   ++hold->count;
-  if (hold->imported) taken.imported_storages = hold_table.imported();
+  taken.hold = hold;
+  taken.context = hold->context;
+  taken.deleter = hold->deleter;
   return StorageHolds::kHeld;
 }
 

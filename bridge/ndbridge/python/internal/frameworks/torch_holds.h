@@ -29,9 +29,9 @@ struct StorageHolds {
   struct Taken {
     StorageHold* hold;
     void* data;  // The start of the storage's memory.
-    // If torch has the memory from elsewhere, as after `from_dlpack`, the
-    // number of such storages that are held now. Otherwise 0.
-    int64_t imported_storages;
+    // The context and torch's own deleter, which are valid while the hold is.
+    void* context;
+    void (*deleter)(void* context);
   };
 
   // Holds the storage itself too. Sets `taken` unless the outcome is one of the

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <string_view>
+#include <utility>
 
 #include "ndbridge/core/internal/dlpack.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
@@ -13,6 +15,9 @@ namespace {
 
 // Arrays and memoryviews that a search passes through.
 constexpr int kMaxLinks = 8;
+
+constinit std::atomic<Tensor (*)(PyObject*, const TensorView&)> hold_base =
+    nullptr;
 
 PyMemoryViewObject* AsMemoryView(PyObject* object) {
   return reinterpret_cast<PyMemoryViewObject*>(object);
@@ -78,7 +83,27 @@ bool EndsQuietly(PyObject* object) {
          PyDataType_METADATA(PyArray_DESCR(AsArray(object))) == nullptr;
 }
 
+// `tensor`, which holds `array`, with a hold of the memory of `last`, its last
+// link, if that needs one.
+Tensor WithBaseHeld(Tensor tensor, PyObject* array, PyObject* last) {
+  const auto hold = hold_base.load(std::memory_order_relaxed);
+  if (!tensor || hold == nullptr) return tensor;
+  Tensor held = hold(last, tensor.view());
+  if (!held) return tensor;
+  PyObject* link = array;
+  while (link != nullptr && link != last && EndsQuietly(link))
+    link = NextLink(link);
+  if (link == last) return held;
+  // Something may depend on the life of that link.
+  std::pair both(std::move(held), std::move(tensor));
+  return WrapPythonOwner(both, TensorView(both.first.view()));
+}
+
 }  // namespace
+
+void AttachBaseHolder(Tensor (*hold)(PyObject*, const TensorView&)) {
+  hold_base = hold;
+}
 
 Tensor WrapBorrowedMemory(PyObject* array, const TensorView& view) {
   PyObject* last = array;
@@ -91,8 +116,8 @@ Tensor WrapBorrowedMemory(PyObject* array, const TensorView& view) {
   if (TensorRep* rep = OwnRepIn(last)) {
     return Alias(BorrowedTensor(rep).get(), view).value_or(Tensor());
   }
-  PyObject* keeper = KeeperOfObject(last);
-  return WrapObject(keeper != nullptr ? keeper : array, view);
+  if (PyObject* keeper = KeeperOfObject(last)) return WrapObject(keeper, view);
+  return WithBaseHeld(WrapObject(array, view), array, last);
 }
 
 PyObject* KeeperOfObject(PyObject* object) {

@@ -11,8 +11,14 @@
 
 namespace ndbridge::inline v1::internal {
 
+// A part of Initialize. `hold` gets the object that an array has its memory
+// from, and a view of that memory. It returns a tensor that keeps the memory
+// valid if a reference to the object would not, and otherwise null. It may run
+// Python code, and sets no exception.
+void AttachBaseHolder(Tensor (*hold)(PyObject* base, const TensorView& view));
+
 // A tensor over `view` of `array`, whose memory belongs to another object. Null
-// if memory ran out.
+// if memory ran out. Python code may run once `view` has been read.
 Tensor WrapBorrowedMemory(PyObject* array, const TensorView& view);
 
 // The keeper behind an object that any member may have made, borrowed, or null.
