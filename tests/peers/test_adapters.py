@@ -259,6 +259,22 @@ def test_an_output_that_gets_new_memory_is_an_error(host):
                 function(x, out)
 
 
+@binders
+def test_an_empty_output_must_be_returned(host):
+    x, empty = numbers(2, 2, dtype="u1"), np.zeros((0, 0), "f4")
+    assert host.to_floats_and_return(x, empty).tolist() == x.tolist()
+    assert host.to_floats_by_reference(x, empty).tolist() == x.tolist()
+    host.to_floats(x[:0], empty)
+    with pytest.raises(RuntimeError, match="new memory"):
+        host.to_floats(x, empty)
+
+
+@binders
+def test_a_view_of_a_parameters_own_copy_is_copied(host):
+    view = host.view_of_vector(np.float32([1, 2, 3]))
+    assert (view.tolist(), view.flags.writeable) == ([1, 2, 3], False)
+
+
 def test_so_it_is_without_a_binder():
     x = np.ones((2, 2), "f4")
     plain.to_floats_in_place(x)

@@ -186,7 +186,7 @@ def test_a_class_with_traits(m):
 
 
 @pytest.mark.parametrize(
-    "method", ["weights", "map", "const_weights", "unowned", "shaped"]
+    "method", ["weights", "map", "const_weights", "unowned", "unsure"]
 )
 def test_an_internal_reference_is_a_view_that_keeps_its_parent(m, method):
     model, others = m.Model(), m.models_alive() - 1
@@ -217,7 +217,12 @@ def test_a_borrowing_parameters_copy_lives_until_the_call_ends(m):
 
 def test_a_view_of_a_member_without_a_policy_is_a_read_only_copy(m):
     model, others = m.Model(), m.models_alive() - 1
-    copies = model.plain_map(), model.exported_map(), model.wrapped_map()
+    copies = (
+        model.plain_map(),
+        model.exported_map(),
+        model.wrapped_map(),
+        model.shaped(),
+    )
     owner = model.new_weights()
     model.weights()[0] = 7
     del model
@@ -252,7 +257,15 @@ def test_a_member_tensor_that_is_stored_back_makes_no_cycle(m):
 
 @pytest.mark.parametrize(
     "name",
-    ["same_map", "same_shaped", "first_shaped", "map_of_array", "shaped_of_array"],
+    [
+        "same_map",
+        "same_shaped",
+        "first_shaped",
+        "map_of_array",
+        "shaped_of_array",
+        "offset_of_array",
+        "of_optional",
+    ],
 )
 def test_a_view_of_an_argument_keeps_it_alive(m, name):
     def view_of(x):
@@ -272,6 +285,86 @@ def test_a_view_of_an_argument_keeps_it_alive(m, name):
     views = [view_of(np.full(3, n, "f8")) for n in range(9)]
     assert nb.stats().live >= live + 9
     assert [(v[2], v.flags.writeable) for v in views] == [(n, False) for n in range(9)]
+
+
+def test_a_view_of_any_bound_objects_member_is_a_read_only_copy(m):
+    model = m.Model()
+    copies = m.Model().offset(model), m.offset_of_model(model)
+    model.weights()[:] = 7
+    for copy in copies:
+        assert (copy.tolist(), copy.flags.writeable) == ([2, 3], False)
+
+
+def test_a_pointer_beside_its_owner_is_not_copied(m):
+    copies, result = nb.stats().copies, m.beside_its_owner()
+    assert (result.tolist(), result.flags.writeable) == ([2, 3], True)
+    assert nb.stats().copies == copies
+
+
+def test_a_class_that_may_borrow_at_an_offset_keeps_self(m):
+    others, view = m.models_alive(), m.Model().unsure_offset()
+    nb.drain()
+    assert (m.models_alive(), view.tolist()) == (others + 1, [2, 3])
+
+
+class Fresh:
+    """Gives new memory each time that it is asked, as an image or a lazy array does."""
+
+    def __init__(self):
+        self.given = []
+
+    def __array__(self, dtype=None, copy=None):
+        array = np.float32([1, 2, 3])
+        self.given.append(weakref.ref(array))
+        return array
+
+
+def test_a_view_keeps_the_memory_that_its_argument_gave(m):
+    views_of = [m.map_of_array, m.shaped_of_array, m.offset_of_array, m.of_optional]
+    for view_of in (*views_of, lambda _, x: m.of_many([x], 0)):
+        source = Fresh()
+        view = view_of(0, source)
+        nb.drain()
+        (given,) = source.given
+        assert address(given()) == address(view)
+
+
+@pytest.mark.parametrize("index", [0, 70, 99])
+def test_a_view_keeps_any_one_of_many_arguments(m, index):
+    arrays = [np.full(3, n, "f4") for n in range(100)]
+    alive, view = [weakref.ref(a) for a in arrays], m.of_many(arrays, index)
+    del arrays
+    nb.drain()
+    assert [n for n, one in enumerate(alive) if one() is not None] == [index]
+    assert view.tolist() == [index] * 3
+
+
+def test_a_view_keeps_the_argument_that_has_all_of_it(m):
+    whole = np.float32([1, 2, 3])
+    part = read_only(whole[:1])
+    assert m.of_either(part, whole).flags.writeable
+    assert m.of_either(whole, part).flags.writeable
+
+
+def test_a_long_call_does_not_hold_all_that_it_has_cast(m):
+    source = Fresh()
+
+    def make():
+        nb.drain()
+        assert sum(given() is not None for given in source.given) < 8
+        return [np.asarray(source), source]
+
+    m.cast_lists(make, 30)
+    assert len(source.given) == 60
+
+
+@pytest.mark.parametrize("m", [probe_ndb_pybind11, probe_ndb_nanobind])
+def test_a_kernels_view_at_an_offset_keeps_its_operand(m):
+    array = np.float32([1, 2, 3])
+    alive, view = weakref.ref(array), m.offset_of_operand(array)
+    del array
+    nb.drain()
+    assert address(view) == address(alive()) + 4
 
 
 def test_a_long_chain_of_views_is_freed(m):
@@ -518,7 +611,7 @@ def test_nanobind_signatures_and_stubs(m):
     generator = StubGen(m)
     generator.put(m)
     stub = generator.get()
-    exec(stub, {})  # Every name in it exists.
+    exec(stub, {"Model": object})  # Every name in it exists.
     signatures = {
         node.name: ast.unparse(node.args)
         for node in ast.parse(stub).body

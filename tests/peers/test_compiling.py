@@ -1,5 +1,6 @@
 """What must, and must not, compile. The environment's g++ knows C++23's floats."""
 
+import importlib
 import shutil
 import subprocess
 import sys
@@ -98,6 +99,26 @@ def test_the_limited_api_is_refused():
 )
 def test_a_dangerous_use_of_ndb_h_does_not_compile(code, error):
     assert error in errors(f'#include "ndbridge/ndb.h"\n#include <vector>\n{code}')
+
+
+@pytest.mark.parametrize("binder", ["nanobind", "pybind11"])
+def test_a_mutable_container_of_tensors_does_not_compile(binder):
+    folder = Path(importlib.import_module(binder).__file__).parent / "include"
+    stl = ["stl"] if binder == "pybind11" else ["stl/optional", "stl/vector"]
+    refused = ["optional<Tensor>&", "vector<Tensor>&", "vector<optional<Tensor>>*"]
+    accepted = ["const vector<Tensor>&", "optional<ndb::Array<void>>&", "vector<int>&"]
+    source = f"""
+        #include "ndbridge/ndb/{binder}.h"
+        {chr(10).join(f"#include <{binder}/{name}.h>" for name in stl)}
+        using std::optional, std::vector, ndb::Tensor;
+        void Define({binder}::module_& m) {{
+          {"".join(f'm.def("f", []({one}) {{}});' for one in refused + accepted)}
+          m.def("g", []() -> vector<Tensor>& {{ throw 0; }});
+        }}
+    """
+    found = [e for e in errors(source, f"-I{folder}").splitlines() if "error:" in e]
+    assert len(found) == len(refused)
+    assert all("optional<Array<void>>" in error for error in found)
 
 
 def test_a_dtype_without_kernels_does_not_compile(tmp_path):

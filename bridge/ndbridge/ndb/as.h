@@ -33,7 +33,7 @@ NDB_BEGIN_NAMESPACE
 // exported as a read-only array. It is an error to give an imported handle new
 // memory, as OpenCV does to an output of another shape or type. Exporting such
 // an As fails, and destroying it raises a RuntimeError in the Python code that
-// made the call.
+// made the call. An empty one may be given memory if the As is then exported.
 //
 // An As may be used and destroyed on any thread on which a `T` may. Exceptions
 // from the constructors of `T` propagate to the caller.
@@ -59,7 +59,19 @@ class As {
   }
   // NOLINTEND(google-explicit-constructor)
 
-  As(const As&) = default;
+  As(const As& other)
+      : owner_(other.owner_),
+        error_(other.error_),
+        importer_(other.importer_),
+        is_copy_(other.is_copy_),
+        reported_(other.reported_),
+        value_(other.value_) {
+    // The copy, which may be exported, now answers for the new memory.
+    if constexpr (kIsOutput) {
+      // NOLINTNEXTLINE(bugprone-copy-constructor-mutates-argument)
+      if (LostItsMemory()) other.reported_ = true;
+    }
+  }
   As(As&&) = default;
   ~As() {
     if constexpr (kIsOutput) {
@@ -91,9 +103,7 @@ class As {
   // For an import.
   As(internal::InPlace /*tag*/, Plain&& value, Tensor owner)
       : owner_(std::move(owner)), value_(std::move(value)) {
-    if constexpr (kIsOutput) {
-      if (owner_.view().size() != 0) importer_ = PyThread_get_thread_ident();
-    }
+    if constexpr (kIsOutput) importer_ = PyThread_get_thread_ident();
   }
 
   void Pin() {
@@ -154,7 +164,10 @@ class As {
   bool LostItsMemory() const {
     if (importer_ == 0 || !owner_) return false;
     const void* data = Adapter::DataOf(value_);
-    return data != nullptr && !internal::Contains(owner_, data);
+    if (data == nullptr || internal::Contains(owner_, data)) return false;
+    Spec spec(internal::Unset{});
+    return owner_.view().size() != 0 || !Adapter::Describe(value_, spec).ok() ||
+           spec.view().size() != 0;
   }
 
   Error Describe(Spec& spec) const {
@@ -162,9 +175,11 @@ class As {
     if constexpr (kIsOutput) {
       if (LostItsMemory()) {
         reported_ = true;
-        return Error(NDB_RUNTIME_ERROR,
-                     "the function gave an output new memory, instead of "
-                     "writing to it; its result has another shape or dtype");
+        if (owner_.view().size() != 0) {
+          return Error(NDB_RUNTIME_ERROR,
+                       "the function gave an output new memory, instead of "
+                       "writing to it; its result has another shape or dtype");
+        }
       }
     }
     spec.writable = !std::is_const_v<T> && !is_copy_ &&

@@ -281,9 +281,10 @@ Result<Tensor> Tensor::Wrap(Owner&& owner, const Spec& spec) {
     const bool owns = ::ndbridge::internal::MayOwn(owner, spec.data);
     internal::Boxed<Plain, Tensor> boxed(owner);
     if (Error error = boxed.error(); !error.ok()) return error;
-    if (!owns)
+    if (!owns) {
       return boxed.Refuse(
           {NDB_VALUE_ERROR, ::ndbridge::internal::kNotTheOwner});
+    }
     if (offset >= sizeof(Plain)) return boxed.Wrap(spec, spec.data);
     // The elements are inside the owner, as in std::array, and moved with it.
     return boxed.Wrap(spec, reinterpret_cast<void*>(

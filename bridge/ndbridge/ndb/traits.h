@@ -39,8 +39,8 @@ class Ready {
 //
 //     // Whether the object keeps its elements valid for as long as it lives.
 //     // If not, an export keeps their owner alive where it knows that, and
-//     // otherwise makes a read-only copy. The default is true for a class
-//     // that has a destructor, or has the elements inside it.
+//     // otherwise makes a read-only copy. docs/bindings.md says how
+//     // ndbridge decides for a class that does not define this.
 //     static bool OwnsMemory(const MyTensor&);
 //
 //     // For exporting elements that are still being computed. Blocks until

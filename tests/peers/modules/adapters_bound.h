@@ -4,12 +4,21 @@
 #ifndef TESTS_PEERS_MODULES_ADAPTERS_BOUND_H_
 #define TESTS_PEERS_MODULES_ADAPTERS_BOUND_H_
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <stdexcept>
 #include <vector>
 
 #include "tests/peers/modules/adapters.h"
+#include "tests/peers/modules/view_classes.h"
+
+template <>
+struct ndb::Traits<view_classes::Shaped> {
+  static Spec Describe(const view_classes::Shaped& x) {
+    return {x.data, x.shape};
+  }
+};
 
 namespace adapters {
 
@@ -42,6 +51,15 @@ inline void Define(lib::module_& m) {
                                    std::optional<ndb::As<cv::Mat>> out) {
     if (out.has_value()) x->convertTo(**out, CV_32F);
     return out;
+  });
+  m.def("to_floats_by_reference",
+        [](const ndb::As<const cv::Mat>& x, ndb::As<cv::Mat>& out) {
+          x->convertTo(*out, CV_32F);
+          return out;
+        });
+  m.def("view_of_vector", [](const ndb::As<std::vector<float>>& x) {
+    return view_classes::Shaped{const_cast<float*>(x->data()),
+                                {static_cast<int64_t>(x->size())}};
   });
   m.def("scale",
         ndb::Kernel("x[...] -> out[...]",

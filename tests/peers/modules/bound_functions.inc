@@ -14,6 +14,12 @@ inline Tensor Unowned(Model& model) {
   return ValueOrThrow(Tensor::Wrap(0, ThreeAt(model.weights.values.data())));
 }
 
+// A view that has a member which, for all that anybody can tell, is its owner.
+inline Offset Unsure(const float* base, int64_t offset, int64_t length) {
+  return {
+      const_cast<float*>(base), offset, {length}, "x", std::make_shared<int>()};
+}
+
 inline Tensor& Kept() {
   static auto* const tensor = new Tensor;
   return *tensor;
@@ -38,6 +44,14 @@ void DefineReferenceTests(lib::module_& m, Internal internal, Copy copy) {
       .def("copied_map", MapOf, copy)
       .def("shaped",
            [](Model& model) { return Shaped{MapOf(model).data, {3}}; })
+      .def("offset",
+           [](Model&, Model& other) {
+             return Offset{MapOf(other).data, 1, {2}};
+           })
+      .def("unsure",
+           [](Model& model) { return Unsure(MapOf(model).data, 0, 3); })
+      .def("unsure_offset",
+           [](Model& model) { return Unsure(MapOf(model).data, 1, 2); })
       .def("new_weights", [](Model& model) { return model.weights; })
       .def("unowned", Unowned, internal)
       .def("copied_unowned", Unowned, copy)
@@ -68,6 +82,30 @@ void DefineReferenceTests(lib::module_& m, Internal internal, Copy copy) {
     return Shaped{const_cast<float*>(taken.data()), {3}};
   });
 
+  m.def("offset_of_array",
+        [](int, const Floats& x) { return Unsure(x.data() - 1, 1, 3); });
+  m.def("of_optional", [](int, std::optional<Floats> x) {
+    const Floats taken =
+        *std::move(x);  // NOLINT(bugprone-unchecked-optional-access)
+    return Unsure(taken.data(), 0, 3);
+  });
+  m.def("of_many", [](std::vector<Floats> x, size_t index) {
+    const std::vector<Floats> taken = std::move(x);
+    return Unsure(taken[index].data(), 0, 3);
+  });
+  m.def("of_either", [](const Floats& a, const Floats& b) {
+    return Unsure(a.data(), 0, std::max(a.length(0), b.length(0)));
+  });
+  m.def("offset_of_model",
+        [](Model& model) { return Offset{MapOf(model).data, 1, {2}}; });
+  m.def("beside_its_owner", [] {
+    const auto owner = std::make_shared<Matrix>();
+    return Offset{owner->values.data(), 1, {2}, "x", owner};
+  });
+  m.def("cast_lists", [](const lib::object& make, int count) {
+    for (int i = 0; i < count; ++i) lib::cast<std::vector<Floats>>(make());
+  });
+
   m.def("import_map", [](lib::handle x) { return FromPython<Map>(x.ptr()); });
   m.def("import_shaped",
         [](lib::handle x) { return FromPython<Shaped>(x.ptr()); });
@@ -81,7 +119,7 @@ void DefineReferenceTests(lib::module_& m, Internal internal, Copy copy) {
     return map.data[0];
   });
 
-  m.def("drop_owner_on_a_thread", [](lib::object make) {
+  m.def("drop_owner_on_a_thread", [](const lib::object& make) {
     static float values[3];
     Tensor owned = ValueOrThrow(Tensor::Wrap(make(), ThreeAt(values)));
     std::thread([&] { owned = Tensor(); }).join();

@@ -5,6 +5,7 @@
 #ifndef TESTS_PEERS_MODULES_CASTERS_H_
 #define TESTS_PEERS_MODULES_CASTERS_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <future>
@@ -18,6 +19,7 @@
 
 #include "ndbridge/ndbridge.h"
 #include "tests/peers/modules/sources.h"
+#include "tests/peers/modules/view_classes.h"
 
 namespace probe {
 
@@ -53,11 +55,8 @@ struct Map {
   int64_t length = 0;
 };
 
-// Owns nothing either, but has a destructor.
-struct Shaped {
-  float* data;
-  std::vector<int64_t> shape;
-};
+using view_classes::Offset;
+using view_classes::Shaped;
 
 // Takes any dtype, and describes it without a scale.
 struct Bytes {
@@ -113,6 +112,13 @@ struct ndbridge::TensorTraits<probe::Shaped> {
   }
   static probe::Shaped Adopt(const Tensor& tensor) {
     return {static_cast<float*>(tensor.view().data), {tensor.view().size()}};
+  }
+};
+
+template <>
+struct ndbridge::TensorTraits<probe::Offset> {
+  static TensorSpec Describe(const probe::Offset& x) {
+    return {x.base + x.offset, DType::kFloat32, x.shape};
   }
 };
 

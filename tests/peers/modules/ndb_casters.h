@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "ndbridge/ndb.h"
+#include "tests/peers/modules/view_classes.h"
 
 namespace ndb_probe {
 
@@ -58,11 +59,8 @@ struct Pending {
   mutable float values[4] = {};
 };
 
-// Owns nothing either, but has a destructor.
-struct Shaped {
-  float* data;
-  std::vector<int64_t> shape;
-};
+using view_classes::Offset;
+using view_classes::Shaped;
 
 // Takes any dtype, and describes it without a scale.
 struct Bytes {
@@ -124,6 +122,13 @@ struct ndb::Traits<ndb_probe::Shaped> {
   }
   static ndb_probe::Shaped Adopt(const Tensor& tensor) {
     return {static_cast<float*>(tensor.view().data), {tensor.view().size()}};
+  }
+};
+
+template <>
+struct ndb::Traits<ndb_probe::Offset> {
+  static Spec Describe(const ndb_probe::Offset& x) {
+    return {x.base + x.offset, x.shape};
   }
 };
 
@@ -220,6 +225,10 @@ inline void DefineTableTests(lib::module_& m) {
   });
   m.def("create_grid",
         [](const Tensor& x) { return Array<float, Rank<2>, kC>::From(x); });
+  m.def("offset_of_operand",
+        ndb::Kernel("x", [](const Array<const float, Rank<1>, kC>& x) {
+          return Offset{const_cast<float*>(x.data()), 1, {2}};
+        }));
   m.def("on_this_device", [](Result<Shaped> x) { return x; });
   m.def("like", [](lib::handle like, const Tensor& x, bool null) {
     return ValueOrThrow(ndb::ToPythonLike(like.ptr(), null ? Tensor() : x));

@@ -119,7 +119,8 @@ template <class T, ndb::internal::Form kItsForm>
 struct CrossingOf {
   using Plain = T;
   static constexpr ndb::internal::Form kForm = kItsForm;
-  static constexpr ndb::internal::Spelling kSpelling = {};
+  static constexpr ndb::internal::Spelling kSpelling =
+      ndb::internal::kAnyTensor;
 
   static const ndb_api* Table() { return ndb_linked_api(); }
   static absl::StatusOr<T> Failed(ndb::Error error) {
@@ -160,6 +161,15 @@ struct Crossing : CrossingOf<T, ndb::internal::Form::kClass> {
 
   static const void* DataOf(const T& object) {
     return internal::DataOf(object);
+  }
+
+  static Reach ReachOf(const T& object) {
+    const absl::StatusOr<TensorSpec> spec = Traits::Describe(object);
+    if (!spec.ok()) return {};
+    const bool is_known = static_cast<size_t>(spec->dtype) < AllDTypes().size();
+    return internal::ReachOf(*spec, spec->shape.span(),
+                             spec->byte_strides.span(),
+                             is_known ? Info(spec->dtype).itemsize() : 0);
   }
 
   template <class Owner>

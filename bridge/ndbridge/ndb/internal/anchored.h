@@ -12,6 +12,7 @@
 
 #include "ndbridge/core/internal/ownership.h"
 #include "ndbridge/ndb/internal/base.h"
+#include "ndbridge/ndb/internal/dtypes.h"
 #include "ndbridge/ndb/internal/owners.h"
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/tensor.h"
@@ -40,40 +41,53 @@ struct Anchored {
   bool read_only = false;
 };
 
-// How much an object needs of what is around it.
-enum class Needs : uint8_t { kNothing, kPerhaps, kAKeeper };
+using ::ndbridge::internal::Needs;
+using ::ndbridge::internal::Reach;
 
-// Moves `value` into `anchored`, with the argument that `find(address)` gives
-// for its elements, if it may need that.
+// Whether all the elements at `reach` lie in `tensor`, which may be null.
+inline bool Covers(const ndb_api* api, const ndb_tensor* tensor,
+                   const Reach& reach) {
+  return api->contains(tensor, reach.first) != 0 &&
+         api->contains(tensor, reach.last) != 0;
+}
+
+// Moves `value` into `anchored`, with the argument that `find(reach)` gives for
+// its elements, unless it is known to own them.
 template <class Crossing, class T, class Parent, class Find>
 Result<Needs> Anchor(T& value, Anchored<T, Parent>& anchored, Find find) {
   namespace runtime = ::ndbridge::internal;
   using Own = typename Crossing::Traits;
-  const T& held = anchored.held.emplace(std::move(value));
-  const auto data = [&] { return Crossing::DataOf(held); };
   Needs needs = Needs::kAKeeper;
-  if (!runtime::Borrows<Own>(held, data)) {
-    // NOLINTNEXTLINE(bugprone-use-after-move): only its bytes are read.
-    if (runtime::kStatesOwnership<Own> ||
-        !runtime::MayBorrow<Own>(value, data()))
+  Reach reach;
+  if constexpr (runtime::kIsOwnershipKnown<Own, T>) {
+    const T& held = anchored.held.emplace(std::move(value));
+    if (!runtime::Borrows<Own>(held, [&] { return Crossing::DataOf(held); }))
       return Needs::kNothing;
-    needs = Needs::kPerhaps;
+    reach = Crossing::ReachOf(held);
+  } else {
+    const runtime::MoveWatch<T> watch(value);
+    const T& held = anchored.held.emplace(std::move(value));
+    reach = Crossing::ReachOf(held);
+    needs = watch.Judge(held, reach);
   }
-  Result<Tensor> lender = find(data());
+  Result<Tensor> lender = find(reach);
   if (!lender) return lender.error();
   anchored.Lend(*std::move(lender));
   return needs;
 }
 
-// The tensor for an object with a lender. One that owns nothing need not stay.
+// The tensor for an object that has no parent. One that owns nothing becomes a
+// view of its lender, or a read-only copy if it has none.
 template <class Crossing, class Held>
 Result<Tensor> WrapLent(Held& anchored, Needs needs) {
   const Tensor lender = anchored.lender;
   Result<Tensor> tensor = Crossing::Wrap(std::move(anchored));
-  if (!tensor || needs != Needs::kAKeeper || lender.api() != tensor->api())
+  if (!tensor || needs != Needs::kAKeeper ||
+      (lender && lender.api() != tensor->api())) {
     return tensor;
-  return MakeBy<Tensor>(lender.api(), &ndb_api::replace_borrowed, tensor->get(),
-                        lender.get());
+  }
+  return MakeBy<Tensor>(tensor->api(), &ndb_api::replace_borrowed,
+                        tensor->get(), lender.get());
 }
 
 // What these two need of a class with Traits.
@@ -82,6 +96,16 @@ struct Described {
   using Traits = ndb::Traits<T>;
   static const void* DataOf(const T& object) {
     return internal::DataOf(object);
+  }
+  static Reach ReachOf(const T& object) {
+    const auto described = Traits::Describe(object);
+    if (!ErrorOf(described).ok()) return {};
+    const Spec& spec = ValueOf(described);
+    const auto dtype = static_cast<size_t>(spec.dtype);
+    const bool is_known = dtype < sizeof kDTypeFacts / sizeof *kDTypeFacts;
+    return ::ndbridge::internal::ReachOf(
+        spec, spec.shape, spec.byte_strides,
+        is_known ? kDTypeFacts[dtype].itemsize : 0);
   }
   template <class Owner>
   static Result<Tensor> Wrap(Owner owner) {
@@ -96,15 +120,16 @@ Result<Tensor> WrapResult(T value, const ndb_operand* operands, size_t count) {
   const ndb_api* api = Api();
   Anchored<T, PythonRef> anchored = {PythonRef::NewRef(nullptr)};
   const Result<Needs> needs =
-      Anchor<Described<T>>(value, anchored, [&](const void* address) {
+      Anchor<Described<T>>(value, anchored, [&](const Reach& reach) {
         for (size_t i = 0; i < count; ++i) {
-          if (api->contains(operands[i].tensor, address) != 0)
+          if (Covers(api, operands[i].tensor, reach))
             return Tensor(api, api->retain(operands[i].tensor));
         }
         return Tensor();
       });
   if (!needs) return needs.error();
-  if (anchored.lender) return WrapLent<Described<T>>(anchored, *needs);
+  if (anchored.lender || *needs == Needs::kAKeeper)
+    return WrapLent<Described<T>>(anchored, *needs);
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
   return Tensor::Wrap(*std::move(anchored.held));
 }

@@ -11,89 +11,13 @@
 
 #include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/internal/casting.h"
+#include "ndbridge/ndb/internal/open_arguments.h"
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/tensor.h"
 
 NDB_BEGIN_NAMESPACE
 
 namespace internal {
-
-inline bool EndsTheCall(const Error& error) {
-  return error.kind() == NDB_INTERRUPT || error.kind() == NDB_MEMORY_ERROR;
-}
-
-// The arguments of this thread's calls in progress, for a result that points
-// into one of them. Each is its Python object, or a capsule that holds its
-// tensor. Whoever adds an object keeps it alive until it is removed.
-class OpenArguments {
- public:
-  NDBRIDGE_HIDDEN static OpenArguments& Get() {
-    static thread_local OpenArguments open;
-    return open;
-  }
-
-  bool empty() const { return count_ == 0; }
-
-  void Add(PyObject* object) {
-    if (count_ < kRoom) objects_[count_++] = object;
-  }
-  void Remove(PyObject* object) {
-    for (int i = count_; i-- > 0;) {
-      if (objects_[i] != object) continue;
-      objects_[i] = objects_[--count_];
-      return;
-    }
-  }
-
-  // A new capsule, which is an open argument for as long as it lives. Null with
-  // an exception set.
-  NDBRIDGE_HIDDEN static PyObject* NewLender(const Tensor& tensor) {
-    PyObject* capsule = PyCapsule_New(tensor.get(), kLender, [](PyObject* own) {
-      Get().Remove(own);
-      TableOf(own)->release(TensorOf(own));
-    });
-    if (capsule == nullptr) return nullptr;
-    PyCapsule_SetContext(capsule, const_cast<ndb_api*>(tensor.api()));
-    tensor.api()->retain(tensor.get());
-    Get().Add(capsule);
-    return capsule;
-  }
-
-  // The tensor of the argument that has `address`, or a null one.
-  Result<Tensor> Find(const ndb_api* api, const void* address) const {
-    for (int i = 0; i < count_; ++i) {
-      PyObject* object = objects_[i];
-      Tensor tensor;
-      if (PyCapsule_IsValid(object, kLender) != 0) {
-        tensor = {TableOf(object), TableOf(object)->retain(TensorOf(object))};
-      } else {
-        // The function may have dropped its own tensor by now.
-        ndb_argument* state = nullptr;
-        Error error(api, api->load_argument(object, nullptr, 0,
-                                            TensorAccess::Slot(tensor, api),
-                                            nullptr, &state));
-        api->end_argument(state, NDB_ARGUMENT_USED);
-        if (EndsTheCall(error)) return error;
-      }
-      if (Contains(tensor, address)) return tensor;
-    }
-    return Tensor();
-  }
-
- private:
-  static constexpr int kRoom = 64;
-  static constexpr const char* kLender = "ndbridge.lender";
-
-  static ndb_tensor* TensorOf(PyObject* lender) {
-    return static_cast<ndb_tensor*>(PyCapsule_GetPointer(lender, kLender));
-  }
-  static const ndb_api* TableOf(PyObject* lender) {
-    return static_cast<const ndb_api*>(PyCapsule_GetContext(lender));
-  }
-
-  int count_;
-  PyObject* objects_[kRoom];
-};
 
 // The value of a parameter of type `T`, which is the Crossing's type or a
 // result that holds one.
@@ -102,6 +26,24 @@ class Argument {
   static constexpr Form kForm = Crossing::kForm;
 
  public:
+  // Whether the value may point to memory that only its lender keeps valid.
+  static constexpr bool NeedsItsLender() {
+    if constexpr (kForm == Form::kClass) {
+      return !Crossing::kKeepsItsTensor;
+    } else {
+      return false;
+    }
+  }
+
+  // Whether only a `T&` or `T*` parameter says that the function writes.
+  static constexpr bool WritesByReference() {
+    if constexpr (kForm == Form::kClass) {
+      return !Crossing::kKeepsItsTensor || Crossing::kHasOwnCopy;
+    } else {
+      return kForm == Form::kTensor;
+    }
+  }
+
   Argument() {}  // NOLINT(modernize-use-equals-default): not zeroed.
   Argument(Argument&& other) noexcept
       : value_(std::move(other.value_)),
@@ -114,12 +56,11 @@ class Argument {
         can_be_written_(other.can_be_written_) {}
   ~Argument() { Drop(); }
 
-  // `in_call` says that the value lives only until the current call ends.
-  Loaded Load(PyObject* object, bool convert, bool in_call) {
+  Loaded Load(PyObject* object, bool convert, Stay stay) {
     Drop();
     api_ = Crossing::Table();
     if (api_ == nullptr) return Loaded::kFatal;
-    Error error = Fill(object, convert, in_call);
+    Error error = Fill(object, convert, stay);
     if (error.ok()) return Loaded::kYes;
     Drop();
     if (EndsTheCall(error)) {
@@ -139,6 +80,17 @@ class Argument {
   // function's result, may only borrow. The caster keeps it until the call
   // ends.
   PyObject* lender() const { return lends_ ? keeper_ : nullptr; }
+
+  // For a caster that turns out to end before the call. If lender() is null but
+  // the argument is open, returns a new lender to keep instead, and otherwise
+  // null. An exception is set if that fails.
+  PyObject* NewLateLender() const {
+    if (lends_ || keeper_ == nullptr) return nullptr;
+    const Result<Tensor> tensor = OpenArguments::Reload(api_, keeper_);
+    if (!tensor) return tensor.error().Raise();
+    return *tensor ? OpenArguments::Get().NewLender(*tensor, /*weak=*/false)
+                   : nullptr;
+  }
 
   // Whether a `T&` or `T*` parameter may have the value, to write through it.
   bool CanBeWritten() const {
@@ -165,15 +117,17 @@ class Argument {
 
  private:
   Error Fill(PyObject* object, [[maybe_unused]] bool convert,
-             [[maybe_unused]] bool in_call) {
+             [[maybe_unused]] Stay stay) {
     if constexpr (kForm == Form::kHandle) {
       auto handle = Crossing::Import(object);
-      if (handle) value_.emplace(*std::move(handle));
-      return handle.error();
+      if (!handle) return handle.error();
+      value_.emplace(*std::move(handle));
+      return {};
     } else {
       const uint32_t flags =
           (convert ? uint32_t{NDB_ARGUMENT_CONVERT} : 0) |
           (kForm != Form::kTyped ? uint32_t{NDB_ARGUMENT_WRITTEN} : 0);
+      const bool in_call = stay != Stay::kAnyTime;
       [[maybe_unused]] bool shares = false;
       const auto load = [&](const ndb_require* require, Tensor& tensor,
                             View* view) {
@@ -187,7 +141,7 @@ class Argument {
           can_be_written_ = api_->may_write(tensor_) != 0;
           shares = require->copy != NDB_COPY_ALWAYS && view->size() != 0;
         }
-        if (in_call) return Keep(object, tensor);
+        if (in_call) return Keep(object, tensor, stay);
         // No overload follows, and only the value may hold the tensor.
         if constexpr (kForm == Form::kClass)
           api_->end_argument(std::exchange(state_, nullptr), NDB_ARGUMENT_USED);
@@ -202,18 +156,22 @@ class Argument {
   }
 
   // A class may let go of its tensor, and a function may do so before its
-  // result is made. Only a copy has nothing else to keep it alive.
-  Error Keep(PyObject* object, const Tensor& tensor) {
-    if constexpr (kForm == Form::kClass) lends_ = !Crossing::kKeepsItsTensor;
-    if (state_ != nullptr && tensor.copy_reason() != NDB_REASON_NONE)
-      lends_ = true;
-    if (lends_) {
-      keeper_ = OpenArguments::NewLender(tensor);
-      if (keeper_ == nullptr) return {api_, api_->error_from_python()};
-    } else {
-      keeper_ = Py_NewRef(object);
-      OpenArguments::Get().Add(object);
+  // result is made.
+  Error Keep(PyObject* object, const Tensor& tensor, Stay stay) {
+    if constexpr (kForm == Form::kClass) {
+      if (Crossing::kHasOwnCopy) return {};
     }
+    OpenArguments& open = OpenArguments::Get();
+    if (!NeedsItsLender() && stay == Stay::kTheCall &&
+        (state_ == nullptr || tensor.copy_reason() == NDB_REASON_NONE) &&
+        open.AddArray(object)) {
+      keeper_ = Py_NewRef(object);
+      return {};
+    }
+    keeper_ = open.NewLender(
+        tensor, /*weak=*/!NeedsItsLender() && stay == Stay::kAtMostTheCall);
+    if (keeper_ == nullptr) return {api_, api_->error_from_python()};
+    lends_ = true;
     return {};
   }
 
@@ -241,7 +199,7 @@ class Argument {
       value_.reset();
     }
     if (keeper_ != nullptr) {
-      if (!lends_) OpenArguments::Get().Remove(keeper_);
+      if (!lends_) OpenArguments::Get().RemoveArray(keeper_);
       Py_DECREF(std::exchange(keeper_, nullptr));
     }
     if (state_ != nullptr)

@@ -14,8 +14,8 @@
 //
 // A tensor also has `kReadOnly` and `TensorOf(value)`. A class has `Traits`,
 // `Parent`, `kMayBlock`, `kKeepsItsTensor`, `kHasOwnCopy`, `kDescribes`,
-// `DataOf(value)`, `Wrap(value)` and `Export(value)`, which moves from it. A
-// handle has only `Import(object)` and `Export(value)`.
+// `DataOf(value)`, `ReachOf(value)`, `Wrap(value)` and `Export(value)`, which
+// moves from it. A handle has only `Import(object)` and `Export(value)`.
 
 #ifndef NDBRIDGE_NDB_INTERNAL_CASTING_H_
 #define NDBRIDGE_NDB_INTERNAL_CASTING_H_
@@ -45,6 +45,15 @@ enum class Loaded : uint8_t {
   kNo,  // The overload cannot take the object.
   kYes,
   kFatal,  // The call must end, and an exception such as an interrupt is set.
+};
+
+// How long a value that is being loaded is in use.
+enum class Stay : uint8_t {
+  kAnyTime,  // There is no call.
+  kTheCall,  // Until the current call ends.
+  // The same for an element of a container, which may be a parameter, or one of
+  // any number that the function converts and drops.
+  kAtMostTheCall,
 };
 
 // A library's return value policy.

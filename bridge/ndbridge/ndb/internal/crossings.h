@@ -35,7 +35,7 @@ template <class T, Form kItsForm>
 struct CrossingOf {
   using Plain = T;
   static constexpr Form kForm = kItsForm;
-  static constexpr Spelling kSpelling = {};
+  static constexpr Spelling kSpelling = kAnyTensor;
 
   static const ndb_api* Table() {
     return ndb::Import() ? imported_table : nullptr;
@@ -71,8 +71,9 @@ struct Crossing : CrossingOf<T, Form::kClass>, Described<T> {
     View view;
     if (Error error = load(&require, tensor, &view); !error.ok()) return error;
     Result<T> adopted = AdoptClass<T>(std::move(tensor), &require, lent);
-    if (adopted) value.emplace(*std::move(adopted));
-    return adopted.error();
+    if (!adopted) return adopted.error();
+    value.emplace(*std::move(adopted));
+    return {};
   }
 
   template <class Owner>

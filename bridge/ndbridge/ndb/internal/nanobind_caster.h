@@ -12,8 +12,10 @@
 #include <optional>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "ndbridge/ndb/internal/casting.h"
+#include "ndbridge/ndb/internal/containers.h"
 #include "ndbridge/ndb/internal/signature.h"
 
 static_assert(NB_VERSION_MAJOR >= 3, "ndbridge needs nanobind 3");
@@ -44,12 +46,45 @@ nanobind::type_slots SlotsForNanobind() {
   return nanobind::type_slots(kSlots);
 }
 
+// The Binder of containers.h.
+struct Nanobind {
+  template <class T>
+  using Caster = nanobind::detail::make_caster<T>;
+  template <class T>
+  static constexpr bool kIsBound =
+      nanobind::detail::is_base_caster_v<Caster<T>>;
+};
+
 }  // namespace internal
 
 NDB_END_NAMESPACE
 
 namespace NB_NAMESPACE {
 namespace detail {
+
+// This flag is all that nanobind looks up by a parameter's whole type. These
+// keep its value, and check the parameter on the way.
+template <class Parameter>
+inline constexpr uint32_t kNdbCheckedFlag =
+    ::ndb::internal::CheckParameter<::ndb::internal::Nanobind,
+                                    Parameter>::kOk &&
+            !std::is_pointer_v<Parameter>
+        ? none_disallowed_flag<intrinsic_t<Parameter>>
+        : 0;
+// NOLINTBEGIN(readability-identifier-naming)
+template <class T>
+inline constexpr uint32_t none_disallowed_flag<std::optional<T>&> =
+    kNdbCheckedFlag<std::optional<T>&>;
+template <class T>
+inline constexpr uint32_t none_disallowed_flag<std::optional<T>*> =
+    kNdbCheckedFlag<std::optional<T>*>;
+template <class T, class Allocator>
+inline constexpr uint32_t none_disallowed_flag<std::vector<T, Allocator>&> =
+    kNdbCheckedFlag<std::vector<T, Allocator>&>;
+template <class T, class Allocator>
+inline constexpr uint32_t none_disallowed_flag<std::vector<T, Allocator>*> =
+    kNdbCheckedFlag<std::vector<T, Allocator>*>;
+// NOLINTEND(readability-identifier-naming)
 
 // nanobind's casters cannot report an error while they load: those of
 // containers are noexcept, and an exception that is left set is replaced. So an
@@ -64,6 +99,8 @@ class ndb_caster {  // NOLINT(readability-identifier-naming)
   static constexpr auto Name =
       ::ndb::internal::Signature<descr, Rules,
                                  ::ndb::internal::SpellForNanobind>::Get();
+  static constexpr bool kNdbWritesByReference =
+      Rules::Argument::WritesByReference();
 
   template <class U>
   using Cast = ::ndb::internal::CastFor<U, T, T&&>;
@@ -85,10 +122,12 @@ class ndb_caster {  // NOLINT(readability-identifier-naming)
         return true;
       }
     }
+    cleanup_ = cleanup;
     try {
-      const ::ndb::internal::Loaded loaded =
-          argument_.Load(source.ptr(), (flags & cast_flags::convert) != 0,
-                         /*in_call=*/(flags & cast_flags::manual) == 0);
+      using ::ndb::internal::Stay;
+      const ::ndb::internal::Loaded loaded = argument_.Load(
+          source.ptr(), (flags & cast_flags::convert) != 0,
+          (flags & cast_flags::manual) == 0 ? Stay::kTheCall : Stay::kAnyTime);
       if (loaded == ::ndb::internal::Loaded::kNo) return false;
       if (loaded == ::ndb::internal::Loaded::kYes) {
         // The caster of a container's element does not last until the call.
@@ -103,12 +142,21 @@ class ndb_caster {  // NOLINT(readability-identifier-naming)
     return true;
   }
 
-  // Asked by the casters of containers, which cannot pass an exception on.
+  // Asked only by the casters of containers, which cannot pass an exception on,
+  // and may end this one before the call.
   template <class U>
   bool can_cast() const noexcept {
     constexpr bool kWrites =
         std::is_same_v<Cast<U>, T&> || std::is_same_v<Cast<U>, T*>;
-    return !fatal_.has_value() && (!kWrites || argument_.CanBeWritten());
+    if (fatal_.has_value() || (kWrites && !argument_.CanBeWritten()))
+      return false;
+    if (cleanup_ == nullptr) return true;
+    if (PyObject* lender = argument_.NewLateLender()) {
+      cleanup_->append(lender);
+    } else if (PyErr_Occurred() != nullptr) {
+      fatal_.emplace();
+    }
+    return !fatal_.has_value();
   }
 
   explicit operator const T*() { return std::addressof(Use()); }
@@ -183,7 +231,8 @@ class ndb_caster {  // NOLINT(readability-identifier-naming)
   }
 
   typename Rules::Argument argument_;
-  std::optional<python_error> fatal_;
+  cleanup_list* cleanup_ = nullptr;
+  mutable std::optional<python_error> fatal_;
 };
 
 }  // namespace detail

@@ -97,7 +97,7 @@ class Boxed {
   // The owner ends by the rule of its destructor, and `error` is returned.
   Error Refuse(Error error) {
     static_cast<void>(Give(nullptr, {sizeof(ndb_wrap_options), 0, nullptr,
-                                     nullptr, nullptr, 0, nullptr}));
+                                     nullptr, nullptr, 0, nullptr, 0, 0}));
     return error;
   }
 
@@ -110,7 +110,7 @@ class Boxed {
                 {sizeof(ndb_wrap_options),
                  spec.ready_on_stream ? uint64_t{NDB_WRAP_READY_ON_STREAM} : 0,
                  HasScale(spec) ? &scale : nullptr, nullptr, spec.cuda_event,
-                 spec.ready_on_stream.value_or(0), nullptr});
+                 spec.ready_on_stream.value_or(0), nullptr, 0, 0});
   }
 
  private:

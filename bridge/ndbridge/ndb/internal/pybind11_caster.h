@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "ndbridge/ndb/internal/casting.h"
+#include "ndbridge/ndb/internal/containers.h"
 #include "ndbridge/ndb/internal/signature.h"
 
 static_assert(PYBIND11_VERSION_MAJOR >= 3, "ndbridge needs pybind11 3");
@@ -49,6 +50,15 @@ pybind11::custom_type_setup SlotsForPybind11() {
   });
 }
 
+// The Binder of containers.h.
+struct Pybind11 {
+  template <class T>
+  using Caster = pybind11::detail::make_caster<T>;
+  template <class T>
+  static constexpr bool kIsBound =
+      std::is_base_of_v<pybind11::detail::type_caster_generic, Caster<T>>;
+};
+
 }  // namespace internal
 
 NDB_END_NAMESPACE
@@ -72,24 +82,45 @@ struct return_value_policy_override<
                                               : given;
   }
 };
-// NOLINTEND(readability-identifier-naming)
+
+// pybind11 calls cast_op with each parameter's whole type. This overload is
+// never chosen, and checks the parameter on the way.
+template <class Parameter, class Caster,
+          enable_if_t<!::ndb::internal::CheckParameter<
+                          ::ndb::internal::Pybind11, Parameter>::kOk,
+                      int> = 0>
+void cast_op(const volatile Caster&& caster);
 
 template <class T, class Rules>
-class ndb_caster
-    : public ndb_caster_base {  // NOLINT(readability-identifier-naming)
+class ndb_caster : public ndb_caster_base {
+  // NOLINTEND(readability-identifier-naming)
+  using Stay = ::ndb::internal::Stay;
+
  public:
   static constexpr auto name =
       ::ndb::internal::Signature<descr, Rules,
                                  ::ndb::internal::SpellForPybind11>::Get();
+  static constexpr bool kNdbWritesByReference =
+      Rules::Argument::WritesByReference();
 
   template <class U>
   using cast_op_type = ::ndb::internal::CastFor<U, T, const T&>;
 
-  bool load(handle source, bool convert) {
-    if (!source || !Load(source, convert, /*in_call=*/true)) return false;
+  // pybind11 passes a temporary `convert` for a parameter, and for `cast`. Only
+  // a class may need more of those than this caster's own life.
+  bool load(handle source, bool&& convert) {
+    return Rules::Argument::NeedsItsLender()
+               ? load(source, convert)
+               : source && Load(source, convert, Stay::kTheCall);
+  }
+
+  // The caster of a container passes its own `convert` on.
+  bool load(handle source, const bool& convert) {
+    if (!source || !Load(source, convert, Stay::kAtMostTheCall)) return false;
     return argument_.lender() == nullptr ||
            KeepForTheCall(argument_.lender()) ||
-           Load(source, convert, /*in_call=*/false);
+           !Rules::Argument::NeedsItsLender() ||
+           Load(source, convert, Stay::kAnyTime);
   }
 
   // A call guard has already released the GIL when these run.
@@ -120,9 +151,9 @@ class ndb_caster
   }
 
  private:
-  bool Load(handle source, bool convert, bool in_call) {
+  bool Load(handle source, bool convert, Stay stay) {
     const ::ndb::internal::Loaded loaded =
-        Parking([&] { return argument_.Load(source.ptr(), convert, in_call); });
+        Parking([&] { return argument_.Load(source.ptr(), convert, stay); });
     if (loaded == ::ndb::internal::Loaded::kFatal) throw error_already_set();
     return loaded == ::ndb::internal::Loaded::kYes;
   }

@@ -17,6 +17,7 @@
 #include "ndbridge/ndb/internal/arguments.h"
 #include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/internal/casting.h"
+#include "ndbridge/ndb/internal/open_arguments.h"
 #include "ndbridge/ndb/internal/signature.h"
 
 NDB_BEGIN_NAMESPACE
@@ -53,25 +54,24 @@ class ClassResult {
  public:
   // An object that was returned by value.
   static PyObject* OfValue(T& value, Policy policy) {
-    if (policy.kind == Policy::kAutomatic && policy.self == nullptr &&
-        OpenArguments::Get().empty()) {
-      return Crossing::Export(value);
+    if constexpr (::ndbridge::internal::kIsOwnershipKnown<
+                      typename Crossing::Traits, T>) {
+      if (policy.kind == Policy::kAutomatic && OpenArguments::Get().empty())
+        return Crossing::Export(value);
     }
     Held anchored = {Parent::NewRef(nullptr)};
     const Result<Needs> needs = Anchor<Crossing>(value, anchored, FindArgument);
     if (!needs) return needs.error().Raise();
-    if (anchored.lender && *needs == Needs::kAKeeper)
-      return Finish(WrapLent<Crossing>(anchored, *needs), policy);
     const bool keeps_self = policy.self != nullptr &&
                             (policy.kind == Policy::kReferenceInternal ||
                              (policy.kind == Policy::kAutomatic &&
                               *needs == Needs::kPerhaps && !anchored.lender));
+    const bool is_settled = keeps_self || policy.kind == Policy::kCopy ||
+                            policy.kind == Policy::kReference;
+    if (*needs == Needs::kAKeeper && (anchored.lender || !is_settled))
+      return Finish(WrapLent<Crossing>(anchored, *needs), policy);
     if (keeps_self) anchored.parent = Parent::NewRef(policy.self);
-    if (keeps_self || anchored.lender || policy.kind == Policy::kCopy ||
-        policy.kind == Policy::kReference) {
-      return Finish(anchored, policy);
-    }
-    // This copies the elements of an object that needs a keeper.
+    if (is_settled || anchored.lender) return Finish(anchored, policy);
     // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
     return Crossing::Export(*anchored.held);
   }
@@ -89,21 +89,22 @@ class ClassResult {
       }
     }
     const bool keeps_self = policy.kind == Policy::kReferenceInternal;
-    if (keeps_self && policy.self == nullptr)
+    if (keeps_self && policy.self == nullptr) {
       return Refuse(
           "the policy reference_internal has no `self` to keep alive");
+    }
     Held view = {Parent::NewRef(keeps_self ? policy.self : nullptr), Tensor(),
                  SharingCopy(value), std::addressof(value)};
     view.read_only = is_const && !view.held.has_value();
-    Result<Tensor> lender = FindArgument(Crossing::DataOf(value));
+    Result<Tensor> lender = FindArgument(Crossing::ReachOf(value));
     if (!lender) return lender.error().Raise();
     view.Lend(*std::move(lender));
     return Finish(view, policy);
   }
 
  private:
-  static Result<Tensor> FindArgument(const void* address) {
-    return OpenArguments::Get().Find(Crossing::Table(), address);
+  static Result<Tensor> FindArgument(const Reach& reach) {
+    return OpenArguments::Get().Find(Crossing::Table(), reach);
   }
 
   static PyObject* Finish(Held& anchored, Policy policy) {

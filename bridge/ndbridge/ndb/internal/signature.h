@@ -26,6 +26,9 @@ struct Spelling {
   std::string_view other = {};  // The name of a type that is no array.
 };
 
+// GCC 16 crashes on a `Spelling{}` in a class template.
+inline constexpr Spelling kAnyTensor = {};
+
 // A string that is built while compiling.
 struct SignatureText {
   template <class... Pieces>
