@@ -22,6 +22,7 @@
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
 #include "ndbridge/python/internal/frameworks/package.h"
+#include "ndbridge/python/internal/frameworks/round_trips.h"
 #include "ndbridge/python/internal/kernels/results.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/release/gil.h"
@@ -171,13 +172,19 @@ absl::StatusOr<PyRef> ToFrameworkOf(PyTypeObject* type, PyObject* like,
   if (table.torch != nullptr) return ToTorch(tensor, table);
   if (table.api != nullptr) return ToTableOwner(tensor, table);
   if (IsTensorFlowType(type)) return GiveToTensorFlow(tensor);
-  if (IsJaxType(type)) return GiveToJax(tensor, like);
+  if (IsJaxType(type)) {
+    return GiveAndRemember(std::move(tensor), [&](const Tensor& given) {
+      return GiveToJax(given, like);
+    });
+  }
   static constinit Name cupy("cupy");
   if (IsLoadedSubtype(type, cupy, "ndarray")) return ToCupy(std::move(tensor));
   static constinit Name arrow("pyarrow");
   const bool arrow_array = IsLoadedSubtype(type, arrow, "Array");
   if (arrow_array || IsLoadedSubtype(type, arrow, "Tensor")) {
-    return ToArrow(std::move(tensor), arrow_array);
+    return GiveAndRemember(std::move(tensor), [&](Tensor given) {
+      return ToArrow(std::move(given), arrow_array);
+    });
   }
   if (like == nullptr) return PyRef();
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method, ArrayNamespaceMethod(like));

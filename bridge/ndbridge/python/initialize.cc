@@ -11,6 +11,7 @@
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/torch_streams.h"
+#include "ndbridge/python/internal/frameworks/torch_lenders.h"
 #include "ndbridge/python/internal/numpy/dtypes.h"
 #include "ndbridge/python/internal/numpy/keepers.h"
 #include "ndbridge/python/internal/release/gil.h"
@@ -69,8 +70,9 @@ void DrainOwnDevices() {
   DrainReleasers();
 }
 
-constinit Member own_member = {nullptr, &counters, DrainOwnDevices,
-                               KeeperOfOwnObject, FindOwnShared};
+constinit Member own_member = {nullptr,           &counters,
+                               DrainOwnDevices,   KeeperOfOwnObject,
+                               KeeperOfOwnExport, FindOwnShared};
 
 bool FindOthersShared(Extent extent, SharedHandle* handle, uint64_t* offset) {
   for (const Member* member = Shared().members; member != nullptr;
@@ -101,6 +103,7 @@ absl::Status JoinOtherBinaries() {
   StartTracingAllocations();
   shared_state = state;
   SetOtherSharedFinder(FindOthersShared);
+  AttachBaseHolder(HoldTorchBase);
   AttachOwners(QuietExporter);
   return absl::OkStatus();
 }

@@ -175,6 +175,19 @@ Tensor FirstInOrder(const Tensor& tensor) {
   return OrderOf(inner) != nullptr ? inner : tensor;
 }
 
+Tensor UnguardedFor(Stream stream, const Tensor& tensor) {
+  const GuardOwner* first = GuardOf(tensor);
+  if (first == nullptr) return {};
+  while (const GuardOwner* inner = GuardOf(first->inner)) first = inner;
+  if (first->recycler != nullptr || first->state == nullptr ||
+      first->state->captured) {
+    return {};
+  }
+  const auto& home = first->state->home();
+  return home.has_value() && home->handle == stream.handle ? first->inner
+                                                           : Tensor();
+}
+
 absl::StatusOr<Tensor> Guarded(Tensor tensor) {
   if (!HasStreams(tensor.view().device) || IsGuarded(tensor)) return tensor;
   // A runtime's own memory, whose event has named its stream.

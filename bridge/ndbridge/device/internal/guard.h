@@ -58,6 +58,10 @@ std::shared_ptr<const StreamState> OrderOf(const Tensor& tensor);
 // For such a tensor: the one whose guard is nearest to the memory's owner.
 Tensor FirstInOrder(const Tensor& tensor);
 
+// What is inside all the guards of `tensor`, if its owner takes it back on
+// `stream` and needs no other notice. Otherwise null.
+Tensor UnguardedFor(Stream stream, const Tensor& tensor);
+
 // The release of a block of OwnerKind::kGuard. Returns the tensor that was
 // inside if that can go at once, so that the caller can choose how to drop it.
 Tensor EndGuard(TensorRep* rep);

@@ -28,6 +28,10 @@ absl::StatusOr<Stream> WorkStream(const DLPackExchangeAPI& api, Device device);
 absl::StatusOr<PyRef> GiveThroughTable(Tensor tensor,
                                        const DLPackExchangeAPI& api);
 
+// If `managed` is from that function in this binary, the tensor that it holds.
+// Otherwise null.
+TensorRep* HandedOverRep(const DLManagedTensorVersioned* managed);
+
 }  // namespace ndbridge::inline v1::internal
 
 #endif  // NDBRIDGE_PYTHON_INTERNAL_DLPACK_EXCHANGE_TABLE_H_

@@ -27,7 +27,7 @@ namespace ndbridge::inline v1::internal {
 
 // Raise the last number with every change to this file's structs, or to one
 // that they point to.
-inline constexpr char kSharedStateName[] = "ndbridge.state." NDB_VERSION ".1";
+inline constexpr char kSharedStateName[] = "ndbridge.state." NDB_VERSION ".2";
 
 // What one binary offers the others.
 struct Member {
@@ -39,6 +39,9 @@ struct Member {
   // another Python object, returns that one, borrowed. Otherwise null. Called
   // with the GIL.
   PyObject* (*keeper_of_object)(PyObject* object);
+  // If that binary made the DLPack tensor, a new reference to an object that
+  // keeps its memory valid. Otherwise null. Called with the GIL.
+  PyObject* (*keeper_of_export)(const void* managed, bool legacy);
   SharedFinder find_shared;  // Any thread.
 };
 
