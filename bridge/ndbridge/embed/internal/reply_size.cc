@@ -8,10 +8,13 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/value.h"
 #include "ndbridge/embed/internal/workers/wire.h"
+#include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
+
+constexpr size_t kBytesPerPause = size_t{16} << 20;
 
 constinit std::atomic<bool> results_are_replies = false;
 
@@ -111,7 +114,15 @@ class TextMeter {
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef flat, Attribute(array, "flat"));
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef cells,
                               Checked(PyObject_GetIter(flat.get())));
+    size_t paused_at = bytes_;
     while (const PyRef cell = PyRef::Steal(PyIter_Next(cells.get()))) {
+      // Free-threaded Python reuses the memory of the cells that were dropped
+      // only once this thread has let go of the interpreter.
+      if (bytes_ - paused_at > kBytesPerPause) {
+        paused_at = bytes_;
+        NDBRIDGE_RETURN_IF_ERROR(WithoutGil(absl::OkStatus));
+      }
+
       if (PyUnicode_Check(cell.get())) {
         NDBRIDGE_RETURN_IF_ERROR(AddString(cell.get()));
       } else if (PyBytes_Check(cell.get())) {
