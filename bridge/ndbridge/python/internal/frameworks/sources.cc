@@ -58,8 +58,12 @@ absl::StatusOr<Source> OpenThroughDLPack(PyObject* object, PyObject* method,
                               std::move(source));
   }
   // By its name, since a search would slow every other producer.
-  if (const std::string_view type = TypeName(object);
-      source.ok() &&
+  const std::string_view type = TypeName(object);
+  // pyarrow 23 exports a null pointer for a read-only one. Its buffer is right.
+  if (IsOrdinaryError(source.status()) && type == "pyarrow.lib.Tensor")
+    source = OpenThroughNumpy(object, require);
+  if (source.ok() &&
+
       (type.starts_with("jaxlib.") || type.starts_with("pyarrow."))) {
     HoldGivenInstead(object, source->held);
   }
