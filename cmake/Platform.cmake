@@ -19,6 +19,11 @@ else()
   set(_ndbridge_scalar_options -fno-tree-vectorize -fno-tree-slp-vectorize)
   set(_ndbridge_warnings -Wall -Wextra -Wno-missing-field-initializers)
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  # GCC 12 may move eight bytes through an MMX register and leave it in use,
+  # which turns the thread's next long double result into NaN.
+  list(APPEND _ndbridge_options -mno-mmx)
+endif()
 if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC spills AVX registers as if the stack were aligned for them, and on
   # Windows it is not.

@@ -3,7 +3,9 @@ import itertools
 import os
 
 import ndbridge as nb
+import numpy as np
 import pytest
+
 from hypothesis import HealthCheck, settings
 from ndbridge import _core
 from support import ROOT, wait_until
@@ -33,6 +35,9 @@ def simd_target(request):
     _core._use_target(TARGETS.index(request.param))
     yield
     _core._use_target(0)
+    # It is NaN if a kernel has left the MMX registers in use.
+    assert np.longdouble(1) / 2 == 0.5
+
 
 
 @pytest.fixture(autouse=True)
