@@ -39,7 +39,6 @@ def simd_target(request):
     assert np.longdouble(1) / 2 == 0.5
 
 
-
 @pytest.fixture(autouse=True)
 def nothing_leaks():
     before = nb.stats().live
