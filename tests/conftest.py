@@ -5,7 +5,6 @@ import os
 import ndbridge as nb
 import numpy as np
 import pytest
-
 from hypothesis import HealthCheck, settings
 from ndbridge import _core
 from support import ROOT, wait_until
