@@ -2,7 +2,9 @@
 
 #include "ndbridge/core/internal/sharing/sharing.h"
 
+#include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -54,11 +56,21 @@ absl::StatusOr<PyRef> Offer(PyObject* object) {
 
 absl::StatusOr<PyRef> Claim(PyObject* offer) {
   NDBRIDGE_ASSIGN_OR_RETURN(const std::string_view bytes, ContentOf(offer));
-  absl::StatusOr<Value> value;
-  NDBRIDGE_RETURN_IF_ERROR(WithoutGil([&] {
-    value = internal::WireReader(bytes).GetValue();
-    return value.status();
-  }));
+  std::optional<internal::GilReleased> released(std::in_place);
+  // Another thread may take a signal, which then interrupts no wait of this
+  // one.
+  const auto until_a_handler_raises =
+      [&]() -> absl::StatusOr<std::chrono::milliseconds> {
+    released.reset();
+    const absl::Status status = internal::CheckedCode(PyErr_CheckSignals());
+    released.emplace();
+    if (!status.ok()) return status;
+    return std::chrono::milliseconds(50);
+  };
+  absl::StatusOr<Value> value =
+      internal::WireReader(bytes, until_a_handler_raises).GetValue();
+  released.reset();
+  if (!value.ok()) return value.status();
   return NewTensorObject(value->As<Tensor>());
 }
 
@@ -108,8 +120,7 @@ absl::StatusOr<PyRef> Serve(PyObject* prepare) {
 
 absl::StatusOr<PyRef> IsGone(PyObject* id) {
   NDBRIDGE_ASSIGN_OR_RETURN(const int64_t number, ParseInteger(id));
-  const uint64_t mark =
-      internal::ProcessMark() - internal::ProcessId() + number;
+  const uint64_t mark = internal::ProcessMark(number);
   return Checked(PyBool_FromLong(internal::ProcessIsGone(mark)));
 }
 

@@ -12,11 +12,18 @@ namespace ndbridge::inline v1::internal {
 // The system's number for it. Never 0.
 int64_t ProcessId();
 
-// A number for this process that others on the machine can test. Never 0.
-uint64_t ProcessMark();
+// A number for a process, by default this one, that others on the machine can
+// test.
+uint64_t ProcessMark(int64_t id = ProcessId());
 
-// Whether the process of that mark has surely ended.
+// Whether the process of that mark has surely ended, even if its parent has not
+// yet waited for it. For a live process, Linux reads a file.
 bool ProcessIsGone(uint64_t mark);
+
+#if NDBRIDGE_POSIX
+// Whether a signal or a debugger has surely stopped it.
+bool ProcessIsStopped(uint64_t mark);
+#endif
 
 // Registers functions to run before each fork, and after it in the child and in
 // the parent. Any may be null. Windows has no fork.

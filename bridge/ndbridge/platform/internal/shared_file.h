@@ -11,10 +11,12 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "ndbridge/platform/internal/patience.h"
 
 namespace ndbridge::inline v1::internal {
 
-// A random name. Whoever knows it can open the file.
+// A random name. Any process of the same user that knows it can open the file.
 using FileSecret = std::array<uint64_t, 2>;
 
 // Any thread may use one. Lend and the destructor must not run during a fork.
@@ -25,11 +27,13 @@ class SharedFile {
   static absl::StatusOr<std::unique_ptr<SharedFile>> Create(
       const FileSecret& secret, size_t bytes);
 
-  // Opens the file of a process whose Lend returned `lender`. Fails with
-  // NotFound if that process no longer has it, or if it is smaller than
-  // `bytes`.
+  // Opens the file of the first process that has it, of those whose Lend
+  // returned `lenders`. It waits for one that is stopped, and fails with the
+  // error of `patience`. It also fails with NotFound if none has the file or it
+  // is smaller than `bytes`, and with PermissionDenied if it is another user's.
   static absl::StatusOr<std::unique_ptr<SharedFile>> Open(
-      const FileSecret& secret, size_t bytes, uint64_t lender);
+      const FileSecret& secret, size_t bytes,
+      absl::Span<const uint64_t> lenders, Patience patience);
 
   SharedFile(const SharedFile&) = delete;
   ~SharedFile();

@@ -29,11 +29,12 @@ absl::StatusOr<std::unique_ptr<Arena>> Arena::Create(size_t room,
   return arena;
 }
 
-absl::StatusOr<std::unique_ptr<Arena>> Arena::Open(const FileSecret& secret,
-                                                   size_t bytes,
-                                                   uint64_t lender) {
+absl::StatusOr<std::unique_ptr<Arena>> Arena::Open(
+    const FileSecret& secret, size_t bytes, absl::Span<const uint64_t> lenders,
+    Patience patience) {
   if (bytes < kTableBytes) return absl::NotFoundError("its size is wrong");
-  NDBRIDGE_ASSIGN_OR_RETURN(auto file, SharedFile::Open(secret, bytes, lender));
+  NDBRIDGE_ASSIGN_OR_RETURN(auto file,
+                            SharedFile::Open(secret, bytes, lenders, patience));
   return std::make_unique<Arena>(std::move(file));
 }
 
@@ -103,12 +104,12 @@ bool Arena::Reclaim(const BlockPlace& place) {
 }
 
 // Nobody allocates in it any more, and a block without a holder never gets one.
-void Arena::DiscardAllButHeld() const {
+void Arena::DiscardAllButHeld(LiveProcesses& live) const {
   std::map<uint64_t, uint64_t> held = {{file_->size(), 0}};
   const uint32_t count = std::min<uint32_t>(head().records_begun, kRecords);
   for (uint32_t index = 1; index < count; ++index) {
     BlockRecord& each = record(index);
-    each.DropDeadHolders();
+    each.DropDeadHolders(live);
     if (each.IsHeld()) held.emplace(each.offset(), each.bytes());
   }
   uint64_t unheld = kTableBytes;
@@ -119,14 +120,14 @@ void Arena::DiscardAllButHeld() const {
   }
 }
 
-bool Arena::Trim() {
+bool Arena::Trim(LiveProcesses& live) {
   if (own_) {
     if (std::exchange(trimmed_, true)) return false;
     for (const auto& [offset, bytes] : free_by_offset_)
       file_->Discard(offset, bytes);
   } else if (!orphaned_) {
-    if (!ProcessIsGone(head().creator)) return true;
-    DiscardAllButHeld();
+    if (!live.IsGone(head().creator)) return true;
+    DiscardAllButHeld(live);
     orphaned_ = true;
   }
   return false;

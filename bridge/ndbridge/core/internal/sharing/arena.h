@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "ndbridge/core/internal/sharing/record.h"
 #include "ndbridge/platform/internal/shared_file.h"
 
@@ -42,9 +43,9 @@ class Arena {
   // as SharedFile does.
   static absl::StatusOr<std::unique_ptr<Arena>> Create(size_t room,
                                                        size_t smallest);
-  static absl::StatusOr<std::unique_ptr<Arena>> Open(const FileSecret& secret,
-                                                     size_t bytes,
-                                                     uint64_t lender);
+  static absl::StatusOr<std::unique_ptr<Arena>> Open(
+      const FileSecret& secret, size_t bytes,
+      absl::Span<const uint64_t> lenders, Patience patience);
 
   explicit Arena(std::unique_ptr<SharedFile> file) : file_(std::move(file)) {}
 
@@ -73,7 +74,7 @@ class Arena {
   // Gives the free pages to the system. Until then they are quick to use again.
   // In another process's arena, it does so once that process has ended. Returns
   // whether it is still waiting for that.
-  bool Trim();
+  bool Trim(LiveProcesses& live);
 
  private:
   struct Head {
@@ -82,7 +83,7 @@ class Arena {
   };
 
   Head& head() const { return *reinterpret_cast<Head*>(file_->data()); }
-  void DiscardAllButHeld() const;
+  void DiscardAllButHeld(LiveProcesses& live) const;
   void AddFree(size_t offset, size_t bytes);
   void RemoveFree(std::map<size_t, size_t>::iterator range);
 

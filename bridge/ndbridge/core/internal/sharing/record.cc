@@ -17,6 +17,14 @@ uint64_t RecordState(uint32_t generation, uint32_t holders) {
 
 }  // namespace
 
+bool LiveProcesses::IsGone(uint64_t mark) {
+  uint64_t& seen = marks_[mark % marks_.size()];
+  if (seen == mark) return false;
+  if (ProcessIsGone(mark)) return true;
+  seen = mark;
+  return false;
+}
+
 uint32_t BlockRecord::Begin(uint64_t offset, uint64_t bytes) {
   const auto generation = static_cast<uint32_t>(state_ >> 32) + 1;
   offset_.store(offset, std::memory_order_relaxed);
@@ -35,9 +43,9 @@ bool BlockRecord::Join(uint32_t generation) {
   return false;
 }
 
-uint32_t BlockRecord::Sign(uint64_t mark) {
+uint32_t BlockRecord::Sign(uint64_t mark, LiveProcesses& live) {
   for (const bool last_try : {false, true}) {
-    if (last_try) DropDeadHolders();
+    if (last_try) DropDeadHolders(live);
     for (uint32_t slot = 0; slot < kSlots; ++slot) {
       uint64_t nobody = 0;
       if (!HasOffers(slot) &&
@@ -52,10 +60,10 @@ void BlockRecord::Leave(uint32_t slot) {
   if (slot == kNoSlot || marks_[slot].exchange(0) != 0) --state_;
 }
 
-void BlockRecord::DropDeadHolders() {
+void BlockRecord::DropDeadHolders(LiveProcesses& live) {
   if (NDBRIDGE_FAULT("dead_holders_stay")) return;
   for (auto& slot : marks_) {
-    if (uint64_t mark = slot; mark != 0 && ProcessIsGone(mark) &&
+    if (uint64_t mark = slot; mark != 0 && live.IsGone(mark) &&
                               slot.compare_exchange_strong(mark, 0)) {
       --state_;
     }

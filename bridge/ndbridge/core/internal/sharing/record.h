@@ -5,10 +5,21 @@
 #ifndef NDBRIDGE_CORE_INTERNAL_SHARING_RECORD_H_
 #define NDBRIDGE_CORE_INTERNAL_SHARING_RECORD_H_
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
 namespace ndbridge::inline v1::internal {
+
+// The processes that were lately seen alive, because asking the system about
+// each holder of each block would take long. Thread-compatible.
+class LiveProcesses {
+ public:
+  bool IsGone(uint64_t mark);
+
+ private:
+  std::array<uint64_t, 509> marks_ = {};  // By their remainders.
+};
 
 // A process that holds the block is counted once. It also signs in a slot, so
 // that its hold can be taken back if it dies. It counts before it signs, and
@@ -29,11 +40,11 @@ class BlockRecord {
   // Counts one more holder, unless the last has left.
   bool Join(uint32_t generation);
   // Returns the slot. `mark` is this process's.
-  uint32_t Sign(uint64_t mark);
+  uint32_t Sign(uint64_t mark, LiveProcesses& live);
   void Leave(uint32_t slot);
 
   // Leaves on behalf of those that have died.
-  void DropDeadHolders();
+  void DropDeadHolders(LiveProcesses& live);
   bool IsHeld() const;
   // Whether it has holders, none of whom has signed.
   bool HasOnlyUnknownHolders() const;

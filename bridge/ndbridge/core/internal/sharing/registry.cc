@@ -8,6 +8,7 @@
 #include <mutex>
 #include <new>
 #include <optional>
+#include <random>
 #include <thread>
 #include <utility>
 
@@ -121,7 +122,7 @@ SharingRegistry::Hold SharingRegistry::Adopt(std::shared_ptr<Arena> arena,
                                              bool created) {
   arenas_[arena->file().secret()].just_used = true;
   BlockRecord& record = arena->record(place.record);
-  const uint32_t slot = record.Sign(mark_);
+  const uint32_t slot = record.Sign(mark_, live_);
   auto* made = new (std::nothrow)
       HeldBlock{{arena->file().data() + place.offset, place.bytes},
                 std::move(arena),
@@ -231,6 +232,11 @@ absl::StatusOr<SharingRegistry::Hold> SharingRegistry::Join(
   return block;
 }
 
+uint32_t SharingRegistry::HeirKey() {
+  while (heir_key_ == 0) heir_key_ = std::random_device()();
+  return heir_key_;
+}
+
 void SharingRegistry::KeepOffered(const Hold& block, uint32_t slot) {
   DropSomeOffers(kLooksPerCall);
   offers_.try_emplace({block.get(), slot}, block);
@@ -266,15 +272,16 @@ void SharingRegistry::AbandonHopeless() {
 bool SharingRegistry::Tidy(bool now) {
   DropSomeOffers(offers_.size());
   CollectReleased();
-  const auto reclaim = [](const Left& left) {
-    left.arena->record(left.place.record).DropDeadHolders();
+  live_ = {};
+  const auto reclaim = [&](const Left& left) {
+    left.arena->record(left.place.record).DropDeadHolders(live_);
     return left.arena->Reclaim(left.place);
   };
   std::erase_if(left_own_, reclaim);
   // Their creator does this too, if it is still there.
   for (const Left& left : std::exchange(left_others_, {})) reclaim(left);
   bool again = false;
-  for (auto& [secret, open] : arenas_) again |= open.arena->Trim();
+  for (auto& [secret, open] : arenas_) again |= open.arena->Trim(live_);
   AbandonHopeless();
   again |= !offers_.empty() || !left_own_.empty();
   for (auto open = arenas_.begin(); open != arenas_.end();) {
@@ -311,10 +318,13 @@ void SharingRegistry::AfterForkInChild() {
   SharingRegistry& self = *the_registry;
   self.has_janitor_ = true;  // No thread may start in here.
   self.mark_ = ProcessMark();
+  self.live_ = {};
+  self.heir_key_ = 0;
   SharedFile::ForgetParentsLoans();
   for (auto& [secret, open] : self.arenas_) open.arena->Disown();
   for (const auto& [address, block] : self.blocks_) {
-    if (block->during_fork) block->slot = block->record().Sign(self.mark_);
+    if (block->during_fork)
+      block->slot = block->record().Sign(self.mark_, self.live_);
     block->during_fork.reset();
   }
   self.offers_.clear();

@@ -62,6 +62,9 @@ class SharingRegistry {
   // Returns the arena that was there, if another thread has come first.
   std::shared_ptr<Arena> AddArena(std::unique_ptr<Arena> arena);
 
+  // SharedHandle::heir_key, for all of this process's handles.
+  uint32_t HeirKey();
+
   // Keeps `block` for as long as `slot` has offers.
   void KeepOffered(const Hold& block, uint32_t slot);
   const Offers& offers() const { return offers_; }
@@ -101,6 +104,8 @@ class SharingRegistry {
 
   std::mutex mutex_;
   uint64_t mark_ = ProcessMark();
+  uint32_t heir_key_ = 0;
+  LiveProcesses live_;  // Since the last Tidy began.
   std::map<FileSecret, OpenArena> arenas_;
   std::map<uintptr_t, HeldBlock*> blocks_;  // By address.
   std::deque<Left> left_own_;

@@ -17,8 +17,10 @@ using BlockHold = SharingRegistry::Hold;
 
 constinit std::atomic<SharedFinder> other_finder = nullptr;
 
-// The number of a process that has taken over the offers of `lender`.
-uint64_t HeirOf(uint64_t lender) { return ~lender; }
+// The number of a process that has taken over the offer of `handle`.
+uint64_t HeirOf(const SharedHandle& handle) {
+  return handle.lender ^ handle.heir_key;
+}
 
 // Needs the registry's lock.
 absl::StatusOr<SharedHandle> HandleFor(const HeldBlock& block) {
@@ -29,7 +31,8 @@ absl::StatusOr<SharedHandle> HandleFor(const HeldBlock& block) {
                       file.size(),
                       block.place.record,
                       block.place.generation,
-                      SharedHandle::kNotOffered};
+                      SharedHandle::kNotOffered,
+                      SharingRegistry::Get().HeirKey()};
 }
 
 BlockHold FindBlock(Extent extent) {
@@ -39,18 +42,18 @@ BlockHold FindBlock(Extent extent) {
   return registry->Find(extent);
 }
 
-absl::StatusOr<BlockHold> JoinBlock(const SharedHandle& handle) {
+absl::StatusOr<BlockHold> JoinBlock(const SharedHandle& handle,
+                                    Patience patience = WithoutLimit) {
   SharingRegistry& registry = SharingRegistry::Get();
   const FileSecret secret = {handle.secret[0], handle.secret[1]};
   auto lock = registry.Lock();
   std::shared_ptr<Arena> arena = registry.FindArena(secret);
   if (arena == nullptr) {
     lock.unlock();
-    auto opened = Arena::Open(secret, handle.arena_bytes, handle.lender);
-    if (absl::IsNotFound(opened.status()) &&
-        handle.offer != SharedHandle::kNotOffered) {
-      opened = Arena::Open(secret, handle.arena_bytes, HeirOf(handle.lender));
-    }
+    const uint64_t lenders[] = {handle.lender, HeirOf(handle)};
+    const size_t count = handle.offer != SharedHandle::kNotOffered ? 2 : 1;
+    auto opened =
+        Arena::Open(secret, handle.arena_bytes, {lenders, count}, patience);
     lock.lock();
     if (!opened.ok()) return opened.status();
     arena = registry.AddArena(*std::move(opened));
@@ -110,8 +113,9 @@ absl::StatusOr<SharedLoan> LendShared(const TensorView& view, Lending lending) {
   return SharedLoan{handle, std::move(block), offset};
 }
 
-absl::StatusOr<SharedHold> ClaimShared(const SharedHandle& handle) {
-  absl::StatusOr<BlockHold> block = JoinBlock(handle);
+absl::StatusOr<SharedHold> ClaimShared(const SharedHandle& handle,
+                                       Patience patience) {
+  absl::StatusOr<BlockHold> block = JoinBlock(handle, patience);
   if (!block.ok())
     return WithContext(block.status(), "cannot receive a shared tensor");
   if (handle.offer <= BlockRecord::kNoSlot)
@@ -143,7 +147,7 @@ absl::Status TakeOverOffers(absl::Span<const SharedHandle> handles) {
     SharingRegistry& registry = SharingRegistry::Get();
     const auto lock = registry.Lock();
     NDBRIDGE_RETURN_IF_ERROR(
-        (*block)->arena->file().Lend(HeirOf(handle.lender)).status());
+        (*block)->arena->file().Lend(HeirOf(handle)).status());
     registry.KeepOffered(*block, std::min(handle.offer, BlockRecord::kNoSlot));
   }
   return absl::OkStatus();

@@ -13,6 +13,7 @@
 #include "absl/types/span.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/tensor_view.h"
+#include "ndbridge/platform/internal/patience.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -30,7 +31,9 @@ struct SharedHandle {
   uint32_t record;
   uint32_t generation;
   uint32_t offer;  // The sender's slot, or kNotOffered.
-  uint32_t unused;
+  // It hides the number of a process that takes the offer over, so that no
+  // other user can take that number first.
+  uint32_t heir_key;
 };
 
 // At least `bytes`, aligned to 64. Fails with ResourceExhausted.
@@ -54,9 +57,12 @@ struct SharedLoan {
 // For a view that IsShared. Fails with ResourceExhausted.
 absl::StatusOr<SharedLoan> LendShared(const TensorView& view, Lending lending);
 
-// `handle` may be any bytes. It may wait for the sender. Fails with NotFound if
-// the block is gone, and with ResourceExhausted.
-absl::StatusOr<SharedHold> ClaimShared(const SharedHandle& handle);
+// `handle` may be any bytes. For the first block of a region it waits for the
+// sender, also for one that is stopped, and fails with the error of `patience`.
+// It also fails with NotFound if the block is gone, with PermissionDenied if it
+// is another user's, and with ResourceExhausted. A failure leaves the offer.
+absl::StatusOr<SharedHold> ClaimShared(const SharedHandle& handle,
+                                       Patience patience = WithoutLimit);
 
 // One handle for each block that this process holds until it is claimed.
 std::vector<SharedHandle> UnclaimedOffers();

@@ -5,9 +5,12 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
+#include <cstdint>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -47,6 +50,32 @@ class Descriptor {
 
  private:
   int number_;
+};
+
+// A descriptor that is kept for long, and closed only by Close. A daemon closes
+// all that it has, and the number then goes to another file, so this remembers
+// which file it was.
+struct KnownDescriptor {
+  using Identity = std::array<uint64_t, 2>;
+
+  static KnownDescriptor Of(int number) {
+    struct stat facts = {};
+    if (fstat(number, &facts) != 0) return {};
+    return {number, {static_cast<uint64_t>(facts.st_dev), facts.st_ino}};
+  }
+
+  bool IsOpen() const {
+    const KnownDescriptor now = Of(number);
+    return now.number >= 0 && now.identity == identity;
+  }
+
+  void Close() {
+    if (IsOpen()) close(number);
+    number = -1;
+  }
+
+  int number = -1;
+  Identity identity = {};
 };
 
 // Repeats a system call for as long as a signal interrupts it.

@@ -4,101 +4,67 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/time.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cerrno>
-#include <cinttypes>
+#include <cstddef>
 #include <cstdint>
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
 #include <random>
+#include <utility>
 
 #include "ndbridge/platform/internal/posix/lender.h"
+#include "ndbridge/platform/internal/posix/lending_socket.h"
 #include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
-struct Lender {
-  std::mutex mutex;
-  std::map<FileSecret, int> files;
-  std::atomic<int> listener = -1;
-  uint64_t number = 0;
+// Its thread waits only in poll, for all borrowers at once.
+class Lender {
+ public:
+  absl::StatusOr<uint64_t> Add(const FileSecret& secret,
+                               const KnownDescriptor& file, uint64_t wanted);
+  void Remove(const FileSecret& secret, int file);
+
+  // For a forked child, which lacks the thread and must not take the lock.
+  void CloseSockets();
+
+ private:
+  // A borrower sends its secret at once, and comes again if it is dropped. So
+  // idle ones need not be allowed many descriptors.
+  static constexpr size_t kMostWaiting = 16;
+
+  absl::Status Listen(uint64_t wanted);
+  void FollowUser();
+  void Run();
+  void Accept();
+  bool Answer(int borrower);
+  void Drop(size_t index);
+
+  std::mutex mutex_;
+  std::map<FileSecret, KnownDescriptor> files_;
+  KnownDescriptor listener_;
+  uint64_t number_ = 0;
+  uid_t user_ = 0;
+
+  // The rest is the thread's. It closes the spare to accept a borrower when the
+  // process has no other descriptor left.
+  KnownDescriptor spare_;
+  std::array<KnownDescriptor, kMostWaiting> waiting_;  // The oldest first.
+  size_t waiting_count_ = 0;
 };
 
-// Never freed. A forked child, which lacks the thread, makes another.
+// Never freed. A forked child makes another.
 constinit std::atomic<Lender*> this_lender = nullptr;
-
-// Linux has names that end with their socket. Elsewhere it takes a file.
-sockaddr_un AddressOf(uint64_t lender) {
-  sockaddr_un address = {};
-  address.sun_family = AF_UNIX;
-  std::snprintf(address.sun_path + NDBRIDGE_LINUX, sizeof address.sun_path - 1,
-                "%sndbridge-%016" PRIx64, NDBRIDGE_LINUX ? "" : "/tmp/",
-                lender);
-  return address;
-}
-
-void LimitWaits(int socket, int seconds) {
-  const timeval limit = {seconds, 0};
-  setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
-  setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
-}
-
-// One byte, with room for one descriptor.
-struct Parcel {
-  Parcel() {
-    message.msg_iov = &piece;
-    message.msg_iovlen = 1;
-    message.msg_control = control;
-    message.msg_controllen = sizeof control;
-  }
-
-  char byte = 0;
-  iovec piece = {&byte, 1};
-  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
-  msghdr message = {};
-};
-
-void Answer(Lender& lender, int borrower) {
-  LimitWaits(borrower, 1);
-  FileSecret secret;
-  if (Uninterruptibly([&] {
-        return recv(borrower, secret.data(), sizeof secret, MSG_WAITALL);
-      }) != sizeof secret) {
-    return;
-  }
-  const std::lock_guard lock(lender.mutex);
-  const auto found = lender.files.find(secret);
-  if (found == lender.files.end()) return;
-  Parcel parcel;
-  auto* header = reinterpret_cast<cmsghdr*>(parcel.control);
-  header->cmsg_level = SOL_SOCKET;
-  header->cmsg_type = SCM_RIGHTS;
-  header->cmsg_len = CMSG_LEN(sizeof(int));
-  std::memcpy(CMSG_DATA(header), &found->second, sizeof(int));
-  sendmsg(borrower, &parcel.message, MSG_NOSIGNAL | MSG_DONTWAIT);
-}
-
-void RunLender(void* argument) {
-  Lender& lender = *static_cast<Lender*>(argument);
-  for (;;) {
-    const Descriptor borrower(accept(lender.listener, nullptr, nullptr));
-    if (borrower) {
-      Answer(lender, borrower.get());
-      // A fork may have copied it, and then closing it would end nothing.
-      shutdown(borrower.get(), SHUT_WR);
-    } else {
-      poll(nullptr, 0, 10);  // As a rule, the descriptors have run out.
-    }
-  }
-}
 
 Lender& ThisLender() {
   if (Lender* known = this_lender) return *known;
@@ -109,91 +75,167 @@ Lender& ThisLender() {
   return *other;
 }
 
-absl::Status Listen(Lender& lender, uint64_t wanted) {
+absl::StatusOr<uint64_t> Lender::Add(const FileSecret& secret,
+                                     const KnownDescriptor& file,
+                                     uint64_t wanted) {
+  const std::lock_guard lock(mutex_);
+  if (listener_.number < 0) {
+    if (absl::Status status = Listen(wanted); !status.ok()) return status;
+  } else if (!files_.contains(secret) && !listener_.IsOpen()) {
+    return absl::ResourceExhaustedError(
+        "this process has closed the local socket for shared memory");
+  }
+  FollowUser();
+  files_[secret] = file;
+  return number_;
+}
+
+void Lender::Remove(const FileSecret& secret, int file) {
+  const std::lock_guard lock(mutex_);
+  // Two threads may have opened one file, of which one copy is lent.
+  const auto found = files_.find(secret);
+  if (found != files_.end() && found->second.number == file)
+    files_.erase(found);
+}
+
+void Lender::CloseSockets() {
+  listener_.Close();
+  spare_.Close();
+  for (KnownDescriptor& borrower : waiting_) borrower.Close();
+}
+
+absl::Status Lender::Listen(uint64_t wanted) {
   std::random_device random;
-  lender.number = wanted != 0 ? wanted : uint64_t{random()} << 32 | random();
-  const sockaddr_un address = AddressOf(lender.number);
-  Descriptor listener(socket(AF_UNIX, kStreamSocket, 0));
-  if (!listener ||
+  number_ = wanted != 0 ? wanted : uint64_t{random()} << 32 | random();
+  user_ = geteuid();
+  const sockaddr_un address = AddressOfLender(number_);
+  Descriptor listener = NewLendingSocket();
+  Descriptor spare = NewLendingSocket();
+  if (!listener || !spare ||
       bind(listener.get(), reinterpret_cast<const sockaddr*>(&address),
            sizeof address) != 0 ||
       listen(listener.get(), SOMAXCONN) != 0) {
     return absl::ResourceExhaustedError(
         "cannot open the local socket for shared memory: " + ErrorText());
   }
-  lender.listener = listener.get();
-  if (!StartThread("ndbridge-lender", RunLender, &lender)) {
-    lender.listener = -1;
+  listener_ = KnownDescriptor::Of(listener.release());
+  spare_ = KnownDescriptor::Of(spare.release());
+  if (!StartThread(
+          "ndbridge-lender",
+          [](void* self) { static_cast<Lender*>(self)->Run(); }, this)) {
+    CloseSockets();
     return absl::ResourceExhaustedError(
         "cannot start the thread for shared memory");
   }
-  listener.release();
 #if !NDBRIDGE_LINUX
+  chmod(address.sun_path, S_IRUSR | S_IWUSR);
   std::atexit([] {
     if (const Lender* last = this_lender)
-      unlink(AddressOf(last->number).sun_path);
+      unlink(AddressOfLender(last->number_).sun_path);
   });
 #endif
   return absl::OkStatus();
 }
 
+// Borrowers see the user that last called listen, and a server may have given
+// up its privileges since. Needs the lock.
+void Lender::FollowUser() {
+  const uid_t user = geteuid();
+  if (std::exchange(user_, user) != user && listener_.IsOpen())
+    listen(listener_.number, SOMAXCONN);
+}
+
+void Lender::Run() {
+  for (;;) {
+    std::array<pollfd, kMostWaiting + 1> watched = {};
+    const size_t count = waiting_count_;
+    for (size_t i = 0; i < count; ++i)
+      watched[i] = {waiting_[i].number, POLLIN, 0};
+    watched[count] = {listener_.number, POLLIN, 0};
+    if (poll(watched.data(), count + 1, -1) < 0) poll(nullptr, 0, 10);
+    if (!listener_.IsOpen()) return;
+    for (size_t i = count; i-- > 0;) {
+      if (watched[i].revents != 0 &&
+          (!waiting_[i].IsOpen() || Answer(waiting_[i].number))) {
+        Drop(i);
+      }
+    }
+    if (watched[count].revents != 0) Accept();
+  }
+}
+
+void Lender::Accept() {
+  const auto next = [&] { return accept(listener_.number, nullptr, nullptr); };
+  int accepted = next();
+  if (accepted < 0 && (errno == EMFILE || errno == ENFILE)) {
+    if (spare_.number < 0 && waiting_count_ > 0) Drop(0);
+    spare_.Close();
+    accepted = next();
+  }
+  if (accepted < 0) {
+    poll(nullptr, 0, 10);
+    return;
+  }
+  if (waiting_count_ == kMostWaiting) Drop(0);
+  waiting_[waiting_count_++] =
+      KnownDescriptor::Of(Descriptor(accepted).release());
+  if (!SocketPeer(waiting_[waiting_count_ - 1].number).IsSameUser()) {
+    const std::lock_guard lock(mutex_);
+    FollowUser();
+    Drop(waiting_count_ - 1);
+  }
+}
+
+// Returns false if the borrower has sent nothing yet.
+bool Lender::Answer(int borrower) {
+  FileSecret secret;
+  const ssize_t count =
+      recv(borrower, secret.data(), sizeof secret, MSG_DONTWAIT);
+  if (count != sizeof secret) return count >= 0 || errno != EAGAIN;
+  constexpr int kFlags = MSG_NOSIGNAL | MSG_DONTWAIT;
+  const std::lock_guard lock(mutex_);
+  const auto found = files_.find(secret);
+  int error = Parcel::kUnknownSecret;
+  if (found != files_.end() && !found->second.IsOpen()) {
+    error = Parcel::kFileWasClosed;
+  } else if (found != files_.end()) {
+    Parcel parcel;
+    auto* header = reinterpret_cast<cmsghdr*>(parcel.control);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    header->cmsg_len = CMSG_LEN(sizeof(int));
+    std::memcpy(CMSG_DATA(header), &found->second.number, sizeof(int));
+    if (sendmsg(borrower, &parcel.message, kFlags) >= 0) return true;
+    error = errno;
+  }
+  send(borrower, &error, sizeof error, kFlags);
+  return true;
+}
+
+void Lender::Drop(size_t index) {
+  KnownDescriptor& borrower = waiting_[index];
+  // A fork may have copied it, and then closing it would end nothing.
+  if (borrower.IsOpen()) shutdown(borrower.number, SHUT_WR);
+  borrower.Close();
+  std::rotate(&borrower, &borrower + 1, waiting_.data() + waiting_count_--);
+  if (spare_.number < 0)
+    spare_ = KnownDescriptor::Of(NewLendingSocket().release());
+}
+
 }  // namespace
 
-absl::StatusOr<uint64_t> StartLending(const FileSecret& secret, int file,
+absl::StatusOr<uint64_t> StartLending(const FileSecret& secret,
+                                      const KnownDescriptor& file,
                                       uint64_t wanted) {
-  Lender& lender = ThisLender();
-  const std::lock_guard lock(lender.mutex);
-  if (lender.listener < 0) {
-    if (absl::Status status = Listen(lender, wanted); !status.ok())
-      return status;
-  }
-  lender.files[secret] = file;
-  return lender.number;
+  return ThisLender().Add(secret, file, wanted);
 }
 
 void StopLending(const FileSecret& secret, int file) {
-  Lender* lender = this_lender;
-  if (lender == nullptr) return;
-  const std::lock_guard lock(lender->mutex);
-  // Two threads may have opened one file, of which one copy is lent.
-  const auto found = lender->files.find(secret);
-  if (found != lender->files.end() && found->second == file)
-    lender->files.erase(found);
+  if (Lender* lender = this_lender) lender->Remove(secret, file);
 }
 
 void SharedFile::ForgetParentsLoans() {
-  const Lender* parents = this_lender.exchange(nullptr);
-  if (parents != nullptr && parents->listener >= 0) close(parents->listener);
-}
-
-absl::StatusOr<Descriptor> BorrowFile(const FileSecret& secret,
-                                      uint64_t lender) {
-  const auto no_descriptor = [] {
-    return absl::ResourceExhaustedError(
-        "no file descriptor is left for shared memory");
-  };
-  const Descriptor line(socket(AF_UNIX, kStreamSocket, 0));
-  if (!line) return no_descriptor();
-  LimitWaits(line.get(), 10);
-  const sockaddr_un address = AddressOf(lender);
-  Parcel parcel;
-  if (Uninterruptibly([&] {
-        return connect(line.get(), reinterpret_cast<const sockaddr*>(&address),
-                       sizeof address);
-      }) != 0 ||
-      send(line.get(), secret.data(), sizeof secret, MSG_NOSIGNAL) < 0 ||
-      Uninterruptibly(
-          [&] { return recvmsg(line.get(), &parcel.message, 0); }) != 1) {
-    return absl::NotFoundError("its sender has ended, or does not answer");
-  }
-  const cmsghdr* header = CMSG_FIRSTHDR(&parcel.message);
-  if (header == nullptr || header->cmsg_type != SCM_RIGHTS ||
-      header->cmsg_len != CMSG_LEN(sizeof(int))) {
-    return no_descriptor();
-  }
-  int file = -1;
-  std::memcpy(&file, CMSG_DATA(header), sizeof file);
-  return Descriptor(file);
+  if (Lender* parents = this_lender.exchange(nullptr)) parents->CloseSockets();
 }
 
 }  // namespace ndbridge::inline v1::internal

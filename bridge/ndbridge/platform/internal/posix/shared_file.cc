@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
@@ -47,14 +46,6 @@ int NewFile(const FileSecret& secret) {
 void FixSize(int /*file*/) {}  // macOS lets the size be set only once.
 #endif
 
-// A daemon closes all that it has inherited, and a descriptor's number then
-// goes to another file.
-std::array<uint64_t, 2> IdentityOf(int file) {
-  struct stat facts = {};
-  if (fstat(file, &facts) != 0) return {1, 0};
-  return {static_cast<uint64_t>(facts.st_dev), facts.st_ino};
-}
-
 absl::StatusOr<char*> MapFile(int file, size_t bytes) {
   void* data =
       mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
@@ -85,15 +76,16 @@ absl::StatusOr<std::unique_ptr<SharedFile>> SharedFile::Create(
   if (!data.ok()) return data.status();
   made->data_ = *data;
   made->size_ = bytes;
-  made->identity_ = IdentityOf(file.get());
+  made->identity_ = KnownDescriptor::Of(file.get()).identity;
   made->handle_ = file.release();
   return made;
 }
 
 absl::StatusOr<std::unique_ptr<SharedFile>> SharedFile::Open(
-    const FileSecret& secret, size_t bytes, uint64_t lender) {
+    const FileSecret& secret, size_t bytes, absl::Span<const uint64_t> lenders,
+    Patience patience) {
   std::unique_ptr<SharedFile> made(new SharedFile(secret));
-  absl::StatusOr<Descriptor> file = BorrowFile(secret, lender);
+  absl::StatusOr<Descriptor> file = BorrowFile(secret, lenders, patience);
   if (!file.ok()) return file.status();
   if (struct stat facts = {};
       fstat(file->get(), &facts) != 0 || std::cmp_less(facts.st_size, bytes)) {
@@ -103,7 +95,7 @@ absl::StatusOr<std::unique_ptr<SharedFile>> SharedFile::Open(
   if (!data.ok()) return data.status();
   made->data_ = *data;
   made->size_ = bytes;
-  made->identity_ = IdentityOf(file->get());
+  made->identity_ = KnownDescriptor::Of(file->get()).identity;
   made->handle_ = file->release();
   return made;
 }
@@ -112,16 +104,16 @@ SharedFile::~SharedFile() {
   if (data_ == nullptr) return;
   StopLending(secret_, static_cast<int>(handle_));
   munmap(data_, size_);
-  if (IdentityOf(static_cast<int>(handle_)) == identity_)
-    close(static_cast<int>(handle_));
+  KnownDescriptor{static_cast<int>(handle_), identity_}.Close();
 }
 
 absl::StatusOr<uint64_t> SharedFile::Lend(uint64_t wanted) {
-  if (IdentityOf(static_cast<int>(handle_)) != identity_) {
+  const KnownDescriptor file = {static_cast<int>(handle_), identity_};
+  if (!file.IsOpen()) {
     return absl::ResourceExhaustedError(
         "this process has closed the descriptor of the shared memory");
   }
-  return StartLending(secret_, static_cast<int>(handle_), wanted);
+  return StartLending(secret_, file, wanted);
 }
 
 #if NDBRIDGE_LINUX

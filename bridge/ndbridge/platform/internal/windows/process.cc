@@ -14,7 +14,7 @@ namespace ndbridge::inline v1::internal {
 
 int64_t ProcessId() { return GetCurrentProcessId(); }
 
-uint64_t ProcessMark() { return GetCurrentProcessId(); }
+uint64_t ProcessMark(int64_t id) { return static_cast<uint64_t>(id); }
 
 bool ProcessIsGone(uint64_t mark) {
   const OwnedHandle process(

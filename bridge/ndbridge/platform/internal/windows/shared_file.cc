@@ -47,11 +47,21 @@ absl::StatusOr<std::unique_ptr<SharedFile>> SharedFile::Create(
 }
 
 absl::StatusOr<std::unique_ptr<SharedFile>> SharedFile::Open(
-    const FileSecret& secret, size_t bytes, uint64_t /*lender*/) {
+    const FileSecret& secret, size_t bytes,
+    absl::Span<const uint64_t> /*lenders*/, Patience /*patience*/) {
   std::unique_ptr<SharedFile> made(new SharedFile(secret));
   OwnedHandle section(OpenFileMappingA(FILE_MAP_READ | FILE_MAP_WRITE, FALSE,
                                        SectionName(secret).c_str()));
-  if (!section) return absl::NotFoundError("its sender has ended");
+  if (!section && GetLastError() == ERROR_ACCESS_DENIED) {
+    return absl::PermissionDeniedError(
+        "it belongs to another user; only processes of one user can share "
+        "memory");
+  }
+  if (!section) {
+    return GetLastError() == ERROR_FILE_NOT_FOUND
+               ? absl::NotFoundError("its sender has ended")
+               : Refused();
+  }
   made->data_ = MapSection(section.get(), bytes);
   if (made->data_ == nullptr) {
     return GetLastError() == ERROR_NOT_ENOUGH_MEMORY
