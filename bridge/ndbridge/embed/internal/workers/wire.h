@@ -101,7 +101,9 @@ class WireWriter {
 // length.
 class WireReader {
  public:
-  explicit WireReader(std::string_view bytes) : rest_(bytes) {}
+  // It also borrows `patience`, which bounds each wait for shared memory.
+  explicit WireReader(std::string_view bytes, Patience patience = WithoutLimit)
+      : rest_(bytes), patience_(patience) {}
 
   // `T` must have no invalid values.
   template <class T>
@@ -138,6 +140,7 @@ class WireReader {
   absl::Status GetDims(size_t rank, int64_t* dims);
 
   std::string_view rest_;
+  Patience patience_;
 };
 
 }  // namespace ndbridge::inline v1::internal

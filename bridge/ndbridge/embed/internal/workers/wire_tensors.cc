@@ -181,7 +181,7 @@ absl::StatusOr<Tensor> WireReader::GetCarried(TensorView view) {
 absl::StatusOr<Tensor> WireReader::GetShared(TensorView view) {
   NDBRIDGE_ASSIGN_OR_RETURN(const auto handle, Get<SharedHandle>());
   NDBRIDGE_ASSIGN_OR_RETURN(const auto offset, Get<uint64_t>());
-  NDBRIDGE_ASSIGN_OR_RETURN(SharedHold hold, ClaimShared(handle));
+  NDBRIDGE_ASSIGN_OR_RETURN(SharedHold hold, ClaimShared(handle, patience_));
   NDBRIDGE_RETURN_IF_ERROR(PlaceIn(*hold, offset, view));
   return WrapView(std::move(hold), view);
 }
