@@ -34,7 +34,6 @@ bool HasOnlyAnObject(const Call& call) {
 
 absl::StatusOr<bool> ParseShared(PyObject* value) {
   NDBRIDGE_ASSIGN_OR_RETURN(const auto shared, ParseFlag(value, "shared"));
-  if (shared == true) NDBRIDGE_RETURN_IF_ERROR(PrepareForSharing());
   return shared == true;
 }
 
@@ -63,8 +62,12 @@ absl::StatusOr<PyRef> AsTensor(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(const auto early,
                             ParseFlag(non_blocking, "non_blocking"));
   require.non_blocking = early == true;
-  if (quantization == Py_None) return NewTensorObject(Import(object, require));
-  return NewTensorObject(ImportWithScale(object, require, quantization));
+  absl::StatusOr<Tensor> tensor =
+      quantization == Py_None ? Import(object, require)
+                              : ImportWithScale(object, require, quantization);
+  // It may be the first shared memory, of which `multiprocessing` must learn.
+  if (require.shared) NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
+  return NewTensorObject(std::move(tensor));
 }
 
 absl::StatusOr<PyRef> ToNumpyFunction(const Call& call) {
@@ -252,6 +255,8 @@ Inside a finalizer that a release runs, it returns 0 at once.)"),
 --
 
 The current counters, summed over every module that uses ndbridge.)"),
+    // Here, because it is called in a module that has not been executed.
+    Method<KeepOffers>("_keep_offers", nullptr),
     {}};
 
 absl::Status SetUp(PyObject* module) {

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/python/py_ref.h"
+#include "python_ext/arguments.h"
 
 namespace ndbridge::python_ext {
 
@@ -33,8 +34,9 @@ absl::Status AddBlockFunctions(PyObject* module);
 // Adds the functions behind ndbridge._sharing and ndbridge._worker.
 absl::Status AddSharingFunctions(PyObject* module);
 
-// Has `multiprocessing` send arrays in shared memory by handle from now on.
-absl::Status PrepareForSharing();
+// _keep_offers(unclaimed, parent, on_ready), which is all that the process of
+// ndbridge._heir does. It needs neither Initialize nor NumPy.
+absl::StatusOr<PyRef> KeepOffers(const Call& call);
 
 }  // namespace ndbridge::python_ext
 

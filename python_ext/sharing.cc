@@ -1,4 +1,4 @@
-// What ndbridge/_sharing.py and ndbridge/_worker.py need from the runtime.
+// What _sharing.py, _heir.py and _worker.py need from the runtime.
 
 #include "ndbridge/core/internal/sharing/sharing.h"
 
@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -47,9 +48,11 @@ absl::StatusOr<PyRef> NewBytes(const void* data, size_t size) {
 
 // The bytes that stand for a shared tensor until they have been claimed.
 absl::StatusOr<PyRef> Offer(PyObject* object) {
-  NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, Import(object, {}));
-  const Value value = std::move(tensor);
+  if (!Py_IS_TYPE(object, &tensor_type))
+    return internal::TypeError("expected a Tensor");
+  const Value value = TensorOf(object);
   internal::WireWriter writer({.lending = internal::Lending::kUntilClaimed});
+  writer.bytes().reserve(256);
   NDBRIDGE_RETURN_IF_ERROR(WithoutGil([&] { return writer.PutValue(value); }));
   return NewBytes(writer.bytes().data(), writer.bytes().size());
 }
@@ -74,10 +77,11 @@ absl::StatusOr<PyRef> Claim(PyObject* offer) {
   return NewTensorObject(value->As<Tensor>());
 }
 
-// An array of any dtype whose first byte is shared, and has all the rest beside
-// it, as a row of bytes that spans it, and its offset in that. Otherwise None.
+// For an array of any class and dtype that lies in shared memory: a row of
+// bytes that spans it, and its offset in that. Otherwise None.
 absl::StatusOr<PyRef> SharedSpan(PyObject* object) {
-  if (!internal::IsExactArray(object) ||
+  if (!PyArray_Check(object) ||
+      PyArray_CHKFLAGS(internal::AsArray(object), NPY_ARRAY_OWNDATA) ||
       PyDataType_REFCHK(PyArray_DESCR(internal::AsArray(object)))) {
     return PyRef::NewRef(Py_None);
   }
@@ -104,32 +108,15 @@ absl::StatusOr<PyRef> Unclaimed(PyObject* /*module*/) {
   return NewBytes(handles.data(), handles.size() * sizeof(SharedHandle));
 }
 
-absl::StatusOr<PyRef> TakeOver(PyObject* unclaimed) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const std::string_view bytes, ContentOf(unclaimed));
-  std::vector<SharedHandle> handles(bytes.size() / sizeof(SharedHandle));
-  bytes.copy(reinterpret_cast<char*>(handles.data()),
-             handles.size() * sizeof(SharedHandle));
-  NDBRIDGE_RETURN_IF_ERROR(internal::TakeOverOffers(handles));
-  return PyRef::NewRef(Py_None);
-}
-
 absl::StatusOr<PyRef> Serve(PyObject* prepare) {
   NDBRIDGE_RETURN_IF_ERROR(internal::ServeHost(prepare));
   return PyRef::NewRef(Py_None);
-}
-
-absl::StatusOr<PyRef> IsGone(PyObject* id) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const int64_t number, ParseInteger(id));
-  const uint64_t mark = internal::ProcessMark(number);
-  return Checked(PyBool_FromLong(internal::ProcessIsGone(mark)));
 }
 
 PyMethodDef functions[] = {Unary<Offer>("_offer"),
                            Unary<Claim>("_claim"),
                            Unary<SharedSpan>("_shared_span"),
                            Method<Unclaimed>("_unclaimed", nullptr),
-                           Unary<TakeOver>("_take_over"),
-                           Unary<IsGone>("_process_is_gone"),
                            Unary<Serve>("_serve"),
                            {}};
 
@@ -139,11 +126,22 @@ absl::Status AddSharingFunctions(PyObject* module) {
   return internal::CheckedCode(PyModule_AddFunctions(module, functions));
 }
 
-absl::Status PrepareForSharing() {
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef prepare,
-      internal::ImportAttribute("ndbridge._sharing", "prepare"));
-  return Checked(PyObject_CallNoArgs(prepare.get())).status();
+absl::StatusOr<PyRef> KeepOffers(const Call& call) {
+  if (call.positional != 3) return internal::TypeError("expected 3 arguments");
+  NDBRIDGE_ASSIGN_OR_RETURN(const std::string_view bytes,
+                            ContentOf(call.arguments[0]));
+  NDBRIDGE_ASSIGN_OR_RETURN(const int64_t parent,
+                            ParseInteger(call.arguments[1]));
+  std::vector<SharedHandle> handles(bytes.size() / sizeof(SharedHandle));
+  bytes.copy(reinterpret_cast<char*>(handles.data()),
+             handles.size() * sizeof(SharedHandle));
+  NDBRIDGE_RETURN_IF_ERROR(internal::TakeOverOffers(handles));
+  absl::StatusOr<PyRef> told = Checked(PyObject_CallNoArgs(call.arguments[2]));
+  while (told.ok() && !internal::UnclaimedOffers().empty() &&
+         !internal::ProcessIsGone(internal::ProcessMark(parent))) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+  return told;
 }
 
 }  // namespace ndbridge::python_ext

@@ -343,7 +343,6 @@ PyTypeObject tensor_type = {
 absl::Status AddTensorType(PyObject* module) {
   static constexpr internal::TensorClass kClass = {
       &tensor_type, [](Tensor tensor) -> absl::StatusOr<PyRef> {
-        if (tensor.shared()) NDBRIDGE_RETURN_IF_ERROR(PrepareForSharing());
         return NewTensorObject(std::move(tensor));
       }};
   NDBRIDGE_RETURN_IF_ERROR(CheckedCode(PyModule_AddType(module, &tensor_type)));

@@ -2,7 +2,6 @@
 
 import contextlib as _contextlib
 import os as _os
-import sys as _sys
 from collections.abc import Iterator as _Iterator
 
 from ndbridge import _core
@@ -30,10 +29,6 @@ from ndbridge._core import (
     to_numpy,
 )
 from ndbridge._core import __version__ as __version__
-
-# Otherwise the first shared tensor imports it, as `multiprocessing` is slow to load.
-if "multiprocessing.reduction" in _sys.modules:
-    from ndbridge import _sharing as _sharing
 
 __all__ = [
     "BlockTensor",

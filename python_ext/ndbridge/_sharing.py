@@ -1,27 +1,64 @@
-"""Makes `multiprocessing` send what is in shared memory by handle."""
+"""Makes `multiprocessing` send what is in shared memory by handle.
 
-import functools
-import multiprocessing
+The runtime imports this module once the process has shared memory, because
+`multiprocessing` is slow to load. Everything else is pickled as it was before.
+"""
+
+# That may be while `_core` is being imported, so nothing at the top may use it.
+from __future__ import annotations
+
+import importlib
 import pickle
 import sys
-import time
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ndbridge import _core, _pickle
+from ndbridge import _core, _heir
 
-# How long an ending process waits for its tensors to be received, before it
-# starts an heir for them.
-PATIENCE_SECONDS = 0.2
+Array: TypeAlias = np.ndarray[Any, Any]
+
+earlier_override = getattr(ForkingPickler, "reducer_override", None)
+earlier_dump = ForkingPickler.dump
 
 
-def reduce_tensor(tensor: _core.Tensor) -> tuple[Any, ...]:
-    if not tensor.shared:
-        return _pickle.reduce(tensor, 4)
-    prepare()
-    return restore_tensor, (_core._offer(tensor), _core.__version__)
+def reducer_override(pickler: Any, obj: Any) -> Any:
+    """Unlike a registered reducer, this sees subclasses, and can decline."""
+    kind = type(obj)
+    if kind is _core.Tensor:
+        if obj.shared:
+            return restore_tensor, make_offer(pickler, obj)
+    elif issubclass(kind, np.ndarray):
+        span = _core._shared_span(obj)
+        if span and kind is np.ndarray:
+            layout = obj.shape, obj.dtype, span[1], obj.strides
+            return restore_array, make_offer(pickler, span[0]) + layout
+        # A registered reducer knows better than we do what a subclass consists of.
+        if span and kind not in pickler.dispatch_table:
+            return reduce_subclass(obj)
+    elif kind.__name__ == "UntypedStorage" and (reduced := reduce_storage(obj)):
+        return reduced
+    return earlier_override(pickler, obj) if earlier_override else NotImplemented
+
+
+def make_offer(pickler: Any, tensor: _core.Tensor) -> tuple[bytes, str]:
+    """Returns the arguments of restore_tensor."""
+    offer = _core._offer(tensor)
+    getattr(pickler, "ndbridge_offers", []).append(offer)
+    return offer, _core.__version__
+
+
+def dump(pickler: Any, obj: Any, /) -> None:
+    """Takes back the offers in a message that cannot be pickled."""
+    pickler.ndbridge_offers = []
+    try:
+        earlier_dump(pickler, obj)
+    except BaseException:
+        for offer in pickler.ndbridge_offers:
+            _core._claim(offer)
+        raise
 
 
 def restore_tensor(offer: bytes, release: str = "0.2.0") -> _core.Tensor:
@@ -31,81 +68,75 @@ def restore_tensor(offer: bytes, release: str = "0.2.0") -> _core.Tensor:
             f"a shared tensor from ndbridge {release} cannot be received by ndbridge "
             f"{_core.__version__}; install the same release in both processes"
         )
-    prepare()
     return _core._claim(offer)
 
 
-def reduce_array(array: np.ndarray[Any, Any]) -> Any:
-    span = _core._shared_span(array)
-    if span is None:
-        return array.__reduce__()
-    return restore_array, (array.shape, array.dtype, *span, array.strides)
-
-
 def restore_array(
+    offer: bytes,
+    release: str,
     shape: tuple[int, ...],
     dtype: np.dtype[Any],
-    row: _core.Tensor,
     offset: int,
     strides: tuple[int, ...],
-) -> np.ndarray[Any, Any]:
-    return np.ndarray(shape, dtype, row.numpy(), offset, strides)
+) -> Array:
+    row = restore_tensor(offer, release).numpy()
+    return np.ndarray(shape, dtype, row, offset, strides)
 
 
-@functools.cache
-def prepare() -> None:
-    """Does what only a process that uses shared memory should pay for."""
-    from multiprocessing import util
+def reduce_subclass(array: Array) -> tuple[Any, ...]:
+    """The class's own pickling would copy the elements, so the attributes go apart.
 
-    def arrange_exit(_: object) -> None:
-        # After the queues have been flushed, which is at -5.
-        util.Finalize(None, bequeath, exitpriority=-10)
-
-    ForkingPickler.register(np.ndarray, reduce_array)
-    arrange_exit(None)
-    util.register_after_fork(prepare, arrange_exit)
-
-
-def bequeath() -> None:
-    """Keeps what an ending child has sent, for as long as its parent lives."""
-    parent = multiprocessing.parent_process()
-    if parent is None:
-        return
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while _core._unclaimed() and time.monotonic() < deadline:
-        time.sleep(0.002)
-    if unclaimed := _core._unclaimed():
-        import subprocess
-
-        heir = subprocess.Popen(
-            [sys.executable, "-c", HEIR],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        )
-        assert heir.stdin is not None
-        assert heir.stdout is not None
-        with heir.stdin, heir.stdout:
-            pickle.dump(sys.path, heir.stdin)
-            pickle.dump((unclaimed, parent.pid), heir.stdin)
-            heir.stdin.flush()
-            heir.stdout.read(1)
-        heir.returncode = 0  # It is meant to outlive this process.
+    If nothing else can pickle those, a copy of the array carries them.
+    """
+    plain, kind, attributes = np.asarray(array), type(array), object.__getstate__(array)
+    try:
+        pickle.dumps((kind, attributes), 5, buffer_callback=lambda buffer: None)
+    except Exception:
+        return restore_like, (plain, pickle.dumps(array))
+    return restore_subclass, (plain, kind), attributes, None, None, set_attributes
 
 
-HEIR = """
-import pickle, sys
-sys.path = pickle.load(sys.stdin.buffer)
-from ndbridge._sharing import inherit
-inherit(*pickle.load(sys.stdin.buffer))
-"""
+def restore_subclass(plain: Array, kind: type[Array]) -> Array:
+    return plain.view(kind)
 
 
-def inherit(unclaimed: bytes, parent: int) -> None:
-    _core._take_over(unclaimed)
-    print(flush=True)
-    while _core._unclaimed() and not _core._process_is_gone(parent):
-        time.sleep(0.1)
+def restore_like(plain: Array, pickled: bytes) -> Array:
+    copy = pickle.loads(pickled)
+    array = restore_subclass(plain, type(copy))
+    set_attributes(array, object.__getstate__(copy))
+    return array
 
 
-ForkingPickler.register(_core.Tensor, reduce_tensor)
+def set_attributes(array: Array, attributes: Any) -> None:
+    """`attributes` is a result of `object.__getstate__`."""
+    named, slots = attributes if isinstance(attributes, tuple) else (attributes, {})
+    if named:
+        vars(array).update(named)
+    for name, value in slots.items():
+        object.__setattr__(array, name, value)
+
+
+def reduce_storage(storage: Any) -> tuple[Any, ...] | None:
+    """torch itself would move the elements away from their other views."""
+    torch = sys.modules.get("torch")
+    if type(storage) is not getattr(torch, "UntypedStorage", None):
+        return None
+    if storage.device.type != "cpu" or not (storage.nbytes() and storage.data_ptr()):
+        return None
+    interface = {
+        "version": 3,
+        "typestr": "|u1",
+        "shape": (storage.nbytes(),),
+        "data": (storage.data_ptr(), False),
+    }
+    row = np.asarray(SimpleNamespace(__array_interface__=interface, owner=storage))
+    return (restore_storage, (row,)) if _core._shared_span(row) else None
+
+
+def restore_storage(row: Array) -> Any:
+    return importlib.import_module("torch").from_numpy(row).untyped_storage()
+
+
+for method in (reducer_override, dump):
+    setattr(ForkingPickler, method.__name__, method)
+_heir.arrange()

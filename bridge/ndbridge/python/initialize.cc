@@ -44,13 +44,14 @@ class SetUpLock {
 void OnStateEnded(PyObject* /*capsule*/) {
   EndBlockingThreads();
   if (!NDBRIDGE_FAULT("interpreter_never_ends"))
-    OwnState().interpreter = nullptr;
+    OwnState().ready_interpreter = OwnState().interpreter = nullptr;
 }
 
 absl::StatusOr<PyRef> OfferOwnState() {
   if (OwnState().interpreter == nullptr) {
     NDBRIDGE_RETURN_IF_ERROR(InstallReleaseHooks());
-    OwnState().interpreter = PyInterpreterState_Get();
+    OwnState().ready_interpreter = OwnState().interpreter =
+        PyInterpreterState_Get();
   }
   return Checked(PyCapsule_New(&OwnState(), kSharedStateName, nullptr));
 }
@@ -74,18 +75,45 @@ constinit Member own_member = {nullptr,           &counters,
                                DrainOwnDevices,   KeeperOfOwnObject,
                                KeeperOfOwnExport, FindOwnShared};
 
-bool FindOthersShared(Extent extent, SharedHandle* handle, uint64_t* offset) {
+bool FindOthersShared(Extent extent, FoundShared* found) {
   for (const Member* member = Shared().members; member != nullptr;
        member = member->next) {
-    if (member != &own_member && member->find_shared(extent, handle, offset))
+    if (member != &own_member && member->find_shared(extent, found))
       return true;
   }
   return false;
 }
 
+// Any thread. It sends the next crossing of any binary through Initialize, so
+// that no crossing pays for a check of its own.
+void NoteNewSharedMemory() { Shared().ready_interpreter = nullptr; }
+
+// Has `multiprocessing` send what is in shared memory by handle.
+absl::Status PrepareForSharing() {
+  const PendingErrorSaved saved;
+  if (!PyRef::Steal(PyImport_ImportModule("ndbridge._sharing"))) {
+    // These pass, so the next crossing tries again. Any other error means that
+    // there is no package or no `multiprocessing` to send a handle with.
+    if (PyErr_ExceptionMatches(PyExc_Exception) == 0 ||
+        PyErr_ExceptionMatches(PyExc_MemoryError) != 0 ||
+        PyErr_ExceptionMatches(PyExc_OSError) != 0) {
+      return StatusFromPythonError();
+    }
+    PyErr_Clear();
+  }
+  Shared().ready_interpreter = Shared().interpreter.load();
+  return absl::OkStatus();
+}
+
 absl::Status JoinOtherBinaries() {
   // Imports wait for other threads, so they come before the lock.
   NDBRIDGE_RETURN_IF_ERROR(ImportNumpy());
+#if PY_VERSION_HEX < 0x030D0000
+  // It takes its first importer for the main thread, and PrepareForSharing may
+  // import it on any.
+  NDBRIDGE_RETURN_IF_ERROR(
+      Checked(PyImport_ImportModule("threading")).status());
+#endif
   KeepLoaded();  // Other binaries, and Python, keep pointers into this one.
   NoteReservedSignals();
 
@@ -102,7 +130,7 @@ absl::Status JoinOtherBinaries() {
   SetStreamFinder(TorchStream);
   StartTracingAllocations();
   shared_state = state;
-  SetOtherSharedFinder(FindOthersShared);
+  SetSharingHooks(FindOthersShared, NoteNewSharedMemory);
   AttachBaseHolder(HoldTorchBase);
   AttachOwners(QuietExporter);
   return absl::OkStatus();
@@ -117,9 +145,11 @@ absl::Status Initialize() {
     if (PyInterpreterState_Get() != PyInterpreterState_Main()) {
       return internal::SubInterpreterError();
     }
-    const internal::SharedState* state = internal::shared_state;
-    if (state == nullptr) return internal::JoinOtherBinaries();
-    if (state->interpreter != nullptr) return absl::OkStatus();
+    if (internal::shared_state == nullptr)
+      NDBRIDGE_RETURN_IF_ERROR(internal::JoinOtherBinaries());
+    const internal::SharedState& state = internal::Shared();
+    if (state.ready_interpreter != nullptr) return absl::OkStatus();
+    if (state.interpreter != nullptr) return internal::PrepareForSharing();
     return internal::RuntimeError(
         "Python has been finalized, and ndbridge cannot be restarted in the "
         "same process, because NumPy cannot");

@@ -210,6 +210,7 @@ std::shared_ptr<Arena> SharingRegistry::FindArena(
 
 std::shared_ptr<Arena> SharingRegistry::AddArena(std::unique_ptr<Arena> arena) {
   const FileSecret secret = arena->file().secret();
+  if (const auto notify = on_new_arena.load()) notify();
   WakeJanitor();  // In case no block of it is ever held.
   return arenas_.try_emplace(secret, OpenArena{std::move(arena)})
       .first->second.arena;

@@ -46,6 +46,9 @@ class SharingRegistry {
   static SharingRegistry& Get();
   static SharingRegistry* IfUsed();
 
+  // If it is not null, AddArena calls it.
+  static inline constinit std::atomic<void (*)()> on_new_arena = nullptr;
+
   // Every other method needs this lock.
   std::unique_lock<std::mutex> Lock();
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -82,7 +83,7 @@ bool IsShared(const TensorView& view) {
   const Extent extent = ExtentOf(view);
   const SharedFinder others = other_finder;
   return FindBlock(extent) != nullptr ||
-         (others != nullptr && others(extent, nullptr, nullptr));
+         (others != nullptr && others(extent, nullptr));
 }
 
 absl::StatusOr<SharedLoan> LendShared(const TensorView& view, Lending lending) {
@@ -94,12 +95,11 @@ absl::StatusOr<SharedLoan> LendShared(const TensorView& view, Lending lending) {
   } else {
     // Another binary's block is held here too, as another process's would be.
     const SharedFinder others = other_finder;
-    SharedHandle theirs = {};
-    if (others == nullptr || !others(extent, &theirs, &offset)) {
-      return MemoryError(
-          "the module that has the shared memory cannot lend it");
-    }
-    NDBRIDGE_ASSIGN_OR_RETURN(block, JoinBlock(theirs));
+    FoundShared theirs = {};
+    if (others == nullptr || !others(extent, &theirs)) return NoMemory();
+    if (theirs.error[0] != 0) return MemoryError(std::string(theirs.error));
+    NDBRIDGE_ASSIGN_OR_RETURN(block, JoinBlock(theirs.handle));
+    offset = theirs.offset;
   }
   SharingRegistry& registry = SharingRegistry::Get();
   const auto lock = registry.Lock();
@@ -160,18 +160,24 @@ void TidySharedMemory() {
   registry->Tidy(/*now=*/true);
 }
 
-bool FindOwnShared(Extent extent, SharedHandle* handle, uint64_t* offset) {
+bool FindOwnShared(Extent extent, FoundShared* found) {
   const auto find = [&]() -> absl::StatusOr<bool> {
     const BlockHold block = FindBlock(extent);
-    if (block == nullptr || handle == nullptr) return block != nullptr;
+    if (block == nullptr || found == nullptr) return block != nullptr;
     const auto lock = SharingRegistry::Get().Lock();
-    NDBRIDGE_ASSIGN_OR_RETURN(*handle, HandleFor(*block));
-    *offset = extent.begin - reinterpret_cast<uintptr_t>(block->data());
+    const absl::StatusOr<SharedHandle> handle = HandleFor(*block);
+    *found = {handle.value_or(SharedHandle()),
+              extent.begin - reinterpret_cast<uintptr_t>(block->data())};
+    handle.status().message().copy(found->error, sizeof found->error - 1);
     return true;
   };
   return CatchNoMemory(find).value_or(false);
 }
 
-void SetOtherSharedFinder(SharedFinder finder) { other_finder = finder; }
+void SetSharingHooks(SharedFinder others, void (*on_new_region)()) {
+  other_finder = others;
+  SharingRegistry::on_new_arena = on_new_region;
+  if (SharingRegistry::IfUsed() != nullptr) on_new_region();
+}
 
 }  // namespace ndbridge::inline v1::internal

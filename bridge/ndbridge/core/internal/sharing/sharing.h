@@ -76,15 +76,23 @@ absl::Status TakeOverOffers(absl::Span<const SharedHandle> handles);
 // within two seconds.
 void TidySharedMemory();
 
-// Returns whether a block of this binary's has all of `extent`. If `handle` is
-// not null, it also lends that, and sets `offset` to that of `extent`. Other
-// binaries call it, through the shared state.
-using SharedFinder = bool (*)(Extent extent, SharedHandle* handle,
-                              uint64_t* offset);
-bool FindOwnShared(Extent extent, SharedHandle* handle, uint64_t* offset);
+// What one binary lends to another of its process.
+struct FoundShared {
+  SharedHandle handle;
+  uint64_t offset;  // Of the extent in the block.
+  char error[128];  // If it is not empty, the rest is of no use.
+};
 
-// Lets the Python layer add the blocks of the process's other binaries.
-void SetOtherSharedFinder(SharedFinder finder);
+// Returns whether a block of this binary's has all of `extent`. If `found` is
+// not null, it also lends that block. Other binaries call it, through the
+// shared state.
+using SharedFinder = bool (*)(Extent extent, FoundShared* found);
+bool FindOwnShared(Extent extent, FoundShared* found);
+
+// For the Python layer. `others` adds the blocks of the process's other
+// binaries. `on_new_region` is called on any thread before a region is first
+// used, and at once if one may have been. It must not wait.
+void SetSharingHooks(SharedFinder others, void (*on_new_region)());
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -57,6 +57,7 @@ int64_t Drain(DrainScope scope);
 void ExcuseFromShare(int32_t change) { this_thread.excuses += change; }
 constinit SharedState own_state = {
     .interpreter = nullptr,
+    .ready_interpreter = nullptr,
     .members = nullptr,
     .releases = {.pending = 0,
                  .pending_blocking = 0,

@@ -27,7 +27,7 @@ namespace ndbridge::inline v1::internal {
 
 // Raise the last number with every change to this file's structs, or to one
 // that they point to.
-inline constexpr char kSharedStateName[] = "ndbridge.state." NDB_VERSION ".2";
+inline constexpr char kSharedStateName[] = "ndbridge.state." NDB_VERSION ".3";
 
 // What one binary offers the others.
 struct Member {
@@ -78,6 +78,8 @@ struct SharedReleases {
 struct SharedState {
   // The main interpreter; null once it has been finalized.
   std::atomic<PyInterpreterState*> interpreter;
+  // The same, but null while Initialize has work to do for new shared memory.
+  std::atomic<PyInterpreterState*> ready_interpreter;
   std::atomic<const Member*> members;  // One for each binary.
   SharedReleases releases;
 };
@@ -90,11 +92,13 @@ inline SharedState& Shared() {
 }
 inline SharedReleases& Releases() { return Shared().releases; }
 
-// Initialize, with the repeated case inline.
+// Initialize, with the repeated case inline. Whatever gives memory to Python
+// calls this after that memory was allocated.
 inline absl::Status EnsureInitialized() {
   const SharedState* state = shared_state.load(std::memory_order_acquire);
-  if (state != nullptr && state->interpreter.load(std::memory_order_relaxed) ==
-                              PyInterpreterState_Get()) [[likely]] {
+  if (state != nullptr &&
+      state->ready_interpreter.load(std::memory_order_relaxed) ==
+          PyInterpreterState_Get()) [[likely]] {
     return absl::OkStatus();
   }
   return Initialize();
