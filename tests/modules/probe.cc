@@ -191,15 +191,32 @@ PyObject* DecrefOnWorker(PyObject* /*module*/, PyObject* object) {
   Py_RETURN_NONE;
 }
 
+Tensor NewShared() {
+  return Tensor::Allocate(ndbridge::DType::kInt8, {99999}, {.shared = true})
+      .value();
+}
+
 PyObject* SharedTensor(PyObject* /*module*/, PyObject* /*unused*/) {
-  return ndbridge::ReturnOrRaise(
-      ndbridge::ToPython(ndbridge::Tensor::Allocate(ndbridge::DType::kInt8,
-                                                    {99999}, {.shared = true})
-                             .value()));
+  return ndbridge::ReturnOrRaise(ndbridge::ToPython(NewShared()));
+}
+
+PyObject* SharedArray(PyObject* /*module*/, PyObject* /*unused*/) {
+  return ndbridge::ReturnOrRaise(ndbridge::ToNumpy(NewShared()));
+}
+
+// Memory that Python learns of by other means than ndbridge's.
+PyObject* SharedBuffer(PyObject* /*module*/, PyObject* /*unused*/) {
+  if (const absl::Status status = ndbridge::Initialize(); !status.ok())
+    return ndbridge::Raise(status);
+  static const Tensor* const kept = new Tensor(NewShared());
+  return PyMemoryView_FromMemory(static_cast<char*>(kept->view().data),
+                                 kept->view().nbytes(), PyBUF_WRITE);
 }
 
 PyMethodDef functions[] = {
     {"shared_tensor", SharedTensor, METH_NOARGS},
+    {"shared_array", SharedArray, METH_NOARGS},
+    {"shared_buffer", SharedBuffer, METH_NOARGS},
     {"hold", Hold, METH_O},
     {"hold_in_static", HoldInStatic, METH_O},
     {"drop_on_worker", DropOnWorker, METH_NOARGS},

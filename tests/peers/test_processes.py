@@ -2,8 +2,10 @@
 
 import os
 import sys
+from multiprocessing.reduction import ForkingPickler
 
 import ndbridge as nb
+import pytest
 from frameworks import torch
 from support import ROOT, run, run_python
 
@@ -30,6 +32,27 @@ def test_torchs_view_of_shared_memory_is_shared():
     view = torch.from_numpy(nb.empty((4, 4), "f4", shared=True)).t()[1:]
     tensor = nb.as_tensor(view, shared=True, copy=False)
     assert (tensor.shared, tensor.data_ptr) == (True, view.data_ptr())
+
+
+def test_torchs_view_goes_by_handle_and_stays_in_place():
+    array = nb.empty((4, 4), "f4", shared=True)
+    view = torch.nn.Parameter(torch.from_numpy(array).t()[1:])
+    back = ForkingPickler.loads(ForkingPickler.dumps(view))
+    assert (type(back), back.requires_grad) == (torch.nn.Parameter, True)
+    assert (back.shape, back.stride()) == (view.shape, view.stride())
+    assert back.data_ptr() == view.data_ptr() == array[0, 1:].ctypes.data
+
+
+def test_astropys_classes_go_by_handle():
+    table = pytest.importorskip("astropy.table")
+    units = pytest.importorskip("astropy.units")
+    array = nb.empty(3, "f8", shared=True)
+    owner = table.Table([array], names=["depth"], units=["m"], copy=False)
+    for view in (array << units.m, owner["depth"]):
+        back = ForkingPickler.loads(ForkingPickler.dumps(view))
+        assert (type(back), back.unit) == (type(view), units.m)
+        assert back.ctypes.data == array.ctypes.data
+    assert back.name == "depth"
 
 
 def test_a_host_that_was_built_for_another_python_uses_this_one():

@@ -1,9 +1,11 @@
 """Shared tensors between processes: `python sharing_cases.py CASE START_METHOD`."""
 
+import ctypes
 import multiprocessing
 import os
 import sys
 import tempfile
+import threading
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -64,7 +66,7 @@ def writes_are_seen_by_every_route():
     tensor, array = shared(10), nb.empty((2, 3), "f8", shared=True)
     array[:] = 0
     finish(start(add_one, tensor[::-2]))
-    finish(start(add_one, array[:, 1:].T))
+    finish(start(add_one, array[:, 1:].T.view(np.recarray)))
     assert tensor.numpy().tolist() == [0, 1] * 5
     assert array.tolist() == [[0, 1, 1]] * 2
     with ProcessPoolExecutor(1) as pool:
@@ -203,6 +205,49 @@ def memory_comes_back_after_its_creator_has_ended():
     assert small.shared
 
 
+@case
+def memory_comes_back_before_a_killed_holder_is_joined():
+    neighbour = shared(1)
+    [child] = holders(1, shared(MIB))
+    child.kill()
+    eventually(lambda: systems.shared_bytes() < MIB)
+    assert os.path.exists(f"/proc/{child.pid}")
+    assert neighbour.shared
+
+
+def end_first_thread(pipe):
+    def report():
+        eventually(lambda: systems.has_ended(os.getpid()))
+        pipe.send(None)
+        pipe.recv()
+        pipe.send(int(held.numpy().sum()))
+        os._exit(0)
+
+    held = pipe.recv()
+    threading.Thread(target=report).start()
+    ctypes.CDLL(None).pthread_exit(None)
+
+
+@case
+def a_holder_whose_first_thread_has_ended_still_holds():
+    ours, theirs = multiprocessing.Pipe()
+    start(end_first_thread, theirs)
+    ours.send(shared(MIB, 1))
+    ours.recv()
+    nb.drain()
+    ours.send(None)
+    assert ours.recv() == MIB
+
+
+@case
+def a_message_that_cannot_be_pickled_keeps_nothing():
+    parts = [shared(MIB), shared(MIB).numpy(), threading.Lock()]
+    raises(TypeError, "cannot pickle", ForkingPickler.dumps, parts)
+    del parts
+    nb.drain()
+    assert systems.shared_bytes() == 0
+
+
 def send_the_least(pipe):
     held = [shared(1), shared(2 * MIB)]
     pipe.send(held[0])
@@ -265,8 +310,12 @@ def too_little_is_an_error():
     assert sum(tensor.numpy().sum() for tensor in kept) == MIB // 2
 
 
-if __name__ == "__main__":
+def main():
     warnings.filterwarnings("ignore", "This process .* is multi-threaded")
     multiprocessing.set_start_method(sys.argv[2])
     CASES[sys.argv[1]]()
     print("ok")
+
+
+if __name__ == "__main__":
+    main()

@@ -37,6 +37,13 @@ if sys.platform == "darwin" or PORT == "macos-parts":
     LACKING["thread settings"] = "macOS has no affinity, and no nice value for a thread"
     LACKING["thread list"] = "macOS has no /proc/self/task"
 
+if sys.platform != "linux" or PORT == "macos-parts":
+    LACKING["socket names"] = "only Linux has local sockets without a file"
+if WINDOWS:
+    LACKING["process signals"] = "Windows has no SIGSTOP, and no signals for a group"
+if WINDOWS or os.geteuid() != 0:
+    LACKING["second user"] = "only root can start a process as another user"
+
 if WINDOWS:
     import _winapi
     from ctypes import wintypes

@@ -6,11 +6,13 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 from multiprocessing.reduction import ForkingPickler
 
 import ndbridge as nb
 import numpy as np
 import pytest
+import sender_cases
 import sharing_cases
 import systems
 from hypothesis import given
@@ -34,8 +36,8 @@ def sent(thing):
     return ForkingPickler.loads(ForkingPickler.dumps(thing))
 
 
-def run_case(name, method=METHODS[0]):
-    assert run_python(sharing_cases.__file__, name, method, timeout=240) == "ok\n"
+def run_case(name, method=METHODS[0], cases=sharing_cases):
+    assert run_python(cases.__file__, name, method, timeout=240) == "ok\n"
 
 
 @given(st.sampled_from(PLAIN).flatmap(layouts))
@@ -106,12 +108,84 @@ def test_the_parts_of_a_block_tensor_go_by_handle():
     assert back.parts["blocks"].data_ptr == part.data_ptr
 
 
-def test_other_things_are_sent_as_before():
+class Tagged(np.ndarray):
+    """It pickles its attribute as NumPy's users commonly do."""
+
+    __slots__ = ("__dict__", "unit")
+
+    def __reduce__(self):
+        function, arguments, state = super().__reduce__()
+        return function, arguments, (*state, self.tag, self.unit)
+
+    def __setstate__(self, state):
+        *state, self.tag, self.unit = state
+        self.lock = threading.Lock()
+        super().__setstate__(tuple(state))
+
+
+def shared_ones(dtype="f8"):
+    row = nb.empty(6 * np.dtype(dtype).itemsize, "u1", shared=True)
+    array = row.view(dtype).reshape(2, 3)
+    array[...] = 1
+    return array[:, ::-2]
+
+
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: shared_ones("i2,f4").view(np.recarray),
+        lambda: np.asmatrix(shared_ones()),
+        lambda: np.ma.array(shared_ones()),
+        lambda: np.ma.array(shared_ones(), mask=np.eye(2), fill_value=5),
+        lambda: np.ma.array(shared_ones()[0, :1].reshape(()), mask=True),
+        lambda: np.broadcast_to(shared_ones().view(np.recarray), (3, 2, 2), subok=True),
+        lambda: shared_ones()[:0].view(np.recarray),
+    ],
+)
+def test_numpys_subclasses_go_by_handle(make):
+    array = make()
+    back = sent(array)
+    assert (type(back), repr(back)) == (type(array), repr(array))
+    assert back.__array_interface__ == array.__array_interface__
+    assert np.ma.getmask(back) is np.ma.nomask or np.ma.is_masked(array)
+
+
+@pytest.mark.parametrize("only_its_own_way", [False, True])
+def test_a_subclass_keeps_its_attributes(only_its_own_way):
+    array = shared_ones().view(Tagged)
+    array.tag, array.unit = ["depth"], "m"
+    array.lock = threading.Lock() if only_its_own_way else array
+    back = sent(array)
+    assert (type(back), back.tag, back.unit) == (Tagged, ["depth"], "m")
+    assert back.__array_interface__ == array.__array_interface__
+    assert not back.lock.locked() if only_its_own_way else back.lock is back
+
+
+def test_a_registered_reducer_still_decides():
+    class Own(np.ndarray):
+        pass
+
+    ForkingPickler.register(Own, lambda array: (list, ([np.asarray(array)],)))
+    array = shared_ones().view(Own)
+    assert address(sent(array)[0]) == address(array)
+
+
+@pytest.mark.parametrize("protocol", [None, 2, 5])
+def test_other_things_are_pickled_as_before(protocol):
     nb.empty(1, "u1", shared=True)
-    for array in (np.arange(3), np.array([None, {}]), np.ma.array([1], mask=True)):
-        back = sent(array)
-        assert (type(back), repr(back)) == (type(array), repr(array))
-    assert sent(nb.as_tensor(["a"])).numpy().tolist() == [b"a"]
+    swapped = np.arange(3, dtype=">f4")
+    swapped.flags.writeable = False
+    for thing in (
+        swapped,
+        np.eye(3).T,
+        np.array([None, {}]),
+        np.ma.array([1], mask=True),
+        np.zeros(2, "i2,f4").view(np.recarray),
+        nb.as_tensor(np.ones(2)),
+        nb.as_tensor(["a"]),
+    ):
+        assert ForkingPickler.dumps(thing, protocol) == pickle.dumps(thing, protocol)
 
 
 @pytest.mark.parametrize("protocol", [4, 5])
@@ -143,6 +217,15 @@ def test_under_every_start_method(name, method):
         ("ten_thousand_take_few_descriptors", []),
         ("a_killed_holders_memory_comes_back", ["shared bytes", "freed pages"]),
         (
+            "memory_comes_back_before_a_killed_holder_is_joined",
+            ["shared bytes", "freed pages"],
+        ),
+        (
+            "a_holder_whose_first_thread_has_ended_still_holds",
+            ["shared bytes", "freed pages"],
+        ),
+        ("a_message_that_cannot_be_pickled_keeps_nothing", ["shared bytes"]),
+        (
             "memory_comes_back_after_its_creator_has_ended",
             ["shared bytes", "freed pages"],
         ),
@@ -154,6 +237,28 @@ def test_under_every_start_method(name, method):
 def test_between_processes(name, features):
     need(*features)
     run_case(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "features"),
+    [
+        ("idle_clients_delay_nobody", ["socket names"]),
+        ("another_user_gets_nothing", ["socket names", "second user"]),
+        ("an_impostor_is_told_nothing", ["socket names", "second user"]),
+        ("a_sender_may_give_up_its_privileges", ["socket names", "second user"]),
+        ("a_stopped_sender_is_awaited_until_ctrl_c", []),
+        ("a_sender_that_is_killed_while_awaited_is_an_error", []),
+        ("a_sender_needs_no_free_descriptor", ["resource limits"]),
+        ("a_receiver_without_descriptors_says_so", ["resource limits"]),
+        ("a_descriptor_that_was_used_again_is_not_lent", ["shared bytes"]),
+        ("an_heir_runs_no_file_of_the_users", []),
+        ("an_heir_that_fails_says_why", []),
+        ("tensors_outlive_ctrl_c", []),
+    ],
+)
+def test_whatever_becomes_of_the_sender(name, features):
+    need("fork", "process signals", *features)
+    run_case(name, "fork", sender_cases)
 
 
 def test_memory_comes_back_from_more_holders_than_a_record_names():
@@ -180,12 +285,30 @@ def test_nothing_is_left_when_all_are_killed():
     assert not any("ndbridge" in name for name in set(os.listdir("/dev/shm")) - names)
 
 
-def test_multiprocessing_is_loaded_by_the_first_shared_tensor():
-    code = """
-import sys, ndbridge, probe
-assert "multiprocessing" not in sys.modules
-tensor = probe.shared_tensor()
+FIRST = """
+import sys, numpy as np, probe
+{}
 from multiprocessing.reduction import ForkingPickler
-assert ForkingPickler.loads(ForkingPickler.dumps(tensor)).shared
+np.asarray(ForkingPickler.loads(ForkingPickler.dumps(first)))[0] = 5
+assert np.asarray(first)[0] == 5
 """
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "import ndbridge; assert 'multiprocessing' not in sys.modules\n"
+        "first = probe.shared_tensor()",
+        "first = probe.shared_array()[1:].view(np.recarray)",
+        "first = np.asarray(probe.shared_buffer()); import ndbridge",
+        "import ndbridge; first = ndbridge.as_tensor([1], shared=True)",
+    ],
+    ids=["tensor", "array", "buffer", "copy"],
+)
+def test_the_first_shared_memory_goes_by_handle(lines):
+    assert run_python("-c", FIRST.format(lines)) == ""
+
+
+def test_an_extension_needs_no_package_to_give_shared_memory():
+    code = "import sys, probe; sys.modules['ndbridge'] = None; probe.shared_array()"
     assert run_python("-c", code) == ""
