@@ -255,7 +255,7 @@ def an_heir_runs_no_file_of_the_users():
 
 def lose_the_module(errors):
     _core.__file__ += ".moved.so"
-    sys.stderr = open(errors, "w", encoding="utf-8")  # noqa: SIM115
+    sys.stderr = open(errors, "w", 1, "utf-8")  # noqa: SIM115
 
 
 @case

@@ -217,10 +217,6 @@ def test_under_every_start_method(name, method):
         ("ten_thousand_take_few_descriptors", []),
         ("a_killed_holders_memory_comes_back", ["shared bytes", "freed pages"]),
         (
-            "memory_comes_back_before_a_killed_holder_is_joined",
-            ["shared bytes", "freed pages"],
-        ),
-        (
             "a_holder_whose_first_thread_has_ended_still_holds",
             ["shared bytes", "freed pages"],
         ),
@@ -259,6 +255,11 @@ def test_between_processes(name, features):
 def test_whatever_becomes_of_the_sender(name, features):
     need("fork", "process signals", *features)
     run_case(name, "fork", sender_cases)
+
+
+def test_memory_comes_back_before_a_killed_holder_is_joined():
+    need("shared bytes", "freed pages")
+    run_case("memory_comes_back_before_a_killed_holder_is_joined", "fork")
 
 
 def test_memory_comes_back_from_more_holders_than_a_record_names():
