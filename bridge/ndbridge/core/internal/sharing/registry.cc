@@ -32,6 +32,7 @@ constexpr std::chrono::milliseconds kJanitorPause{500};
 constinit SharingRegistry* the_registry = nullptr;
 // Nobody may take the registry's lock before this is set.
 constinit std::atomic<bool> has_fork_handlers = false;
+constinit std::atomic<void (*)()> on_new_arena = nullptr;
 
 }  // namespace
 
@@ -49,6 +50,10 @@ SharingRegistry& SharingRegistry::Get() {
 
 SharingRegistry* SharingRegistry::IfUsed() {
   return has_fork_handlers ? the_registry : nullptr;
+}
+
+void SharingRegistry::OnNewArena(void (*function)()) {
+  on_new_arena = function;
 }
 
 std::unique_lock<std::mutex> SharingRegistry::Lock() {

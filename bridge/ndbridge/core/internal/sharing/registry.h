@@ -46,8 +46,8 @@ class SharingRegistry {
   static SharingRegistry& Get();
   static SharingRegistry* IfUsed();
 
-  // If it is not null, AddArena calls it.
-  static inline constinit std::atomic<void (*)()> on_new_arena = nullptr;
+  // AddArena calls `function` from now on.
+  static void OnNewArena(void (*function)());
 
   // Every other method needs this lock.
   std::unique_lock<std::mutex> Lock();

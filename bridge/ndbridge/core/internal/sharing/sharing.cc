@@ -176,7 +176,7 @@ bool FindOwnShared(Extent extent, FoundShared* found) {
 
 void SetSharingHooks(SharedFinder others, void (*on_new_region)()) {
   other_finder = others;
-  SharingRegistry::on_new_arena = on_new_region;
+  SharingRegistry::OnNewArena(on_new_region);
   if (SharingRegistry::IfUsed() != nullptr) on_new_region();
 }
 
