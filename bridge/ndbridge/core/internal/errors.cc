@@ -82,14 +82,18 @@ absl::Status CopyRequiredError(CopyReason reason, const std::string& message) {
   return status;
 }
 
-absl::Status WithContext(const absl::Status& status,
-                         const std::string& context) {
-  absl::Status result(status.code(),
-                      absl::StrCat(context, ": ", status.message()));
+absl::Status WithMessage(const absl::Status& status,
+                         absl::string_view message) {
+  absl::Status result(status.code(), message);
   status.ForEachPayload([&](absl::string_view key, const absl::Cord& value) {
     result.SetPayload(key, value);
   });
   return result;
+}
+
+absl::Status WithContext(const absl::Status& status,
+                         const std::string& context) {
+  return WithMessage(status, absl::StrCat(context, ": ", status.message()));
 }
 
 }  // namespace internal

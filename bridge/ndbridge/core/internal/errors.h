@@ -77,6 +77,9 @@ inline constexpr ErrorMaker<ErrorKind::kIndex> IndexError;
 // FailedPrecondition, from which RequiredCopyReason reads `reason`.
 absl::Status CopyRequiredError(CopyReason reason, const std::string& message);
 
+// `status` with another message, and its payloads kept.
+absl::Status WithMessage(const absl::Status& status, absl::string_view message);
+
 // `status` with "context: " before its message, and its payloads kept.
 absl::Status WithContext(const absl::Status& status,
                          const std::string& context);

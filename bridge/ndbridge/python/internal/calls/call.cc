@@ -7,7 +7,8 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
-#include "ndbridge/python/internal/calls/interrupts.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/calls/tracebacks.h"
 #include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
@@ -15,20 +16,6 @@ namespace {
 
 // An empty payload, which says that the message has the traceback.
 constexpr char kFinishedKey[] = "ndbridge/has_traceback";
-
-// The traceback of the exception that `status` keeps, or else its message.
-std::string TracebackText(const absl::Status& status) {
-  const absl::StatusOr<PyRef> lines = CallImported(
-      "traceback", "format_exception", PyRef::NewRef(KeptException(status)));
-  if (IsInterrupt(lines.status())) PassOnInterrupt(lines.status());
-  if (!lines.ok() || !PyList_Check(lines->get()))
-    return std::string(status.message());
-  std::string text;
-  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(lines->get()); ++i) {
-    text += Str(PyList_GET_ITEM(lines->get(), i));
-  }
-  return text;
-}
 
 // Makes `first`, and the exceptions that it refers to, let go of the frames and
 // objects that Python attached to them.
@@ -70,10 +57,7 @@ absl::Status FinishCall(const absl::Status& status, Frames frames) {
   if (!limit.ok())
     return {limit.code(), absl::StrCat(limit.message(), "\n", text)};
   if (finished) return status;
-  absl::Status result(status.code(), text);
-  status.ForEachPayload([&](absl::string_view key, const absl::Cord& value) {
-    result.SetPayload(key, value);
-  });
+  absl::Status result = WithMessage(status, text);
   result.SetPayload(kFinishedKey, absl::Cord());
   if (frames != Frames::kKeep && PyEval_GetFrame() == nullptr)
     DropFrames(exception);
