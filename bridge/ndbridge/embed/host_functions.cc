@@ -60,10 +60,15 @@ struct Binding {
 
 PyObject* CallWithValues(PyObject* capsule, PyObject* arguments) {
   return Enter([&]() -> absl::StatusOr<PyRef> {
-    NDBRIDGE_ASSIGN_OR_RETURN(const Value values, ValueFromPython(arguments));
+    const absl::StatusOr<Value> values = ValueFromPython(arguments);
+    if (!values.ok()) {
+      return WithAdvice(values.status(),
+                        "this host function takes only Values; one that is "
+                        "added with AddFunctions takes any Object");
+    }
     NDBRIDGE_ASSIGN_OR_RETURN(
         const Value result,
-        Binding<HostFunction>::In(capsule)->Run(std::get<Tuple>(values)));
+        Binding<HostFunction>::In(capsule)->Run(std::get<Tuple>(*values)));
     return ValueToPython(result);
   });
 }

@@ -23,6 +23,13 @@ absl::StatusOr<PyRef> ObjectToPython(const ObjectLike& value) {
   return PyRef::NewRef(object->get());
 }
 
+absl::Status WithAdvice(const absl::Status& status, const char* advice) {
+  if (!absl::IsInvalidArgument(status) && !absl::IsOutOfRange(status))
+    return status;
+  AddNote(status, advice);
+  return WithMessage(status, absl::StrCat(status.message(), "; ", advice));
+}
+
 absl::StatusOr<PyRef> NameText(absl::string_view name) {
   return Checked(PyUnicode_DecodeFSDefaultAndSize(name.data(), name.size()));
 }

@@ -21,6 +21,10 @@ absl::StatusOr<Function> FunctionOf(absl::StatusOr<PyRef> callable);
 
 absl::StatusOr<PyRef> ObjectToPython(const ObjectLike& value);
 
+// `status`, with which an object failed to become a Value, and `advice` if that
+// is because no Value can hold the object.
+absl::Status WithAdvice(const absl::Status& status, const char* advice);
+
 absl::StatusOr<PyRef> ImportModule(const std::string& name);
 
 // The attribute of `object` at a dotted `path`.
