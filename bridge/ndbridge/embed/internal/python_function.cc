@@ -53,7 +53,11 @@ absl::StatusOr<Value> Invoke(PyObject* callable,
   NDBRIDGE_RETURN_IF_ERROR(CheckResultSize(result.get()));
   static const Require kAny = {};
   absl::StatusOr<Value> value = ValueFromPython(result.get(), kAny);
-  if (!value.ok()) return WithContext(value.status(), "the result");
+  if (!value.ok()) [[unlikely]] {
+    return WithAdvice(WithContext(value.status(), "the result"),
+                      "a Function returns only Values; to get any result, call "
+                      "it as an Object");
+  }
   return value;
 }
 
