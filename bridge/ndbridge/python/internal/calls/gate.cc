@@ -17,7 +17,7 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-enum class Phase : uint8_t { kNew, kOpen, kClosing, kClosed };
+enum class Phase : uint8_t { kNew, kOpen, kClosing, kClosed, kForked };
 
 constinit std::atomic<Phase> phase = Phase::kNew;
 constinit std::atomic<int> inside = 0;  // Threads.
@@ -46,7 +46,7 @@ bool Close(Phase to) {
 }
 
 void CloseForExit() {
-  if (phase == Phase::kClosed) return;
+  if (phase >= Phase::kClosed) return;
   const GilReleased released;
   Close(Phase::kClosed);
 }
@@ -89,7 +89,13 @@ absl::Status OpenGate() {
   static PyMethodDef hook = {"ndbridge_close_gate", OnGateHookCalled,
                              METH_NOARGS, nullptr};
   NDBRIDGE_RETURN_IF_ERROR(AddGateHook(hook));
-  OnFork(nullptr, [] { inside = std::min(depth, 1); });
+  OnFork(nullptr, [] {
+    inside = std::min(depth, 1);
+    // Python forks with the GIL, and then repairs its locks. After any other
+    // fork, they may belong to threads that are gone.
+    if (hosted && !HoldsGil() && !NDBRIDGE_FAULT("hosts_fork_is_trusted"))
+      phase = Phase::kForked;
+  });
   Phase unopened = Phase::kNew;
   phase.compare_exchange_strong(unopened, Phase::kOpen);
   return absl::OkStatus();
@@ -108,6 +114,11 @@ absl::Status CheckNotEnded() {
   if (phase <= Phase::kOpen && !OtherThreadsWereEnded() &&
       (state == nullptr || state->interpreter != nullptr)) {
     return absl::OkStatus();
+  }
+  if (phase == Phase::kForked) {
+    return RuntimeError(
+        "a child of the host's own fork() cannot use Python; fork before "
+        "Interpreter::Start, or use a Worker");
   }
   if (phase != Phase::kNew && !hosted) return RuntimeError("Python is exiting");
   return RuntimeError(
