@@ -193,8 +193,8 @@ absl::Status Serve(const fs::path& models, const std::string& weights,
     RETURN_IF_ERROR(run(&*workers));
     return workers->Shutdown();
   }
-  auto python = nd::Interpreter::Start(
-      {.ignore_sigpipe = true, .signal_handlers = nd::SignalHandlers::kIgnore});
+  auto python =
+      nd::Interpreter::Start({.signal_handlers = nd::SignalHandlers::kIgnore});
   RETURN_IF_ERROR(python.status());
   RETURN_IF_ERROR(run(nullptr));
   return python->Shutdown();

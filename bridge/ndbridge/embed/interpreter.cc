@@ -5,13 +5,18 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstdint>
+#include <cstdio>
 #include <future>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/embed/internal/ending.h"
 #include "ndbridge/embed/internal/paths.h"
 #include "ndbridge/embed/internal/shipping.h"
 #include "ndbridge/embed/internal/startup.h"
@@ -20,6 +25,7 @@
 #include "ndbridge/platform/internal/static_mutex.h"
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/calls/gate.h"
+#include "ndbridge/python/internal/calls/thread_states.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/release.h"
 
@@ -33,6 +39,7 @@ absl::Status Join(const InterpreterOptions& options) {
   for (size_t i = options.module_paths.size(); i-- > 0;) {
     NDBRIDGE_RETURN_IF_ERROR(AddModulePath(options.module_paths[i]));
   }
+  NDBRIDGE_RETURN_IF_ERROR(StartThreadsAsPythonDoes());
   return OpenGateToHost(options.shutdown_limit);
 }
 
@@ -44,10 +51,19 @@ absl::Status Attach(const InterpreterOptions& options) {
   return status;
 }
 
+absl::Status InsideCallError() {
+  return RuntimeError(
+      "Python cannot be shut down inside a call, or while holding the GIL");
+}
+
 }  // namespace
 
-// Python must end on the thread that started it. A thread of its own lets the
-// host do either on any of its threads, and lets that one end.
+// Python's main thread. One of our own lets the host start and end Python on
+// any of its threads, stop waiting for the end, and keep its signals: libraries
+// set handlers whenever they find themselves on the main thread.
+//
+// It ends Python too, unless scripts have objects, such as windows, that work
+// only on the host's thread that made them. It then leaves that to Stop.
 class MainThread {
  public:
   // The thread keeps `self` alive.
@@ -74,20 +90,24 @@ class MainThread {
             "calls were still in flight after shutdown_limit; Python is left "
             "running");
       }
+      if (HasKeptThreadState()) stopper_ = NativeThreadId();
       finalizing_ = true;
       stop_.set_value();
     }
     // The clock counts nanoseconds, which a longer wait could overflow.
     const auto limit = std::min<std::chrono::milliseconds>(
         options_.shutdown_limit, std::chrono::years(100));
-    if (flushed_.wait_for(limit) == std::future_status::timeout) {
-      return absl::DeadlineExceededError(
-          "Python was still waiting for a script's thread or exit handler "
-          "after shutdown_limit");
+    if (outcome_.wait_for(limit) == std::future_status::timeout)
+      return StillWaitingError();
+    bool flushed = outcome_.get() == Outcome::kEnded;
+    if (outcome_.get() == Outcome::kLeftToHost) {
+      if (std::exchange(host_is_ending_, true)) return InsideCallError();
+      PyGILState_Ensure();
+      flushed = FinishEnding();
+      host_has_ended_.set_value();
     }
-    return flushed_.get()
-               ? absl::OkStatus()
-               : absl::DataLossError("Python could not flush its output");
+    return flushed ? absl::OkStatus()
+                   : absl::DataLossError("Python could not flush its output");
   }
 
   // A forked child has no such thread, and the system may have ended it.
@@ -97,6 +117,21 @@ class MainThread {
   bool stop_was_tried() const { return stop_was_tried_; }
 
  private:
+  enum class Outcome : uint8_t { kEnded, kEndedUnflushed, kLeftToHost };
+
+  absl::Status StillWaitingError() const {
+    std::string message =
+        "Python was still waiting for a script's thread or exit handler after "
+        "shutdown_limit";
+    if (threads_.wait_for(std::chrono::seconds(0)) ==
+            std::future_status::ready &&
+        !threads_.get().empty()) {
+      absl::StrAppend(&message, "; it began by waiting for ", threads_.get(),
+                      "; give `daemon=True` to a thread that need not finish");
+    }
+    return absl::DeadlineExceededError(message);
+  }
+
   void Run() {
     const absl::Status status =
         CatchNoMemory([this] { return StartPython(options_); });
@@ -105,8 +140,10 @@ class MainThread {
       started_.set_value(status);
       return;
     }
-    const absl::Status joined =
-        CatchNoMemory([this] { return Join(options_); });
+    const absl::Status joined = CatchNoMemory([this] {
+      NDBRIDGE_RETURN_IF_ERROR(PrepareEnding(starter_));
+      return Join(options_);
+    });
     {
       const GilReleased released;
       if (!joined.ok()) EndCapture();
@@ -117,17 +154,37 @@ class MainThread {
       const GilReleased released;
       stop_.get_future().wait();
     }
+    End();
+  }
+
+  void End() {
     const SignalsUnblocked signals;  // For the scripts' exit handlers.
-    stopped_.set_value(Py_FinalizeEx() == 0);
+    threads_found_.set_value(BeginEnding());
+    if (stopper_ == 0 || NDBRIDGE_FAULT("end_stays_on_main_thread") ||
+        !LeaveEndingTo(stopper_)) {
+      return stopped_.set_value(FinishEnding() ? Outcome::kEnded
+                                               : Outcome::kEndedUnflushed);
+    }
+    PyEval_SaveThread();
+    stopped_.set_value(Outcome::kLeftToHost);
+    // Without a GIL, a thread state must not outlive its thread.
+    host_has_ended_.get_future().wait();
   }
 
   InterpreterOptions options_;
   std::shared_ptr<MainThread> self_;
   int64_t process_ = ProcessId();
+  // Native ids. The second is 0 unless that thread has called Python.
+  uint64_t starter_ = NativeThreadId();
+  uint64_t stopper_ = 0;
   std::promise<absl::Status> started_;
   std::promise<void> stop_;
-  std::promise<bool> stopped_;
-  std::shared_future<bool> flushed_ = stopped_.get_future();
+  std::promise<std::string> threads_found_;
+  std::shared_future<std::string> threads_ = threads_found_.get_future();
+  std::promise<Outcome> stopped_;
+  std::shared_future<Outcome> outcome_ = stopped_.get_future();
+  std::promise<void> host_has_ended_;
+  bool host_is_ending_ = false;
   bool stop_was_tried_ = false;
   std::atomic<bool> finalizing_ = false;
 };
@@ -163,15 +220,20 @@ Interpreter::Interpreter(Interpreter&&) noexcept = default;
 
 Interpreter::~Interpreter() {
   // A host that has given up on Python does not wait for it a second time.
-  if (main_ != nullptr && !main_->stop_was_tried()) Shutdown().IgnoreError();
+  if (main_ == nullptr || main_->stop_was_tried()) return;
+  // A script's work may be lost, and nobody else can tell of it.
+  if (const absl::Status status = Shutdown();
+      absl::IsDeadlineExceeded(status)) {
+    std::fprintf(stderr, "ndbridge: %.*s\n",
+                 static_cast<int>(status.message().size()),
+                 status.message().data());
+  }
 }
 
 absl::Status Interpreter::Shutdown() {
   if (main_ == nullptr || !main_->exists()) return absl::OkStatus();
-  if (internal::IsInsideGate() || internal::HoldsGil()) {
-    return internal::RuntimeError(
-        "Python cannot be shut down inside a call, or while holding the GIL");
-  }
+  if (internal::IsInsideGate() || internal::HoldsGil())
+    return internal::InsideCallError();
   absl::Status status =
       internal::CatchNoMemory([this] { return main_->Stop(); });
   internal::EndCapture();

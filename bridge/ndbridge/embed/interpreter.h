@@ -34,9 +34,10 @@ using OutputFunction =
 
 // What happens when a script or a library calls `signal.signal`.
 enum class SignalHandlers : uint8_t {
-  // The call raises ValueError, as it does on any thread but Python's main one.
+  // The call raises a ValueError that names this option.
   kRefuse,
   // The call succeeds but does nothing, so the host keeps its signal handlers.
+  // Setting a timer whose signal would then end the host raises RuntimeError.
   kIgnore,
   // The call installs the handler, in place of the host's.
   kInstall,
@@ -51,7 +52,7 @@ struct InterpreterOptions {
   // Folders to search for modules, before those of the environment.
   std::vector<std::string> module_paths = {};
   // How long Shutdown waits for the calls in progress, and then for the
-  // scripts' threads and exit handlers.
+  // scripts' non-daemon threads and exit handlers.
   std::chrono::milliseconds shutdown_limit = std::chrono::seconds(30);
   // The folder of a complete Python that you ship with the program. It is used
   // instead of `virtual_env` and VIRTUAL_ENV. A relative path starts at the
@@ -65,10 +66,11 @@ struct InterpreterOptions {
   // If set, this function replaces `sys.stdout` and `sys.stderr` until Shutdown
   // returns.
   OutputFunction output = {};
-  // Ignores SIGPIPE in the whole process, as the `python` program does, unless
-  // the host has a handler for it. Writing to a closed pipe then gives an error
-  // instead of ending the process.
-  bool ignore_sigpipe = false;
+  // Ignores SIGPIPE and SIGXFSZ in the whole process, as the `python` program
+  // does, unless the host has a handler for them. A write that fails then gives
+  // an error. Turn this off for a program that should end when its output is
+  // closed, as a filter does.
+  bool ignore_sigpipe = true;
   SignalHandlers signal_handlers = SignalHandlers::kRefuse;
 };
 
@@ -88,16 +90,17 @@ class Interpreter {
   // `module_paths` and `shutdown_limit` then apply, and whoever started Python
   // is responsible for ending it.
   //
-  // Fails for a wrong path, or an environment of another version of Python.
-  // After those errors you may try again. A failure because NumPy is missing,
-  // or because Python has already ended, is permanent. Also fails in a
-  // sub-interpreter.
+  // Fails for a wrong path, or for an environment of any Python but the build
+  // whose library the program has loaded. After those errors you may try again.
+  // A failure because NumPy is missing, or because Python has already ended, is
+  // permanent. Also fails in a sub-interpreter.
   static absl::StatusOr<Interpreter> Start(
       const InterpreterOptions& options = {});
 
   Interpreter(Interpreter&&) noexcept;
   Interpreter& operator=(Interpreter&&) = delete;
-  // Calls Shutdown, unless an earlier Shutdown has timed out.
+  // Calls Shutdown, unless an earlier Shutdown has timed out. If this one times
+  // out, it prints the error.
   ~Interpreter();
 
   // Makes `import name` give a module with these functions, which Python then
@@ -107,9 +110,14 @@ class Interpreter {
   absl::Status AddModule(const std::string& name,
                          std::map<std::string, HostFunction> functions) const;
 
-  // Refuses new calls, waits for the calls in progress, and ends Python. It
-  // does nothing if this Interpreter only attached to Python, if Python has
-  // already ended, or in a forked child.
+  // Refuses new calls, waits for the calls in progress, and ends Python as the
+  // `python` program does: it waits for non-daemon threads, and then runs the
+  // exit handlers. It does nothing if this Interpreter only attached to Python,
+  // if Python has already ended, or in a forked child.
+  //
+  // GUI objects and SQLite connections work only on the thread that made them.
+  // If scripts have any, and this thread has called Python, the exit handlers
+  // run on this thread, and so without a limit.
   //
   // Fails if it is called from inside a call into Python. Fails with
   // DeadlineExceeded if it takes longer than `shutdown_limit`. Python is then

@@ -92,19 +92,19 @@ void EndCapture() {
 }
 
 absl::Status AcceptSignalHandlers(SignalHandlers policy) {
+  if (policy == SignalHandlers::kRefuse)
+    return shipping_py.Call("explain_refusals", nullptr).status();
   if (policy == SignalHandlers::kIgnore)
     return shipping_py.Call("ignore_signal_handlers", nullptr).status();
-  if (policy == SignalHandlers::kInstall) {
-    static PyMethodDef save = {"save", ForSignal<SaveSignalHandler>, METH_O,
-                               nullptr};
-    static PyMethodDef restore = {"restore", ForSignal<RestoreSignalHandler>,
-                                  METH_O, nullptr};
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        PyRef server,
-        shipping_py.Call("MainThread", "NN", PyCFunction_New(&save, nullptr),
-                         PyCFunction_New(&restore, nullptr)));
-    signal_server = server.release();
-  }
+  static PyMethodDef save = {"save", ForSignal<SaveSignalHandler>, METH_O,
+                             nullptr};
+  static PyMethodDef restore = {"restore", ForSignal<RestoreSignalHandler>,
+                                METH_O, nullptr};
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyRef server,
+      shipping_py.Call("MainThread", "NN", PyCFunction_New(&save, nullptr),
+                       PyCFunction_New(&restore, nullptr)));
+  signal_server = server.release();
   return absl::OkStatus();
 }
 

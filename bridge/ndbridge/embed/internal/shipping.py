@@ -54,6 +54,22 @@ def on_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
 
 
+def explain_refusals() -> None:
+    native = importlib.import_module("_signal")
+    set_handler = native.signal
+
+    def signal(number: int, handler: Any, /) -> Any:
+        if not on_main_thread():
+            raise ValueError(
+                "signal only works in main thread of the main interpreter, on which "
+                "a host's calls do not run; the host can allow it with the option "
+                "`signal_handlers`"
+            )
+        return set_handler(number, handler)
+
+    vars(native).update(signal=signal)
+
+
 def ignore_signal_handlers() -> None:
     native = importlib.import_module("_signal")
     set_handler, get_handler = native.signal, native.getsignal
@@ -76,7 +92,32 @@ def ignore_signal_handlers() -> None:
         return set_wakeup_fd(*arguments, **keywords) if on_main_thread() else -1
 
     vars(native).update(signal=signal, getsignal=getsignal, set_wakeup_fd=wakeup_fd)
-    importlib.import_module("signal").__dict__["set_wakeup_fd"] = wakeup_fd
+    public = vars(importlib.import_module("signal"))
+    public["set_wakeup_fd"] = wakeup_fd
+    if not hasattr(native, "setitimer"):
+        return
+
+    def check_timer(which: int, seconds: float) -> None:
+        number = {
+            native.ITIMER_REAL: native.SIGALRM,
+            native.ITIMER_VIRTUAL: native.SIGVTALRM,
+            native.ITIMER_PROF: native.SIGPROF,
+        }.get(which, native.SIGALRM)
+        if seconds and getsignal(number) != get_handler(number) == native.SIG_DFL:
+            raise RuntimeError(
+                "this timer would end the host, which ignores the script's handler; "
+                "the host can install that with `SignalHandlers::kInstall`"
+            )
+
+    def alarm(seconds: int, /) -> Any:
+        check_timer(native.ITIMER_REAL, seconds)
+        return native.alarm(seconds)
+
+    def setitimer(which: int, seconds: float, interval: float = 0.0, /) -> Any:
+        check_timer(which, seconds)
+        return native.setitimer(which, seconds, interval)
+
+    public.update(alarm=alarm, setitimer=setitimer)
 
 
 class MainThread:
@@ -94,8 +135,9 @@ class MainThread:
         self.taken: dict[int, Any] = {}
         native = importlib.import_module("_signal")
         self.set_handler, self.ignore = native.signal, native.SIG_IGN
-        wakeup_fd = self.forwarded(native.set_wakeup_fd)
-        vars(native).update(signal=self.forwarded(self.signal), set_wakeup_fd=wakeup_fd)
+        signal = self.forwarded(self.signal, lambda number, _: native.getsignal(number))
+        wakeup_fd = self.forwarded(native.set_wakeup_fd, lambda *_, **__: -1)
+        vars(native).update(signal=signal, set_wakeup_fd=wakeup_fd)
         importlib.import_module("signal").__dict__["set_wakeup_fd"] = wakeup_fd
 
     def signal(self, number: int, handler: Any, /) -> Any:
@@ -111,7 +153,11 @@ class MainThread:
         del self.taken[number]
         return previous
 
-    def forwarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def forwarded(
+        self, function: Callable[..., Any], too_late: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        """`too_late` answers instead once the host has its own handlers back."""
+
         def call(*arguments: Any, **keywords: Any) -> Any:
             result: Future[Any] = Future()
 
@@ -121,15 +167,15 @@ class MainThread:
                 except BaseException as error:
                     result.set_exception(error)
 
-            if not on_main_thread() and self.offer(request):
+            if on_main_thread() or self.process != os.getpid():
+                return function(*arguments, **keywords)
+            if self.offer(request):
                 return result.result()
-            return function(*arguments, **keywords)
+            return too_late(*arguments, **keywords)
 
         return call
 
     def offer(self, request: Callable[[], None]) -> bool:
-        if self.process != os.getpid():
-            return False
         with self.lock:
             if self.open:
                 self.requests.put(request)

@@ -2,6 +2,7 @@
 
 #include <Python.h>
 
+#include <atomic>
 #include <csignal>
 #include <filesystem>
 #include <string>
@@ -11,13 +12,15 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/embed/internal/embedded.h"
+#include "ndbridge/embed/internal/installations.h"
 #include "ndbridge/embed/internal/output.h"
-#include "ndbridge/embed/internal/paths.h"
 #include "ndbridge/embed/internal/shipping.h"
-#include "ndbridge/platform/internal/environments.h"
 #include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/paths.h"
 #include "ndbridge/platform/internal/signals.h"
+#include "ndbridge/python/internal/calls/thread_states.h"
+#include "ndbridge/python/internal/calls/tracebacks.h"
 #include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
@@ -25,43 +28,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-#ifdef Py_GIL_DISABLED
-constexpr PythonVersion kVersion = {PY_MAJOR_VERSION, PY_MINOR_VERSION, true};
-#else
-constexpr PythonVersion kVersion = {PY_MAJOR_VERSION, PY_MINOR_VERSION, false};
-#endif
-
-// CPython starts without a word in a wrong environment, so look first.
-absl::Status CheckEnvironment(const fs::path& prefix) {
-  NDBRIDGE_RETURN_IF_ERROR(
-      CheckHasInterpreter(prefix, PythonCommand(kVersion)));
-  if (!IsEnvironmentOf(prefix, kVersion)) {
-    return RuntimeError("'", TextOf(prefix),
-                        "' is for another version of Python; this program "
-                        "needs one made with `",
-                        PythonCommand(kVersion), " -m venv`");
-  }
-  return absl::OkStatus();
-}
-
-// The folder of the Python that `options` choose. It is empty for the one that
-// the program was built with.
-absl::StatusOr<fs::path> ChoosePrefix(const InterpreterOptions& options) {
-  if (options.home.empty()) {
-    fs::path prefix = ChooseEnvironment(options.virtual_env, options.isolated);
-    if (prefix.empty()) return prefix;
-    NDBRIDGE_RETURN_IF_ERROR(CheckEnvironment(prefix));
-    return fs::absolute(prefix);
-  }
-  if (!options.virtual_env.empty())
-    return ValueError("give `home` or `virtual_env`, but not both");
-  fs::path home =
-      (ProgramFile().parent_path() / PathOf(options.home)).lexically_normal();
-  if (HasStandardLibrary(home, kVersion)) return home;
-  return absl::NotFoundError(absl::StrCat(
-      "home '", TextOf(home), "' does not have the standard library of ",
-      PythonCommand(kVersion)));
-}
+constexpr char kStartupSource[] = {
+#include "startup_py.inc"
+    0};
+constinit EmbeddedFile startup_py(kStartupSource);
 
 absl::Status InitializeFor(const fs::path& prefix, const fs::path& executable,
                            const InterpreterOptions& options) {
@@ -120,7 +90,7 @@ absl::Status LeaveSigintAlone() {
       .status();
 }
 
-absl::Status Prepare(const fs::path& prefix, const fs::path& executable,
+absl::Status Prepare(const fs::path& prefix,
                      const InterpreterOptions& options) {
   NDBRIDGE_RETURN_IF_ERROR(LeaveSigintAlone());
   NDBRIDGE_RETURN_IF_ERROR(options.output ? CaptureOutput(options.output)
@@ -137,19 +107,22 @@ absl::Status Prepare(const fs::path& prefix, const fs::path& executable,
     return RuntimeError("Python started in '", Str(actual.get()), "', not in '",
                         TextOf(prefix), "'; check PYTHONHOME and pyvenv.cfg");
   }
-  if (const auto numpy = Checked(PyImport_ImportModule("numpy")); !numpy.ok()) {
-    return RuntimeError(numpy.status().message(), "; install NumPy with `",
-                        TextOf(executable), " -m pip install numpy ml_dtypes`");
+  const absl::StatusOr<PyRef> problem =
+      startup_py.Call("numpy_problem", "i", options.home.empty() ? 0 : 1);
+  if (!problem.ok()) {
+    return RuntimeError("the NumPy in '", Str(actual.get()),
+                        "' cannot be imported:\n",
+                        TracebackText(problem.status()));
   }
-  return absl::OkStatus();
+  const std::string text = Str(problem->get());
+  return text.empty() ? absl::OkStatus() : RuntimeError(text);
 }
 
 }  // namespace
 
 absl::Status StartPython(const InterpreterOptions& options) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const fs::path prefix, ChoosePrefix(options));
-  const fs::path executable = prefix.empty() ? PathOf(NDBRIDGE_DEFAULT_PYTHON)
-                                             : prefix / InterpreterIn(prefix);
+  NDBRIDGE_ASSIGN_OR_RETURN(const ChosenPython python,
+                            ChooseHostedPython(options));
   // CPython keeps part of its paths after it ends.
   static bool tried = false;
   if (std::exchange(tried, true)) {
@@ -162,15 +135,32 @@ absl::Status StartPython(const InterpreterOptions& options) {
   if (!NDBRIDGE_FAULT("libpython_stays_local"))
     ExposeSymbolsOf(Py_GetVersion());
   // Before Python starts, which notes how each signal is handled.
-  if (options.ignore_sigpipe) IgnoreBrokenPipes();
-  NDBRIDGE_RETURN_IF_ERROR(InitializeFor(prefix, executable, options));
-  absl::Status status = Prepare(prefix, executable, options);
+  if (options.ignore_sigpipe) IgnoreSignalsOfWrites();
+  NDBRIDGE_RETURN_IF_ERROR(
+      InitializeFor(python.prefix, python.executable, options));
+  absl::Status status = Prepare(python.prefix, options);
   if (!status.ok()) {
     // The exception must not outlive its interpreter.
     status = absl::Status(status.code(), status.message());
     Py_FinalizeEx();
   }
   return status;
+}
+
+absl::Status StartThreadsAsPythonDoes() {
+  static PyMethodDef is_hosts = {"is_hosts_thread",
+                                 [](PyObject*, PyObject*) {
+                                   return PyBool_FromLong(HasKeptThreadState());
+                                 },
+                                 METH_NOARGS, nullptr};
+  static constinit std::atomic<bool> done = false;
+  if (done) return absl::OkStatus();
+  NDBRIDGE_RETURN_IF_ERROR(startup_py
+                               .Call("inherit_as_from_main", "N",
+                                     PyCFunction_New(&is_hosts, nullptr))
+                               .status());
+  done = true;
+  return absl::OkStatus();
 }
 
 absl::Status AddModulePath(const std::string& folder) {

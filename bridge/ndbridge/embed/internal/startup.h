@@ -14,6 +14,11 @@ namespace ndbridge::inline v1::internal {
 // Python is not running. One caller at a time.
 absl::Status StartPython(const InterpreterOptions& options);
 
+// Makes the threads that scripts start from a host's thread non-daemon by
+// default, as they are under `python`. Needs the GIL, and fails with Python's
+// errors.
+absl::Status StartThreadsAsPythonDoes();
+
 // Puts `folder` first on sys.path, unless it is there. Needs the GIL.
 absl::Status AddModulePath(const std::string& folder);
 

@@ -4,6 +4,8 @@
 #ifndef NDBRIDGE_PLATFORM_INTERNAL_LIBRARIES_H_
 #define NDBRIDGE_PLATFORM_INTERNAL_LIBRARIES_H_
 
+#include <filesystem>
+
 #include "absl/status/statusor.h"
 #include "ndbridge/platform/internal/system.h"
 
@@ -16,6 +18,9 @@ void KeepLoaded();
 // Lets the libraries that are loaded later see the symbols of the one in which
 // `address` lies, and keeps that one loaded for good.
 void ExposeSymbolsOf(const void* address);
+
+// The file of the library or program in which `address` lies, or an empty path.
+std::filesystem::path LibraryFileOf(const void* address);
 
 // A symbol of the loaded library in which `address` lies, or null. Except on
 // Windows, the libraries that it links are searched too. It stays loaded.

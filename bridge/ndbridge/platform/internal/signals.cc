@@ -1,6 +1,7 @@
 #include "ndbridge/platform/internal/signals.h"
 
 #include <csignal>
+#include <initializer_list>
 
 #include "ndbridge/platform/internal/system.h"
 
@@ -12,10 +13,13 @@ namespace {
 struct sigaction saved_handlers[NSIG];
 }  // namespace
 
-void IgnoreBrokenPipes() {
-  struct sigaction action = {};
-  if (sigaction(SIGPIPE, nullptr, &action) == 0 && action.sa_handler == SIG_DFL)
-    std::signal(SIGPIPE, SIG_IGN);
+void IgnoreSignalsOfWrites() {
+  for (const int number : {SIGPIPE, SIGXFSZ}) {
+    struct sigaction action = {};
+    if (sigaction(number, nullptr, &action) == 0 &&
+        action.sa_handler == SIG_DFL)
+      std::signal(number, SIG_IGN);
+  }
 }
 
 void SaveSignalHandler(int number) {
@@ -43,7 +47,7 @@ bool IsSignal(int number) {
 
 }  // namespace
 
-void IgnoreBrokenPipes() {}
+void IgnoreSignalsOfWrites() {}
 
 void SaveSignalHandler(int number) {
   if (!IsSignal(number)) return;

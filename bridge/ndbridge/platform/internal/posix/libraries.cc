@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include <atomic>
+#include <filesystem>
 
 #include "absl/status/status.h"
 #include "ndbridge/platform/internal/libraries.h"
@@ -24,6 +25,11 @@ void ExposeSymbolsOf(const void* address) {
     dlopen(info.dli_fname,
            RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL | RTLD_NODELETE);
   }
+}
+
+std::filesystem::path LibraryFileOf(const void* address) {
+  Dl_info info;
+  return dladdr(address, &info) != 0 ? info.dli_fname : "";
 }
 
 void* SymbolSeenFrom(const void* address, const char* symbol) {

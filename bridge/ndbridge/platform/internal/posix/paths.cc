@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <string>
 #include <system_error>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "ndbridge/platform/internal/environments.h"
@@ -41,8 +42,12 @@ std::string PythonCommand(const PythonVersion& version) {
                       version.free_threaded ? "t" : "");
 }
 
-const char* InterpreterIn(const std::filesystem::path& /*environment*/) {
-  return "bin/python";
+const char* InterpreterIn(const std::filesystem::path& environment) {
+  std::error_code error;
+  return !exists(environment / "bin/python", error) &&
+                 exists(environment / "bin/python3", error)
+             ? "bin/python3"
+             : "bin/python";
 }
 
 bool IsEnvironmentOf(const std::filesystem::path& environment,
@@ -66,6 +71,34 @@ bool HasStandardLibrary(const std::filesystem::path& home,
     }
   }
   return false;
+}
+
+std::filesystem::path ProgramIn(const std::filesystem::path& home,
+                                const PythonVersion& version) {
+  // Several versions may share a folder such as /usr.
+  const std::filesystem::path exact = home / "bin" / PythonCommand(version);
+  std::error_code error;
+  return exists(exact, error) ? exact : home / InterpreterIn(home);
+}
+
+std::vector<std::filesystem::path> SharedPythonsIn(
+    const std::filesystem::path& home, const PythonVersion& version) {
+  std::vector<std::filesystem::path> folders = {home / "lib64", home / "lib"};
+  // Debian has one for each processor, such as x86_64-linux-gnu.
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(home / "lib", error), end;
+       !error && entry != end; entry.increment(error)) {
+    if (entry->path().filename().native().find("-linux-") != std::string::npos)
+      folders.push_back(entry->path());
+  }
+  std::vector<std::filesystem::path> found;
+  for (const std::filesystem::path& folder : folders) {
+    for (const char* ending : {".so.1.0", ".dylib", "d.so.1.0"}) {
+      const auto file = folder / ("lib" + PythonCommand(version) + ending);
+      if (exists(file, error)) found.push_back(file);
+    }
+  }
+  return found;
 }
 
 }  // namespace ndbridge::inline v1::internal

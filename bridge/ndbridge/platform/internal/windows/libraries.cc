@@ -3,6 +3,8 @@
 #if NDBRIDGE_WINDOWS
 
 #include <atomic>
+#include <filesystem>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
@@ -11,6 +13,17 @@
 #include "ndbridge/platform/internal/windows/api.h"
 
 namespace ndbridge::inline v1::internal {
+namespace {
+
+// It stays loaded.
+HMODULE LibraryAround(const void* address) {
+  HMODULE library = nullptr;
+  GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS,
+                     static_cast<const wchar_t*>(address), &library);
+  return library;
+}
+
+}  // namespace
 
 void KeepLoaded() {
   static constinit std::atomic<bool> kept = false;
@@ -24,10 +37,15 @@ void KeepLoaded() {
 // Here each import names its library, and keeps it loaded.
 void ExposeSymbolsOf(const void* /*address*/) {}
 
+std::filesystem::path LibraryFileOf(const void* address) {
+  std::wstring file(32768, 0);
+  file.resize(GetModuleFileNameW(LibraryAround(address), file.data(),
+                                 static_cast<DWORD>(file.size())));
+  return file;
+}
+
 void* SymbolSeenFrom(const void* address, const char* symbol) {
-  HMODULE library = nullptr;
-  GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS,
-                     static_cast<const wchar_t*>(address), &library);
+  HMODULE library = LibraryAround(address);
   return library != nullptr
              ? reinterpret_cast<void*>(GetProcAddress(library, symbol))
              : nullptr;

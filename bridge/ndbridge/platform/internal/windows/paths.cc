@@ -3,10 +3,11 @@
 #if NDBRIDGE_WINDOWS
 
 #include <filesystem>
-#include <fstream>
 #include <string>
 #include <system_error>
+#include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "ndbridge/platform/internal/environments.h"
 #include "ndbridge/platform/internal/paths.h"
@@ -68,11 +69,8 @@ const char* InterpreterIn(const std::filesystem::path& environment) {
 // environment's is in the folder that it names as its home.
 bool IsEnvironmentOf(const std::filesystem::path& environment,
                      const PythonVersion& version) {
-  std::filesystem::path home = environment;
-  std::ifstream settings(environment / "pyvenv.cfg");
-  for (std::string line; std::getline(settings, line);) {
-    if (line.starts_with("home = ")) home = PathOf(line.substr(7));
-  }
+  const std::filesystem::path base = BaseOfEnvironment(environment);
+  const std::filesystem::path& home = base.empty() ? environment : base;
   return Exists(home / absl::StrCat("python", version.major_number,
                                     version.minor_number,
                                     version.free_threaded ? "t" : "", ".dll"));
@@ -84,6 +82,32 @@ bool HasStandardLibrary(const std::filesystem::path& home,
          Exists(home / absl::StrCat("python", version.major_number,
                                     version.minor_number,
                                     version.free_threaded ? "t" : "", ".zip"));
+}
+
+std::filesystem::path ProgramIn(const std::filesystem::path& home,
+                                const PythonVersion& version) {
+  const std::filesystem::path exact =
+      home / absl::StrCat("python", version.major_number, ".",
+                          version.minor_number,
+                          version.free_threaded ? "t" : "", ".exe");
+  return Exists(exact) ? exact : home / "python.exe";
+}
+
+std::vector<std::filesystem::path> SharedPythonsIn(
+    const std::filesystem::path& home, const PythonVersion& version) {
+  // python3.dll and python3t.dll only forward to the real one.
+  const std::string start = absl::StrCat("python", version.major_number);
+  std::vector<std::filesystem::path> found;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(home, error), end;
+       !error && entry != end; entry.increment(error)) {
+    const std::string name = TextOf(entry->path().filename());
+    if (name.starts_with(start) && name.ends_with(".dll") &&
+        absl::ascii_isdigit(name[start.size()])) {
+      found.push_back(entry->path());
+    }
+  }
+  return found;
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -78,6 +78,8 @@ struct KeptThreadState {
 
 }  // namespace
 
+bool HasKeptThreadState() { return has_kept_a_state; }
+
 void KeepThreadState(bool end_in_place) {
   if (std::exchange(has_kept_a_state, true)) return;
   auto* kept = new (std::nothrow) KeptThreadState;

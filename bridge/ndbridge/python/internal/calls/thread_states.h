@@ -13,6 +13,9 @@ namespace ndbridge::inline v1::internal {
 // that holds the GIL.
 void KeepThreadState(bool end_in_place);
 
+// Whether this is a native thread that has called Python. Needs no GIL.
+bool HasKeptThreadState();
+
 }  // namespace ndbridge::inline v1::internal
 
 #endif  // NDBRIDGE_PYTHON_INTERNAL_CALLS_THREAD_STATES_H_
