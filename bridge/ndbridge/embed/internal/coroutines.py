@@ -25,6 +25,16 @@ POLL_SECONDS = 0.002
 EXIT_SECONDS = 2.0
 
 
+class LoopThread(threading.Thread):
+    """A daemon that stands in for the host's threads, and starts others as they do."""
+
+    serving = False
+
+    @property
+    def daemon(self) -> bool:  # type: ignore[override]
+        return not (self.serving and threading.current_thread() is self)
+
+
 class Loop:
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
@@ -32,13 +42,14 @@ class Loop:
         self.drivers: weakref.WeakKeyDictionary[Any, asyncio.Queue[Job | None]]
         self.drivers = weakref.WeakKeyDictionary()
         self.ending = False
-        self.thread = threading.Thread(
+        self.thread = LoopThread(
             target=self.serve, name="ndbridge-asyncio", daemon=True
         )
         self.thread.start()
         atexit.register(self.end)
 
     def serve(self) -> None:
+        self.thread.serving = True
         asyncio.set_event_loop(self.loop)
         while not self.ending:
             # These two leave the loop, from whichever task raises them.
