@@ -21,6 +21,10 @@ target_link_libraries(shipped PRIVATE ndbridge::embed)
 set_target_properties(shipped PROPERTIES
   BUILD_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@executable_path,$ORIGIN>/python/lib")
 
+add_executable(runner hosts/runner.cc)
+target_link_libraries(runner PRIVATE ndbridge::embed)
+target_compile_options(runner PRIVATE -O0)
+
 add_executable(stored_host python/stored/host.cc)
 target_link_libraries(stored_host PRIVATE ndbridge::embed)
 target_compile_options(stored_host PRIVATE -O0)

@@ -50,6 +50,8 @@ GUARDS = {
     "gil_check_is_trusted": "Host.RefusesASubInterpreterAndIsNotFooledByOne",
     "interpreter_never_ends": "Host.AttachesAndRefusesASecondPython",
     "shutdown_does_not_wait": "Host.ShutsDownOnAnotherThreadWithCallsInFlight",
+    "hosts_fork_is_trusted": "Host.RefusesCallsInAChildOfItsOwnFork",
+    "end_stays_on_main_thread": "Host.EndsOnItsOwnThreadAtALaterTry",
     "libpython_stays_local": "Host.ErrorsBecomeStatuses",
     "pool_can_be_unloaded": "unloader",
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import gc
 import io
 import logging
 import queue
@@ -210,6 +211,7 @@ async def in_context():
 
 
 async def count_tasks():
+    gc.collect()  # From Python 3.12, a finished generator is in a cycle.
     return len(asyncio.all_tasks())
 
 

@@ -82,7 +82,7 @@ atexit.register(print, "bye", end="")
 }
 
 TEST(Host, SurvivesAClosedPipe) {
-  const Interpreter python = Must(Interpreter::Start({.ignore_sigpipe = true}));
+  const Interpreter python = Must(Interpreter::Start());
   EXPECT_EQ(Must(Execute(R"(
 import subprocess, sys
 result = subprocess.run([sys.executable, "-S", "-c", ""], input=bytes(1 << 22)).returncode
@@ -90,9 +90,25 @@ result = subprocess.run([sys.executable, "-S", "-c", ""], input=bytes(1 << 22)).
             "0");
 }
 
+TEST(Host, KeepsItsHandlerForAClosedPipe) {
+#ifdef SIGPIPE
+  std::signal(SIGPIPE, [](int) { ++hosts_signals; });
+  const Interpreter python = Must(Interpreter::Start());
+  EXPECT_THAT(
+      Execute("import os; r, w = os.pipe(); os.close(r); os.write(w, b'x')"),
+      FailsWith("BrokenPipeError"));
+  EXPECT_EQ(hosts_signals, 1);
+#endif
+}
+
 TEST(Host, RefusesSignalHandlersByDefault) {
   const Interpreter python = Must(Interpreter::Start());
   EXPECT_THAT(Execute(kInstallHandler), FailsWith("main thread"));
+  EXPECT_THAT(Execute(kInstallHandler), FailsWith("`signal_handlers`"));
+  // Libraries such as torch ask this before they set a handler.
+  EXPECT_EQ(Must(Execute("from threading import *; result = current_thread() "
+                         "is main_thread()")),
+            "False");
 }
 
 TEST(Host, IgnoresALibrarysSignalHandler) {
@@ -105,6 +121,13 @@ TEST(Host, IgnoresALibrarysSignalHandler) {
   std::raise(SIGTERM);
   EXPECT_EQ(hosts_signals, 1);
   EXPECT_EQ(Must(Execute("import sys; result = sys.received")), "[]");
+#ifdef SIGALRM
+  EXPECT_THAT(Execute("from signal import *; signal(SIGALRM, print); alarm(0)"),
+              IsOk());
+  for (const char* timer : {"from signal import *; alarm(1)",
+                            "from signal import *; setitimer(ITIMER_REAL, 1)"})
+    EXPECT_THAT(Execute(timer), FailsWith("would end the host"));
+#endif
 }
 
 TEST(Host, InstallsALibrarysSignalHandler) {

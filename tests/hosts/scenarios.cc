@@ -7,6 +7,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <future>
 #include <optional>
 #include <stdexcept>
@@ -100,6 +101,9 @@ TEST(Host, ExposesItsFunctions) {
   EXPECT_THAT(Must(Function::FromModule("host", "throw"))(), FailsWith("oops"));
   EXPECT_THAT(Must(Function::FromModule("host", "shutdown"))(),
               FailsWith("inside a call"));
+  EXPECT_THAT(Must(Object::Import("host"))
+                  .CallMethod("refuse", {Must(Object::Import("os"))}),
+              FailsWith("AddFunctions"));
   EXPECT_THAT(python.AddModule("host", {}), FailsWith("exists"));
   EXPECT_THAT(python.Shutdown(), IsOk());
   EXPECT_EQ(farewells, 2);
@@ -115,7 +119,7 @@ TEST(Host, LeavesSignalsAlone) {
 #ifdef SIGPIPE
   std::signal(SIGPIPE, SIG_DFL);
 #endif
-  Interpreter python = Must(Interpreter::Start());
+  Interpreter python = Must(Interpreter::Start({.ignore_sigpipe = false}));
   Must(Function::FromModule("signal", "getsignal"));
   EXPECT_EQ(handler(SIGINT), SIG_DFL);
 #ifdef SIGPIPE
@@ -166,7 +170,65 @@ TEST(Host, GivesUpOnAStuckThread) {
       Must(Interpreter::Start({.shutdown_limit = milliseconds(50)}));
   Must(Scripted("start_a_stuck_thread")());
   EXPECT_THAT(python.Shutdown(), FailsWith("script's thread"));
+  while (python.Shutdown().message().find("'stuck'") == absl::string_view::npos)
+    Sleep(1);
+}
+
+TEST(Host, GivesUpOnAStuckExitHandler) {
+  Interpreter python =
+      Must(Interpreter::Start({.shutdown_limit = milliseconds(50)}));
+  const Object sleep = Must(Must(Object::Import("time")).Attribute("sleep"));
+  Must(Must(Object::Import("atexit")).CallMethod("register", {sleep, 1000}));
+  EXPECT_THAT(python.Shutdown(), FailsWith("exit handler"));
+}
+
+TEST(Host, EndsOnItsOwnThreadAtALaterTry) {
+  Interpreter python =
+      Must(Interpreter::Start({.shutdown_limit = milliseconds(50)}));
+  std::promise<void> may_finish;
+  std::thread::id ending;
+  const HostFunction wait = [&](const Tuple&) {
+    may_finish.get_future().wait();
+    return Value();
+  };
+  const HostFunction ended = [&](const Tuple&) {
+    ending = std::this_thread::get_id();
+    return Value();
+  };
+  ASSERT_THAT(python.AddModule("host", {{"wait", wait}, {"ended", ended}}),
+              IsOk());
+  if (!Must(Must(Scripted("wait_beside_tcl")()).As<bool>())) GTEST_SKIP();
   EXPECT_THAT(python.Shutdown(), FailsWith("script's thread"));
+  may_finish.set_value();
+  while (!python.Shutdown().ok()) Sleep(1);
+  EXPECT_EQ(ending, std::this_thread::get_id());
+  EXPECT_EQ(Py_IsInitialized(), 0);
+}
+
+TEST(Host, DoesNotWaitForItsOwnThreads) {
+  Interpreter python = Must(Interpreter::Start());
+  std::promise<void> called;
+  std::promise<void> may_end;
+  const std::jthread idle([&] {
+    Must(Must(Object::Import("threading")).CallMethod("Thread"));
+    called.set_value();
+    may_end.get_future().wait();
+  });
+  called.get_future().wait();
+  EXPECT_THAT(python.Shutdown(), IsOk());
+  may_end.set_value();
+}
+
+TEST(Host, RefusesCallsInAChildOfItsOwnFork) {
+#if NDBRIDGE_POSIX
+  const Interpreter python = Must(Interpreter::Start());
+  const Function ones = Must(Function::FromModule("numpy", "ones"));
+  const auto refuses = [&] {
+    return ::testing::Matches(FailsWith("fork before"))(ones(1));
+  };
+  EXPECT_EXIT(std::_Exit(refuses() ? 0 : 1), ::testing::ExitedWithCode(0), "");
+  EXPECT_THAT(ones(1), IsOk());
+#endif
 }
 
 TEST(Host, ShutsDownAtTheSecondTry) {
@@ -304,7 +366,7 @@ TEST(Environment, WrongOnesSayWhatToDo) {
   EXPECT_THAT(Interpreter::Start({.module_paths = {root + "/missing"}}),
               FailsWith("does not exist"));
   EXPECT_THAT(Interpreter::Start({root + "/bare"}),
-              FailsWith("pip install numpy"));
+              FailsWith("has no NumPy; run `"));
   EXPECT_THAT(Interpreter::Start({root + "/good"}), FailsWith("restarted"));
 }
 

@@ -95,13 +95,24 @@ def use_the_host():
     assert result.tolist() == [2, 1, 0]
     assert np.shares_memory(result, array)
     atexit.register(host.farewell)
-    late = threading.Timer(0.1, host.farewell)
-    late.daemon = False
-    late.start()
+    threading.Timer(0.1, host.farewell).start()
 
 
 def start_a_stuck_thread():
-    threading.Thread(target=time.sleep, args=[1000], daemon=False).start()
+    threading.Thread(target=time.sleep, args=[1000], name="stuck").start()
+
+
+def wait_beside_tcl():
+    """Returns False if this Python has no Tcl."""
+    import host
+
+    try:
+        kept.append(importlib.import_module("tkinter").Tcl())
+    except Exception:
+        return False
+    atexit.register(host.ended)
+    threading.Thread(target=host.wait).start()
+    return True
 
 
 def fork():
