@@ -105,18 +105,31 @@ if(NDBRIDGE_PYTHON)
   _ndbridge_library(hosting
     PUBLIC ndbridge::python ndbridge::worker
     PRIVATE absl::inlined_vector Threads::Threads ${CMAKE_DL_LIBS})
-  # Its Python code is compiled in, as bytes, because MSVC limits the length of a
-  # string literal.
-  file(GLOB _ndbridge_files CONFIGURE_DEPENDS "${NDBRIDGE_INCLUDE_DIR}/ndbridge/embed/internal/*.py")
+  # Their Python code is compiled in, as bytes, because MSVC limits the length of a
+  # string literal. The files of scripts/ go into one, each after its name.
+  function(_ndbridge_write_bytes name hex)
+    string(REGEX REPLACE "(..)" "'\\\\x\\1',\n" bytes "${hex}")
+    file(CONFIGURE OUTPUT ndbridge_generated/${name}.inc CONTENT "@bytes@" @ONLY)
+  endfunction()
+  file(GLOB_RECURSE _ndbridge_files CONFIGURE_DEPENDS
+    "${NDBRIDGE_INCLUDE_DIR}/ndbridge/embed/*.py" "${NDBRIDGE_INCLUDE_DIR}/ndbridge/python/*.py")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${_ndbridge_files})
+  set(_ndbridge_package "")
   foreach(_ndbridge_file IN LISTS _ndbridge_files)
     cmake_path(GET _ndbridge_file STEM _ndbridge_name)
     file(READ "${_ndbridge_file}" _ndbridge_bytes HEX)
-    string(REGEX REPLACE "(..)" "'\\\\x\\1',\n" _ndbridge_bytes "${_ndbridge_bytes}")
-    file(CONFIGURE OUTPUT ndbridge_generated/${_ndbridge_name}_py.inc CONTENT "@_ndbridge_bytes@" @ONLY)
+    if(_ndbridge_file MATCHES "/embed/internal/scripts/[^/]*$")
+      string(HEX "${_ndbridge_name}" _ndbridge_name)
+      string(APPEND _ndbridge_package "${_ndbridge_name}00${_ndbridge_bytes}00")
+    else()
+      _ndbridge_write_bytes(${_ndbridge_name}_py "${_ndbridge_bytes}")
+    endif()
   endforeach()
-  target_include_directories(ndbridge_hosting PRIVATE
-    "${CMAKE_CURRENT_BINARY_DIR}/ndbridge_generated")
+  _ndbridge_write_bytes(scripts_package "${_ndbridge_package}")
+  foreach(_ndbridge_target ndbridge_python ndbridge_hosting)
+    target_include_directories(${_ndbridge_target} PRIVATE
+      "${CMAKE_CURRENT_BINARY_DIR}/ndbridge_generated")
+  endforeach()
   target_compile_definitions(ndbridge_hosting PRIVATE NDBRIDGE_DEFAULT_PYTHON="${_ndbridge_python}")
 endif()
 

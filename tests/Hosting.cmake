@@ -25,6 +25,11 @@ add_executable(runner hosts/runner.cc)
 target_link_libraries(runner PRIVATE ndbridge::embed)
 target_compile_options(runner PRIVATE -O0)
 
+add_executable(script_host hosts/script_host.cc)
+target_link_libraries(script_host PRIVATE ndbridge::embed)
+target_compile_options(script_host PRIVATE -O0)
+add_dependencies(script_host _core)
+
 add_executable(stored_host python/stored/host.cc)
 target_link_libraries(stored_host PRIVATE ndbridge::embed)
 target_compile_options(stored_host PRIVATE -O0)
@@ -38,6 +43,7 @@ target_link_libraries(scenarios PRIVATE ndbridge::embed test_workers GTest::gmoc
 target_compile_options(scenarios PRIVATE -O0)
 target_compile_definitions(scenarios PRIVATE
   LIBPYTHON="$<TARGET_FILE:Python::Python>"
+  LOCKING="${CMAKE_CURRENT_SOURCE_DIR}/hosts/locking.py"
   MODELS="${CMAKE_CURRENT_SOURCE_DIR}/hosts/models.py"
   SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/hosts/script.py"
   TENSORS="${CMAKE_CURRENT_SOURCE_DIR}/hosts/tensors.py")

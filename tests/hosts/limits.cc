@@ -4,14 +4,18 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <filesystem>
+#include <fstream>
 #include <future>
 #include <random>
 #include <thread>
 #include <vector>
 
 #include "ndbridge/embed/host_functions.h"
+#include "ndbridge/embed/script.h"
 #include "ndbridge/python/callback.h"
 #include "tests/hosts/support.h"
+#include "tests/platform/system.h"
 
 namespace ndbridge::test {
 namespace {
@@ -21,9 +25,11 @@ constinit Cancellation ctrl_c;
 TEST(Host, StopsACallAtItsDeadline) {
   const Interpreter python = Must(Interpreter::Start());
   const Object models = Models();
-  const absl::Status status = Must(Function::FromScript(MODELS, "spin"))
-                                  .CallWith({}, Within(200))
-                                  .status();
+  // On a busy machine, the caller could otherwise leave before the call ends.
+  CallOptions patient = Within(200);
+  patient.same_thread = true;
+  const absl::Status status =
+      Must(Function::FromScript(MODELS, "spin")).CallWith({}, patient).status();
   EXPECT_TRUE(absl::IsDeadlineExceeded(status)) << status;
   EXPECT_THAT(status, FailsWith("in spin"));
   EXPECT_EQ(Events(), "['cleaned up']");
@@ -85,7 +91,7 @@ TEST(Host, AnInterruptionEndsWithItsCall) {
     threads[seed] = std::jthread([&, seed] {
       std::mt19937 random(seed);
       for (int i = 0; i < 50; ++i) {
-        // No Python code runs in this call, so the exception is left waiting.
+        // No Python code runs in this call, so nothing can be interrupted.
         const absl::Status status =
             sleep.Call({random() % 8 * 1e-3}, {}, Within(2)).status();
         ASSERT_TRUE(status.ok() || absl::IsDeadlineExceeded(status)) << status;
@@ -95,22 +101,97 @@ TEST(Host, AnInterruptionEndsWithItsCall) {
   }
 }
 
-TEST(Host, ADeadlineLeavesTheStandardLocksFree) {
-#ifdef Py_GIL_DISABLED
-  GTEST_SKIP() << "without a GIL, a running thread's frames cannot be read";
-#elif PY_VERSION_HEX >= 0x030E0000
-  GTEST_SKIP() << "the guard is not enough here, as docs/embedding.md says";
-#endif
+// Each call here must end by being interrupted, so none is left behind.
+TEST(Host, DeadlinesLeaveNoLockHeld) {
+  const Interpreter python = Must(Interpreter::Start());
+  const Script script = Must(Script::Load(LOCKING));
+  const Object locking = Must(script.Module());
+  const Object work = Must(locking.Attribute("WORK"));
+  Must(Must(Object::Import("sys")).CallMethod("setswitchinterval", {1e-4}));
+  std::mt19937 random(1);
+  for (int i = 0; i < 2000; ++i) {
+    const Object function = Must(work.Item(i % Must(work.Length())));
+    const CallOptions options = {
+        .deadline = CallOptions::Clock::now() +
+                    std::chrono::microseconds(200 + random() % 1000),
+        .same_thread = true};
+    const absl::Status status = function.Call({}, {}, options).status();
+    ASSERT_THAT(status, IsLate());
+    ASSERT_EQ(status.message().find("Error"), std::string::npos) << status;
+    std::thread([&] {
+      EXPECT_TRUE(Get<bool>(locking.CallMethod("all_is_free")));
+    }).join();
+    ASSERT_FALSE(HasFailure()) << status;
+  }
+}
+
+TEST(Host, LeavesACallThatCannotBeInterrupted) {
+  Interpreter python = Must(Interpreter::Start());
+  const Object models = Models();
+  std::atomic<int> entered = 0;
+  const Object callback =
+      Must(MakeFunction("callback", [&](const HostArguments&) {
+        Sleep(400);
+        return ++entered;
+      }));
+  // Nothing opens the gate until the caller has its error.
+  const auto wait = [&](const CallOptions& options) {
+    return models.CallMethod("wait_then_call", {callback}, {}, options)
+        .status();
+  };
+  EXPECT_THAT(wait(Within(500)),
+              testing::AllOf(IsLate(), FailsWith("in the background")));
+  Cancellation stop;
+  const std::jthread stopper([&] {
+    Sleep(500);
+    stop.Cancel();
+  });
+  EXPECT_TRUE(absl::IsCancelled(wait({.cancellation = &stop})));
+  EXPECT_THAT(models.CallMethod("spin_for", {0.01}, {}, Within(60'000)),
+              IsOk());
+  Must(models.CallMethod("gate.release", {2}));
+  while (Events() != "['left behind', 'left behind']") Sleep(1);
+  EXPECT_EQ(entered, 0);
+
+  // The host's own code may use the caller's variables, so it is waited for.
+  Must(models.CallMethod("gate.release"));
+  EXPECT_THAT(wait(Within(200)), IsLate());
+  EXPECT_EQ(entered, 1);
+  EXPECT_THAT(python.Shutdown(), IsOk());
+}
+
+TEST(Host, CallsWithLimitsKeepToOneThread) {
   const Interpreter python = Must(Interpreter::Start());
   const Object models = Models();
-  Must(Must(Object::Import("sys")).CallMethod("setswitchinterval", {1e-4}));
-  for (int i = 0; i < 200; ++i) {
-    ASSERT_THAT(models.CallMethod("use_locks", {1 << 30}, {}, Within(1)),
-                IsLate());
-  }
-  std::thread([&] {
-    EXPECT_TRUE(Get<bool>(models.CallMethod("locks_are_free")));
-  }).join();
+  const auto state = [&](const CallOptions& options, const Value& value = {}) {
+    return Get<int64_t>(models.CallMethod("own_state", {value}, {}, options));
+  };
+  CallOptions here = Within(60'000);
+  here.same_thread = true;
+  state({}, 1);
+  state(Within(60'000), 2);
+  EXPECT_EQ(state(here), 1);
+  EXPECT_EQ(state(Within(60'000)), 2);
+  std::thread([&] { EXPECT_EQ(state(Within(60'000)), 0); }).join();
+}
+
+TEST(Host, ADeadlineLetsAnInstalledModuleFinishItsImport) {
+  const Interpreter python = Must(Interpreter::Start());
+  const auto folder = std::filesystem::temp_directory_path() /
+                      absl::StrCat("ndbridge installed ", ThisProcess());
+  create_directory(folder);
+  std::ofstream(folder / "slow.py")
+      << "import time\nfor _ in range(50): time.sleep(0.01)\nDONE = True\n";
+  const Object sys = Must(Object::Import("sys"));
+  Must(sys.CallMethod("path.append", {internal::TextOf(folder)}));
+  CallOptions options = Within(200);
+  options.same_thread = true;
+  EXPECT_THAT(Must(Object::Import("importlib"))
+                  .CallMethod("import_module", {"slow"}, {}, options),
+              IsLate());
+  EXPECT_TRUE(Get<bool>(
+      Must(Must(sys.Attribute("modules")).Item("slow")).Attribute("DONE")));
+  remove_all(folder);
 }
 
 TEST(Host, CancelsFromASignalHandler) {

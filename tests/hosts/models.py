@@ -3,13 +3,13 @@
 import asyncio
 import contextvars
 import gc
-import io
-import logging
-import queue
+import threading
 import time
 import weakref
 
 events = []
+gate = threading.Semaphore(0)
+local = threading.local()
 
 
 class Model:
@@ -84,7 +84,8 @@ def spin_after_swallowing():
     try:
         spin()
     except BaseException:
-        spin()
+        events.append("caught")
+    spin()
 
 
 def spin_for(seconds):
@@ -109,24 +110,18 @@ def call_for_ever(function):
         function()
 
 
-log = logging.Logger("models")
-log.addHandler(logging.StreamHandler(io.StringIO()))
-numbers = queue.Queue()
+def wait_then_call(function):
+    try:
+        gate.acquire()
+        function()
+    finally:
+        events.append("left behind")
 
 
-def use_locks(rounds):
-    for _ in range(rounds):
-        log.warning("busy")
-        numbers.put(1)
-        numbers.get()
-
-
-def locks_are_free():
-    for lock in (log.handlers[0].lock, numbers.mutex):
-        if not lock.acquire(timeout=1):
-            return False
-        lock.release()
-    return True
+def own_state(value=None):
+    if value is not None:
+        local.value = value
+    return getattr(local, "value", 0)
 
 
 def endless():

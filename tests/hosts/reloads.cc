@@ -161,7 +161,7 @@ TEST(Host, OldVersionsOfAScriptAreFreed) {
   const Object sys = Must(Object::Import("sys"));
   const Object alive = Must(Models().Attribute("Model.alive"));
   const ScratchFolder folder("freed");
-  folder.WriteVersion(1, "import models\nutils.weights = models.Model('big')");
+  folder.WriteVersion(1, "utils.weights = sys.modules['models'].Model('big')");
   const auto sizes = [&] {
     return std::pair(Must(Must(sys.Attribute("modules")).Length()),
                      Must(Must(sys.Attribute("path")).Length()));
@@ -211,17 +211,14 @@ def in_a_child():
     const std::jthread first(unpickle, script);
     const std::jthread second(unpickle, theirs);
   }
-  Object old_module = Must(script.Module());
+  const Object old_module = Must(script.Module());
   const Object state = Must(old_module.CallMethod("dump"));
   folder.WriteVersion(2, more);
   ASSERT_THAT(script.Reload(), IsOk());
   const auto load = [&] {
     return Get<int64_t>(Must(script.Module()).CallMethod("load", {state}));
   };
-  // A pickle finds the version that wrote it, for as long as that lives.
-  EXPECT_EQ(load(), 1);
-  old_module = Object();
-  for (int i = 0; i < 2; ++i) ASSERT_THAT(script.Reload(), IsOk());
+  // A pickle gets the current class, although the old one is still alive.
   EXPECT_EQ(load(), 2);
   EXPECT_EQ(VersionIn(Must(Must(script.GetFunction("in_a_child"))())), 2);
 }

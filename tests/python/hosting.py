@@ -1,13 +1,16 @@
 """Fixtures for the tests that run a script in a whole host."""
 
 import os
+import re
 import shutil
 import subprocess
+import textwrap
+import threading
 from importlib.util import find_spec
 
 import pytest
 import systems
-from support import host_program
+from support import BUILD, host_program
 
 
 def launch(*command, **variables):
@@ -46,3 +49,59 @@ def display():
             yield f":{int(server.stdout.readline())}"
         finally:
             server.terminate()
+
+
+def write(folder, **modules):
+    """Returns the path of the first module. In a name, `__` stands for a slash."""
+    paths = [
+        folder / f"{re.sub(r'(?<=[^_])__(?=.)', '/', name)}.py" for name in modules
+    ]
+    for path, source in zip(paths, modules.values(), strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(source), "utf-8")
+    return paths[0]
+
+
+class HostError(Exception):
+    pass
+
+
+class ScriptHost:
+    """Gives commands to tests/hosts/script_host.cc."""
+
+    def __init__(self, *arguments):
+        path = str(BUILD / "python")
+        self.process = subprocess.Popen(
+            [*host_program("tests/script_host"), *arguments],
+            env=os.environ | {"VIRTUAL_ENV": "", "PYTHONPATH": path},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        self.limit = threading.Timer(300, self.process.kill)
+        self.limit.start()
+
+    def __call__(self, *words):
+        self.process.stdin.write("\t".join(map(str, words)).encode() + b"\n")
+        self.process.stdin.flush()
+        answer = bytearray()
+        while (byte := self.process.stdout.read(1)) != b"\0":
+            assert byte, "the host has ended"
+            answer += byte
+        outcome, _, text = answer.decode().partition(" ")
+        if outcome != "ok":
+            raise HostError(text)
+        return text
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.process.communicate()
+        self.limit.cancel()
+        assert self.process.returncode == 0
+
+
+@pytest.fixture
+def host():
+    with ScriptHost() as running:
+        yield running

@@ -1,19 +1,10 @@
 """Scripts as a host loads them. Each has a `main` that returns text."""
 
 import re
-import textwrap
 
 import pytest
+from hosting import write
 from support import host_program, need, run, run_host
-
-
-def write(folder, **modules):
-    """Returns the path of the first module."""
-    paths = [folder / f"{name.replace('__', '/', 1)}.py" for name in modules]
-    for path, source in zip(paths, modules.values(), strict=True):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(textwrap.dedent(source), "utf-8")
-    return paths[0]
 
 
 def call_each(*scripts):

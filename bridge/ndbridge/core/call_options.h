@@ -42,6 +42,11 @@ struct CallOptions {
   Clock::time_point deadline = (Clock::time_point::max)();
   // May be null. Otherwise the flag must stay alive until the call returns.
   const Cancellation* cancellation = nullptr;
+  // A host's call with limits runs on another thread, so that the caller can
+  // leave one that cannot be interrupted. Set this for code that is tied to the
+  // calling thread, and the caller waits for such a call instead. Callbacks and
+  // WithGil always do that, and a Worker never needs to.
+  bool same_thread = false;
 };
 
 }  // namespace v1

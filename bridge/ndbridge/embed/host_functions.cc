@@ -12,6 +12,7 @@
 #include <variant>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/embed/internal/companion.h"
 #include "ndbridge/embed/internal/host_calls.h"
 #include "ndbridge/embed/internal/objects.h"
 #include "ndbridge/embed/internal/paths.h"
@@ -43,6 +44,8 @@ struct Binding {
     // A daemon thread must not call into a host that has shut down.
     const GateEntry entry(GateEntry::kService);
     NDBRIDGE_RETURN_IF_ERROR(entry.status());
+    const InHostCode host;
+    NDBRIDGE_RETURN_IF_ERROR(host.status());
     return CatchHostExceptions(name, [&] { return function(arguments); });
   }
 

@@ -2,11 +2,12 @@
 
 #include <Python.h>
 
+#include <chrono>
 #include <new>
 
 #include "ndbridge/core/call_options.h"
 #include "ndbridge/core/internal/status_macros.h"
-#include "ndbridge/embed/internal/embedded.h"
+#include "ndbridge/python/internal/calls/embedded.h"
 #include "ndbridge/python/internal/calls/watch.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
@@ -19,6 +20,9 @@ constexpr char kCoroutinesSource[] = {
     0};
 constinit EmbeddedFile coroutines_py(kCoroutinesSource);
 
+// A task that is cancelled may take this long for a step, to clean up.
+constexpr std::chrono::milliseconds kCancelledStepGrace{250};
+
 Cancellation* CancellationIn(PyObject* capsule) {
   return static_cast<Cancellation*>(PyCapsule_GetPointer(capsule, nullptr));
 }
@@ -28,7 +32,7 @@ Cancellation* CancellationIn(PyObject* capsule) {
 PyObject* RunStep(PyObject* capsule, PyObject* arguments) {
   const CallOptions options = {.cancellation = CancellationIn(capsule)};
   Watch watch(options);
-  if (EnterForCode([&] { return watch.Start(kInterruptGrace); }) < 0)
+  if (EnterForCode([&] { return watch.Start(kCancelledStepGrace); }) < 0)
     return nullptr;
   PyObject* result = nullptr;
   ParkIfEnded([&] {

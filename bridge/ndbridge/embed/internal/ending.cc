@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "ndbridge/embed/internal/embedded.h"
+#include "ndbridge/python/internal/calls/embedded.h"
 #include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {

@@ -8,10 +8,12 @@
 
 #include "absl/container/inlined_vector.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/embed/internal/companion.h"
 #include "ndbridge/embed/internal/coroutines.h"
 #include "ndbridge/embed/internal/objects.h"
 #include "ndbridge/embed/internal/reply_size.h"
 #include "ndbridge/embed/internal/reps.h"
+#include "ndbridge/embed/internal/script_versions.h"
 #include "ndbridge/embed/internal/scripts.h"
 #include "ndbridge/python/internal/calls/call.h"
 #include "ndbridge/python/internal/release/objects.h"
@@ -61,12 +63,22 @@ absl::StatusOr<Value> Invoke(PyObject* callable,
   return value;
 }
 
-class PythonFunction final : public FunctionRep {
+class PythonFunction final
+    : public FunctionRep,
+      public std::enable_shared_from_this<PythonFunction> {
  public:
   explicit PythonFunction(PyRef callable) : callable_(std::move(callable)) {}
 
   absl::StatusOr<Value> Call(absl::Span<const Value> arguments,
                              const CallOptions& options) const override {
+    if (HasLimits(options) && NeedsCompanion(options)) {
+      return CallOnCompanion(
+          options,
+          [self = shared_from_this(), values = absl::InlinedVector<Value, 4>(
+                                          arguments.begin(), arguments.end())] {
+            return Invoke(self->callable_.get(), values);
+          });
+    }
     return CallPython(options,
                       [&] { return Invoke(callable_.get(), arguments); });
   }
@@ -83,6 +95,15 @@ absl::StatusOr<Function> FunctionOf(absl::StatusOr<PyRef> callable) {
       std::make_shared<PythonFunction>(*std::move(callable)));
 }
 
+absl::StatusOr<Function> ScriptFunctionFrom(const std::string& path,
+                                            const std::string& name,
+                                            std::string& sources,
+                                            const CallOptions& options) {
+  return CallPython(options, [&] {
+    return FindCallable(LoadScriptOnce(path, &sources), name);
+  });
+}
+
 }  // namespace internal
 
 absl::StatusOr<Function> Function::FromModule(const std::string& module,
@@ -95,7 +116,8 @@ absl::StatusOr<Function> Function::FromModule(const std::string& module,
 absl::StatusOr<Function> Function::FromScript(const std::string& path,
                                               const std::string& name) {
   return internal::CallPython(internal::kNoLimits, [&] {
-    return internal::FindCallable(internal::LoadScript(path), name);
+    return internal::FindCallable(internal::LoadScriptOnce(path, nullptr),
+                                  name);
   });
 }
 

@@ -7,8 +7,10 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/embed/internal/companion.h"
 #include "ndbridge/embed/internal/coroutines.h"
 #include "ndbridge/embed/internal/objects.h"
 #include "ndbridge/embed/internal/reps.h"
@@ -221,12 +223,36 @@ Answer Perform(PyObject* self, const ObjectRequest& request) {
       "the host asks for a method that this ndbridge lacks");
 }
 
-class PythonObject final : public ObjectRep {
+// A request that owns what it points to. No request with limits assigns.
+struct OwnedRequest {
+  explicit OwnedRequest(const ObjectRequest& request)
+      : op(request.op),
+        name(request.name != nullptr ? *request.name : ""),
+        arguments(request.arguments.begin(), request.arguments.end()),
+        keywords(request.keywords != nullptr ? *request.keywords : Keywords()) {
+  }
+
+  ObjectRequest view() const { return {op, &name, arguments, &keywords}; }
+
+  ObjectOp op;
+  std::string name;
+  std::vector<ObjectLike> arguments;
+  Keywords keywords;
+};
+
+class PythonObject final : public ObjectRep,
+                           public std::enable_shared_from_this<PythonObject> {
  public:
   explicit PythonObject(PyRef object) : object_(std::move(object)) {}
 
   Answer Do(const ObjectRequest& request,
             const CallOptions& options) const override {
+    if (HasLimits(options) && NeedsCompanion(options)) {
+      return CallOnCompanion(
+          options, [self = shared_from_this(), owned = OwnedRequest(request)] {
+            return Perform(self->get(), owned.view());
+          });
+    }
     return CallPython(options, [&] { return Perform(get(), request); });
   }
   bool is_none() const override { return get() == Py_None; }

@@ -7,10 +7,11 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/embed/internal/embedded.h"
+#include "ndbridge/embed/internal/companion.h"
 #include "ndbridge/embed/internal/objects.h"
 #include "ndbridge/embed/internal/paths.h"
 #include "ndbridge/embed/internal/reps.h"
+#include "ndbridge/embed/internal/script_versions.h"
 #include "ndbridge/embed/internal/scripts.h"
 #include "ndbridge/python/internal/calls/call.h"
 #include "ndbridge/python/internal/release/objects.h"
@@ -19,52 +20,49 @@ namespace ndbridge::inline v1 {
 namespace internal {
 namespace {
 
-constexpr char kVersionsSource[] = {
-#include "versions_py.inc"
-    0};
-constinit EmbeddedFile versions_py(kVersionsSource);
-
-// Calls a method of the `Script` of versions.py, with one argument or two.
-absl::StatusOr<PyRef> CallState(const Object& state, const char* method,
-                                PyObject* first, PyObject* second = nullptr) {
-  const Uninterrupted ours;
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef bound, Attribute(state.get(), method));
-  return Checked(
-      PyObject_CallFunctionObjArgs(bound.get(), first, second, nullptr));
-}
-
-absl::Status RunVersion(const Object& state, PyObject* version) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef name, Attribute(version, "name"));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
-                            Checked(PyImport_Import(name.get())));
-  NDBRIDGE_RETURN_IF_ERROR(CheckWatches());
-  return CallState(state, "commit", version, module.get()).status();
-}
-
-absl::Status LoadVersion(const Object& state, const std::string& path) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const std::string real, RealScriptPath(path));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef file, NameText(real));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef version,
-                            CallState(state, "begin", file.get()));
-  absl::Status status = RunVersion(state, version.get());
-  if (!status.ok()) CallState(state, "discard", version.get()).IgnoreError();
-  return status;
+absl::StatusOr<Object> CallPackage(const char* function, PyObject* argument) {
+  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * package, ScriptsPackage());
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef callable, Attribute(package, function));
+  return ObjectOf(
+      Checked(PyObject_CallFunctionObjArgs(callable.get(), argument, nullptr)));
 }
 
 class PythonScript final : public ScriptRep {
  public:
+  // `state` is the `Script` of scripts/loading.py.
   PythonScript(std::string path, Object state)
       : path_(std::move(path)), state_(std::move(state)) {}
 
+  // Gives a `Prepared`. One that comes too late is dropped, and so never
+  // serves.
+  absl::StatusOr<Object> Prepare(const std::string& path, std::string* sources,
+                                 const CallOptions& options) const {
+    auto steps = [path, state = state_,
+                  given = sources != nullptr ? *sources
+                                             : ""]() -> absl::StatusOr<Object> {
+      NDBRIDGE_ASSIGN_OR_RETURN(const PyRef file, ScriptFile(path, given));
+      NDBRIDGE_ASSIGN_OR_RETURN(
+          const PyRef packed,
+          Checked(PyBytes_FromStringAndSize(given.data(), std::ssize(given))));
+      return ObjectOf(Checked(PyObject_CallMethod(state.get(), "prepare", "OO",
+                                                  file.get(), packed.get())));
+    };
+    NDBRIDGE_ASSIGN_OR_RETURN(Object prepared,
+                              NeedsCompanion(options)
+                                  ? CallOnCompanion(options, std::move(steps))
+                                  : CallPython(options, std::move(steps)));
+    if (sources != nullptr) {
+      NDBRIDGE_ASSIGN_OR_RETURN(const Object copy,
+                                prepared.CallMethod("sources"));
+      NDBRIDGE_ASSIGN_OR_RETURN(*sources, copy.ToBytes());
+    }
+    return prepared;
+  }
+
   absl::Status Reload(const CallOptions& options) const override {
-    bool serves = false;
-    const absl::Status status = CallPython(options, [&] {
-      absl::Status loaded = LoadVersion(state_, path_);
-      serves = loaded.ok();
-      return loaded;
-    });
-    // A limit that was reached after the change must not make it look undone.
-    return serves ? absl::OkStatus() : status;
+    NDBRIDGE_ASSIGN_OR_RETURN(const Object prepared,
+                              Prepare(path_, nullptr, options));
+    return CommitReload(prepared);
   }
 
   absl::StatusOr<Object> Module() const override {
@@ -74,31 +72,77 @@ class PythonScript final : public ScriptRep {
   absl::StatusOr<Function> GetFunction(const std::string& name) const override {
     return CallPython(kNoLimits, [&]() -> absl::StatusOr<Function> {
       NDBRIDGE_ASSIGN_OR_RETURN(const PyRef text, NameText(name));
-      return FunctionOf(CallState(state_, "function", text.get()));
+      return FunctionOf(Checked(
+          PyObject_CallMethod(state_.get(), "function", "O", text.get())));
     });
   }
+
+  const std::string& path() const { return path_; }
 
  private:
   std::string path_;  // Absolute. Its links are followed at each load.
   Object state_;
 };
 
+absl::StatusOr<Script> LoadNewScript(const std::string& path,
+                                     std::string* sources,
+                                     const CallOptions& options) {
+  return CatchNoMemory([&]() -> absl::StatusOr<Script> {
+    NDBRIDGE_ASSIGN_OR_RETURN(Object state, CallPython(kNoLimits, [] {
+                                return CallPackage("Script", nullptr);
+                              }));
+    auto script =
+        std::make_shared<PythonScript>(AbsolutePath(path), std::move(state));
+    NDBRIDGE_ASSIGN_OR_RETURN(const Object prepared,
+                              script->Prepare(path, sources, options));
+    NDBRIDGE_RETURN_IF_ERROR(CommitReload(prepared));
+    return RepAccess::MakeScript(std::move(script));
+  });
+}
+
 }  // namespace
+
+absl::StatusOr<std::string> CopySources(const std::string& path) {
+  return CallPython(kNoLimits, [&]() -> absl::StatusOr<std::string> {
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef file, ScriptFile(path, ""));
+    NDBRIDGE_ASSIGN_OR_RETURN(const Object copy,
+                              CallPackage("copy_sources", file.get()));
+    return copy.ToBytes();
+  });
+}
+
+absl::StatusOr<Script> LoadScriptFrom(const std::string& path,
+                                      std::string& sources,
+                                      const CallOptions& options) {
+  return LoadNewScript(path, &sources, options);
+}
+
+absl::StatusOr<Object> PrepareReload(const Script& script, std::string& sources,
+                                     const CallOptions& options) {
+  const auto& rep = static_cast<const PythonScript&>(*RepAccess::RepOf(script));
+  return CatchNoMemory(
+      [&] { return rep.Prepare(rep.path(), &sources, options); });
+}
+
+absl::Status CommitReload(const Object& prepared) {
+  bool serves = false;
+  const absl::Status status = CallPython(kNoLimits, [&] {
+    const Uninterrupted ours;
+    absl::Status committed =
+        Checked(PyObject_CallMethod(prepared.get(), "commit", nullptr))
+            .status();
+    serves = committed.ok();
+    return committed;
+  });
+  // The limit of a call around this one must not make the change look undone.
+  return serves ? absl::OkStatus() : status;
+}
+
 }  // namespace internal
 
 absl::StatusOr<Script> Script::Load(const std::string& path,
                                     const CallOptions& options) {
-  return internal::CallPython(options, [&]() -> absl::StatusOr<Script> {
-    NDBRIDGE_ASSIGN_OR_RETURN(PyObject * record, internal::ScriptRecord());
-    NDBRIDGE_ASSIGN_OR_RETURN(Object state,
-                              internal::ObjectOf(internal::versions_py.Call(
-                                  "new_script", "O", record)));
-    std::string absolute = internal::AbsolutePath(path);
-    NDBRIDGE_RETURN_IF_ERROR(internal::LoadVersion(state, path));
-    return internal::RepAccess::MakeScript(
-        std::make_shared<internal::PythonScript>(std::move(absolute),
-                                                 std::move(state)));
-  });
+  return internal::LoadNewScript(path, nullptr, options);
 }
 
 }  // namespace ndbridge::inline v1

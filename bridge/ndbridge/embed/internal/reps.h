@@ -96,6 +96,9 @@ struct RepAccess {
   static const ObjectRep* RepOf(const Object& object) {
     return object.rep_.get();
   }
+  static const ScriptRep* RepOf(const Script& script) {
+    return script.rep_.get();
+  }
   // Null if `given` is an Object.
   static const Value* ValueOf(const ObjectLike& given) {
     return std::get_if<Value>(&given.held_);

@@ -8,9 +8,10 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/embed/internal/embedded.h"
+#include "ndbridge/embed/internal/objects.h"
 #include "ndbridge/embed/internal/paths.h"
 #include "ndbridge/platform/internal/paths.h"
+#include "ndbridge/python/internal/calls/embedded.h"
 #include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
@@ -21,51 +22,72 @@ constexpr char kScriptsSource[] = {
     0};
 constinit EmbeddedFile scripts_py(kScriptsSource);
 
-}  // namespace
+// The name and the text of each file in scripts/, all followed by a NUL.
+constexpr char kScriptsPackage[] = {
+#include "scripts_package.inc"
+};
 
-absl::StatusOr<PyObject*> ScriptRecord() {
-  static constinit std::atomic<PyObject*> known = nullptr;
-  if (known != nullptr) return known.load();
-  NDBRIDGE_ASSIGN_OR_RETURN(PyRef record, scripts_py.Call("install", nullptr));
-  PyObject* other = nullptr;
-  return known.compare_exchange_strong(other, record.get()) ? record.release()
-                                                            : other;
-}
-
-absl::StatusOr<std::string> RealScriptPath(const std::string& path) {
+absl::StatusOr<std::string> RealScriptPath(const std::string& path,
+                                           const std::string& sources) {
   NDBRIDGE_RETURN_IF_ERROR(CheckNoNul(path, "a script's path"));
   std::error_code error;
   std::string real = TextOf(std::filesystem::canonical(PathOf(path), error));
-  if (!error) return real;
+  if (!error || !sources.empty()) return real;
   return absl::NotFoundError(
       absl::StrCat("script '", path, "': ", error.message()));
 }
 
-absl::StatusOr<PyRef> LoadScript(const std::string& path) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const std::string real, RealScriptPath(path));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef file,
-                            Checked(PyUnicode_DecodeFSDefault(real.c_str())));
-  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * record, ScriptRecord());
+}  // namespace
+
+absl::StatusOr<PyObject*> ScriptsPackage() {
+  static constinit std::atomic<PyObject*> known = nullptr;
+  if (known != nullptr) return known.load();
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef files,
+                            Checked(PyUnicode_FromStringAndSize(
+                                kScriptsPackage, std::ssize(kScriptsPackage))));
+  NDBRIDGE_ASSIGN_OR_RETURN(PyRef package,
+                            scripts_py.Call("install", "O", files.get()));
+  PyObject* other = nullptr;
+  return known.compare_exchange_strong(other, package.get()) ? package.release()
+                                                             : other;
+}
+
+absl::StatusOr<PyRef> ScriptFile(const std::string& path,
+                                 const std::string& sources) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const std::string real,
+                            RealScriptPath(path, sources));
+  return NameText(real);
+}
+
+absl::StatusOr<PyRef> LoadScriptOnce(const std::string& path,
+                                     std::string* sources) {
+  const std::string none;
+  const std::string& given = sources != nullptr ? *sources : none;
+  NDBRIDGE_ASSIGN_OR_RETURN(const std::string real,
+                            RealScriptPath(path, given));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef file, NameText(real));
   NDBRIDGE_ASSIGN_OR_RETURN(
-      PyRef found,
-      Checked(PyObject_CallMethod(record, "prepare", "O", file.get())));
-  if (!PyUnicode_Check(found.get())) return found;
-  // Python's import has a lock for each module.
-  NDBRIDGE_ASSIGN_OR_RETURN(PyRef module,
-                            Checked(PyImport_Import(found.get())));
+      const PyRef packed,
+      Checked(sources != nullptr
+                  ? PyBytes_FromStringAndSize(given.data(), std::ssize(given))
+                  : Py_NewRef(Py_None)));
   // Pickles that a script wrote under release 0.1 know it by this name.
   const std::string alias = absl::StrCat(
       "ndbridge_script_", absl::Hex(std::hash<std::string>()(real)));
-  NDBRIDGE_RETURN_IF_ERROR(
-      Checked(PyObject_CallMethod(record, "finish", "OOs", file.get(),
-                                  module.get(), alias.c_str()))
-          .status());
-  return module;
+  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * package, ScriptsPackage());
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef loaded,
+      Checked(PyObject_CallMethod(package, "load_once", "OOs", file.get(),
+                                  packed.get(), alias.c_str())));
+  PyObject* copy = PyTuple_GET_ITEM(loaded.get(), 1);
+  if (sources != nullptr)
+    sources->assign(PyBytes_AS_STRING(copy), PyBytes_GET_SIZE(copy));
+  return PyRef::NewRef(PyTuple_GET_ITEM(loaded.get(), 0));
 }
 
 absl::Status ReserveModuleName(PyObject* name) {
-  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * record, ScriptRecord());
-  return Checked(PyObject_CallMethod(record, "reserve", "O", name)).status();
+  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * package, ScriptsPackage());
+  return Checked(PyObject_CallMethod(package, "reserve", "O", name)).status();
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -1,5 +1,5 @@
-// A host's scripts as modules. scripts.py has the rules. Everything needs the
-// GIL, and fails with Python's errors.
+// A host's scripts as modules. The package in scripts/ has the rules.
+// Everything needs the GIL, and fails with Python's errors.
 
 #ifndef NDBRIDGE_EMBED_INTERNAL_SCRIPTS_H_
 #define NDBRIDGE_EMBED_INTERNAL_SCRIPTS_H_
@@ -11,15 +11,19 @@
 
 namespace ndbridge::inline v1::internal {
 
-// The `NdbridgeScripts` of scripts.py, borrowed for ever.
-absl::StatusOr<PyObject*> ScriptRecord();
+// That package, borrowed for ever.
+absl::StatusOr<PyObject*> ScriptsPackage();
 
-// `path` without links. Fails with NotFound, and for a NUL.
-absl::StatusOr<std::string> RealScriptPath(const std::string& path);
+// `path` as a str without links. Fails with NotFound, and for a NUL. With a
+// copy of the `sources`, which names the file itself, none need exist.
+absl::StatusOr<PyRef> ScriptFile(const std::string& path,
+                                 const std::string& sources);
 
 // The module of the script at `path`, which runs the first time. While one
-// thread runs it, only those that ask for the same script wait.
-absl::StatusOr<PyRef> LoadScript(const std::string& path);
+// thread runs it, only those that ask for the same script wait. `sources` is
+// null, or as script_versions.h says.
+absl::StatusOr<PyRef> LoadScriptOnce(const std::string& path,
+                                     std::string* sources);
 
 // Keeps scripts from taking `name`, a str, which is for a module of the host's.
 absl::Status ReserveModuleName(PyObject* name);

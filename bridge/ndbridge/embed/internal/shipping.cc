@@ -8,10 +8,10 @@
 #include <string_view>
 
 #include "ndbridge/core/internal/status_macros.h"
-#include "ndbridge/embed/internal/embedded.h"
 #include "ndbridge/embed/internal/host_calls.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/signals.h"
+#include "ndbridge/python/internal/calls/embedded.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
 

@@ -4,19 +4,17 @@
 
 #include <atomic>
 #include <chrono>
-#include <cstring>
 #include <mutex>
 #include <new>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/static_mutex.h"
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/calls/gate.h"
-#include "ndbridge/python/internal/calls/interrupts.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
 
@@ -29,74 +27,6 @@ namespace {
 using WatchClock = CallOptions::Clock;
 
 constinit thread_local Watch* innermost_watch = nullptr;
-constinit std::atomic<PyObject*> interruption = nullptr;  // Never freed.
-
-WatchClock::rep TicksAfter(WatchClock::duration wait) {
-  return (WatchClock::now() + wait).time_since_epoch().count();
-}
-
-absl::Status MakeInterruptionClass() {
-  if (interruption != nullptr) return absl::OkStatus();
-  // As for KeyboardInterrupt, `except Exception` must not catch it.
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      PyRef made, Checked(PyErr_NewExceptionWithDoc(
-                      "ndbridge.Interrupted",
-                      "This call has passed its deadline, or was cancelled.",
-                      PyExc_BaseException, nullptr)));
-  if (PyObject* none = nullptr;
-      interruption.compare_exchange_strong(none, made.get())) {
-    static_cast<void>(made.release());
-  }
-  return absl::OkStatus();
-}
-
-// Lets an exception that waits for this thread be raised in harmless code. Just
-// to clear it would leave older CPythons looking for it at every jump.
-// Returns whether there was one.
-bool AbsorbInterruption() {
-  const auto waits = [] {
-    return PyThreadState_Get()->async_exc == interruption;
-  };
-  if (!waits() || NDBRIDGE_FAULT("interruption_outlives_its_call"))
-    return false;
-  const PendingErrorSaved saved;
-  ParkIfEnded([] {
-    if (const PyRef names = PyRef::Steal(PyDict_New()))
-      Py_XDECREF(PyRun_String("0", Py_eval_input, names.get(), names.get()));
-  });
-  if (PyErr_ExceptionMatches(interruption) != 0) {
-    PyErr_Clear();
-  } else if (PyErr_Occurred() != nullptr) {
-    PassOnInterrupt(StatusFromPythonError());
-  }
-  if (waits()) PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), nullptr);
-  return true;
-}
-
-// Whether `thread` has stopped in a function that takes or gives up a lock, to
-// judge by its name. An exception there would leave the lock held for good.
-// From Python 3.13 on, the exception comes only at the thread's next check for
-// one, so the list also has the calls that come last before a Condition's exit.
-// This runs no Python code. Without a GIL, another thread's frames cannot be
-// read.
-bool IsHandlingALock([[maybe_unused]] PyThreadState* thread) {
-  bool found = false;
-#ifndef Py_GIL_DISABLED
-  const bool collects = PyGC_Disable() != 0;
-  if (PyFrameObject* frame = PyThreadState_GetFrame(thread)) {
-    PyCodeObject* code = PyFrame_GetCode(frame);
-    const char* name = PyUnicode_AsUTF8(code->co_name);
-    if (name == nullptr) PyErr_Clear();  // No UTF-8 for it, so no lock's name.
-    for (const char* word :
-         {"acquire", "release", "notify", "_is_owned", "__enter__", "__exit__"})
-      found = found || (name != nullptr && std::strstr(name, word) != nullptr);
-    Py_DECREF(code);
-    Py_DECREF(frame);
-  }
-  if (collects) PyGC_Enable();
-#endif
-  return found && !NDBRIDGE_FAULT("interruption_ignores_locks");
-}
 
 }  // namespace
 
@@ -105,7 +35,7 @@ bool IsHandlingALock([[maybe_unused]] PyThreadState* thread) {
 class Watchdog {
  public:
   absl::Status Add(Watch* watch) {
-    const std::lock_guard lock(mutex);
+    const std::lock_guard lock(mutex_);
     if (!std::exchange(handles_fork_, true)) OnFork(nullptr, ResetInChild);
     running_ = running_ || StartThread("ndbridge-watch", Run, this);
     if (!running_) return MemoryError("cannot start a thread for deadlines");
@@ -115,66 +45,84 @@ class Watchdog {
   }
 
   void Remove(Watch* watch) {
-    const std::lock_guard lock(mutex);
+    const std::lock_guard lock(mutex_);
     Watch** link = &first_;
     while (*link != nullptr && *link != watch) link = &(*link)->next_;
     if (*link != nullptr) *link = watch->next_;
   }
 
-  // These two are for whoever holds the mutex.
-  static bool IsDue(const Watch& watch) {
-    return watch.pauses_ == 0 && TicksAfter({}) >= watch.quiet_until_ &&
-           (IsCancelled(watch.options_) ||
-            WatchClock::now() >= watch.options_.deadline);
+  // The innermost call of this thread that is to be interrupted, or null.
+  static WatchedCall* OwnLateCall() {
+    for (Watch* watch = innermost_watch; watch != nullptr;
+         watch = watch->outer_) {
+      if (watch->pauses_ == 0 && IsLate(*watch)) return &watch->call_;
+    }
+    return nullptr;
   }
-  static void Raise(Watch& watch) {
-    PyThreadState_SetAsyncExc(watch.thread_->thread_id, interruption);
-    watch.interrupted_ = true;
-    watch.postponements_ = 0;
-    watch.quiet_until_ = TicksAfter(kInterruptGrace);
-  }
-
-  StaticMutex mutex;
 
  private:
   static constexpr std::chrono::milliseconds kPoll{2};
   static constexpr int kIdlePolls = 50;  // After these the thread ends.
-  static constexpr int kMostPostponements = 50;
+  // A call that has outlasted this many looks is probably blocked, so it gets
+  // them less often.
+  static constexpr int kQuickLooks = 50;
+  static constexpr std::chrono::milliseconds kSlowLook{50};
+
+  static bool IsLate(const Watch& watch) {
+    const WatchClock::time_point now = WatchClock::now();
+    return now >= watch.quiet_until_ &&
+           (IsCancelled(watch.options_) || now >= watch.options_.deadline);
+  }
 
   static void ResetInChild();
 
   static void Run(void* argument) {
     auto& self = *static_cast<Watchdog*>(argument);
     for (bool due = false; self.Poll(due);) {
-      if (due) self.Interrupt();
+      if (due) self.Look();
       std::this_thread::sleep_for(kPoll);
     }
   }
 
   // Returns whether the thread is still needed.
   bool Poll(bool& due) {
-    const std::lock_guard lock(mutex);
+    const std::lock_guard lock(mutex_);
+    bool any_late = false;
     due = false;
-    for (const Watch* watch = first_; watch != nullptr; watch = watch->next_)
-      due = due || IsDue(*watch);
+    for (Watch* watch = first_; watch != nullptr; watch = watch->next_) {
+      if (!IsLate(*watch)) continue;
+      any_late = true;
+      if (WatchClock::now() < watch->next_look_) continue;
+      due = true;
+      if (++watch->looks_ > kQuickLooks)
+        watch->next_look_ = WatchClock::now() + kSlowLook;
+    }
+    // One more look lets the code run at full speed again.
+    if (std::exchange(any_late_, any_late) && !any_late) due = true;
     running_ = first_ != nullptr || ++idle_polls_ < kIdlePolls;
     return running_;
   }
 
-  void Interrupt() {
+  void Look() {
     const InPython scope(GateEntry::kService);
     if (!scope.status().ok()) return;
-    const std::lock_guard lock(mutex);
-    for (Watch* watch = first_; watch != nullptr; watch = watch->next_) {
-      if (!IsDue(*watch)) continue;
-      if (!IsHandlingALock(watch->thread_) ||
-          ++watch->postponements_ > kMostPostponements)
-        Raise(*watch);
-    }
+    // If this fails, say for lack of memory, the next look tries again.
+    CatchNoMemory([&] {
+      return AimAt(OwnLateCall, [&](absl::FunctionRef<void(WatchedCall&)> add) {
+        const std::lock_guard lock(mutex_);
+        for (Watch* watch = first_; watch != nullptr; watch = watch->next_) {
+          if (!IsLate(*watch)) continue;
+          any_late_ = true;
+          add(watch->call_);
+        }
+      });
+    }).IgnoreError();
   }
 
+  StaticMutex mutex_;
   Watch* first_ = nullptr;
   int idle_polls_ = 0;
+  bool any_late_ = false;
   bool running_ = false;
   bool handles_fork_ = false;
 };
@@ -203,23 +151,23 @@ absl::Status CheckWatches() {
 
 absl::Status AsInterruption(const absl::Status& status) {
   if (status.ok() || CheckWatches().code() != status.code()) return status;
-  const absl::string_view message = status.message();
-  if (const PyRef text = PyRef::Steal(PyUnicode_DecodeUTF8(
-          message.data(), std::ssize(message), "replace"))) {
-    PyErr_SetObject(interruption, text.get());
-  }
-  return StatusFromPythonError();
+  return InterruptionError(status.message());
+}
+
+absl::Status CheckSafeInterruption() {
+  const WatchedCall* call = Watchdog::OwnLateCall();
+  if (call == nullptr || !MayRaiseIn(*call)) return absl::OkStatus();
+  return InterruptionError(CheckWatches().message());
 }
 
 absl::Status Watch::Start(std::chrono::milliseconds patience) {
-  NDBRIDGE_RETURN_IF_ERROR(MakeInterruptionClass());
   // Other code's finalizers must not get this call's exception.
   RunShareOfReleases(Releases());
-  thread_ = PyThreadState_Get();
-  quiet_until_ = patience.count() != 0 ? TicksAfter(patience) : 0;
-  pauses_ = 0;
-  postponements_ = 0;
-  interrupted_ = false;
+  call_.Begin();
+  quiet_until_ = {};
+  if (patience.count() != 0) quiet_until_ = WatchClock::now() + patience;
+  next_look_ = {};
+  pauses_ = looks_ = 0;
   NDBRIDGE_RETURN_IF_ERROR(watchdog.Add(this));
   outer_ = std::exchange(innermost_watch, this);
   ++started_watches;
@@ -233,31 +181,17 @@ void Watch::End() {
   innermost_watch = outer_;
   --started_watches;
   Releases().excuse_from_share(-1);
-  // Without the GIL, CPython is ending this thread.
-  if (interrupted_ && HoldsGil()) {
-    const Uninterrupted others;
-    AbsorbInterruption();
-  }
+  call_.End();
 }
 
 Uninterrupted::Uninterrupted() : paused_(innermost_watch) {
-  if (paused_ == nullptr) return;
-  {
-    const std::lock_guard lock(watchdog.mutex);
-    for (Watch* watch = paused_; watch != nullptr; watch = watch->outer_)
-      ++watch->pauses_;
-  }
-  absorbed_ = AbsorbInterruption();
+  for (Watch* watch = paused_; watch != nullptr; watch = watch->outer_)
+    ++watch->pauses_;
 }
 
 Uninterrupted::~Uninterrupted() {
-  if (paused_ == nullptr) return;
-  const std::lock_guard lock(watchdog.mutex);
-  for (Watch* watch = paused_; watch != nullptr; watch = watch->outer_) {
+  for (Watch* watch = paused_; watch != nullptr; watch = watch->outer_)
     --watch->pauses_;
-    if (absorbed_ && watch->interrupted_) watch->quiet_until_ = 0;
-    if (Watchdog::IsDue(*watch) && HoldsGil()) Watchdog::Raise(*watch);
-  }
 }
 
 }  // namespace ndbridge::inline v1::internal

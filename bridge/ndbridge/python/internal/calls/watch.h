@@ -1,5 +1,5 @@
 // Deadlines and cancellation. One thread looks at the calls that have limits,
-// and has Python raise an exception in the thread of each that has reached one.
+// and has each that has reached one interrupted where safe_points.py allows.
 // Everything needs the GIL.
 
 #ifndef NDBRIDGE_PYTHON_INTERNAL_CALLS_WATCH_H_
@@ -14,12 +14,9 @@
 #include "ndbridge/core/call_options.h"
 #include "ndbridge/core/internal/limits.h"
 #include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/python/internal/calls/interruption.h"
 
 namespace ndbridge::inline v1::internal {
-
-// How long code that was interrupted may clean up, before it is interrupted
-// again.
-inline constexpr std::chrono::milliseconds kInterruptGrace{250};
 
 // How many watches all threads have started and not ended.
 NDBRIDGE_HIDDEN extern std::atomic<int> started_watches;
@@ -35,8 +32,13 @@ absl::Status CheckWatches();
 // exception.
 absl::Status AsInterruption(const absl::Status& status);
 
-// Holds this thread to `options` from Start until its own end, when it takes
-// back an exception that has not been raised yet. Watches may be nested.
+// For native code that Python has called, and that is free to fail. Gives the
+// error that raises the watch's exception if a limit has been reached, and the
+// callers are neither cleaning up nor importing. Otherwise gives OK.
+absl::Status CheckSafeInterruption();
+
+// Holds this thread to `options` from Start until its own end. Watches may be
+// nested.
 class Watch {
  public:
   explicit Watch(const CallOptions& options) : options_(options) {}
@@ -58,19 +60,19 @@ class Watch {
 
   const CallOptions& options_;
   bool started_ = false;
-  // Start sets the rest. The watchdog's mutex guards all but the first two.
-  PyThreadState* thread_;
+  // Start sets the rest.
   Watch* outer_;  // On the same thread.
-  Watch* next_;   // In the watchdog's list.
-  CallOptions::Clock::rep quiet_until_;
-  int pauses_;
-  int postponements_;
-  bool interrupted_;
+  int pauses_;    // Only that thread uses it.
+  CallOptions::Clock::time_point quiet_until_;
+  // The watchdog's mutex guards these.
+  WatchedCall call_;
+  Watch* next_;
+  int looks_;
+  CallOptions::Clock::time_point next_look_;
 };
 
-// Keeps this thread's watches from raising while it lives. It is for our own
-// Python code, which holds locks that other threads need. An exception that
-// is due is raised afterwards.
+// Keeps this thread's watches from raising while it lives. It is for code of
+// others that we run for our own ends, such as finalizers.
 class Uninterrupted {
  public:
   Uninterrupted();
@@ -79,7 +81,6 @@ class Uninterrupted {
 
  private:
   Watch* paused_;
-  bool absorbed_ = false;
 };
 
 }  // namespace ndbridge::inline v1::internal

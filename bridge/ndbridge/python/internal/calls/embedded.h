@@ -1,8 +1,8 @@
-// The Python files of this folder, which are compiled into the library. All of
+// The Python files that are compiled into the library. All of
 // it needs the GIL, and fails with Python's errors.
 
-#ifndef NDBRIDGE_EMBED_INTERNAL_EMBEDDED_H_
-#define NDBRIDGE_EMBED_INTERNAL_EMBEDDED_H_
+#ifndef NDBRIDGE_PYTHON_INTERNAL_CALLS_EMBEDDED_H_
+#define NDBRIDGE_PYTHON_INTERNAL_CALLS_EMBEDDED_H_
 
 #include <Python.h>
 
@@ -42,4 +42,4 @@ class EmbeddedFile {
 
 }  // namespace ndbridge::inline v1::internal
 
-#endif  // NDBRIDGE_EMBED_INTERNAL_EMBEDDED_H_
+#endif  // NDBRIDGE_PYTHON_INTERNAL_CALLS_EMBEDDED_H_

@@ -1,4 +1,4 @@
-#include "ndbridge/embed/internal/embedded.h"
+#include "ndbridge/python/internal/calls/embedded.h"
 
 #include "ndbridge/core/internal/status_macros.h"
 

@@ -1,0 +1,164 @@
+"""The keys and values that scripts' modules have in `sys.modules`."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from types import ModuleType
+from typing import Any, ClassVar
+
+PREFIX = "ndbridge_folder_"  # How a private package begins. Pickles store it.
+
+
+def split(name: str) -> tuple[str, str]:
+    """The private package in a module's name, or "", and the plain name."""
+    package, _, rest = name.partition(".")
+    return (package, rest) if package.startswith(PREFIX) else ("", str(name))
+
+
+def top_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
+class Name(str):
+    """A key for a module of version `number`, or for an installed one if that is 0.
+
+    A dict compares the keys that have the same hash, so `sys.modules` can hold
+    several of one spelling, and each thread finds the one that it means.
+    """
+
+    # Gives the number that this thread means, from a package and a top-level name.
+    meant: ClassVar[Callable[[str, str], int]]
+    number: int
+    package: str
+    top: str
+    stand_in: WeakModule | None = None
+    hidden_from = 0  # A thread, for which it equals no plain name.
+
+    def __new__(cls, text: str, number: int = 0) -> Name:
+        self = super().__new__(cls, text)
+        self.package, plain = split(text)
+        self.number, self.top = number, top_of(plain)
+        return self
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: Any) -> bool:
+        if str.__eq__(self, other) is not True:
+            return False
+        if type(other) is type(self):
+            return bool(self.number == other.number)
+        if self.hidden_from and self.hidden_from == threading.get_ident():
+            return False
+        if self.number != Name.meant(self.package, self.top):
+            return False
+        # Its version is in use, so the lookup gets the module itself. No call follows
+        # these steps, and so no other thread can undo them before the lookup ends.
+        try:
+            if self.stand_in is not None and sys.modules[self] is self.stand_in:
+                sys.modules[self] = WeakModule.target(self.stand_in)
+        except KeyError:
+            pass
+        return True
+
+    def weaken(self) -> Any:
+        """Keeps `sys.modules` from holding the module, which it returns, if any."""
+        module = sys.modules.get(self)
+        if module is None or module is self.stand_in:
+            return None
+        if type(module).__weakrefoffset__:
+            stand_in: Any = WeakModule(module)
+            self.stand_in = sys.modules[self] = stand_in
+        return module
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+def set_aside(top: str) -> bool:
+    """Gives `Name`s to a loaded module and its parts. Other threads see no change.
+
+    Returns whether there was such a module.
+    """
+    loaded = sys.modules.copy().items()
+    plain = {n: module for n, module in loaded if type(n) is str and top_of(n) == top}
+    for name, module in plain.items():
+        key = Name(name)
+        key.hidden_from = threading.get_ident()
+        sys.modules[key] = module
+        sys.modules.pop(name, None)
+        key.hidden_from = 0
+    return top in plain
+
+
+class Filing:
+    """A loader through which importlib files a module under a `Name`.
+
+    It loads the module of `spec`, unless `get` gives one that is loaded already.
+    """
+
+    def __init__(self, spec: ModuleSpec, get: Callable[[], Any] | None = None) -> None:
+        self.spec, self.get = spec, get
+
+    def under(self, key: Name) -> ModuleSpec:
+        loader: Any = self
+        outer = ModuleSpec(key, loader, origin=self.spec.origin)
+        outer.submodule_search_locations = self.spec.submodule_search_locations
+        outer.has_location = self.spec.has_location
+        return outer
+
+    def create_module(self, outer: ModuleSpec) -> Any:
+        if self.get is None:
+            return module_from_spec(self.spec)
+        module = self.get()
+        self.spec = getattr(module, "__spec__", None) or self.spec
+        return module
+
+    def exec_module(self, module: ModuleType) -> None:
+        spec = self.spec
+        try:
+            if self.get is None and spec.loader:
+                # importlib.reload has taken these from the outer spec.
+                module.__name__, module.__package__ = spec.name, spec.parent
+                module.__loader__ = spec.loader
+                spec.loader.exec_module(module)
+        finally:
+            if hasattr(module, "__spec__"):
+                module.__spec__ = spec
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "spec").loader, name)
+
+
+class WeakModule:
+    """Stands in `sys.modules` for a module of a retired version."""
+
+    def __init__(self, module: ModuleType) -> None:
+        object.__setattr__(self, "reference", weakref.ref(module))
+
+    def target(self) -> Any:
+        return object.__getattribute__(self, "reference")()
+
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(WeakModule.target(self), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(WeakModule.target(self), name, value)
+
+
+class PrivatePackage(ModuleType):
+    """It keeps none of its modules alive, since they belong to versions."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name.startswith("__"):
+            super().__setattr__(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return sys.modules[f"{self.__name__}.{name}"]
+        except KeyError:
+            raise AttributeError(name) from None

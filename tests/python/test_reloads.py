@@ -1,0 +1,234 @@
+"""Several scripts in one host, and several versions of one."""
+
+import subprocess
+import sys
+
+import pytest
+from hosting import HostError, host, write  # noqa: F401
+
+OPTIONAL = """
+    import importlib, importlib.util
+    def has(load):
+        try:
+            return bool(load("settings"))
+        except ImportError:
+            return False
+    def statement(name):
+        import settings
+        return settings
+    def main():
+        ways = statement, importlib.import_module, importlib.util.find_spec
+        return str({has(way) for way in (*ways, lambda name: __import__(name))})
+"""
+
+
+@pytest.mark.parametrize("way", ["once", "load"])
+@pytest.mark.parametrize("order", ["ab", "ba"])
+@pytest.mark.parametrize("names", [("model", "model"), ("alpha", "beta")])
+def test_a_script_never_imports_another_folders_module(
+    host, tmp_path, way, order, names
+):
+    own_path = "import os, sys\n    sys.path.insert(0, os.path.dirname(__file__))"
+    scripts = {
+        "a": write(
+            tmp_path / "a", **{names[0]: f"\n    {own_path}{OPTIONAL}"}, settings=""
+        ),
+        "b": write(tmp_path / "b", **{names[1]: OPTIONAL}),
+    }
+    for name in order:
+        host(way, name, scripts[name])
+    assert [host("call", n, "main") for n in "bab"] == ["{False}", "{True}", "{False}"]
+
+
+def test_each_script_has_the_directories_that_it_adds_to_the_path(host, tmp_path):
+    source = """
+        import os, sys
+        sys.path.append(os.path.join(os.path.dirname(__file__), "lib"))
+        import utils
+        def main(): return utils.NAME
+    """
+    for name in "ab":
+        host(
+            "load",
+            name,
+            write(tmp_path / name, model=source, lib__utils=f"NAME = {name!r}"),
+        )
+    write(tmp_path / "a", lib__utils="NAME = 'edited'")
+    host("reload", "a")
+    assert [host("call", name, "main") for name in "ab"] == ["edited", "b"]
+
+
+def test_a_script_that_is_named_after_a_library_imports_that(host, tmp_path):
+    source = "import colorsys\ndef main(): return colorsys.rgb_to_hsv.__name__"
+    host("load", "script", write(tmp_path, colorsys=source))
+    assert host("call", "script", "main") == "rgb_to_hsv"
+
+
+def test_a_library_keeps_the_module_that_a_folder_shadows(host, tmp_path):
+    source = """
+        import heapq, sched
+        def main(): return f"{heapq.OURS} {hasattr(sched.heapq, 'heappush')}"
+    """
+    host("load", "script", write(tmp_path, model=source, heapq="OURS = 1"))
+    assert host("call", "script", "main") == "1 True"
+
+
+@pytest.mark.parametrize("edit", ["deleted", "broken", "endless"])
+def test_a_failed_reload_changes_nothing(host, tmp_path, edit):
+    source = """
+        import sys, helper
+        def main():
+            import late, helper as again
+            assert again is helper is sys.modules["helper"]
+            return helper.NAME + late.NAME
+    """
+    host(
+        "load",
+        "script",
+        write(tmp_path, model=source, helper="NAME = 'a'", late="NAME = 'b'"),
+    )
+    write(
+        tmp_path,
+        late="NAME = 'new'",
+        helper="(" if edit == "broken" else "while True: pass",
+    )
+    if edit == "deleted":
+        (tmp_path / "helper.py").unlink()
+    with pytest.raises(
+        HostError, match=r"No module named 'helper'|SyntaxError|deadline"
+    ):
+        host("reload", "script", *[300] * (edit == "endless"))
+    assert host("call", "script", "main") == "ab"
+    write(tmp_path, helper="NAME = 'a '")
+    host("reload", "script")
+    assert host("call", "script", "main") == "a new"
+
+
+SAVING = """
+    import pathlib, pickle, net
+    file = pathlib.Path(__file__).with_name("saved")
+    def save(): file.write_bytes(pickle.dumps(net.Net()))
+    def load(): return pickle.loads(file.read_bytes()).answer()
+"""
+
+
+def test_a_pickle_opens_anywhere_with_the_current_class(host, tmp_path):
+    net = "class Net:\n def answer(self): return '{}'"
+    # Neither another folder nor another script in this one takes the plain name.
+    host("load", "other", write(tmp_path / "other", other=""))
+    host(
+        "load",
+        "first",
+        write(tmp_path / "here", first="import net", net=net.format("old")),
+    )
+    host("load", "script", write(tmp_path / "here", model=SAVING))
+    host("call", "script", "save")
+    write(tmp_path / "here", net=net.format("new"))
+    host("reload", "script")
+    assert host("call", "script", "load") == "new"
+    command = [sys.executable, "-c", "import model; print(model.load())"]
+    assert subprocess.check_output(command, cwd=tmp_path / "here", text=True) == "new\n"
+
+
+def test_each_copy_of_a_folder_has_its_own_pools(host, tmp_path):
+    source = """
+        import multiprocessing
+        class Result: pass
+        def work(): return Result()
+        def main():
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return str(type(pool.apply_async(work).get(100)) is Result)
+    """
+    script = write(tmp_path, model=source)
+    for name in "ab":
+        host("load", name, script)
+    assert [host("call", name, "main") for name in "ab"] == ["True", "True"]
+
+
+def test_a_child_process_keeps_folders_apart(host, tmp_path):
+    source = (
+        OPTIONAL
+        + """
+    import multiprocessing, utils
+    def work(): return utils.NAME + main()
+    def in_a_child():
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            return pool.apply_async(work).get(100)
+    """
+    )
+    host(
+        "load",
+        "a",
+        write(tmp_path / "a", alpha=source, utils="NAME = 'a'", settings=""),
+    )
+    host("load", "b", write(tmp_path / "b", beta=source, utils="NAME = 'b'"))
+    assert [host("call", n, "in_a_child") for n in "ab"] == ["a{True}", "b{False}"]
+
+
+PROBE = """
+    import gc, sys, weakref
+    alive = sys.alive = weakref.WeakSet()
+    gc.collect()
+    gc.freeze()  # So that a thousand collections are quick.
+    def weights(): return str(len(alive))
+    def main():
+        gc.collect()
+        gc.collect()
+        tables = sys.path, sys.modules, sys.meta_path, sys.path_hooks, sys.path_importer_cache
+        return repr([*map(len, tables), len(alive), len(gc.get_objects())])
+"""
+HEAVY = """
+    import os, sys, typing, helper
+    sys.path.insert(0, os.path.dirname(__file__))
+    sys.path.insert(0, os.path.join(os.path.dirname(__file__), "lib"))
+    sys.path.append(os.devnull)
+    class Model: pass
+    weights = Model()
+    sys.alive.add(weights)
+    @typing.overload
+    def main(model: typing.Optional[Model]): ...
+    def main(model: typing.List[Model] = ()):
+        import late
+"""
+
+
+@pytest.mark.parametrize("way", ["reloads", "loads", "loads from many folders"])
+def test_a_thousand_versions_leave_nothing_behind(host, tmp_path, way):
+    host("once", "probe", write(tmp_path / "probe", probe=PROBE))
+    sizes = []
+    for round in range(1000):
+        folder = tmp_path / str(round if "many" in way else 0)
+        # The overload moves to another line.
+        script = write(
+            folder, model="\n" * round + HEAVY, helper="", late="", lib__part=""
+        )
+        host("reload" if way == "reloads" and round else "load", "script", script)
+        host("call", "script", "main")
+        if round in (99, 999):
+            # A dropped Script is released on another thread, so a few may be waiting.
+            assert int(host("call", "probe", "weights")) < 20
+            while (counts := eval(host("call", "probe", "main")))[-2] != 1:
+                pass
+            sizes.append(counts)
+    (*before, objects_before), (*after, objects_after) = sizes
+    assert after == before
+    assert objects_after < objects_before + 200
+
+
+def test_a_crowd_of_scripts_in_one_folder(host, tmp_path):
+    source = """
+        import pickle, sys, state
+        state.owner = __name__
+        def main():
+            import state as late
+            assert late is state and pickle.loads(pickle.dumps(state.Part)) is state.Part
+            return late.owner
+        def keys(): return str(sum(str(name) == "state" for name in sys.modules.copy()))
+    """
+    names = [f"job{number}" for number in range(100)]
+    write(tmp_path, state="class Part: pass", **dict.fromkeys(names, source))
+    for name in names:
+        host("load", name, tmp_path / f"{name}.py")
+    # Each lookup compares these, so loading would otherwise be quadratic.
+    assert host("call", "job0", "keys") == "16"
+    assert [host("call", name, "main") for name in names] == names
