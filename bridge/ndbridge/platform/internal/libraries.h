@@ -22,8 +22,8 @@ void ExposeSymbolsOf(const void* address);
 // The file of the library or program in which `address` lies, or an empty path.
 std::filesystem::path LibraryFileOf(const void* address);
 
-// A symbol of the loaded library in which `address` lies, or null. Except on
-// Windows, the libraries that it links are searched too. It stays loaded.
+// A symbol of the loaded library in which `address` lies, or of one that it
+// links directly, or else null. The library stays loaded.
 void* SymbolSeenFrom(const void* address, const char* symbol);
 
 // The file name of NVIDIA's driver.

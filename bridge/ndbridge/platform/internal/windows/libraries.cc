@@ -46,9 +46,22 @@ std::filesystem::path LibraryFileOf(const void* address) {
 
 void* SymbolSeenFrom(const void* address, const char* symbol) {
   HMODULE library = LibraryAround(address);
-  return library != nullptr
-             ? reinterpret_cast<void*>(GetProcAddress(library, symbol))
-             : nullptr;
+  if (library == nullptr) return nullptr;
+  FARPROC found = GetProcAddress(library, symbol);
+  // A module's handle is the address of its headers, which list its imports.
+  const char* base = reinterpret_cast<const char*>(library);
+  const auto* headers = reinterpret_cast<const IMAGE_NT_HEADERS*>(
+      base + reinterpret_cast<const IMAGE_DOS_HEADER*>(base)->e_lfanew);
+  const DWORD imports =
+      headers->OptionalHeader.DataDirectory[IMAGE_DIRECTORY_ENTRY_IMPORT]
+          .VirtualAddress;
+  for (const auto* entry =
+           reinterpret_cast<const IMAGE_IMPORT_DESCRIPTOR*>(base + imports);
+       found == nullptr && imports != 0 && entry->Name != 0; ++entry) {
+    if (HMODULE linked = GetModuleHandleA(base + entry->Name))
+      found = GetProcAddress(linked, symbol);
+  }
+  return reinterpret_cast<void*>(found);
 }
 
 absl::StatusOr<void*> LoadSymbol(const char* file, const char* symbol) {
