@@ -57,9 +57,15 @@ absl::Status FindTracerKeys(TracerSigns& signs) {
   }
   if (PyObject* in_torch = signs.dispatch_modes.get();
       PyCFunction_Check(in_torch)) {
-    signs.has_key = reinterpret_cast<bool (*)(uint16_t)>(SymbolSeenFrom(
-        reinterpret_cast<const void*>(PyCFunction_GetFunction(in_torch)),
-        "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE"));
+    // c10::impl::tls_is_dispatch_key_included, as GCC and as MSVC name it.
+    for (const char* name :
+         {"_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
+          "?tls_is_dispatch_key_included@impl@c10@@YA_NW4DispatchKey@2@@Z"}) {
+      signs.has_key = reinterpret_cast<bool (*)(uint16_t)>(SymbolSeenFrom(
+          reinterpret_cast<const void*>(PyCFunction_GetFunction(in_torch)),
+          name));
+      if (signs.has_key != nullptr) break;
+    }
   }
   return absl::OkStatus();
 }
