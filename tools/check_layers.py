@@ -63,6 +63,11 @@ SYSTEM_NAME = re.compile(
     r"|sigaction)\(|__forceinline|__pragma|_M_X64"
     r"|\bNDBRIDGE_(WINDOWS|POSIX|LINUX|MSVC)\b"
 )
+# CPython's conversions through `long`, which has 32 bits on Windows.
+THROUGH_LONG = re.compile(
+    r"\bPyLong_(As(Unsigned)?Long(Mask)?|FromUnsignedLong)\("
+    r"|\b(Py_BuildValue|PyArg_Parse\w*|PyObject_CallFunction)\([^;\"]*\"[^\":;]*[kl]"
+)
 
 
 def layer_of(name: str) -> int | None:
@@ -94,6 +99,9 @@ def faults_of(name: str, text: str, in_library: bool) -> Iterator[tuple[int, str
     if in_library and layer_of(name) is None:
         yield 1, "this file belongs to no layer"
     portable = not (in_library and name.startswith("platform/"))
+    for found in THROUGH_LONG.finditer(text):
+        number = text.count("\n", 0, found.start()) + 1
+        yield number, "`long` may cut an address, a size or a stream; use `long long`"
     for number, line in enumerate(text.splitlines(), 1):
         code = line.partition("//")[0]
         quoted = re.match(r'#include "(.*)"', code)

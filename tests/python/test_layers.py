@@ -30,6 +30,9 @@ def test_the_library_keeps_to_its_layers():
         ("core/a.cc", "#include <unistd.h>", "only platform/"),
         ("embed/a.cc", "#ifdef _WIN32", "only platform/"),
         ("core/a.h", "[[gnu::cold]] void F();", "only platform/"),
+        ("python/a.cc", 'Py_BuildValue(\n"{sk}", "stream", handle);', "long long"),
+        ("python/a.cc", 'PyArg_ParseTuple(arguments, "Ol", &a, &b);', "long long"),
+        ("python/a.cc", "size = PyLong_AsLong(object);", "long long"),
         ("new/a.cc", "", "no layer"),
     ],
 )
