@@ -61,6 +61,17 @@ void ClosePages(char* start, size_t bytes) {
 
 void FreePages(char* start, size_t bytes) { munmap(start, bytes); }
 
+// The system writes the byte back, and reports a fault as an error.
+bool IsWritable(char* address) {
+  int ends[2];
+  if (pipe(ends) != 0) return false;
+  const bool written =
+      write(ends[1], address, 1) == 1 && read(ends[0], address, 1) == 1;
+  close(ends[0]);
+  close(ends[1]);
+  return written;
+}
+
 void KeepPagesFromChildren(char* start, size_t bytes) {
 #ifdef __APPLE__
   minherit(start, bytes, VM_INHERIT_NONE);

@@ -33,6 +33,8 @@ void ClosePages(char* start, size_t bytes);
 void FreePages(char* start, size_t bytes);
 // A forked child will not have these pages.
 void KeepPagesFromChildren(char* start, size_t bytes);
+// Whether the page of a readable address may be written to.
+bool IsWritable(char* address);
 
 // No system's pages are larger.
 inline constexpr size_t kLargestPage = 1 << 16;

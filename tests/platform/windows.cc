@@ -50,6 +50,12 @@ void FreePages(char* start, size_t /*bytes*/) {
   VirtualFree(start, 0, MEM_RELEASE);
 }
 
+bool IsWritable(char* address) {
+  MEMORY_BASIC_INFORMATION page;
+  return VirtualQuery(address, &page, sizeof page) != 0 &&
+         (page.Protect & (PAGE_READWRITE | PAGE_WRITECOPY)) != 0;
+}
+
 void KeepPagesFromChildren(char* /*start*/, size_t /*bytes*/) {}
 
 int64_t ThisProcess() { return GetCurrentProcessId(); }

@@ -1,4 +1,4 @@
-// The driver's entry points for devices, streams, events and graphs. Variables
+// The driver's entry points for devices, kernels, streams and events. Variables
 // choose among the things that a real driver may do:
 //
 //   CUDA_VISIBLE_DEVICES=""  There is no device.
@@ -6,9 +6,10 @@
 //   CUDA_DOUBLE_REFUSE       cuCtxRecordEvent fails.
 //   CUDA_DOUBLE_AWKWARD      Host functions run one at a time, freeing pinned
 //                            memory waits for the devices, every call needs a
-//                            current context, and a pitched copy within
-//                            a device needs pitches that the driver might
-//                            choose.
+//                            current context, a 2D copy within a device needs
+//                            pitches that the driver might choose, no memory
+//                            can be registered as read-only, and the devices
+//                            cannot reach each other's memory.
 
 #include <algorithm>
 #include <atomic>
@@ -87,7 +88,17 @@ void AddDevices(Table& table) {
     name[std::string("test double").copy(name, size - 1)] = 0;
   });
   ENTRY(DeviceGetAttribute, 2000, kInit,
-        [](int* out, CUdevice_attribute, CUdevice) { *out = 0; });
+        [](int* out, CUdevice_attribute name, CUdevice) {
+          *out =
+              name == CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED &&
+                      !IsSet("CUDA_DOUBLE_AWKWARD")
+                  ? 1
+                  : 0;
+        });
+  ENTRY(DeviceCanAccessPeer, 4000, kInit,
+        [](int* out, CUdevice device, CUdevice peer) {
+          *out = device != peer && !IsSet("CUDA_DOUBLE_AWKWARD") ? 1 : 0;
+        });
   ENTRY(DeviceTotalMem, 3020, kInit,
         [](size_t* out, CUdevice) { *out = kDeviceBytes; });
   ENTRY(DevicePrimaryCtxRetain, 7000, kInit, [](CUcontext* out, CUdevice at) {
@@ -121,15 +132,46 @@ void AddDevices(Table& table) {
     RETURN_IF_FAILED(CheckWaitForDevice(Current()->device));
     return After(AllWork(Current()->device), Current()->device);
   });
-  // Every kernel faults.
+}
+
+// Whether a kernel on `device` may touch `address`.
+bool Reaches(int device, const char* address) {
+  const Block block = BlockAt(address);
+  if (block.kind != Block::kDevice) return block.kind != Block::kPageable;
+  return block.device == device ||
+         (block.pool != nullptr && block.pool->open_to[device]);
+}
+
+// The kernel named "copy" copies four bytes from its second parameter to its
+// first. Every other one faults.
+void AddKernels(Table& table) {
   ENTRY(ModuleLoadData, 2000, kContext, [](CUmodule*, const void*) {});
-  ENTRY(ModuleGetFunction, 2000, kContext, [](auto...) {});
-  ENTRY(LaunchKernel, 4000, kContext,
-        [](CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned,
-           unsigned, unsigned, CUstream stream, void**, void**) {
-          return Enqueue(On(stream),
-                         [context = Current()] { context->failed = true; });
+  ENTRY(ModuleGetFunction, 2000, kContext,
+        [](CUfunction* out, CUmodule, const char* name) {
+          *out = reinterpret_cast<CUfunction>(
+              static_cast<uintptr_t>(std::string(name) == "copy"));
         });
+  ENTRY(LaunchKernel, 4000, kContext,
+        [](CUfunction copies, unsigned, unsigned, unsigned, unsigned, unsigned,
+           unsigned, unsigned, CUstream stream, void** parameters, void**) {
+          const auto address = [&](int index) {
+            return copies != nullptr ? *static_cast<char**>(parameters[index])
+                                     : nullptr;
+          };
+          return Enqueue(On(stream), [device = Current()->device,
+                                      to = address(0), from = address(1)] {
+            if (Reaches(device, to) && Reaches(device, from) &&
+                !BlockAt(to).read_only) {
+              CopyBytes(to, from, 4);
+            } else {
+              contexts[device].failed = true;
+            }
+          });
+        });
+}
+
+CUcontext PrimaryContextOf(CUstream stream) {
+  return reinterpret_cast<CUcontext>(&contexts[On(stream)->device]);
 }
 
 CUresult CreateStream(CUstream* out, unsigned flags) {
@@ -150,7 +192,8 @@ void AddStreams(Table& table) {
   ENTRY(StreamDestroy, 4000, kHandles,
         [](CUstream stream) { DestroyStream(On(stream)); });
   ENTRY(StreamGetCtx, 9020, kInit, [](CUstream stream, CUcontext* out) {
-    *out = reinterpret_cast<CUcontext>(&contexts[On(stream)->device]);
+    *out = On(stream)->green != nullptr ? On(stream)->green
+                                        : PrimaryContextOf(stream);
   });
   ENTRY(StreamWaitEvent, 3020, kHandles,
         [](CUstream stream, CUevent event, unsigned) {
@@ -187,42 +230,50 @@ void AddEvents(Table& table) {
     RETURN_IF_FAILED(CheckWait(Of(event)));
     return After(Of(event).points, Of(event).device);
   });
-  table[{"cuCtxRecordEvent", 12050}] = Entry<kHandles>(
-      [] { return "CtxRecordEvent"; },
-      [](CUcontext context, CUevent event) {
-        if (IsSet("CUDA_DOUBLE_REFUSE")) return CUDA_ERROR_NOT_SUPPORTED;
-        const int device = reinterpret_cast<Context*>(context)->device;
-        RETURN_IF_FAILED(CheckWaitForDevice(device));
-        Of(event) = {device, AllWork(device)};
-        return CUDA_SUCCESS;
-      },
-      std::add_pointer_t<CUresult(CUcontext, CUevent)>{});
+  NEWER_ENTRY(CtxRecordEvent, 12050, kHandles, (CUcontext, CUevent),
+              [](CUcontext context, CUevent event) {
+                if (IsSet("CUDA_DOUBLE_REFUSE"))
+                  return CUDA_ERROR_NOT_SUPPORTED;
+                const int device = reinterpret_cast<Context*>(context)->device;
+                RETURN_IF_FAILED(CheckWaitForDevice(device));
+                Of(event) = {device, AllWork(device)};
+                return CUDA_SUCCESS;
+              });
 }
 
-void AddGraphs(Table& table) {
-  ENTRY(StreamBeginCapture, 10010, kHandles,
-        [](CUstream stream, CUstreamCaptureMode mode) {
-          return BeginCapture(On(stream), mode);
-        });
-  ENTRY(StreamEndCapture, 10000, kHandles, [](CUstream stream, CUgraph* out) {
-    return EndCapture(On(stream), reinterpret_cast<Graph**>(out));
-  });
-  ENTRY(StreamIsCapturing, 10000, kHandles,
-        [](CUstream stream, CUstreamCaptureStatus* status) {
-          return CaptureStatus(On(stream), status, nullptr);
-        });
-  ENTRY(ThreadExchangeStreamCaptureMode, 10010, kInit,
-        [](CUstreamCaptureMode* mode) { ExchangeCaptureMode(mode); });
-  ENTRY(GraphInstantiateWithFlags, 11040, kContext,
-        [](CUgraphExec* out, CUgraph graph, unsigned long long) {
-          *out =
-              reinterpret_cast<CUgraphExec>(graph);  // Neither is ever freed.
-        });
-  ENTRY(GraphLaunch, 10000, kHandles, [](CUgraphExec graph, CUstream stream) {
-    for (const auto& node : reinterpret_cast<Graph*>(graph)->nodes)
-      RETURN_IF_FAILED(Enqueue(On(stream), node));
-    return CUDA_SUCCESS;
-  });
+Stream* NewGreenStream(Context* green) {
+  Stream* stream = NewStream(green->device, /*blocking=*/false);
+  stream->green = reinterpret_cast<CUcontext>(green);
+  return stream;
+}
+
+// Every green context has all of its device's resources.
+void AddGreenContexts(Table& table) {
+  NEWER_ENTRY(DeviceGetDevResource, 12040, kInit, (CUdevice, void*, int),
+              [](auto...) {});
+  NEWER_ENTRY(DevSmResourceSplitByCount, 12040, kInit,
+              (void*, unsigned*, const void*, void*, unsigned, unsigned),
+              [](auto...) {});
+  NEWER_ENTRY(DevResourceGenerateDesc, 12040, kInit, (void**, void*, unsigned),
+              [](auto...) {});
+  NEWER_ENTRY(GreenCtxCreate, 12040, kInit,
+              (Context**, void*, CUdevice, unsigned),
+              [](Context** out, void*, CUdevice device, unsigned) {
+                *out = new Context{device};
+                (*out)->green_default = NewGreenStream(*out);
+              });
+  NEWER_ENTRY(CtxFromGreenCtx, 12040, kInit, (Context**, Context*),
+              [](Context** out, Context* green) { *out = green; });
+  NEWER_ENTRY(GreenCtxStreamCreate, 12050, kInit,
+              (Stream**, Context*, unsigned, int),
+              [](Stream** out, Context* green, unsigned, int) {
+                *out = NewGreenStream(green);
+              });
+  NEWER_ENTRY(StreamGetCtx, 12050, kInit, (CUstream, CUcontext*, void**),
+              [](CUstream stream, CUcontext* primary, void** green) {
+                *primary = PrimaryContextOf(stream);
+                *green = On(stream)->green;
+              });
 }
 
 // Libraries ask for hundreds of functions at their start. Each that the double
@@ -252,8 +303,6 @@ void* Missing(const std::string& name,
 
 thread_local bool in_runtime = false;
 
-Context& ContextOf(int device) { return contexts[device]; }
-
 Context* Current() {
   return stack.depth > 0 ? stack.entries[stack.depth - 1] : nullptr;
 }
@@ -261,7 +310,7 @@ Context* Current() {
 bool IsSet(const char* variable) { return std::getenv(variable) != nullptr; }
 
 CUresult Admit(const char* name, Needs needs, int device, bool default_stream) {
-  if (OnStreamThread()) Violation("a call from a host callback");
+  if (InCallback()) Violation("a call from a host callback");
   if (logging && !in_runtime) {
     const std::lock_guard lock(log_mutex);
     calls.append(name).append(" ");
@@ -282,8 +331,8 @@ CUresult Admit(const char* name, Needs needs, int device, bool default_stream) {
 void* FindEntry(const char* name, int version) {
   static const Table& table = *[] {
     auto* made = new Table;
-    for (auto* add :
-         {AddDevices, AddStreams, AddEvents, AddGraphs, AddMemoryEntries})
+    for (auto* add : {AddDevices, AddKernels, AddStreams, AddEvents,
+                      AddGreenContexts, AddGraphEntries, AddMemoryEntries})
       add(*made);
     return made;
   }();

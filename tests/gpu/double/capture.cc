@@ -81,6 +81,7 @@ CUresult EndCapture(Stream* stream, Graph** graph) {
   if (!capture) return CUDA_ERROR_ILLEGAL_STATE;
   if (capture->origin != stream) return CUDA_ERROR_STREAM_CAPTURE_UNMATCHED;
   capture->ended = true;
+  Graph captured = std::move(capture->graph);
   bool joined = true;
   for (auto& [member, follows] : capture->streams) {
     joined &= capture->streams[stream][member] == follows[member];
@@ -88,7 +89,7 @@ CUresult EndCapture(Stream* stream, Graph** graph) {
   }
   if (capture->invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   if (!joined) return CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
-  *graph = new Graph(std::move(capture->graph));
+  *graph = new Graph(std::move(captured));
   return CUDA_SUCCESS;
 }
 
@@ -104,6 +105,12 @@ CUresult CaptureStatus(Stream* stream, CUstreamCaptureStatus* status,
                                    : CU_STREAM_CAPTURE_STATUS_ACTIVE;
   if (capture && id != nullptr) *id = capture->id;
   return CUDA_SUCCESS;
+}
+
+Graph* CapturedGraph(Stream* stream) {
+  const std::lock_guard lock(capture_mutex);
+  const auto capture = CaptureOf(stream);
+  return capture ? &capture->graph : nullptr;
 }
 
 void ExchangeCaptureMode(CUstreamCaptureMode* mode) {

@@ -10,6 +10,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "tests/gpu/double/double.h"
@@ -20,6 +21,8 @@ struct Capture;
 
 struct Graph {
   std::vector<std::function<void()>> nodes;
+  std::set<const char*> unfreed;  // What its nodes allocate and do not free.
+  std::vector<std::shared_ptr<void>> user_objects;
 };
 
 struct Event {
@@ -35,7 +38,12 @@ CUresult EndCapture(Stream* stream, Graph** graph);
 // `id` may be null.
 CUresult CaptureStatus(Stream* stream, CUstreamCaptureStatus* status,
                        unsigned long long* id);
+// Null unless the stream is capturing.
+Graph* CapturedGraph(Stream* stream);
 void ExchangeCaptureMode(CUstreamCaptureMode* mode);
+
+// A graph's allocation has been freed outside it, so it may be launched again.
+void NoteFreed(const char* address);
 
 // Each is captured if its stream is capturing.
 CUresult Enqueue(Stream* stream, std::function<void()> run);

@@ -7,6 +7,7 @@
 
 #include <cuda.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -36,7 +37,8 @@ struct Stream {
   };
 
   int device;
-  bool blocking;  // Ordered against the legacy stream.
+  bool blocking;              // Ordered against the legacy stream.
+  CUcontext green = nullptr;  // Null if it is the primary context's.
   bool destroyed = false;
   uint64_t submitted = 0;
   uint64_t completed = 0;
@@ -52,7 +54,14 @@ Point Submit(Stream* stream, std::function<void()> run, Points after = {});
 Points AllWork(int device);
 bool Reached(const Points& points);
 void Await(const Points& points);
-bool OnStreamThread();
+// Runs `callback` on a thread of the driver's that belongs to no stream.
+void CallBack(std::function<void()> callback);
+bool InCallback();
+
+struct Pool {
+  int device;
+  std::atomic<bool> open_to[kDevices] = {};  // The kernels of other devices.
+};
 
 struct Block {
   enum Kind { kPageable, kDevice, kPinned, kManaged };
@@ -64,14 +73,17 @@ struct Block {
   bool usable = false;
   bool in_graph = false;
   bool registered = false;  // The memory is its user's.
+  bool read_only = false;   // To a device.
+  const char* start = nullptr;
+  const Pool* pool = nullptr;
 };
 
 // Null if the device, or as much pinned memory, is full. It is filled with a
 // pattern, and not yet usable.
 char* NewBlock(Block::Kind kind, int device, size_t bytes,
-               bool in_graph = false);
+               bool in_graph = false, const Pool* pool = nullptr);
 // False if a part of it is pinned already.
-bool RegisterBlock(char* address, size_t bytes);
+bool RegisterBlock(char* address, size_t bytes, bool read_only);
 void MakeUsable(const char* address, bool usable = true);
 void FreeBlock(const char* address);
 // The live block around `address`, or a pageable one.

@@ -21,15 +21,20 @@ struct Context {
   int device;
   std::atomic<bool> active = false;
   std::atomic<bool> failed = false;  // For good, as after a kernel's fault.
+  Stream* green_default = nullptr;   // A green context has its own.
 };
 
-Context& ContextOf(int device);
 // Null if this thread has none.
 Context* Current();
 bool IsSet(const char* variable);
 
 inline Stream* On(CUstream handle) {
-  return FindStream(handle, Current() != nullptr ? Current()->device : 0);
+  const Context* context = Current();
+  if (context == nullptr) return FindStream(handle, 0);
+  return context->green_default != nullptr &&
+                 (handle == nullptr || handle == CU_STREAM_LEGACY)
+             ? context->green_default
+             : FindStream(handle, context->device);
 }
 inline Event& Of(CUevent handle) { return *reinterpret_cast<Event*>(handle); }
 inline char* At(CUdeviceptr address) {
@@ -50,6 +55,7 @@ CUresult Admit(const char* name, Needs needs, int device, bool default_stream);
 extern thread_local bool in_runtime;
 
 using Table = std::map<std::pair<std::string, int>, void*>;
+void AddGraphEntries(Table& table);
 void AddMemoryEntries(Table& table);
 void* FindEntry(const char* name, int version);
 
@@ -82,6 +88,12 @@ void* Entry(Name, Body, CUresult (*)(Arguments...)) {
 #define ENTRY(name, version, needs, ...)       \
   table[{"cu" #name, version}] = Entry<needs>( \
       [] { return #name; }, __VA_ARGS__, PFN_cu##name##_v##version{})
+
+// For a function that the oldest headers lack. `parameters` is in parentheses.
+#define NEWER_ENTRY(name, version, needs, parameters, ...) \
+  table[{"cu" #name, version}] =                           \
+      Entry<needs>([] { return #name; }, __VA_ARGS__,      \
+                   std::add_pointer_t<CUresult parameters>{})
 
 #define RETURN_IF_FAILED(...) \
   if (const CUresult error = (__VA_ARGS__)) return error

@@ -45,7 +45,8 @@ void Violation(const char* what) {
   std::abort();
 }
 
-char* NewBlock(Block::Kind kind, int device, size_t bytes, bool in_graph) {
+char* NewBlock(Block::Kind kind, int device, size_t bytes, bool in_graph,
+               const Pool* pool) {
   const std::lock_guard lock(mutex);
   if (bytes == 0) Violation("an allocation of no bytes");
   const bool on_device = kind == Block::kDevice;
@@ -56,16 +57,28 @@ char* NewBlock(Block::Kind kind, int device, size_t bytes, bool in_graph) {
   test::KeepPagesFromChildren(backing, bytes);
   std::memset(backing, 0xCD, std::min<size_t>(bytes, 1 << 16));
   char* address = on_device ? test::ReservePages(bytes) : backing;
-  blocks[address] = {kind, device, bytes, backing, false, in_graph};
+  blocks[address] = {.kind = kind,
+                     .device = device,
+                     .bytes = bytes,
+                     .backing = backing,
+                     .in_graph = in_graph,
+                     .start = address,
+                     .pool = pool};
   return address;
 }
 
-bool RegisterBlock(char* address, size_t bytes) {
+bool RegisterBlock(char* address, size_t bytes, bool read_only) {
   const std::lock_guard lock(mutex);
   if (Find(address) != blocks.end() ||
       blocks.lower_bound(address) != blocks.lower_bound(address + bytes))
     return false;
-  blocks[address] = {Block::kPinned, 0, bytes, address, true, false, true};
+  blocks[address] = {.kind = Block::kPinned,
+                     .bytes = bytes,
+                     .backing = address,
+                     .usable = true,
+                     .registered = true,
+                     .read_only = read_only,
+                     .start = address};
   return true;
 }
 

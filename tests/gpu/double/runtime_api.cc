@@ -215,8 +215,12 @@ TEST_EXPORT int cudaGraphInstantiateWithFlags(CUgraphExec* out, CUgraph graph,
 TEST_EXPORT int cudaGraphLaunch(CUgraphExec graph, CUstream stream) {
   FORWARD(GraphLaunch, 10000, graph, stream);
 }
-TEST_EXPORT int cudaGraphDestroy(CUgraph /*graph*/) { return 0; }
-TEST_EXPORT int cudaGraphExecDestroy(CUgraphExec /*graph*/) { return 0; }
+TEST_EXPORT int cudaGraphDestroy(CUgraph graph) {
+  FORWARD(GraphDestroy, 10000, graph);
+}
+TEST_EXPORT int cudaGraphExecDestroy(CUgraphExec graph) {
+  FORWARD(GraphExecDestroy, 10000, graph);
+}
 
 // torch looks this one up by its name.
 TEST_EXPORT CUresult cuDevicePrimaryCtxGetState(CUdevice dev, unsigned* flags,

@@ -16,7 +16,7 @@ constexpr std::chrono::microseconds kDelay{200};
 std::mutex& mutex = *new std::mutex;
 std::condition_variable& changed = *new std::condition_variable;
 std::vector<Stream*>& streams = *new std::vector<Stream*>;
-thread_local bool on_stream_thread = false;
+thread_local bool in_callback = false;
 
 bool AllReached(const Points& points) {
   return std::ranges::all_of(
@@ -24,7 +24,7 @@ bool AllReached(const Points& points) {
 }
 
 void Serve(Stream* stream) {
-  on_stream_thread = true;
+  in_callback = true;
   std::unique_lock lock(mutex);
   for (;;) {
     changed.wait(lock, [stream] {
@@ -116,6 +116,13 @@ void Await(const Points& points) {
   changed.wait(lock, [&] { return AllReached(points); });
 }
 
-bool OnStreamThread() { return on_stream_thread; }
+void CallBack(std::function<void()> callback) {
+  std::thread([callback = std::move(callback)] {
+    in_callback = true;
+    callback();
+  }).detach();
+}
+
+bool InCallback() { return in_callback; }
 
 }  // namespace cuda_double
