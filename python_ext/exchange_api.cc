@@ -7,6 +7,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/cuda/allocate.h"
+#include "ndbridge/device/internal/table.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/exchange_table.h"
 #include "ndbridge/python/internal/dlpack/gpu_sources.h"
@@ -97,6 +98,9 @@ int BorrowFromObject(void* object, DLTensor* out) {
       if (!tensor->lent.compare_exchange_strong(none, fresh)) {
         fresh->deleter(fresh);
       }
+    } else if (internal::HasStreams(tensor->tensor.view().device)) {
+      // It may have been written since the last borrow.
+      NDBRIDGE_RETURN_IF_ERROR(LendOnLegacyStream(&tensor->header).status());
     }
     *out = tensor->lent.load()->dl_tensor;
     return absl::OkStatus();
