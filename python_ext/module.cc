@@ -150,7 +150,7 @@ absl::StatusOr<PyRef> PinFunction(const Call& call) {
 absl::StatusOr<PyRef> Drain(PyObject* /*module*/) {
   NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
   const int64_t count =
-      internal::Releases().drain(internal::DrainScope::kDevices);
+      internal::Releases().drain(internal::DrainScope::kAllUntilSignal);
   if (count < 0) return StatusFromPythonError();
   NDBRIDGE_RETURN_IF_ERROR(internal::WithoutGil([] {
     internal::TidySharedMemory();
@@ -205,6 +205,7 @@ stream: the CUDA stream on which a result on a GPU is defined: a handle, a
 quantization: a Quantization for the integers, in place of any that they have.
 shared: it must be in shared memory, which `multiprocessing` sends by handle.
 non_blocking: a copy from a GPU goes to pinned memory, and may still be on its way.
+    An upload may still be reading a pinned source. `wait()` waits for either.
 
 The result's `copy_reason` says why it is a copy. A copy that no argument asked
 for, such as that of a byte-swapped array, is read-only.)"),

@@ -217,7 +217,7 @@ A view of the stored values, without the scale if there is one.)"),
 
 Blocks, without the GIL, until the elements are defined.
 
-After an upload from pinned memory, that memory may then be written to again.)"),
+After an upload with `non_blocking=True`, its source may then be written to again.)"),
     Method<ReshapeMethod>("reshape", R"(reshape($self, /, shape)
 --
 

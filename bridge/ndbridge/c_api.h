@@ -304,7 +304,9 @@ enum ndb_require_flags {
   // processes can map.
   NDB_REQUIRE_SHARED = 32,
   // A copy from a GPU to the CPU goes to pinned memory, and the call may return
-  // before the copy is complete. Call `wait` before you read the result.
+  // before the copy is complete. Call `wait` before you read the result. An
+  // upload may return before it has read a pinned source, so call `wait` on the
+  // result before you write to that.
   NDB_REQUIRE_NON_BLOCKING = 64,
   // Your code applies the tensor's scale, if it has one. Without this flag, a
   // tensor with a scale is refused where `dtype` or `dtypes` asks for a dtype
@@ -1046,8 +1048,8 @@ typedef struct ndb_api {
   // until the result has been released.
   ndb_error* (*pin)(const ndb_tensor* tensor, ndb_tensor** result);
   // Blocks until every GPU tensor that has been dropped has also been released,
-  // except those that wait for a CUDA graph capture to end. Release the GIL
-  // first.
+  // and its owner too, except those that a CUDA graph or its capture still
+  // needs. Release the GIL first.
   void (*drain_cuda_releases)(void);
 
   // ---- Added in version 2.

@@ -78,6 +78,8 @@ WAITS = {
     "copy_into_not_awaited": "copy_into_a_gpu_is_complete",
     "staging_buffer_reused_early": "staging_buffers_are_not_reused_early",
     "upload_source_not_held": "a_pinned_source_lives_until_its_transfer_ends",
+    "pinned_upload_not_awaited": "a_pinned_source_may_be_written_after_an_upload",
+    "graph_memory_not_held": "used_again_only_after_the_graph",
     "fence_does_not_wait": "our_memory_outlives_a_consumers_work_and_its_stream",
     "deallocation_skips_the_fence": "memory_goes_back_to_its_producer_after_the_work",
     "import_not_fenced": "a_runtime_keeps_an_import_until_its_work_is_done",

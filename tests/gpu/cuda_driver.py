@@ -15,15 +15,20 @@ LIBRARY = c.CDLL(systems.DRIVER)
 VERSIONS = {
     2000: "Init DeviceGetCount DeviceGetName CtxGetDevice CtxSynchronize StreamCreate"
     " StreamSynchronize EventCreate EventRecord ModuleLoadData ModuleGetFunction"
-    " MemFreeHost",
-    2020: "MemHostAlloc",
+    " MemFreeHost DeviceGetAttribute",
+    2020: "MemHostAlloc DriverGetVersion",
     3020: "MemAlloc MemFree DeviceTotalMem StreamWaitEvent",
-    4000: "CtxPushCurrent CtxPopCurrent StreamDestroy MemcpyAsync LaunchKernel",
+    4000: "CtxPushCurrent CtxPopCurrent StreamDestroy MemcpyAsync LaunchKernel"
+    " MemHostUnregister DeviceCanAccessPeer",
     6000: "MemAllocManaged",
+    6050: "MemHostRegister",
     7000: "DevicePrimaryCtxRetain",
-    10000: "LaunchHostFunc StreamEndCapture GraphLaunch",
+    10000: "LaunchHostFunc StreamEndCapture GraphLaunch GraphDestroy GraphExecDestroy",
     10010: "StreamBeginCapture",
     11040: "GraphInstantiateWithFlags",
+    12040: "DeviceGetDevResource DevSmResourceSplitByCount DevResourceGenerateDesc"
+    " GreenCtxCreate CtxFromGreenCtx",
+    12050: "GreenCtxStreamCreate",
 }
 
 
@@ -50,12 +55,25 @@ def get(name, *arguments):
 
 
 @contextlib.contextmanager
-def device(index):
-    call("CtxPushCurrent", get("DevicePrimaryCtxRetain", index))
+def current(context):
+    call("CtxPushCurrent", context)
     try:
         yield
     finally:
         get("CtxPopCurrent")
+
+
+def device(index):
+    return current(get("DevicePrimaryCtxRetain", index))
+
+
+@functools.cache
+def green_context():
+    """A part of the first GPU. It needs a driver of CUDA 12.5."""
+    whole, part = (c.create_string_buffer(4096) for _ in range(2))
+    call("DeviceGetDevResource", 0, whole, 1)
+    call("DevSmResourceSplitByCount", part, c.byref(c.c_uint(1)), whole, None, 0, 8)
+    return get("GreenCtxCreate", get("DevResourceGenerateDesc", part, 1), 0, 1)
 
 
 def device_name():
@@ -158,17 +176,35 @@ def slow(stream):
     return Gate(stream, seconds=0.1)
 
 
+class Graph:
+    """Calling it launches it. It is destroyed with this object."""
+
+    def __init__(self, stream):
+        self.stream, self.executable = stream, None
+
+    def __call__(self):
+        call("GraphLaunch", self.executable, self.stream.handle)
+
+    def destroy(self):
+        if self.executable:
+            call("GraphExecDestroy", self.executable)
+        self.executable = None
+
+    __del__ = destroy
+
+
 @contextlib.contextmanager
 def capture(stream):
-    """Gives a function that replays the graph, once this has ended."""
-    graph, replayed = c.c_size_t(), []
+    """Gives a Graph, which can be launched once this has ended."""
+    captured, graph = c.c_size_t(), Graph(stream)
     call("StreamBeginCapture", stream.handle, 0)
     try:
-        yield lambda: call("GraphLaunch", *replayed, stream.handle)
+        yield graph
         time.sleep(0.05)  # For a thread of ndbridge's to do harm.
     finally:
-        call("StreamEndCapture", stream.handle, c.byref(graph))
-    replayed.append(get("GraphInstantiateWithFlags", graph.value, 0))
+        call("StreamEndCapture", stream.handle, c.byref(captured))
+    graph.executable = get("GraphInstantiateWithFlags", captured.value, 0)
+    call("GraphDestroy", captured.value)
 
 
 def calls_in(action, runs=1):

@@ -19,33 +19,33 @@ using ndbridge::Tensor;
 // As a capsule for the `consumer` stream, or if that is 0, an ndbridge.Tensor.
 PyObject* Result(PyObject* /*module*/, PyObject* arguments) {
   PyObject* owner = nullptr;
-  uintptr_t address = 0;
+  unsigned long long address = 0;
   int count = 0;
-  ndbridge::Stream stream;
-  ndbridge::Stream consumer;
-  if (PyArg_ParseTuple(arguments, "Okikk", &owner, &address, &count,
-                       &stream.handle, &consumer.handle) == 0) {
+  unsigned long long stream = 0;
+  unsigned long long consumer = 0;
+  if (PyArg_ParseTuple(arguments, "OKiKK", &owner, &address, &count, &stream,
+                       &consumer) == 0) {
     return nullptr;
   }
   ndbridge::TensorSpec spec(reinterpret_cast<float*>(address),
                             ndbridge::DType::kFloat32, {count});
   spec.device = {ndbridge::DeviceType::kCuda, 0};
-  spec.ready = ndbridge::RecordCudaEvent(spec.device, stream).value();
+  spec.ready = ndbridge::RecordCudaEvent(spec.device, {stream}).value();
   const Tensor tensor = Tensor::Wrap(PyRef::NewRef(owner), spec).value();
   return ndbridge::ReturnOrRaise(
-      consumer.handle == 0 ? ndbridge::ToPython(tensor)
-                           : ndbridge::ToCapsule(tensor, {.stream = consumer}));
+      consumer == 0 ? ndbridge::ToPython(tensor)
+                    : ndbridge::ToCapsule(tensor, {.stream = {consumer}}));
 }
 
 // Takes `object` onto `stream`, and gives it back in the framework of `like`.
 PyObject* Relay(PyObject* /*module*/, PyObject* arguments) {
   PyObject* object = nullptr;
   PyObject* like = nullptr;
-  ndbridge::Stream stream;
-  if (PyArg_ParseTuple(arguments, "OkO", &object, &stream.handle, &like) == 0) {
+  unsigned long long stream = 0;
+  if (PyArg_ParseTuple(arguments, "OKO", &object, &stream, &like) == 0) {
     return nullptr;
   }
-  auto tensor = ndbridge::FromPython(object, {.stream = stream});
+  auto tensor = ndbridge::FromPython(object, {.stream = {stream}});
   if (!tensor.ok()) return ndbridge::Raise(tensor.status());
   return ndbridge::ReturnOrRaise(
       ndbridge::ToPythonLike(like, *std::move(tensor)));
@@ -89,6 +89,37 @@ PyObject* Compute(PyObject* /*module*/, PyObject* arguments) {
       ndbridge::ToPythonLike(like, *std::move(tensor)));
 }
 
+// Drops a GPU tensor that keeps `owner`, inside `depth` others.
+PyObject* Drop(PyObject* /*module*/, PyObject* arguments) {
+  PyObject* owner = nullptr;
+  int depth = 0;
+  if (PyArg_ParseTuple(arguments, "Oi", &owner, &depth) == 0) return nullptr;
+  auto tensor = ndbridge::FromPython(owner);
+  if (!tensor.ok()) return ndbridge::Raise(tensor.status());
+  for (; depth > 0; --depth) {
+    ndbridge::TensorSpec spec(tensor->view().data, ndbridge::DType::kUInt8,
+                              {1});
+    spec.device = tensor->view().device;
+    spec.ready =
+        ndbridge::RecordCudaEvent(spec.device, ndbridge::Stream::Current())
+            .value();
+    const Tensor outer = Tensor::Wrap(*std::move(tensor), spec).value();
+    tensor = ndbridge::Conform(outer, {});
+  }
+  return Py_NewRef(Py_None);
+}
+
+PyObject* DrainCuda(PyObject* /*module*/, PyObject* /*unused*/) {
+  PyThreadState* thread = PyEval_SaveThread();
+  ndbridge::DrainCudaReleases();
+  PyEval_RestoreThread(thread);
+  return Py_NewRef(Py_None);
+}
+
+PyObject* DrainCache(PyObject* /*module*/, PyObject* /*unused*/) {
+  return PyLong_FromSize_t(ndbridge::DrainDecrefCache());
+}
+
 // A host function that holds its stream up. It needs nothing of Python's to
 // end, so that no test can leave a GPU waiting. The words are whether it is
 // open, the most milliseconds to wait, and whether those ran out.
@@ -109,6 +140,9 @@ PyMethodDef functions[] = {{"use", Use, METH_VARARGS},
                            {"result", Result, METH_VARARGS},
                            {"relay", Relay, METH_VARARGS},
                            {"compute", Compute, METH_VARARGS},
+                           {"drop", Drop, METH_VARARGS},
+                           {"drain_cuda", DrainCuda, METH_NOARGS},
+                           {"drain_cache", DrainCache, METH_NOARGS},
                            {"hold_address", HoldAddress, METH_NOARGS},
                            {}};
 

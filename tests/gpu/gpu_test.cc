@@ -2,8 +2,10 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <numeric>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "ndbridge/convert/conform.h"
@@ -11,6 +13,7 @@
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/cuda/allocate.h"
 #include "ndbridge/cuda/event.h"
+#include "ndbridge/platform/internal/libraries.h"
 #include "tests/cpp/support.h"
 
 namespace ndbridge::test {
@@ -66,6 +69,29 @@ TEST_F(GpuTest, AnEventOfTheHostIsWaitedForBeforeAnUpload) {
                       {.device = kGpu}),
               FailsWith("lost"));
   EXPECT_EQ(releases, 1);
+}
+
+// torch's C functions are found in this way, in a library that its own links.
+TEST(LibrariesTest, ASymbolIsFoundInALinkedLibrary) {
+  const void* in_driver = Must(
+      internal::LoadSymbol(internal::kCudaDriverFile, "cuGetProcAddress_v2"));
+  EXPECT_NE(internal::SymbolSeenFrom(in_driver, "malloc"), nullptr);
+  EXPECT_EQ(internal::SymbolSeenFrom(in_driver, "no_such_symbol"), nullptr);
+}
+
+TEST_F(GpuTest, AnOwnerMayDrainWhileItIsReleased) {
+  const Tensor memory = Must(AllocateOn(kGpu, DType::kInt8, {1}));
+  TensorSpec spec(memory.view().data, DType::kInt8, {1});
+  spec.device = kGpu;
+  spec.ready = Must(RecordCudaEvent(kGpu, Stream::Current()));
+  std::atomic<bool> released = false;
+  std::shared_ptr<void> owner(nullptr, [&](void*) {
+    DrainCudaReleases();
+    released = true;
+  });
+  Must(Conform(Must(Tensor::Wrap(std::move(owner), spec)), {}));
+  DrainCudaReleases();
+  EXPECT_TRUE(released);
 }
 
 // Each download wants two staging buffers, and there are not enough.

@@ -44,6 +44,12 @@ def test_scenario(scenario):
     check(scenario)
 
 
+def test_a_peers_kernel_reads_our_memory():
+    if cu.DEVICES < 2 or not cu.get("DeviceCanAccessPeer", 1, 0):
+        pytest.skip("needs two GPUs with peer access")
+    check("a_peers_kernel_reads_our_memory")
+
+
 def test_no_device():
     check("no_device", CUDA_VISIBLE_DEVICES="")
 
@@ -71,8 +77,9 @@ class TestTheDouble:
 
     def test_as_the_most_awkward_driver(self):
         """It runs one host function at a time, and its frees wait for the device."""
-        tests = HERE / "test_memory.py", HERE / "test_stream_order.py"
-        left_out = "not (strided and 1) and not DriverCalls and not one_pitched"
+        names = "test_memory.py", "test_pinning.py", "test_stream_order.py"
+        tests = [HERE / name for name in names]
+        left_out = "not (strided and 1) and not DriverCalls"
         result = python("-m", "pytest", *tests, "-k", left_out, CUDA_DOUBLE_AWKWARD="1")
         assert result.returncode == 0, result.stdout
 

@@ -5,10 +5,11 @@ import time
 import weakref
 
 import cuda_driver as cu
+import gpu_operator
 import ndbridge as nb
 import numpy as np
 import pytest
-from producers import VALUES, Table, freed, view_on_gpu
+from producers import VALUES, DLPack, Table, freed, view_on_gpu
 
 GPU = "cuda:0"
 two_gpus = pytest.mark.skipif(cu.DEVICES < 2, reason="needs two GPUs")
@@ -169,4 +170,35 @@ def test_rows_travel_in_one_pitched_copy():
         lambda: nb.copy_into(host, cache[:, :2]),
         lambda: nb.as_tensor(cache[:, :2], order="C"),
     ):
-        assert [c for c in cu.calls_in(action) if "Memcpy" in c] == ["Memcpy2DAsync"]
+        assert [c for c in cu.calls_in(action) if "Memcpy" in c] == ["Memcpy3DAsync"]
+
+
+@pytest.mark.parametrize("device", [GPU, pytest.param("cuda:1", marks=two_gpus)])
+def test_an_images_channels_are_split_in_three_calls(device):
+    image = np.random.default_rng(0).integers(0, 256, (27, 48, 3), "u1")
+    there = nb.as_tensor(image, device=GPU).transpose((2, 0, 1))
+
+    def split():
+        return nb.as_tensor(there, order="C", device=device)
+
+    assert np.array_equal(split().numpy(), image.transpose(2, 0, 1))
+    if cu.IS_DOUBLE:
+        assert sum("Memcpy" in call for call in cu.calls_in(split)) == 3
+
+
+def test_a_layout_that_takes_too_many_calls_is_refused():
+    there = nb.empty((257, 257, 257), "u1", device=GPU).transpose()
+    with pytest.raises(BufferError, match="cannot cast or reorder"):
+        nb.as_tensor(there, order="C")
+
+
+@two_gpus
+def test_the_fence_covers_another_gpu_that_it_was_told_of():
+    with cu.device(1):
+        second = cu.Stream()
+    reference = weakref.ref(producer := DLPack())
+    with cu.Gate(second):
+        gpu_operator.record_use(producer, second.handle, lambda *_: None)
+        del producer
+        assert not freed(reference, 0.1)
+    assert freed(reference, 10)

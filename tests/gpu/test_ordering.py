@@ -5,6 +5,7 @@ import time
 import weakref
 
 import cuda_driver as cu
+import gpu_operator
 import gpu_probe
 import ndbridge as nb
 import numpy as np
@@ -103,10 +104,27 @@ def test_the_array_interface_names_a_stream_that_waits(stream):
     assert values() == VALUES
 
 
+def exchange_table():
+    capsule = nb.Tensor.__dlpack_c_exchange_api__
+    return contents(capsule, ExchangeApi, b"dlpack_exchange_api")
+
+
+@pytest.mark.parametrize("rule", ["current", None])
+def test_every_borrow_through_the_exchange_table_waits(stream, rule):
+    tensor, lent = nb.as_tensor(A * 0, device=GPU, stream=rule), Versioned().tensor
+    assert exchange_table().borrow(tensor, c.byref(lent)) == 0
+    cu.Stream(1).synchronize()
+    with cu.Gate(stream):
+        gpu_operator.mark_written(
+            tensor, stream.handle, lambda at, _: stream.write(at, VALUES)
+        )
+        assert exchange_table().borrow(tensor, c.byref(lent)) == 0
+        values = cu.Stream(1).read(lent.data, 4)
+    assert values() == VALUES
+
+
 def test_the_exchange_table_names_a_stream_that_waits(stream):
-    api = contents(
-        nb.Tensor.__dlpack_c_exchange_api__, ExchangeApi, b"dlpack_exchange_api"
-    )
+    api = exchange_table()
     managed, work = c.POINTER(Versioned)(), c.c_void_p()
     with cu.Gate(stream):
         assert api.from_object(upload(stream), c.byref(managed)) == 0
@@ -152,6 +170,20 @@ def test_the_producer_is_given_our_stream(stream, kind):
     for given, passed in ((None, 1), (0, 1), (2, 2), (stream, stream.handle)):
         nb.as_tensor(producer, stream=given)
         assert producer.given == passed
+
+
+def test_an_address_and_a_stream_keep_all_their_bits():
+    """Neither is ever used. C's `long` has 32 bits on Windows."""
+    wide = 0x7654_3210_FF00
+    tensor = gpu_operator.wrap(wide, 0)
+    assert tensor.data_ptr == tensor.__cuda_array_interface__["data"][0] == wide
+
+    class Refusing(DLPack):
+        def __dlpack__(self, *, stream, **_):
+            raise LookupError(hex(stream))
+
+    with pytest.raises(LookupError, match=hex(wide)):
+        nb.as_tensor(Refusing(), stream=wide)
 
 
 @pytest.mark.parametrize("kind", [CudaArray, Table])
@@ -248,10 +280,29 @@ def test_staging_buffers_are_not_reused_early(stream):
     assert [t.numpy()[0] for t in tensors] == list(range(1, 101))
 
 
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("how", ["fence", "current", "dlpack"])
+def test_a_pinned_source_may_be_written_after_an_upload(stream, how, packed):
+    whole = nb.empty(16, "u1", pinned=True)
+    whole[:] = 0x21
+    source = nb.as_tensor(whole, device="cuda_host")
+    source = source.piece(0, "uint4", (4, 8), packed=True) if packed else source
+    expected = source.numpy().copy()
+    cu.slow(stream if how == "fence" else cu.Stream(1))
+    if how == "dlpack":
+        tensor = nb.as_tensor(source.__dlpack__(max_version=(1, 3), dl_device=(2, 0)))
+    else:
+        tensor = nb.as_tensor(
+            source, device=GPU, stream=stream if how == "fence" else how
+        )
+    whole[:] = 0
+    assert tensor.numpy().tolist() == expected.tolist()
+
+
 def test_wait_frees_a_pinned_source_for_reuse(stream):
     source = pinned_values()
-    cu.slow(stream)
-    tensor = nb.as_tensor(source, device=GPU, stream=stream)
+    with cu.Gate(stream):
+        tensor = nb.as_tensor(source, device=GPU, stream=stream, non_blocking=True)
     tensor.wait()
     source[:] = 0
     assert tensor.numpy().tolist() == VALUES
@@ -262,7 +313,7 @@ def test_a_pinned_source_lives_until_its_transfer_ends(stream):
     source[:] = VALUES
     reference = weakref.ref(source)
     with cu.Gate(stream):
-        tensor = nb.as_tensor(source, device=GPU, stream=stream)
+        tensor = nb.as_tensor(source, device=GPU, stream=stream, non_blocking=True)
         del source
         assert not freed(reference, 0.1)
     assert tensor.numpy().tolist() == VALUES

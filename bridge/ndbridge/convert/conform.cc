@@ -90,8 +90,10 @@ absl::StatusOr<Tensor> ConformByPlan(const Tensor& tensor,
   // An array does not say that it is pinned.
   if (require.device.has_value() && view.device == Device{} &&
       MemoryOf(*require.device) == Memory::kPinned &&
-      require.device->index == 0 && IsPinned(view)) {
-    view.device = *require.device;
+      require.device->index == 0) {
+    const absl::StatusOr<Gpu*> gpu = GpuOf(*require.device);
+    if (gpu.ok() && IsPinned(**gpu, view, view.writable))
+      view.device = *require.device;
   }
   NDBRIDGE_ASSIGN_OR_RETURN(
       const Plan plan,

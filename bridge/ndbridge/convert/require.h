@@ -67,7 +67,8 @@ struct Require {
   bool shared = false;
   // Makes a copy from a GPU to the CPU go to pinned memory, and lets the call
   // return before the copy is complete. Call Wait() on the result before you
-  // read it.
+  // read it. It also lets an upload return before it has read a pinned source.
+  // Call Wait() on the result before you write to that.
   bool non_blocking = false;
   // Set this if your code applies the tensor's scale. Without it, a tensor that
   // has a scale is refused where `dtype` or `dtypes` asks for a dtype that is

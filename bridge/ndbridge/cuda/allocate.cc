@@ -19,6 +19,6 @@ absl::StatusOr<Tensor> Pin(const Tensor& tensor) {
   return internal::CatchNoMemory([&] { return internal::PinInPlace(tensor); });
 }
 
-void DrainCudaReleases() { internal::DrainReleasers(); }
+void DrainCudaReleases() { internal::DrainAllReleases(); }
 
 }  // namespace ndbridge::inline v1

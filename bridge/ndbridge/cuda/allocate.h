@@ -27,13 +27,16 @@ absl::StatusOr<Tensor> AllocateOn(Device device, DType dtype, const Dims& shape,
 // stays pinned until the result has been released. Pinning is slow, so do it
 // once, for a buffer that you use often.
 //
-// Fails with InvalidArgument unless `tensor` holds numbers on the CPU, and as
-// AllocateOn does. The driver refuses memory that is already partly pinned.
+// Fails with InvalidArgument unless `tensor` holds numbers on the CPU, if only
+// a part of its memory is pinned already, or if it is writable and has been
+// pinned as read-only. Otherwise fails as AllocateOn does.
 absl::StatusOr<Tensor> Pin(const Tensor& tensor);
 
-// Blocks until the CUDA tensors that this binary has dropped have been
-// released, except for those that are waiting for a graph capture to end. Call
-// it without the GIL. It cannot fail.
+// Blocks until the CUDA tensors that any module has dropped have been released,
+// and their owners too, except for those that a CUDA graph or its capture still
+// needs. A Python owner's release takes the GIL, so no thread may hold the GIL
+// while it waits for this call. Inside a release, the call does not wait for
+// that release. It cannot fail.
 void DrainCudaReleases();
 
 }  // namespace ndbridge::inline v1

@@ -20,8 +20,7 @@ absl::Status NoteWork(const Tensor& tensor, Stream stream, bool writes) {
   if (!HasStreams(device))
     return ValueError(DeviceName(device), " has no CUDA streams");
   const StreamState* state = StreamState::Of(tensor);
-  if (state == nullptr && !writes && IsGuarded(tensor)) return absl::OkStatus();
-  if (state == nullptr) {
+  if (state == nullptr && (writes || !IsGuarded(tensor))) {
     return ValueError(
         "ndbridge does not keep track of this tensor's streams; wrap it with "
         "an event of RecordCudaEvent");
@@ -33,9 +32,13 @@ absl::Status NoteWork(const Tensor& tensor, Stream stream, bool writes) {
   }
   NoteThreadUsesDriver();
   stream = ResolveStream(stream, device);
+  if (state == nullptr && stream.handle <= kPerThreadStream)
+    return absl::OkStatus();
   NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu, stream.handle > kPerThreadStream
                                            ? GpuOf({}, stream)
                                            : state->lane().gpu);
+  NDBRIDGE_RETURN_IF_ERROR(ExtendFence(*gpu, tensor));
+  if (state == nullptr) return absl::OkStatus();
   const Lane lane = {gpu, stream.handle};
   // Under stream order there is no fence to fall back on.
   const bool in_order = OrderOf(tensor) != nullptr;

@@ -283,8 +283,9 @@ class Require {
   Require& accept_scale(bool value = true) {
     return Flag(NDB_REQUIRE_ACCEPT_SCALE, value);
   }
-  // Lets the call return before a copy from a GPU to the CPU is complete. Call
-  // Tensor::Wait before you read the result.
+  // Lets the call return before a copy from a GPU to the CPU is complete, or
+  // before an upload has read a pinned source. Call Tensor::Wait before you
+  // read the result of the first, or write to the source of the second.
   Require& non_blocking(bool value = true) {
     return Flag(NDB_REQUIRE_NON_BLOCKING, value);
   }

@@ -1,6 +1,7 @@
 // Initialize, which readies every layer and joins the process's other binaries.
 
 #include <atomic>
+#include <optional>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
@@ -67,13 +68,14 @@ absl::StatusOr<SharedState*> FindSharedState() {
 
 void DrainOwnDevices() {
   if (!HasReleasesPending()) return;
-  const GilReleased released;
+  std::optional<GilReleased> released;
+  if (HoldsGil()) released.emplace();
   DrainReleasers();
 }
 
-constinit Member own_member = {nullptr,           &counters,
-                               DrainOwnDevices,   KeeperOfOwnObject,
-                               KeeperOfOwnExport, FindOwnShared};
+constinit Member own_member = {
+    nullptr,           &counters,         DrainOwnDevices, CountReleases,
+    KeeperOfOwnObject, KeeperOfOwnExport, FindOwnShared};
 
 bool FindOthersShared(Extent extent, FoundShared* found) {
   for (const Member* member = Shared().members; member != nullptr;
@@ -131,6 +133,7 @@ absl::Status JoinOtherBinaries() {
   StartTracingAllocations();
   shared_state = state;
   SetSharingHooks(FindOthersShared, NoteNewSharedMemory);
+  SetSharedDrain([] { Releases().drain(DrainScope::kAll); });
   AttachBaseHolder(HoldTorchBase);
   AttachOwners(QuietExporter);
   return absl::OkStatus();

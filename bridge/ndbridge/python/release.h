@@ -31,9 +31,9 @@ absl::Status Initialize();
 void DelayedDecref(PyObject* object);
 
 // Waits until everything that any module dropped before this call has been
-// released, including owners whose destructors block. Returns the number of
-// releases that it ran or waited for. Called from inside a release, it returns
-// 0 at once.
+// released, including owners whose destructors block, and GPU tensors, which
+// first wait for their device. Returns the number of releases that it ran or
+// waited for. Called from inside a release, it returns 0 at once.
 //
 // Releases run by themselves, so call this only if you must know that they have
 // happened. It needs the GIL, and gives the GIL up while it waits. It may run

@@ -283,3 +283,19 @@ def test_driver_calls_with_torch(each_stream, stream):
         lambda: nb.as_tensor(array, device="cuda:0", stream="current"), 64
     )
     assert len(calls) <= 8 * 64, calls
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_our_own_result_outlives_torchs_capture(mode):
+    source = on_gpu(ZEROS)
+    with captured(mode) as graph:
+        result = nb.as_tensor(
+            nb.as_tensor(source, copy=True, stream="current"),
+            copy=True,
+            stream="current",
+        )
+    for values in (VALUES, VALUES[::-1]):
+        source.copy_(pinned(values))
+        graph.replay()
+        torch.cuda.synchronize()
+        assert result.numpy().tolist() == values

@@ -85,7 +85,7 @@ absl::StatusOr<Tensor> CopyToGpu(const Tensor& source, const Placement& place,
   NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu, GpuOf(place.device));
   const Stream stream = place.stream;
   NDBRIDGE_RETURN_IF_ERROR(gpu->CheckStream(stream));
-  const bool direct = IsDirect(layout, view, conversion);
+  const bool direct = IsDirect(*gpu, layout, view, conversion);
   const bool capturing = gpu->IsCapturing(stream);
   if (capturing && !direct) return NotCapturable(layout, view);
   NDBRIDGE_ASSIGN_OR_RETURN(
@@ -103,13 +103,22 @@ absl::StatusOr<Tensor> CopyToGpu(const Tensor& source, const Placement& place,
     NDBRIDGE_ASSIGN_OR_RETURN(
         done, TransferThroughHost(*gpu, copy.view(), view, conversion, stream));
   }
-  // What a graph reads must last as long as the graph, which only its user
-  // knows.
-  const bool holds = direct && !capturing && reading.needs_event();
+  // The GPU has yet to read the source. Whoever has pinned memory may write to
+  // it next, and is ordered by no stream.
+  const bool from_host =
+      direct && view.device.host_readable() && view.size() != 0;
+  const bool waits = from_host && !capturing && !place.non_blocking &&
+                     !NDBRIDGE_FAULT("pinned_upload_not_awaited");
+  const bool holds = direct && !capturing && !waits && reading.needs_event();
   const bool ordered = OrderOf(copy) != nullptr;
-  if (done == nullptr && (holds || !ordered)) {
+  if (done == nullptr && (waits || holds || !ordered)) {
     NDBRIDGE_ASSIGN_OR_RETURN(done, gpu->Record(stream));
   }
+  if (waits) NDBRIDGE_RETURN_IF_ERROR(done->Wait());
+  // A source on a GPU is not held for a graph, because that would stop its
+  // framework from using the memory again within the capture.
+  if (from_host && capturing)
+    NDBRIDGE_RETURN_IF_ERROR(HoldForGraph(*gpu, stream, source));
   if (holds) NDBRIDGE_RETURN_IF_ERROR(reading.End(done));
   if (NDBRIDGE_FAULT("copy_recorded_on_default_stream"))
     done = *gpu->Record({});

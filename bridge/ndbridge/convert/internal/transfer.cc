@@ -161,8 +161,9 @@ absl::Status TransferPacked(Gpu& gpu, const TensorView& destination,
                             const Conversion& conversion, Stream stream) {
   if (KeepsBits(destination, source, conversion)) {
     int64_t length = 0;
-    return Transfer(gpu, BytesOf(destination, length), BytesOf(source, length),
-                    {}, stream);
+    return TransferThroughHost(gpu, BytesOf(destination, length),
+                               BytesOf(source, length), {}, stream)
+        .status();
   }
   const TensorView& like = OnGpu(source) ? source : destination;
   NDBRIDGE_ASSIGN_OR_RETURN(
@@ -197,13 +198,14 @@ bool DriverCanCopy(const TensorView& destination, const TensorView& source,
           PitchedCopy(destination, source).calls() <= kMostCalls);
 }
 
-bool IsDirect(const TensorView& destination, const TensorView& source,
+bool IsDirect(Gpu& gpu, const TensorView& destination, const TensorView& source,
               const Conversion& conversion) {
   if (source.size() == 0 || (OnGpu(destination) && OnGpu(source))) return true;
   // The host gathers short runs faster than the driver does.
   return KeepsBits(destination, source, conversion) &&
-         Slab(destination, source).alike() &&
-         IsPinned(OnGpu(source) ? destination : source);
+         (source.packed || Slab(destination, source).alike()) &&
+         (OnGpu(source) ? IsPinned(gpu, destination, /*writable=*/true)
+                        : IsPinned(gpu, source, /*writable=*/false));
 }
 
 absl::Status CheckTransfer(const TensorView& destination,
@@ -272,7 +274,7 @@ absl::StatusOr<Event> TransferThroughHost(Gpu& gpu,
 absl::Status Transfer(Gpu& gpu, const TensorView& destination,
                       const TensorView& source, const Conversion& conversion,
                       Stream stream) {
-  if (!IsDirect(destination, source, conversion)) {
+  if (!IsDirect(gpu, destination, source, conversion)) {
     return TransferThroughHost(gpu, destination, source, conversion, stream)
         .status();
   }

@@ -24,7 +24,7 @@ bool DriverCanCopy(const TensorView& destination, const TensorView& source,
 
 // Whether the driver copies from one to the other by itself, with no work for
 // the host. Only that can be captured, and it reads the source later.
-bool IsDirect(const TensorView& destination, const TensorView& source,
+bool IsDirect(Gpu& gpu, const TensorView& destination, const TensorView& source,
               const Conversion& conversion);
 
 // Refuses what would take a kernel.

@@ -55,6 +55,7 @@ absl::StatusOr<Driver> Load() {
   int version = 0;
   if (driver.DriverGetVersion(&version) == CUDA_SUCCESS && version >= 12050) {
     Resolve(find, "cuCtxRecordEvent", 12050, driver.CtxRecordEvent);
+    Resolve(find, "cuStreamGetCtx", 12050, driver.StreamGetContexts);
   }
   NDBRIDGE_RETURN_IF_ERROR(driver.Check(
       driver.DeviceGetCount(&driver.device_count), "count its devices"));

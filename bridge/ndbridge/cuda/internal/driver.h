@@ -17,6 +17,7 @@
   X(DriverGetVersion, 2020)                 \
   X(DeviceGetCount, 2000)                   \
   X(DeviceGet, 2000)                        \
+  X(DeviceCanAccessPeer, 4000)              \
   X(DeviceTotalMem, 3020)                   \
   X(DevicePrimaryCtxRetain, 7000)           \
   X(DevicePrimaryCtxGetState, 7000)         \
@@ -28,6 +29,7 @@
   X(StreamCreate, 2000)                     \
   X(StreamGetCtx, 9020)                     \
   X(StreamIsCapturing, 10000)               \
+  X(StreamGetCaptureInfo, 11030)            \
   X(StreamWaitEvent, 3020)                  \
   X(StreamSynchronize, 2000)                \
   X(ThreadExchangeStreamCaptureMode, 10010) \
@@ -35,7 +37,11 @@
   X(EventRecord, 2000)                      \
   X(EventQuery, 2000)                       \
   X(EventSynchronize, 2000)                 \
+  X(UserObjectCreate, 11030)                \
+  X(UserObjectRelease, 11030)               \
+  X(GraphRetainUserObject, 11030)           \
   X(MemPoolCreate, 11020)                   \
+  X(MemPoolSetAccess, 11020)                \
   X(MemAllocFromPoolAsync, 11020)           \
   X(MemFreeAsync, 11020)                    \
   X(MemHostAlloc, 2020)                     \
@@ -44,8 +50,9 @@
   X(MemHostUnregister, 4000)                \
   X(MemcpyAsync, 4000)                      \
   X(MemcpyPeerAsync, 4000)                  \
-  X(Memcpy2DAsync, 3020)                    \
+  X(Memcpy3DAsync, 3020)                    \
   X(Memcpy3DPeerAsync, 4000)                \
+  X(PointerGetAttribute, 4000)              \
   X(PointerGetAttributes, 7000)
 
 namespace ndbridge::inline v1::internal {
@@ -54,7 +61,18 @@ struct Driver {
 #define NDBRIDGE_DECLARE(name, version) PFN_cu##name##_v##version name;
   NDBRIDGE_DRIVER_FUNCTIONS(NDBRIDGE_DECLARE)
 #undef NDBRIDGE_DECLARE
-  CUresult (*CtxRecordEvent)(CUcontext, CUevent);  // Null before CUDA 12.5.
+  // These two are null before CUDA 12.5.
+  CUresult (*CtxRecordEvent)(CUcontext, CUevent);
+  CUresult (*StreamGetContexts)(CUstream, CUcontext*, void** green);
+
+  // The context of `stream`. For a green context's stream, that is the primary
+  // context which the green one is a part of.
+  CUresult ContextOf(CUstream stream, CUcontext* context) const {
+    void* green = nullptr;
+    return StreamGetContexts != nullptr
+               ? StreamGetContexts(stream, context, &green)
+               : StreamGetCtx(stream, context);
+  }
 
   // The status for `result`. `doing` completes "CUDA failed to ...".
   absl::Status Check(CUresult result, const char* doing) const {

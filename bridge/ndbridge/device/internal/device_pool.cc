@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <iterator>
 #include <list>
 #include <mutex>
+#include <optional>
+#include <utility>
 
+#include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/device/internal/pools.h"
@@ -51,11 +55,37 @@ class DevicePool final : public Chore {
     });
   }
 
-  void Keep(std::list<PoolBlock>& from) {
+  // Prefers a block that this capture has finished with on the same stream.
+  absl::Status TakeForGraph(uint64_t capture, size_t bytes, Stream stream,
+                            std::list<PoolBlock>& to) {
+    {
+      const std::lock_guard lock(mutex_);
+      Graph* graph = FindGraph(capture);
+      if (graph == nullptr) {
+        graph = new Graph(*this, capture);
+        NDBRIDGE_RETURN_IF_ERROR(RunAfterGraph(*gpu_, stream, graph));
+        graphs_.push_front(graph);
+      }
+      const auto found =
+          std::ranges::find_if(graph->blocks, [&](const PoolBlock& block) {
+            return block.bytes == bytes && block.stream == stream.handle;
+          });
+      if (found != graph->blocks.end())
+        to.splice(to.end(), graph->blocks, found);
+    }
+    // The graph may be launched on any stream, so none is preferred.
+    if (to.empty()) Take(bytes, {0}, to);
+    return absl::OkStatus();
+  }
+
+  void Keep(std::optional<uint64_t> capture, std::list<PoolBlock>& from) {
     const std::lock_guard lock(mutex_);
-    bytes_ += from.front().bytes;
-    blocks_.splice(blocks_.begin(), from);
-    if (HasTooMuch() && !std::exchange(trimming_, true)) RunUntilDone(this);
+    Graph* graph = capture.has_value() ? FindGraph(*capture) : nullptr;
+    if (graph == nullptr || NDBRIDGE_FAULT("graph_memory_not_held")) {
+      KeepForAll(from);
+    } else {
+      graph->blocks.splice(graph->blocks.begin(), from);
+    }
   }
 
   Outcome Run() override {
@@ -90,6 +120,32 @@ class DevicePool final : public Chore {
  private:
   static constexpr size_t kMostBlocks = 256;
 
+  // The dropped blocks that a graph still uses. The chore runs after its end.
+  struct Graph final : Chore {
+    Graph(DevicePool& owner, uint64_t id) : pool(owner), capture(id) {}
+
+    Outcome Run() override {
+      const std::lock_guard lock(pool.mutex_);
+      pool.graphs_.remove(this);
+      pool.KeepForAll(blocks);
+      delete this;
+      return kDone;
+    }
+
+    DevicePool& pool;
+    uint64_t capture;
+    std::list<PoolBlock> blocks;
+  };
+
+  Graph* FindGraph(uint64_t capture) const {
+    const auto found = std::ranges::find(graphs_, capture, &Graph::capture);
+    return found != graphs_.end() ? *found : nullptr;
+  }
+  void KeepForAll(std::list<PoolBlock>& from) {
+    for (const PoolBlock& block : from) bytes_ += block.bytes;
+    blocks_.splice(blocks_.begin(), from);
+    if (HasTooMuch() && !std::exchange(trimming_, true)) RunUntilDone(this);
+  }
   bool HasTooMuch() const {
     return bytes_ > most_bytes_ || blocks_.size() > kMostBlocks;
   }
@@ -104,6 +160,7 @@ class DevicePool final : public Chore {
   std::list<PoolBlock> blocks_;  // The newest first.
   size_t bytes_ = 0;
   bool trimming_ = false;
+  std::list<Graph*> graphs_;  // The newest first.
 };
 
 }  // namespace
@@ -114,34 +171,45 @@ absl::StatusOr<DeviceMemory> DeviceMemory::Take(Gpu& gpu, size_t bytes,
   NDBRIDGE_RETURN_IF_ERROR(pool.Open(gpu));
   // A block that is too large to keep is not worth rounding.
   if (bytes <= size_t{1} << 30) bytes = RoundedSize(bytes, kDeviceAlignment);
-  DeviceMemory memory(gpu, capturing);
-  // Each replay of a graph would write to a block that others have by then.
-  if (!capturing) pool.Take(bytes, stream, memory.block_);
+  DeviceMemory memory(gpu);
+  if (capturing) {
+    memory.capture_ = gpu.CaptureId(stream);
+    if (!memory.capture_.has_value())
+      return RuntimeError(
+          "an earlier error has invalidated the stream's capture");
+    NDBRIDGE_RETURN_IF_ERROR(
+        pool.TakeForGraph(*memory.capture_, bytes, stream, memory.block_));
+  } else {
+    pool.Take(bytes, stream, memory.block_);
+  }
   if (memory.block_.empty()) {
     std::list<PoolBlock> fresh = {{nullptr, bytes}};
-    NDBRIDGE_ASSIGN_OR_RETURN(fresh.front().memory,
-                              gpu.Allocate(bytes, stream));
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        fresh.front().memory,
+        capturing ? gpu.AllocateNow(bytes) : gpu.Allocate(bytes, stream));
     memory.block_.swap(fresh);
   }
   memory.block_.front().done = nullptr;
+  memory.block_.front().stream = 0;
   return memory;
 }
 
 void DeviceMemory::FreeKept(Gpu& gpu) { StateOf<DevicePool>(gpu).FreeAll(); }
 
+bool DeviceMemory::IsInItsCapture(Lane home) const {
+  return capture_.has_value() && capture_ == gpu_->CaptureId({home.handle});
+}
+
 absl::Status DeviceMemory::ReleasedOn(Lane home) {
-  if (in_graph_) {
-    gpu_->FreeOn({home.handle}, data());
-    return absl::OkStatus();
-  }
   block_.front().stream = home.handle;
+  if (IsInItsCapture(home)) return absl::OkStatus();
   NDBRIDGE_ASSIGN_OR_RETURN(block_.front().done, gpu_->Record({home.handle}));
   return absl::OkStatus();
 }
 
 DeviceMemory::~DeviceMemory() {
-  if (!block_.empty() && !in_graph_ && !DriverIsGone())
-    StateOf<DevicePool>(*gpu_).Keep(block_);
+  if (!block_.empty() && !DriverIsGone())
+    StateOf<DevicePool>(*gpu_).Keep(capture_, block_);
 }
 
 }  // namespace ndbridge::inline v1::internal

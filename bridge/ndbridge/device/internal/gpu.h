@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -52,6 +53,13 @@ class Gpu {
   virtual bool IsCapturing(Stream stream) = 0;
   // Whether a stream that is ordered against the legacy one is capturing.
   virtual bool BarsLegacyStream() = 0;
+  // Unique in the process. Empty unless the stream is in a sound capture.
+  virtual std::optional<uint64_t> CaptureId(Stream stream) = 0;
+  // Calls `function` once the graph that `stream` is capturing can no longer
+  // run: it and its copies are destroyed, and their launches are over. After a
+  // failure it is called too. It must not block, or call the driver.
+  virtual absl::Status CallAfterGraph(Stream stream, void (*function)(void*),
+                                      void* argument) = 0;
 
   // Destroying the event calls no driver, so a host callback may do it. For a
   // default stream, `is_current` is set if the call has shown this context to
@@ -79,12 +87,17 @@ class Gpu {
   virtual void DedicateThread() = 0;
 
   virtual absl::StatusOr<size_t> TotalBytes() = 0;
-  // The memory is aligned to kDeviceAlignment, and usable in stream order. It
-  // belongs to the graph if the stream is capturing.
+  // The memory is aligned to kDeviceAlignment. That of the first is usable in
+  // the order of a stream that is not capturing, and that of the second at
+  // once.
   virtual absl::StatusOr<void*> Allocate(size_t bytes, Stream stream) = 0;
-  virtual void FreeOn(Stream stream, void* memory) = 0;
+  virtual absl::StatusOr<void*> AllocateNow(size_t bytes) = 0;
   virtual absl::StatusOr<void*> AllocatePinned(size_t bytes) = 0;
+  // Fails with AlreadyExists if some of the memory is pinned.
   virtual absl::Status Register(void* memory, size_t bytes, bool writable) = 0;
+  // Whether one pinned range, of any library's, covers the memory, and lets the
+  // GPU write if `writable`. The driver copies no other host memory by itself.
+  virtual bool IsPinned(const void* memory, size_t bytes, bool writable) = 0;
   // For memory that no work uses. They may wait for the device.
   virtual void Free(void* memory) = 0;
   virtual void FreePinned(void* memory) = 0;

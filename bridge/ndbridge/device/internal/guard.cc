@@ -1,5 +1,6 @@
 #include "ndbridge/device/internal/guard.h"
 
+#include <atomic>
 #include <memory>
 #include <utility>
 
@@ -11,6 +12,12 @@
 
 namespace ndbridge::inline v1::internal {
 namespace {
+
+// An atomic that can be moved, before any other thread has it.
+struct MovableFlag : std::atomic<bool> {
+  MovableFlag() : atomic(false) {}
+  MovableFlag(MovableFlag&& other) noexcept : atomic(other.load()) {}
+};
 
 // The owner in a guard's block.
 struct GuardOwner final : Chore {
@@ -24,8 +31,9 @@ struct GuardOwner final : Chore {
   absl::StatusOr<bool> GoHome() const {
     return CatchNoMemory([&]() -> absl::StatusOr<bool> {
       const bool recycles = ordered() && recycler != nullptr;
-      NDBRIDGE_ASSIGN_OR_RETURN(const bool joined,
-                                state->Join(recycles && !recycler->in_graph()));
+      NDBRIDGE_ASSIGN_OR_RETURN(
+          const bool joined,
+          state->Join(recycles && !recycler->IsInItsCapture(state->lane())));
       if (joined && recycles)
         NDBRIDGE_RETURN_IF_ERROR(recycler->ReleasedOn(state->lane()));
       return joined;
@@ -61,7 +69,7 @@ struct GuardOwner final : Chore {
   std::shared_ptr<const StreamState> state;
   Recycler* recycler = nullptr;
   TensorRep* block = nullptr;
-  bool all_gpus = false;
+  mutable MovableFlag all_gpus;
   bool fenced = false;
 };
 
@@ -94,13 +102,14 @@ absl::StatusOr<Tensor> NewGuard(Gpu& gpu, const Tensor& tensor,
   return block;
 }
 
+// Without an event, it ends when it is first run.
 class EventHold final : public Chore {
  public:
   EventHold(Gpu& gpu, Event event, Tensor tensor)
       : gpu_(gpu), event_(std::move(event)), tensor_(std::move(tensor)) {}
 
   Outcome Run() override {
-    if (gpu_.IsPending(*event_)) return kNotYet;
+    if (event_ != nullptr && gpu_.IsPending(*event_)) return kNotYet;
     delete this;
     return kDone;
   }
@@ -153,13 +162,26 @@ absl::StatusOr<Tensor> HoldFor(Gpu& gpu, const Tensor& tensor) {
 
 absl::StatusOr<Tensor> HoldForAllGpus(Gpu& any, const Tensor& tensor) {
   GuardOwner owner;
-  owner.all_gpus = true;
+  owner.all_gpus.store(true);
   return NewGuard(any, tensor, std::move(owner));
 }
 
 absl::Status HoldUntil(Gpu& gpu, Event event, const Tensor& tensor) {
   NDBRIDGE_RETURN_IF_ERROR(StartReleasers(gpu));
   RunUntilDone(new EventHold(gpu, std::move(event), tensor));
+  return absl::OkStatus();
+}
+
+absl::Status HoldForGraph(Gpu& gpu, Stream stream, const Tensor& tensor) {
+  NDBRIDGE_RETURN_IF_ERROR(StartReleasers(gpu));
+  return RunAfterGraph(gpu, stream, new EventHold(gpu, nullptr, tensor));
+}
+
+absl::Status ExtendFence(Gpu& user, const Tensor& tensor) {
+  const GuardOwner* guard = GuardOf(tensor);
+  if (guard == nullptr || guard->gpu == &user) return absl::OkStatus();
+  NDBRIDGE_RETURN_IF_ERROR(StartFenceOfAllGpus(user));
+  guard->all_gpus.store(true);
   return absl::OkStatus();
 }
 

@@ -22,8 +22,8 @@ namespace ndbridge::inline v1::internal {
 // An owner of our own, which is told when its memory can be used again.
 class Recycler {
  public:
-  // Whether it may be used by a graph that is being captured.
-  virtual bool in_graph() const = 0;
+  // Whether `home` is still in the capture in which the memory was allocated.
+  virtual bool IsInItsCapture(Lane home) const = 0;
   // Under stream order, once `home` has joined. After the fence it is not
   // called.
   virtual absl::Status ReleasedOn(Lane home) = 0;
@@ -44,6 +44,11 @@ absl::StatusOr<Tensor> HoldForAllGpus(Gpu& any, const Tensor& tensor);
 
 // Keeps `tensor` until `event` has completed.
 absl::Status HoldUntil(Gpu& gpu, Event event, const Tensor& tensor);
+// Keeps it for as long as the graph that `stream` is capturing can run.
+absl::Status HoldForGraph(Gpu& gpu, Stream stream, const Tensor& tensor);
+
+// `user` works on the tensor too, so its fence, if it has one, must cover that.
+absl::Status ExtendFence(Gpu& user, const Tensor& tensor);
 
 // `tensor`, with a guard if it has streams and none yet. Where there is no GPU,
 // it passes through.

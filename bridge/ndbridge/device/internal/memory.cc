@@ -98,7 +98,9 @@ absl::StatusOr<Tensor> AllocateOnGpu(Gpu& gpu, const TensorView& layout,
       }));
   if (!stream.ordered && !capturing) return HoldFor(gpu, bare);
   const Lane lane = {&gpu, stream.handle};
-  return Guard(bare, std::make_shared<StreamState>(lane, true, nullptr, lane),
+  auto state = std::make_shared<StreamState>(lane, true, nullptr, lane);
+  state->captured = !stream.ordered;
+  return Guard(bare, std::move(state),
                TensorAccess::Get(bare)->owner<DeviceMemory>());
 }
 
@@ -107,13 +109,10 @@ void DefineNow(Gpu& gpu, const Tensor& tensor, Stream stream, Event event) {
       Lane{&gpu, stream.handle}, false, std::move(event), std::nullopt);
 }
 
-bool IsPinned(const TensorView& view) {
-  const auto pinned = [](uintptr_t address) {
-    const auto device = DeviceAt(reinterpret_cast<void*>(address));
-    return device.ok() && MemoryOf(*device) == Memory::kPinned;
-  };
+bool IsPinned(Gpu& gpu, const TensorView& view, bool writable) {
   const Extent extent = ExtentOf(view);
-  return view.size() != 0 && pinned(extent.begin) && pinned(extent.end - 1);
+  return view.size() != 0 && gpu.IsPinned(reinterpret_cast<void*>(extent.begin),
+                                          extent.end - extent.begin, writable);
 }
 
 }  // namespace ndbridge::inline v1::internal

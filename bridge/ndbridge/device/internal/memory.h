@@ -32,8 +32,8 @@ void DefineNow(Gpu& gpu, const Tensor& tensor, Stream stream, Event event);
 // The public Pin.
 absl::StatusOr<Tensor> PinInPlace(const Tensor& tensor);
 
-// Whether the driver says that both ends of a host view are pinned.
-bool IsPinned(const TensorView& view);
+// Gpu::IsPinned for the elements of a host view. False if there are none.
+bool IsPinned(Gpu& gpu, const TensorView& view, bool writable);
 
 }  // namespace ndbridge::inline v1::internal
 

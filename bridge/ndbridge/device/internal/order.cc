@@ -76,9 +76,11 @@ absl::Status ReadyOn(Gpu& gpu, Stream stream, const Tensor& tensor,
 absl::StatusOr<Tensor> UseOn(Stream stream, const Tensor& given, const Use& use,
                              Waiter waiter) {
   const TensorRep& rep = *TensorAccess::Get(given);
-  if (!IsGpuMemory(rep.view.device) ||
-      (rep.ready != nullptr ? !HasStreamEvent(given)
-                            : !stream.ordered && !IsGuarded(given))) {
+  if (!IsGpuMemory(rep.view.device)) return given;
+  if (rep.ready == nullptr)
+    NDBRIDGE_RETURN_IF_ERROR(CheckCanOrder(rep.view.device, stream));
+  if (rep.ready != nullptr ? !HasStreamEvent(given)
+                           : !stream.ordered && !IsGuarded(given)) {
     return given;
   }
   const absl::StatusOr<Gpu*> found =

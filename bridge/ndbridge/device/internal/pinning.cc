@@ -40,24 +40,26 @@ class Registry {
     const Extent extent = ExtentOf(view);
     std::list<Registration> fresh = {{&gpu, tensor, extent}};
     const std::lock_guard lock(mutex_);
-    for (Registration& known : all_) {
-      if (known.extent.begin <= extent.begin &&
-          extent.end <= known.extent.end) {
-        ++known.users;
-        return &known;
-      }
+    if (IsPinned(gpu, view, view.writable)) {
+      const auto ours =
+          std::ranges::find_if(all_, [&](const Registration& known) {
+            return Intersect(known.extent, extent);
+          });
+      if (ours == all_.end()) return nullptr;
+      ++ours->users;
+      return &*ours;
     }
-    const bool ours = std::ranges::any_of(all_, [&](const Registration& known) {
-      return Intersect(known.extent, extent);
-    });
-    if (ours) {
-      return ValueError("cannot pin ", Summary(view),
-                        ", because a part of its memory is pinned already");
+    const absl::Status status =
+        gpu.Register(reinterpret_cast<void*>(extent.begin),
+                     extent.end - extent.begin, view.writable);
+    if (absl::IsAlreadyExists(status)) {
+      return ValueError(
+          "cannot pin ", Summary(view),
+          IsPinned(gpu, view, /*writable=*/false)
+              ? ", because it is pinned already, as read-only memory"
+              : ", because a part of its memory is pinned already");
     }
-    if (IsPinned(view)) return nullptr;
-    NDBRIDGE_RETURN_IF_ERROR(gpu.Register(reinterpret_cast<void*>(extent.begin),
-                                          extent.end - extent.begin,
-                                          view.writable));
+    if (!status.ok()) return status;
     all_.splice(all_.begin(), fresh);
     return &all_.front();
   }

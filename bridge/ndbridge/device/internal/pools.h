@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <list>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "ndbridge/device/internal/gpu.h"
@@ -33,6 +34,10 @@ inline size_t RoundedSize(size_t bytes, size_t smallest) {
 // nothing. Their failures are the driver's.
 
 // A GPU's memory. Destroy it only through a guard.
+//
+// A capture gets ordinary blocks, which nothing else gets until the graph has
+// ended. An allocation node would not do: a graph that leaves one unfreed, for
+// its result, cannot be launched a second time.
 class DeviceMemory final : public Recycler {
  public:
   static absl::StatusOr<DeviceMemory> Take(Gpu& gpu, size_t bytes,
@@ -44,14 +49,14 @@ class DeviceMemory final : public Recycler {
   ~DeviceMemory();
 
   void* data() const { return block_.front().memory; }
-  bool in_graph() const override { return in_graph_; }
+  bool IsInItsCapture(Lane home) const override;
   absl::Status ReleasedOn(Lane home) override;
 
  private:
-  DeviceMemory(Gpu& gpu, bool in_graph) : gpu_(&gpu), in_graph_(in_graph) {}
+  explicit DeviceMemory(Gpu& gpu) : gpu_(&gpu) {}
 
   Gpu* gpu_;
-  bool in_graph_;
+  std::optional<uint64_t> capture_;
   std::list<PoolBlock> block_;
 };
 

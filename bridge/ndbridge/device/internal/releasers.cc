@@ -30,6 +30,14 @@ constexpr std::chrono::milliseconds kChorePause{1};
 constinit std::atomic<uintptr_t> suspects[kMaxGpus] = {};
 constinit std::atomic<uintptr_t> capture_stream = 0;
 
+constexpr uint64_t kNoTicket = UINT64_MAX;
+constinit std::atomic<uint64_t> next_ticket = 0;
+constinit std::atomic<uint64_t> inherited_tickets = 0;  // How many so far.
+// That of the chore which this thread is running.
+constinit thread_local uint64_t running_ticket = kNoTicket;
+
+constinit std::atomic<void (*)()> shared_drain = nullptr;
+
 // Any other stream is not kept, because it might be destroyed.
 void Suspect(Gpu& any, int index) {
   const Stream stream =
@@ -60,7 +68,10 @@ class ChoreQueue {
   void Add(Chore* chore) {
     if (DriverIsGone()) return;
     std::unique_lock lock(mutex_);
-    chore->ticket_ = issued_++;
+    const bool inherits = running_ticket != kNoTicket;
+    chore->ticket_ = inherits ? running_ticket : next_ticket++;
+    AwaitNextRound(chore->ticket_);
+    if (inherits) ++inherited_tickets;
     chore->next_ = std::exchange(added_, chore);
     const bool first = chore->next_ == nullptr;
     lock.unlock();
@@ -68,13 +79,27 @@ class ChoreQueue {
   }
 
   bool busy() const { return busy_; }
-  bool has_pending() const { return done_below_ < issued_; }
-  void Drain() const {
-    for (const uint64_t goal = issued_; done_below_ < goal && !DriverIsGone();)
+  bool has_pending() const { return oldest_ != kNoTicket || has_left_; }
+
+  // The capture that has put a chore off may have ended since the last round.
+  void RetryLeft() {
+    if (!has_left_ || DriverIsGone()) return;
+    const std::lock_guard lock(mutex_);
+    AwaitNextRound(0);
+    wake_.Post();
+  }
+  void Drain(uint64_t goal) const {
+    while (oldest_ < goal && !DriverIsGone())
       std::this_thread::sleep_for(kPoll);
   }
 
  private:
+  // With the mutex. A drain whose goal is above `ticket` then waits for it.
+  void AwaitNextRound(uint64_t ticket) {
+    oldest_added_ = std::min(oldest_added_, ticket);
+    oldest_ = std::min(oldest_.load(), ticket);
+  }
+
   // Returns false if it has to be put off.
   bool PassFence() const {
     if (fence_ == kNone) return true;
@@ -93,21 +118,24 @@ class ChoreQueue {
   Chore* RunRound(Chore* left) {
     std::unique_lock lock(mutex_);
     Chore* added = std::exchange(added_, nullptr);
-    uint64_t done_below = issued_;
+    oldest_added_ = kNoTicket;
     lock.unlock();
     while (added != nullptr) {
       Chore* chore = std::exchange(added, added->next_);
       chore->next_ = std::exchange(left, chore);
     }
+    uint64_t oldest = kNoTicket;
     const auto pass = [&]() -> absl::StatusOr<bool> { return PassFence(); };
     if (left != nullptr && CatchNoMemory(pass).value_or(false)) {
       const SignalsUnblocked signals;
       for (Chore** link = &left; *link != nullptr && !DriverIsGone();) {
         Chore* chore = *link;
         Chore* next = chore->next_;
+        running_ticket = chore->ticket_;
         const Chore::Outcome outcome = chore->Run();
         if (outcome == Chore::kNotYet)
-          done_below = std::min(done_below, chore->ticket_);
+          oldest = std::min(oldest, running_ticket);
+        running_ticket = kNoTicket;
         if (outcome == Chore::kDone) {
           *link = next;
         } else {
@@ -115,7 +143,9 @@ class ChoreQueue {
         }
       }
     }
-    done_below_ = done_below;
+    lock.lock();
+    has_left_ = left != nullptr;
+    oldest_ = std::min(oldest, oldest_added_);
     return left;
   }
 
@@ -142,8 +172,10 @@ class ChoreQueue {
   Semaphore wake_;
   StaticMutex mutex_;
   Chore* added_ = nullptr;
-  std::atomic<uint64_t> issued_ = 0;
-  std::atomic<uint64_t> done_below_ = 0;
+  uint64_t oldest_added_ = kNoTicket;
+  // The least ticket among the chores that no capture has put off.
+  std::atomic<uint64_t> oldest_ = kNoTicket;
+  std::atomic<bool> has_left_ = false;  // After the last round.
   std::atomic<bool> busy_ = false;
 };
 
@@ -199,6 +231,11 @@ absl::Status StartFenceOfAllGpus(Gpu& gpu) {
 
 void RunUntilDone(Chore* chore) { queues[kPollingQueue].Add(chore); }
 
+absl::Status RunAfterGraph(Gpu& gpu, Stream stream, Chore* chore) {
+  return gpu.CallAfterGraph(
+      stream, [](void* due) { RunUntilDone(static_cast<Chore*>(due)); }, chore);
+}
+
 void RunBehindFence(Gpu& gpu, Chore* chore) {
   if (DriverIsGone()) return;
   Suspect(gpu, gpu.index());
@@ -214,14 +251,31 @@ void RunBehindFenceOfAllGpus(Gpu& any, Chore* chore) {
 void NoteCaptureStream(uintptr_t handle) { capture_stream = handle; }
 
 bool HasReleasesPending() {
-  return std::ranges::any_of(queues, &ChoreQueue::has_pending);
+  return !DriverIsGone() &&
+         std::ranges::any_of(queues, &ChoreQueue::has_pending);
 }
 
+uint64_t CountReleases() { return next_ticket; }
+
 void DrainReleasers() {
-  // A chore may end in another: a transfer's hold, its source, and that memory.
-  for (int round = 0; round < 3; ++round) {
-    for (const ChoreQueue& queue : queues) queue.Drain();
+  if (running_ticket != kNoTicket) return;  // It would wait for itself.
+  const uint64_t goal = next_ticket;
+  for (ChoreQueue& queue : queues) {
+    queue.Drain(goal);
+    queue.RetryLeft();
   }
+  // A chore may lead to one in a queue that has been passed already.
+  for (uint64_t seen = kNoTicket; seen != inherited_tickets;) {
+    seen = inherited_tickets;
+    for (const ChoreQueue& queue : queues) queue.Drain(goal);
+  }
+}
+
+void SetSharedDrain(void (*drain)()) { shared_drain = drain; }
+
+void DrainAllReleases() {
+  DrainReleasers();
+  if (void (*drain)() = shared_drain) drain();
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -29,7 +29,7 @@ class Chore {
   friend class ChoreQueue;
 
   Chore* next_ = nullptr;
-  uint64_t ticket_ = 0;
+  uint64_t ticket_ = 0;  // That of the drop which led to it.
 };
 
 // Starts the threads, if need be. The first is for the next two functions, and
@@ -39,6 +39,10 @@ absl::Status StartFenceOfAllGpus(Gpu& gpu);
 
 // Runs `chore` about once a millisecond, until it is done. It must not block.
 void RunUntilDone(Chore* chore);
+
+// The same, from when the graph that `stream` is capturing can no longer run.
+// After a failure it runs at once.
+absl::Status RunAfterGraph(Gpu& gpu, Stream stream, Chore* chore);
 
 // The fence: runs `chore` once the GPU has finished all the work that it has
 // now. That covers the streams that we were never told of, but it would
@@ -50,10 +54,17 @@ void RunBehindFenceOfAllGpus(Gpu& any, Chore* chore);
 // The framework captures its graphs on this stream, which is never destroyed.
 void NoteCaptureStream(uintptr_t handle);
 
-// Blocks until the chores from before the call are done, but for those that
-// wait for a capture.
+// Blocks until the chores from before the call are done, and those that they
+// lead to, but for any that wait for a capture. In a chore it returns at once.
 void DrainReleasers();
 bool HasReleasesPending();
+// Grows with each chore that another chore did not lead to.
+uint64_t CountReleases();
+
+// A release may go on in another binary, or in Python. The Python layer sets a
+// function that waits for those too, which DrainAllReleases calls.
+void SetSharedDrain(void (*drain)());
+void DrainAllReleases();
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -59,6 +59,16 @@ absl::StatusOr<Gpu*> GpuOf(Device device, Stream stream) {
       .gpu_of(device, stream);
 }
 
+absl::Status CheckCanOrder(Device device, Stream stream) {
+  if (stream.handle <= Stream().handle) return absl::OkStatus();
+  const absl::Status found = GpuOf(device, stream).status();
+  if (!absl::IsUnavailable(found) || !TableOf(device).has_driver())
+    return absl::OkStatus();
+  return RuntimeError("cannot order the work of stream 0x",
+                      absl::Hex(stream.handle),
+                      " with that of other streams: ", found.message());
+}
+
 absl::StatusOr<Device> DeviceAt(const void* address) {
   return DefaultDriver().device_at(address);
 }

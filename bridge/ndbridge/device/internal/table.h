@@ -31,6 +31,9 @@ struct DeviceTable {
   // GpuOf and DeviceAt, below. Null for a device without a driver.
   absl::StatusOr<Gpu*> (*gpu_of)(Device device, Stream stream);
   absl::StatusOr<Device> (*device_at)(const void* address);
+  // Whether other libraries have a driver, even if ndbridge cannot use it. Null
+  // for a device without streams.
+  bool (*has_driver)();
 };
 
 // Each driver's folder defines the tables of its own kinds of device.
@@ -68,6 +71,11 @@ absl::StatusOr<Tensor> AllocateOnDevice(Device device, DType dtype,
 // of `stream`, or of this thread's context, or else the first. Unavailable
 // means that this process can have no GPU.
 absl::StatusOr<Gpu*> GpuOf(Device device, Stream stream = {});
+
+// Where ndbridge cannot use the driver, other libraries' tensors still pass
+// through, and only the legacy stream orders their work. So this fails for any
+// other stream, unless the machine has no driver that could run one.
+absl::Status CheckCanOrder(Device device, Stream stream);
 
 // Where the driver says that `address` lies; the CPU if it does not know it.
 absl::StatusOr<Device> DeviceAt(const void* address);

@@ -145,7 +145,10 @@ absl::StatusOr<Source> DefinedOn(Stream defining, absl::StatusOr<Source> source,
   Tensor& tensor = source->held.tensor;
   const Device device = tensor.view().device;
   const absl::StatusOr<Gpu*> found = GpuOf(device, defining);
-  if (absl::IsUnavailable(found.status())) return source;
+  if (absl::IsUnavailable(found.status())) {
+    NDBRIDGE_RETURN_IF_ERROR(CheckCanOrder(device, defining));
+    return source;
+  }
   if (!found.ok()) return found.status();
   Gpu& gpu = **found;
   // Our own export, which has been made ready on the stream of its guard.

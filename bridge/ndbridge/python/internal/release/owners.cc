@@ -188,7 +188,7 @@ void DelayedDecref(PyObject* object) {
 
 size_t DrainDecrefCache() {
   if (!internal::EnsureInitialized().ok()) return 0;
-  return internal::Releases().drain(internal::DrainScope::kBlocking);
+  return internal::Releases().drain(internal::DrainScope::kAll);
 }
 
 }  // namespace ndbridge::inline v1

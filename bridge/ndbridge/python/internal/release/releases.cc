@@ -193,10 +193,17 @@ void RunShare() {
 bool AwaitOthers(ReleaseQueue& queue, Mark end, DrainScope scope) {
   if (NDBRIDGE_FAULT("drain_does_not_wait")) return true;
   while (!queue.FinishedBefore(end)) {
-    if (scope == DrainScope::kDevices && PyErr_CheckSignals() != 0) {
+    if (scope == DrainScope::kAllUntilSignal && PyErr_CheckSignals() != 0) {
       return false;
     }
-    const GilReleased released;
+    std::optional<GilReleased> released;
+    if (HoldsGil()) {
+      released.emplace();
+    } else if (reaper.closed()) {
+      break;  // Python is exiting, so what is left may leak.
+    } else {
+      reaper.Rouse();
+    }
     if (&queue == &blocking) {
       blocking_threads.Rouse();
       // The system may refuse a thread.
@@ -207,15 +214,27 @@ bool AwaitOthers(ReleaseQueue& queue, Mark end, DrainScope scope) {
   return true;
 }
 
+// Changes when a release may have led to another.
+uint64_t CountKnockOns(DrainScope scope) {
+  uint64_t count = knock_on_pushes;
+  for (const Member* member = own_state.members;
+       member != nullptr && scope >= DrainScope::kAll; member = member->next) {
+    count += member->count_for_devices();
+  }
+  return count;
+}
+
 int64_t Drain(DrainScope scope) {
   if (OtherThreadsWereEnded()) return 0;
   // It would wait for the release that it is part of.
-  if (InsideRelease() && !NDBRIDGE_FAULT("drain_waits_for_itself")) return 0;
+  if ((this_thread.depth > 0 || this_thread.blocking) &&
+      !NDBRIDGE_FAULT("drain_waits_for_itself"))
+    return 0;
   int64_t count = 0;
   for (int round = 0; round < kDrainRounds; ++round) {
-    const uint64_t pushes = knock_on_pushes;
+    const uint64_t knock_ons = CountKnockOns(scope);
     for (const Member* member = own_state.members;
-         member != nullptr && scope == DrainScope::kDevices;
+         member != nullptr && scope >= DrainScope::kAll;
          member = member->next) {
       member->drain_devices();
     }
@@ -223,15 +242,15 @@ int64_t Drain(DrainScope scope) {
     const int64_t blocking_count = blocking.pending();
     const Mark end = cache.End();
     count += cache.pending();
-    while (cache.RunOne(end, RunNow)) {
+    while (HoldsGil() && cache.RunOne(end, RunNow)) {
     }
     // A stuck release may be why the exit gave up on a queue's threads.
     if (!reaper.abandoned() && !AwaitOthers(cache, end, scope)) return -1;
-    if (scope >= DrainScope::kBlocking && !blocking_threads.abandoned()) {
+    if (scope >= DrainScope::kAll && !blocking_threads.abandoned()) {
       count += blocking_count;
       if (!AwaitOthers(blocking, blocking_end, scope)) return -1;
     }
-    if (knock_on_pushes == pushes) break;
+    if (CountKnockOns(scope) == knock_ons) break;
   }
   return count;
 }

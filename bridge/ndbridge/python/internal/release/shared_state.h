@@ -33,8 +33,10 @@ inline constexpr char kSharedStateName[] = "ndbridge.state." NDB_VERSION ".3";
 struct Member {
   const Member* next;
   const Counters* counters;
-  // Waits for the tensors that it holds for a device. Called with the GIL.
+  // Waits for the tensors that it holds for a device, and gives up the GIL
+  // meanwhile if it has it. The second counts those that it has ever held.
   void (*drain_devices)();
+  uint64_t (*count_for_devices)();
   // If the object is of that binary's making, and its memory is kept valid by
   // another Python object, returns that one, borrowed. Otherwise null. Called
   // with the GIL.
@@ -47,9 +49,9 @@ struct Member {
 
 // How much a drain waits for. Each includes those before it.
 enum class DrainScope : int32_t {
-  kObjects,   // The decref cache.
-  kBlocking,  // Destructors that block.
-  kDevices,   // What is held for a device. A signal interrupts this one.
+  kObjects,         // The decref cache.
+  kAll,             // Destructors that block, and what is held for a device.
+  kAllUntilSignal,  // The same, but a signal interrupts it.
 };
 
 // Deferred release, which the first binary provides.
@@ -68,7 +70,7 @@ struct SharedReleases {
   // An import's bounded share of the decref cache.
   void (*run_share)();
   // Returns the number of releases that it ran or waited for, or -1 with a
-  // signal's exception set.
+  // signal's exception set. For kAll it needs no GIL, and then only waits.
   int64_t (*drain)(DrainScope);
   // While the sum of its arguments is not 0, this thread's imports run no
   // share. It needs no GIL.

@@ -49,6 +49,7 @@ class ReleaseThreads {
   // Asks them to run one last batch and stop. Returns false if that was asked
   // before.
   bool Close();
+  bool closed() const { return (state_ & kClosed) != 0; }
   // From now on they start no release, and call none of the job's functions.
   void Abandon() { state_ |= kAbandoned; }
   bool abandoned() const { return (state_ & kAbandoned) != 0; }
