@@ -98,7 +98,8 @@ int BorrowFromObject(void* object, DLTensor* out) {
       if (!tensor->lent.compare_exchange_strong(none, fresh)) {
         fresh->deleter(fresh);
       }
-    } else if (internal::HasStreams(tensor->tensor.view().device)) {
+    } else if (internal::HasStreams(tensor->tensor.view().device) &&
+               !NDBRIDGE_FAULT("later_borrow_does_not_wait")) {
       // It may have been written since the last borrow.
       NDBRIDGE_RETURN_IF_ERROR(LendOnLegacyStream(&tensor->header).status());
     }

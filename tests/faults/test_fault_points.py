@@ -80,6 +80,8 @@ WAITS = {
     "upload_source_not_held": "a_pinned_source_lives_until_its_transfer_ends",
     "pinned_upload_not_awaited": "a_pinned_source_may_be_written_after_an_upload",
     "graph_memory_not_held": "used_again_only_after_the_graph",
+    "drain_skips_what_was_put_off": "what_waited_for_a_capture_that_has_ended",
+    "later_borrow_does_not_wait": "every_borrow_through_the_exchange_table",
     "fence_does_not_wait": "our_memory_outlives_a_consumers_work_and_its_stream",
     "deallocation_skips_the_fence": "memory_goes_back_to_its_producer_after_the_work",
     "import_not_fenced": "a_runtime_keeps_an_import_until_its_work_is_done",

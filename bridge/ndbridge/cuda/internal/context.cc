@@ -50,19 +50,8 @@ absl::StatusOr<Gpu*> CudaGpuOf(Device device, Stream stream) {
 
 absl::StatusOr<Device> CudaDeviceAt(const void* address) {
   NDBRIDGE_ASSIGN_OR_RETURN(const Driver* cu, LoadDriver());
-  unsigned type = 0;
-  unsigned managed = 0;
-  int index = 0;
-  CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                 CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                                 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-  void* values[] = {&type, &managed, &index};
-  NDBRIDGE_RETURN_IF_ERROR(cu->Check(
-      cu->PointerGetAttributes(3, names, values, DeviceAddress(address)),
-      "look up an address"));
-  if (managed != 0) return Device{DeviceType::kCudaManaged};
-  if (type == CU_MEMORYTYPE_DEVICE) return Device{DeviceType::kCuda, index};
-  return type == CU_MEMORYTYPE_HOST ? Device{DeviceType::kCudaHost} : Device{};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto found, cu->AllocationAt(address));
+  return found.device;
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -78,6 +78,31 @@ absl::Status Driver::Error(CUresult result, const char* doing) const {
              : absl::InternalError(message);
 }
 
+absl::StatusOr<Driver::Allocation> Driver::AllocationAt(
+    const void* address) const {
+  unsigned type = 0;
+  unsigned managed = 0;
+  int index = 0;
+  Allocation found;
+  CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                 CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                 CU_POINTER_ATTRIBUTE_RANGE_START_ADDR};
+  void* values[] = {&type, &managed, &index, &found.start};
+  NDBRIDGE_RETURN_IF_ERROR(
+      Check(PointerGetAttributes(4, names, values,
+                                 reinterpret_cast<CUdeviceptr>(address)),
+            "look up an address"));
+  if (managed != 0) {
+    found.device = {DeviceType::kCudaManaged};
+  } else if (type == CU_MEMORYTYPE_DEVICE) {
+    found.device = {DeviceType::kCuda, index};
+  } else if (type == CU_MEMORYTYPE_HOST) {
+    found.device = {DeviceType::kCudaHost};
+  }
+  return found;
+}
+
 absl::StatusOr<const Driver*> LoadDriver() {
   if (DriverWasForked()) return ForkedError();
   static const auto& driver = *new absl::StatusOr<Driver>(Load());

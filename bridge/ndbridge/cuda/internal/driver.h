@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "ndbridge/core/device.h"
 
 // Each function, with the version that fixes its signature.
 #define NDBRIDGE_DRIVER_FUNCTIONS(X)        \
@@ -73,6 +74,13 @@ struct Driver {
                ? StreamGetContexts(stream, context, &green)
                : StreamGetCtx(stream, context);
   }
+
+  // What lies at an address: the CPU, if the driver does not know it.
+  struct Allocation {
+    Device device;
+    CUdeviceptr start = 0;  // Of the allocation or registration around it.
+  };
+  absl::StatusOr<Allocation> AllocationAt(const void* address) const;
 
   // The status for `result`. `doing` completes "CUDA failed to ...".
   absl::Status Check(CUresult result, const char* doing) const {

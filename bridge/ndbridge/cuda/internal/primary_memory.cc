@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
-#include <optional>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/cuda/internal/primary_context.h"
@@ -32,23 +31,6 @@ Description DescribeRows(const Rows& to, const Rows& from, size_t width,
   copy.Height = copy.srcHeight = copy.dstHeight = count;
   copy.Depth = 1;
   return copy;
-}
-
-// Where the pinned range around `address` starts, if there is one.
-std::optional<CUdeviceptr> PinnedRangeAt(const Driver& cu,
-                                         CUdeviceptr address) {
-  unsigned type = 0;
-  unsigned managed = 0;
-  CUdeviceptr start = 0;
-  CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                 CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                                 CU_POINTER_ATTRIBUTE_RANGE_START_ADDR};
-  void* values[] = {&type, &managed, &start};
-  if (cu.PointerGetAttributes(3, names, values, address) != CUDA_SUCCESS ||
-      type != CU_MEMORYTYPE_HOST || managed != 0) {
-    return std::nullopt;
-  }
-  return start;
 }
 
 }  // namespace
@@ -146,15 +128,19 @@ absl::Status PrimaryContext::Register(void* memory, size_t bytes,
 
 bool PrimaryContext::IsPinned(const void* memory, size_t bytes, bool writable) {
   if (DriverWasForked()) return false;
-  const CUdeviceptr first = DeviceAddress(memory);
-  const std::optional<CUdeviceptr> range = PinnedRangeAt(cu_, first);
-  if (!range.has_value() || range != PinnedRangeAt(cu_, first + bytes - 1))
+  const auto first = cu_.AllocationAt(memory);
+  if (!first.ok() || first->device.type != DeviceType::kCudaHost) return false;
+  const auto last =
+      cu_.AllocationAt(static_cast<const char*>(memory) + bytes - 1);
+  if (!last.ok() || last->device != first->device ||
+      last->start != first->start)
     return false;
   unsigned access = 0;
   // A driver that cannot say is taken to have the usual, writable kind.
   return !writable ||
          InContext(cu_.PointerGetAttribute, &access,
-                   CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, first) != CUDA_SUCCESS ||
+                   CU_POINTER_ATTRIBUTE_ACCESS_FLAGS,
+                   DeviceAddress(memory)) != CUDA_SUCCESS ||
          access != CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ;
 }
 

@@ -262,7 +262,7 @@ void DrainReleasers() {
   const uint64_t goal = next_ticket;
   for (ChoreQueue& queue : queues) {
     queue.Drain(goal);
-    queue.RetryLeft();
+    if (!NDBRIDGE_FAULT("drain_skips_what_was_put_off")) queue.RetryLeft();
   }
   // A chore may lead to one in a queue that has been passed already.
   for (uint64_t seen = kNoTicket; seen != inherited_tickets;) {
