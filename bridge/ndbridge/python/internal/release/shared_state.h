@@ -27,7 +27,7 @@ namespace ndbridge::inline v1::internal {
 
 // Raise the last number with every change to this file's structs, or to one
 // that they point to.
-inline constexpr char kSharedStateName[] = "ndbridge.state." NDB_VERSION ".3";
+inline constexpr char kSharedStateName[] = "ndbridge.state." NDB_VERSION ".4";
 
 // What one binary offers the others.
 struct Member {
