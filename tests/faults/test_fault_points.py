@@ -21,6 +21,7 @@ GUARDS = {
     "received_tensor_not_checked": "Replies.WithRandomDamageNeverCrash",
     "dead_workers_channel_stays_open": "Faults.ADeathIsNoticedWhileAChildKeeps*",
     "restarted_worker_loads_nothing": "Faults.ShortDeadlinesDoNotKeep*",
+    "wake_signal_raises_anywhere": "Faults.TheWakeSignalLeavesNoLockHeld",
     "release_takes_the_gil": "worker_drops_while_the_gils_holder_waits",
     "last_reference_dropped_at_once": "finalizer_takes_the_lock_that_the_dropper_holds",
     "ended_thread_unwinds": "daemon_thread_inside_a_destructor_at_exit",

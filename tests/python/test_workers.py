@@ -1,11 +1,13 @@
 """What only another process can see of a host's workers; the rest is in C++."""
 
 import os
+import signal
 import socket
 import struct
 import subprocess
 import sys
 import threading
+import time
 
 import ndbridge as nb
 import pytest
@@ -27,6 +29,40 @@ def test_a_worker_and_its_children_end_with_their_host(state):
         limit.cancel()
         host.kill()
     assert wait_until(lambda: all(map(systems.has_ended, ids)))
+
+
+def test_limits_hold_under_signals_and_with_a_full_error_output():
+    need("fork")
+    with subprocess.Popen(
+        [*PROGRAM, "--gtest_filter=Driven.KeepsItsLimits"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as host:
+        next(line for line in host.stdout if "ready" in line)
+        limit = time.monotonic() + 240
+        while host.poll() is None and time.monotonic() < limit:
+            host.send_signal(signal.SIGINT)
+            time.sleep(0.005)
+        host.kill()
+        output = host.stdout.read()
+    assert host.returncode == 0, output
+    assert "PASSED  ] 1 test" in output
+
+
+@pytest.mark.parametrize("variable", ["", os.pathsep])
+def test_a_worker_imports_nothing_from_the_working_folder(tmp_path, variable):
+    for name in ("struct", "numpy", "signal", "ndbridge", "sitecustomize"):
+        (tmp_path / f"{name}.py").write_text("import os; os._exit(5)")
+    result = subprocess.run(
+        [*PROGRAM, "--gtest_filter=Driven.HasThisAfterItsModulePath"],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        cwd=tmp_path,
+        env=os.environ | {"SUFFIX": variable},
+    )
+    assert "PASSED  ] 1 test" in result.stdout, result.stdout + result.stderr
 
 
 def test_a_host_of_workers_has_no_libpython():

@@ -51,7 +51,7 @@ struct WorkerOptions {
   int max_queued = 256;
   // How long a call may keep running after its deadline or its cancellation. If
   // it runs longer, the worker is killed, and its Objects are lost.
-  std::chrono::milliseconds grace = std::chrono::milliseconds(100);
+  std::chrono::milliseconds grace = std::chrono::seconds(3);
   // How long Python may take to start. After a restart, this also limits the
   // loading of each Script and Function.
   std::chrono::milliseconds start_limit = std::chrono::minutes(2);

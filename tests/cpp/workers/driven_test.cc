@@ -28,6 +28,15 @@ TEST(Driven, IdlesUntilItIsKilled) {
   std::this_thread::sleep_for(std::chrono::minutes(10));
 }
 
+TEST(Driven, HasThisAfterItsModulePath) {
+  const Worker worker =
+      NewWorker({.environment = {
+                     {"PYTHONPATH",
+                      WORKER_PACKAGE + internal::EnvironmentText("SUFFIX")}}});
+  EXPECT_TRUE(IsAll(As<Tensor>(In(worker, "new_shared")(4, 2)), 2));
+  EXPECT_EQ(As<int64_t>(In(worker, "spawned_abs")(-3)), 3);
+}
+
 TEST(Driven, UsesAnotherPython) {
   const Worker worker = Must(Worker::Start(
       {.virtual_env = internal::EnvironmentText("OTHER_ENVIRONMENT")}));

@@ -73,37 +73,6 @@ TEST(Faults, AKillSparesTheCallsThatWait) {
   }));
 }
 
-TEST(Faults, ALimitStopsNativeCode) {
-  const Scratch scratch;
-  const Worker worker = NewWorker();
-  const Function nap = In(worker, "nap");
-  const absl::Status late =
-      In(worker, "backtrack").CallWith({}, Soon(500)).status();
-  EXPECT_THAT(late, HasCode(StatusCode::kDeadlineExceeded, "so the worker"));
-  if (!NDBRIDGE_WINDOWS) {
-    EXPECT_THAT(late, FailsWith("by signal"));
-  }
-  Cancellation stop;
-  auto call = std::async(std::launch::async, [&] {
-    return nap.CallWith({1000, scratch.Path("in")}, {.cancellation = &stop});
-  });
-  ASSERT_TRUE(Eventually([&] { return scratch.Has("in"); }));
-  stop.Cancel();
-  EXPECT_THAT(call.get(), HasCode(StatusCode::kCancelled, "so the worker"));
-  EXPECT_THAT(nap(0), IsOk());
-}
-
-TEST(Faults, ACallThatEndsWithinTheGraceSparesTheWorker) {
-  const Worker worker = NewWorker({.grace = std::chrono::minutes(1)});
-  const Function nap = In(worker, "nap");
-  const int64_t before = worker.process_id();
-  EXPECT_THAT(nap.CallWith({0.2}, Soon(50)),
-              HasCode(StatusCode::kDeadlineExceeded, "deadline"));
-  EXPECT_THAT(nap.CallWith({1000}, Soon(-1)),
-              HasCode(StatusCode::kDeadlineExceeded, "deadline"));
-  EXPECT_EQ(As<int64_t>(nap(0)), before);
-}
-
 TEST(Faults, ShortDeadlinesDoNotKeepAScriptFromLoading) {
   const Scratch scratch;
   const Worker worker = NewWorker({.grace = {}});

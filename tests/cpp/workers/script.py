@@ -2,12 +2,19 @@
 
 import asyncio
 import contextlib
+import ctypes
 import faulthandler
+import itertools
+import operator
 import os
+import queue
 import re
+import signal
+import socket
 import stat
 import subprocess
 import sys
+import threading
 import time
 import weakref
 from pathlib import Path
@@ -16,6 +23,7 @@ import ndbridge as nb
 import numpy as np
 
 kept = []
+lock = threading.Lock()
 
 
 def echo(*values):
@@ -121,6 +129,101 @@ def wait_for(own, other):
     return os.getpid()
 
 
+def hang(kind, marker=""):
+    held = threading.Lock()
+    held.acquire()
+    if marker:
+        Path(marker).touch()
+    match kind:
+        case "loop":
+            while True:
+                pass
+        case "print":
+            while True:
+                print("x" * 1000, file=sys.stderr)
+        case "native":
+            sum(itertools.repeat(0))
+        case "regex":
+            backtrack()
+        case "await":
+            return asyncio.sleep(1000)
+        case "sleep":
+            time.sleep(1000)
+        case "lock":
+            held.acquire()
+        case "with":
+            with held:
+                pass
+        case "queue":
+            queue.Queue().get()
+        case "socket":
+            one, other = socket.socketpair()
+            with one, other:
+                one.recv(1)
+        case "child":
+            subprocess.run(["sleep", "1000"])
+    raise AssertionError(kind)
+
+
+def clean_up_slowly(marker):
+    try:
+        hang("loop", marker)
+    finally:
+        time.sleep(0.1)
+        kept.append("clean")
+
+
+def is_clean():
+    return kept == ["clean"]
+
+
+def lock_natively(marker):
+    """The signal comes while one instruction waits natively and then locks."""
+    pause = ctypes.CDLL(None).usleep
+    Path(marker).touch()
+    while True:
+        list(itertools.starmap(operator.call, [(pause, 50_000), (lock.acquire,)]))
+        try:
+            pass
+        finally:
+            lock.release()
+
+
+def is_locked():
+    return lock.locked()
+
+
+def fill_late(x, go, marker):
+    try:
+        hang("loop", marker)
+    finally:
+        wait_for(marker, go)
+        x[...] = -1
+
+
+def late_marker(path, go):
+    try:
+        pass
+    finally:
+        wait_for(path + ".waiting", go)
+    return Marker(path)
+
+
+def send_signal(process, name):
+    os.kill(process, signal.Signals[name])
+
+
+def stop_after_replying(what):
+    stop = os.getpid(), signal.SIGSTOP
+    if what == "part":
+        # The long reply is written without the GIL, and so the timer then runs.
+        threading.Timer(0.05, os.kill, stop).start()
+        return ["x" * (1 << 20)] * 200
+    last = np.zeros(1)
+    weakref.finalize(last, os.kill, *stop)
+    return nb.empty(1 << 28, "u1", shared=True), last
+
+
 def crash(how):
     print("x" * 100_000 if how == "noisy" else "", "last words", file=sys.stderr)
     if how == "with a child":
@@ -148,6 +251,13 @@ def backtrack(with_child=False):
     if with_child:
         start_a_child()
     re.match("(a+)+b", "a" * 100)
+
+
+def spawned_abs(x):
+    import multiprocessing
+
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply_async(abs, (x,)).get(60)
 
 
 def fork_and_return():

@@ -15,12 +15,14 @@
 
 #include "ndbridge/c_api.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/embed/internal/host_watch.h"
 #include "ndbridge/embed/internal/objects.h"
 #include "ndbridge/embed/internal/reply_size.h"
 #include "ndbridge/embed/internal/reps.h"
 #include "ndbridge/embed/internal/workers/messages.h"
 #include "ndbridge/embed/interpreter.h"
 #include "ndbridge/platform/internal/process.h"
+#include "ndbridge/python/internal/calls/call.h"
 #include "ndbridge/python/internal/calls/gate.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
@@ -63,15 +65,17 @@ class Server {
   explicit Server(PyObject* prepare) : prepare_(prepare) {}
 
   // `request` is at its target.
-  absl::StatusOr<Reply> Answer(Command command, WireReader& request) {
+  absl::StatusOr<Reply> Answer(Command command, WireReader& request,
+                               const CallOptions& limits) {
     NDBRIDGE_ASSIGN_OR_RETURN(const auto target, request.Get<uint64_t>());
-    if (command == Command::kObject) return AnswerForObject(target, request);
+    if (command == Command::kObject)
+      return AnswerForObject(target, request, limits);
     NDBRIDGE_ASSIGN_OR_RETURN(const size_t count, request.GetCount(1));
     absl::InlinedVector<Value, 4> values(count);
     for (Value& value : values) {
       NDBRIDGE_ASSIGN_OR_RETURN(value, request.GetValue());
     }
-    return Carry(command, target, values);
+    return Carry(command, target, values, limits);
   }
 
   // The numbers are at the end, where an error in the rest cannot hide them.
@@ -127,7 +131,8 @@ class Server {
   }
 
   absl::StatusOr<Reply> Carry(Command command, uint64_t target,
-                              absl::Span<const Value> values) {
+                              absl::Span<const Value> values,
+                              const CallOptions& limits) {
     const auto text = [&](size_t index) {
       return index < values.size()
                  ? values[index].As<std::string>().value_or("")
@@ -137,7 +142,8 @@ class Server {
       case Command::kCall: {
         NDBRIDGE_ASSIGN_OR_RETURN(const auto* function,
                                   Thing<Function>(target));
-        NDBRIDGE_ASSIGN_OR_RETURN(Value result, function->Call(values));
+        NDBRIDGE_ASSIGN_OR_RETURN(Value result,
+                                  function->CallWith(values, limits));
         return Reply{.value = std::move(result)};
       }
       case Command::kStart:
@@ -149,16 +155,18 @@ class Server {
       case Command::kFromBytes:
         return ReplyWith(Object::FromBytes(text(0)));
       case Command::kModuleFunction:
-        return ReplyWith(Function::FromModule(text(0), text(1)));
+        return ReplyWith(CallPython(
+            limits, [&] { return Function::FromModule(text(0), text(1)); }));
       case Command::kScriptFunction:
-        return ReplyWith(Function::FromScript(text(0), text(1)));
+        return ReplyWith(CallPython(
+            limits, [&] { return Function::FromScript(text(0), text(1)); }));
       case Command::kLoadScript:
-        return ReplyWith(Script::Load(text(0)));
+        return ReplyWith(Script::Load(text(0), limits));
       default:
         break;
     }
     NDBRIDGE_ASSIGN_OR_RETURN(const Script* script, Thing<Script>(target));
-    if (command == Command::kReload) return Reply{script->Reload()};
+    if (command == Command::kReload) return Reply{script->Reload(limits)};
     if (command == Command::kModule) return ReplyWith(script->Module());
     return ReplyWith(script->GetFunction(text(0)));
   }
@@ -174,7 +182,8 @@ class Server {
     return ObjectLike(*object);
   }
 
-  absl::StatusOr<Reply> AnswerForObject(uint64_t target, WireReader& request) {
+  absl::StatusOr<Reply> AnswerForObject(uint64_t target, WireReader& request,
+                                        const CallOptions& limits) {
     NDBRIDGE_ASSIGN_OR_RETURN(const Object* self, Thing<Object>(target));
     NDBRIDGE_ASSIGN_OR_RETURN(const auto op, request.Get<ObjectOp>());
     std::string name;
@@ -194,8 +203,9 @@ class Server {
     NDBRIDGE_RETURN_IF_ERROR(
         CheckReplySize(op, RepAccess::RepOf(*self)->get()));
     NDBRIDGE_ASSIGN_OR_RETURN(
-        ObjectReply result, RepAccess::RepOf(*self)->Do(
-                                {op, &name, arguments, &keywords, &value}, {}));
+        ObjectReply result,
+        RepAccess::RepOf(*self)->Do({op, &name, arguments, &keywords, &value},
+                                    limits));
     Reply reply = {.value = std::move(result.value)};
     for (Object& object : result.objects)
       reply.things.push_back(Keep(std::move(object)));
@@ -221,39 +231,43 @@ WireWriter MessageFor(const Reply& reply) {
 
 absl::Status ServeHost(PyObject* prepare) {
   NDBRIDGE_RETURN_IF_ERROR(OpenGateToHost(InterpreterOptions().shutdown_limit));
-  NDBRIDGE_ASSIGN_OR_RETURN(const std::unique_ptr<Channel> host,
-                            Channel::ToParent());
-  const auto forever = []() -> absl::StatusOr<std::chrono::milliseconds> {
-    return Channel::kForever;
-  };
+  NDBRIDGE_ASSIGN_OR_RETURN(HostWatch* const host, HostWatch::Start());
   const int64_t own_process = ProcessId();
   LimitResultsToReplies();
   Server server(prepare);
   std::string buffer;
   for (WireWriter sent = NewMessage({});;) {
     std::string_view body;
+    bool interrupted = false;
     const absl::Status received = WithoutGil([&]() -> absl::Status {
-      NDBRIDGE_ASSIGN_OR_RETURN(body, ReceiveMessage(*host, buffer, forever));
+      NDBRIDGE_ASSIGN_OR_RETURN(
+          body,
+          ReceiveMessage(host->channel(), buffer, WithoutLimit, &interrupted));
       return absl::OkStatus();
     });
-    // The host has died. Meanwhile the platform ends this process together with
+    // The host has died. Meanwhile the watch ends this process together with
     // its children, which an exit would leave running.
     if (absl::IsAborted(received))
       std::this_thread::sleep_for(std::chrono::seconds(2));
     NDBRIDGE_RETURN_IF_ERROR(received);
     sent = NewMessage({});  // The host has what the last reply lent it.
     WireReader request(body);
-    NDBRIDGE_ASSIGN_OR_RETURN(const auto command, request.Get<Command>());
+    NDBRIDGE_ASSIGN_OR_RETURN(const auto first, request.Get<uint8_t>());
+    const auto command = static_cast<Command>(first & ~kMayBeInterrupted);
+    const bool limited = (first & kMayBeInterrupted) != 0;
     if (command == Command::kQuit) return absl::OkStatus();
     NDBRIDGE_RETURN_IF_ERROR(server.Forget(body));
+    const CallOptions limits =
+        limited ? host->BeginCall(interrupted) : CallOptions();
     absl::StatusOr<Reply> reply =
-        CatchNoMemory([&] { return server.Answer(command, request); });
+        CatchNoMemory([&] { return server.Answer(command, request, limits); });
     // A script has forked, and this is the child, which must not answer too.
     if (ProcessId() != own_process) std::_Exit(0);
+    if (limited) host->EndCall();
     if (!reply.ok()) reply = Reply{reply.status()};
     WithoutGil([&] {
       sent = MessageFor(*reply);
-      return SendMessage(*host, sent, forever);
+      return SendMessage(host->channel(), sent, WithoutLimit);
     }).IgnoreError();
     ReleaseTensorsNow(reply->value);
   }

@@ -24,6 +24,15 @@ Environment CurrentEnvironment();
 // The spelling that a variable's name has in those.
 std::string VariableName(const std::string& name);
 
+// What stands between the folders in a variable such as PATH.
+char PathSeparator();
+
+// Writes to this process's standard error, and returns how many bytes it is
+// done with. If that is a full pipe it returns 0 after `wait`, as a rule, but
+// it can also block. Any thread that StartThread has started.
+size_t WriteToErrorOutput(const char* data, size_t size,
+                          std::chrono::milliseconds wait);
+
 // One end of a stream of bytes between two processes. Thread-compatible, but
 // any thread may call Break.
 class Channel {
@@ -31,12 +40,6 @@ class Channel {
   // For a `wait`: as long as it takes.
   static constexpr std::chrono::milliseconds kForever{-1};
   static constexpr ptrdiff_t kClosed = -1;
-
-  // In a child of Child::Start: a second handle on the channel that is its
-  // standard input. It also makes this process end when its parent has,
-  // whatever it is doing then. Call it once, after KeepLoaded. Fails with
-  // FailedPrecondition.
-  static absl::StatusOr<std::unique_ptr<Channel>> ToParent();
 
   virtual ~Channel() = default;
 
@@ -77,6 +80,28 @@ class Child {
   // If it has ended, how, as in "exited with code 3". The rest of its group is
   // then killed. It does not wait.
   virtual std::optional<std::string> Ending() = 0;
+};
+
+// The process that has started this one with Child::Start. Thread-safe.
+class Parent {
+ public:
+  // Call it once, on the main thread. Fails with FailedPrecondition.
+  static absl::StatusOr<std::unique_ptr<Parent>> Open();
+
+  virtual ~Parent() = default;
+
+  // A second handle on the channel that is this process's standard input.
+  virtual Channel& channel() = 0;
+  // Whether bytes wait there. No thread may be using the channel.
+  virtual bool HasWritten() = 0;
+
+  // If the parent has ended, this ends this process and its group.
+  virtual void EndIfGone() = 0;
+
+  // Sends the main thread wake_signal(), which ends a system call that waits,
+  // and is harmless without a handler. It is 0 where the system has none.
+  virtual void WakeMainThread() = 0;
+  virtual int wake_signal() const = 0;
 };
 
 }  // namespace ndbridge::inline v1::internal

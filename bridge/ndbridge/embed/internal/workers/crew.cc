@@ -82,21 +82,29 @@ void Crew::RunKeeper(void* argument) {
   start->crew->Keep(start->seat);
 }
 
-absl::StatusOr<std::shared_ptr<WorkerProcess>> Crew::StartWorker(int seat) {
-  const auto limits = [&] {
-    return CallOptions{After(launch_.options.start_limit), &stop_};
-  };
-  Lock lock(mutex_);
-  const std::vector<std::weak_ptr<Preload>> preloads = preloads_;
-  lock.unlock();
-  NDBRIDGE_ASSIGN_OR_RETURN(std::shared_ptr<WorkerProcess> process,
-                            WorkerProcess::Start(launch_, limits()));
-  if (NDBRIDGE_FAULT("restarted_worker_loads_nothing")) return process;
+void Crew::LoadAll(const std::vector<std::weak_ptr<Preload>>& preloads,
+                   int seat, WorkerProcess& process,
+                   const Cancellation& stop) const {
   for (const std::weak_ptr<Preload>& each : preloads) {
     const std::shared_ptr<Preload> preload = each.lock();
-    if (preload != nullptr && process->serves())
-      preload->LoadInto(*process, seat, limits());
+    if (preload == nullptr || !process.serves()) continue;
+    preload->LoadInto(process, seat,
+                      {After(launch_.options.start_limit), &stop});
+    if (process.is_late()) process.FinishLateCall(stop);
   }
+}
+
+absl::StatusOr<std::shared_ptr<WorkerProcess>> Crew::StartWorker(int seat) {
+  Lock lock(mutex_);
+  const std::vector<std::weak_ptr<Preload>> preloads = preloads_;
+  seats_[seat].updates.clear();
+  lock.unlock();
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      std::shared_ptr<WorkerProcess> process,
+      WorkerProcess::Start(launch_,
+                           {After(launch_.options.start_limit), &stop_}));
+  if (!NDBRIDGE_FAULT("restarted_worker_loads_nothing"))
+    LoadAll(preloads, seat, *process, stop_);
   return process;
 }
 
@@ -130,28 +138,42 @@ void Crew::Keep(int seat) {
 
 // Returns when the worker has ended, or is to end.
 void Crew::Tend(int seat, WorkerProcess& process, Lock& lock) {
+  const Seat& place = seats_[seat];
+  const auto is_over = [&] { return !process.serves() || stop_.cancelled(); };
+  const auto is_due = [&] { return !place.taken && NeedsKeeper(place); };
   HandOn(seat);
-  for (int64_t replies = -1; process.serves() && !stop_.cancelled();) {
+  for (int64_t replies = -1; !is_over();) {
+    const bool idle =
+        std::exchange(replies, process.replies()) == process.replies();
     // A worker that gets no more calls would never let go of anything.
-    if (std::exchange(replies, process.replies()) == process.replies() &&
-        !seats_[seat].taken && process.keeps_too_much()) {
-      seats_[seat].taken = true;
-      ++tended_;
-      lock.unlock();
-      CatchNoMemory([&] {
-        return process
-            .Ask(Command::kNothing, 0, kNoValues,
-                 {After(launch_.options.start_limit), &stop_now_})
-            .status();
-      }).IgnoreError();
-      lock.lock();
-      --tended_;
-      seats_[seat].taken = false;
-      HandOn(seat);
-    }
-    changed_.wait_for(lock, kTendPause,
-                      [&] { return !process.serves() || stop_.cancelled(); });
+    if (is_due() || (idle && !place.taken && process.keeps_too_much()))
+      TendOnce(seat, process, lock);
+    changed_.wait_for(lock, kTendPause, [&] { return is_over() || is_due(); });
+    lock.unlock();
+    process.CheckForEnd();
+    lock.lock();
   }
+}
+
+void Crew::TendOnce(int seat, WorkerProcess& process, Lock& lock) {
+  Seat& place = seats_[seat];
+  const bool lets_go = !NeedsKeeper(place);
+  const auto updates = std::exchange(place.updates, {});
+  place.taken = place.tended = true;
+  lock.unlock();
+  if (lets_go) {
+    CatchNoMemory([&] {
+      return process
+          .Ask(Command::kNothing, 0, kNoValues,
+               {After(launch_.options.start_limit), &stop_now_})
+          .status();
+    }).IgnoreError();
+  }
+  if (process.is_late()) process.FinishLateCall(stop_now_);
+  LoadAll(updates, seat, process, stop_now_);
+  lock.lock();
+  place.taken = place.tended = false;
+  HandOn(seat);
 }
 
 void Crew::Retire(int seat, WorkerProcess& process, Lock& lock) {
@@ -159,6 +181,7 @@ void Crew::Retire(int seat, WorkerProcess& process, Lock& lock) {
   if (process.serves()) {  // So this is the shutdown.
     const bool in_time = changed_.wait_until(lock, stop_by_, is_free);
     lock.unlock();
+    if (in_time && process.is_late()) process.FinishLateCall(stop_now_);
     const auto quit = [&]() -> absl::StatusOr<bool> {
       return in_time && process.Quit(stop_by_);
     };
@@ -173,13 +196,32 @@ void Crew::Retire(int seat, WorkerProcess& process, Lock& lock) {
   lock.lock();
   changed_.wait(lock, is_free);
   seats_[seat].process = nullptr;
+  lock.unlock();
+  if (process.is_late()) process.FinishLateCall(stop_now_);
+  lock.lock();
+}
+
+bool Crew::NeedsKeeper(const Seat& seat) {
+  return seat.process->is_late() || !seat.updates.empty();
+}
+
+// A call that waits only for a keeper's short work does not count.
+bool Crew::QueueIsFull() const {
+  const auto over = std::ssize(queue_) - launch_.options.max_queued;
+  return over >= 0 &&
+         over >= std::ranges::count_if(seats_, [](const Seat& seat) {
+           return seat.process != nullptr && !seat.process->is_late() &&
+                  (seat.tended || (!seat.taken && !seat.updates.empty()));
+         });
 }
 
 int Crew::FreeSeat(int wanted) const {
   for (int seat = std::max(wanted, 0); seat < size(); ++seat) {
     const Seat& place = seats_[seat];
-    if (!place.taken && place.process != nullptr && place.process->serves())
+    if (!place.taken && place.process != nullptr && place.process->serves() &&
+        !NeedsKeeper(place)) {
       return seat;
+    }
     if (wanted != kAnySeat) break;
   }
   return kAnySeat;
@@ -215,8 +257,10 @@ void Crew::EndTurn(int seat) {
   const std::lock_guard lock(mutex_);
   seats_[seat].taken = false;
   HandOn(seat);
-  if (stop_.cancelled() || !seats_[seat].process->serves())
+  if (stop_.cancelled() || !seats_[seat].process->serves() ||
+      NeedsKeeper(seats_[seat])) {
     changed_.notify_all();
+  }
 }
 
 absl::StatusOr<Crew::Turn> Crew::TakeTurn(int wanted,
@@ -231,8 +275,7 @@ absl::StatusOr<Crew::Turn> Crew::TakeTurn(int wanted,
     seats_[seat].taken = true;
     return Turn(this, seat, seats_[seat].process);
   }
-  if (queue_limit &&
-      std::ssize(queue_) - tended_ >= launch_.options.max_queued) {
+  if (queue_limit && QueueIsFull()) {
     return absl::ResourceExhaustedError(
         absl::StrCat("no worker is free, and the queue is at its limit of ",
                      launch_.options.max_queued, " calls"));
@@ -263,6 +306,18 @@ void Crew::AddPreload(std::weak_ptr<Preload> preload) {
   preloads_.push_back(std::move(preload));
 }
 
+void Crew::Update(const std::shared_ptr<Preload>& preload, int first_seat,
+                  int end_seat) {
+  const std::lock_guard lock(mutex_);
+  // Without memory, the work is left to the next call.
+  CatchNoMemory([&] {
+    for (int seat = first_seat; seat < end_seat; ++seat)
+      seats_[seat].updates.push_back(preload);
+    return absl::OkStatus();
+  }).IgnoreError();
+  changed_.notify_all();
+}
+
 int64_t Crew::ProcessIdAt(int seat) {
   if (host_ != ProcessId()) return 0;
   const std::lock_guard lock(mutex_);
@@ -278,7 +333,10 @@ absl::Status Crew::Shutdown() {
   WakeAll();
   const auto all_ended = [&] { return keepers_ == 0; };
   if (!changed_.wait_until(lock, stop_by_, all_ended)) {
-    killed_at_stop_ |= tended_ != 0;
+    killed_at_stop_ |= std::ranges::any_of(seats_, [](const Seat& seat) {
+      return seat.tended ||
+             (seat.process != nullptr && seat.process->is_late());
+    });
     stop_now_.Cancel();
     changed_.wait(lock, all_ended);
   }

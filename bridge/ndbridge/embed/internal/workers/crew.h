@@ -22,7 +22,7 @@ namespace ndbridge::inline v1::internal {
 inline constexpr int kAnySeat = -1;
 
 // Something that a new worker loads before it takes calls. Or else a call with
-// a short deadline would kill it in the middle of that, again and again.
+// a short deadline would interrupt that, again and again.
 class Preload {
  public:
   virtual ~Preload() = default;
@@ -67,6 +67,11 @@ class Crew : public std::enable_shared_from_this<Crew> {
   // It is kept only for as long as somebody else keeps it.
   void AddPreload(std::weak_ptr<Preload> preload);
 
+  // Has each of those workers run `preload` again, before its next call. It
+  // throws nothing.
+  void Update(const std::shared_ptr<Preload>& preload, int first_seat,
+              int end_seat);
+
   int64_t ProcessIdAt(int seat);
 
   absl::Status Shutdown();
@@ -75,6 +80,8 @@ class Crew : public std::enable_shared_from_this<Crew> {
   struct Seat {
     std::shared_ptr<WorkerProcess> process;  // Null while it restarts.
     bool taken = false;
+    bool tended = false;  // It is its keeper that has taken it.
+    std::vector<std::weak_ptr<Preload>> updates;
     absl::Status trouble;  // Why the last start failed, if it did.
     bool tried = false;
   };
@@ -89,11 +96,16 @@ class Crew : public std::enable_shared_from_this<Crew> {
   void Keep(int seat);
   absl::StatusOr<std::shared_ptr<WorkerProcess>> StartWorker(int seat);
   void Tend(int seat, WorkerProcess& process, Lock& lock);
+  void TendOnce(int seat, WorkerProcess& process, Lock& lock);
+  void LoadAll(const std::vector<std::weak_ptr<Preload>>& preloads, int seat,
+               WorkerProcess& process, const Cancellation& stop) const;
   void Retire(int seat, WorkerProcess& process, Lock& lock);
   void EndTurn(int seat);
 
   // These need the lock.
+  static bool NeedsKeeper(const Seat& seat);
   int FreeSeat(int wanted) const;
+  bool QueueIsFull() const;
   absl::Status CheckHope(int wanted) const;
   void HandOn(int seat);
   void WakeAll();
@@ -109,7 +121,6 @@ class Crew : public std::enable_shared_from_this<Crew> {
   std::list<Waiter*> queue_;
   std::vector<std::weak_ptr<Preload>> preloads_;
   int keepers_ = 0;
-  int tended_ = 0;  // The seats that their keepers have taken for a moment.
   CallOptions::Clock::time_point stop_by_;
   bool killed_at_stop_ = false;
 };

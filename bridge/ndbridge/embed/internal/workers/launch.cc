@@ -5,7 +5,10 @@
 #include <filesystem>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "ndbridge/c_api.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/embed/internal/paths.h"
@@ -32,6 +35,20 @@ absl::StatusOr<std::string> ChoosePython(const WorkerOptions& options) {
   return AbsolutePath(TextOf(prefix / InterpreterIn(prefix)));
 }
 
+// To Python an empty entry means the working folder, and a shell leaves one
+// after `PYTHONPATH=$PYTHONPATH:folder`. A relative entry would mean another
+// folder once the host has moved.
+std::string SettledModulePath(const std::string& variable) {
+  const char separator = PathSeparator();
+  std::vector<std::string> folders =
+      absl::StrSplit(variable, separator, absl::SkipEmpty());
+  for (std::string& folder : folders) {
+    const std::string absolute = AbsolutePath(folder);
+    if (absolute.find(separator) == std::string::npos) folder = absolute;
+  }
+  return absl::StrJoin(folders, std::string(1, separator));
+}
+
 }  // namespace
 
 CallOptions::Clock::time_point After(std::chrono::milliseconds wait) {
@@ -54,6 +71,10 @@ absl::StatusOr<Launch> PlanLaunch(const WorkerOptions& options) {
     if (name.empty() || name.find('=') != std::string::npos)
       return ValueError("'", name, "' cannot be the name of a variable");
     launch.environment[VariableName(name)] = value;
+  }
+  if (const auto found = launch.environment.find("PYTHONPATH");
+      found != launch.environment.end()) {
+    found->second = SettledModulePath(found->second);
   }
   List paths;
   for (const std::string& path : options.module_paths)

@@ -30,6 +30,18 @@ absl::Status ChannelClosed() {
   return absl::AbortedError("the channel was closed");
 }
 
+// The length of the message that begins with `bytes`, as far as they tell.
+absl::StatusOr<size_t> ExpectedLength(std::string_view bytes) {
+  MessageHead head = {kMessageMark, 0};
+  bytes.copy(reinterpret_cast<char*>(&head), sizeof head);
+  if (head.mark != kMessageMark)
+    return absl::DataLossError("it does not begin as a message does");
+  if (bytes.size() < sizeof head) return sizeof head;
+  if (head.length <= kMaxMessageBytes) return sizeof head + head.length;
+  return absl::DataLossError(absl::StrCat("it is longer than the limit of ",
+                                          kMaxMessageBytes, " bytes"));
+}
+
 absl::StatusOr<Reply> ParseError(uint8_t code, WireReader& reader) {
   if (code > static_cast<int>(absl::StatusCode::kUnauthenticated))
     return absl::DataLossError("its status has no known code");
@@ -60,11 +72,17 @@ WireWriter NewMessage(WireWriter::Rules rules) {
   return message;
 }
 
+void SealMessage(WireWriter& message) {
+  std::string& bytes = message.bytes();
+  const auto length = static_cast<uint32_t>(bytes.size() - sizeof(MessageHead));
+  std::memcpy(&bytes[offsetof(MessageHead, length)], &length, sizeof length);
+}
+
 absl::Status PutReply(const Reply& reply, WireWriter& message) {
   message.Put(static_cast<uint8_t>(reply.error.code()));
   if (!reply.error.ok()) {
-    NDBRIDGE_RETURN_IF_ERROR(
-        message.PutText(std::string(reply.error.message())));
+    const absl::string_view text = reply.error.message();
+    NDBRIDGE_RETURN_IF_ERROR(message.PutText({text.data(), text.size()}));
     for (const char* key : kErrorPayloads) {
       NDBRIDGE_RETURN_IF_ERROR(message.PutText(
           std::string(reply.error.GetPayload(key).value_or(absl::Cord()))));
@@ -80,8 +98,8 @@ absl::Status PutReply(const Reply& reply, WireWriter& message) {
   return message.CheckRoom(0);
 }
 
-absl::StatusOr<Reply> ParseReply(std::string_view body) {
-  WireReader reader(body);
+absl::StatusOr<Reply> ParseReply(std::string_view body, Patience patience) {
+  WireReader reader(body, patience);
   NDBRIDGE_ASSIGN_OR_RETURN(const auto code, reader.Get<uint8_t>());
   if (code != 0) return ParseError(code, reader);
   Reply reply;
@@ -96,50 +114,62 @@ absl::StatusOr<Reply> ParseReply(std::string_view body) {
   return reply;
 }
 
-absl::Status SendMessage(Channel& channel, WireWriter& message,
-                         Patience patience) {
-  std::string& bytes = message.bytes();
-  const auto length = static_cast<uint32_t>(bytes.size() - sizeof(MessageHead));
-  std::memcpy(&bytes[offsetof(MessageHead, length)], &length, sizeof length);
-  for (size_t sent = 0; sent < bytes.size();) {
+absl::Status SendRest(Channel& channel, std::string_view bytes, size_t& done,
+                      Patience patience) {
+  while (done < bytes.size()) {
     NDBRIDGE_ASSIGN_OR_RETURN(const auto wait, patience());
     const ptrdiff_t count =
-        channel.Write(&bytes[sent], bytes.size() - sent, wait);
+        channel.Write(&bytes[done], bytes.size() - done, wait);
     if (count == Channel::kClosed) return ChannelClosed();
-    sent += count;
+    done += count;
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string_view> ReceiveMessage(Channel& channel,
-                                                std::string& buffer,
-                                                Patience patience) {
-  if (buffer.size() != kUsualBuffer) std::string(kUsualBuffer, 0).swap(buffer);
-  size_t received = 0;
-  size_t expected = sizeof(MessageHead);
-  while (received < expected) {
-    if (received == buffer.size())
-      buffer.resize(std::min(2 * received, expected));
+absl::StatusOr<std::string_view> ReceiveRest(Channel& channel,
+                                             std::string& buffer, size_t& done,
+                                             Patience patience,
+                                             bool* interrupted) {
+  if (done == 0 && buffer.size() != kUsualBuffer)
+    std::string(kUsualBuffer, 0).swap(buffer);
+  for (;;) {
+    if (interrupted != nullptr && done > 0 && buffer[0] == kInterrupt)
+      std::memmove(buffer.data(), &buffer[1], --done);
+    NDBRIDGE_ASSIGN_OR_RETURN(const size_t length,
+                              ExpectedLength({buffer.data(), done}));
+    if (done > length) {
+      if (interrupted == nullptr || done > length + 1 ||
+          buffer[length] != kInterrupt) {
+        return absl::DataLossError("it goes on after its end");
+      }
+      *interrupted = true;
+    }
+    if (done >= length)
+      return std::string_view(buffer.data(), length)
+          .substr(sizeof(MessageHead));
+    // The one byte more is for a kInterrupt.
+    if (done == buffer.size()) buffer.resize(std::min(2 * done, length + 1));
     NDBRIDGE_ASSIGN_OR_RETURN(const auto wait, patience());
     const ptrdiff_t count =
-        channel.Read(&buffer[received], buffer.size() - received, wait);
+        channel.Read(&buffer[done], buffer.size() - done, wait);
     if (count == Channel::kClosed) return ChannelClosed();
-    received += count;
-    MessageHead head = {kMessageMark, 0};
-    std::memcpy(&head, buffer.data(), std::min(received, sizeof head));
-    if (head.mark != kMessageMark)
-      return absl::DataLossError("it does not begin as a message does");
-    if (received < sizeof head) continue;
-    if (head.length > kMaxMessageBytes) {
-      return absl::DataLossError(absl::StrCat("it is longer than the limit of ",
-                                              kMaxMessageBytes, " bytes"));
-    }
-    expected = sizeof head + head.length;
+    done += count;
   }
-  if (received > expected)
-    return absl::DataLossError("it goes on after its end");
-  return std::string_view(buffer).substr(sizeof(MessageHead),
-                                         expected - sizeof(MessageHead));
+}
+
+absl::Status SendMessage(Channel& channel, WireWriter& message,
+                         Patience patience) {
+  SealMessage(message);
+  size_t done = 0;
+  return SendRest(channel, message.bytes(), done, patience);
+}
+
+absl::StatusOr<std::string_view> ReceiveMessage(Channel& channel,
+                                                std::string& buffer,
+                                                Patience patience,
+                                                bool* interrupted) {
+  size_t done = 0;
+  return ReceiveRest(channel, buffer, done, patience, interrupted);
 }
 
 }  // namespace ndbridge::inline v1::internal

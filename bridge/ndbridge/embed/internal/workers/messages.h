@@ -2,7 +2,8 @@
 // turns, and the host begins. Each message is a u32 kMessageMark, a u32 length,
 // and that many bytes.
 //
-// A request has a u8 Command, the u64 number of its target, and then:
+// A request has a u8 Command, plus kMayBeInterrupted if it has limits, the u64
+// number of its target, and then:
 //
 //   kObject   a u8 ObjectOp, a text for the name, a u32 count of arguments and
 //             those, a u32 count of keywords and a text and an argument for
@@ -12,6 +13,10 @@
 //
 // After all that come the u64 numbers of things to forget, and a u32 count of
 // them.
+//
+// The one thing that is sent out of turn is the byte kInterrupt, at most once
+// after a request. The worker replies all the same, and skips the byte if it
+// has replied already.
 //
 // A reply has a u8 absl::StatusCode. An error goes on with a text for its
 // message, and one for each of kErrorPayloads. Success goes on with a value, a
@@ -23,24 +28,26 @@
 #ifndef NDBRIDGE_EMBED_INTERNAL_WORKERS_MESSAGES_H_
 #define NDBRIDGE_EMBED_INTERNAL_WORKERS_MESSAGES_H_
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "ndbridge/core/value.h"
 #include "ndbridge/embed/internal/workers/wire.h"
 #include "ndbridge/platform/internal/children.h"
+#include "ndbridge/platform/internal/patience.h"
 
 namespace ndbridge::inline v1::internal {
 
 // A host and its worker must be of one release. So that they can tell, only the
 // form of kStart's request and of an error's reply stays the same in all.
 inline constexpr uint32_t kMessageMark = 0x7762646e;
+
+inline constexpr uint8_t kMayBeInterrupted = 0x80;
+inline constexpr char kInterrupt = '!';
 
 enum class Command : uint8_t {
   kStart,  // The release, module paths and argv. It gives the process's number.
@@ -73,26 +80,36 @@ struct Reply {
 absl::Status OtherReleaseError(const std::string& host,
                                const std::string& worker);
 
-// Starts a message, whose length SendMessage fills in.
+// The first starts a message, and the second fills in its length.
 WireWriter NewMessage(WireWriter::Rules rules);
+void SealMessage(WireWriter& message);
 
 // Fails as PutValue does.
 absl::Status PutReply(const Reply& reply, WireWriter& message);
 // `body` may be any bytes. Fails as WireReader does.
-absl::StatusOr<Reply> ParseReply(std::string_view body);
-
-// Says how long the next wait may be, or why to give up.
-using Patience = absl::FunctionRef<absl::StatusOr<std::chrono::milliseconds>()>;
+absl::StatusOr<Reply> ParseReply(std::string_view body,
+                                 Patience patience = WithoutLimit);
 
 // These fail with the error of `patience`, or with Aborted if the other end has
-// closed. The channel is of no use after a failure.
+// closed. This one seals the message.
 absl::Status SendMessage(Channel& channel, WireWriter& message,
                          Patience patience);
 // Returns the body, which is in `buffer`. It also fails with DataLoss. The
-// buffer grows only as bytes arrive.
+// buffer grows only as bytes arrive. A worker passes `interrupted`, which is
+// set if a kInterrupt has come together with the request.
 absl::StatusOr<std::string_view> ReceiveMessage(Channel& channel,
                                                 std::string& buffer,
-                                                Patience patience);
+                                                Patience patience,
+                                                bool* interrupted = nullptr);
+
+// The same two, in steps. `done` counts the bytes that have crossed, from 0.
+// After an error of `patience`, another call goes on from there.
+absl::Status SendRest(Channel& channel, std::string_view bytes, size_t& done,
+                      Patience patience);
+absl::StatusOr<std::string_view> ReceiveRest(Channel& channel,
+                                             std::string& buffer, size_t& done,
+                                             Patience patience,
+                                             bool* interrupted = nullptr);
 
 }  // namespace ndbridge::inline v1::internal
 

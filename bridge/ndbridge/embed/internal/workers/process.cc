@@ -2,60 +2,56 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <string>
-#include <thread>
 #include <utility>
-#include <variant>
 
 #include "absl/strings/match.h"
 #include "ndbridge/c_api.h"
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/limits.h"
-#include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
 using std::chrono::milliseconds;
 
-constexpr size_t kLastErrorBytes = 8 << 10;
 constexpr uint32_t kFarewellsPerRequest = 1 << 20;
-// How often the watcher looks for an end that has closed no pipe, because the
-// worker's own children have them too.
-constexpr milliseconds kWatchPause{100};
+// How long a caller stays after its limit, to learn where the script was.
+constexpr milliseconds kInterruptedReply{50};
 // How long a worker gets to print where it was, or to finish dying.
 constexpr milliseconds kLastWords{100};
 constexpr milliseconds kDying{2000};
 
-// The Patience of one call.
-class CallPatience {
- public:
-  CallPatience(const CallOptions& options, milliseconds grace)
-      : options_(options), grace_(grace) {}
+// The Patience of a call. `limits` must outlive it.
+auto PatienceOf(const CallOptions& limits) {
+  return [&limits]() -> absl::StatusOr<milliseconds> {
+    if (!HasLimits(limits)) return Channel::kForever;
+    NDBRIDGE_RETURN_IF_ERROR(CheckLimits(limits));
+    return std::max(milliseconds(0),
+                    std::chrono::ceil<milliseconds>(NextLook(limits) -
+                                                    CallOptions::Clock::now()));
+  };
+}
 
-  absl::StatusOr<milliseconds> Next() {
-    if (!HasLimits(options_)) return Channel::kForever;
-    if (reached_.ok()) {
-      reached_ = CheckLimits(options_);
-      until_ = reached_.ok() ? NextLook(options_) : After(grace_);
-    } else if (CallOptions::Clock::now() >= until_) {
-      return reached_;
-    }
-    return std::max(milliseconds(0), std::chrono::ceil<milliseconds>(
-                                         until_ - CallOptions::Clock::now()));
-  }
+bool IsLimit(const absl::Status& status) {
+  return absl::IsDeadlineExceeded(status) || absl::IsCancelled(status);
+}
 
- private:
-  const CallOptions& options_;
-  const milliseconds grace_;
-  absl::Status reached_;
-  CallOptions::Clock::time_point until_;
-};
+CallOptions AtMost(milliseconds wait, const CallOptions& limits) {
+  return {std::min(limits.deadline, After(wait)), limits.cancellation};
+}
+
+// The error of a call that has reached `limit`, and has then come to `ending`.
+absl::Status AfterInterruption(const absl::Status& limit,
+                               const absl::Status& ending) {
+  absl::string_view story = ending.message();
+  // The worker takes any limit for a cancellation, and says so in one line.
+  if (absl::IsCancelled(ending))
+    story.remove_prefix(std::min(story.find('\n'), story.size() - 1) + 1);
+  if (story.empty()) return limit;
+  return {limit.code(), absl::StrCat(limit.message(), "\n", story)};
+}
 
 }  // namespace
 
@@ -79,17 +75,12 @@ std::shared_ptr<WorkerProcess> RemoteThing::process() const {
 
 absl::StatusOr<std::shared_ptr<WorkerProcess>> WorkerProcess::Start(
     const Launch& launch, const CallOptions& limits) {
-  auto process = std::make_shared<WorkerProcess>(launch.options.grace);
-  auto watchers = std::make_unique<std::shared_ptr<WorkerProcess>>(process);
-  NDBRIDGE_ASSIGN_OR_RETURN(process->child_,
-                            Child::Start(launch.command, launch.environment));
-  if (!StartThread("ndbridge-watch", RunWatcher, watchers.get())) {
-    process->child_->Kill();
-    process->Watch();
-    return MemoryError("cannot start a thread for a worker");
-  }
-  static_cast<void>(watchers.release());  // NOLINT: the thread has it.
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const std::shared_ptr<WatchedChild> child,
+      WatchedChild::Start(launch.command, launch.environment));
+  std::shared_ptr<WorkerProcess> process;
   absl::Status status = CatchNoMemory([&]() -> absl::Status {
+    process = std::make_shared<WorkerProcess>(child, launch.options.grace);
     NDBRIDGE_ASSIGN_OR_RETURN(
         const Outcome hello,
         process->Ask(Command::kStart, 0, launch.greeting, limits));
@@ -97,7 +88,8 @@ absl::StatusOr<std::shared_ptr<WorkerProcess>> WorkerProcess::Start(
     return absl::OkStatus();
   });
   if (status.ok()) return process;
-  process->End();
+  child->Kill();
+  child->AwaitSilence(After(kDying));
   // Only release 0.2 refuses a host without naming itself.
   if (absl::EndsWith(status.message(), "older than the host's; upgrade it"))
     status = OtherReleaseError(NDB_VERSION, "0.2.0");
@@ -106,105 +98,109 @@ absl::StatusOr<std::shared_ptr<WorkerProcess>> WorkerProcess::Start(
                            "', which needs the ndbridge package"));
 }
 
-WorkerProcess::WorkerProcess(milliseconds grace) : grace_(grace) {
-  last_errors_.reserve(2 * kLastErrorBytes);
-}
+WorkerProcess::WorkerProcess(std::shared_ptr<WatchedChild> child,
+                             milliseconds grace)
+    : child_(std::move(child)), grace_(grace) {}
 
 WorkerProcess::~WorkerProcess() {
   for (RemoteThing::Farewell* next = farewells_; next != nullptr;)
     delete std::exchange(next, next->next);
 }
 
-void WorkerProcess::RunWatcher(void* argument) {
-  using Reference = std::shared_ptr<WorkerProcess>;
-  const std::unique_ptr<Reference> self(static_cast<Reference*>(argument));
-  (*self)->Watch();
-}
-
-ptrdiff_t WorkerProcess::PassOnErrors(milliseconds wait) {
-  char piece[4096];
-  const ptrdiff_t count = child_->errors().Read(piece, sizeof piece, wait);
-  if (count <= 0) return count;
-  {
-    const std::lock_guard lock(mutex_);
-    last_errors_.append(piece, count);  // It has the room.
-    if (last_errors_.size() > kLastErrorBytes)
-      last_errors_.erase(0, last_errors_.size() - kLastErrorBytes);
-  }
-  std::fwrite(piece, 1, count, stderr);
-  return count;
-}
-
-void WorkerProcess::Watch() {
-  std::optional<std::string> ending;
-  for (milliseconds pause{1}; !ending.has_value();) {
-    if (PassOnErrors(kWatchPause) == Channel::kClosed) {
-      std::this_thread::sleep_for(pause);
-      pause = std::min(2 * pause, kWatchPause);
-    }
-    ending = CatchNoMemory([&]() -> absl::StatusOr<std::optional<std::string>> {
-               return child_->Ending();
-             }).value_or(std::nullopt);
-  }
-  serves_ = false;
-  // A process that has left the worker's group could write for ever.
-  for (int pieces = 0; pieces < 256 && PassOnErrors({}) > 0;) ++pieces;
-  if (!NDBRIDGE_FAULT("dead_workers_channel_stays_open"))
-    child_->channel().Break();
-  const std::lock_guard lock(mutex_);
-  ending_ = *std::move(ending);
-  ended_.notify_all();
-}
-
-bool WorkerProcess::AwaitEnd(CallOptions::Clock::time_point deadline) {
-  std::unique_lock lock(mutex_);
-  return ended_.wait_until(lock, deadline, [&] { return !ending_.empty(); });
-}
-
 void WorkerProcess::End() {
   serves_ = false;
   child_->Kill();
-  child_->channel().Break();
-  AwaitEnd(After(kDying));
+  child_->AwaitSilence(After(kDying));
 }
 
-absl::Status WorkerProcess::Fail(const absl::Status& cause) {
+// `limits` bound only its waits for more to tell.
+absl::Status WorkerProcess::Fail(const absl::Status& cause,
+                                 const CallOptions& limits) {
   serves_ = false;
   const bool by_itself = absl::IsAborted(cause);
   if (!by_itself) child_->Terminate();
-  AwaitEnd(After(by_itself ? kDying : kLastWords));
-  End();
-  const std::lock_guard lock(mutex_);
-  const std::string story = absl::StrCat(
-      "the worker ", ending_.empty() ? "was killed" : ending_,
-      last_errors_.empty() ? "" : "; its error output ends with:\n",
-      last_errors_);
+  child_->AwaitEnd(AtMost(by_itself ? kDying : kLastWords, limits));
+  child_->Kill();
+  child_->AwaitEnd(AtMost(kDying, limits));
+  const std::string story = absl::StrCat("the worker ", child_->Story());
   if (by_itself) return absl::UnavailableError(story);
   return {cause.code(),
           absl::StrCat(absl::IsDataLoss(cause) ? "a reply was malformed: " : "",
                        cause.message(), ", so ", story)};
 }
 
-absl::StatusOr<Reply> WorkerProcess::Exchange(WireWriter& request,
-                                              const CallOptions& options) {
-  CallPatience patience(options, grace_);
-  const auto next = [&] { return patience.Next(); };
-  // Whatever interrupts these two leaves the channel out of step.
+// After the error of a limit, it can be called again to go on.
+absl::StatusOr<Reply> WorkerProcess::Advance(Exchange& exchange,
+                                             const CallOptions& limits) {
+  const auto patience = PatienceOf(limits);
+  Channel& channel = child_->channel();
   const auto body = CatchNoMemory([&]() -> absl::StatusOr<std::string_view> {
-    NDBRIDGE_RETURN_IF_ERROR(SendMessage(child_->channel(), request, next));
-    return ReceiveMessage(child_->channel(), buffer_, next);
+    NDBRIDGE_RETURN_IF_ERROR(
+        SendRest(channel, exchange.request.bytes(), exchange.sent, patience));
+    return ReceiveRest(channel, buffer_, exchange.received, patience);
   });
-  if (!body.ok()) return Fail(body.status());
-  absl::StatusOr<Reply> reply = ParseReply(*body);
+  if (!body.ok())
+    return IsLimit(body.status()) ? body.status() : Fail(body.status(), limits);
+  absl::StatusOr<Reply> reply = ParseReply(*body, patience);
+  const absl::Status& status = reply.status();
   // The worker has not kept a tensor that it sent, so as a rule it has died.
-  if (absl::IsNotFound(reply.status())) {
-    return Fail(AwaitEnd(After(kLastWords))
+  if (absl::IsNotFound(status)) {
+    return Fail(child_->AwaitEnd(AtMost(kLastWords, limits))
                     ? absl::AbortedError("")
-                    : absl::DataLossError(reply.status().message()));
+                    : absl::DataLossError(status.message()),
+                limits);
   }
-  if (absl::IsDataLoss(reply.status())) return Fail(reply.status());
-  ++replies_;
+  if (absl::IsDataLoss(status)) return Fail(status, limits);
+  if (!IsLimit(status)) ++replies_;
   return reply;
+}
+
+absl::Status WorkerProcess::Interrupt(Exchange exchange,
+                                      const absl::Status& limit) {
+  const auto grace_end = After(grace_);
+  exchange.request.Put(kInterrupt);
+  absl::StatusOr<Reply> reply =
+      Advance(exchange, AtMost(kInterruptedReply, {grace_end}));
+  if (!IsLimit(reply.status()))
+    return AfterInterruption(limit, OutcomeOf(std::move(reply)).status());
+  if (grace_ <= kInterruptedReply) return Fail(limit, {After(2 * kLastWords)});
+  const auto lent = exchange.request.lent();  // A move leaves them in place.
+  late_call_.reset(new LateCall{std::move(exchange), grace_end,
+                                LateWrites(lent, grace_end + kDying)});
+  is_late_ = true;
+  return {limit.code(),
+          absl::StrCat(limit.message(),
+                       "; the worker is still busy with it, and is killed "
+                       "unless it stops within ",
+                       grace_.count(), " ms")};
+}
+
+void WorkerProcess::FinishLateCall(const Cancellation& stop) {
+  const absl::Status status = CatchNoMemory([&] {
+    Exchange& exchange = late_call_->exchange;
+    auto reply = Advance(exchange, {late_call_->grace_end, &stop});
+    // It may be this process that was held up.
+    if (IsLimit(reply.status()))
+      reply = Advance(exchange, {After(kInterruptedReply), &stop});
+    if (IsLimit(reply.status())) Fail(reply.status(), {}).IgnoreError();
+    OutcomeOf(std::move(reply)).IgnoreError();
+    return absl::OkStatus();
+  });
+  if (!status.ok()) End();
+  late_call_ = nullptr;
+  is_late_ = false;
+}
+
+absl::StatusOr<Outcome> WorkerProcess::OutcomeOf(absl::StatusOr<Reply> reply) {
+  if (!reply.ok()) return reply.status();
+  NDBRIDGE_RETURN_IF_ERROR(reply->error);
+  Outcome outcome = {std::move(reply->value)};
+  for (const KeptThing& kept : reply->things) {
+    outcome.things.push_back(
+        {std::make_shared<RemoteThing>(weak_from_this(), kept.number),
+         kept.is_none});
+  }
+  return outcome;
 }
 
 void WorkerProcess::PutFarewells(WireWriter& request) {
@@ -225,24 +221,28 @@ absl::StatusOr<Outcome> WorkerProcess::Ask(
     Command command, uint64_t target,
     absl::FunctionRef<absl::Status(WireWriter&)> put,
     const CallOptions& options) {
-  WireWriter request = NewMessage({.copies_are_read_only = true});
-  request.Put(command);
+  const bool interruptible = HasLimits(options) && command != Command::kStart;
+  Exchange exchange = {NewMessage({.copies_are_read_only = true})};
+  WireWriter& request = exchange.request;
+  request.Put<uint8_t>(static_cast<uint8_t>(command) |
+                       (interruptible ? kMayBeInterrupted : 0));
   request.Put(target);
   NDBRIDGE_RETURN_IF_ERROR(request.PutMeasured(put));
   NDBRIDGE_RETURN_IF_ERROR(request.CheckRoom(8 * kFarewellsPerRequest + 4));
+  NDBRIDGE_RETURN_IF_ERROR(LateWrites::Await(request.lent(), options));
   NDBRIDGE_RETURN_IF_ERROR(CheckLimits(options));
   PutFarewells(request);
+  SealMessage(request);
   // The worker holds the shared memory of a reply until the next request.
   has_loans_ = command == Command::kCall || command == Command::kObject;
-  NDBRIDGE_ASSIGN_OR_RETURN(Reply reply, Exchange(request, options));
-  NDBRIDGE_RETURN_IF_ERROR(reply.error);
-  Outcome outcome = {std::move(reply.value)};
-  for (const KeptThing& kept : reply.things) {
-    outcome.things.push_back(
-        {std::make_shared<RemoteThing>(weak_from_this(), kept.number),
-         kept.is_none});
-  }
-  return outcome;
+  absl::StatusOr<Reply> reply = Advance(exchange, options);
+  if (!IsLimit(reply.status())) return OutcomeOf(std::move(reply));
+  if (!interruptible) return Fail(reply.status(), {});
+  // Without memory for this, the channel would stay out of step.
+  const absl::Status status = CatchNoMemory(
+      [&] { return Interrupt(std::move(exchange), reply.status()); });
+  if (!IsLimit(status) && !is_late_) End();
+  return status;
 }
 
 absl::StatusOr<Outcome> WorkerProcess::Ask(Command command, uint64_t target,
@@ -264,12 +264,9 @@ bool WorkerProcess::Quit(CallOptions::Clock::time_point deadline) {
     WireWriter request = NewMessage({});
     request.Put(Command::kQuit);
     const CallOptions limits = {deadline};
-    CallPatience patience(limits, {});
-    SendMessage(child_->channel(), request, [&] {
-      return patience.Next();
-    }).IgnoreError();
+    SendMessage(child_->channel(), request, PatienceOf(limits)).IgnoreError();
   }
-  return AwaitEnd(deadline);
+  return child_->AwaitEnd({deadline});
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -5,19 +5,19 @@
 
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "ndbridge/core/call_options.h"
+#include "ndbridge/embed/internal/workers/late_writes.h"
 #include "ndbridge/embed/internal/workers/launch.h"
 #include "ndbridge/embed/internal/workers/messages.h"
-#include "ndbridge/platform/internal/children.h"
+#include "ndbridge/embed/internal/workers/watched_child.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -61,24 +61,29 @@ struct Outcome {
   std::vector<Thing> things;
 };
 
-// One thread at a time may call Ask and Quit. Any thread may call the rest.
+// One thread at a time may call Ask, FinishLateCall and Quit. Any thread may
+// call the rest.
 class WorkerProcess : public std::enable_shared_from_this<WorkerProcess> {
  public:
   // Returns when the worker is ready. `limits` count for that.
   static absl::StatusOr<std::shared_ptr<WorkerProcess>> Start(
       const Launch& launch, const CallOptions& limits);
 
-  explicit WorkerProcess(std::chrono::milliseconds grace);
+  WorkerProcess(std::shared_ptr<WatchedChild> child,
+                std::chrono::milliseconds grace);
   ~WorkerProcess();
 
   int64_t id() const { return id_; }
-  bool serves() const { return serves_; }
+  bool serves() const { return serves_ && !child_->has_ended(); }
+  // Whether it still owes the reply to a call whose caller has left. It cannot
+  // be asked anything until FinishLateCall.
+  bool is_late() const { return is_late_; }
   // How often it has answered, if only with a script's error.
   int64_t replies() const { return replies_; }
 
   // `put` writes the part of the request that follows its target. Fails with
-  // its error, with the script's, or as worker.h says. A reply that comes
-  // within the grace after a limit is returned like any other.
+  // its error, with the script's, or as worker.h says. At a limit it
+  // interrupts the worker, and fails whether or not that has stopped.
   absl::StatusOr<Outcome> Ask(Command command, uint64_t target,
                               absl::FunctionRef<absl::Status(WireWriter&)> put,
                               const CallOptions& options);
@@ -86,40 +91,53 @@ class WorkerProcess : public std::enable_shared_from_this<WorkerProcess> {
                               absl::Span<const Value> values,
                               const CallOptions& options);
 
+  // Waits for the reply that it owes, and drops that. It kills the worker when
+  // the grace period ends or `stop` is set. It throws nothing.
+  void FinishLateCall(const Cancellation& stop);
+
+  void CheckForEnd() { child_->CheckForEnd(); }
+
   // Whether the worker keeps anything that the next request would let go.
   bool keeps_too_much() const { return has_loans_ || farewells_ != nullptr; }
 
   // Asks it to end as Python does, and returns whether it has by `deadline`.
   bool Quit(CallOptions::Clock::time_point deadline);
 
-  // Kills it if need be, and waits a little for it to be gone.
+  // Kills it if need be, and waits a little for it to be gone and for its error
+  // output to be passed on.
   void End();
 
  private:
   friend class RemoteThing;
 
-  static void RunWatcher(void* argument);
-  void Watch();
-  ptrdiff_t PassOnErrors(std::chrono::milliseconds wait);
-  bool AwaitEnd(CallOptions::Clock::time_point deadline);
-  void PutFarewells(WireWriter& request);
-  absl::StatusOr<Reply> Exchange(WireWriter& request,
-                                 const CallOptions& options);
-  absl::Status Fail(const absl::Status& cause);
+  // A request, and how much of it and of its reply has crossed.
+  struct Exchange {
+    WireWriter request;
+    size_t sent = 0;
+    size_t received = 0;
+  };
+  struct LateCall {
+    Exchange exchange;
+    CallOptions::Clock::time_point grace_end;
+    LateWrites writes;
+  };
 
-  std::unique_ptr<Child> child_;
+  void PutFarewells(WireWriter& request);
+  absl::StatusOr<Reply> Advance(Exchange& exchange, const CallOptions& limits);
+  absl::Status Interrupt(Exchange exchange, const absl::Status& limit);
+  absl::StatusOr<Outcome> OutcomeOf(absl::StatusOr<Reply> reply);
+  absl::Status Fail(const absl::Status& cause, const CallOptions& limits);
+
+  const std::shared_ptr<WatchedChild> child_;
   const std::chrono::milliseconds grace_;
   int64_t id_ = 0;
   std::atomic<bool> serves_ = true;
+  std::atomic<bool> is_late_ = false;
   std::atomic<bool> has_loans_ = false;
   std::atomic<int64_t> replies_ = 0;
   std::atomic<RemoteThing::Farewell*> farewells_ = nullptr;
   std::string buffer_;
-
-  std::mutex mutex_;
-  std::condition_variable ended_;
-  std::string ending_;       // Empty while it runs.
-  std::string last_errors_;  // The end of its error output.
+  std::unique_ptr<LateCall> late_call_;
 };
 
 }  // namespace ndbridge::inline v1::internal

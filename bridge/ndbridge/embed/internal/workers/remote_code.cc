@@ -76,7 +76,7 @@ class Recipe final : public Preload {
     CatchNoMemory([&] {
       return NumberIn(process, seat, limits).status();
     }).IgnoreError();
-    if (!process.serves()) ++fatal_loads_;
+    if (!process.serves() || process.is_late()) ++fatal_loads_;
   }
 
  private:

@@ -47,7 +47,8 @@ class RemoteObject final : public ObjectRep {
  private:
   static absl::Status Lost() {
     return RuntimeError(
-        "the Object was in a worker's process that has ended; make it again");
+        "the Object was in a worker's process that has ended, as after a crash "
+        "or a late call that outlasted its grace period; make it again");
   }
 
   absl::Status PutArgument(const ObjectLike& argument, WireWriter& out) const {

@@ -14,7 +14,6 @@
 // SharedHandle and a u64 offset. With a scale there follow an i32 axis or -1,
 // and two texts, of float scales and of i32 zero points.
 //
-// A host and a worker may be of different releases, so none of this changes.
 // Both classes are thread-compatible, and may throw std::bad_alloc.
 
 #ifndef NDBRIDGE_EMBED_INTERNAL_WORKERS_WIRE_H_
@@ -52,6 +51,12 @@ class WireWriter {
     bool copies_are_read_only = false;
   };
 
+  struct Lent {
+    SharedHold hold;
+    Extent extent;
+    bool writable;
+  };
+
   explicit WireWriter(Rules rules) : rules_(rules) {}
 
   template <class T>
@@ -71,6 +76,7 @@ class WireWriter {
   absl::Status PutValue(const Value& value);
 
   std::string& bytes() { return bytes_; }
+  absl::Span<const Lent> lent() const { return lent_; }
 
  private:
   void Append(std::string_view bytes) {
@@ -93,7 +99,7 @@ class WireWriter {
   std::string bytes_;
   // While it only measures: the length so far, without tensors' elements.
   std::optional<size_t> measured_;
-  std::vector<SharedHold> loans_;
+  std::vector<Lent> lent_;
 };
 
 // It takes any bytes, which it borrows. What makes no sense fails with

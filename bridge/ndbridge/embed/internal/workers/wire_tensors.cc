@@ -146,7 +146,7 @@ absl::Status WireWriter::PutNumbers(const Tensor& tensor) {
                               LendShared(view, rules_.lending));
     Put(loan.handle);
     Put(loan.offset);
-    loans_.push_back(std::move(loan.hold));
+    lent_.push_back({std::move(loan.hold), ExtentOf(view), writable});
   }
   return absl::OkStatus();
 }

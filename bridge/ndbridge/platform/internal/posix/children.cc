@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -26,7 +27,6 @@
 #include "absl/strings/str_cat.h"
 #include "ndbridge/platform/internal/children.h"
 #include "ndbridge/platform/internal/posix/descriptors.h"
-#include "ndbridge/platform/internal/threads.h"
 
 #ifdef __APPLE__
 #include <crt_externs.h>
@@ -36,13 +36,25 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
+// macOS lets `send` wait in spite of MSG_DONTWAIT, so there the socket itself
+// must be marked.
+constexpr bool kMarkNonBlocking = !NDBRIDGE_LINUX;
+
+// Returns those of `events` that have come, and any error.
+int AwaitEvents(int descriptor, short events, std::chrono::milliseconds wait) {
+  pollfd watched = {descriptor, events, 0};
+  poll(&watched, 1, static_cast<int>(std::min<int64_t>(wait.count(), INT_MAX)));
+  return watched.revents;
+}
+
 class PosixChannel final : public Channel {
  public:
   explicit PosixChannel(Descriptor end) : end_(std::move(end)) {}
 
   ptrdiff_t Read(char* data, size_t size,
                  std::chrono::milliseconds wait) override {
-    if (wait != kForever && !Await(POLLIN, wait)) return 0;
+    if ((wait != kForever || kMarkNonBlocking) && Await(POLLIN, wait) == 0)
+      return 0;
     return Outcome(read(end_.get(), data, size));
   }
 
@@ -56,13 +68,11 @@ class PosixChannel final : public Channel {
 
   void Break() override { shutdown(end_.get(), SHUT_RDWR); }
 
- private:
-  bool Await(short event, std::chrono::milliseconds wait) const {
-    pollfd watched = {end_.get(), event, 0};
-    return poll(&watched, 1,
-                static_cast<int>(std::min<int64_t>(wait.count(), INT_MAX))) > 0;
+  int Await(short events, std::chrono::milliseconds wait) const {
+    return AwaitEvents(end_.get(), events, wait);
   }
 
+ private:
   static ptrdiff_t Outcome(ssize_t count) {
     if (count > 0) return count;
     return count < 0 && (errno == EINTR || errno == EAGAIN) ? 0 : kClosed;
@@ -173,27 +183,49 @@ int Spawn(pid_t* id, char* const* arguments, char* const* variables, int input,
   return error;
 }
 
-struct Parent {
-  pid_t id;
-  int channel;
-};
+class PosixParent final : public Parent {
+ public:
+  explicit PosixParent(Descriptor end) : channel_(std::move(end)) {}
 
-// Either sign can fail: a fork of the parent keeps its end of the channel open,
-// and a launcher between the two outlives it.
-void EndWithParent(void* argument) {
-  const Parent& parent = *static_cast<Parent*>(argument);
-  pollfd watched = {parent.channel, 0, 0};
-  while (getppid() == parent.id && (watched.revents & POLLHUP) == 0) {
-    poll(nullptr, 0, 100);
-    poll(&watched, 1, 0);
+  Channel& channel() override { return channel_; }
+  bool HasWritten() override {
+    return (channel_.Await(POLLIN, {}) & POLLIN) != 0;
   }
-  if (getpgrp() == getpid()) kill(0, SIGKILL);
-  _exit(1);
-}
+
+  // Either sign can fail: a fork of the parent keeps its end of the channel
+  // open, and a launcher between the two outlives it. macOS reports POLLHUP
+  // only if it is asked for.
+  void EndIfGone() override {
+    if (getppid() == id_ && (channel_.Await(POLLHUP, {}) & POLLHUP) == 0)
+      return;
+    if (getpgrp() == getpid()) kill(0, SIGKILL);
+    _exit(1);
+  }
+
+  void WakeMainThread() override { pthread_kill(main_thread_, wake_signal()); }
+  int wake_signal() const override { return SIGURG; }
+
+ private:
+  PosixChannel channel_;
+  const pid_t id_ = getppid();
+  const pthread_t main_thread_ = pthread_self();
+};
 
 }  // namespace
 
 std::string VariableName(const std::string& name) { return name; }
+
+char PathSeparator() { return ':'; }
+
+// Not through stdio, whose lock would make the host's `exit` wait too.
+size_t WriteToErrorOutput(const char* data, size_t size,
+                          std::chrono::milliseconds wait) {
+  if (AwaitEvents(STDERR_FILENO, POLLOUT, wait) == 0) return 0;
+  const ssize_t count =
+      write(STDERR_FILENO, data, std::min<size_t>(size, PIPE_BUF));
+  if (count > 0) return count;
+  return count < 0 && (errno == EINTR || errno == EAGAIN) ? 0 : size;
+}
 
 Environment CurrentEnvironment() {
   Environment variables;
@@ -204,17 +236,13 @@ Environment CurrentEnvironment() {
   return variables;
 }
 
-absl::StatusOr<std::unique_ptr<Channel>> Channel::ToParent() {
+absl::StatusOr<std::unique_ptr<Parent>> Parent::Open() {
   Descriptor end(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3));
   int type = 0;
   socklen_t size = sizeof type;
   if (getsockopt(end.get(), SOL_SOCKET, SO_TYPE, &type, &size) != 0)
     return absl::FailedPreconditionError("only a host can start a worker");
-  // The thread's own descriptor lasts through Python's exit handlers.
-  static Parent parent = {getppid(), fcntl(end.get(), F_DUPFD_CLOEXEC, 3)};
-  if (!StartThread("ndbridge-parent", EndWithParent, &parent))
-    return absl::FailedPreconditionError("cannot start a thread");
-  return std::make_unique<PosixChannel>(std::move(end));
+  return std::make_unique<PosixParent>(std::move(end));
 }
 
 absl::StatusOr<std::unique_ptr<Child>> Child::Start(
@@ -234,6 +262,7 @@ absl::StatusOr<std::unique_ptr<Child>> Child::Start(
     return absl::ResourceExhaustedError(
         "no file descriptor is left for a child process");
   }
+  if (kMarkNonBlocking) fcntl(our_channel.get(), F_SETFL, O_NONBLOCK);
   auto child = std::make_unique<PosixChild>(std::move(our_channel),
                                             std::move(our_errors));
   const int error =

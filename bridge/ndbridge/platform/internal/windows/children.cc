@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <cwchar>
 #include <memory>
 #include <optional>
@@ -35,6 +36,13 @@ class PipeChannel final : public Channel {
   explicit PipeChannel(OwnedHandle pipe) : pipe_(std::move(pipe)) {}
 
   bool ok() const { return pipe_ && done_ && broken_; }
+
+  bool HasBytes() const {
+    DWORD count = 0;
+    return PeekNamedPipe(pipe_.get(), nullptr, 0, nullptr, &count, nullptr) !=
+               0 &&
+           count != 0;
+  }
 
   ptrdiff_t Read(char* data, size_t size,
                  std::chrono::milliseconds wait) override {
@@ -256,7 +264,30 @@ class WindowsChild final : public Child {
   OwnedHandle process_;
 };
 
+class WindowsParent final : public Parent {
+ public:
+  explicit WindowsParent(OwnedHandle pipe) : channel_(std::move(pipe)) {}
+
+  PipeChannel& channel() override { return channel_; }
+  bool HasWritten() override { return channel_.HasBytes(); }
+  void EndIfGone() override {}  // The parent's job does that.
+  void WakeMainThread() override {}
+  int wake_signal() const override { return 0; }
+
+ private:
+  PipeChannel channel_;
+};
+
 }  // namespace
+
+char PathSeparator() { return ';'; }
+
+// There is no way to ask whether this would block.
+size_t WriteToErrorOutput(const char* data, size_t size,
+                          std::chrono::milliseconds /*wait*/) {
+  std::fwrite(data, 1, size, stderr);
+  return size;
+}
 
 // Names are compared without regard to case, so they are given in capitals.
 std::string VariableName(const std::string& name) {
@@ -278,14 +309,14 @@ Environment CurrentEnvironment() {
   return variables;
 }
 
-absl::StatusOr<std::unique_ptr<Channel>> Channel::ToParent() {
+absl::StatusOr<std::unique_ptr<Parent>> Parent::Open() {
   OwnedHandle pipe = CopyOfStandard(STD_INPUT_HANDLE, FALSE);
   const bool is_pipe = GetFileType(pipe.get()) == FILE_TYPE_PIPE;
-  auto channel = std::make_unique<PipeChannel>(std::move(pipe));
-  if (!is_pipe || !channel->ok())
+  auto parent = std::make_unique<WindowsParent>(std::move(pipe));
+  if (!is_pipe || !parent->channel().ok())
     return absl::FailedPreconditionError("only a host can start a worker");
   SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX);
-  return channel;
+  return parent;
 }
 
 absl::StatusOr<std::unique_ptr<Child>> Child::Start(
