@@ -1,8 +1,10 @@
 #include "ndbridge/embed/worker.h"
 
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
@@ -10,6 +12,7 @@
 #include "ndbridge/embed/internal/workers/crew.h"
 #include "ndbridge/embed/internal/workers/remotes.h"
 #include "ndbridge/embed/internal/workers/wire.h"
+#include "ndbridge/platform/internal/paths.h"
 
 namespace ndbridge::inline v1 {
 namespace {
@@ -20,6 +23,16 @@ template <class Step>
 auto WithCrew(const internal::Crew* crew, Step step) -> decltype(step()) {
   if (crew == nullptr) return internal::ValueError("the Worker was moved from");
   return internal::CatchNoMemory(step);
+}
+
+// What is wrong with a path is for the worker to say.
+std::string ResolvedPath(const std::string& path) {
+  std::string absolute = internal::AbsolutePath(path);
+  if (path.find('\0') != std::string::npos) return absolute;
+  std::error_code error;
+  const auto real =
+      std::filesystem::weakly_canonical(internal::PathOf(absolute), error);
+  return error ? absolute : internal::TextOf(real);
 }
 
 }  // namespace
@@ -39,17 +52,15 @@ Worker::~Worker() { Shutdown().IgnoreError(); }
 absl::StatusOr<Function> Worker::FunctionFromModule(
     const std::string& module, const std::string& name) const {
   return WithCrew(crew_.get(), [&] {
-    return internal::MakeRemoteFunction(
-        {crew_, seat_}, Command::kModuleFunction, {module, name});
+    return internal::MakeModuleFunction({crew_, seat_}, module, name);
   });
 }
 
 absl::StatusOr<Function> Worker::FunctionFromScript(
     const std::string& path, const std::string& name) const {
   return WithCrew(crew_.get(), [&] {
-    return internal::MakeRemoteFunction({crew_, seat_},
-                                        Command::kScriptFunction,
-                                        {internal::AbsolutePath(path), name});
+    return internal::MakeScriptFunction({crew_, seat_}, ResolvedPath(path),
+                                        name);
   });
 }
 

@@ -49,8 +49,8 @@ struct WorkerOptions {
   // How many calls may wait in the queue. Any further call fails at once with
   // ResourceExhausted.
   int max_queued = 256;
-  // How long a call may keep running after its deadline or its cancellation. If
-  // it runs longer, the worker is killed, and its Objects are lost.
+  // How long a call that was interrupted may take to stop. Its caller does not
+  // wait for that. Then the process is killed, and its Objects are lost.
   std::chrono::milliseconds grace = std::chrono::seconds(3);
   // How long Python may take to start. After a restart, this also limits the
   // loading of each Script and Function.
@@ -66,11 +66,14 @@ struct WorkerOptions {
 // A Worker's Functions, Objects and Scripts work like those of this process,
 // and may outlive the Worker.
 //
-// If a call overruns its deadline or cancellation by more than `grace`, the
-// process is killed. Whenever the process ends, all its Objects are lost, and
-// you must make them again. The new process loads the Functions and Scripts
-// that you still hold, from the files as they are at that time. So
-// Script::Reload's promise to keep the old version does not cover a restart.
+// At its deadline or cancellation a call is interrupted, and fails within 50 ms
+// whatever the process does. The worker keeps its Objects, unless the call is
+// still running after `grace`. Until it has stopped, it can write to the shared
+// tensors that it was given, so any call that passes those waits for it.
+//
+// Whenever the process ends, all its Objects are lost. The new process loads
+// the Functions and Scripts that you still hold, from the sources that were
+// last accepted, whatever is on disk by then.
 //
 // Besides the script's own errors, a call can fail with:
 //
@@ -78,7 +81,8 @@ struct WorkerOptions {
 //                       how, and includes the end of its error output.
 //   DeadlineExceeded    The call passed its deadline.
 //   Cancelled           The call was cancelled. For both of these errors, the
-//                       message says whether the worker had to be killed.
+//                       message says where the script was, or that it has not
+//                       stopped yet.
 //   ResourceExhausted   The queue is full, or shared memory has run out.
 //   DataLoss            The reply was malformed, and the worker was killed.
 //   FailedPrecondition  The Object is lost, the worker has been shut down, or
@@ -135,9 +139,9 @@ class WorkerPool {
   static absl::StatusOr<WorkerPool> Start(int size,
                                           const WorkerOptions& options = {});
 
-  // These load the code in every worker. Each call then goes to any worker that
-  // is free. Script::Reload reloads one worker after another, and stops at the
-  // first that fails. Script::Module returns the first worker's module.
+  // These load the same code in every worker. Each call then goes to any worker
+  // that is free. Script::Reload takes effect in all workers at one moment, or
+  // fails and changes none. Script::Module returns the first worker's module.
   absl::StatusOr<Function> FunctionFromModule(const std::string& module,
                                               const std::string& name) const {
     return all_.FunctionFromModule(module, name);

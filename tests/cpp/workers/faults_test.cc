@@ -89,14 +89,18 @@ TEST(Faults, AScriptThatNowCrashesAsItLoadsLeavesTheRestServing) {
   const Scratch scratch;
   const Worker worker = NewWorker();
   const Function f = Must(worker.FunctionFromScript(
-      scratch.Write("s.py", "import os\ndef f(): os._exit(1)"), "f"));
+      scratch.Write("s.py",
+                    "import os\n"
+                    "if os.path.exists(__file__ + '.data'): os._exit(2)\n"
+                    "def f(n): return os._exit(n) if n else 3"),
+      "f"));
   const Function echo = In(worker, "echo");
-  scratch.Write("s.py", "import os\nos._exit(2)");
-  EXPECT_THAT(f(), FailsWith("code 1"));
+  const std::string data = scratch.Write("s.py.data", "");
+  EXPECT_THAT(f(1), FailsWith("code 1"));
   EXPECT_THAT(echo(1), IsOk());
-  EXPECT_THAT(f(), FailsWith("code 2"));
-  scratch.Write("s.py", "def f(): return 3");
-  EXPECT_EQ(As<int64_t>(f()), 3);
+  EXPECT_THAT(f(0), FailsWith("code 2"));
+  std::filesystem::remove(data);
+  EXPECT_EQ(As<int64_t>(f(0)), 3);
 }
 
 TEST(Faults, FailedRestartsAreReportedAndBackOff) {

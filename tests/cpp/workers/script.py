@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ctypes
 import faulthandler
+import functools
 import itertools
 import operator
 import os
@@ -78,6 +79,21 @@ def too_long(form):
     if form == "empty strings":
         return np.broadcast_to(np.array(b""), 1 << 30)
     return np.broadcast_to(np.array(text.encode(), form), count)
+
+
+@functools.cache
+def long_text():
+    return "x" * (1 << 28)
+
+
+def fail_at_length(place):
+    long, short = ValueError(long_text()), ValueError("short")
+    if place == "note":
+        short.add_note(long_text())
+        raise short
+    if place == "cause":
+        raise short from long
+    raise ExceptionGroup("all", [short, long]) if place == "member" else long
 
 
 def peak_mib():

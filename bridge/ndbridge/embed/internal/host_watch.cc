@@ -62,8 +62,7 @@ absl::StatusOr<bool> IsAtLoopHead(PyFrameObject* frame, PyObject* names) {
 absl::Status OnWakeSignal(int signal, PyFrameObject* frame, PyObject* names) {
   static constinit std::optional<HandlerPlace> last;
   const std::optional<HandlerPlace> before = std::exchange(last, std::nullopt);
-  const absl::Status limit = CheckWatches();
-  if (limit.ok() || frame == nullptr) return absl::OkStatus();
+  if (CheckWatches().ok() || frame == nullptr) return absl::OkStatus();
   const HandlerPlace here = {frame, PyFrame_GetLasti(frame), StackPosition()};
   if (!NDBRIDGE_FAULT("wake_signal_raises_anywhere")) {
     if (!before.has_value()) {
@@ -74,7 +73,7 @@ absl::Status OnWakeSignal(int signal, PyFrameObject* frame, PyObject* names) {
     NDBRIDGE_ASSIGN_OR_RETURN(const bool loops, IsAtLoopHead(frame, names));
     if (loops) return absl::OkStatus();
   }
-  return AsInterruption(limit);
+  return CheckSafeInterruption();
 }
 
 PyObject* HandleWakeSignal(PyObject* names, PyObject* arguments) {

@@ -19,6 +19,7 @@
 #include "ndbridge/embed/internal/objects.h"
 #include "ndbridge/embed/internal/reply_size.h"
 #include "ndbridge/embed/internal/reps.h"
+#include "ndbridge/embed/internal/script_versions.h"
 #include "ndbridge/embed/internal/workers/messages.h"
 #include "ndbridge/embed/interpreter.h"
 #include "ndbridge/platform/internal/process.h"
@@ -115,6 +116,23 @@ class Server {
     return Reply{.things = {Keep(*std::move(thing))}};
   }
 
+  // `load` takes the sources, and completes them.
+  template <class Load>
+  absl::StatusOr<Reply> LoadFrom(std::string sources, Load load) {
+    NDBRIDGE_ASSIGN_OR_RETURN(Reply reply, ReplyWith(load(sources)));
+    reply.value = std::move(sources);
+    return reply;
+  }
+
+  // The host asks again if its caller has left before the reply.
+  absl::StatusOr<Reply> Commit(uint64_t target) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const Object* prepared, Thing<Object>(target));
+    if (prepared->get() != nullptr)
+      NDBRIDGE_RETURN_IF_ERROR(CommitReload(*prepared));
+    things_[target] = Object();
+    return Reply();
+  }
+
   absl::StatusOr<Reply> Start(absl::Span<const Value> values) {
     if (values.empty()) return absl::DataLossError("it names no release");
     // Only release 0.2 sends a number here.
@@ -157,16 +175,29 @@ class Server {
       case Command::kModuleFunction:
         return ReplyWith(CallPython(
             limits, [&] { return Function::FromModule(text(0), text(1)); }));
+      case Command::kCopySources: {
+        NDBRIDGE_ASSIGN_OR_RETURN(std::string sources, CopySources(text(0)));
+        return Reply{.value = std::move(sources)};
+      }
       case Command::kScriptFunction:
-        return ReplyWith(CallPython(
-            limits, [&] { return Function::FromScript(text(0), text(1)); }));
+        return LoadFrom(text(1), [&](std::string& sources) {
+          return ScriptFunctionFrom(text(0), text(2), sources, limits);
+        });
       case Command::kLoadScript:
-        return ReplyWith(Script::Load(text(0), limits));
+        return LoadFrom(text(1), [&](std::string& sources) {
+          return LoadScriptFrom(text(0), sources, limits);
+        });
+      case Command::kCommitReload:
+        return Commit(target);
       default:
         break;
     }
     NDBRIDGE_ASSIGN_OR_RETURN(const Script* script, Thing<Script>(target));
-    if (command == Command::kReload) return Reply{script->Reload(limits)};
+    if (command == Command::kPrepareReload) {
+      return LoadFrom(text(1), [&](std::string& sources) {
+        return PrepareReload(*script, sources, limits);
+      });
+    }
     if (command == Command::kModule) return ReplyWith(script->Module());
     return ReplyWith(script->GetFunction(text(0)));
   }

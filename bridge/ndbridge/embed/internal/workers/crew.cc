@@ -4,6 +4,7 @@
 #include <chrono>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -263,11 +264,15 @@ void Crew::EndTurn(int seat) {
   }
 }
 
+absl::Status Crew::CheckHost() const {
+  if (host_ == ProcessId()) return absl::OkStatus();
+  return RuntimeError("a forked child cannot use its parent's worker");
+}
+
 absl::StatusOr<Crew::Turn> Crew::TakeTurn(int wanted,
                                           const CallOptions& options,
                                           bool queue_limit) {
-  if (host_ != ProcessId())
-    return RuntimeError("a forked child cannot use its parent's worker");
+  NDBRIDGE_RETURN_IF_ERROR(CheckHost());
   NDBRIDGE_RETURN_IF_ERROR(CheckLimits(options));
   Lock lock(mutex_);
   NDBRIDGE_RETURN_IF_ERROR(CheckHope(wanted));
@@ -316,6 +321,14 @@ void Crew::Update(const std::shared_ptr<Preload>& preload, int first_seat,
     return absl::OkStatus();
   }).IgnoreError();
   changed_.notify_all();
+}
+
+std::string Crew::SettleSources(const std::string& path, std::string sources) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = sources_.find(path); found != sources_.end())
+    return found->second;
+  if (!sources.empty()) sources_.emplace(path, sources);
+  return sources;
 }
 
 int64_t Crew::ProcessIdAt(int seat) {

@@ -8,8 +8,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -59,6 +61,9 @@ class Crew : public std::enable_shared_from_this<Crew> {
 
   int size() const { return static_cast<int>(seats_.size()); }
 
+  // Fails in a forked child of the host.
+  absl::Status CheckHost() const;
+
   // Waits in the queue for `seat`, which may be kAnySeat. If `queue_limit` is
   // false, a full queue is no error.
   absl::StatusOr<Turn> TakeTurn(int seat, const CallOptions& options,
@@ -71,6 +76,11 @@ class Crew : public std::enable_shared_from_this<Crew> {
   // throws nothing.
   void Update(const std::shared_ptr<Preload>& preload, int first_seat,
               int end_seat);
+
+  // A process runs a file of FunctionFromScript only once. So that all workers
+  // agree, the first `sources` that are not empty stand for `path` for good.
+  // Returns those, or else nothing. Not for a forked child.
+  std::string SettleSources(const std::string& path, std::string sources);
 
   int64_t ProcessIdAt(int seat);
 
@@ -120,6 +130,7 @@ class Crew : public std::enable_shared_from_this<Crew> {
   std::vector<Seat> seats_;
   std::list<Waiter*> queue_;
   std::vector<std::weak_ptr<Preload>> preloads_;
+  std::map<std::string, std::string> sources_;
   int keepers_ = 0;
   CallOptions::Clock::time_point stop_by_;
   bool killed_at_stop_ = false;

@@ -56,13 +56,16 @@ enum class Command : uint8_t {
   kImport,          // A module's name.
   kFromBytes,       // The bytes.
   kModuleFunction,  // A module's name, and the function's.
-  kScriptFunction,  // A path, and the function's name.
-  kLoadScript,      // A path.
-  kReload,          // These three have a script as their target.
-  kModule,
-  kGetFunction,  // The function's name.
-  kCall,         // The arguments, for a function.
+  // These three take a path and sources, and give those back complete.
+  kScriptFunction,  // Also the function's name.
+  kLoadScript,
+  kPrepareReload,  // For a script.
+  kModule,         // These two are for a script.
+  kGetFunction,    // The function's name.
+  kCall,           // The arguments, for a function.
   kObject,
+  kCopySources,   // A path. It gives the sources of script_versions.h.
+  kCommitReload,  // For what kPrepareReload has made. It may be repeated.
 };
 
 struct KeptThing {

@@ -6,7 +6,6 @@
 
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "ndbridge/embed/internal/workers/crew.h"
@@ -20,13 +19,19 @@ struct Seats {
   int seat;
 };
 
-// Each has `command` carried out with `values`. The first two do that in every
-// one of the workers, and again after each restart.
-absl::StatusOr<Function> MakeRemoteFunction(const Seats& seats, Command command,
-                                            std::vector<Value> values);
+// These three load the code in every one of the workers, and again after each
+// restart. Paths are absolute, and the first has its links resolved.
+absl::StatusOr<Function> MakeScriptFunction(const Seats& seats,
+                                            const std::string& path,
+                                            const std::string& name);
+absl::StatusOr<Function> MakeModuleFunction(const Seats& seats,
+                                            const std::string& module,
+                                            const std::string& name);
 absl::StatusOr<Script> MakeRemoteScript(const Seats& seats,
                                         const std::string& path,
                                         const CallOptions& options);
+
+// The object that `command` gives for `value`.
 absl::StatusOr<Object> MakeRemoteObject(const Seats& seats, Command command,
                                         const Value& value);
 
