@@ -12,6 +12,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/python_error.h"
+#include "ndbridge/python/internal/release/exception_text.h"
 #include "ndbridge/python/internal/release/gil.h"
 #include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/internal/release/owners.h"
@@ -200,9 +201,8 @@ absl::Status StatusFromPythonError() {
   return internal::CatchNoMemory([&]() -> absl::Status {
     PyRef exception = internal::TakeException();
     if (!exception) return absl::InternalError("no Python exception is set");
-    absl::Status status = StatusFor(
-        exception.get(), absl::StrCat(internal::TypeName(exception.get()), ": ",
-                                      internal::Str(exception.get())));
+    absl::Status status =
+        StatusFor(exception.get(), internal::ExceptionLine(exception.get()));
     internal::SetPayload(status, internal::kPythonClassesKey,
                          ClassNames(exception.get()));
     // Another interpreter's objects cannot go through our cache.

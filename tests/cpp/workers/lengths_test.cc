@@ -31,6 +31,22 @@ TEST(Lengths, OfAReply) {
   EXPECT_EQ(As<int64_t>(In(worker, "pid")()), process);
 }
 
+TEST(Lengths, OfAnException) {
+  const Worker worker = NewWorker();
+  const Function fail = In(worker, "fail_at_length");
+  const auto peak = [&] { return As<int64_t>(In(worker, "peak_mib")()); };
+  const int64_t before = peak();
+  for (const char* place : {"message", "cause", "member", "note"}) {
+    const absl::Status status = fail(place).status();
+    EXPECT_TRUE(IsPythonError(status, "Exception")) << place;
+    EXPECT_LT(status.message().size(), 17 << 20) << place;
+    for (const char* text : {"in fail_at_length", "too long to show"})
+      EXPECT_NE(status.message().find(text), std::string::npos) << place;
+  }
+  // The text itself has 256 MiB, and a sanitizer keeps some that is freed.
+  EXPECT_LT(peak() - before, 256 + kFewMib);
+}
+
 TEST(Lengths, OfARequest) {
   const Worker worker = NewWorker();
   const int64_t process = worker.process_id();

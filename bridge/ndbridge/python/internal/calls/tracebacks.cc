@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "ndbridge/python/internal/calls/interrupts.h"
+#include "ndbridge/python/internal/release/exception_text.h"
 #include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
@@ -96,8 +97,7 @@ class UserTraceback {
 std::string TracebackText(const absl::Status& status) {
   PyObject* exception = KeptException(status);
   if (exception == nullptr) return std::string(status.message());
-  const absl::StatusOr<PyRef> pieces =
-      CallImported("traceback", "format_exception", PyRef::NewRef(exception));
+  const absl::StatusOr<PyRef> pieces = FormatException(exception);
   if (IsInterrupt(pieces.status())) PassOnInterrupt(pieces.status());
   if (!pieces.ok() || !PyList_Check(pieces->get()))
     return std::string(status.message());
