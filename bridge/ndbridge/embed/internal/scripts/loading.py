@@ -71,7 +71,8 @@ def run(version: Version, file: str) -> ModuleType:
 
 
 def pack(version: Version, file: str) -> bytes:
-    return marshal.dumps((file, version.sources.copy()))
+    """Equal files give equal bytes, since marshal's format 2 shares no objects."""
+    return marshal.dumps((file, dict(sorted(version.sources.copy().items()))), 2)
 
 
 def unpack(path: str, packed: bytes) -> tuple[str, dict[str, bytes]]:
