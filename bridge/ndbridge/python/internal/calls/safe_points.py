@@ -119,6 +119,18 @@ class Points:
             if depths.get(place)
             for offset in range(start, end, 2)  # With the instruction's cache.
         }
+        # The start of a `with` has the place of its exit, and so is among those. But a
+        # native __enter__ that fails, as in a wait for a lock, has taken nothing.
+        before = [(step.opname, step.argrepr) for step in flow.steps]
+        starts = [
+            i
+            for i, op in enumerate(flow.ops)
+            if op == "BEFORE_WITH" or before[i - 1] == ("LOAD_SPECIAL", "__enter__")
+        ]
+        cleaning = {places[i] for i in starts if flow.handlers_running(i)}
+        self.enters = {
+            flow.steps[i].offset for i in starts if places[i] not in cleaning
+        }
 
         def offsets(i: int) -> set[int]:
             found = {flow.steps[i].offset}
@@ -168,6 +180,13 @@ def interruptible(stack: Stack) -> tuple[list[CodeType], bool]:
 
 
 def may_raise(stack: Stack) -> bool:
+    """Whether the native function that the innermost frame has called may fail."""
+    if stack:
+        code, offset, names = stack[-1]
+        if code.co_filename.startswith("<ndbridge"):
+            return False  # Our own waits look at the limit, and then clean up.
+        if offset in points_of(code).enters:
+            stack = [*stack[:-1], (code, -1, names)]
     return interruptible(stack)[1]
 
 
