@@ -49,8 +49,9 @@ struct WorkerOptions {
   // How many calls may wait in the queue. Any further call fails at once with
   // ResourceExhausted.
   int max_queued = 256;
-  // How long a call that was interrupted may take to stop. Its caller does not
-  // wait for that. Then the process is killed, and its Objects are lost.
+  // How long a call that was interrupted may take to stop. Then the process is
+  // killed, and its Objects are lost. The caller waits for that only if this is
+  // 50 ms or less.
   std::chrono::milliseconds grace = std::chrono::seconds(3);
   // How long Python may take to start. After a restart, this also limits the
   // loading of each Script and Function.

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdint>
+#include <filesystem>
 #include <future>
 #include <iostream>
 #include <string>
@@ -90,7 +91,7 @@ TEST(Faults, TheWakeSignalLeavesNoLockHeld) {
   }
 }
 
-TEST(Limits, ACallerLeavesNativeCodeToFinish) {
+TEST(Limits, ACallerLeavesWhileItsCallFinishes) {
   const Scratch scratch;
   const WorkerPool pool = Must(WorkerPool::Start(2, InThisBuild(kNeverKilled)));
   const Worker& worker = pool.workers()[0];
@@ -113,15 +114,33 @@ TEST(Limits, ACallerLeavesNativeCodeToFinish) {
   EXPECT_TRUE(IsAll(both, 2));
 }
 
+TEST(Limits, AMessageIsFinishedFromAnyPoint) {
+  const Worker worker = NewWorker(kNeverKilled);
+  const Object script = ScriptIn(worker);
+  const Function echo = In(worker, "echo");
+  const Value text = std::string(4 << 20, 'x');
+  for (int ms = 1; !echo.CallWith({&text, 1}, Soon(ms)).ok(); ms += 1 + ms / 4)
+    ASSERT_EQ(As<int64_t>(script.CallMethod("echo", {ms})), ms);
+}
+
 TEST(Limits, TheObjectThatALateCallMakesIsFreed) {
   const Scratch scratch;
-  const Worker worker = NewWorker(kNeverKilled);
-  EXPECT_THAT(ScriptIn(worker).CallMethod(
-                  "late_marker", {scratch.Path("freed"), scratch.Path("go")},
-                  {}, Soon(200)),
-              HasCode(StatusCode::kDeadlineExceeded, "deadline"));
+  const Worker worker = NewWorker();
+  const Object script = ScriptIn(worker);
+  Cancellation stop;
+  auto call = std::async(std::launch::async, [&] {
+    return script.CallMethod(
+        "late_marker",
+        {scratch.Path("freed"), scratch.Path("in"), scratch.Path("go")}, {},
+        {.cancellation = &stop});
+  });
+  ASSERT_TRUE(Eventually([&] { return scratch.Has("in"); }));
+  stop.Cancel();
+  EXPECT_THAT(call.get(), HasCode(StatusCode::kCancelled, "still busy"));
   scratch.Write("go", "");
   EXPECT_TRUE(Eventually([&] { return scratch.Has("freed"); }));
+  EXPECT_THAT(script.CallMethod("pid"),
+              IsOk());  // The default grace is enough.
 }
 
 TEST(Limits, KillOnlyAWorkerThatDoesNotAnswer) {
@@ -172,19 +191,16 @@ TEST(Driven, KeepsItsLimits) {
   EXPECT_THAT(keep.CallWith({std::string(8 << 20, 'x')}, Soon(200)), late);
   expect_it_goes_on();
 
-  // It has sent a handle, or a part of a long reply. Now and then the host is
-  // too quick for that.
-  for (const char* what : {"handle", "part"}) {
+  // It stops once it has sent a handle. Now and then the host is too quick.
+  EXPECT_TRUE(Eventually([&] {
+    const absl::Status status = stop.CallWith({}, Soon(500)).status();
     EXPECT_TRUE(Eventually([&] {
-      const absl::Status status = stop.CallWith({what}, Soon(500)).status();
-      EXPECT_TRUE(Eventually([&] {
-        Must(send(id, "SIGCONT"));
-        return script.CallMethod("pid", {}, {}, Soon(100)).ok();
-      }));
-      return ::testing::Value(status, FailsWith("still busy"));
-    })) << what;
-    expect_it_goes_on();
-  }
+      Must(send(id, "SIGCONT"));
+      return script.CallMethod("pid", {}, {}, Soon(100)).ok();
+    }));
+    return ::testing::Value(status, FailsWith("still busy"));
+  }));
+  expect_it_goes_on();
 
   // It waits for room to print, and then it dies.
   EXPECT_THAT(In(worker, "hang").CallWith({"print"}, Soon(500)), late);

@@ -191,6 +191,28 @@ TEST_F(Replies, WithRandomDamageNeverCrash) {
   EXPECT_TRUE(IsAll(shared_, 1));
 }
 
+TEST(Requests, ComeWithOrBetweenInterrupts) {
+  internal::WireWriter message = internal::NewMessage({});
+  message.Put('x');
+  internal::SealMessage(message);
+  const std::string none;
+  const std::string one(1, internal::kInterrupt);
+  for (const std::string& before : {none, one}) {
+    for (const std::string& after : {none, one}) {
+      for (const size_t piece : {size_t{1}, SIZE_MAX}) {
+        Recording channel(absl::StrCat(before, message.bytes(), after), piece);
+        std::string buffer;
+        bool interrupted = false;
+        EXPECT_EQ(Must(internal::ReceiveMessage(channel, buffer, NoHurry,
+                                                &interrupted)),
+                  "x");
+        EXPECT_EQ(interrupted, after == one && piece > 1);
+      }
+    }
+  }
+  EXPECT_THAT(Receive(message.bytes() + one), FailsWith("after its end"));
+}
+
 TEST_F(Replies, PastALimitAreRefused) {
   const std::string list_of_one("\7\1\0\0\0", 5);
   std::string deep(1, 0);

@@ -185,8 +185,11 @@ def clean_up_slowly(marker):
     try:
         hang("loop", marker)
     finally:
-        time.sleep(0.1)
-        kept.append("clean")
+        time.sleep(0.05)
+        lock.acquire()
+        threading.Timer(0.05, lock.release).start()
+        with lock:
+            kept.append("clean")
 
 
 def is_clean():
@@ -217,11 +220,11 @@ def fill_late(x, go, marker):
         x[...] = -1
 
 
-def late_marker(path, go):
+def late_marker(path, marker, go):
     try:
         pass
     finally:
-        wait_for(path + ".waiting", go)
+        wait_for(marker, go)
     return Marker(path)
 
 
@@ -229,14 +232,9 @@ def send_signal(process, name):
     os.kill(process, signal.Signals[name])
 
 
-def stop_after_replying(what):
-    stop = os.getpid(), signal.SIGSTOP
-    if what == "part":
-        # The long reply is written without the GIL, and so the timer then runs.
-        threading.Timer(0.05, os.kill, stop).start()
-        return ["x" * (1 << 20)] * 200
+def stop_after_replying():
     last = np.zeros(1)
-    weakref.finalize(last, os.kill, *stop)
+    weakref.finalize(last, os.kill, os.getpid(), signal.SIGSTOP)
     return nb.empty(1 << 28, "u1", shared=True), last
 
 

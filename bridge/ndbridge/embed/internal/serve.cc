@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <cstdlib>
-#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -267,7 +267,7 @@ absl::Status ServeHost(PyObject* prepare) {
   LimitResultsToReplies();
   Server server(prepare);
   std::string buffer;
-  for (WireWriter sent = NewMessage({});;) {
+  for (std::optional<WireWriter> sent;;) {
     std::string_view body;
     bool interrupted = false;
     const absl::Status received = WithoutGil([&]() -> absl::Status {
@@ -281,7 +281,7 @@ absl::Status ServeHost(PyObject* prepare) {
     if (absl::IsAborted(received))
       std::this_thread::sleep_for(std::chrono::seconds(2));
     NDBRIDGE_RETURN_IF_ERROR(received);
-    sent = NewMessage({});  // The host has what the last reply lent it.
+    sent.reset();  // The host has what the last reply lent it.
     WireReader request(body);
     NDBRIDGE_ASSIGN_OR_RETURN(const auto first, request.Get<uint8_t>());
     const auto command = static_cast<Command>(first & ~kMayBeInterrupted);
@@ -297,8 +297,8 @@ absl::Status ServeHost(PyObject* prepare) {
     if (limited) host->EndCall();
     if (!reply.ok()) reply = Reply{reply.status()};
     WithoutGil([&] {
-      sent = MessageFor(*reply);
-      return SendMessage(host->channel(), sent, WithoutLimit);
+      return SendMessage(host->channel(), sent.emplace(MessageFor(*reply)),
+                         WithoutLimit);
     }).IgnoreError();
     ReleaseTensorsNow(reply->value);
   }
