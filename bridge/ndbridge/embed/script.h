@@ -35,10 +35,6 @@ class Script {
   //
   // If Reload fails, the old version stays in use. It also fails if the new
   // version lacks a function that GetFunction has returned.
-  //
-  // That promise does not cover the restart of a Worker. The new process loads
-  // the files as they then are, even if Reload has rejected them. So after a
-  // failed Reload, put working files back.
   absl::Status Reload(const CallOptions& options = {}) const;
 
   // Returns the module object of the current version.
