@@ -1,4 +1,4 @@
-"""Workers that are killed under load. NDBRIDGE_STRESS scales the count."""
+"""Workers that are killed or interrupted under load. NDBRIDGE_STRESS scales that."""
 
 import os
 
@@ -25,3 +25,13 @@ def test_kills_leave_values_right_and_the_host_flat():
     assert descriptors.max() < 64, samples
     assert private[2:].max() - private[1] < 8 << 20, samples
     assert shared.max() < 128 << 20, samples
+
+
+def test_deadlines_leave_a_workers_locks_free():
+    output = run(
+        BUILD / "tests/workers_test",
+        "--gtest_filter=Driven.IsInterruptedAmongLocks",
+        env=os.environ | {"COUNT": str(int(2000 * SCALE))},
+        timeout=1200,
+    )
+    assert "PASSED  ] 1 test" in output

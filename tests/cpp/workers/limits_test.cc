@@ -169,6 +169,18 @@ TEST(Limits, ShutdownWaitsForALateCallUpToItsOwnLimit) {
               HasCode(StatusCode::kDeadlineExceeded, "killed"));
 }
 
+TEST(Driven, IsInterruptedAmongLocks) {
+  const Worker worker = NewWorker({.grace = std::chrono::minutes(1)});
+  const Object contest = Must(ScriptIn(worker).CallMethod("Contest"));
+  const int count = std::stoi(internal::EnvironmentText("COUNT"));
+  for (int i = 0; i < count; ++i) {
+    ASSERT_THAT(contest.CallMethod("run", {}, {}, Soon(1 + i % 7)),
+                HasCode(StatusCode::kDeadlineExceeded, "deadline"));
+    ASSERT_THAT(contest.CallMethod("await_rival", {}, {}, Soon(60'000)),
+                IsOk());
+  }
+}
+
 // pytest gives it an error output that nobody reads, and a stream of signals.
 TEST(Driven, KeepsItsLimits) {
   std::signal(SIGINT, [](int) {});

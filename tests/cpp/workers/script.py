@@ -6,6 +6,7 @@ import ctypes
 import faulthandler
 import functools
 import itertools
+import logging
 import operator
 import os
 import queue
@@ -313,6 +314,37 @@ class Model:
     async def stream(self, n):
         for i in range(n):
             yield await later(i)
+
+
+class Contest:
+    """A thread of its own hangs as soon as a call leaves one of its locks held."""
+
+    def __init__(self):
+        self.items = queue.Queue()
+        self.log = logging.Logger("contest")
+        self.log.addHandler(logging.FileHandler(os.devnull))
+        self.progress = threading.Event()
+        threading.Thread(target=self.run, args=[True], daemon=True).start()
+
+    def run(self, is_rival=False):
+        while True:
+            with lock:
+                time.sleep(0.005 * is_rival)
+            lock.acquire()
+            try:
+                time.sleep(0.001)
+            finally:
+                lock.release()
+            self.log.error("round")
+            if is_rival:
+                self.items.put(1)
+                self.progress.set()
+            else:
+                self.items.get()
+
+    def await_rival(self):
+        self.progress.clear()
+        self.progress.wait()
 
 
 class Marker:
