@@ -184,22 +184,22 @@ TEST(Host, GivesUpOnAStuckExitHandler) {
 
 TEST(Host, EndsOnItsOwnThreadAtALaterTry) {
   Interpreter python =
-      Must(Interpreter::Start({.shutdown_limit = milliseconds(50)}));
-  std::promise<void> may_finish;
+      Must(Interpreter::Start({.shutdown_limit = milliseconds(500)}));
+  std::atomic<bool> may_finish = false;
   std::thread::id ending;
-  const HostFunction wait = [&](const Tuple&) {
-    may_finish.get_future().wait();
-    return Value();
+  const HostFunction finished = [&](const Tuple&) {
+    return Value(may_finish.load());
   };
   const HostFunction ended = [&](const Tuple&) {
     ending = std::this_thread::get_id();
     return Value();
   };
-  ASSERT_THAT(python.AddModule("host", {{"wait", wait}, {"ended", ended}}),
-              IsOk());
+  ASSERT_THAT(
+      python.AddModule("host", {{"finished", finished}, {"ended", ended}}),
+      IsOk());
   if (!Must(Must(Scripted("wait_beside_tcl")()).As<bool>())) GTEST_SKIP();
   EXPECT_THAT(python.Shutdown(), FailsWith("script's thread"));
-  may_finish.set_value();
+  may_finish = true;
   while (!python.Shutdown().ok()) Sleep(1);
   EXPECT_EQ(ending, std::this_thread::get_id());
   EXPECT_EQ(Py_IsInitialized(), 0);

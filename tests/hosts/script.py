@@ -110,8 +110,13 @@ def wait_beside_tcl():
         kept.append(importlib.import_module("tkinter").Tcl())
     except Exception:
         return False
+
+    def wait():
+        while not host.finished():
+            time.sleep(0.01)
+
     atexit.register(host.ended)
-    threading.Thread(target=host.wait).start()
+    threading.Thread(target=wait).start()
     return True
 
 

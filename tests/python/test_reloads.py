@@ -202,16 +202,15 @@ def test_a_thousand_versions_leave_nothing_behind(host, tmp_path, way):
         script = write(
             folder, model="\n" * round + HEAVY, helper="", late="", lib__part=""
         )
+        if way != "reloads":
+            host("drop", "script")
         host("reload" if way == "reloads" and round else "load", "script", script)
         host("call", "script", "main")
         if round in (99, 999):
-            # A dropped Script is released on another thread, so a few may be waiting.
-            assert int(host("call", "probe", "weights")) < 20
-            while (counts := eval(host("call", "probe", "main")))[-2] != 1:
-                pass
-            sizes.append(counts)
+            assert int(host("call", "probe", "weights")) <= 2
+            sizes.append(eval(host("call", "probe", "main")))
     (*before, objects_before), (*after, objects_after) = sizes
-    assert after == before
+    assert after == before and after[-1] == 1
     assert objects_after < objects_before + 200
 
 

@@ -2,6 +2,7 @@
 
 #include <Python.h>
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <utility>
@@ -15,6 +16,7 @@
 #include "ndbridge/embed/internal/scripts.h"
 #include "ndbridge/python/internal/calls/call.h"
 #include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/release.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -27,11 +29,17 @@ absl::StatusOr<Object> CallPackage(const char* function, PyObject* argument) {
       Checked(PyObject_CallFunctionObjArgs(callable.get(), argument, nullptr)));
 }
 
+constinit std::atomic<bool> script_was_dropped = false;
+
 class PythonScript final : public ScriptRep {
  public:
   // `state` is the `Script` of scripts/loading.py.
   PythonScript(std::string path, Object state)
       : path_(std::move(path)), state_(std::move(state)) {}
+  ~PythonScript() override {
+    state_ = Object();
+    script_was_dropped = true;
+  }
 
   // Gives a `Prepared`. One that comes too late is dropped, and so never
   // serves.
@@ -40,6 +48,8 @@ class PythonScript final : public ScriptRep {
     auto steps = [path, state = state_,
                   given = sources != nullptr ? *sources
                                              : ""]() -> absl::StatusOr<Object> {
+      // A script that has been dropped must not keep its names from this one.
+      if (script_was_dropped.exchange(false)) DrainDecrefCache();
       NDBRIDGE_ASSIGN_OR_RETURN(const PyRef file, ScriptFile(path, given));
       NDBRIDGE_ASSIGN_OR_RETURN(
           const PyRef packed,

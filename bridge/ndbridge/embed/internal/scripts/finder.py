@@ -186,7 +186,7 @@ class Record:
             spec = PathFinder.find_spec(top, paths)
             for other in sys.meta_path[sys.meta_path.index(PathFinder) + 1 :]:
                 spec = spec or other.find_spec(top, None)
-            self.installed.setdefault(top, spec and directory_of(spec))
+            self.installed.setdefault(top, directory_of(spec) if spec else None)
         return self.installed[top]
 
     # Folders and versions come and go.

@@ -36,7 +36,7 @@ class Name(str):
     number: int
     package: str
     top: str
-    stand_in: WeakModule | None = None
+    stand_in: Any = None  # A WeakModule, once its version is retired.
     hidden_from = 0  # A thread, for which it equals no plain name.
 
     def __new__(cls, text: str, number: int = 0) -> Name:
@@ -71,8 +71,8 @@ class Name(str):
         if module is None or module is self.stand_in:
             return None
         if type(module).__weakrefoffset__:
-            stand_in: Any = WeakModule(module)
-            self.stand_in = sys.modules[self] = stand_in
+            self.stand_in = WeakModule(module)
+            sys.modules[self] = self.stand_in
         return module
 
     def __reduce__(self) -> tuple[Any, ...]:

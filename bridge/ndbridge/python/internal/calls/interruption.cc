@@ -94,6 +94,14 @@ int Trace(PyObject* armed, PyFrameObject* frame, int event,
 // Python 3.11 has no public way to trace another thread, or to put its own
 // tracer back. That version no longer changes.
 void StartTracing(WatchedCall& call) {
+  // A loop that jumps to itself begins no line, so Trace would never hear of
+  // it.
+  if (auto* frame =
+          reinterpret_cast<PyObject*>(PyThreadState_GetFrame(call.thread))) {
+    if (PyObject_SetAttrString(frame, "f_trace_opcodes", Py_True) < 0)
+      PyErr_Clear();
+    Py_DECREF(frame);
+  }
   if (call.thread->c_tracefunc == Trace) return;
   const PyRef armed =
       PyRef::Steal(PyObject_GetAttrString(interrupter, "armed"));
