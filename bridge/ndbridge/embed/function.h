@@ -50,8 +50,9 @@ class Function {
   // globals. While a script loads, only the calls for that script wait.
   //
   // The script imports the modules in its own folder in preference to others of
-  // the same name, as it would under `python script.py`. Also fails with
-  // NotFound if there is no such file, and if `path` contains a NUL.
+  // the same name, as it would under `python script.py`, and never those of
+  // another script's folder. Also fails with NotFound if there is no such file,
+  // and if `path` contains a NUL.
   static absl::StatusOr<Function> FromScript(const std::string& path,
                                              const std::string& name);
 
@@ -62,7 +63,9 @@ class Function {
   // ValueToPython and ValueFromPython do.
   absl::StatusOr<Value> Call(absl::Span<const Value> arguments) const;
 
-  // Like Call, but with a deadline or a cancellation.
+  // Like Call, but with a deadline or a cancellation. A late call that cannot
+  // be interrupted safely is left to end on another thread, and holds its
+  // arguments until then. See CallOptions::same_thread.
   absl::StatusOr<Value> CallWith(absl::Span<const Value> arguments,
                                  const CallOptions& options) const;
 
