@@ -3,6 +3,8 @@
 Each is a folder. `main` of its `job.py` returns something that has a stable repr.
 """
 
+# ruff: noqa: E501
+
 import subprocess
 import sys
 

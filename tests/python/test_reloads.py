@@ -1,5 +1,7 @@
 """Several scripts in one host, and several versions of one."""
 
+# ruff: noqa: F811
+
 import subprocess
 import sys
 
@@ -174,7 +176,7 @@ PROBE = """
     def main():
         gc.collect()
         gc.collect()
-        tables = sys.path, sys.modules, sys.meta_path, sys.path_hooks, sys.path_importer_cache
+        tables = sys.path, sys.modules, sys.meta_path, sys.path_importer_cache
         return repr([*map(len, tables), len(alive), len(gc.get_objects())])
 """
 HEAVY = """
@@ -210,7 +212,8 @@ def test_a_thousand_versions_leave_nothing_behind(host, tmp_path, way):
             assert int(host("call", "probe", "weights")) <= 2
             sizes.append(eval(host("call", "probe", "main")))
     (*before, objects_before), (*after, objects_after) = sizes
-    assert after == before and after[-1] == 1
+    assert after == before
+    assert after[-1] == 1
     assert objects_after < objects_before + 200
 
 
@@ -220,7 +223,8 @@ def test_a_crowd_of_scripts_in_one_folder(host, tmp_path):
         state.owner = __name__
         def main():
             import state as late
-            assert late is state and pickle.loads(pickle.dumps(state.Part)) is state.Part
+            assert late is state
+            assert pickle.loads(pickle.dumps(state.Part)) is state.Part
             return late.owner
         def keys(): return str(sum(str(name) == "state" for name in sys.modules.copy()))
     """

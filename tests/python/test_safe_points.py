@@ -109,7 +109,8 @@ def test_an_exception_at_any_point_leaves_nothing_held(seed):
         source = f"def job():\n for _ in range(2):\n{body}"
         code = compile(source, "job.py", "exec")
         count, held = run(code, stop_at=0)
-        assert count >= 1 and held == 0, source
+        assert count >= 1, source
+        assert held == 0, source
         for stop_at in range(1, min(count, 30) + 1):
             assert run(code, stop_at)[1] == 0, source
 

@@ -1,5 +1,5 @@
 // Deadlines and cancellation for calls into Python. docs/embedding.md says
-// which code they cannot interrupt.
+// where they interrupt.
 
 #ifndef NDBRIDGE_CORE_CALL_OPTIONS_H_
 #define NDBRIDGE_CORE_CALL_OPTIONS_H_

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import sys
 import threading
@@ -120,18 +122,21 @@ class Record:
         )
 
     def follow_threads(self) -> None:
-        """From now on, notes which version starts each thread."""
+        """From now on, notes which version starts each thread. A thread has no record
+        of that, and Python 3.11 has no hook for it."""
+        if self.starters is not None:
+            return
+        starters = self.starters = weakref.WeakKeyDictionary()
+        original = threading.Thread.start
 
-        def note(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in {"_thread.start_new_thread", "_thread.start_joinable_thread"}:
-                thread = getattr(arguments[0], "__self__", None)
-                version = callers.running()
-                if version and isinstance(thread, threading.Thread):
+        @functools.wraps(original)
+        def start(thread: threading.Thread) -> None:
+            if version := callers.running():
+                with contextlib.suppress(TypeError):  # A subclass may have no hash.
                     starters[thread] = version.number
+            original(thread)
 
-        if self.starters is None:
-            starters = self.starters = weakref.WeakKeyDictionary()
-            sys.addaudithook(note)
+        type.__setattr__(threading.Thread, "start", start)
 
     # What importlib calls.
 

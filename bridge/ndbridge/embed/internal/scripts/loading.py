@@ -135,6 +135,7 @@ class Prepared:
         if not self.retired and not exiting():
             self.retired = True
             Garbage.add(self.version)
+            del self.version, self.module  # A reference to this may be slow to go.
 
     __del__ = retire
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 PREFIX = "ndbridge_folder_"  # How a private package begins. Pickles store it.
 
@@ -60,7 +60,7 @@ class Name(str):
         # these steps, and so no other thread can undo them before the lookup ends.
         try:
             if self.stand_in is not None and sys.modules[self] is self.stand_in:
-                sys.modules[self] = WeakModule.target(self.stand_in)
+                sys.modules[self] = WeakModule.target(cast(Any, self.stand_in))
         except KeyError:
             pass
         return True
