@@ -65,7 +65,7 @@ absl::StatusOr<PyRef> Claim(PyObject* offer) {
   const auto until_a_handler_raises =
       [&]() -> absl::StatusOr<std::chrono::milliseconds> {
     released.reset();
-    const absl::Status status = internal::CheckedCode(PyErr_CheckSignals());
+    absl::Status status = internal::CheckedCode(PyErr_CheckSignals());
     released.emplace();
     if (!status.ok()) return status;
     return std::chrono::milliseconds(50);

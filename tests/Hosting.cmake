@@ -63,3 +63,4 @@ foreach(scenario IN LISTS scenarios)
   set_tests_properties(${scenario} PROPERTIES TIMEOUT 60
     ENVIRONMENT "VIRTUAL_ENV=;ASAN_OPTIONS=detect_leaks=0;TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/tsan.supp")
 endforeach()
+set_tests_properties(Host.DeadlinesLeaveNoLockHeld PROPERTIES TIMEOUT 300)

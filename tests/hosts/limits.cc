@@ -108,7 +108,7 @@ TEST(Host, DeadlinesLeaveNoLockHeld) {
   const Object locking = Must(script.Module());
   const Object work = Must(locking.Attribute("WORK"));
   Must(Must(Object::Import("sys")).CallMethod("setswitchinterval", {1e-4}));
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (int i = 0; i < 2000; ++i) {
     const Object function = Must(work.Item(i % Must(work.Length())));
     const CallOptions options = {
@@ -173,6 +173,10 @@ TEST(Host, CallsWithLimitsKeepToOneThread) {
   EXPECT_EQ(state(here), 1);
   EXPECT_EQ(state(Within(60'000)), 2);
   std::thread([&] { EXPECT_EQ(state(Within(60'000)), 0); }).join();
+  // The state comes back when a call that was left behind has ended.
+  EXPECT_THAT(models.CallMethod("gate.acquire", {}, {}, Within(300)), IsLate());
+  Must(models.CallMethod("gate.release"));
+  while (state(Within(60'000)) != 2) Sleep(1);
 }
 
 TEST(Host, ADeadlineLetsAnInstalledModuleFinishItsImport) {

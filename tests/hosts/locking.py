@@ -102,6 +102,29 @@ def recursion(depth=200):
             recursion(depth - 1)
 
 
+class Finalized:
+    def __init__(self):
+        locks[0].acquire()
+
+    def __del__(self):
+        for _ in range(3):
+            pass
+        locks[0].release()
+
+
+def finalizers():
+    while True:
+        Finalized()
+
+
+def catches_everything():
+    while not numbers.full():
+        try:
+            len(locks)
+        except BaseException:
+            len(locks)
+
+
 def a_queue():
     while True:
         numbers.put(1)
@@ -125,7 +148,7 @@ def imports():
 WORK = [
     *(with_a_lock, try_and_finally, a_test_that_acquires, acquire_inside_try),
     *(a_loop_in_finally, after_an_except, context_managers, recursion),
-    *(a_queue, logs, imports),
+    *(finalizers, catches_everything, a_queue, logs, imports),
 ]
 
 

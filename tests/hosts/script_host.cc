@@ -35,9 +35,10 @@ class Host {
 
   absl::StatusOr<std::string> Do(const std::vector<std::string>& words) {
     CallOptions options;
-    if (int limit = 0; absl::SimpleAtoi(words.back(), &limit))
+    if (int limit = 0; absl::SimpleAtoi(words.back(), &limit)) {
       options.deadline =
           CallOptions::Clock::now() + std::chrono::milliseconds(limit);
+    }
     const std::string& name = words.at(1);
     if (words[0] == "load") {
       NDBRIDGE_ASSIGN_OR_RETURN(const Script script,

@@ -60,6 +60,79 @@ def test_each_script_has_the_directories_that_it_adds_to_the_path(host, tmp_path
     assert [host("call", name, "main") for name in "ab"] == ["edited", "b"]
 
 
+def test_each_script_has_the_parent_that_it_adds_to_the_path(host, tmp_path):
+    source = """
+        import os, sys
+        root = os.path.dirname(os.path.dirname(__file__))
+        if root not in sys.path:
+            sys.path.insert(0, root)
+        import lib
+        def main(): return lib.NAME
+    """
+    for name, project in ("aa", "bb", "ca"):
+        write(tmp_path / project, lib=f"NAME = {project!r}")
+        host("load", name, write(tmp_path / project / name, run=source))
+    write(tmp_path / "a", lib="NAME = 'edited'")
+    host("reload", "a")
+    assert [host("call", name, "main") for name in "abc"] == ["edited", "b", "a"]
+
+
+@pytest.mark.parametrize("way", ["import config", "by_hand()"])
+def test_a_module_from_elsewhere_is_not_taken_for_a_namesake(host, tmp_path, way):
+    config = "class Part: name = {!r}"
+    common = write(tmp_path / "common", config=config.format("common"))
+    main = """
+        def main():
+            import pickle, config
+            return pickle.loads(pickle.dumps(config.Part)).name
+    """
+    source = f"""
+        import importlib.util, os, sys
+        def by_hand():
+            spec = importlib.util.spec_from_file_location("config", {str(common)!r})
+            sys.modules["config"] = module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+        sys.path.append({str(common.parent)!r})
+        {way}
+    """
+    host("load", "a", write(tmp_path / "a", alpha=main, config=config.format("a")))
+    assert host("call", "a", "main") == "a"
+    host("load", "b", write(tmp_path / "b", beta=source + main))
+    assert [host("call", name, "main") for name in "ab"] == ["a", "common"]
+
+
+def test_a_module_that_is_loaded_by_hand_is_reloaded_and_stays_apart(host, tmp_path):
+    source = """
+        import importlib.util, os, sys
+        if "settings" not in sys.modules:
+            file = os.path.join(os.path.dirname(__file__), "settings.py")
+            spec = importlib.util.spec_from_file_location("settings", file)
+            sys.modules["settings"] = module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+        def main(): return sys.modules["settings"].NAME
+    """
+    host("load", "a", write(tmp_path / "a", alpha=source, settings="NAME = 'old'"))
+    host("load", "b", write(tmp_path / "b", beta=OPTIONAL))
+    write(tmp_path / "a", settings="NAME = 'newer'")
+    host("reload", "a")
+    assert [host("call", name, "main") for name in "ab"] == ["newer", "{False}"]
+
+
+def test_a_stuck_reload_does_not_hold_up_the_next(host, tmp_path):
+    source = "import sys, threading\n{}\ndef main(): sys.gate.set()"
+    host(
+        "load",
+        "s",
+        write(tmp_path, model=source.format("sys.gate = threading.Event()")),
+    )
+    write(tmp_path, model=source.format("sys.gate.wait()"))
+    with pytest.raises(HostError, match="deadline"):
+        host("reload", "s", 500)
+    write(tmp_path, model=source.format(""))
+    host("reload", "s")
+    host("call", "s", "main")
+
+
 def test_a_script_that_is_named_after_a_library_imports_that(host, tmp_path):
     source = "import colorsys\ndef main(): return colorsys.rgb_to_hsv.__name__"
     host("load", "script", write(tmp_path, colorsys=source))

@@ -24,6 +24,8 @@ FORMS = [
     "take()\ntry:\n fail()\nexcept KeyError:\n pass\ntry:\n BODY\nfinally:\n give()",
     "try:\n BODY\nexcept KeyError:\n pass",
     "with Guard():\n BODY",
+    "while again():\n take()\n try: again()\n finally: give()\n BODY",
+    "while True:\n try: fail()\n except KeyError: pass\n BODY\n if again(): break",
     "BODY\n[again() for _ in range(2)]",
 ]
 

@@ -35,6 +35,8 @@ TEST(Lengths, OfAnException) {
   const Worker worker = NewWorker();
   const Function fail = In(worker, "fail_at_length");
   const auto peak = [&] { return As<int64_t>(In(worker, "peak_mib")()); };
+  // The text itself counts before, since a sanitizer multiplies its size.
+  Must(In(worker, "make_long_text")());
   const int64_t before = peak();
   for (const char* place : {"message", "cause", "member", "note"}) {
     const absl::Status status = fail(place).status();
@@ -43,8 +45,7 @@ TEST(Lengths, OfAnException) {
     for (const char* text : {"in fail_at_length", "too long to show"})
       EXPECT_NE(status.message().find(text), std::string::npos) << place;
   }
-  // The text itself has 256 MiB, and a sanitizer keeps some that is freed.
-  EXPECT_LT(peak() - before, 256 + kFewMib);
+  EXPECT_LT(peak() - before, kFewMib);
 }
 
 TEST(Lengths, OfARequest) {

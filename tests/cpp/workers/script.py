@@ -87,6 +87,10 @@ def long_text():
     return "x" * (1 << 28)
 
 
+def make_long_text():
+    return len(long_text())
+
+
 def fail_at_length(place):
     long, short = ValueError(long_text()), ValueError("short")
     if place == "note":

@@ -129,9 +129,10 @@ absl::Status PrimaryContext::CallAfterGraph(Stream stream,
                                            CU_GRAPH_USER_OBJECT_MOVE)
                : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   });
-  if (!status.ok())
+  if (!status.ok()) {
     Call("release a user object", cu_.UserObjectRelease, object, 1U)
         .IgnoreError();
+  }
   return status;
 }
 

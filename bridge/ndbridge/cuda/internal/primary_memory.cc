@@ -89,8 +89,7 @@ absl::StatusOr<void*> PrimaryContext::AllocateNow(size_t bytes) {
   NDBRIDGE_ASSIGN_OR_RETURN(
       void* memory,
       Allocate(bytes, {reinterpret_cast<uintptr_t>(own_stream_)}));
-  const absl::Status status =
-      Call("allocate", cu_.StreamSynchronize, own_stream_);
+  absl::Status status = Call("allocate", cu_.StreamSynchronize, own_stream_);
   if (status.ok()) return memory;
   Free(memory);
   return status;

@@ -174,9 +174,10 @@ absl::StatusOr<DeviceMemory> DeviceMemory::Take(Gpu& gpu, size_t bytes,
   DeviceMemory memory(gpu);
   if (capturing) {
     memory.capture_ = gpu.CaptureId(stream);
-    if (!memory.capture_.has_value())
+    if (!memory.capture_.has_value()) {
       return RuntimeError(
           "an earlier error has invalidated the stream's capture");
+    }
     NDBRIDGE_RETURN_IF_ERROR(
         pool.TakeForGraph(*memory.capture_, bytes, stream, memory.block_));
   } else {

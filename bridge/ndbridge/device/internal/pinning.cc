@@ -49,7 +49,7 @@ class Registry {
       ++ours->users;
       return &*ours;
     }
-    const absl::Status status =
+    absl::Status status =
         gpu.Register(reinterpret_cast<void*>(extent.begin),
                      extent.end - extent.begin, view.writable);
     if (absl::IsAlreadyExists(status)) {

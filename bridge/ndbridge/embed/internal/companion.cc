@@ -8,6 +8,7 @@
 #include <mutex>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
@@ -49,7 +50,8 @@ class Companion {
       const std::lock_guard lock(mutex_);
       if (state_ != State::kBusy || in_host_code_ != 0) continue;
       ++calls_left_behind;
-      state_ = State::kEnding;
+      state_ = State::kLeft;
+      left_ = true;
       return WithMessage(
           limit, absl::StrCat(limit.message(),
                               "; it cannot be interrupted safely where it is, "
@@ -59,7 +61,7 @@ class Companion {
   }
 
   void Dismiss() { Change(State::kEnding); }
-  bool ending() const { return state_ == State::kEnding; }
+  bool idle() const { return state_ == State::kIdle; }
   bool was_forked() const { return process_ != ProcessId(); }
 
   // The companion's side.
@@ -71,12 +73,13 @@ class Companion {
       }
       if (task_ == nullptr) return;
       task_->Run(options_);
+      std::shared_ptr<CompanionTask> finished;  // Dropped without the lock.
       std::unique_lock lock(mutex_);
-      if (ending()) {
+      if (std::exchange(left_, false)) {
         --calls_left_behind;
-        return;
+        finished = std::move(task_);
       }
-      state_ = State::kIdle;
+      if (state_ != State::kEnding) state_ = State::kIdle;
       lock.unlock();
       changed_.notify_all();
     }
@@ -85,7 +88,7 @@ class Companion {
   absl::Status EnterHostCode() {
     const std::lock_guard lock(mutex_);
     ++in_host_code_;
-    if (!ending() || NDBRIDGE_FAULT("late_call_enters_the_host"))
+    if (!left_ || NDBRIDGE_FAULT("late_call_enters_the_host"))
       return absl::OkStatus();
     return CheckLimits(options_);
   }
@@ -95,7 +98,7 @@ class Companion {
   }
 
  private:
-  enum class State : uint8_t { kIdle, kBusy, kEnding };
+  enum class State : uint8_t { kIdle, kBusy, kLeft, kEnding };
 
   absl::Status Finish() {
     task_ = nullptr;
@@ -124,8 +127,10 @@ class Companion {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::atomic<State> state_ = State::kIdle;  // Changed under the mutex.
-  int in_host_code_ = 0;                     // Guarded by the mutex.
-  // These are the caller's while the state is kIdle.
+                                             // The mutex guards these two.
+  int in_host_code_ = 0;
+  bool left_ = false;  // The caller has left the task that is running.
+                       // These are the caller's while the state is kIdle.
   std::shared_ptr<CompanionTask> task_;
   CallOptions options_;
   Cancellation cancellation_;  // The caller's own may not outlive the wait.
@@ -134,7 +139,10 @@ class Companion {
 
 using SharedCompanion = std::shared_ptr<Companion>;
 
-constinit thread_local SharedCompanion* own_companion = nullptr;
+// More than one only while a call that was left behind keeps the first busy.
+using Companions = std::vector<SharedCompanion>;
+
+constinit thread_local Companions* own_companions = nullptr;
 constinit thread_local bool companion_has_ended = false;
 constinit thread_local Companion* serving_as = nullptr;
 
@@ -146,28 +154,28 @@ void ServeAsCompanion(void* argument) {
   serving_as = nullptr;
 }
 
-// Without the GIL, the arguments' owners are released as any thread's are.
-void DismissCompanion(void* argument) {
-  const std::unique_ptr<SharedCompanion> slot(
-      static_cast<SharedCompanion*>(argument));
-  if (own_companion == slot.get()) companion_has_ended = true;
-  // Inside a call, something has called exit().
-  if (*slot != nullptr && !(*slot)->was_forked()) (*slot)->Dismiss();
+void DismissCompanions(void* argument) {
+  const std::unique_ptr<Companions> all(static_cast<Companions*>(argument));
+  if (own_companions == all.get()) companion_has_ended = true;
+  for (const SharedCompanion& companion : *all) {
+    if (!companion->was_forked()) companion->Dismiss();
+  }
 }
 
-absl::Status StartCompanion(SharedCompanion& slot) {
+absl::Status StartCompanion(Companions& all) {
   if (calls_left_behind >= kMostCallsLeftBehind) {
     return MemoryError(kMostCallsLeftBehind,
                        " late calls could not be interrupted and are still "
                        "running; run such code in a Worker");
   }
+  all.reserve(all.size() + 1);
   auto made = std::make_shared<Companion>();
   auto argument = std::make_unique<SharedCompanion>(made);
   NoteReservedSignals();
   if (!StartThread("ndbridge-call", ServeAsCompanion, argument.get()))
     return MemoryError("cannot start a thread for a call with limits");
-  static_cast<void>(argument.release());
-  slot = std::move(made);
+  argument.release();  // NOLINT(bugprone-unused-return-value)
+  all.push_back(std::move(made));
   return absl::OkStatus();
 }
 
@@ -185,16 +193,24 @@ bool NeedsCompanion(const CallOptions& options) {
 absl::Status RunOnCompanion(std::shared_ptr<CompanionTask> task,
                             const CallOptions& options) {
   NDBRIDGE_RETURN_IF_ERROR(CheckLimits(options));
-  if (own_companion == nullptr) {
-    own_companion = new SharedCompanion;
-    AtThreadEnd(DismissCompanion, own_companion);
+  if (own_companions == nullptr) {
+    own_companions = new Companions;
+    AtThreadEnd(DismissCompanions, own_companions);
   }
-  SharedCompanion& companion = *own_companion;
-  if (companion == nullptr || companion->was_forked())
-    NDBRIDGE_RETURN_IF_ERROR(StartCompanion(companion));
-  absl::Status status = companion->Run(std::move(task), options);
-  if (!status.ok()) companion = nullptr;
-  return status;
+  // The oldest that is idle serves, since it has this thread's state.
+  Companion* chosen = nullptr;
+  std::erase_if(*own_companions, [&](const SharedCompanion& companion) {
+    if (companion->was_forked()) return true;
+    if (!companion->idle()) return false;
+    if (chosen == nullptr) chosen = companion.get();
+    if (chosen != companion.get()) companion->Dismiss();
+    return chosen != companion.get();
+  });
+  if (chosen == nullptr) {
+    NDBRIDGE_RETURN_IF_ERROR(StartCompanion(*own_companions));
+    chosen = own_companions->back().get();
+  }
+  return chosen->Run(std::move(task), options);
 }
 
 InHostCode::InHostCode() {

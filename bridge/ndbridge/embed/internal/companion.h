@@ -1,6 +1,6 @@
 // Lets a caller leave a call that is late and cannot be interrupted. For that,
 // a call with limits runs on a companion: a thread that serves one thread of
-// the host's, and ends with it or with a call that was left behind.
+// the host's, and ends with it.
 
 #ifndef NDBRIDGE_EMBED_INTERNAL_COMPANION_H_
 #define NDBRIDGE_EMBED_INTERNAL_COMPANION_H_

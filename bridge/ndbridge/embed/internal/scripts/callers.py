@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 GO_BETWEENS = ("importlib", "_frozen_importlib", "pkgutil", "unittest.mock")
 
 
+# The steps by which a script loads a module without importing it.
+BY_HAND = {opmap[name] for name in ("CONTAINS_OP", "STORE_SUBSCR", "DELETE_SUBSCR")}
+
+
 class ScriptLoader(SourceFileLoader):
     """As a module's `__loader__`, it marks that module's frames as a version's."""
 
@@ -57,11 +61,12 @@ def asker() -> tuple[FrameType | None, bool]:
     while frame is not None:
         code, names = frame.f_code, frame.f_globals
         if names.get("__package__") != __package__:
-            if code.co_code[frame.f_lasti] == opmap["IMPORT_NAME"]:
+            step = code.co_code[frame.f_lasti]
+            if step == opmap["IMPORT_NAME"]:
                 return frame, True
             if not str(names.get("__name__")).startswith(GO_BETWEENS):
-                calls_import = "__import__" in code.co_names and version_of(frame)
-                return frame, imports or bool(calls_import)
+                by_hand = step in BY_HAND or "__import__" in code.co_names
+                return frame, imports or bool(by_hand and version_of(frame))
             imports = True
         frame = frame.f_back
     return None, imports

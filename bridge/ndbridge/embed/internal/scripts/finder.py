@@ -13,8 +13,17 @@ from importlib.machinery import FrozenImporter, ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from . import callers, folders, versions
-from .names import PREFIX, Filing, Name, PrivatePackage, set_aside, split, top_of
+from . import caches, callers, folders, versions
+from .names import (
+    PREFIX,
+    Filing,
+    Name,
+    PrivatePackage,
+    plain_keys,
+    set_aside,
+    split,
+    top_of,
+)
 
 
 class Record:
@@ -170,6 +179,8 @@ class Record:
         if spec is None:
             return None
         self.imported.add(top)
+        if plain == top and not self.installed.get(top):  # sys.path has grown since.
+            self.installed[top] = directory_of(spec)
         return Filing(spec).under(Name(name))
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
@@ -202,16 +213,49 @@ class Record:
             if name in folder.names or not is_open or not self.may_shadow(name):
                 return
             folder.names.add(name)
-            if name not in self.holders and name in sys.modules and set_aside(name):
-                spec = getattr(sys.modules[Name(name)], "__spec__", None)
-                self.installed[name] = directory_of(spec) if spec else os.devnull
-                self.imported.add(name)
+            if name not in self.holders and name in sys.modules:
+                for loaded, module in plain_keys().items():
+                    if top_of(loaded) == name:
+                        self.set_aside_installed(loaded, module)
             self.holders.setdefault(name, []).append(folder)
+
+    def set_aside_installed(self, name: str, module: Any) -> None:
+        if "." not in name:
+            spec = getattr(module, "__spec__", None)
+            self.installed[name] = directory_of(spec) if spec else os.devnull
+            self.imported.add(name)
+        set_aside(Name(name), module)
+
+    def adopt(self, version: versions.Version) -> None:
+        """Gives keys to the modules that a script has put in `sys.modules` itself."""
+        folder = version.folder
+        with self.lock:
+            for name, module in plain_keys().items():
+                top = top_of(name)
+                if top not in self.holders or top in self.host_modules:
+                    continue
+                # This does not make a lazy module load.
+                is_module = issubclass(type(module), ModuleType)
+                names = object.__getattribute__(module, "__dict__") if is_module else {}
+                place = os.path.dirname(
+                    os.path.realpath(names.get("__file__") or os.sep)
+                )
+                if place in folder.roots and version.has(top):
+                    version.full_names.setdefault(top, top)
+                    set_aside(
+                        version.keys.setdefault(name, Name(name, version.number)),
+                        module,
+                    )
+                elif "." not in name and not version.has(top):
+                    self.set_aside_installed(name, module)
 
     def begin(self, path: str) -> versions.Version:
         """Makes a new version of the folder at `path`."""
+        caches.forget_names()
         with self.lock:
-            if path not in self.folders:
+            if path in self.folders:
+                self.adopt(self.folders[path].versions[-1])
+            else:
                 folder = self.folders[path] = folders.Folder(path, self.add_holder)
                 self.packages[folder.package] = folder
             version = versions.Version(self.folders[path])

@@ -106,7 +106,7 @@ class Root(FileFinder):
 
 
 class Folder:
-    """A script's directory, and those inside it that it has put on `sys.path`."""
+    """A script's directory, and those in or around it that it adds to `sys.path`."""
 
     def __init__(self, path: str, on_name: Callable[[str, Folder], None]) -> None:
         self.path = path
@@ -141,13 +141,22 @@ class Folder:
     def claim_entries(self) -> None:
         """Takes the entries that its code has added to `sys.path` as its own."""
         for index, path in enumerate(sys.path if self.versions else []):
-            if type(path) is not str or path in self.earlier_entries:
-                continue
-            real = os.path.realpath(path)
-            inside = real.startswith(self.path + os.sep) and "site-packages" not in real
-            ours = inside and real not in finder.record.folders and os.path.isdir(real)
-            if ours or real == self.path:
-                sys.path[index] = self.entry(path)
+            if type(path) is PathEntry:
+                # A sibling has added their parent, so this script may not do so again.
+                shared = path not in self.roots and path != path.folder.path
+                if shared and self.path.startswith(os.path.realpath(path) + os.sep):
+                    sys.path.append(self.entry(str(path)))
+            elif type(path) is str and path not in self.earlier_entries:
+                real = os.path.realpath(path)
+                inside = (
+                    real.startswith(self.path + os.sep) and "site-packages" not in real
+                )
+                near = inside or self.path.startswith(real + os.sep)
+                ours = (
+                    near and real not in finder.record.folders and os.path.isdir(real)
+                )
+                if ours or real == self.path:
+                    sys.path[index] = self.entry(path)
 
     def refresh(self) -> None:
         for root in list(self.roots.values()):

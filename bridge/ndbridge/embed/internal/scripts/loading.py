@@ -8,13 +8,13 @@ import marshal
 import operator
 import os
 import sys
-import typing
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from . import caches
 from .finder import record
-from .names import Filing
+from .names import Filing, Name
 from .sources import add_imported
 from .versions import Version
 
@@ -30,21 +30,8 @@ class Garbage:
     def add(cls, version: Version) -> None:
         record.retire(version)
         cls.waiting = True
-        # typing keeps the classes in hints such as Optional[Model], and through them
-        # their modules. It has no public way to forget them, or one's overloads.
-        for clear in getattr(typing, "_cleanups", ()):
-            clear()
-        registry = getattr(typing, "_overload_registry", {})
-        for module in version.kept.values():
-            name = getattr(module, "__name__", "")
-            for function, lines in registry.get(name, {}).copy().items():
-                for line, overload in lines.copy().items():
-                    if getattr(overload, "__globals__", None) is vars(module):
-                        del lines[line]
-                if not lines:
-                    del registry[name][function]
-            if not registry.get(name, True):
-                del registry[name]
+        caches.forget_modules(list(version.kept.values()))
+        caches.forget_names()
 
     @classmethod
     def collect(cls, always: bool) -> None:
@@ -58,14 +45,17 @@ def run(version: Version, file: str) -> ModuleType:
     entries = len(sys.path)
     try:
         name = version.full_name(folder.name_script(file))
+        # With a Name, it does not wait for the lock of another version's script.
+        version.run(__import__, Name(name, version.number))
         module: ModuleType = version.run(importlib.import_module, name)
     finally:
         folder.claim_entries()
         if len(sys.path) > entries:  # Each version may add the same ones.
-            seen: dict[tuple[type, str], str] = {}
+            seen: dict[tuple[object, str], str] = {}
             for path in sys.path:
-                seen.setdefault((type(path), str(path)), path)
+                seen.setdefault((getattr(path, "folder", None), str(path)), path)
             sys.path[:] = seen.values()
+    record.adopt(version)
     version.thin_out()
     return module
 

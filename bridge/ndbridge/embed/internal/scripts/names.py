@@ -79,20 +79,16 @@ class Name(str):
         return str, (str(self),)
 
 
-def set_aside(top: str) -> bool:
-    """Gives `Name`s to a loaded module and its parts. Other threads see no change.
+def set_aside(key: Name, module: Any) -> None:
+    """Replaces the plain key of `module` with `key`. Other threads see no change."""
+    key.hidden_from = threading.get_ident()
+    sys.modules[key] = module
+    sys.modules.pop(str(key), None)
+    key.hidden_from = 0
 
-    Returns whether there was such a module.
-    """
-    loaded = sys.modules.copy().items()
-    plain = {n: module for n, module in loaded if type(n) is str and top_of(n) == top}
-    for name, module in plain.items():
-        key = Name(name)
-        key.hidden_from = threading.get_ident()
-        sys.modules[key] = module
-        sys.modules.pop(name, None)
-        key.hidden_from = 0
-    return top in plain
+
+def plain_keys() -> dict[str, Any]:
+    return {n: module for n, module in sys.modules.copy().items() if type(n) is str}
 
 
 class Filing:

@@ -144,9 +144,10 @@ absl::StatusOr<std::string_view> ReceiveRest(Channel& channel,
       }
       *interrupted = true;
     }
-    if (done >= length)
+    if (done >= length) {
       return std::string_view(buffer.data(), length)
           .substr(sizeof(MessageHead));
+    }
     // The one byte more is for a kInterrupt.
     if (done == buffer.size()) buffer.resize(std::min(2 * done, length + 1));
     NDBRIDGE_ASSIGN_OR_RETURN(const auto wait, patience());

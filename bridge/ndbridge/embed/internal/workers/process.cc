@@ -239,7 +239,7 @@ absl::StatusOr<Outcome> WorkerProcess::Ask(
   if (!IsLimit(reply.status())) return OutcomeOf(std::move(reply));
   if (!interruptible) return Fail(reply.status(), {});
   // Without memory for this, the channel would stay out of step.
-  const absl::Status status = CatchNoMemory(
+  absl::Status status = CatchNoMemory(
       [&] { return Interrupt(std::move(exchange), reply.status()); });
   if (!IsLimit(status) && !is_late_) End();
   return status;

@@ -5,8 +5,8 @@ start of a loop's round, or of a recursive call, cannot fall into such a gap, an
 code cannot run on for ever without passing one of those. They are the *points*.
 
 No point counts in the standard library, whose state all scripts share. Nor does
-one below a frame that is cleaning up, or that is importing an installed module,
-since neither could be done again.
+one below a frame that is cleaning up, finalizing an object or importing an installed
+module, since none of those could be done again.
 
 This file is compiled into the library. watch.cc calls it.
 """
@@ -26,6 +26,7 @@ JUMPS = {*dis.hasjrel, *dis.hasjabs}
 ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
 GOTOS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+FINALIZE = weakref.finalize.__call__.__code__
 
 
 class Flow:
@@ -85,16 +86,25 @@ class Flow:
         return i
 
     def point_of(self, jump: int, target: int) -> int:
-        """Where to raise for a loop: at its start, unless that enters a `try` which
-        the jump has not."""
+        """Where to raise for a loop: at its start, unless that lies in a `try` of the
+        loop's own, which might swallow the exception or run a `finally` too early."""
         start = self.first_work(target)
         inner = self.handler.get(start)
+        begins_try = start != target or self.handler.get(start - 1) != inner
+        if inner is None or not begins_try or self.ops[start] == "FOR_ITER":
+            return start
+        point = jump
+        if "POP_JUMP" in "".join(self.ops[max(jump - 2, 0) : jump + 1]):
+            # The test is repeated at the end, and may be `while lock.acquire():`.
+            body = self.steps[start].positions.lineno or 0
+            while (self.steps[point - 1].positions.lineno or body) < body:
+                point -= 1
+            if point == jump or not self.ops[point].startswith(("LOAD", "PUSH_NULL")):
+                return start
+        elif self.ops[jump] != "JUMP_BACKWARD":
+            return start
         outer = self.handler.get(self.handler.get(inner))
-        # After a test, such as `while lock.acquire():`, the `try` is needed.
-        tested = "POP_JUMP" in "".join(self.ops[max(jump - 2, 0) : jump + 1])
-        enters = start != target and inner is not None and not tested
-        is_jump = self.ops[jump] == "JUMP_BACKWARD"
-        return jump if enters and is_jump and self.handler.get(jump) == outer else start
+        return point if self.handler.get(point) == outer else start
 
 
 class Points:
@@ -161,13 +171,17 @@ def points_of(code: CodeType) -> Points:
 def interruptible(stack: Stack) -> tuple[list[CodeType], bool]:
     """The code of the frames that may be interrupted at their points, and whether
     the innermost frame may get an exception from a call that it has made."""
-    found = []
+    found: list[CodeType] = []
     importing = False
     for code, offset, names in stack:
         if code.co_filename.startswith("<ndbridge"):
             continue
         module = str(names.get("__name__"))
-        if getattr(type(names.get("__loader__")), "runs_a_script", False):
+        is_script = getattr(type(names.get("__loader__")), "runs_a_script", False)
+        is_finalizer = code.co_name == "__del__" or code is FINALIZE
+        if is_finalizer or (importing and code.co_name == "<module>" and not is_script):
+            return found, False
+        if is_script:
             importing = False
             found.append(code)
         elif code.co_filename.startswith("<frozen importlib._bootstrap"):
