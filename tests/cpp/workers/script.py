@@ -88,7 +88,7 @@ def long_text():
 
 
 def make_long_text():
-    return len(long_text())
+    return len([long_text(), long_text()])  # As many as the next function holds.
 
 
 def fail_at_length(place):
