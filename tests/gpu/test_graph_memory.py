@@ -56,8 +56,12 @@ def test_a_graphs_memory_is_used_again_only_after_the_graph(stream, outlives):
         assert address not in addresses(other, 1)
     stream.synchronize()
     deadline = time.monotonic() + 10
-    while address not in addresses(stream, 20):
+    # These are all held, or the pool would hand them out again before the graph's.
+    held = [gpu_operator.allocate(stream.handle)]
+    while held[-1].data_ptr != address:
         assert time.monotonic() < deadline
+        time.sleep(0.001)
+        held.append(gpu_operator.allocate(stream.handle))
 
 
 def test_temporaries_share_memory_within_one_capture_and_stream(stream):
