@@ -127,10 +127,12 @@ class Companion {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::atomic<State> state_ = State::kIdle;  // Changed under the mutex.
-                                             // The mutex guards these two.
+
+  // The mutex guards these two.
   int in_host_code_ = 0;
   bool left_ = false;  // The caller has left the task that is running.
-                       // These are the caller's while the state is kIdle.
+
+  // These are the caller's while the state is kIdle.
   std::shared_ptr<CompanionTask> task_;
   CallOptions options_;
   Cancellation cancellation_;  // The caller's own may not outlive the wait.
