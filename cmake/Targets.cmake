@@ -1,34 +1,17 @@
-# The library's targets: one for each folder under NDBRIDGE_INCLUDE_DIR, with
-# platform/ as a part of core, and device/ of cuda, which fills in its tables.
-# c/ belongs to ndbridge::python, whose casters call it.
-# embed/ makes two: `worker` has all that needs no Python, and `hosting` the rest.
-# Abseil has no stable ABI, so they are always compiled in the build that uses
-# them, as static libraries with hidden symbols.
+# The library's targets, one for each folder under NDBRIDGE_INCLUDE_DIR. Abseil
+# has no stable ABI, so they are always compiled in the build that uses them, as
+# static libraries with hidden symbols.
+#
+# Two pairs link each other, because a later layer defines what an earlier one
+# declares: sharing allocates for core, and cuda fills in device's tables.
 
 option(NDBRIDGE_UNITY "Compile each target as one file, in half the time" ON)
 mark_as_advanced(NDBRIDGE_UNITY)
 
 function(_ndbridge_library folder)
-  set(patterns "${NDBRIDGE_INCLUDE_DIR}/ndbridge/${folder}/*.cc")
-  if(folder STREQUAL core)
-    list(APPEND patterns "${NDBRIDGE_INCLUDE_DIR}/ndbridge/platform/*.cc")
-  elseif(folder STREQUAL cuda)
-    list(APPEND patterns "${NDBRIDGE_INCLUDE_DIR}/ndbridge/device/*.cc")
-  elseif(folder MATCHES "^(worker|hosting)$")
-    set(patterns "${NDBRIDGE_INCLUDE_DIR}/ndbridge/embed/*.cc")
-  endif()
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
-  set(without_python "/embed/(function|object|script|worker|internal/paths|internal/workers/.*)\\.cc$")
-  if(folder STREQUAL worker)
-    list(FILTER sources INCLUDE REGEX "${without_python}")
-  elseif(folder STREQUAL hosting)
-    list(FILTER sources EXCLUDE REGEX "${without_python}")
-  endif()
-  set(target ndbridge_${folder})
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${NDBRIDGE_INCLUDE_DIR}/ndbridge/${folder}/*.cc")
+set(target ndbridge_${folder})
   add_library(${target} STATIC EXCLUDE_FROM_ALL ${sources})
-  if(NOT folder MATCHES "^(hosting|python|c)$")
-    add_library(ndbridge::${folder} ALIAS ${target})
-  endif()
   target_include_directories(${target} PUBLIC "${NDBRIDGE_INCLUDE_DIR}")
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_compile_options(${target} PRIVATE ${_ndbridge_options})
@@ -41,36 +24,40 @@ function(_ndbridge_library folder)
     VISIBILITY_INLINES_HIDDEN ON)
 endfunction()
 
-_ndbridge_library(core
+_ndbridge_library(platform
   PUBLIC absl::span absl::status absl::statusor absl::strings
-  PRIVATE absl::cord ndbridge_dlpack Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(${_ndbridge_lone_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(NDBRIDGE_FAULT_POINTS)
-  target_compile_definitions(ndbridge_core PUBLIC NDBRIDGE_FAULT_POINTS)
+  target_compile_definitions(ndbridge_platform PUBLIC NDBRIDGE_FAULT_POINTS)
 endif()
 
-_ndbridge_library(cuda
-  PUBLIC ndbridge::core
-  PRIVATE absl::function_ref Threads::Threads ${CMAKE_DL_LIBS})
+_ndbridge_library(core PUBLIC ndbridge_platform PRIVATE ndbridge_sharing absl::cord ndbridge_dlpack)
+_ndbridge_library(sharing PUBLIC ndbridge_core)
+add_library(ndbridge::core ALIAS ndbridge_core)
+
+_ndbridge_library(device PUBLIC ndbridge_core PRIVATE ndbridge_cuda absl::function_ref)
+_ndbridge_library(cuda PUBLIC ndbridge_device PRIVATE absl::function_ref)
+add_library(ndbridge::cuda ALIAS ndbridge_cuda)
 if(NDBRIDGE_CUDA AND NDBRIDGE_CUDA_INCLUDE_DIR)
   target_include_directories(ndbridge_cuda SYSTEM PRIVATE "${NDBRIDGE_CUDA_INCLUDE_DIR}")
   target_compile_definitions(ndbridge_cuda PRIVATE NDBRIDGE_HAS_CUDA)
 endif()
 
-_ndbridge_library(convert
-  PUBLIC ndbridge::cuda absl::function_ref
-  PRIVATE Threads::Threads)
-# Highway's headers alone; kernels.cc says why.
+_ndbridge_library(convert PUBLIC ndbridge_cuda absl::function_ref)
+# Highway's headers alone; loops.cc says why.
 target_include_directories(ndbridge_convert SYSTEM PRIVATE
   "$<TARGET_PROPERTY:${NDBRIDGE_HIGHWAY_TARGET},INTERFACE_INCLUDE_DIRECTORIES>")
 # The kernels rely on the vectorizer and on exact rounding in every build type.
 set_source_files_properties(
-  "${NDBRIDGE_INCLUDE_DIR}/ndbridge/convert/internal/kernels.cc" PROPERTIES
+  "${NDBRIDGE_INCLUDE_DIR}/ndbridge/convert/internal/loops.cc" PROPERTIES
   COMPILE_OPTIONS "${_ndbridge_kernel_options}")
 
-_ndbridge_library(worker
-  PUBLIC ndbridge::convert
-  PRIVATE absl::cord absl::inlined_vector Threads::Threads)
+_ndbridge_library(blocks PUBLIC ndbridge_convert)
+add_library(ndbridge::convert ALIAS ndbridge_blocks)  # For convert/block_tensor.h.
+
+_ndbridge_library(worker PUBLIC ndbridge::convert PRIVATE absl::cord absl::inlined_vector)
+add_library(ndbridge::worker ALIAS ndbridge_worker)
 set(_ndbridge_python python3)
 if(Python_EXECUTABLE)
   cmake_path(SET _ndbridge_python "${Python_EXECUTABLE}")  # With forward slashes.
@@ -102,7 +89,7 @@ if(NDBRIDGE_PYTHON)
   target_compile_definitions(ndbridge_runtime INTERFACE NDB_LINKED)
 
   # The package has this too, for a worker's side, and so it links no libpython.
-  _ndbridge_library(hosting
+  _ndbridge_library(embed
     PUBLIC ndbridge::python ndbridge::worker
     PRIVATE absl::inlined_vector Threads::Threads ${CMAKE_DL_LIBS})
   # Their Python code is compiled in, as bytes, because MSVC limits the length of a
@@ -126,17 +113,17 @@ if(NDBRIDGE_PYTHON)
     endif()
   endforeach()
   _ndbridge_write_bytes(scripts_package "${_ndbridge_package}")
-  foreach(_ndbridge_target ndbridge_python ndbridge_hosting)
+  foreach(_ndbridge_target ndbridge_python ndbridge_embed)
     target_include_directories(${_ndbridge_target} PRIVATE
       "${CMAKE_CURRENT_BINARY_DIR}/ndbridge_generated")
   endforeach()
-  target_compile_definitions(ndbridge_hosting PRIVATE NDBRIDGE_DEFAULT_PYTHON="${_ndbridge_python}")
+  target_compile_definitions(ndbridge_embed PRIVATE NDBRIDGE_DEFAULT_PYTHON="${_ndbridge_python}")
 endif()
 
 if(NDBRIDGE_PYTHON AND TARGET Python::Python)
-  add_library(ndbridge_embed INTERFACE)
-  add_library(ndbridge::embed ALIAS ndbridge_embed)
+  add_library(ndbridge_host INTERFACE)
+  add_library(ndbridge::embed ALIAS ndbridge_host)
   # libpython comes after the library that needs it, for linkers that read in order.
-  target_link_libraries(ndbridge_embed INTERFACE ndbridge_hosting Python::Python)
-  target_link_options(ndbridge_embed INTERFACE ${_ndbridge_host_link_options})
+  target_link_libraries(ndbridge_host INTERFACE ndbridge_embed Python::Python)
+  target_link_options(ndbridge_host INTERFACE ${_ndbridge_host_link_options})
 endif()

@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 _ndbridge_add_module(_core ${sources})
 target_include_directories(_core PRIVATE "${PROJECT_SOURCE_DIR}")
-target_link_libraries(_core PRIVATE ndbridge::runtime ndbridge_hosting Python::NumPy ndbridge_dlpack)
+target_link_libraries(_core PRIVATE ndbridge::runtime ndbridge_embed Python::NumPy ndbridge_dlpack)
 target_compile_options(_core PRIVATE ${_ndbridge_options})
 _ndbridge_export_only(_core PyInit__core)
 

@@ -10,13 +10,13 @@
 #include <cstdint>
 #include <cstring>
 
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/device/internal/table.h"
 #include "ndbridge/platform/internal/arithmetic.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/flags.h"
-#include "ndbridge/python/internal/release/gil.h"
 #include "python_ext/arguments.h"
 #include "python_ext/copies.h"
 #include "python_ext/pinned_allocator.h"

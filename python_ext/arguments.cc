@@ -6,11 +6,11 @@
 #include <optional>
 #include <string_view>
 
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/device/internal/table.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/numpy/api.h"
-#include "ndbridge/python/internal/release/gil.h"
 #include "python_ext/dtype_type.h"
 
 namespace ndbridge::python_ext {

@@ -14,8 +14,8 @@
 #include "absl/types/span.h"
 #include "ndbridge/convert/require.h"
 #include "ndbridge/python/errors.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/numpy/flags.h"
-#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::python_ext {
 

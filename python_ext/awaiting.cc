@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "ndbridge/core/internal/status_macros.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/release/owners.h"
 #include "python_ext/arguments.h"
 #include "python_ext/protocols.h"

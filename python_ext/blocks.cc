@@ -4,12 +4,12 @@
 #include <cstdint>
 #include <string_view>
 
+#include "ndbridge/blocks/internal/codec.h"
+#include "ndbridge/blocks/internal/parts.h"
 #include "ndbridge/convert/block_tensor.h"
-#include "ndbridge/convert/internal/blocks/codec.h"
-#include "ndbridge/convert/internal/blocks/parts.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/python/internal/block_fields.h"
-#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "python_ext/arguments.h"
 #include "python_ext/dtype_type.h"
 #include "python_ext/protocols.h"

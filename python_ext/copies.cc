@@ -5,20 +5,20 @@
 #include <string_view>
 #include <utility>
 
+#include "ndbridge/blocks/internal/codec.h"
 #include "ndbridge/convert/copy.h"
-#include "ndbridge/convert/internal/blocks/codec.h"
 #include "ndbridge/convert/internal/copy.h"
-#include "ndbridge/convert/internal/kernels.h"
+#include "ndbridge/convert/internal/loops.h"
 #include "ndbridge/convert/quantize.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/views.h"
 #include "ndbridge/platform/internal/float_mode.h"
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/block_fields.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 #include "ndbridge/python/internal/numpy/flags.h"
-#include "ndbridge/python/internal/release/gil.h"
 #include "python_ext/arguments.h"
 #include "python_ext/dtype_type.h"
 #include "python_ext/quantization.h"

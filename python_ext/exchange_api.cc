@@ -8,11 +8,11 @@
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/cuda/allocate.h"
 #include "ndbridge/device/internal/table.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/exchange_table.h"
 #include "ndbridge/python/internal/dlpack/gpu_sources.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
 #include "python_ext/protocols.h"
 #include "python_ext/tensor_type.h"
 

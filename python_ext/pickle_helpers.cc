@@ -6,12 +6,12 @@
 #include <utility>
 
 #include "ndbridge/convert/internal/conform.h"
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/python/from_python.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/numpy/flags.h"
-#include "ndbridge/python/internal/release/gil.h"
 #include "python_ext/arguments.h"
 #include "python_ext/dtype_type.h"
 #include "python_ext/protocols.h"

@@ -12,8 +12,8 @@
 #include "ndbridge/cuda/allocate.h"
 #include "ndbridge/device/internal/gpu.h"
 #include "ndbridge/platform/internal/arithmetic.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/dlpack/torch_streams.h"
-#include "ndbridge/python/internal/release/gil.h"
 
 namespace ndbridge::python_ext {
 namespace {

@@ -1,6 +1,6 @@
 // What _sharing.py, _heir.py and _worker.py need from the runtime.
 
-#include "ndbridge/core/internal/sharing/sharing.h"
+#include "ndbridge/sharing/internal/sharing.h"
 
 #include <chrono>
 #include <cstdint>
@@ -11,11 +11,11 @@
 #include <vector>
 
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/embed/internal/serve.h"
-#include "ndbridge/embed/internal/workers/wire.h"
+#include "ndbridge/embed/internal/serving/serve.h"
 #include "ndbridge/platform/internal/process.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
-#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/worker/internal/wire.h"
 #include "python_ext/arguments.h"
 #include "python_ext/protocols.h"
 #include "python_ext/tensor_type.h"

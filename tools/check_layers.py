@@ -17,10 +17,21 @@ LAYERS = [
     ["platform/"],
     ["c_api.h"],
     ["core/"],
+    ["sharing/"],
     ["device/"],
     ["convert/"],
+    ["blocks/", "convert/block_tensor.h"],
     ["cuda/"],
+    # The manual shows these four headers under embed/, but they need no Python.
     [
+        "worker/",
+        "embed/function.h",
+        "embed/object.h",
+        "embed/script.h",
+        "embed/worker.h",
+    ],
+    [
+        "python/internal/cpython/",
         "python/internal/release/",
         "python/py_ref.h",
         "python/errors.",

@@ -127,5 +127,5 @@ def test_a_dtype_without_kernels_does_not_compile(tmp_path):
     row = '{{kNew, "new", Kind::kFloat, 24, kNew, "numpy.new", -1, nullptr, -1, -1}},'
     text = header.read_text().replace("\n};\n\n// A cast", "kNew};\n// A cast")
     header.write_text(text.replace("\n  });\n", f"\n{row}}});\n"))
-    source = '#include "ndbridge/convert/internal/kernels.cc"'
+    source = '#include "ndbridge/convert/internal/loops.cc"'
     assert "a dtype has no kernels" in errors(source, f"-iquote{tmp_path}")

@@ -7,7 +7,7 @@
 
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/convert/internal/engine.h"
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/booleans.h"
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"

@@ -11,7 +11,7 @@
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/convert/internal/copy.h"
 #include "ndbridge/convert/internal/engine.h"
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "ndbridge/core/dlpack.h"
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/dlpack.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"

@@ -7,11 +7,11 @@
 #include <string_view>
 #include <utility>
 
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/no_memory.h"
-#include "ndbridge/core/internal/sharing/sharing.h"
+#include "ndbridge/core/internal/shared_memory.h"
 #include "ndbridge/platform/internal/arithmetic.h"
 #include "ndbridge/platform/internal/pages.h"
 
@@ -32,23 +32,6 @@ void FreeAllocation(internal::TensorRep* rep) {
   }
 }
 
-absl::StatusOr<Tensor> AllocateInSharedMemory(TensorView view,
-                                              size_t alignment) {
-  const size_t padding = alignment - internal::kDefaultAlignment;
-  absl::StatusOr<internal::SharedHold> hold =
-      internal::AllocateShared(view.nbytes() + padding);
-  if (!hold.ok()) {
-    return internal::MemoryError(
-        "cannot allocate ", view.nbytes(), " bytes of shared memory for ",
-        internal::Summary(view), ": ", hold.status().message());
-  }
-  char* start = (*hold)->data();
-  view.data =
-      start + ((0 - reinterpret_cast<uintptr_t>(start)) & (alignment - 1));
-  view.writable = true;
-  return internal::WrapView(*std::move(hold), view);
-}
-
 // A dense tensor in one block, with `extra_bytes` after its elements.
 absl::StatusOr<Tensor> AllocateDense(DType dtype, const Dims& shape,
                                      const AllocateOptions& options,
@@ -60,7 +43,7 @@ absl::StatusOr<Tensor> AllocateDense(DType dtype, const Dims& shape,
                                                 options.packed, strides));
   const size_t alignment =
       std::max(options.alignment, internal::kDefaultAlignment);
-  if (options.shared) return AllocateInSharedMemory(view, alignment);
+  if (options.shared) return internal::AllocateInSharedMemory(view, alignment);
   size_t bytes = 0;
   Tensor block;
   if (!internal::AddOverflows(view.nbytes(), extra_bytes, &bytes) &&

@@ -7,13 +7,13 @@
 #include <optional>
 #include <utility>
 
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/platform/internal/process.h"
-#include "ndbridge/platform/internal/static_mutex.h"
 #include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1 {
@@ -25,7 +25,7 @@ class EventWaiters {
  public:
   absl::Status Add(const Tensor& tensor, std::function<void()> ready) {
     KeepLoaded();
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (queue_ == nullptr) queue_ = new std::deque<Pending>;
     if (!std::exchange(handles_fork_, true)) OnFork(nullptr, ResetInChild);
     queue_->push_back({tensor, std::move(ready)});
@@ -54,7 +54,7 @@ class EventWaiters {
   }
 
   std::optional<Pending> Take() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     std::optional<Pending> next;
     if (queue_->empty()) {
       --threads_;
@@ -65,7 +65,7 @@ class EventWaiters {
     return next;
   }
 
-  StaticMutex mutex_;
+  Mutex mutex_;
   std::deque<Pending>* queue_ = nullptr;  // Never freed.
   int threads_ = 0;
   bool handles_fork_ = false;

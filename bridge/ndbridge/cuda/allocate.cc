@@ -2,7 +2,7 @@
 
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/device/internal/memory.h"
-#include "ndbridge/device/internal/releasers.h"
+#include "ndbridge/device/internal/release_tasks.h"
 #include "ndbridge/device/internal/table.h"
 
 namespace ndbridge::inline v1 {

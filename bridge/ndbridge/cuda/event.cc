@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/device/internal/current.h"

@@ -15,13 +15,13 @@
 #include "ndbridge/embed/internal/companion.h"
 #include "ndbridge/embed/internal/host_calls.h"
 #include "ndbridge/embed/internal/objects.h"
-#include "ndbridge/embed/internal/paths.h"
 #include "ndbridge/embed/internal/scripts.h"
 #include "ndbridge/embed/interpreter.h"
 #include "ndbridge/python/internal/calls/call.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/values.h"
+#include "ndbridge/worker/internal/paths.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {

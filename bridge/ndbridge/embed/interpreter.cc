@@ -17,17 +17,17 @@
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/embed/internal/ending.h"
-#include "ndbridge/embed/internal/paths.h"
 #include "ndbridge/embed/internal/shipping.h"
 #include "ndbridge/embed/internal/startup.h"
 #include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/platform/internal/process.h"
-#include "ndbridge/platform/internal/static_mutex.h"
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/calls/gate.h"
 #include "ndbridge/python/internal/calls/thread_states.h"
-#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/release.h"
+#include "ndbridge/worker/internal/paths.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -199,7 +199,7 @@ absl::StatusOr<Interpreter> Interpreter::Start(
     NDBRIDGE_RETURN_IF_ERROR(internal::CheckNoNul(options.home, "home"));
     NDBRIDGE_RETURN_IF_ERROR(
         internal::CheckPathsAndArgv(options.module_paths, options.argv));
-    static constinit internal::StaticMutex mutex;
+    static constinit internal::Mutex mutex;
     std::unique_lock lock(mutex);
     NDBRIDGE_RETURN_IF_ERROR(internal::CheckNotEnded());
     if (Py_IsInitialized() != 0) {

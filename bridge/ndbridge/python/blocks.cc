@@ -6,14 +6,14 @@
 #include <utility>
 #include <vector>
 
+#include "ndbridge/blocks/internal/parts.h"
 #include "ndbridge/convert/conform.h"
-#include "ndbridge/convert/internal/blocks/parts.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/block_fields.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {

@@ -7,7 +7,7 @@
 #include "ndbridge/python/internal/calls/gate.h"
 #include "ndbridge/python/internal/calls/in_use.h"
 #include "ndbridge/python/internal/calls/tensor_call.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/release/shared_state.h"
 
 namespace ndbridge::inline v1 {

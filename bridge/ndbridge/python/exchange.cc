@@ -16,6 +16,8 @@
 #include "ndbridge/device/internal/guard.h"
 #include "ndbridge/device/internal/order.h"
 #include "ndbridge/device/internal/table.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/consumers.h"
 #include "ndbridge/python/internal/dlpack/exchange_table.h"
@@ -25,8 +27,6 @@
 #include "ndbridge/python/internal/frameworks/round_trips.h"
 #include "ndbridge/python/internal/kernels/results.h"
 #include "ndbridge/python/internal/numpy/api.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/internal/release/tracing.h"
 #include "ndbridge/python/to_numpy.h"
 

@@ -12,10 +12,10 @@
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/device/internal/order.h"
 #include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {

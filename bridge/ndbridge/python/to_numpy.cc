@@ -5,17 +5,17 @@
 #include <utility>
 
 #include "ndbridge/convert/internal/conform.h"
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/dtypes.h"
 #include "ndbridge/python/internal/numpy/new_array.h"
 #include "ndbridge/python/internal/numpy/strings.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/internal/release/owners.h"
 #include "ndbridge/python/internal/release/tracing.h"
 

@@ -12,7 +12,7 @@
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/from_python.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {

@@ -8,7 +8,7 @@
 
 #include "ndbridge/convert/conform.h"
 #include "ndbridge/convert/internal/converter.h"
-#include "ndbridge/convert/internal/kernels.h"
+#include "ndbridge/convert/internal/loops.h"
 #include "ndbridge/convert/quantize.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/views.h"

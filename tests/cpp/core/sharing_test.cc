@@ -1,4 +1,4 @@
-#include "ndbridge/core/internal/sharing/sharing.h"
+#include "ndbridge/sharing/internal/sharing.h"
 
 #include <cstdint>
 #include <cstring>

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "tests/cpp/table/support.h"
 
 namespace ndbridge::test {

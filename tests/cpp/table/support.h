@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "ndbridge/ndb.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "tests/cpp/python/support.h"
 
 namespace ndbridge::test {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "ndbridge/embed/internal/workers/messages.h"
+#include "ndbridge/worker/internal/messages.h"
 #include "tests/cpp/workers/support.h"
 
 namespace ndbridge::test {

@@ -14,7 +14,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/views.h"
-#include "ndbridge/embed/internal/workers/messages.h"
+#include "ndbridge/worker/internal/messages.h"
 #include "tests/cpp/workers/support.h"
 
 namespace ndbridge::test {

@@ -15,7 +15,7 @@
 #include "ndbridge/adapters/runtime_options.h"
 #include "ndbridge/convert/conform.h"
 #include "ndbridge/convert/internal/conform.h"
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"

@@ -9,14 +9,14 @@
 #include <utility>
 #include <vector>
 
+#include "ndbridge/blocks/internal/parts.h"
 #include "ndbridge/c/internal/entries.h"
 #include "ndbridge/c/internal/handles.h"
 #include "ndbridge/c/internal/structs.h"
 #include "ndbridge/convert/block_tensor.h"
-#include "ndbridge/convert/internal/blocks/parts.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/validate.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal::c {
 namespace {

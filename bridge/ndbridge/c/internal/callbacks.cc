@@ -14,7 +14,7 @@
 #include "ndbridge/c/internal/structs.h"
 #include "ndbridge/python/callback.h"
 #include "ndbridge/python/internal/calls/tensor_call.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal::c {
 namespace {

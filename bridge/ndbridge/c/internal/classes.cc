@@ -9,12 +9,12 @@
 
 #include "ndbridge/c/internal/entries.h"
 #include "ndbridge/c/internal/handles.h"
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/borrowing.h"
 #include "ndbridge/core/internal/overlap.h"
 #include "ndbridge/device/internal/guard.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/release/owners.h"
 #include "ndbridge/python/py_ref.h"
 

@@ -14,7 +14,7 @@
 #include "ndbridge/core/internal/c_structs.h"
 #include "ndbridge/core/python_error.h"
 #include "ndbridge/python/errors.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 struct ndb_error {  // NOLINT(readability-identifier-naming)
   absl::Status status;

@@ -13,7 +13,7 @@
 #include "ndbridge/c/internal/handles.h"
 #include "ndbridge/c/internal/structs.h"
 #include "ndbridge/convert/internal/plan.h"
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/device/internal/order.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/errors.h"

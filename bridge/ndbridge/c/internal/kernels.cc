@@ -12,12 +12,12 @@
 #include "ndbridge/c/internal/entries.h"
 #include "ndbridge/c/internal/handles.h"
 #include "ndbridge/c/internal/structs.h"
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/python/errors.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/kernels/call.h"
 #include "ndbridge/python/internal/kernels/plain_call.h"
 #include "ndbridge/python/internal/kernels/signature.h"
-#include "ndbridge/python/internal/release/gil.h"
 
 namespace ndbridge::inline v1::internal::c {
 namespace {

@@ -19,7 +19,7 @@
 #include "ndbridge/device/internal/guard.h"
 #include "ndbridge/platform/internal/arithmetic.h"
 #include "ndbridge/python/exchange.h"
-#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/release/owners.h"
 
 namespace ndbridge::inline v1::internal::c {

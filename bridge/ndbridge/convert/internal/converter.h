@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "ndbridge/convert/copy.h"
-#include "ndbridge/convert/internal/kernels.h"
+#include "ndbridge/convert/internal/loops.h"
 #include "ndbridge/core/dtype.h"
 
 namespace ndbridge::inline v1::internal {

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <memory>
 
-#include "ndbridge/convert/internal/kernels.h"
+#include "ndbridge/convert/internal/loops.h"
 #include "ndbridge/convert/internal/tiling.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"

@@ -8,8 +8,8 @@
 #include <optional>
 #include <utility>
 
-#include "ndbridge/convert/internal/kernels.h"
-#include "ndbridge/convert/internal/thread_pool.h"
+#include "ndbridge/convert/internal/copy_pool.h"
+#include "ndbridge/convert/internal/loops.h"
 #include "ndbridge/platform/internal/arithmetic.h"
 #include "ndbridge/platform/internal/processor.h"
 

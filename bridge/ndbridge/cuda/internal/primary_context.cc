@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/cuda/internal/context.h"
+#include "ndbridge/cuda/internal/lookup.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -1,6 +1,6 @@
 // CUDA's three kinds of device.
 
-#include "ndbridge/cuda/internal/context.h"
+#include "ndbridge/cuda/internal/lookup.h"
 #include "ndbridge/device/internal/memory.h"
 #include "ndbridge/device/internal/table.h"
 #include "ndbridge/platform/internal/libraries.h"

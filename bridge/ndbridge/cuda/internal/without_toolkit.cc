@@ -2,7 +2,7 @@
 
 #ifndef NDBRIDGE_HAS_CUDA
 
-#include "ndbridge/cuda/internal/context.h"
+#include "ndbridge/cuda/internal/lookup.h"
 
 namespace ndbridge::inline v1::internal {
 

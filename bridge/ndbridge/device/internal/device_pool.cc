@@ -13,7 +13,7 @@
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/device/internal/pools.h"
-#include "ndbridge/device/internal/releasers.h"
+#include "ndbridge/device/internal/release_tasks.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -4,10 +4,10 @@
 #include <memory>
 #include <utility>
 
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
-#include "ndbridge/device/internal/releasers.h"
+#include "ndbridge/device/internal/release_tasks.h"
 #include "ndbridge/device/internal/table.h"
 
 namespace ndbridge::inline v1::internal {

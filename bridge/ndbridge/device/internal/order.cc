@@ -5,7 +5,7 @@
 #include <thread>
 #include <utility>
 
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/device/internal/current.h"
 #include "ndbridge/device/internal/guard.h"

@@ -10,7 +10,7 @@
 
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/device/internal/pools.h"
-#include "ndbridge/device/internal/releasers.h"
+#include "ndbridge/device/internal/release_tasks.h"
 #include "ndbridge/platform/internal/shared_file.h"
 
 namespace ndbridge::inline v1::internal {

@@ -7,12 +7,12 @@
 #include <mutex>
 #include <utility>
 
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/overlap.h"
 #include "ndbridge/device/internal/memory.h"
-#include "ndbridge/device/internal/releasers.h"
+#include "ndbridge/device/internal/release_tasks.h"
 #include "ndbridge/device/internal/table.h"
 
 namespace ndbridge::inline v1::internal {

@@ -16,7 +16,7 @@
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/calls/gate.h"
-#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

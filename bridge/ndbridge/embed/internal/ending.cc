@@ -6,7 +6,7 @@
 #include <string>
 
 #include "ndbridge/python/internal/calls/embedded.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -16,10 +16,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/embed/internal/paths.h"
 #include "ndbridge/platform/internal/environments.h"
 #include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/paths.h"
+#include "ndbridge/worker/internal/paths.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

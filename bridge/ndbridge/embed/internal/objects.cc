@@ -4,10 +4,10 @@
 
 #include "absl/strings/str_split.h"
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/embed/internal/paths.h"
-#include "ndbridge/embed/internal/reps.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/values.h"
+#include "ndbridge/worker/internal/paths.h"
+#include "ndbridge/worker/internal/reps.h"
 
 namespace ndbridge::inline v1::internal {
 

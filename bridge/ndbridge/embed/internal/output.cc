@@ -5,8 +5,8 @@
 #include <cstdio>
 
 #include "ndbridge/core/internal/status_macros.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

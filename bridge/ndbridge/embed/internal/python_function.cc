@@ -11,13 +11,13 @@
 #include "ndbridge/embed/internal/companion.h"
 #include "ndbridge/embed/internal/coroutines.h"
 #include "ndbridge/embed/internal/objects.h"
-#include "ndbridge/embed/internal/reply_size.h"
-#include "ndbridge/embed/internal/reps.h"
 #include "ndbridge/embed/internal/script_versions.h"
 #include "ndbridge/embed/internal/scripts.h"
+#include "ndbridge/embed/internal/serving/reply_size.h"
 #include "ndbridge/python/internal/calls/call.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/values.h"
+#include "ndbridge/worker/internal/reps.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {

@@ -10,13 +10,13 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/embed/internal/companion.h"
 #include "ndbridge/embed/internal/objects.h"
-#include "ndbridge/embed/internal/paths.h"
-#include "ndbridge/embed/internal/reps.h"
 #include "ndbridge/embed/internal/script_versions.h"
 #include "ndbridge/embed/internal/scripts.h"
 #include "ndbridge/python/internal/calls/call.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/release.h"
+#include "ndbridge/worker/internal/paths.h"
+#include "ndbridge/worker/internal/reps.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {

@@ -9,10 +9,10 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/embed/internal/objects.h"
-#include "ndbridge/embed/internal/paths.h"
 #include "ndbridge/platform/internal/paths.h"
 #include "ndbridge/python/internal/calls/embedded.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/worker/internal/paths.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

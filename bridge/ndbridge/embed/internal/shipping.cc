@@ -12,8 +12,8 @@
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/signals.h"
 #include "ndbridge/python/internal/calls/embedded.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

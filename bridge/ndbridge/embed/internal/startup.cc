@@ -21,7 +21,7 @@
 #include "ndbridge/python/internal/calls/embedded.h"
 #include "ndbridge/python/internal/calls/thread_states.h"
 #include "ndbridge/python/internal/calls/tracebacks.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

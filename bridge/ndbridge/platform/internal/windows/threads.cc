@@ -7,8 +7,8 @@
 #include <memory>
 #include <new>
 
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/platform/internal/process.h"
-#include "ndbridge/platform/internal/static_mutex.h"
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/platform/internal/windows/api.h"
 
@@ -85,10 +85,13 @@ void AfterThreadLocals(void (*function)(void*), void* argument) {
   AtThreadEnd(function, argument);
 }
 
-void StaticMutex::lock() {
+void Mutex::lock() {
   AcquireSRWLockExclusive(reinterpret_cast<SRWLOCK*>(&mutex_));
 }
-void StaticMutex::unlock() {
+bool Mutex::try_lock() {
+  return TryAcquireSRWLockExclusive(reinterpret_cast<SRWLOCK*>(&mutex_)) != 0;
+}
+void Mutex::unlock() {
   ReleaseSRWLockExclusive(reinterpret_cast<SRWLOCK*>(&mutex_));
 }
 

@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/python/internal/calls/tracebacks.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "ndbridge/python/internal/calls/watch.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {
 

@@ -11,8 +11,8 @@
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/calls/thread_states.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -9,8 +9,8 @@
 #include "ndbridge/python/internal/calls/gate.h"
 #include "ndbridge/python/internal/calls/interrupts.h"
 #include "ndbridge/python/internal/calls/watch.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/release/shared_state.h"
 
 namespace ndbridge::inline v1::internal {

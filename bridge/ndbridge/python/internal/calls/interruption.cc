@@ -9,8 +9,8 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/python/internal/calls/embedded.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <new>
 
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -12,9 +12,9 @@
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/calls/call.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "ndbridge/python/internal/calls/interrupts.h"
-#include "ndbridge/python/internal/release/exception_text.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/exception_text.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

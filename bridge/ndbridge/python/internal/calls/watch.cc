@@ -11,12 +11,12 @@
 #include <vector>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/platform/internal/process.h"
-#include "ndbridge/platform/internal/static_mutex.h"
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/calls/gate.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -35,7 +35,7 @@ constinit thread_local Watch* innermost_watch = nullptr;
 class Watchdog {
  public:
   absl::Status Add(Watch* watch) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!std::exchange(handles_fork_, true)) OnFork(nullptr, ResetInChild);
     running_ = running_ || StartThread("ndbridge-watch", Run, this);
     if (!running_) return MemoryError("cannot start a thread for deadlines");
@@ -45,7 +45,7 @@ class Watchdog {
   }
 
   void Remove(Watch* watch) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     Watch** link = &first_;
     while (*link != nullptr && *link != watch) link = &(*link)->next_;
     if (*link != nullptr) *link = watch->next_;
@@ -86,7 +86,7 @@ class Watchdog {
 
   // Returns whether the thread is still needed.
   bool Poll(bool& due) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     bool any_late = false;
     due = false;
     for (Watch* watch = first_; watch != nullptr; watch = watch->next_) {
@@ -109,7 +109,7 @@ class Watchdog {
     // If this fails, say for lack of memory, the next look tries again.
     CatchNoMemory([&] {
       return AimAt(OwnLateCall, [&](absl::FunctionRef<void(WatchedCall&)> add) {
-        const std::lock_guard lock(mutex_);
+        const MutexLock lock(mutex_);
         for (Watch* watch = first_; watch != nullptr; watch = watch->next_) {
           if (!IsLate(*watch)) continue;
           any_late_ = true;
@@ -119,7 +119,7 @@ class Watchdog {
     }).IgnoreError();
   }
 
-  StaticMutex mutex_;
+  Mutex mutex_;
   Watch* first_ = nullptr;
   int idle_polls_ = 0;
   bool any_late_ = false;

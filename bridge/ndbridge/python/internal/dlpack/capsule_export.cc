@@ -10,11 +10,11 @@
 #include "ndbridge/device/internal/order.h"
 #include "ndbridge/device/internal/table.h"
 #include "ndbridge/python/exchange.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/consumers.h"
 #include "ndbridge/python/internal/numpy/flags.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/internal/release/tracing.h"
 
 namespace ndbridge::inline v1 {

@@ -5,8 +5,8 @@
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/device/internal/current.h"
 #include "ndbridge/device/internal/table.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
-#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -5,11 +5,11 @@
 
 #include "absl/strings/string_view.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/rounding.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/frameworks/tables.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
-#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

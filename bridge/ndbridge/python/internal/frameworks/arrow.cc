@@ -10,12 +10,12 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/views.h"
 #include "ndbridge/platform/internal/arithmetic.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/arrow_format.h"
 #include "ndbridge/python/internal/frameworks/arrow_nulls.h"
 #include "ndbridge/python/internal/frameworks/arrow_values.h"
 #include "ndbridge/python/internal/frameworks/tables.h"
 #include "ndbridge/python/internal/numpy/api.h"
-#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -9,12 +9,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "ndbridge/convert/internal/engine.h"
-#include "ndbridge/convert/internal/kernels.h"
+#include "ndbridge/convert/internal/loops.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/validate.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/numpy/strings.h"
-#include "ndbridge/python/internal/release/gil.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -3,11 +3,11 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/consumers.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/to_numpy.h"
 
 namespace ndbridge::inline v1::internal {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <utility>
 
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/python/internal/frameworks/kept_beside.h"

@@ -9,10 +9,10 @@
 #include "absl/strings/match.h"
 #include "absl/types/span.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/arrays.h"
 #include "ndbridge/python/internal/numpy/dtypes.h"
-#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -17,13 +17,13 @@
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/core/views.h"
 #include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/rounding.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/dtypes.h"
 #include "ndbridge/python/internal/numpy/strings.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/to_numpy.h"
 
 namespace ndbridge::inline v1::internal {

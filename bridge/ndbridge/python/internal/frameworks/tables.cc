@@ -10,11 +10,11 @@
 #include "absl/strings/str_cat.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/views.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/rounding.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/strings.h"
-#include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/to_numpy.h"
 
 namespace ndbridge::inline v1::internal {

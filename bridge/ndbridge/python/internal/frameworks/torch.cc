@@ -12,13 +12,13 @@
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/from_python.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/dlpack/exchange_table.h"
 #include "ndbridge/python/internal/frameworks/torch_abi.h"
 #include "ndbridge/python/internal/frameworks/torch_lenders.h"
 #include "ndbridge/python/internal/frameworks/torch_memory.h"
 #include "ndbridge/python/internal/frameworks/torch_refusals.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 

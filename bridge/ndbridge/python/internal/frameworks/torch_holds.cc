@@ -29,10 +29,10 @@
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/process.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/torch_hold_table.h"
 #include "ndbridge/python/internal/frameworks/torch_storage.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/internal/release/owners.h"
 
 namespace ndbridge::inline v1::internal {

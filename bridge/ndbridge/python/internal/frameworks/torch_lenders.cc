@@ -15,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/device/internal/current.h"
@@ -23,12 +23,12 @@
 #include "ndbridge/device/internal/table.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/exchange.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/exchange_table.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/torch_memory.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
-#include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/internal/release/releaser.h"
 
 namespace ndbridge::inline v1::internal {

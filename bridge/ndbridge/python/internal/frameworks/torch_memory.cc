@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/release/owners.h"
 
 namespace ndbridge::inline v1::internal {

@@ -4,7 +4,7 @@
 
 #include "ndbridge/convert/internal/plan.h"
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {
 

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

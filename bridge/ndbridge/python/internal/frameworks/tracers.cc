@@ -9,8 +9,8 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
-#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -15,14 +15,14 @@
 #include "ndbridge/core/views.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/from_python.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/frameworks/tracers.h"
 #include "ndbridge/python/internal/kernels/operand_dtypes.h"
 #include "ndbridge/python/internal/kernels/overrides.h"
 #include "ndbridge/python/internal/kernels/results.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/to_numpy.h"
 
 namespace ndbridge::inline v1::internal {

@@ -9,11 +9,11 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/float_format.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
 #include "ndbridge/python/internal/frameworks/tracers.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
-#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "ndbridge/core/dims.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/numpy/api.h"
-#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

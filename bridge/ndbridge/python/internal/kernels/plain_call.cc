@@ -9,11 +9,11 @@
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/overlap.h"
 #include "ndbridge/core/internal/validate.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/tracers.h"
 #include "ndbridge/python/internal/kernels/results.h"
 #include "ndbridge/python/internal/numpy/new_array.h"
-#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

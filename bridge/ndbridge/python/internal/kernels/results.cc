@@ -15,14 +15,14 @@
 #include "ndbridge/device/internal/current.h"
 #include "ndbridge/device/internal/order.h"
 #include "ndbridge/python/from_python.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/dlpack/gpu_sources.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/frameworks/torch.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 #include "ndbridge/python/internal/numpy/new_array.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/booleans.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/internal/overlap.h"

@@ -4,9 +4,9 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/validate.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 #include "ndbridge/python/internal/numpy/strings.h"
-#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 

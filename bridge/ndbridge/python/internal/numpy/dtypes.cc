@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 #define NDBRIDGE_DEFINE_NUMPY_API
 #include "ndbridge/python/internal/numpy/api.h"

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/numpy/api.h"
-#include "ndbridge/python/internal/release/objects.h"
 
 namespace ndbridge::inline v1::internal {
 

@@ -12,9 +12,9 @@
 
 #include "absl/types/span.h"
 #include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/dtypes.h"
-#include "ndbridge/python/internal/release/objects.h"
 #include "ndbridge/python/internal/release/releaser.h"
 
 namespace ndbridge::inline v1::internal {

@@ -13,7 +13,7 @@
 #include "ndbridge/device/internal/guard.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/platform/internal/process.h"
-#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/py_ref.h"
 #include "ndbridge/python/release.h"
 

@@ -11,7 +11,7 @@
 #include <new>
 #include <utility>
 
-#include "ndbridge/core/internal/blocks.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/internal/release/shared_state.h"

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "ndbridge/core/internal/tensor_rep.h"
-#include "ndbridge/platform/internal/static_mutex.h"
+#include "ndbridge/platform/internal/mutex.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -57,7 +57,7 @@ class ReleaseQueue {
   std::atomic<ReleaseNode*> pushed_ = nullptr;  // A stack of the newest.
   std::atomic<int64_t>& pending_;
 
-  StaticMutex mutex_;  // Guards the rest.
+  Mutex mutex_;  // Guards the rest.
   std::atomic<ReleaseNode*> oldest_ = nullptr;
   ReleaseNode* newest_ = nullptr;
   Mark started_ = 0;

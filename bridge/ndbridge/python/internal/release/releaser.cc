@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <utility>
 
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/release/owners.h"
 #include "ndbridge/python/internal/release/shared_state.h"
 #include "ndbridge/python/internal/release/spare_blocks.h"

@@ -11,8 +11,8 @@
 
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/platform/internal/process.h"
-#include "ndbridge/python/internal/release/gil.h"
-#include "ndbridge/python/internal/release/objects.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/release/queue.h"
 
 namespace ndbridge::inline v1::internal {

@@ -17,11 +17,11 @@
 #include "absl/status/status.h"
 #include "ndbridge/c_api.h"
 #include "ndbridge/core/internal/counters.h"
-#include "ndbridge/core/internal/sharing/sharing.h"
 #include "ndbridge/core/internal/tensor_rep.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/release.h"
+#include "ndbridge/sharing/internal/sharing.h"
 
 namespace ndbridge::inline v1::internal {
 

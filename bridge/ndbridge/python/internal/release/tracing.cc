@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "ndbridge/core/internal/blocks.h"
-#include "ndbridge/python/internal/release/gil.h"
+#include "ndbridge/core/internal/allocation.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/release/shared_state.h"
 
 namespace ndbridge::inline v1::internal {

@@ -1,0 +1,108 @@
+// The inner loops of the block formats. Counts are in
+// values, unless a comment says otherwise.
+
+#ifndef NDBRIDGE_CONVERT_INTERNAL_BLOCK_LOOPS_H_
+#define NDBRIDGE_CONVERT_INTERNAL_BLOCK_LOOPS_H_
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "ndbridge/blocks/internal/formats.h"
+#include "ndbridge/core/dtype.h"
+
+namespace ndbridge::inline v1::internal {
+
+// So many values of a tile share one scale.
+inline constexpr int64_t kScaleStep = 16;
+// `expand` works on multiples of this.
+inline constexpr int64_t kExpandStep = 32;
+
+// The floats that 16 codes stand for.
+struct CodeTable {
+  CodeTable() = default;
+  explicit CodeTable(const float (&floats)[16]) {
+    for (size_t code = 0; code < 16; ++code) {
+      values[code] = floats[code];
+      for (size_t byte = 0; byte < 4; ++byte)
+        planes[byte][code] = std::bit_cast<uint32_t>(floats[code]) >> 8 * byte;
+    }
+  }
+
+  float values[16] = {};
+  alignas(16) uint8_t planes[4][16] = {};  // Their bytes, the lowest first.
+};
+
+// A tile of any format, in one of the few forms that they all come down to.
+struct Codes {
+  enum Source : uint8_t {
+    kSigned,  // int8.
+    kTable,   // Bytes, whose low four bits are an index into `table`.
+    kFloat,   // float32.
+    kField,   // `bits` bits of each uint32, from `shift` up, only for kEach.
+    // Floats of a byte each, only for kScale, and if `source_of` gives them.
+    kE4M3,
+    kE5M2,
+    kE2M3,
+    kE3M2,
+  };
+  enum Form : uint8_t {
+    kScale,       // code * scale
+    kZeroFirst,   // (code - offset) * scale
+    kEach,        // The same, with a scale and an offset for every value.
+    kOffsetLast,  // code * scale - offset, for kSigned with an exact product.
+  };
+
+  Source source = kSigned;
+  Form form = kScale;
+  const void* data = nullptr;
+  const float* scales = nullptr;
+  const float* offsets = nullptr;
+  const CodeTable* table = nullptr;
+  int shift = 0;
+  int bits = 0;
+};
+
+// Both count blocks.
+struct GgufKernels {
+  // Gives codes for Codes::kSigned, and returns their form.
+  using Unpack = Codes::Form (*)(const char* blocks, size_t count, char* codes,
+                                 float* scales, float* offsets);
+
+  Unpack unpack;
+  // Returns false if a block has no finite scale. Null if there is no encoder.
+  bool (*encode)(const float* floats, size_t count, char* blocks);
+};
+
+struct BlockKernels {
+  // To float32, bfloat16 or float16. Meanwhile it prefetches the memory that
+  // lies `ahead` bytes on, where the next tile will go.
+  void (*expand)(const Codes& codes, size_t count, DType to, char* destination,
+                 int64_t ahead);
+  // How `expand` reads a float of at most a byte. kFloat means that it cannot.
+  Codes::Source (*source_of)(DType dtype);
+
+  GgufKernels (*gguf)(Gguf layout);
+
+  // These two count bytes, in which the high nibble comes first.
+  void (*unpack_nf4)(const char* bytes, size_t count, char* codes);
+  void (*encode_nf4)(const float* floats, size_t count, char* bytes);
+
+  // This counts words, of eight codes each.
+  void (*unpack_awq)(const char* words, size_t count, char* codes);
+
+  // One code from each word. If it does not fit, its rest is in the word that
+  // lies `next_row` bytes on.
+  void (*unpack_gptq)(const char* words, int64_t next_row, int shift, int bits,
+                      size_t count, float* codes);
+
+  // For each block, of which the first has `first` values left, raises `above`
+  // to its largest value and `below` to the magnitude of its smallest. The two
+  // may be the same. Returns false if a value is not finite.
+  bool (*widen_extremes)(const float* floats, size_t count, size_t first,
+                         size_t block, float* above, float* below);
+};
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_CONVERT_INTERNAL_BLOCK_LOOPS_H_

@@ -1,0 +1,220 @@
+#include "ndbridge/convert/internal/copy_pool.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+#include <new>
+#include <thread>
+#include <utility>
+
+#include "ndbridge/convert/copy.h"
+#include "ndbridge/convert/internal/borrowed_threads.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/platform/internal/cores.h"
+#include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/process.h"
+#include "ndbridge/platform/internal/threads.h"
+
+namespace ndbridge::inline v1 {
+namespace internal {
+namespace {
+
+constexpr int kMaxThreads = 256;
+// A copy is bound by memory, which a few cores can saturate.
+constexpr int kDefaultThreads = 8;
+// An idle helper ends after this long.
+constexpr std::chrono::seconds kIdleLimit{1};
+// How long helpers that are ending can delay a fork.
+constexpr std::chrono::milliseconds kForkLimit{200};
+
+// Waking a thread takes as long as a whole copy of 4 MiB, so one that expects
+// more soon polls for a moment first.
+constexpr std::chrono::microseconds kPollLimit{200};
+
+constinit std::atomic<int> thread_count = 0;
+
+// The variable by which users limit every numerical library. It may be a list,
+// for nested levels.
+int OpenMpThreads() {
+  const char* text = std::getenv("OMP_NUM_THREADS");
+  const int64_t count = text != nullptr ? std::strtoll(text, nullptr, 10) : 0;
+  return count > 0 ? std::min<int64_t>(count, kMaxThreads) : kMaxThreads;
+}
+
+// Takes `lock` once `ready`, or at the limit. The other thread often still
+// holds it then, and blocking on it would be the sleep that polling avoids.
+template <class Condition>
+void PollAndLock(std::unique_lock<std::mutex>& lock, Condition ready) {
+  const auto deadline = std::chrono::steady_clock::now() + kPollLimit;
+  while (!(ready() && lock.try_lock())) {
+    if (std::chrono::steady_clock::now() >= deadline) return lock.lock();
+    std::this_thread::yield();
+  }
+}
+
+struct Job {
+  void Work() {
+    for (int64_t i = next++; i < count; i = next++) task(i);
+  }
+
+  absl::FunctionRef<void(int64_t)> task;
+  int64_t count;
+  // The first is the caller's, so that a repeated copy finds its caches warm.
+  std::atomic<int64_t> next = 1;
+  int core = CurrentCore();
+};
+
+class Pool {
+ public:
+  // Never destroyed: helpers outlive static destructors.
+  static Pool& Get() {
+    alignas(Pool) static char storage[sizeof(Pool)];
+    static Pool* const pool = [] {
+      // A child has none of the helpers, and perhaps a locked mutex.
+      OnFork([] { Get().EndIdleHelpers(); }, [] { new (storage) Pool; });
+      return new (storage) Pool;
+    }();
+    return *pool;
+  }
+
+  // Returns the earlier one, so that it is not destroyed under the lock.
+  std::shared_ptr<Executor> ExchangeExecutor(
+      std::shared_ptr<Executor> executor) {
+    const std::lock_guard lock(mutex_);
+    has_executor_ = executor != nullptr;
+    return std::exchange(executor_, std::move(executor));
+  }
+
+  std::shared_ptr<Executor> executor() {
+    if (!has_executor_) return nullptr;
+    const std::lock_guard lock(mutex_);
+    return executor_;
+  }
+
+  void Run(Job& job, int helpers) {
+    const bool shared = Offer(job, helpers);
+    // For a helper that must leave this core.
+    if (shared) std::this_thread::yield();
+    job.task(0);
+    job.Work();
+    if (!shared) return;
+    std::unique_lock lock(mutex_, std::defer_lock);
+    PollAndLock(lock, [this] { return working_ == 0; });
+    wanted_helpers_ = 0;
+    finished_.wait(lock, [this] { return working_ == 0; });
+    job_ = nullptr;
+  }
+
+ private:
+  // So that Python finds no thread to warn of at a fork. If one of the user's
+  // is copying, it warns anyway.
+  void EndIdleHelpers() {
+    std::unique_lock lock(mutex_);
+    const int count = alive_;
+    const auto deadline = std::chrono::steady_clock::now() + kForkLimit;
+    ++forks_;
+    offered_.notify_all();
+    while (job_ == nullptr &&
+           (alive_ > 0 || std::any_of(ended_, ended_ + count, ThreadExists)) &&
+           std::chrono::steady_clock::now() < deadline) {
+      lock.unlock();
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+      lock.lock();
+    }
+    --forks_;
+  }
+
+  bool Offer(Job& job, int helpers) {
+    const std::lock_guard lock(mutex_);
+    if (job_ != nullptr) return false;
+    job_ = &job;
+    wanted_helpers_ = helpers;
+    for (int i = 0; i < std::min(helpers, alive_); ++i) offered_.notify_one();
+    while (alive_ < helpers && StartThread("ndbridge-copy", Help, this))
+      ++alive_;
+    return true;
+  }
+
+  static void Help(void* argument) {
+    Pool& pool = *static_cast<Pool*>(argument);
+    const bool lowered = ThreadIsLowered();
+    std::unique_lock lock(pool.mutex_);
+    const auto called = [&] {
+      return pool.wanted_helpers_ > 0 || pool.forks_ > 0;
+    };
+    while (pool.offered_.wait_for(lock, kIdleLimit, called) &&
+           pool.wanted_helpers_ > 0) {
+      --pool.wanted_helpers_;
+      ++pool.working_;
+      Job& job = *pool.job_;
+      lock.unlock();
+      // The system often wakes a helper on its waker's core, and takes longer
+      // than a copy to move it.
+      LeaveCore(job.core);
+      job.Work();
+      lock.lock();
+      if (--pool.working_ == 0) pool.finished_.notify_one();
+      // The job has no task left, so it wants no more helpers.
+      pool.wanted_helpers_ = 0;
+      if (lowered) break;
+      lock.unlock();
+      PollAndLock(lock, [&] { return pool.wanted_helpers_ > 0; });
+    }
+    pool.ended_[--pool.alive_] = ThreadId();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable offered_;
+  std::condition_variable finished_;
+  std::shared_ptr<Executor> executor_;
+  std::atomic<bool> has_executor_ = false;
+  Job* job_ = nullptr;
+  std::atomic<int> wanted_helpers_ = 0;  // Helpers that may still join the job.
+  std::atomic<int> working_ = 0;
+  int alive_ = 0;
+  int forks_ = 0;  // In progress. Meanwhile an idle helper ends.
+  int64_t ended_[kMaxThreads] = {};  // The helpers that ended last.
+};
+
+}  // namespace
+
+int ThreadCount() {
+  if (OtherThreadsWereEnded()) return 1;
+  if (const int chosen = thread_count) return chosen;
+  static const int kLimit =
+      std::min({kDefaultThreads, CoreQuota(), OpenMpThreads()});
+  return std::min(AllowedCores(), kLimit);
+}
+
+void ParallelFor(int64_t count, int threads,
+                 absl::FunctionRef<void(int64_t)> task) {
+  if (!NDBRIDGE_FAULT("pool_can_be_unloaded")) KeepLoaded();
+  if (const auto executor = Pool::Get().executor()) {
+    return RunOnExecutor(*executor, count, threads - 1, task);
+  }
+  Job job = {task, count};
+  Pool::Get().Run(job, threads - 1);
+}
+
+}  // namespace internal
+
+absl::Status SetNumThreads(int count) {
+  if (count < 1 || count > internal::kMaxThreads) {
+    return internal::ValueError("the number of threads must be from 1 to ",
+                                internal::kMaxThreads, ", not ", count);
+  }
+  internal::thread_count = count;
+  return absl::OkStatus();
+}
+
+void SetExecutor(std::shared_ptr<Executor> executor) {
+  internal::Pool::Get().ExchangeExecutor(std::move(executor));
+}
+
+}  // namespace ndbridge::inline v1

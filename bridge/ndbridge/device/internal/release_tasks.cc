@@ -1,0 +1,281 @@
+#include "ndbridge/device/internal/release_tasks.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <cstdlib>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/device/internal/current.h"
+#include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/mutex.h"
+#include "ndbridge/platform/internal/semaphore.h"
+#include "ndbridge/platform/internal/threads.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+// How long a busy device can delay the exit.
+constexpr std::chrono::seconds kExitLimit{2};
+constexpr std::chrono::microseconds kPoll{50};
+constexpr std::chrono::milliseconds kChorePause{1};
+
+// For each GPU, a framework's stream that was capturing, or 0.
+constinit std::atomic<uintptr_t> suspects[kMaxGpus] = {};
+constinit std::atomic<uintptr_t> capture_stream = 0;
+
+constexpr uint64_t kNoTicket = UINT64_MAX;
+constinit std::atomic<uint64_t> next_ticket = 0;
+constinit std::atomic<uint64_t> inherited_tickets = 0;  // How many so far.
+// That of the chore which this thread is running.
+constinit thread_local uint64_t running_ticket = kNoTicket;
+
+constinit std::atomic<void (*)()> shared_drain = nullptr;
+
+// Any other stream is not kept, because it might be destroyed.
+void Suspect(Gpu& any, int index) {
+  const Stream stream =
+      FrameworkStream({any.device().type, index}, /*may_search=*/false);
+  if (stream.handle > kPerThreadStream &&
+      (!ThreadUsesDriver() || any.IsCapturing(stream)))
+    suspects[index] = stream.handle;
+}
+
+bool SeemsToCapture(Gpu& gpu) {
+  if (NDBRIDGE_FAULT("fence_ignores_capture")) return false;
+  if (capture_stream != 0 && gpu.IsCapturing({capture_stream})) return true;
+  uintptr_t handle = suspects[gpu.index()];
+  return handle != 0 &&
+         (gpu.IsCapturing({handle}) ||
+          !suspects[gpu.index()].compare_exchange_strong(handle, 0));
+}
+
+}  // namespace
+
+// One thread, and the chores that wait for it.
+class ChoreQueue {
+ public:
+  enum Fence : uint8_t { kNone, kOwnGpu, kAllGpus };
+
+  absl::Status Start(Gpu& gpu, Fence fence);
+
+  void Add(Chore* chore) {
+    if (DriverIsGone()) return;
+    MutexLock lock(mutex_);
+    const bool inherits = running_ticket != kNoTicket;
+    chore->ticket_ = inherits ? running_ticket : next_ticket++;
+    AwaitNextRound(chore->ticket_);
+    if (inherits) ++inherited_tickets;
+    chore->next_ = std::exchange(added_, chore);
+    const bool first = chore->next_ == nullptr;
+    lock.unlock();
+    if (first) wake_.Post();
+  }
+
+  bool busy() const { return busy_; }
+  bool has_pending() const { return oldest_ != kNoTicket || has_left_; }
+
+  // The capture that has put a chore off may have ended since the last round.
+  void RetryLeft() {
+    if (!has_left_ || DriverIsGone()) return;
+    const MutexLock lock(mutex_);
+    AwaitNextRound(0);
+    wake_.Post();
+  }
+  void Drain(uint64_t goal) const {
+    while (oldest_ < goal && !DriverIsGone())
+      std::this_thread::sleep_for(kPoll);
+  }
+
+ private:
+  // With the mutex. A drain whose goal is above `ticket` then waits for it.
+  void AwaitNextRound(uint64_t ticket) {
+    oldest_added_ = std::min(oldest_added_, ticket);
+    oldest_ = std::min(oldest_.load(), ticket);
+  }
+
+  // Returns false if it has to be put off.
+  bool PassFence() const {
+    if (fence_ == kNone) return true;
+    const std::vector<Gpu*> gpus =
+        fence_ == kAllGpus && !NDBRIDGE_FAULT("pinned_fenced_on_one_gpu")
+            ? gpu_->ActiveGpus()
+            : std::vector{gpu_};
+    return std::ranges::none_of(gpus, [](Gpu* gpu) {
+      if (SeemsToCapture(*gpu)) return true;
+      if (!NDBRIDGE_FAULT("fence_does_not_wait")) gpu->Finish();
+      return false;
+    });
+  }
+
+  // Returns the chores that are left.
+  Chore* RunRound(Chore* left) {
+    MutexLock lock(mutex_);
+    Chore* added = std::exchange(added_, nullptr);
+    oldest_added_ = kNoTicket;
+    lock.unlock();
+    while (added != nullptr) {
+      Chore* chore = std::exchange(added, added->next_);
+      chore->next_ = std::exchange(left, chore);
+    }
+    uint64_t oldest = kNoTicket;
+    const auto pass = [&]() -> absl::StatusOr<bool> { return PassFence(); };
+    if (left != nullptr && CatchNoMemory(pass).value_or(false)) {
+      const SignalsUnblocked signals;
+      for (Chore** link = &left; *link != nullptr && !DriverIsGone();) {
+        Chore* chore = *link;
+        Chore* next = chore->next_;
+        running_ticket = chore->ticket_;
+        const Chore::Outcome outcome = chore->Run();
+        if (outcome == Chore::kNotYet)
+          oldest = std::min(oldest, running_ticket);
+        running_ticket = kNoTicket;
+        if (outcome == Chore::kDone) {
+          *link = next;
+        } else {
+          link = &chore->next_;
+        }
+      }
+    }
+    lock.lock();
+    has_left_ = left != nullptr;
+    oldest_ = std::min(oldest, oldest_added_);
+    return left;
+  }
+
+  void Serve() {
+    NoteThreadUsesDriver();
+    bool dedicated = false;
+    for (Chore* left = nullptr;; busy_ = false) {
+      if (left == nullptr) {
+        wake_.Wait();
+      } else {
+        std::this_thread::sleep_for(kChorePause);
+      }
+      busy_ = true;
+      if (DriverIsGone()) break;
+      if (!std::exchange(dedicated, true)) gpu_->DedicateThread();
+      left = RunRound(left);
+    }
+    busy_ = false;
+  }
+
+  std::atomic<bool> started_ = false;
+  Gpu* gpu_ = nullptr;
+  Fence fence_ = kNone;
+  Semaphore wake_;
+  Mutex mutex_;
+  Chore* added_ = nullptr;
+  uint64_t oldest_added_ = kNoTicket;
+  // The least ticket among the chores that no capture has put off.
+  std::atomic<uint64_t> oldest_ = kNoTicket;
+  std::atomic<bool> has_left_ = false;  // After the last round.
+  std::atomic<bool> busy_ = false;
+};
+
+namespace {
+
+// Each GPU's fence, then that of all, and then the one without a fence.
+constinit ChoreQueue queues[kMaxGpus + 2] = {};
+constexpr int kAllGpusQueue = kMaxGpus;
+constexpr int kPollingQueue = kMaxGpus + 1;
+
+// Runs before the driver's own exit handler, which is not safe beside a call.
+// Later drops leak.
+void StopReleasers() {
+  const bool has_threads = !DriverIsGone();
+  NoteDriverEnding();
+  const auto deadline = std::chrono::steady_clock::now() + kExitLimit;
+  for (const ChoreQueue& queue : queues) {
+    while (has_threads && queue.busy() &&
+           std::chrono::steady_clock::now() < deadline)
+      std::this_thread::sleep_for(kPoll);
+  }
+}
+
+}  // namespace
+
+absl::Status ChoreQueue::Start(Gpu& gpu, Fence fence) {
+  if (started_) return absl::OkStatus();
+  KeepLoaded();
+  const MutexLock lock(mutex_);
+  if (started_) return absl::OkStatus();
+  gpu_ = &gpu;
+  fence_ = fence;
+  const auto serve = [](void* self) {
+    static_cast<ChoreQueue*>(self)->Serve();
+  };
+  if (std::atexit(StopReleasers) != 0 ||
+      !StartThread(fence == kNone ? "ndbridge-chores" : "ndbridge-fence", serve,
+                   this)) {
+    return MemoryError("cannot start a thread to release GPU memory");
+  }
+  started_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status StartReleasers(Gpu& gpu) {
+  NDBRIDGE_RETURN_IF_ERROR(queues[kPollingQueue].Start(gpu, ChoreQueue::kNone));
+  return queues[gpu.index()].Start(gpu, ChoreQueue::kOwnGpu);
+}
+
+absl::Status StartFenceOfAllGpus(Gpu& gpu) {
+  return queues[kAllGpusQueue].Start(gpu, ChoreQueue::kAllGpus);
+}
+
+void RunUntilDone(Chore* chore) { queues[kPollingQueue].Add(chore); }
+
+absl::Status RunAfterGraph(Gpu& gpu, Stream stream, Chore* chore) {
+  return gpu.CallAfterGraph(
+      stream, [](void* due) { RunUntilDone(static_cast<Chore*>(due)); }, chore);
+}
+
+void RunBehindFence(Gpu& gpu, Chore* chore) {
+  if (DriverIsGone()) return;
+  Suspect(gpu, gpu.index());
+  queues[gpu.index()].Add(chore);
+}
+
+void RunBehindFenceOfAllGpus(Gpu& any, Chore* chore) {
+  if (DriverIsGone()) return;
+  for (int index = 0; index < any.CountGpus(); ++index) Suspect(any, index);
+  queues[kAllGpusQueue].Add(chore);
+}
+
+void NoteCaptureStream(uintptr_t handle) { capture_stream = handle; }
+
+bool HasReleasesPending() {
+  return !DriverIsGone() &&
+         std::ranges::any_of(queues, &ChoreQueue::has_pending);
+}
+
+uint64_t CountReleases() { return next_ticket; }
+
+void DrainReleasers() {
+  if (running_ticket != kNoTicket) return;  // It would wait for itself.
+  const uint64_t goal = next_ticket;
+  for (ChoreQueue& queue : queues) {
+    queue.Drain(goal);
+    if (!NDBRIDGE_FAULT("drain_skips_what_was_put_off")) queue.RetryLeft();
+  }
+  // A chore may lead to one in a queue that has been passed already.
+  for (uint64_t seen = kNoTicket; seen != inherited_tickets;) {
+    seen = inherited_tickets;
+    for (const ChoreQueue& queue : queues) queue.Drain(goal);
+  }
+}
+
+void SetSharedDrain(void (*drain)()) { shared_drain = drain; }
+
+void DrainAllReleases() {
+  DrainReleasers();
+  if (void (*drain)() = shared_drain) drain();
+}
+
+}  // namespace ndbridge::inline v1::internal

@@ -1,0 +1,71 @@
+// The threads that finish the releases which cannot be finished where a tensor
+// is dropped. Handing one over never waits. Any thread.
+
+#ifndef NDBRIDGE_DEVICE_INTERNAL_RELEASE_TASKS_H_
+#define NDBRIDGE_DEVICE_INTERNAL_RELEASE_TASKS_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "ndbridge/device/internal/gpu.h"
+
+namespace ndbridge::inline v1::internal {
+
+// It is linked into a queue as it is, and so frees itself when it is done.
+class Chore {
+ public:
+  enum Outcome : uint8_t {
+    kDone,
+    kNotYet,
+    kAfterCapture,  // Not yet, and a drain does not wait for it.
+  };
+
+  virtual Outcome Run() = 0;
+
+ protected:
+  ~Chore() = default;
+
+ private:
+  friend class ChoreQueue;
+
+  Chore* next_ = nullptr;
+  uint64_t ticket_ = 0;  // That of the drop which led to it.
+};
+
+// Starts the threads, if need be. The first is for the next two functions, and
+// the second for the one after.
+absl::Status StartReleasers(Gpu& gpu);
+absl::Status StartFenceOfAllGpus(Gpu& gpu);
+
+// Runs `chore` about once a millisecond, until it is done. It must not block.
+void RunUntilDone(Chore* chore);
+
+// The same, from when the graph that `stream` is capturing can no longer run.
+// After a failure it runs at once.
+absl::Status RunAfterGraph(Gpu& gpu, Stream stream, Chore* chore);
+
+// The fence: runs `chore` once the GPU has finished all the work that it has
+// now. That covers the streams that we were never told of, but it would
+// invalidate a capture. So it is put off while the framework's stream on this
+// thread is capturing, or the stream that NoteCaptureStream has been given.
+void RunBehindFence(Gpu& gpu, Chore* chore);
+void RunBehindFenceOfAllGpus(Gpu& any, Chore* chore);
+
+// The framework captures its graphs on this stream, which is never destroyed.
+void NoteCaptureStream(uintptr_t handle);
+
+// Blocks until the chores from before the call are done, and those that they
+// lead to, but for any that wait for a capture. In a chore it returns at once.
+void DrainReleasers();
+bool HasReleasesPending();
+// Grows with each chore that another chore did not lead to.
+uint64_t CountReleases();
+
+// A release may go on in another binary, or in Python. The Python layer sets a
+// function that waits for those too, which DrainAllReleases calls.
+void SetSharedDrain(void (*drain)());
+void DrainAllReleases();
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_DEVICE_INTERNAL_RELEASE_TASKS_H_

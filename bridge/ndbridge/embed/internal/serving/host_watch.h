@@ -1,0 +1,52 @@
+// In a worker: the thread that interrupts a call when the host says so, and
+// ends the process when the host has ended.
+
+#ifndef NDBRIDGE_EMBED_INTERNAL_SERVING_HOST_WATCH_H_
+#define NDBRIDGE_EMBED_INTERNAL_SERVING_HOST_WATCH_H_
+
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "ndbridge/core/call_options.h"
+#include "ndbridge/platform/internal/children.h"
+
+namespace ndbridge::inline v1::internal {
+
+// Only the main thread may call it.
+class HostWatch {
+ public:
+  // The result is never destroyed, so it also works while Python exits. Needs
+  // the GIL. Fails with FailedPrecondition if no host has started this process.
+  static absl::StatusOr<HostWatch*> Start();
+
+  Channel& channel() { return host_->channel(); }
+
+  // Between these two the channel must be left alone, and a kInterrupt there
+  // cancels the options that the first returns. `interrupted` says that one has
+  // been read already.
+  CallOptions BeginCall(bool interrupted);
+  void EndCall();
+
+ private:
+  explicit HostWatch(std::unique_ptr<Parent> host) : host_(std::move(host)) {}
+
+  static void Run(void* argument);
+  void Look();
+
+  const std::unique_ptr<Parent> host_;
+  Cancellation cancellation_;
+
+  std::mutex mutex_;
+  std::condition_variable call_began_;
+  bool in_call_ = false;
+  int brisk_looks_ = 0;      // How many are left. At 0 the thread slows down.
+  uint64_t late_looks_ = 0;  // Since this call was cancelled.
+};
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_EMBED_INTERNAL_SERVING_HOST_WATCH_H_

@@ -1,0 +1,307 @@
+#include "ndbridge/embed/internal/serving/serve.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <cstdlib>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <unordered_map>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "ndbridge/c_api.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/embed/internal/objects.h"
+#include "ndbridge/embed/internal/script_versions.h"
+#include "ndbridge/embed/internal/serving/host_watch.h"
+#include "ndbridge/embed/internal/serving/reply_size.h"
+#include "ndbridge/embed/interpreter.h"
+#include "ndbridge/platform/internal/process.h"
+#include "ndbridge/python/internal/calls/call.h"
+#include "ndbridge/python/internal/calls/gate.h"
+#include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/python/internal/release/owners.h"
+#include "ndbridge/worker/internal/messages.h"
+#include "ndbridge/worker/internal/reps.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+// Otherwise each result would wake the reaper, to no purpose.
+void ReleaseTensorsNow(Value& value) {
+  std::visit(
+      []<class T>(T& held) {
+        if constexpr (std::is_same_v<T, Tensor>) {
+          ReleaseNow(std::move(held));
+        } else if constexpr (std::is_same_v<T, Dict>) {
+          for (auto& entry : held) ReleaseTensorsNow(entry.second);
+        } else if constexpr (std::is_base_of_v<std::vector<Value>, T>) {
+          for (Value& item : held) ReleaseTensorsNow(item);
+        }
+      },
+      static_cast<ValueVariant&>(value));
+}
+
+absl::StatusOr<PyRef> ListOfNames(const Value& names) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const List items, names.As<List>());
+  NDBRIDGE_ASSIGN_OR_RETURN(PyRef list, Checked(PyList_New(0)));
+  for (const Value& item : items) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const std::string name, item.As<std::string>());
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef text, NameText(name));
+    NDBRIDGE_RETURN_IF_ERROR(
+        CheckedCode(PyList_Append(list.get(), text.get())));
+  }
+  return list;
+}
+
+// It answers through the public classes, so that a worker's values and errors
+// are those that the host would get in its own process.
+class Server {
+ public:
+  explicit Server(PyObject* prepare) : prepare_(prepare) {}
+
+  // `request` is at its target.
+  absl::StatusOr<Reply> Answer(Command command, WireReader& request,
+                               const CallOptions& limits) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const auto target, request.Get<uint64_t>());
+    if (command == Command::kObject)
+      return AnswerForObject(target, request, limits);
+    NDBRIDGE_ASSIGN_OR_RETURN(const size_t count, request.GetCount(1));
+    absl::InlinedVector<Value, 4> values(count);
+    for (Value& value : values) {
+      NDBRIDGE_ASSIGN_OR_RETURN(value, request.GetValue());
+    }
+    return Carry(command, target, values, limits);
+  }
+
+  // The numbers are at the end, where an error in the rest cannot hide them.
+  absl::Status Forget(std::string_view request) {
+    const auto last = [&](size_t bytes) {
+      return WireReader(
+          request.substr(request.size() - std::min(bytes, request.size())));
+    };
+    NDBRIDGE_ASSIGN_OR_RETURN(size_t count, last(4).Get<uint32_t>());
+    for (WireReader numbers = last(4 + 8 * count); count > 0; --count) {
+      NDBRIDGE_ASSIGN_OR_RETURN(const auto number, numbers.Get<uint64_t>());
+      things_.erase(number);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  template <class T>
+  absl::StatusOr<const T*> Thing(uint64_t number) const {
+    const auto found = things_.find(number);
+    if (found != things_.end() && std::holds_alternative<T>(found->second))
+      return &std::get<T>(found->second);
+    return absl::InternalError("the worker does not have what the host names");
+  }
+
+  template <class T>
+  KeptThing Keep(T thing) {
+    bool is_none = false;
+    if constexpr (std::is_same_v<T, Object>) is_none = thing.is_none();
+    things_.emplace(++last_number_, std::move(thing));
+    return {last_number_, is_none};
+  }
+
+  template <class T>
+  absl::StatusOr<Reply> ReplyWith(absl::StatusOr<T> thing) {
+    if (!thing.ok()) return thing.status();
+    return Reply{.things = {Keep(*std::move(thing))}};
+  }
+
+  // `load` takes the sources, and completes them.
+  template <class Load>
+  absl::StatusOr<Reply> LoadFrom(std::string sources, Load load) {
+    NDBRIDGE_ASSIGN_OR_RETURN(Reply reply, ReplyWith(load(sources)));
+    reply.value = std::move(sources);
+    return reply;
+  }
+
+  // The host asks again if its caller has left before the reply.
+  absl::StatusOr<Reply> Commit(uint64_t target) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const Object* prepared, Thing<Object>(target));
+    if (prepared->get() != nullptr)
+      NDBRIDGE_RETURN_IF_ERROR(CommitReload(*prepared));
+    things_[target] = Object();
+    return Reply();
+  }
+
+  absl::StatusOr<Reply> Start(absl::Span<const Value> values) {
+    if (values.empty()) return absl::DataLossError("it names no release");
+    // Only release 0.2 sends a number here.
+    const std::string host = values[0].As<std::string>().value_or("0.2.0");
+    if (host != NDB_VERSION || values.size() != 3)
+      return OtherReleaseError(host, NDB_VERSION);
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef paths, ListOfNames(values[1]));
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef argv, ListOfNames(values[2]));
+    NDBRIDGE_RETURN_IF_ERROR(
+        Checked(PyObject_CallFunctionObjArgs(prepare_, paths.get(), argv.get(),
+                                             nullptr))
+            .status());
+    return Reply{.value = ProcessId()};
+  }
+
+  absl::StatusOr<Reply> Carry(Command command, uint64_t target,
+                              absl::Span<const Value> values,
+                              const CallOptions& limits) {
+    const auto text = [&](size_t index) {
+      return index < values.size()
+                 ? values[index].As<std::string>().value_or("")
+                 : "";
+    };
+    switch (command) {
+      case Command::kCall: {
+        NDBRIDGE_ASSIGN_OR_RETURN(const auto* function,
+                                  Thing<Function>(target));
+        NDBRIDGE_ASSIGN_OR_RETURN(Value result,
+                                  function->CallWith(values, limits));
+        return Reply{.value = std::move(result)};
+      }
+      case Command::kStart:
+        return Start(values);
+      case Command::kNothing:
+        return Reply();
+      case Command::kImport:
+        return ReplyWith(Object::Import(text(0)));
+      case Command::kFromBytes:
+        return ReplyWith(Object::FromBytes(text(0)));
+      case Command::kModuleFunction:
+        return ReplyWith(CallPython(
+            limits, [&] { return Function::FromModule(text(0), text(1)); }));
+      case Command::kCopySources: {
+        NDBRIDGE_ASSIGN_OR_RETURN(std::string sources, CopySources(text(0)));
+        return Reply{.value = std::move(sources)};
+      }
+      case Command::kScriptFunction:
+        return LoadFrom(text(1), [&](std::string& sources) {
+          return ScriptFunctionFrom(text(0), text(2), sources, limits);
+        });
+      case Command::kLoadScript:
+        return LoadFrom(text(1), [&](std::string& sources) {
+          return LoadScriptFrom(text(0), sources, limits);
+        });
+      case Command::kCommitReload:
+        return Commit(target);
+      default:
+        break;
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(const Script* script, Thing<Script>(target));
+    if (command == Command::kPrepareReload) {
+      return LoadFrom(text(1), [&](std::string& sources) {
+        return PrepareReload(*script, sources, limits);
+      });
+    }
+    if (command == Command::kModule) return ReplyWith(script->Module());
+    return ReplyWith(script->GetFunction(text(0)));
+  }
+
+  absl::StatusOr<ObjectLike> GetArgument(WireReader& request) const {
+    NDBRIDGE_ASSIGN_OR_RETURN(const auto is_object, request.Get<uint8_t>());
+    if (is_object == 0) {
+      NDBRIDGE_ASSIGN_OR_RETURN(Value value, request.GetValue());
+      return ObjectLike(std::move(value));
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(const auto number, request.Get<uint64_t>());
+    NDBRIDGE_ASSIGN_OR_RETURN(const Object* object, Thing<Object>(number));
+    return ObjectLike(*object);
+  }
+
+  absl::StatusOr<Reply> AnswerForObject(uint64_t target, WireReader& request,
+                                        const CallOptions& limits) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const Object* self, Thing<Object>(target));
+    NDBRIDGE_ASSIGN_OR_RETURN(const auto op, request.Get<ObjectOp>());
+    std::string name;
+    NDBRIDGE_ASSIGN_OR_RETURN(name, request.GetText());
+    NDBRIDGE_ASSIGN_OR_RETURN(size_t count, request.GetCount(1));
+    std::vector<ObjectLike> arguments(count);
+    for (ObjectLike& argument : arguments) {
+      NDBRIDGE_ASSIGN_OR_RETURN(argument, GetArgument(request));
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(count, request.GetCount(1));
+    Keywords keywords(count);
+    for (auto& keyword : keywords) {
+      NDBRIDGE_ASSIGN_OR_RETURN(keyword.first, request.GetText());
+      NDBRIDGE_ASSIGN_OR_RETURN(keyword.second, GetArgument(request));
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(const ObjectLike value, GetArgument(request));
+    NDBRIDGE_RETURN_IF_ERROR(
+        CheckReplySize(op, RepAccess::RepOf(*self)->get()));
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        ObjectReply result,
+        RepAccess::RepOf(*self)->Do({op, &name, arguments, &keywords, &value},
+                                    limits));
+    Reply reply = {.value = std::move(result.value)};
+    for (Object& object : result.objects)
+      reply.things.push_back(Keep(std::move(object)));
+    return reply;
+  }
+
+  PyObject* prepare_;
+  std::unordered_map<uint64_t, std::variant<Object, Function, Script>> things_;
+  uint64_t last_number_ = 0;
+};
+
+WireWriter MessageFor(const Reply& reply) {
+  WireWriter message = NewMessage({});
+  const absl::Status status = CatchNoMemory([&] {
+    return message.PutMeasured(
+        [&](WireWriter& out) { return PutReply(reply, out); });
+  });
+  if (status.ok()) return message;
+  return MessageFor({WithContext(status, "the result")});
+}
+
+}  // namespace
+
+absl::Status ServeHost(PyObject* prepare) {
+  NDBRIDGE_RETURN_IF_ERROR(OpenGateToHost(InterpreterOptions().shutdown_limit));
+  NDBRIDGE_ASSIGN_OR_RETURN(HostWatch* const host, HostWatch::Start());
+  const int64_t own_process = ProcessId();
+  LimitResultsToReplies();
+  Server server(prepare);
+  std::string buffer;
+  for (std::optional<WireWriter> sent;;) {
+    std::string_view body;
+    bool interrupted = false;
+    const absl::Status received = WithoutGil([&]() -> absl::Status {
+      NDBRIDGE_ASSIGN_OR_RETURN(
+          body,
+          ReceiveMessage(host->channel(), buffer, WithoutLimit, &interrupted));
+      return absl::OkStatus();
+    });
+    // The host has died. Meanwhile the watch ends this process together with
+    // its children, which an exit would leave running.
+    if (absl::IsAborted(received))
+      std::this_thread::sleep_for(std::chrono::seconds(2));
+    NDBRIDGE_RETURN_IF_ERROR(received);
+    sent.reset();  // The host has what the last reply lent it.
+    WireReader request(body);
+    NDBRIDGE_ASSIGN_OR_RETURN(const auto first, request.Get<uint8_t>());
+    const auto command = static_cast<Command>(first & ~kMayBeInterrupted);
+    const bool limited = (first & kMayBeInterrupted) != 0;
+    if (command == Command::kQuit) return absl::OkStatus();
+    NDBRIDGE_RETURN_IF_ERROR(server.Forget(body));
+    const CallOptions limits =
+        limited ? host->BeginCall(interrupted) : CallOptions();
+    absl::StatusOr<Reply> reply =
+        CatchNoMemory([&] { return server.Answer(command, request, limits); });
+    // A script has forked, and this is the child, which must not answer too.
+    if (ProcessId() != own_process) std::_Exit(0);
+    if (limited) host->EndCall();
+    if (!reply.ok()) reply = Reply{reply.status()};
+    WithoutGil([&] {
+      return SendMessage(host->channel(), sent.emplace(MessageFor(*reply)),
+                         WithoutLimit);
+    }).IgnoreError();
+    ReleaseTensorsNow(reply->value);
+  }
+}
+
+}  // namespace ndbridge::inline v1::internal

@@ -1,0 +1,342 @@
+#include "ndbridge/sharing/internal/registry.h"
+
+#include <algorithm>
+#include <chrono>
+#include <iterator>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <new>
+#include <optional>
+#include <random>
+#include <thread>
+#include <utility>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/process.h"
+#include "ndbridge/platform/internal/threads.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+constexpr size_t kSmallestArena = size_t{16} << 20;
+// Asking the system how much it has takes as long as committing 100 KiB.
+constexpr size_t kBytesBetweenChecks = size_t{16} << 20;
+// How many blocks each allocation or offer looks at, so that neither is slowed
+// by the number that other processes hold.
+constexpr size_t kLooksPerCall = 4;
+constexpr std::chrono::milliseconds kJanitorPause{500};
+
+constinit SharingRegistry* the_registry = nullptr;
+// Nobody may take the registry's lock before this is set.
+constinit std::atomic<bool> has_fork_handlers = false;
+constinit std::atomic<void (*)()> on_new_arena = nullptr;
+
+}  // namespace
+
+SharingRegistry& SharingRegistry::Get() {
+  if (has_fork_handlers) return *the_registry;
+  KeepLoaded();
+  static SharingRegistry* const registry = [] {
+    the_registry = new SharingRegistry;
+    OnFork(BeforeFork, AfterForkInChild, AfterForkInParent);
+    has_fork_handlers = true;
+    return the_registry;
+  }();
+  return *registry;
+}
+
+SharingRegistry* SharingRegistry::IfUsed() {
+  return has_fork_handlers ? the_registry : nullptr;
+}
+
+void SharingRegistry::OnNewArena(void (*function)()) {
+  on_new_arena = function;
+}
+
+std::unique_lock<std::mutex> SharingRegistry::Lock() {
+  std::unique_lock lock(mutex_);
+  CollectReleased();
+  return lock;
+}
+
+void SharingRegistry::Release(HeldBlock* block) {
+  SharingRegistry& self = *the_registry;
+  block->record().Leave(block->slot);
+  block->next_released = self.released_;
+  while (!self.released_.compare_exchange_weak(block->next_released, block)) {
+  }
+  self.WakeJanitor();
+}
+
+void SharingRegistry::WakeJanitor() {
+  if (!has_janitor_ && !OtherThreadsWereEnded() &&
+      !has_janitor_.exchange(true) &&
+      !StartThread("ndbridge-shared", RunJanitor, this)) {
+    has_janitor_ = false;
+  }
+}
+
+void SharingRegistry::RunJanitor(void* registry) {
+  auto& self = *static_cast<SharingRegistry*>(registry);
+  for (bool again = true; again;) {
+    std::this_thread::sleep_for(kJanitorPause);
+    const auto tidy = [&]() -> absl::StatusOr<bool> {
+      const auto lock = self.Lock();
+      if (self.Tidy(/*now=*/false)) return true;
+      self.has_janitor_ = false;
+      return self.released_ != nullptr && !self.has_janitor_.exchange(true);
+    };
+    again = CatchNoMemory(tidy).value_or(true);
+  }
+}
+
+void SharingRegistry::CollectReleased() {
+  if (released_.load(std::memory_order_relaxed) == nullptr) return;
+  for (HeldBlock* next = released_.exchange(nullptr); next != nullptr;) {
+    const std::unique_ptr<HeldBlock> block(
+        std::exchange(next, next->next_released));
+    const auto listed =
+        blocks_.find(reinterpret_cast<uintptr_t>(block->data()));
+    if (listed != blocks_.end() && listed->second == block.get())
+      blocks_.erase(listed);
+    // Without memory for this, the block is wasted until its arena is closed.
+    CatchNoMemory([&] {
+      if (!block->arena->own()) {
+        left_others_.push_back({block->arena, block->place});
+      } else if (block->created && !block->arena->Reclaim(block->place)) {
+        left_own_.push_back({block->arena, block->place});
+      }
+      return absl::OkStatus();
+    }).IgnoreError();
+  }
+}
+
+void SharingRegistry::ReclaimSome() {
+  for (size_t n = std::min(left_own_.size(), kLooksPerCall); n > 0; --n) {
+    Left left = std::move(left_own_.front());
+    left_own_.pop_front();
+    if (!left.arena->Reclaim(left.place)) left_own_.push_back(std::move(left));
+  }
+}
+
+SharingRegistry::Hold SharingRegistry::Adopt(std::shared_ptr<Arena> arena,
+                                             const BlockPlace& place,
+                                             bool created) {
+  arenas_[arena->file().secret()].just_used = true;
+  BlockRecord& record = arena->record(place.record);
+  const uint32_t slot = record.Sign(mark_, live_);
+  auto* made = new (std::nothrow)
+      HeldBlock{{arena->file().data() + place.offset, place.bytes},
+                std::move(arena),
+                place,
+                created,
+                slot};
+  if (made == nullptr) {
+    record.Leave(slot);
+    return nullptr;
+  }
+  Hold block(made, Release);
+  block->self = block;
+  blocks_[reinterpret_cast<uintptr_t>(block->data())] = made;
+  return block;
+}
+
+// Each new arena is as large as all that is in use, so they stay few. One that
+// is made for a single larger block takes no small ones, which would keep it
+// open.
+absl::StatusOr<std::shared_ptr<Arena>> SharingRegistry::Grow(size_t bytes) {
+  size_t room = kSmallestArena;
+  for (const auto& [secret, open] : arenas_) {
+    if (open.arena->own()) room += open.arena->allocated_bytes();
+  }
+  absl::StatusOr<std::unique_ptr<Arena>> arena;
+  // Windows commits all of an arena, so a small block gets no vast one.
+  room = std::min(room, 4 * kSmallestArena + 256 * bytes);
+  for (; bytes < room && !arena.ok(); room /= 4)
+    arena = Arena::Create(room / Arena::kGrain * Arena::kGrain, 0);
+  if (!arena.ok()) arena = Arena::Create(bytes, bytes / 4);
+  if (!arena.ok()) return arena.status();
+  return AddArena(*std::move(arena));
+}
+
+absl::StatusOr<SharingRegistry::Hold> SharingRegistry::Allocate(size_t bytes) {
+  bytes_since_check_ += bytes;
+  if (bytes_since_check_ >= kBytesBetweenChecks) {
+    // The allocations until the next check must fit as well.
+    const auto fits = [&] {
+      return bytes + kBytesBetweenChecks <= AvailableMemory();
+    };
+    if (!fits()) {
+      Tidy(/*now=*/true);
+      if (!fits()) {
+        bytes_since_check_ -= bytes;
+        return MemoryError("only ", AvailableMemory(), " bytes are available");
+      }
+    }
+    bytes_since_check_ = 0;
+  }
+  DropSomeOffers(kLooksPerCall);
+  CollectReleased();
+  ReclaimSome();
+  std::shared_ptr<Arena> arena;
+  std::optional<BlockPlace> place;
+  for (auto open = arenas_.begin(); open != arenas_.end() && !place; ++open) {
+    place = open->second.arena->Allocate(bytes);
+    if (place.has_value()) arena = open->second.arena;
+  }
+  if (!place.has_value()) {
+    NDBRIDGE_ASSIGN_OR_RETURN(arena, Grow(bytes));
+    place = arena->Allocate(bytes);
+  }
+  Hold block = place ? Adopt(std::move(arena), *place, true) : nullptr;
+  if (block == nullptr) return NoMemory();
+  return block;
+}
+
+SharingRegistry::Hold SharingRegistry::Find(Extent extent) const {
+  // A block that is just being released may be in the way.
+  for (auto next = blocks_.upper_bound(extent.begin);
+       next != blocks_.begin();) {
+    --next;
+    if (Hold block = next->second->self.lock())
+      return extent.end <= next->first + block->size() ? block : nullptr;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<Arena> SharingRegistry::FindArena(
+    const FileSecret& secret) const {
+  const auto found = arenas_.find(secret);
+  return found != arenas_.end() ? found->second.arena : nullptr;
+}
+
+std::shared_ptr<Arena> SharingRegistry::AddArena(std::unique_ptr<Arena> arena) {
+  const FileSecret secret = arena->file().secret();
+  if (const auto notify = on_new_arena.load()) notify();
+  WakeJanitor();  // In case no block of it is ever held.
+  return arenas_.try_emplace(secret, OpenArena{std::move(arena)})
+      .first->second.arena;
+}
+
+absl::StatusOr<SharingRegistry::Hold> SharingRegistry::Join(
+    std::shared_ptr<Arena> arena, uint32_t record, uint32_t generation) {
+  const std::optional<BlockPlace> place = arena->Join(record, generation);
+  if (!place.has_value())
+    return absl::NotFoundError("no process holds it any longer");
+  const auto address =
+      reinterpret_cast<uintptr_t>(arena->file().data() + place->offset);
+  Hold block = Find({address, address + place->bytes});
+  if (block != nullptr) {
+    arena->record(record).Leave(BlockRecord::kNoSlot);
+    return block;
+  }
+  block = Adopt(std::move(arena), *place, false);
+  if (block == nullptr) return NoMemory();
+  return block;
+}
+
+uint32_t SharingRegistry::HeirKey() {
+  while (heir_key_ == 0) heir_key_ = std::random_device()();
+  return heir_key_;
+}
+
+void SharingRegistry::KeepOffered(const Hold& block, uint32_t slot) {
+  DropSomeOffers(kLooksPerCall);
+  offers_.try_emplace({block.get(), slot}, block);
+  WakeJanitor();
+}
+
+void SharingRegistry::DropSomeOffers(size_t count) {
+  auto offer = offers_.lower_bound(next_offer_);
+  for (count = std::min(count, offers_.size()); count > 0; --count) {
+    if (offer == offers_.end()) offer = offers_.begin();
+    const bool open = offer->second->record().HasOffers(offer->first.second);
+    offer = open ? std::next(offer) : offers_.erase(offer);
+  }
+  next_offer_ = offer != offers_.end() ? offer->first : Offers::key_type();
+}
+
+// A holder that has found no slot may have died, and nobody can tell. So an
+// arena that only such holders keep is closed here, and left to the system.
+void SharingRegistry::AbandonHopeless() {
+  std::map<const Arena*, long> hopeless;
+  for (const Left& left : left_own_) {
+    if (left.arena->record(left.place.record).HasOnlyUnknownHolders())
+      ++hopeless[left.arena.get()];
+  }
+  for (auto& [secret, open] : arenas_) {
+    const auto found = hopeless.find(open.arena.get());
+    if (found != hopeless.end() && open.arena.use_count() == found->second + 1)
+      open.arena->Disown();
+  }
+  std::erase_if(left_own_, [](const Left& left) { return !left.arena->own(); });
+}
+
+bool SharingRegistry::Tidy(bool now) {
+  DropSomeOffers(offers_.size());
+  CollectReleased();
+  live_ = {};
+  const auto reclaim = [&](const Left& left) {
+    left.arena->record(left.place.record).DropDeadHolders(live_);
+    return left.arena->Reclaim(left.place);
+  };
+  std::erase_if(left_own_, reclaim);
+  // Their creator does this too, if it is still there.
+  for (const Left& left : std::exchange(left_others_, {})) reclaim(left);
+  bool again = false;
+  for (auto& [secret, open] : arenas_) again |= open.arena->Trim(live_);
+  AbandonHopeless();
+  again |= !offers_.empty() || !left_own_.empty();
+  for (auto open = arenas_.begin(); open != arenas_.end();) {
+    const bool idle = open->second.arena.use_count() == 1;
+    if (!std::exchange(open->second.just_used, false) || now) {
+      open = idle ? arenas_.erase(open) : std::next(open);
+    } else {
+      again |= idle;
+      ++open;
+    }
+  }
+  return again;
+}
+
+// A forked child has the parent's tensors, so it must be counted as a holder
+// before the parent can drop them.
+void SharingRegistry::BeforeFork() {
+  SharingRegistry& self = *the_registry;
+  self.mutex_.lock();
+  if (NDBRIDGE_FAULT("forked_child_holds_nothing")) return;
+  for (const auto& [address, block] : self.blocks_) {
+    block->during_fork = block->self.lock();
+    if (block->during_fork) block->record().Join(block->place.generation);
+  }
+}
+
+void SharingRegistry::AfterForkInParent() {
+  SharingRegistry& self = *the_registry;
+  for (const auto& [address, block] : self.blocks_) block->during_fork.reset();
+  self.mutex_.unlock();
+}
+
+void SharingRegistry::AfterForkInChild() {
+  SharingRegistry& self = *the_registry;
+  self.has_janitor_ = true;  // No thread may start in here.
+  self.mark_ = ProcessMark();
+  self.live_ = {};
+  self.heir_key_ = 0;
+  SharedFile::ForgetParentsLoans();
+  for (auto& [secret, open] : self.arenas_) open.arena->Disown();
+  for (const auto& [address, block] : self.blocks_) {
+    if (block->during_fork)
+      block->slot = block->record().Sign(self.mark_, self.live_);
+    block->during_fork.reset();
+  }
+  self.offers_.clear();
+  self.left_own_.clear();
+  self.has_janitor_ = false;
+  self.mutex_.unlock();
+}
+
+}  // namespace ndbridge::inline v1::internal

@@ -1,0 +1,200 @@
+#include "ndbridge/sharing/internal/sharing.h"
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ndbridge/core/internal/allocation.h"
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/sharing/internal/registry.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+using BlockHold = SharingRegistry::Hold;
+
+constinit std::atomic<SharedFinder> other_finder = nullptr;
+
+// The number of a process that has taken over the offer of `handle`.
+uint64_t HeirOf(const SharedHandle& handle) {
+  return handle.lender ^ handle.heir_key;
+}
+
+// Needs the registry's lock.
+absl::StatusOr<SharedHandle> HandleFor(const HeldBlock& block) {
+  SharedFile& file = block.arena->file();
+  NDBRIDGE_ASSIGN_OR_RETURN(const uint64_t lender, file.Lend());
+  return SharedHandle{{file.secret()[0], file.secret()[1]},
+                      lender,
+                      file.size(),
+                      block.place.record,
+                      block.place.generation,
+                      SharedHandle::kNotOffered,
+                      SharingRegistry::Get().HeirKey()};
+}
+
+BlockHold FindBlock(Extent extent) {
+  SharingRegistry* registry = SharingRegistry::IfUsed();
+  if (registry == nullptr) return nullptr;
+  const auto lock = registry->Lock();
+  return registry->Find(extent);
+}
+
+absl::StatusOr<BlockHold> JoinBlock(const SharedHandle& handle,
+                                    Patience patience = WithoutLimit) {
+  SharingRegistry& registry = SharingRegistry::Get();
+  const FileSecret secret = {handle.secret[0], handle.secret[1]};
+  auto lock = registry.Lock();
+  std::shared_ptr<Arena> arena = registry.FindArena(secret);
+  if (arena == nullptr) {
+    lock.unlock();
+    const uint64_t lenders[] = {handle.lender, HeirOf(handle)};
+    const size_t count = handle.offer != SharedHandle::kNotOffered ? 2 : 1;
+    auto opened =
+        Arena::Open(secret, handle.arena_bytes, {lenders, count}, patience);
+    lock.lock();
+    if (!opened.ok()) return opened.status();
+    arena = registry.AddArena(*std::move(opened));
+  }
+  return registry.Join(std::move(arena), handle.record, handle.generation);
+}
+
+}  // namespace
+
+absl::StatusOr<SharedHold> AllocateShared(size_t bytes) {
+  constexpr size_t kGrain = Arena::kGrain;
+  // Never 0, so that a block has an address of its own.
+  const size_t rounded =
+      (std::max<size_t>(bytes, 1) - 1) / kGrain * kGrain + kGrain;
+  SharingRegistry& registry = SharingRegistry::Get();
+  auto lock = registry.Lock();
+  NDBRIDGE_ASSIGN_OR_RETURN(BlockHold block, registry.Allocate(rounded));
+  lock.unlock();
+  NDBRIDGE_RETURN_IF_ERROR(
+      block->arena->file().Commit(block->place.offset, rounded));
+  return SharedHold(std::move(block));
+}
+
+absl::StatusOr<Tensor> AllocateInSharedMemory(TensorView view,
+                                              size_t alignment) {
+  const size_t padding = alignment - kDefaultAlignment;
+  absl::StatusOr<SharedHold> hold = AllocateShared(view.nbytes() + padding);
+  if (!hold.ok()) {
+    return MemoryError("cannot allocate ", view.nbytes(),
+                       " bytes of shared memory for ", Summary(view), ": ",
+                       hold.status().message());
+  }
+  char* start = (*hold)->data();
+  view.data =
+      start + ((0 - reinterpret_cast<uintptr_t>(start)) & (alignment - 1));
+  view.writable = true;
+  return WrapView(*std::move(hold), view);
+}
+
+bool IsShared(const TensorView& view) {
+  if (view.device != Device{} || view.dtype == DType::kString) return false;
+  const Extent extent = ExtentOf(view);
+  const SharedFinder others = other_finder;
+  return FindBlock(extent) != nullptr ||
+         (others != nullptr && others(extent, nullptr));
+}
+
+absl::StatusOr<SharedLoan> LendShared(const TensorView& view, Lending lending) {
+  const Extent extent = ExtentOf(view);
+  BlockHold block = FindBlock(extent);
+  uint64_t offset = 0;
+  if (block != nullptr) {
+    offset = extent.begin - reinterpret_cast<uintptr_t>(block->data());
+  } else {
+    // Another binary's block is held here too, as another process's would be.
+    const SharedFinder others = other_finder;
+    FoundShared theirs = {};
+    if (others == nullptr || !others(extent, &theirs)) return NoMemory();
+    if (theirs.error[0] != 0) return MemoryError(std::string(theirs.error));
+    NDBRIDGE_ASSIGN_OR_RETURN(block, JoinBlock(theirs.handle));
+    offset = theirs.offset;
+  }
+  SharingRegistry& registry = SharingRegistry::Get();
+  const auto lock = registry.Lock();
+  NDBRIDGE_ASSIGN_OR_RETURN(SharedHandle handle, HandleFor(*block));
+  if (lending == Lending::kUntilClaimed &&
+      !NDBRIDGE_FAULT("offered_block_not_kept")) {
+    registry.KeepOffered(block, block->slot);
+    block->record().AddOffer(handle.offer = block->slot);
+  }
+  offset += reinterpret_cast<uintptr_t>(view.data) - extent.begin;
+  return SharedLoan{handle, std::move(block), offset};
+}
+
+absl::StatusOr<SharedHold> ClaimShared(const SharedHandle& handle,
+                                       Patience patience) {
+  absl::StatusOr<BlockHold> block = JoinBlock(handle, patience);
+  if (!block.ok())
+    return WithContext(block.status(), "cannot receive a shared tensor");
+  if (handle.offer <= BlockRecord::kNoSlot)
+    (*block)->record().TakeOffer(handle.offer);
+  return SharedHold(*std::move(block));
+}
+
+std::vector<SharedHandle> UnclaimedOffers() {
+  std::vector<SharedHandle> handles;
+  SharingRegistry* registry = SharingRegistry::IfUsed();
+  if (registry == nullptr) return handles;
+  const auto lock = registry->Lock();
+  for (const auto& [key, block] : registry->offers()) {
+    if (!block->record().HasOffers(key.second)) continue;
+    if (const absl::StatusOr<SharedHandle> handle = HandleFor(*block);
+        handle.ok()) {
+      handles.emplace_back(*handle).offer = key.second;
+    }
+  }
+  return handles;
+}
+
+absl::Status TakeOverOffers(absl::Span<const SharedHandle> handles) {
+  for (const SharedHandle& handle : handles) {
+    const absl::StatusOr<BlockHold> block = JoinBlock(handle);
+    // It may have been received, and dropped, in the meantime.
+    if (absl::IsNotFound(block.status())) continue;
+    if (!block.ok()) return block.status();
+    SharingRegistry& registry = SharingRegistry::Get();
+    const auto lock = registry.Lock();
+    NDBRIDGE_RETURN_IF_ERROR(
+        (*block)->arena->file().Lend(HeirOf(handle)).status());
+    registry.KeepOffered(*block, std::min(handle.offer, BlockRecord::kNoSlot));
+  }
+  return absl::OkStatus();
+}
+
+void TidySharedMemory() {
+  SharingRegistry* registry = SharingRegistry::IfUsed();
+  if (registry == nullptr) return;
+  const auto lock = registry->Lock();
+  registry->Tidy(/*now=*/true);
+}
+
+bool FindOwnShared(Extent extent, FoundShared* found) {
+  const auto find = [&]() -> absl::StatusOr<bool> {
+    const BlockHold block = FindBlock(extent);
+    if (block == nullptr || found == nullptr) return block != nullptr;
+    const auto lock = SharingRegistry::Get().Lock();
+    const absl::StatusOr<SharedHandle> handle = HandleFor(*block);
+    *found = {handle.value_or(SharedHandle()),
+              extent.begin - reinterpret_cast<uintptr_t>(block->data())};
+    handle.status().message().copy(found->error, sizeof found->error - 1);
+    return true;
+  };
+  return CatchNoMemory(find).value_or(false);
+}
+
+void SetSharingHooks(SharedFinder others, void (*on_new_region)()) {
+  other_finder = others;
+  SharingRegistry::OnNewArena(on_new_region);
+  if (SharingRegistry::IfUsed() != nullptr) on_new_region();
+}
+
+}  // namespace ndbridge::inline v1::internal

@@ -1,0 +1,161 @@
+#include "ndbridge/embed/object.h"
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/worker/internal/reps.h"
+
+namespace ndbridge::inline v1 {
+namespace {
+
+using internal::ObjectOp;
+using internal::ObjectReply;
+using internal::OnlyObject;
+
+absl::StatusOr<ObjectReply> Ask(const Object& self,
+                                const internal::ObjectRequest& request,
+                                const CallOptions& options = {}) {
+  const internal::ObjectRep* rep = internal::RepAccess::RepOf(self);
+  if (rep == nullptr) return internal::ValueError("the Object is null");
+  return internal::CatchNoMemory([&] { return rep->Do(request, options); });
+}
+
+// Only a worker that has gone wrong gives such a reply.
+absl::Status WrongReply() {
+  return absl::DataLossError("the reply is not of the kind that was asked for");
+}
+
+template <class T>
+absl::StatusOr<T> ValueIn(absl::StatusOr<ObjectReply> reply) {
+  if (!reply.ok()) return reply.status();
+  if (T* held = std::get_if<T>(&reply->value)) return std::move(*held);
+  return WrongReply();
+}
+
+}  // namespace
+
+absl::StatusOr<Object> internal::OnlyObject(absl::StatusOr<ObjectReply> reply) {
+  if (!reply.ok()) return reply.status();
+  if (reply->objects.size() != 1) return WrongReply();
+  return std::move(reply->objects[0]);
+}
+
+absl::Status Object::ToError() const {
+  absl::Status status = Ask(*this, {ObjectOp::kToError}).status();
+  return status.ok() ? WrongReply() : status;
+}
+
+bool Object::is_none() const { return *this && rep_->is_none(); }
+
+_object* Object::get() const { return *this ? rep_->get() : nullptr; }
+
+absl::StatusOr<Object> Object::Attribute(const std::string& name) const {
+  return OnlyObject(Ask(*this, {ObjectOp::kAttribute, &name}));
+}
+
+absl::Status Object::SetAttribute(const std::string& name,
+                                  const ObjectLike& value) const {
+  return Ask(*this,
+             {.op = ObjectOp::kSetAttribute, .name = &name, .value = &value})
+      .status();
+}
+
+absl::StatusOr<Object> Object::Item(const ObjectLike& key) const {
+  return OnlyObject(
+      Ask(*this, {.op = ObjectOp::kItem, .arguments = {&key, 1}}));
+}
+
+absl::Status Object::SetItem(const ObjectLike& key,
+                             const ObjectLike& value) const {
+  return Ask(*this, {.op = ObjectOp::kSetItem,
+                     .arguments = {&key, 1},
+                     .value = &value})
+      .status();
+}
+
+absl::StatusOr<int64_t> Object::Length() const {
+  return ValueIn<int64_t>(Ask(*this, {ObjectOp::kLength}));
+}
+
+absl::StatusOr<std::vector<std::pair<Object, Object>>> Object::Entries() const {
+  using Pairs = std::vector<std::pair<Object, Object>>;
+  return internal::CatchNoMemory([&]() -> absl::StatusOr<Pairs> {
+    NDBRIDGE_ASSIGN_OR_RETURN(ObjectReply reply,
+                              Ask(*this, {ObjectOp::kEntries}));
+    Pairs pairs(reply.objects.size() / 2);
+    for (size_t i = 0; i < pairs.size(); ++i) {
+      pairs[i] = {std::move(reply.objects[2 * i]),
+                  std::move(reply.objects[2 * i + 1])};
+    }
+    return pairs;
+  });
+}
+
+absl::StatusOr<Object> Object::Call(absl::Span<const ObjectLike> arguments,
+                                    const Keywords& keywords,
+                                    const CallOptions& options) const {
+  return OnlyObject(
+      Ask(*this, {ObjectOp::kCall, nullptr, arguments, &keywords}, options));
+}
+
+absl::StatusOr<Object> Object::CallMethod(
+    const std::string& name, absl::Span<const ObjectLike> arguments,
+    const Keywords& keywords, const CallOptions& options) const {
+  return OnlyObject(Ask(
+      *this, {ObjectOp::kCallMethod, &name, arguments, &keywords}, options));
+}
+
+absl::StatusOr<Object> Object::Iterator() const {
+  return OnlyObject(Ask(*this, {ObjectOp::kIterator}));
+}
+
+absl::StatusOr<std::optional<Object>> Object::Next(
+    const CallOptions& options) const {
+  NDBRIDGE_ASSIGN_OR_RETURN(ObjectReply reply,
+                            Ask(*this, {ObjectOp::kNext}, options));
+  if (reply.objects.empty()) return std::optional<Object>();
+  return std::optional(std::move(reply.objects[0]));
+}
+
+absl::Status Object::ForEach(
+    absl::FunctionRef<absl::Status(const Object&)> visit,
+    const CallOptions& options) const {
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const Object iterator,
+      OnlyObject(Ask(*this, {ObjectOp::kIterator}, options)));
+  for (;;) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const std::optional<Object> item,
+                              iterator.Next(options));
+    if (!item.has_value()) return absl::OkStatus();
+    NDBRIDGE_RETURN_IF_ERROR(visit(*item));
+  }
+}
+
+absl::StatusOr<Object> Object::Await(const CallOptions& options) const {
+  return OnlyObject(Ask(*this, {ObjectOp::kAwait}, options));
+}
+
+absl::StatusOr<Object> Object::Schedule() const {
+  return OnlyObject(Ask(*this, {ObjectOp::kSchedule}));
+}
+
+absl::StatusOr<Value> Object::ToValue() const {
+  NDBRIDGE_ASSIGN_OR_RETURN(ObjectReply reply,
+                            Ask(*this, {ObjectOp::kToValue}));
+  return std::move(reply.value);
+}
+
+absl::StatusOr<std::string> Object::ToBytes() const {
+  return ValueIn<std::string>(Ask(*this, {ObjectOp::kToBytes}));
+}
+
+absl::StatusOr<std::string> Object::ToString() const {
+  return ValueIn<std::string>(Ask(*this, {ObjectOp::kToString}));
+}
+
+}  // namespace ndbridge::inline v1
