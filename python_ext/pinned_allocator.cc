@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
-#include <mutex>
 #include <new>
 #include <optional>
 #include <unordered_map>
@@ -12,6 +11,7 @@
 #include "ndbridge/cuda/allocate.h"
 #include "ndbridge/device/internal/gpu.h"
 #include "ndbridge/platform/internal/arithmetic.h"
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/dlpack/torch_streams.h"
 
@@ -20,14 +20,14 @@ namespace {
 
 // The tensor behind each array. Not a header before the data: a forked child,
 // which frees its arrays too, may not be able to read pinned memory.
-struct Blocks {
-  static Blocks& Get() {
-    static Blocks& blocks = *new Blocks;
-    return blocks;
+struct Allocations {
+  static Allocations& Get() {
+    static Allocations& allocations = *new Allocations;
+    return allocations;
   }
 
-  std::mutex mutex;
-  std::unordered_map<void*, Tensor> tensors;
+  internal::Mutex mutex;
+  std::unordered_map<void*, Tensor> tensors ABSL_GUARDED_BY(mutex);
 };
 
 void* Malloc(void* context, size_t size) try {
@@ -42,9 +42,9 @@ void* Malloc(void* context, size_t size) try {
   }();
   if (!tensor.ok()) return nullptr;
   void* data = tensor->view().data;
-  Blocks& blocks = Blocks::Get();
-  const std::lock_guard lock(blocks.mutex);
-  blocks.tensors.emplace(data, *std::move(tensor));
+  Allocations& allocations = Allocations::Get();
+  const internal::MutexLock lock(allocations.mutex);
+  allocations.tensors.emplace(data, *std::move(tensor));
   return data;
 } catch (const std::bad_alloc&) {
   return nullptr;
@@ -58,9 +58,9 @@ void* Calloc(void* context, size_t count, size_t itemsize) {
 }
 
 Tensor Take(void* data) {
-  Blocks& blocks = Blocks::Get();
-  const std::lock_guard lock(blocks.mutex);
-  return std::move(blocks.tensors.extract(data).mapped());
+  Allocations& allocations = Allocations::Get();
+  const internal::MutexLock lock(allocations.mutex);
+  return std::move(allocations.tensors.extract(data).mapped());
 }
 
 void* Realloc(void* context, void* data, size_t size) {

@@ -96,6 +96,33 @@ def worker_drops_while_the_gils_holder_waits():
     drop_and_wait()
 
 
+def stop_tracemalloc_while_the_reaper_first_asks_for_the_gil():
+    import tracemalloc
+
+    array = hold()
+    sys.setswitchinterval(10)
+    tracemalloc.start()
+    probe.drop_on_worker()
+    until = time.monotonic() + 0.1
+    while time.monotonic() < until:
+        pass
+    tracemalloc.stop()
+    wait_for(lambda: array() is None)
+
+
+@hazard
+def tracemalloc_stops_beside_a_new_thread():
+    stop_tracemalloc_while_the_reaper_first_asks_for_the_gil()
+
+
+@hazard
+@needs("fork")
+def tracemalloc_stops_beside_a_new_thread_after_each_fork():
+    for _ in range(3):
+        in_a_child(stop_tracemalloc_while_the_reaper_first_asks_for_the_gil)
+        stop_tracemalloc_while_the_reaper_first_asks_for_the_gil()
+
+
 @hazard
 def the_reaper_keeps_its_thread_state():
     local, seen = threading.local(), []

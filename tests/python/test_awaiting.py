@@ -87,7 +87,7 @@ def test_events_that_cannot_notify_share_a_few_threads():
     async def main():
         tasks = await start(probe.pending(np.full(1, n), done.wait) for n in range(50))
         # The probe's event starts one more thread, which may inherit the name.
-        assert 1 <= systems.count_threads_named("ndbridge-wait") <= 2 * 8
+        assert 1 <= systems.count_threads_named("ndbridge-pool") <= 2 * 8
         done.set()
         assert [t.numpy()[0] for t in await asyncio.gather(*tasks)] == list(range(50))
 

@@ -1,8 +1,7 @@
-// Tensor::WhenReady, and the threads that wait for events that cannot notify.
+// Tensor::WhenReady, and the tasks that wait for events that cannot notify.
 
 #include <deque>
 #include <functional>
-#include <mutex>
 #include <new>
 #include <optional>
 #include <utility>
@@ -11,26 +10,27 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/core/tensor.h"
+#include "ndbridge/platform/internal/background.h"
+#include "ndbridge/platform/internal/fork.h"
 #include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/mutex.h"
-#include "ndbridge/platform/internal/process.h"
-#include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
 namespace {
 
-// Each thread takes the oldest tensor, and ends when none is left.
+// Each task takes the oldest tensor, and ends when none is left.
 class EventWaiters {
  public:
   absl::Status Add(const Tensor& tensor, std::function<void()> ready) {
     KeepLoaded();
+    static constexpr ForkHandlers kHandlers = {.in_child = ResetInChild};
+    OnFork(ForkStage::kReadyEvents, kHandlers);
     const MutexLock lock(mutex_);
     if (queue_ == nullptr) queue_ = new std::deque<Pending>;
-    if (!std::exchange(handles_fork_, true)) OnFork(nullptr, ResetInChild);
+
     queue_->push_back({tensor, std::move(ready)});
-    if (threads_ < kMaxThreads && StartThread("ndbridge-wait", Serve, this))
-      ++threads_;
+    if (threads_ < kMaxThreads && RunInBackground(Serve, this)) ++threads_;
     if (threads_ != 0) return absl::OkStatus();
     queue_->pop_back();
     return MemoryError("cannot start a thread to wait for a tensor");
@@ -66,17 +66,14 @@ class EventWaiters {
   }
 
   Mutex mutex_;
-  std::deque<Pending>* queue_ = nullptr;  // Never freed.
-  int threads_ = 0;
-  bool handles_fork_ = false;
+  // Never freed.
+  std::deque<Pending>* queue_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  int threads_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 constinit EventWaiters event_waiters;
 
-// What is pending is the parent's.
-void EventWaiters::ResetInChild() {
-  (new (&event_waiters) EventWaiters)->handles_fork_ = true;
-}
+void EventWaiters::ResetInChild() { new (&event_waiters) EventWaiters; }
 
 }  // namespace
 }  // namespace internal

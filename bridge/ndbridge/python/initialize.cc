@@ -78,7 +78,7 @@ constinit Member own_member = {
     KeeperOfOwnObject, KeeperOfOwnExport, FindOwnShared};
 
 bool FindOthersShared(Extent extent, FoundShared* found) {
-  for (const Member* member = Shared().members; member != nullptr;
+  for (const Member* member = Shared().members.top(); member != nullptr;
        member = member->next) {
     if (member != &own_member && member->find_shared(extent, found))
       return true;
@@ -125,10 +125,7 @@ absl::Status JoinOtherBinaries() {
   NDBRIDGE_RETURN_IF_ERROR(ReadyExporterType());
   // The calls above may have let another thread in.
   if (shared_state != nullptr) return absl::OkStatus();
-  own_member.next = state->members;
-  while (!state->members.compare_exchange_weak(own_member.next, &own_member)) {
-  }
-
+  state->members.Push(&own_member);
   SetStreamFinder(TorchStream);
   StartTracingAllocations();
   shared_state = state;

@@ -79,7 +79,7 @@ void ReportLostWrite(uint64_t thread) {
   if (thread == PyThread_get_thread_ident()) {
     // A call guard may have released the GIL.
     ParkIfEnded([thread] {
-      const PyGILState_STATE gil = PyGILState_Ensure();
+      const PyGILState_STATE gil = EnsureGil();
       RaiseLostWrite(thread);
       PyGILState_Release(gil);
     });

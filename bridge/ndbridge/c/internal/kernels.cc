@@ -107,7 +107,7 @@ ndb_error* NewKernel(const char* text, const ndb_require* const* needs,
 class GilTaken {
  public:
   GilTaken() : taken_(!HoldsGil()) {
-    if (taken_) ParkIfEnded([this] { state_ = PyGILState_Ensure(); });
+    if (taken_) ParkIfEnded([this] { state_ = EnsureGil(); });
   }
   GilTaken(const GilTaken&) = delete;
   ~GilTaken() {

@@ -3,11 +3,11 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
-#include <mutex>
 #include <new>
 
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/platform/internal/float_mode.h"
+#include "ndbridge/platform/internal/mutex.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -29,14 +29,14 @@ class BorrowedJob {
   void Work() {
     int64_t done = 0;
     for (int64_t i = next_++; i < count_; i = next_++, ++done) task_(i);
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     done_ += done;
     if (done_ == count_) finished_.notify_one();
   }
 
   void Wait() {
-    std::unique_lock lock(mutex_);
-    finished_.wait(lock, [this] { return done_ == count_; });
+    const MutexLock lock(mutex_);
+    while (done_ != count_) finished_.wait(mutex_);
   }
 
   void Leave() {
@@ -48,9 +48,9 @@ class BorrowedJob {
   const int64_t count_;
   std::atomic<int> users_;
   std::atomic<int64_t> next_ = 0;
-  std::mutex mutex_;
-  std::condition_variable finished_;
-  int64_t done_ = 0;
+  Mutex mutex_;
+  std::condition_variable_any finished_;
+  int64_t done_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace

@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
-#include <mutex>
 #include <new>
 #include <thread>
 #include <utility>
@@ -17,7 +16,9 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/platform/internal/cores.h"
+#include "ndbridge/platform/internal/fork.h"
 #include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/threads.h"
 
@@ -30,9 +31,6 @@ constexpr int kMaxThreads = 256;
 constexpr int kDefaultThreads = 8;
 // An idle helper ends after this long.
 constexpr std::chrono::seconds kIdleLimit{1};
-// How long helpers that are ending can delay a fork.
-constexpr std::chrono::milliseconds kForkLimit{200};
-
 // Waking a thread takes as long as a whole copy of 4 MiB, so one that expects
 // more soon polls for a moment first.
 constexpr std::chrono::microseconds kPollLimit{200};
@@ -47,15 +45,17 @@ int OpenMpThreads() {
   return count > 0 ? std::min<int64_t>(count, kMaxThreads) : kMaxThreads;
 }
 
-// Takes `lock` once `ready`, or at the limit. The other thread often still
+// Takes `mutex` once `ready`, or at the limit. The other thread often still
 // holds it then, and blocking on it would be the sleep that polling avoids.
 template <class Condition>
-void PollAndLock(std::unique_lock<std::mutex>& lock, Condition ready) {
+void PollAndLock(Mutex& mutex, Condition ready)
+    ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) {
   const auto deadline = std::chrono::steady_clock::now() + kPollLimit;
-  while (!(ready() && lock.try_lock())) {
-    if (std::chrono::steady_clock::now() >= deadline) return lock.lock();
+  while (std::chrono::steady_clock::now() < deadline) {
+    if (ready() && mutex.try_lock()) return;
     std::this_thread::yield();
   }
+  mutex.lock();
 }
 
 struct Job {
@@ -77,7 +77,9 @@ class Pool {
     alignas(Pool) static char storage[sizeof(Pool)];
     static Pool* const pool = [] {
       // A child has none of the helpers, and perhaps a locked mutex.
-      OnFork([] { Get().EndIdleHelpers(); }, [] { new (storage) Pool; });
+      static constexpr ForkHandlers kHandlers = {[] { Get().EndIdleHelpers(); },
+                                                 [] { new (storage) Pool; }};
+      OnFork(ForkStage::kCopyPool, kHandlers);
       return new (storage) Pool;
     }();
     return *pool;
@@ -86,14 +88,14 @@ class Pool {
   // Returns the earlier one, so that it is not destroyed under the lock.
   std::shared_ptr<Executor> ExchangeExecutor(
       std::shared_ptr<Executor> executor) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     has_executor_ = executor != nullptr;
     return std::exchange(executor_, std::move(executor));
   }
 
   std::shared_ptr<Executor> executor() {
     if (!has_executor_) return nullptr;
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return executor_;
   }
 
@@ -104,38 +106,31 @@ class Pool {
     job.task(0);
     job.Work();
     if (!shared) return;
-    std::unique_lock lock(mutex_, std::defer_lock);
-    PollAndLock(lock, [this] { return working_ == 0; });
+    PollAndLock(mutex_, [this] { return working_ == 0; });
     wanted_helpers_ = 0;
-    finished_.wait(lock, [this] { return working_ == 0; });
+    finished_.wait(mutex_, [this] { return working_ == 0; });
     job_ = nullptr;
+    mutex_.unlock();
   }
 
  private:
-  // So that Python finds no thread to warn of at a fork. If one of the user's
-  // is copying, it warns anyway.
+  // If a thread of the user's is copying, Python warns of that one anyway.
   void EndIdleHelpers() {
-    std::unique_lock lock(mutex_);
-    const int count = alive_;
-    const auto deadline = std::chrono::steady_clock::now() + kForkLimit;
+    const MutexLock lock(mutex_);
+    if (job_ != nullptr) return;
     ++forks_;
     offered_.notify_all();
-    while (job_ == nullptr &&
-           (alive_ > 0 || std::any_of(ended_, ended_ + count, ThreadExists)) &&
-           std::chrono::steady_clock::now() < deadline) {
-      lock.unlock();
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
-      lock.lock();
-    }
+    finished_.wait_for(mutex_, kForkLimit, [this] { return alive_ == 0; });
     --forks_;
   }
 
   bool Offer(Job& job, int helpers) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (job_ != nullptr) return false;
     job_ = &job;
     wanted_helpers_ = helpers;
-    for (int i = 0; i < std::min(helpers, alive_); ++i) offered_.notify_one();
+    for (int i = 0; i < std::min<int>(helpers, alive_); ++i)
+      offered_.notify_one();
     while (alive_ < helpers && StartThread("ndbridge-copy", Help, this))
       ++alive_;
     return true;
@@ -144,42 +139,44 @@ class Pool {
   static void Help(void* argument) {
     Pool& pool = *static_cast<Pool*>(argument);
     const bool lowered = ThreadIsLowered();
-    std::unique_lock lock(pool.mutex_);
+    pool.mutex_.lock();
     const auto called = [&] {
       return pool.wanted_helpers_ > 0 || pool.forks_ > 0;
     };
-    while (pool.offered_.wait_for(lock, kIdleLimit, called) &&
+    while (pool.offered_.wait_for(pool.mutex_, kIdleLimit, called) &&
            pool.wanted_helpers_ > 0) {
       --pool.wanted_helpers_;
       ++pool.working_;
       Job& job = *pool.job_;
-      lock.unlock();
+      pool.mutex_.unlock();
       // The system often wakes a helper on its waker's core, and takes longer
       // than a copy to move it.
       LeaveCore(job.core);
       job.Work();
-      lock.lock();
-      if (--pool.working_ == 0) pool.finished_.notify_one();
+      pool.mutex_.lock();
+      if (--pool.working_ == 0) pool.finished_.notify_all();
       // The job has no task left, so it wants no more helpers.
       pool.wanted_helpers_ = 0;
       if (lowered) break;
-      lock.unlock();
-      PollAndLock(lock, [&] { return pool.wanted_helpers_ > 0; });
+      pool.mutex_.unlock();
+      PollAndLock(pool.mutex_, [&] { return pool.wanted_helpers_ > 0; });
     }
-    pool.ended_[--pool.alive_] = ThreadId();
+    NoteThreadEnding();
+    if (--pool.alive_ == 0) pool.finished_.notify_all();
+    pool.mutex_.unlock();
   }
 
-  std::mutex mutex_;
-  std::condition_variable offered_;
-  std::condition_variable finished_;
-  std::shared_ptr<Executor> executor_;
+  Mutex mutex_;
+  std::condition_variable_any offered_;
+  std::condition_variable_any finished_;
+  std::shared_ptr<Executor> executor_ ABSL_GUARDED_BY(mutex_);
   std::atomic<bool> has_executor_ = false;
-  Job* job_ = nullptr;
+  Job* job_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  // These change under the mutex.
   std::atomic<int> wanted_helpers_ = 0;  // Helpers that may still join the job.
   std::atomic<int> working_ = 0;
-  int alive_ = 0;
-  int forks_ = 0;  // In progress. Meanwhile an idle helper ends.
-  int64_t ended_[kMaxThreads] = {};  // The helpers that ended last.
+  std::atomic<int> alive_ = 0;
+  std::atomic<int> forks_ = 0;  // In progress. Meanwhile an idle helper ends.
 };
 
 }  // namespace

@@ -4,11 +4,11 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/cuda/internal/driver.h"
 #include "ndbridge/cuda/internal/primary_context.h"
+#include "ndbridge/device/internal/release_tasks.h"
 #include "ndbridge/platform/internal/mutex.h"
 
 namespace ndbridge::inline v1::internal {
@@ -43,6 +43,7 @@ absl::StatusOr<Gpu*> CudaGpuOf(Device device, Stream stream) {
   if (gpus[index] == nullptr) {
     auto gpu = std::make_unique<PrimaryContext>(*cu, index);
     NDBRIDGE_RETURN_IF_ERROR(gpu->Open());
+    PrepareReleaseTasks(*gpu);
     gpus[index] = gpu.release();
   }
   return gpus[index].load();

@@ -5,13 +5,13 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/cuda/internal/lookup.h"
+#include "ndbridge/platform/internal/mutex.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -30,7 +30,7 @@ struct PrimaryContext::PooledEvent final : ReadyEvent {
   explicit PooledEvent(PrimaryContext& context) : owner(context) {}
   ~PooledEvent() override {
     if (handle == nullptr || DriverWasForked()) return;
-    const std::lock_guard lock(owner.events_mutex_);
+    const MutexLock lock(owner.events_mutex_);
     owner.spare_events_.push_back(handle);  // TakeEvent made room.
   }
   absl::Status Wait() const override {
@@ -200,15 +200,9 @@ void PrimaryContext::BesideCaptures(absl::FunctionRef<void()> steps) {
   steps();
 }
 
-void PrimaryContext::DedicateThread() {
-  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-  cu_.ThreadExchangeStreamCaptureMode(&mode);
-  is_relaxed = true;
-}
-
 absl::Status PrimaryContext::TakeEvent(CUevent& handle) {
   {
-    const std::lock_guard lock(events_mutex_);
+    const MutexLock lock(events_mutex_);
     if (!spare_events_.empty()) {
       handle = spare_events_.back();
       spare_events_.pop_back();
@@ -224,7 +218,7 @@ absl::Status PrimaryContext::TakeEvent(CUevent& handle) {
 
 CUresult PrimaryContext::TryToFinish() {
   // First an event, because cuCtxSynchronize spins on a core while it waits.
-  const std::lock_guard lock(finish_mutex_);
+  const MutexLock lock(finish_mutex_);
   const bool recorded =
       cu_.CtxRecordEvent != nullptr &&
       (finish_event_ != nullptr ||

@@ -6,12 +6,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "ndbridge/cuda/internal/driver.h"
 #include "ndbridge/device/internal/gpu.h"
+#include "ndbridge/platform/internal/mutex.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -48,7 +48,6 @@ class PrimaryContext final : public Gpu {
   bool IsPending(const ReadyEvent& event) override;
   void Finish() override;
   void BesideCaptures(absl::FunctionRef<void()> steps) override;
-  void DedicateThread() override;
 
   absl::StatusOr<size_t> TotalBytes() override;
   absl::StatusOr<void*> Allocate(size_t bytes, Stream stream) override;
@@ -141,13 +140,13 @@ class PrimaryContext final : public Gpu {
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
   CUstream own_stream_ = nullptr;  // It only allocates and frees.
-  std::mutex events_mutex_;
-  std::vector<CUevent> spare_events_;
-  size_t event_count_ = 0;
-  std::mutex finish_mutex_;
-  CUevent finish_event_ = nullptr;
-  std::mutex pool_mutex_;
-  CUmemoryPool pool_ = nullptr;
+  Mutex events_mutex_;
+  std::vector<CUevent> spare_events_ ABSL_GUARDED_BY(events_mutex_);
+  size_t event_count_ ABSL_GUARDED_BY(events_mutex_) = 0;
+  Mutex finish_mutex_;
+  CUevent finish_event_ ABSL_GUARDED_BY(finish_mutex_) = nullptr;
+  Mutex pool_mutex_;
+  CUmemoryPool pool_ ABSL_GUARDED_BY(pool_mutex_) = nullptr;
 };
 
 }  // namespace ndbridge::inline v1::internal

@@ -4,10 +4,10 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <mutex>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/cuda/internal/primary_context.h"
+#include "ndbridge/platform/internal/mutex.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -45,7 +45,7 @@ absl::StatusOr<size_t> PrimaryContext::TotalBytes() {
 
 // Our own, because other libraries change the settings of the default pool.
 absl::StatusOr<CUmemoryPool> PrimaryContext::Pool() {
-  const std::lock_guard lock(pool_mutex_);
+  const MutexLock lock(pool_mutex_);
   if (pool_ != nullptr) return pool_;
   CUmemPoolProps properties = {};
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;

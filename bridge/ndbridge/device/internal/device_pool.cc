@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <iterator>
 #include <list>
-#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -14,6 +13,7 @@
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/device/internal/pools.h"
 #include "ndbridge/device/internal/release_tasks.h"
+#include "ndbridge/platform/internal/mutex.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -22,9 +22,8 @@ namespace {
 class DevicePool final : public Chore {
  public:
   absl::Status Open(Gpu& gpu) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (gpu_ != nullptr) return absl::OkStatus();
-    NDBRIDGE_RETURN_IF_ERROR(StartReleasers(gpu));
     NDBRIDGE_ASSIGN_OR_RETURN(const size_t total, gpu.TotalBytes());
     most_bytes_ = std::min(total / 16, size_t{1} << 30);
     gpu_ = &gpu;
@@ -32,8 +31,8 @@ class DevicePool final : public Chore {
   }
 
   void Take(size_t bytes, Stream stream, std::list<PoolBlock>& to) {
-    const std::lock_guard lock(mutex_);
-    const auto take = [&](auto is_free) {
+    const MutexLock lock(mutex_);
+    const auto take = [&](auto is_free) ABSL_NO_THREAD_SAFETY_ANALYSIS {
       const auto found = std::find_if(
           blocks_.begin(), blocks_.end(), [&](const PoolBlock& block) {
             return block.bytes == bytes && is_free(block);
@@ -59,7 +58,7 @@ class DevicePool final : public Chore {
   absl::Status TakeForGraph(uint64_t capture, size_t bytes, Stream stream,
                             std::list<PoolBlock>& to) {
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       Graph* graph = FindGraph(capture);
       if (graph == nullptr) {
         graph = new Graph(*this, capture);
@@ -79,7 +78,7 @@ class DevicePool final : public Chore {
   }
 
   void Keep(std::optional<uint64_t> capture, std::list<PoolBlock>& from) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     Graph* graph = capture.has_value() ? FindGraph(*capture) : nullptr;
     if (graph == nullptr || NDBRIDGE_FAULT("graph_memory_not_held")) {
       KeepForAll(from);
@@ -90,7 +89,7 @@ class DevicePool final : public Chore {
 
   Outcome Run() override {
     std::list<PoolBlock> freed;
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     for (auto after = blocks_.end();
          after != blocks_.begin() && HasTooMuch();) {
       const auto block = std::prev(after);
@@ -107,7 +106,7 @@ class DevicePool final : public Chore {
   }
 
   void FreeAll() {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const std::list<PoolBlock> freed = std::exchange(blocks_, {});
     bytes_ = 0;
     lock.unlock();
@@ -125,7 +124,7 @@ class DevicePool final : public Chore {
     Graph(DevicePool& owner, uint64_t id) : pool(owner), capture(id) {}
 
     Outcome Run() override {
-      const std::lock_guard lock(pool.mutex_);
+      const MutexLock lock(pool.mutex_);
       pool.graphs_.remove(this);
       pool.KeepForAll(blocks);
       delete this;
@@ -137,30 +136,33 @@ class DevicePool final : public Chore {
     std::list<PoolBlock> blocks;
   };
 
-  Graph* FindGraph(uint64_t capture) const {
+  Graph* FindGraph(uint64_t capture) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const auto found = std::ranges::find(graphs_, capture, &Graph::capture);
     return found != graphs_.end() ? *found : nullptr;
   }
-  void KeepForAll(std::list<PoolBlock>& from) {
+  void KeepForAll(std::list<PoolBlock>& from)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     for (const PoolBlock& block : from) bytes_ += block.bytes;
     blocks_.splice(blocks_.begin(), from);
     if (HasTooMuch() && !std::exchange(trimming_, true)) RunUntilDone(this);
   }
-  bool HasTooMuch() const {
+  bool HasTooMuch() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return bytes_ > most_bytes_ || blocks_.size() > kMostBlocks;
   }
-  void Move(std::list<PoolBlock>::iterator block, std::list<PoolBlock>& to) {
+  void Move(std::list<PoolBlock>::iterator block, std::list<PoolBlock>& to)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     bytes_ -= block->bytes;
     to.splice(to.end(), blocks_, block);
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   Gpu* gpu_ = nullptr;
-  size_t most_bytes_ = 0;
-  std::list<PoolBlock> blocks_;  // The newest first.
-  size_t bytes_ = 0;
-  bool trimming_ = false;
-  std::list<Graph*> graphs_;  // The newest first.
+  size_t most_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::list<PoolBlock> blocks_ ABSL_GUARDED_BY(mutex_);  // The newest first.
+  size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool trimming_ ABSL_GUARDED_BY(mutex_) = false;
+  std::list<Graph*> graphs_ ABSL_GUARDED_BY(mutex_);  // The newest first.
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "ndbridge/platform/internal/fork.h"
 #include "ndbridge/platform/internal/process.h"
 
 namespace ndbridge::inline v1::internal {
@@ -14,7 +15,8 @@ constinit thread_local bool uses_driver = false;
 }  // namespace
 
 void NoteDriverInUse() {
-  OnFork(nullptr, [] { forked = true; });
+  static constexpr ForkHandlers kHandlers = {.in_child = [] { forked = true; }};
+  OnFork(ForkStage::kDevices, kHandlers);
 }
 
 bool DriverWasForked() { return forked.load(std::memory_order_relaxed); }

@@ -82,8 +82,6 @@ const GuardOwner* GuardOf(const Tensor& tensor) {
 
 absl::StatusOr<Tensor> NewGuard(Gpu& gpu, const Tensor& tensor,
                                 GuardOwner owner = {}) {
-  NDBRIDGE_RETURN_IF_ERROR(owner.all_gpus ? StartFenceOfAllGpus(gpu)
-                                          : StartReleasers(gpu));
   const TensorRep& source = *TensorAccess::Get(tensor);
   Tensor block = NewBlock(sizeof(GuardOwner), alignof(GuardOwner), source.rank);
   if (!block) return NoMemory();
@@ -167,20 +165,17 @@ absl::StatusOr<Tensor> HoldForAllGpus(Gpu& any, const Tensor& tensor) {
 }
 
 absl::Status HoldUntil(Gpu& gpu, Event event, const Tensor& tensor) {
-  NDBRIDGE_RETURN_IF_ERROR(StartReleasers(gpu));
   RunUntilDone(new EventHold(gpu, std::move(event), tensor));
   return absl::OkStatus();
 }
 
 absl::Status HoldForGraph(Gpu& gpu, Stream stream, const Tensor& tensor) {
-  NDBRIDGE_RETURN_IF_ERROR(StartReleasers(gpu));
   return RunAfterGraph(gpu, stream, new EventHold(gpu, nullptr, tensor));
 }
 
 absl::Status ExtendFence(Gpu& user, const Tensor& tensor) {
   const GuardOwner* guard = GuardOf(tensor);
   if (guard == nullptr || guard->gpu == &user) return absl::OkStatus();
-  NDBRIDGE_RETURN_IF_ERROR(StartFenceOfAllGpus(user));
   guard->all_gpus.store(true);
   return absl::OkStatus();
 }

@@ -5,12 +5,12 @@
 #include <cstddef>
 #include <iterator>
 #include <list>
-#include <mutex>
 #include <new>
 
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/device/internal/pools.h"
 #include "ndbridge/device/internal/release_tasks.h"
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/platform/internal/shared_file.h"
 
 namespace ndbridge::inline v1::internal {
@@ -46,7 +46,7 @@ class PinnedPool {
 
   // Returns the bytes that are behind the fence.
   size_t Take(Gpu& gpu, size_t bytes, std::list<PoolBlock>& to) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto found = std::ranges::find(free_.list, bytes, &PoolBlock::bytes);
     if (found != free_.list.end()) free_.Give(found, to);
     // In time for the next allocation of this size.
@@ -56,14 +56,14 @@ class PinnedPool {
   }
 
   void Drop(Gpu& gpu, std::list<PoolBlock>& from) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     dropped_.bytes += from.front().bytes;
     dropped_.list.splice(dropped_.list.begin(), from);
     if (dropped_.TooMany()) FenceDropped(gpu);
   }
 
   void FreeAll(Gpu& gpu) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     FenceDropped(gpu);
     lock.unlock();
     DrainReleasers();
@@ -81,7 +81,7 @@ class PinnedPool {
     Outcome Run() override {
       PinnedPool& pool = Get();
       std::list<PoolBlock> freed;
-      std::unique_lock lock(pool.mutex_);
+      MutexLock lock(pool.mutex_);
       pool.fenced_bytes_ -= blocks.bytes;
       pool.free_.TakeAll(blocks);
       while (pool.free_.TooMany())
@@ -96,7 +96,7 @@ class PinnedPool {
     PinnedBlocks blocks;
   };
 
-  void FenceDropped(Gpu& gpu) {
+  void FenceDropped(Gpu& gpu) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     auto* batch =
         dropped_.list.empty() ? nullptr : new (std::nothrow) Batch(gpu);
     if (batch == nullptr) return;
@@ -105,16 +105,15 @@ class PinnedPool {
     RunBehindFenceOfAllGpus(gpu, batch);
   }
 
-  std::mutex mutex_;
-  PinnedBlocks dropped_;
-  size_t fenced_bytes_ = 0;
-  PinnedBlocks free_;
+  Mutex mutex_;
+  PinnedBlocks dropped_ ABSL_GUARDED_BY(mutex_);
+  size_t fenced_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  PinnedBlocks free_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace
 
 absl::StatusOr<PinnedMemory> PinnedMemory::Take(Gpu& gpu, size_t bytes) {
-  NDBRIDGE_RETURN_IF_ERROR(StartFenceOfAllGpus(gpu));
   bytes = RoundedSize(bytes, 4096);
   PinnedMemory memory(gpu);
   const size_t fenced = PinnedPool::Get().Take(gpu, bytes, memory.block_);

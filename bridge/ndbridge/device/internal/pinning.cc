@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <utility>
 
 #include "ndbridge/core/internal/allocation.h"
@@ -14,6 +13,7 @@
 #include "ndbridge/device/internal/memory.h"
 #include "ndbridge/device/internal/release_tasks.h"
 #include "ndbridge/device/internal/table.h"
+#include "ndbridge/platform/internal/mutex.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -39,7 +39,7 @@ class Registry {
     if (view.size() == 0) return nullptr;
     const Extent extent = ExtentOf(view);
     std::list<Registration> fresh = {{&gpu, tensor, extent}};
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (IsPinned(gpu, view, view.writable)) {
       const auto ours =
           std::ranges::find_if(all_, [&](const Registration& known) {
@@ -66,7 +66,7 @@ class Registry {
 
   void Leave(Registration* registration) {
     std::list<Registration> ended;  // Its tensor is dropped outside the lock.
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (--registration->users != 0) return;
     registration->gpu->Unregister(
         reinterpret_cast<void*>(registration->extent.begin));
@@ -77,8 +77,8 @@ class Registry {
   }
 
  private:
-  std::mutex mutex_;
-  std::list<Registration> all_;
+  Mutex mutex_;
+  std::list<Registration> all_ ABSL_GUARDED_BY(mutex_);
 };
 
 struct PinnedOwner {
@@ -103,7 +103,6 @@ absl::StatusOr<Tensor> PinInPlace(const Tensor& tensor) {
                      DeviceName(view.device));
   }
   NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu, GpuOf(view.device));
-  NDBRIDGE_RETURN_IF_ERROR(StartFenceOfAllGpus(*gpu));
   absl::StatusOr<Registration*> joined = Registry::Get().Join(*gpu, tensor);
   if (!joined.ok() && HasReleasesPending()) {
     DrainReleasers();  // A part that was pinned may have been dropped since.

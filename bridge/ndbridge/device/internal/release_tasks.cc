@@ -5,7 +5,6 @@
 #include <chrono>
 #include <cstdint>
 #include <cstdlib>
-#include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -13,9 +12,9 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/device/internal/current.h"
+#include "ndbridge/platform/internal/background.h"
 #include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/mutex.h"
-#include "ndbridge/platform/internal/semaphore.h"
 #include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1::internal {
@@ -58,12 +57,16 @@ bool SeemsToCapture(Gpu& gpu) {
 
 }  // namespace
 
-// One thread, and the chores that wait for it.
+// Its chores run in rounds, on one thread of the pool at a time.
 class ChoreQueue {
  public:
   enum Fence : uint8_t { kNone, kOwnGpu, kAllGpus };
 
-  absl::Status Start(Gpu& gpu, Fence fence);
+  void Prepare(Gpu& gpu, Fence fence) {
+    if (gpu_ != nullptr) return;
+    fence_ = fence;
+    gpu_ = &gpu;
+  }
 
   void Add(Chore* chore) {
     if (DriverIsGone()) return;
@@ -73,9 +76,8 @@ class ChoreQueue {
     AwaitNextRound(chore->ticket_);
     if (inherits) ++inherited_tickets;
     chore->next_ = std::exchange(added_, chore);
-    const bool first = chore->next_ == nullptr;
     lock.unlock();
-    if (first) wake_.Post();
+    StartServing();
   }
 
   bool busy() const { return busy_; }
@@ -85,17 +87,18 @@ class ChoreQueue {
   void RetryLeft() {
     if (!has_left_ || DriverIsGone()) return;
     const MutexLock lock(mutex_);
-    AwaitNextRound(0);
-    wake_.Post();
+    if (has_left_) AwaitNextRound(0);
   }
-  void Drain(uint64_t goal) const {
-    while (oldest_ < goal && !DriverIsGone())
+  void Drain(uint64_t goal) {
+    while (oldest_ < goal && !DriverIsGone()) {
+      StartServing();
       std::this_thread::sleep_for(kPoll);
+    }
   }
 
  private:
-  // With the mutex. A drain whose goal is above `ticket` then waits for it.
-  void AwaitNextRound(uint64_t ticket) {
+  // A drain whose goal is above `ticket` then waits for it.
+  void AwaitNextRound(uint64_t ticket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     oldest_added_ = std::min(oldest_added_, ticket);
     oldest_ = std::min(oldest_.load(), ticket);
   }
@@ -105,8 +108,8 @@ class ChoreQueue {
     if (fence_ == kNone) return true;
     const std::vector<Gpu*> gpus =
         fence_ == kAllGpus && !NDBRIDGE_FAULT("pinned_fenced_on_one_gpu")
-            ? gpu_->ActiveGpus()
-            : std::vector{gpu_};
+            ? gpu_.load()->ActiveGpus()
+            : std::vector{gpu_.load()};
     return std::ranges::none_of(gpus, [](Gpu* gpu) {
       if (SeemsToCapture(*gpu)) return true;
       if (!NDBRIDGE_FAULT("fence_does_not_wait")) gpu->Finish();
@@ -149,30 +152,38 @@ class ChoreQueue {
     return left;
   }
 
+  // If the system refuses a thread, the next chore or drain tries again.
+  void StartServing() {
+    const auto serve = [](void* self) {
+      static_cast<ChoreQueue*>(self)->Serve();
+    };
+    if (!serving_.exchange(true) && !RunInBackground(serve, this))
+      serving_ = false;
+  }
+
   void Serve() {
     NoteThreadUsesDriver();
-    bool dedicated = false;
-    for (Chore* left = nullptr;; busy_ = false) {
-      if (left == nullptr) {
-        wake_.Wait();
-      } else {
-        std::this_thread::sleep_for(kChorePause);
-      }
+    for (Chore* left = nullptr;;) {
       busy_ = true;
       if (DriverIsGone()) break;
-      if (!std::exchange(dedicated, true)) gpu_->DedicateThread();
-      left = RunRound(left);
+      gpu_.load()->BesideCaptures([&] { left = RunRound(left); });
+      busy_ = false;
+      if (left != nullptr) {
+        std::this_thread::sleep_for(kChorePause);
+      } else if (const MutexLock lock(mutex_); added_ == nullptr) {
+        serving_ = false;
+        return;
+      }
     }
     busy_ = false;
   }
 
-  std::atomic<bool> started_ = false;
-  Gpu* gpu_ = nullptr;
+  std::atomic<Gpu*> gpu_ = nullptr;
   Fence fence_ = kNone;
-  Semaphore wake_;
+  std::atomic<bool> serving_ = false;
   Mutex mutex_;
-  Chore* added_ = nullptr;
-  uint64_t oldest_added_ = kNoTicket;
+  Chore* added_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  uint64_t oldest_added_ ABSL_GUARDED_BY(mutex_) = kNoTicket;
   // The least ticket among the chores that no capture has put off.
   std::atomic<uint64_t> oldest_ = kNoTicket;
   std::atomic<bool> has_left_ = false;  // After the last round.
@@ -201,32 +212,12 @@ void StopReleasers() {
 
 }  // namespace
 
-absl::Status ChoreQueue::Start(Gpu& gpu, Fence fence) {
-  if (started_) return absl::OkStatus();
+void PrepareReleaseTasks(Gpu& gpu) {
   KeepLoaded();
-  const MutexLock lock(mutex_);
-  if (started_) return absl::OkStatus();
-  gpu_ = &gpu;
-  fence_ = fence;
-  const auto serve = [](void* self) {
-    static_cast<ChoreQueue*>(self)->Serve();
-  };
-  if (std::atexit(StopReleasers) != 0 ||
-      !StartThread(fence == kNone ? "ndbridge-chores" : "ndbridge-fence", serve,
-                   this)) {
-    return MemoryError("cannot start a thread to release GPU memory");
-  }
-  started_ = true;
-  return absl::OkStatus();
-}
-
-absl::Status StartReleasers(Gpu& gpu) {
-  NDBRIDGE_RETURN_IF_ERROR(queues[kPollingQueue].Start(gpu, ChoreQueue::kNone));
-  return queues[gpu.index()].Start(gpu, ChoreQueue::kOwnGpu);
-}
-
-absl::Status StartFenceOfAllGpus(Gpu& gpu) {
-  return queues[kAllGpusQueue].Start(gpu, ChoreQueue::kAllGpus);
+  std::atexit(StopReleasers);
+  queues[gpu.index()].Prepare(gpu, ChoreQueue::kOwnGpu);
+  queues[kAllGpusQueue].Prepare(gpu, ChoreQueue::kAllGpus);
+  queues[kPollingQueue].Prepare(gpu, ChoreQueue::kNone);
 }
 
 void RunUntilDone(Chore* chore) { queues[kPollingQueue].Add(chore); }
@@ -267,7 +258,7 @@ void DrainReleasers() {
   // A chore may lead to one in a queue that has been passed already.
   for (uint64_t seen = kNoTicket; seen != inherited_tickets;) {
     seen = inherited_tickets;
-    for (const ChoreQueue& queue : queues) queue.Drain(goal);
+    for (ChoreQueue& queue : queues) queue.Drain(goal);
   }
 }
 

@@ -1,5 +1,5 @@
-// The threads that finish the releases which cannot be finished where a tensor
-// is dropped. Handing one over never waits. Any thread.
+// The releases that cannot be finished where a tensor is dropped, and go on in
+// the background pool. Handing one over never waits. Any thread.
 
 #ifndef NDBRIDGE_DEVICE_INTERNAL_RELEASE_TASKS_H_
 #define NDBRIDGE_DEVICE_INTERNAL_RELEASE_TASKS_H_
@@ -32,10 +32,9 @@ class Chore {
   uint64_t ticket_ = 0;  // That of the drop which led to it.
 };
 
-// Starts the threads, if need be. The first is for the next two functions, and
-// the second for the one after.
-absl::Status StartReleasers(Gpu& gpu);
-absl::Status StartFenceOfAllGpus(Gpu& gpu);
+// Call this once the driver has opened `gpu`, before any function below.
+// One thread at a time.
+void PrepareReleaseTasks(Gpu& gpu);
 
 // Runs `chore` about once a millisecond, until it is done. It must not block.
 void RunUntilDone(Chore* chore);

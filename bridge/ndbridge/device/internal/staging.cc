@@ -4,7 +4,6 @@
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
-#include <mutex>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -12,6 +11,7 @@
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/device/internal/current.h"
+#include "ndbridge/platform/internal/mutex.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -59,10 +59,10 @@ struct StagingBuffer::Pool {
 
   int64_t bytes;
   std::vector<Slot> slots;
-  std::mutex mutex;
-  std::condition_variable returned;
+  Mutex mutex;
+  std::condition_variable_any returned;
 
-  uint64_t turns = 0;
+  uint64_t turns ABSL_GUARDED_BY(mutex) = 0;
 };
 
 // Many small ones, so that a step's few small inputs never wait for a buffer.
@@ -76,7 +76,7 @@ absl::Status StagingBuffer::Take(int64_t bytes, bool may_wait) {
   pool_ = bytes <= pools.small.bytes ? &pools.small : &pools.large;
   Pool& pool = *pool_;
   {
-    std::unique_lock lock(pool.mutex);
+    const MutexLock lock(pool.mutex);
     // The small ones are pinned as one piece.
     if (&pool == &pools.small && pool.slots[0].memory == nullptr) {
       NDBRIDGE_ASSIGN_OR_RETURN(
@@ -84,7 +84,7 @@ absl::Status StagingBuffer::Take(int64_t bytes, bool may_wait) {
       for (size_t i = 0; i < pool.slots.size(); ++i)
         pool.slots[i].memory = static_cast<char*>(all) + i * pool.bytes;
     }
-    pool.returned.wait(lock, [&] {
+    pool.returned.wait(pool.mutex, [&] {
       slot_ = pool.Choose(gpu_);
       return slot_ != nullptr || !may_wait;
     });
@@ -101,7 +101,7 @@ absl::Status StagingBuffer::Take(int64_t bytes, bool may_wait) {
 
 void StagingBuffer::GiveBack() {
   if (slot_ == nullptr) return;
-  const std::lock_guard lock(pool_->mutex);
+  const MutexLock lock(pool_->mutex);
   std::exchange(slot_, nullptr)->taken = false;
   pool_->returned.notify_one();
 }
@@ -116,7 +116,7 @@ absl::StatusOr<Event> StagingBuffer::Use(
   slot_->done = nullptr;
   NDBRIDGE_RETURN_IF_ERROR(enqueue());
   // Under the lock, so that the turns are in the order of the events.
-  const std::lock_guard lock(pool_->mutex);
+  const MutexLock lock(pool_->mutex);
   NDBRIDGE_ASSIGN_OR_RETURN(slot_->done, gpu_.Record(stream));
   slot_->stream = stream.handle;
   slot_->turn = ++pool_->turns;

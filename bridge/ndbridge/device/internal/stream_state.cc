@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <iterator>
 #include <memory>
-#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/device/internal/current.h"
+#include "ndbridge/platform/internal/mutex.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -57,7 +57,7 @@ bool StreamState::CanUseHome() const {
 }
 
 bool StreamState::IsJustAnEvent() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return !ordered_ && first_event_ != nullptr && writers_.empty() &&
          writes_.empty() && unknown_writers_.empty();
 }
@@ -73,14 +73,14 @@ StreamState::Sources StreamState::SourcesFor(const Lane* consumer,
   };
   Sources sources;
   if (first != nullptr) {
-    const std::lock_guard lock(first->mutex_);
+    const MutexLock lock(first->mutex_);
     std::ranges::copy_if(first->writers_, std::back_inserter(sources.lanes),
                          is_other);
     for (const auto& [writer, event] : first->writes_) {
       if (is_other(writer)) sources.events.push_back(event);
     }
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (ordered_) {
     if (is_other(lane_)) AddLane(sources.lanes, lane_);
   } else if (first_event_ != nullptr && !first_event_is_done_) {
@@ -122,7 +122,7 @@ void StreamState::Forget(const std::vector<Event>& completed) const {
   const auto is_done = [&](const Event& event) {
     return std::ranges::count(completed, event) != 0;
   };
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   first_event_is_done_ |= is_done(first_event_);
   std::erase_if(writes_,
                 [&](const auto& write) { return is_done(write.second); });
@@ -190,7 +190,7 @@ absl::StatusOr<Event> StreamState::Snapshot(Waiter waiter) const {
 
 void StreamState::NoteUse(Lane user, bool lasts) const {
   if (!home_.has_value() || user == *home_) return;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (lasts || user.handle == kLegacyStream) {
     AddLane(users_, user);
   } else {
@@ -199,17 +199,17 @@ void StreamState::NoteUse(Lane user, bool lasts) const {
 }
 
 void StreamState::NoteUnknownUse() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   has_unknown_users_ = home_.has_value();
 }
 
 void StreamState::NoteUnknownWrites(Lane writer) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (unknown_writers_.size() < 2) AddLane(unknown_writers_, writer);
 }
 
 void StreamState::AddWrite(Lane writer, Event event) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(writes_, [&](const auto& write) {
     return IsSameStream(write.first, writer);
   });
@@ -229,14 +229,14 @@ absl::Status StreamState::NoteWrite(Lane writer, bool lasts) const {
       made_from->AddWrite(writer, event);
   }
   NoteUse(writer, lasts);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   unknown_writers_.clear();  // This caller says when it writes.
   if (lasts) AddLane(writers_, writer);
   return absl::OkStatus();
 }
 
 bool StreamState::HasToJoin() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return !users_.empty() || has_unknown_users_;
 }
 
@@ -246,7 +246,7 @@ absl::StatusOr<bool> StreamState::Join(bool outside_capture) const {
   std::vector<Lane> waiters = {home};
   const auto made_from = parent.lock();  // While it lives, so does its stream.
   if (made_from != nullptr) AddLane(waiters, made_from->lane_);
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::vector<Lane> users = users_;
   const bool has_unknown_users = has_unknown_users_;
   lock.unlock();
@@ -287,12 +287,12 @@ absl::StatusOr<bool> StreamState::Join(bool outside_capture) const {
 }
 
 void StreamState::KeepOrigin(std::shared_ptr<void> origin) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   origin_.swap(origin);
 }
 
 std::shared_ptr<void> StreamState::TakeOrigin() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::move(origin_);
 }
 

@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -17,6 +16,7 @@
 #include "ndbridge/core/internal/waiter.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/device/internal/gpu.h"
+#include "ndbridge/platform/internal/mutex.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -130,14 +130,16 @@ class StreamState final : public ReadyEvent {
   const Event first_event_;
   const std::optional<Lane> home_;
 
-  mutable std::mutex mutex_;
-  mutable bool first_event_is_done_ = false;
-  mutable std::vector<Lane> writers_;
-  mutable std::vector<std::pair<Lane, Event>> writes_;  // The last of each.
-  mutable std::vector<Lane> unknown_writers_;           // Only ever compared.
-  mutable std::vector<Lane> users_;
-  mutable bool has_unknown_users_ = false;
-  mutable std::shared_ptr<void> origin_;
+  mutable Mutex mutex_;
+  mutable bool first_event_is_done_ ABSL_GUARDED_BY(mutex_) = false;
+  mutable std::vector<Lane> writers_ ABSL_GUARDED_BY(mutex_);
+  mutable std::vector<std::pair<Lane, Event>> writes_
+      ABSL_GUARDED_BY(mutex_);  // The last of each.
+  mutable std::vector<Lane> unknown_writers_
+      ABSL_GUARDED_BY(mutex_);  // Only ever compared.
+  mutable std::vector<Lane> users_ ABSL_GUARDED_BY(mutex_);
+  mutable bool has_unknown_users_ ABSL_GUARDED_BY(mutex_) = false;
+  mutable std::shared_ptr<void> origin_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace ndbridge::inline v1::internal

@@ -19,6 +19,10 @@ namespace ndbridge::inline v1::internal {
 // The thread is as StartThread makes it, and the task must leave it so.
 bool RunInBackground(void (*task)(void*), void* argument);
 
+// For a task that stops because of a fork or the exit: its thread ends with it,
+// and AwaitEndingThreads waits for that.
+void EndThreadAfterTask();
+
 // Work that the timer repeats on the pool. It must never be destroyed.
 class PeriodicTask {
  public:

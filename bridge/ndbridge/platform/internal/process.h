@@ -25,11 +25,6 @@ bool ProcessIsGone(uint64_t mark);
 bool ProcessIsStopped(uint64_t mark);
 #endif
 
-// Registers functions to run before each fork, and after it in the child and in
-// the parent. Any may be null. Windows has no fork.
-void OnFork(void (*before)(), void (*in_child)(),
-            void (*in_parent)() = nullptr);
-
 // Whether the process is ending, and the system has ended every other thread,
 // wherever it was. Windows does so before a library's static objects are
 // destroyed. Nothing may then wait for another thread, or for its locks.

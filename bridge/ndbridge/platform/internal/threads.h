@@ -4,6 +4,7 @@
 #ifndef NDBRIDGE_PLATFORM_INTERNAL_THREADS_H_
 #define NDBRIDGE_PLATFORM_INTERNAL_THREADS_H_
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -19,7 +20,7 @@ inline constexpr size_t kStackBytes = size_t{8} << 20;
 // takes none of the host's signals. `name` is a literal of at most 15
 // characters. Returns false if the system refuses.
 //
-// The caller must have called KeepLoaded.
+// The caller must have called KeepLoaded. Most work belongs in background.h.
 bool StartThread(const char* name, void (*main)(void*), void* argument);
 
 // Whether this thread has a lower priority than the process. Without
@@ -56,9 +57,14 @@ void AfterThreadLocals(void (*function)(void*), void* argument);
 // The number by which ThreadExists knows the calling thread.
 int64_t ThreadId();
 
-// Until the kernel forgets a thread, which is after its function returns,
+// Until the system forgets a thread, which is after its function returns,
 // Python warns of it at a fork. Only Linux can tell; elsewhere this is false.
 bool ThreadExists(int64_t id);
+
+// The second waits until no thread that the first was told of exists, and
+// returns false if `deadline` came first. It never waits twice for one thread.
+void NoteThreadEnding(int64_t id = ThreadId());
+bool AwaitEndingThreads(std::chrono::steady_clock::time_point deadline);
 
 // Blocks the calling thread until the process ends.
 [[noreturn]] void ParkForever();

@@ -1,7 +1,6 @@
 #include "ndbridge/sharing/internal/registry.h"
 
 #include <algorithm>
-#include <chrono>
 #include <iterator>
 #include <map>
 #include <memory>
@@ -9,14 +8,13 @@
 #include <new>
 #include <optional>
 #include <random>
-#include <thread>
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/platform/internal/fork.h"
 #include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/process.h"
-#include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -27,7 +25,6 @@ constexpr size_t kBytesBetweenChecks = size_t{16} << 20;
 // How many blocks each allocation or offer looks at, so that neither is slowed
 // by the number that other processes hold.
 constexpr size_t kLooksPerCall = 4;
-constexpr std::chrono::milliseconds kJanitorPause{500};
 
 constinit SharingRegistry* the_registry = nullptr;
 // Nobody may take the registry's lock before this is set.
@@ -41,7 +38,9 @@ SharingRegistry& SharingRegistry::Get() {
   KeepLoaded();
   static SharingRegistry* const registry = [] {
     the_registry = new SharingRegistry;
-    OnFork(BeforeFork, AfterForkInChild, AfterForkInParent);
+    static constexpr ForkHandlers kHandlers = {BeforeFork, AfterForkInChild,
+                                               AfterForkInParent};
+    OnFork(ForkStage::kSharing, kHandlers);
     has_fork_handlers = true;
     return the_registry;
   }();
@@ -56,54 +55,35 @@ void SharingRegistry::OnNewArena(void (*function)()) {
   on_new_arena = function;
 }
 
-std::unique_lock<std::mutex> SharingRegistry::Lock() {
-  std::unique_lock lock(mutex_);
-  CollectReleased();
-  return lock;
-}
-
 void SharingRegistry::Release(HeldBlock* block) {
   SharingRegistry& self = *the_registry;
   block->record().Leave(block->slot);
-  block->next_released = self.released_;
-  while (!self.released_.compare_exchange_weak(block->next_released, block)) {
-  }
-  self.WakeJanitor();
+  self.released_.Push(block);
+  self.TidySoon();
 }
 
-void SharingRegistry::WakeJanitor() {
-  if (!has_janitor_ && !OtherThreadsWereEnded() &&
-      !has_janitor_.exchange(true) &&
-      !StartThread("ndbridge-shared", RunJanitor, this)) {
-    has_janitor_ = false;
-  }
+void SharingRegistry::TidySoon() {
+  if (!in_forked_child_) tidying_.Schedule();
 }
 
-void SharingRegistry::RunJanitor(void* registry) {
-  auto& self = *static_cast<SharingRegistry*>(registry);
-  for (bool again = true; again;) {
-    std::this_thread::sleep_for(kJanitorPause);
-    const auto tidy = [&]() -> absl::StatusOr<bool> {
-      const auto lock = self.Lock();
-      if (self.Tidy(/*now=*/false)) return true;
-      self.has_janitor_ = false;
-      return self.released_ != nullptr && !self.has_janitor_.exchange(true);
-    };
-    again = CatchNoMemory(tidy).value_or(true);
-  }
+bool SharingRegistry::TidyInBackground() {
+  const auto tidy = []() -> absl::StatusOr<bool> {
+    const MutexLock lock(the_registry->mutex);
+    return the_registry->Tidy(/*now=*/false);
+  };
+  return CatchNoMemory(tidy).value_or(true);
 }
 
 void SharingRegistry::CollectReleased() {
-  if (released_.load(std::memory_order_relaxed) == nullptr) return;
-  for (HeldBlock* next = released_.exchange(nullptr); next != nullptr;) {
-    const std::unique_ptr<HeldBlock> block(
-        std::exchange(next, next->next_released));
+  if (released_.empty()) return;
+  for (HeldBlock* next = released_.TakeAll(); next != nullptr;) {
+    const std::unique_ptr<HeldBlock> block(std::exchange(next, next->next));
     const auto listed =
         blocks_.find(reinterpret_cast<uintptr_t>(block->data()));
     if (listed != blocks_.end() && listed->second == block.get())
       blocks_.erase(listed);
     // Without memory for this, the block is wasted until its arena is closed.
-    CatchNoMemory([&] {
+    CatchNoMemory([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
       if (!block->arena->own()) {
         left_others_.push_back({block->arena, block->place});
       } else if (block->created && !block->arena->Reclaim(block->place)) {
@@ -196,7 +176,8 @@ absl::StatusOr<SharingRegistry::Hold> SharingRegistry::Allocate(size_t bytes) {
   return block;
 }
 
-SharingRegistry::Hold SharingRegistry::Find(Extent extent) const {
+SharingRegistry::Hold SharingRegistry::Find(Extent extent) {
+  CollectReleased();
   // A block that is just being released may be in the way.
   for (auto next = blocks_.upper_bound(extent.begin);
        next != blocks_.begin();) {
@@ -216,7 +197,7 @@ std::shared_ptr<Arena> SharingRegistry::FindArena(
 std::shared_ptr<Arena> SharingRegistry::AddArena(std::unique_ptr<Arena> arena) {
   const FileSecret secret = arena->file().secret();
   if (const auto notify = on_new_arena.load()) notify();
-  WakeJanitor();  // In case no block of it is ever held.
+  TidySoon();  // In case no block of it is ever held.
   return arenas_.try_emplace(secret, OpenArena{std::move(arena)})
       .first->second.arena;
 }
@@ -246,7 +227,7 @@ uint32_t SharingRegistry::HeirKey() {
 void SharingRegistry::KeepOffered(const Hold& block, uint32_t slot) {
   DropSomeOffers(kLooksPerCall);
   offers_.try_emplace({block.get(), slot}, block);
-  WakeJanitor();
+  TidySoon();
 }
 
 void SharingRegistry::DropSomeOffers(size_t count) {
@@ -279,10 +260,11 @@ bool SharingRegistry::Tidy(bool now) {
   DropSomeOffers(offers_.size());
   CollectReleased();
   live_ = {};
-  const auto reclaim = [&](const Left& left) {
-    left.arena->record(left.place.record).DropDeadHolders(live_);
-    return left.arena->Reclaim(left.place);
-  };
+  const auto reclaim =
+      [&](const Left& left) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+        left.arena->record(left.place.record).DropDeadHolders(live_);
+        return left.arena->Reclaim(left.place);
+      };
   std::erase_if(left_own_, reclaim);
   // Their creator does this too, if it is still there.
   for (const Left& left : std::exchange(left_others_, {})) reclaim(left);
@@ -304,9 +286,9 @@ bool SharingRegistry::Tidy(bool now) {
 
 // A forked child has the parent's tensors, so it must be counted as a holder
 // before the parent can drop them.
-void SharingRegistry::BeforeFork() {
+void SharingRegistry::BeforeFork() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   SharingRegistry& self = *the_registry;
-  self.mutex_.lock();
+  self.mutex.lock();
   if (NDBRIDGE_FAULT("forked_child_holds_nothing")) return;
   for (const auto& [address, block] : self.blocks_) {
     block->during_fork = block->self.lock();
@@ -314,15 +296,16 @@ void SharingRegistry::BeforeFork() {
   }
 }
 
-void SharingRegistry::AfterForkInParent() {
+void SharingRegistry::AfterForkInParent() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   SharingRegistry& self = *the_registry;
   for (const auto& [address, block] : self.blocks_) block->during_fork.reset();
-  self.mutex_.unlock();
+  self.mutex.unlock();
 }
 
-void SharingRegistry::AfterForkInChild() {
+void SharingRegistry::AfterForkInChild() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   SharingRegistry& self = *the_registry;
-  self.has_janitor_ = true;  // No thread may start in here.
+  self.in_forked_child_ = true;
+  self.tidying_.ResetInChild();
   self.mark_ = ProcessMark();
   self.live_ = {};
   self.heir_key_ = 0;
@@ -335,8 +318,8 @@ void SharingRegistry::AfterForkInChild() {
   }
   self.offers_.clear();
   self.left_own_.clear();
-  self.has_janitor_ = false;
-  self.mutex_.unlock();
+  self.in_forked_child_ = false;
+  self.mutex.unlock();
 }
 
 }  // namespace ndbridge::inline v1::internal

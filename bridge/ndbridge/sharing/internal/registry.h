@@ -3,19 +3,21 @@
 #ifndef NDBRIDGE_SHARING_INTERNAL_REGISTRY_H_
 #define NDBRIDGE_SHARING_INTERNAL_REGISTRY_H_
 
-#include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/platform/internal/atomic_stack.h"
+#include "ndbridge/platform/internal/background.h"
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/sharing/internal/arena.h"
 
@@ -31,7 +33,7 @@ struct HeldBlock : absl::Span<char> {
   uint32_t slot;
   std::weak_ptr<HeldBlock> self;
   std::shared_ptr<HeldBlock> during_fork;
-  HeldBlock* next_released = nullptr;
+  HeldBlock* next = nullptr;  // Among those that have been released.
 };
 
 // Failures are those of sharing.h.
@@ -49,32 +51,38 @@ class SharingRegistry {
   // AddArena calls `function` from now on.
   static void OnNewArena(void (*function)());
 
-  // Every other method needs this lock.
-  std::unique_lock<std::mutex> Lock();
+  Mutex mutex;
 
   // `bytes` is a multiple of Arena::kGrain. The caller commits the pages.
-  absl::StatusOr<Hold> Allocate(size_t bytes);
+  absl::StatusOr<Hold> Allocate(size_t bytes)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
   // Each returns null if there is none.
-  Hold Find(Extent extent) const;
-  std::shared_ptr<Arena> FindArena(const FileSecret& secret) const;
+  Hold Find(Extent extent) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+  std::shared_ptr<Arena> FindArena(const FileSecret& secret) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
   absl::StatusOr<Hold> Join(std::shared_ptr<Arena> arena, uint32_t record,
-                            uint32_t generation);
+                            uint32_t generation)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
   // Returns the arena that was there, if another thread has come first.
-  std::shared_ptr<Arena> AddArena(std::unique_ptr<Arena> arena);
+  std::shared_ptr<Arena> AddArena(std::unique_ptr<Arena> arena)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
   // SharedHandle::heir_key, for all of this process's handles.
-  uint32_t HeirKey();
+  uint32_t HeirKey() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
   // Keeps `block` for as long as `slot` has offers.
-  void KeepOffered(const Hold& block, uint32_t slot);
-  const Offers& offers() const { return offers_; }
+  void KeepOffered(const Hold& block, uint32_t slot)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+  const Offers& offers() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    return offers_;
+  }
 
   // Unless `now`, an arena that was just in use stays open for its next use.
   // Returns whether there is reason to come again.
-  bool Tidy(bool now);
+  bool Tidy(bool now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
  private:
   struct OpenArena {
@@ -88,34 +96,36 @@ class SharingRegistry {
   };
 
   static void Release(HeldBlock* block);
-  static void RunJanitor(void* registry);
+  static bool TidyInBackground();
   static void BeforeFork();
   static void AfterForkInParent();
   static void AfterForkInChild();
 
-  void WakeJanitor();
-  void CollectReleased();
-  void ReclaimSome();
-  void DropSomeOffers(size_t count);
-  void AbandonHopeless();
-  absl::StatusOr<std::shared_ptr<Arena>> Grow(size_t bytes);
+  void TidySoon();
+  void CollectReleased() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+  void ReclaimSome() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+  void DropSomeOffers(size_t count) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+  void AbandonHopeless() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+  absl::StatusOr<std::shared_ptr<Arena>> Grow(size_t bytes)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
   Hold Adopt(std::shared_ptr<Arena> arena, const BlockPlace& place,
-             bool created);
+             bool created) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
-  std::atomic<HeldBlock*> released_ = nullptr;
-  std::atomic<bool> has_janitor_ = false;
+  AtomicStack<HeldBlock> released_;
+  PeriodicTask tidying_{std::chrono::milliseconds(500), TidyInBackground};
+  bool in_forked_child_ = false;  // In its handler, where no thread may start.
 
-  std::mutex mutex_;
-  uint64_t mark_ = ProcessMark();
-  uint32_t heir_key_ = 0;
-  LiveProcesses live_;  // Since the last Tidy began.
-  std::map<FileSecret, OpenArena> arenas_;
-  std::map<uintptr_t, HeldBlock*> blocks_;  // By address.
-  std::deque<Left> left_own_;
-  std::vector<Left> left_others_;
-  Offers offers_;
-  Offers::key_type next_offer_ = {};
-  size_t bytes_since_check_ = 0;
+  uint64_t mark_ ABSL_GUARDED_BY(mutex) = ProcessMark();
+  uint32_t heir_key_ ABSL_GUARDED_BY(mutex) = 0;
+  LiveProcesses live_ ABSL_GUARDED_BY(mutex);  // Since the last Tidy began.
+  std::map<FileSecret, OpenArena> arenas_ ABSL_GUARDED_BY(mutex);
+  std::map<uintptr_t, HeldBlock*> blocks_
+      ABSL_GUARDED_BY(mutex);  // By address.
+  std::deque<Left> left_own_ ABSL_GUARDED_BY(mutex);
+  std::vector<Left> left_others_ ABSL_GUARDED_BY(mutex);
+  Offers offers_ ABSL_GUARDED_BY(mutex);
+  Offers::key_type next_offer_ ABSL_GUARDED_BY(mutex) = {};
+  size_t bytes_since_check_ ABSL_GUARDED_BY(mutex) = 0;
 };
 
 }  // namespace ndbridge::inline v1::internal

@@ -24,8 +24,9 @@ uint64_t HeirOf(const SharedHandle& handle) {
   return handle.lender ^ handle.heir_key;
 }
 
-// Needs the registry's lock.
-absl::StatusOr<SharedHandle> HandleFor(const HeldBlock& block) {
+absl::StatusOr<SharedHandle> HandleFor(SharingRegistry& registry,
+                                       const HeldBlock& block)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(registry.mutex) {
   SharedFile& file = block.arena->file();
   NDBRIDGE_ASSIGN_OR_RETURN(const uint64_t lender, file.Lend());
   return SharedHandle{{file.secret()[0], file.secret()[1]},
@@ -34,13 +35,13 @@ absl::StatusOr<SharedHandle> HandleFor(const HeldBlock& block) {
                       block.place.record,
                       block.place.generation,
                       SharedHandle::kNotOffered,
-                      SharingRegistry::Get().HeirKey()};
+                      registry.HeirKey()};
 }
 
 BlockHold FindBlock(Extent extent) {
   SharingRegistry* registry = SharingRegistry::IfUsed();
   if (registry == nullptr) return nullptr;
-  const auto lock = registry->Lock();
+  const MutexLock lock(registry->mutex);
   return registry->Find(extent);
 }
 
@@ -48,7 +49,7 @@ absl::StatusOr<BlockHold> JoinBlock(const SharedHandle& handle,
                                     Patience patience = WithoutLimit) {
   SharingRegistry& registry = SharingRegistry::Get();
   const FileSecret secret = {handle.secret[0], handle.secret[1]};
-  auto lock = registry.Lock();
+  MutexLock lock(registry.mutex);
   std::shared_ptr<Arena> arena = registry.FindArena(secret);
   if (arena == nullptr) {
     lock.unlock();
@@ -71,7 +72,7 @@ absl::StatusOr<SharedHold> AllocateShared(size_t bytes) {
   const size_t rounded =
       (std::max<size_t>(bytes, 1) - 1) / kGrain * kGrain + kGrain;
   SharingRegistry& registry = SharingRegistry::Get();
-  auto lock = registry.Lock();
+  MutexLock lock(registry.mutex);
   NDBRIDGE_ASSIGN_OR_RETURN(BlockHold block, registry.Allocate(rounded));
   lock.unlock();
   NDBRIDGE_RETURN_IF_ERROR(
@@ -119,8 +120,8 @@ absl::StatusOr<SharedLoan> LendShared(const TensorView& view, Lending lending) {
     offset = theirs.offset;
   }
   SharingRegistry& registry = SharingRegistry::Get();
-  const auto lock = registry.Lock();
-  NDBRIDGE_ASSIGN_OR_RETURN(SharedHandle handle, HandleFor(*block));
+  const MutexLock lock(registry.mutex);
+  NDBRIDGE_ASSIGN_OR_RETURN(SharedHandle handle, HandleFor(registry, *block));
   if (lending == Lending::kUntilClaimed &&
       !NDBRIDGE_FAULT("offered_block_not_kept")) {
     registry.KeepOffered(block, block->slot);
@@ -144,10 +145,11 @@ std::vector<SharedHandle> UnclaimedOffers() {
   std::vector<SharedHandle> handles;
   SharingRegistry* registry = SharingRegistry::IfUsed();
   if (registry == nullptr) return handles;
-  const auto lock = registry->Lock();
+  const MutexLock lock(registry->mutex);
   for (const auto& [key, block] : registry->offers()) {
     if (!block->record().HasOffers(key.second)) continue;
-    if (const absl::StatusOr<SharedHandle> handle = HandleFor(*block);
+    if (const absl::StatusOr<SharedHandle> handle =
+            HandleFor(*registry, *block);
         handle.ok()) {
       handles.emplace_back(*handle).offer = key.second;
     }
@@ -162,7 +164,7 @@ absl::Status TakeOverOffers(absl::Span<const SharedHandle> handles) {
     if (absl::IsNotFound(block.status())) continue;
     if (!block.ok()) return block.status();
     SharingRegistry& registry = SharingRegistry::Get();
-    const auto lock = registry.Lock();
+    const MutexLock lock(registry.mutex);
     NDBRIDGE_RETURN_IF_ERROR(
         (*block)->arena->file().Lend(HeirOf(handle)).status());
     registry.KeepOffered(*block, std::min(handle.offer, BlockRecord::kNoSlot));
@@ -173,7 +175,7 @@ absl::Status TakeOverOffers(absl::Span<const SharedHandle> handles) {
 void TidySharedMemory() {
   SharingRegistry* registry = SharingRegistry::IfUsed();
   if (registry == nullptr) return;
-  const auto lock = registry->Lock();
+  const MutexLock lock(registry->mutex);
   registry->Tidy(/*now=*/true);
 }
 
@@ -181,8 +183,9 @@ bool FindOwnShared(Extent extent, FoundShared* found) {
   const auto find = [&]() -> absl::StatusOr<bool> {
     const BlockHold block = FindBlock(extent);
     if (block == nullptr || found == nullptr) return block != nullptr;
-    const auto lock = SharingRegistry::Get().Lock();
-    const absl::StatusOr<SharedHandle> handle = HandleFor(*block);
+    SharingRegistry& registry = SharingRegistry::Get();
+    const MutexLock lock(registry.mutex);
+    const absl::StatusOr<SharedHandle> handle = HandleFor(registry, *block);
     *found = {handle.value_or(SharedHandle()),
               extent.begin - reinterpret_cast<uintptr_t>(block->data())};
     handle.status().message().copy(found->error, sizeof found->error - 1);

@@ -17,18 +17,18 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
-#include <mutex>
 #include <random>
 #include <utility>
 
+#include "ndbridge/platform/internal/background.h"
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/platform/internal/posix/lender.h"
 #include "ndbridge/platform/internal/posix/lending_socket.h"
-#include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
-// Its thread waits only in poll, for all borrowers at once.
+// Its task on the pool waits only in poll, for all borrowers at once.
 class Lender {
  public:
   absl::StatusOr<uint64_t> Add(const FileSecret& secret,
@@ -43,18 +43,18 @@ class Lender {
   // idle ones need not be allowed many descriptors.
   static constexpr size_t kMostWaiting = 16;
 
-  absl::Status Listen(uint64_t wanted);
-  void FollowUser();
+  absl::Status Listen(uint64_t wanted) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void FollowUser() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Run();
   void Accept();
   bool Answer(int borrower);
   void Drop(size_t index);
 
-  std::mutex mutex_;
-  std::map<FileSecret, KnownDescriptor> files_;
+  Mutex mutex_;
+  std::map<FileSecret, KnownDescriptor> files_ ABSL_GUARDED_BY(mutex_);
   KnownDescriptor listener_;
   uint64_t number_ = 0;
-  uid_t user_ = 0;
+  uid_t user_ ABSL_GUARDED_BY(mutex_) = 0;
 
   // The rest is the thread's. It closes the spare to accept a borrower when the
   // process has no other descriptor left.
@@ -78,7 +78,7 @@ Lender& ThisLender() {
 absl::StatusOr<uint64_t> Lender::Add(const FileSecret& secret,
                                      const KnownDescriptor& file,
                                      uint64_t wanted) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (listener_.number < 0) {
     if (absl::Status status = Listen(wanted); !status.ok()) return status;
   } else if (!files_.contains(secret) && !listener_.IsOpen()) {
@@ -91,7 +91,7 @@ absl::StatusOr<uint64_t> Lender::Add(const FileSecret& secret,
 }
 
 void Lender::Remove(const FileSecret& secret, int file) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   // Two threads may have opened one file, of which one copy is lent.
   const auto found = files_.find(secret);
   if (found != files_.end() && found->second.number == file)
@@ -120,9 +120,8 @@ absl::Status Lender::Listen(uint64_t wanted) {
   }
   listener_ = KnownDescriptor::Of(listener.release());
   spare_ = KnownDescriptor::Of(spare.release());
-  if (!StartThread(
-          "ndbridge-lender",
-          [](void* self) { static_cast<Lender*>(self)->Run(); }, this)) {
+  if (!RunInBackground([](void* self) { static_cast<Lender*>(self)->Run(); },
+                       this)) {
     CloseSockets();
     return absl::ResourceExhaustedError(
         "cannot start the thread for shared memory");
@@ -138,7 +137,7 @@ absl::Status Lender::Listen(uint64_t wanted) {
 }
 
 // Borrowers see the user that last called listen, and a server may have given
-// up its privileges since. Needs the lock.
+// up its privileges since.
 void Lender::FollowUser() {
   const uid_t user = geteuid();
   if (std::exchange(user_, user) != user && listener_.IsOpen())
@@ -180,7 +179,7 @@ void Lender::Accept() {
   waiting_[waiting_count_++] =
       KnownDescriptor::Of(Descriptor(accepted).release());
   if (!SocketPeer(waiting_[waiting_count_ - 1].number).IsSameUser()) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     FollowUser();
     Drop(waiting_count_ - 1);
   }
@@ -193,7 +192,7 @@ bool Lender::Answer(int borrower) {
       recv(borrower, secret.data(), sizeof secret, MSG_DONTWAIT);
   if (count != sizeof secret) return count >= 0 || errno != EAGAIN;
   constexpr int kFlags = MSG_NOSIGNAL | MSG_DONTWAIT;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = files_.find(secret);
   int error = Parcel::kUnknownSecret;
   if (found != files_.end() && !found->second.IsOpen()) {

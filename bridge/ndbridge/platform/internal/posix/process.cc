@@ -94,10 +94,6 @@ bool ProcessIsStopped(uint64_t mark) {
   return StateOfProcess(mark) == ProcessState::kStopped;
 }
 
-void OnFork(void (*before)(), void (*in_child)(), void (*in_parent)()) {
-  pthread_atfork(before, in_parent, in_child);
-}
-
 }  // namespace ndbridge::inline v1::internal
 
 #endif  // NDBRIDGE_POSIX

@@ -23,9 +23,6 @@ bool ProcessIsGone(uint64_t mark) {
   return WaitForSingleObject(process.get(), 0) == WAIT_OBJECT_0;
 }
 
-void OnFork(void (* /*before*/)(), void (* /*in_child*/)(),
-            void (* /*in_parent*/)()) {}
-
 bool OtherThreadsWereEnded() {
   // A static with a guard could be waiting for one of those threads.
   static constinit std::atomic<BOOLEAN (*)()> known = nullptr;

@@ -8,6 +8,7 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/platform/internal/fork.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/calls/thread_states.h"
@@ -89,13 +90,14 @@ absl::Status OpenGate() {
   static PyMethodDef hook = {"ndbridge_close_gate", OnGateHookCalled,
                              METH_NOARGS, nullptr};
   NDBRIDGE_RETURN_IF_ERROR(AddGateHook(hook));
-  OnFork(nullptr, [] {
+  static constexpr ForkHandlers kHandlers = {.in_child = [] {
     inside = std::min(depth, 1);
     // Python forks with the GIL, and then repairs its locks. After any other
     // fork, they may belong to threads that are gone.
     if (hosted && !HoldsGil() && !NDBRIDGE_FAULT("hosts_fork_is_trusted"))
       phase = Phase::kForked;
-  });
+  }};
+  OnFork(ForkStage::kCalls, kHandlers);
   Phase unopened = Phase::kNew;
   phase.compare_exchange_strong(unopened, Phase::kOpen);
   return absl::OkStatus();
@@ -171,7 +173,7 @@ InPython::InPython(GateEntry::Purpose purpose)
     // The usual case needs none of PyGILState_Ensure's bookkeeping.
     restored_ = own != nullptr && own != CurrentThreadState();
     if (restored_) return PyEval_RestoreThread(own);
-    gil_ = PyGILState_Ensure();
+    gil_ = EnsureGil();
     if (own == nullptr) KeepThreadState(/*end_in_place=*/hosted);
   });
 }

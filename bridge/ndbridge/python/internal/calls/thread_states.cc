@@ -58,7 +58,7 @@ struct KeptThreadState {
         PyEval_RestoreThread(state);
         return EndThreadState();
       }
-      const PyGILState_STATE gil = PyGILState_Ensure();
+      const PyGILState_STATE gil = EnsureGil();
       DeleteStateOfEndedThread(state);
       PyGILState_Release(gil);
     });

@@ -4,16 +4,14 @@
 
 #include <atomic>
 #include <chrono>
-#include <mutex>
 #include <new>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/platform/internal/background.h"
+#include "ndbridge/platform/internal/fork.h"
 #include "ndbridge/platform/internal/mutex.h"
-#include "ndbridge/platform/internal/process.h"
-#include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/calls/gate.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
@@ -35,12 +33,12 @@ constinit thread_local Watch* innermost_watch = nullptr;
 class Watchdog {
  public:
   absl::Status Add(Watch* watch) {
+    static constexpr ForkHandlers kHandlers = {.in_child = ResetInChild};
+    OnFork(ForkStage::kDeadlines, kHandlers);
     const MutexLock lock(mutex_);
-    if (!std::exchange(handles_fork_, true)) OnFork(nullptr, ResetInChild);
-    running_ = running_ || StartThread("ndbridge-watch", Run, this);
-    if (!running_) return MemoryError("cannot start a thread for deadlines");
+    if (!polling_.Schedule())
+      return MemoryError("cannot start a thread for deadlines");
     watch->next_ = std::exchange(first_, watch);
-    idle_polls_ = 0;
     return absl::OkStatus();
   }
 
@@ -62,7 +60,7 @@ class Watchdog {
 
  private:
   static constexpr std::chrono::milliseconds kPoll{2};
-  static constexpr int kIdlePolls = 50;  // After these the thread ends.
+
   // A call that has outlasted this many looks is probably blocked, so it gets
   // them less often.
   static constexpr int kQuickLooks = 50;
@@ -76,19 +74,13 @@ class Watchdog {
 
   static void ResetInChild();
 
-  static void Run(void* argument) {
-    auto& self = *static_cast<Watchdog*>(argument);
-    for (bool due = false; self.Poll(due);) {
-      if (due) self.Look();
-      std::this_thread::sleep_for(kPoll);
-    }
-  }
+  static bool Run();
 
-  // Returns whether the thread is still needed.
+  // Returns whether another poll is needed.
   bool Poll(bool& due) {
     const MutexLock lock(mutex_);
     bool any_late = false;
-    due = false;
+
     for (Watch* watch = first_; watch != nullptr; watch = watch->next_) {
       if (!IsLate(*watch)) continue;
       any_late = true;
@@ -99,8 +91,7 @@ class Watchdog {
     }
     // One more look lets the code run at full speed again.
     if (std::exchange(any_late_, any_late) && !any_late) due = true;
-    running_ = first_ != nullptr || ++idle_polls_ < kIdlePolls;
-    return running_;
+    return first_ != nullptr;
   }
 
   void Look() {
@@ -120,21 +111,24 @@ class Watchdog {
   }
 
   Mutex mutex_;
-  Watch* first_ = nullptr;
-  int idle_polls_ = 0;
-  bool any_late_ = false;
-  bool running_ = false;
-  bool handles_fork_ = false;
+  Watch* first_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  bool any_late_ ABSL_GUARDED_BY(mutex_) = false;
+  PeriodicTask polling_{kPoll, Run};
 };
 
 namespace {
 constinit Watchdog watchdog;
 }  // namespace
 
-// A child, such as one of multiprocessing's, is not held to its parent's
-// limits.
+bool Watchdog::Run() {
+  bool due = false;
+  const bool again = watchdog.Poll(due);
+  if (due) watchdog.Look();
+  return again;
+}
+
 void Watchdog::ResetInChild() {
-  (new (&watchdog) Watchdog)->handles_fork_ = true;
+  new (&watchdog) Watchdog;
   innermost_watch = nullptr;
 }
 

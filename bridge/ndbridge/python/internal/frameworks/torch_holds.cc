@@ -27,6 +27,7 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/platform/internal/fork.h"
 #include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/python/internal/cpython/gil.h"
@@ -409,8 +410,10 @@ absl::StatusOr<bool> PrepareOwnHolds() {
     KeepLoaded();  // torch keeps the deleters.
     storage_layout = *layout;
     storage_type = type.release();
-    const auto unlock = [] { holds_lock.unlock(); };
-    OnFork([] { holds_lock.lock(); }, unlock, unlock);
+    static constexpr auto kUnlock = [] { holds_lock.unlock(); };
+    static constexpr ForkHandlers kHandlers = {[] { holds_lock.lock(); },
+                                               kUnlock, kUnlock};
+    OnFork(ForkStage::kTorchHolds, kHandlers);
     return true;
   }();
   return true;

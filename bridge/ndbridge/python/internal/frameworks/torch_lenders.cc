@@ -228,7 +228,7 @@ absl::StatusOr<Tensor> HoldExport(const DLPackExchangeAPI& api,
     return inner ? Alias(inner, view) : Tensor();
   }
   if (rep != nullptr) return Alias(BorrowedTensor(rep).get(), view);
-  for (const Member* member = Shared().members; member != nullptr;
+  for (const Member* member = Shared().members.top(); member != nullptr;
        member = member->next) {
     if (const PyRef keeper =
             PyRef::Steal(member->keeper_of_export(managed, legacy)))

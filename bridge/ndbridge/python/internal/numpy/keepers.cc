@@ -121,7 +121,7 @@ Tensor WrapBorrowedMemory(PyObject* array, const TensorView& view) {
 }
 
 PyObject* KeeperOfObject(PyObject* object) {
-  for (const Member* member = Shared().members; member != nullptr;
+  for (const Member* member = Shared().members.top(); member != nullptr;
        member = member->next) {
     if (PyObject* keeper = member->keeper_of_object(object)) return keeper;
   }

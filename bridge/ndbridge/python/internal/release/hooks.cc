@@ -6,9 +6,11 @@
 
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/status_macros.h"
+#include "ndbridge/platform/internal/fork.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/python/internal/cpython/spare_thread_state.h"
 #include "ndbridge/python/internal/release/releases.h"
 
 namespace ndbridge::inline v1::internal {
@@ -16,8 +18,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// How long a stuck release can delay a fork, and a stuck `__del__` the exit.
-constexpr milliseconds kForkLimit{200};
+// How long a stuck `__del__` can delay the exit.
 constexpr milliseconds kExitLimit{2000};
 constexpr std::chrono::hours kNoLimit{1};  // For fault points.
 
@@ -75,6 +76,7 @@ PyObject* BeforeFork(PyObject* /*self*/, PyObject* /*unused*/) {
 }
 
 PyObject* AfterFork(PyObject* /*self*/, PyObject* /*unused*/) {
+  ReserveSpareThreadState();
   OwnState().releases.wants_reaper = 1;
   Reaper().Resume();
   BlockingThreads().Resume();
@@ -122,10 +124,13 @@ absl::Status RegisterForkHooks() {
 }  // namespace
 
 absl::Status InstallReleaseHooks() {
-  [[maybe_unused]] static const bool once = [] {
-    OnFork(nullptr, ResetReleasesInChild);  // Every fork, Python's or not.
-    return true;
-  }();
+  // For every fork, Python's or not.
+  static constexpr ForkHandlers kHandlers = {.in_child = [] {
+    ForgetSpareThreadState();
+    ResetReleasesInChild();
+  }};
+  OnFork(ForkStage::kReleases, kHandlers);
+  ReserveSpareThreadState();
   if (IsFinalizing()) {
     Close();
     return absl::OkStatus();

@@ -11,6 +11,7 @@
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/device/internal/guard.h"
+#include "ndbridge/platform/internal/atomic_stack.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/python/internal/cpython/gil.h"
@@ -32,7 +33,7 @@ struct DecrefNode {
 };
 
 // Drops from before Initialize, and the process that made them.
-constinit std::atomic<ReleaseNode*> early = nullptr;
+constinit AtomicStack<ReleaseNode> early;
 constinit std::atomic<int64_t> early_process = 0;
 
 // A forked child leaves its parent's drops to the parent.
@@ -40,13 +41,13 @@ void ForgetInheritedDrops() {
   const int64_t process = ProcessId();
   if (const int64_t before = early_process.exchange(process);
       before != 0 && before != process) {
-    early = nullptr;
+    early.TakeAll();
   }
 }
 
 void FlushEarly() {
   ForgetInheritedDrops();
-  ReleaseNode* node = early.exchange(nullptr);
+  ReleaseNode* node = early.TakeAll();
   while (node != nullptr) Releases().defer(std::exchange(node, node->next));
 }
 
@@ -56,9 +57,7 @@ void DeferOrKeep(ReleaseNode* node) {
     return;
   }
   ForgetInheritedDrops();
-  node->next = early;
-  while (!early.compare_exchange_weak(node->next, node)) {
-  }
+  early.Push(node);
   if (shared_state != nullptr) FlushEarly();
 }
 

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <new>
 #include <utility>
 
@@ -12,9 +11,7 @@ namespace ndbridge::inline v1::internal {
 int64_t ReleaseQueue::Push(ReleaseNode* node) {
   const int64_t before = pending_.fetch_add(1, std::memory_order_relaxed);
 
-  node->next = pushed_.load(std::memory_order_relaxed);
-  while (!pushed_.compare_exchange_weak(node->next, node)) {
-  }
+  pushed_.Push(node);
   return before + 1;
 }
 
@@ -24,7 +21,7 @@ ReleaseQueue::Mark ReleaseQueue::End() {
 }
 
 ReleaseQueue::Mark ReleaseQueue::TakePushed() {
-  ReleaseNode* const newest = pushed_.exchange(nullptr);
+  ReleaseNode* const newest = pushed_.TakeAll();
   if (newest == nullptr) return end_;
   ReleaseNode* first = nullptr;
   for (ReleaseNode* node = newest; node != nullptr; ++end_) {
@@ -76,7 +73,8 @@ bool ReleaseQueue::FinishedBefore(Mark end) {
 
 void ReleaseQueue::Forget() {
   std::construct_at(&mutex_);  // Its holder may be gone.
-  pushed_ = nullptr;
+  const MutexLock lock(mutex_);
+  pushed_.TakeAll();
   pending_ = 0;
   oldest_ = nullptr;
   started_ = end_;

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "ndbridge/core/internal/tensor_rep.h"
+#include "ndbridge/platform/internal/atomic_stack.h"
 #include "ndbridge/platform/internal/mutex.h"
 
 namespace ndbridge::inline v1::internal {
@@ -28,7 +29,7 @@ class ReleaseQueue {
   int64_t Push(ReleaseNode* node);
 
   int64_t pending() const { return pending_; }
-  bool HasWaiting() const { return pushed_ != nullptr || oldest_ != nullptr; }
+  bool HasWaiting() const { return !pushed_.empty() || oldest_ != nullptr; }
 
   // The place after everything that has been pushed.
   Mark End();
@@ -51,19 +52,18 @@ class ReleaseQueue {
     Running* next;
   };
 
-  // End, for a caller that holds the mutex.
-  Mark TakePushed();
+  Mark TakePushed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);  // Returns End().
 
-  std::atomic<ReleaseNode*> pushed_ = nullptr;  // A stack of the newest.
+  AtomicStack<ReleaseNode> pushed_;  // The newest.
   std::atomic<int64_t>& pending_;
 
-  Mutex mutex_;  // Guards the rest.
-  std::atomic<ReleaseNode*> oldest_ = nullptr;
-  ReleaseNode* newest_ = nullptr;
-  Mark started_ = 0;
-  Mark end_ = 0;
-  Running* running_ = nullptr;
-  Running* spare_ = nullptr;
+  Mutex mutex_;
+  std::atomic<ReleaseNode*> oldest_ = nullptr;  // Changed under the mutex.
+  ReleaseNode* newest_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  Mark started_ ABSL_GUARDED_BY(mutex_) = 0;
+  Mark end_ ABSL_GUARDED_BY(mutex_) = 0;
+  Running* running_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  Running* spare_ ABSL_GUARDED_BY(mutex_) = nullptr;
 };
 
 }  // namespace ndbridge::inline v1::internal

@@ -13,6 +13,7 @@
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/python/internal/cpython/spare_thread_state.h"
 #include "ndbridge/python/internal/release/queue.h"
 
 namespace ndbridge::inline v1::internal {
@@ -58,7 +59,8 @@ void ExcuseFromShare(int32_t change) { this_thread.excuses += change; }
 constinit SharedState own_state = {
     .interpreter = nullptr,
     .ready_interpreter = nullptr,
-    .members = nullptr,
+    .members = {},
+    .ensure_gil = EnsureGilWithSpareState,
     .releases = {.pending = 0,
                  .pending_blocking = 0,
                  .wants_reaper = 1,
@@ -78,7 +80,7 @@ void TakeGil() {
     if (PyThreadState* kept = PyGILState_GetThisThreadState()) {
       PyEval_RestoreThread(kept);
     } else {
-      PyGILState_Ensure();
+      EnsureGilWithSpareState();
     }
   });
 }
@@ -102,8 +104,7 @@ void RunBlocking(ReleaseNode* node) {
 
 constexpr ReleaseThreads::Job kReaperJob = {
     "ndbridge-reaper", &cache, RunNow, TakeGil, GiveUpGil, EndReaperThread};
-constexpr ReleaseThreads::Job kBlockingJob = {"ndbridge-block", &blocking,
-                                              RunBlocking};
+constexpr ReleaseThreads::Job kBlockingJob = {nullptr, &blocking, RunBlocking};
 constinit ReleaseThreads reaper(kReaperJob);
 constinit ReleaseThreads blocking_threads(kBlockingJob);
 
@@ -217,7 +218,7 @@ bool AwaitOthers(ReleaseQueue& queue, Mark end, DrainScope scope) {
 // Changes when a release may have led to another.
 uint64_t CountKnockOns(DrainScope scope) {
   uint64_t count = knock_on_pushes;
-  for (const Member* member = own_state.members;
+  for (const Member* member = own_state.members.top();
        member != nullptr && scope >= DrainScope::kAll; member = member->next) {
     count += member->count_for_devices();
   }
@@ -233,7 +234,7 @@ int64_t Drain(DrainScope scope) {
   int64_t count = 0;
   for (int round = 0; round < kDrainRounds; ++round) {
     const uint64_t knock_ons = CountKnockOns(scope);
-    for (const Member* member = own_state.members;
+    for (const Member* member = own_state.members.top();
          member != nullptr && scope >= DrainScope::kAll;
          member = member->next) {
       member->drain_devices();

@@ -16,7 +16,7 @@ absl::Status SubInterpreterError() {
 
 Stats ReadStats() {
   Stats stats = {.pending = Releases().pending + Releases().pending_blocking};
-  for (const Member* member = Shared().members; member != nullptr;
+  for (const Member* member = Shared().members.top(); member != nullptr;
        member = member->next) {
     const Counters* c = member->counters;
     stats.live += c->live + c->live_under_gil;

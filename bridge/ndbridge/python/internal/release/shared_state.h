@@ -19,6 +19,7 @@
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/tensor_rep.h"
 #include "ndbridge/core/tensor.h"
+#include "ndbridge/platform/internal/atomic_stack.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/release.h"
 #include "ndbridge/sharing/internal/sharing.h"
@@ -27,7 +28,7 @@ namespace ndbridge::inline v1::internal {
 
 // Raise the last number with every change to this file's structs, or to one
 // that they point to.
-inline constexpr char kSharedStateName[] = "ndbridge.state." NDB_VERSION ".4";
+inline constexpr char kSharedStateName[] = "ndbridge.state." NDB_VERSION ".5";
 
 // What one binary offers the others.
 struct Member {
@@ -82,7 +83,8 @@ struct SharedState {
   std::atomic<PyInterpreterState*> interpreter;
   // The same, but null while Initialize has work to do for new shared memory.
   std::atomic<PyInterpreterState*> ready_interpreter;
-  std::atomic<const Member*> members;  // One for each binary.
+  AtomicStack<Member> members;  // One for each binary.
+  PyGILState_STATE (*ensure_gil)();
   SharedReleases releases;
 };
 

@@ -1,12 +1,12 @@
 #include "ndbridge/python/internal/release/threads.h"
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <thread>
 
 #include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/platform/internal/background.h"
 #include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1::internal {
@@ -52,6 +52,11 @@ void ReleaseThreads::Rouse() {
   (state & kAsleep) != 0 ? Wake() : Start();
 }
 
+bool ReleaseThreads::Launch(void (*main)(void*)) {
+  return job_.name != nullptr ? StartThread(job_.name, main, this)
+                              : RunInBackground(main, this);
+}
+
 void ReleaseThreads::Start() {
   uint32_t state = state_;
   do {
@@ -61,7 +66,7 @@ void ReleaseThreads::Start() {
     static_cast<ReleaseThreads*>(self)->Serve();
   };
   // On failure the next push tries again.
-  if (!StartThread(job_.name, main, this)) state_ &= ~kRunning;
+  if (!Launch(main)) state_ &= ~kRunning;
 }
 
 void ReleaseThreads::AddHelper() {
@@ -77,7 +82,7 @@ void ReleaseThreads::AddHelper() {
   const auto main = [](void* self) {
     static_cast<ReleaseThreads*>(self)->Help();
   };
-  if (!StartThread(job_.name, main, this)) state_ -= kOneHelper;
+  if (!Launch(main)) state_ -= kOneHelper;
 }
 
 void ReleaseThreads::Wake() {
@@ -92,7 +97,7 @@ void ReleaseThreads::Serve() {
     const bool busy = HasWaiting();
     if (busy && !Halts(before)) RunBatch();
     if ((before & kStopBits) != 0 || lowered) break;
-    AwaitWork(busy ? kIdlePolls : 0);
+    if (!AwaitWork(busy ? kIdlePolls : 0)) break;
   }
   EndThread(kRunning);
 }
@@ -125,24 +130,31 @@ void ReleaseThreads::RunBatch() {
   job_.end_batch();
 }
 
-void ReleaseThreads::AwaitWork(int polls) {
+bool ReleaseThreads::AwaitWork(int polls) {
   for (; polls > 0; --polls) {
-    if ((state_ & kStopBits) != 0) return;
+    if ((state_ & kStopBits) != 0) return true;
     std::this_thread::sleep_for(kPause);
-    if (HasWaiting()) return;
+    if (HasWaiting()) return true;
   }
+  if (job_.name == nullptr) return false;
   uint32_t state = state_;
   do {
-    if ((state & kStopBits) != 0) return;
+    if ((state & kStopBits) != 0) return true;
   } while (!state_.compare_exchange_weak(state, state | kAsleep));
   // A push that came before the flag saw no reason to wake us.
   if (HasWaiting()) Wake();
   wake_.Wait();
+  return true;
 }
 
 void ReleaseThreads::EndThread(uint32_t role) {
   if (!abandoned()) job_.end_thread();
-  ended_[endings_++ % std::size(ended_)] = ThreadId();
+  if (job_.name != nullptr) {
+    NoteThreadEnding();
+  } else if ((state_ & kStopBits) != 0) {
+    EndThreadAfterTask();
+  }
+  membership = {};
   state_ -= role;
   Rouse();  // A push may have relied on this thread.
 }
@@ -170,16 +182,12 @@ bool ReleaseThreads::Close() {
 
 bool ReleaseThreads::Join(std::chrono::milliseconds limit) {
   if (membership.threads == this) return false;
-  const auto lingers = [](std::atomic<int64_t>& id) {
-    if (id != 0 && !ThreadExists(id)) id = 0;
-    return id != 0;
-  };
   const Clock::time_point deadline = Clock::now() + limit;
-  while (has_threads() || std::ranges::any_of(ended_, lingers)) {
+  while (has_threads()) {
     if (Clock::now() > deadline) return false;
     std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
-  return true;
+  return AwaitEndingThreads(deadline);
 }
 
 void ReleaseThreads::ResetInChild(bool suspended) {

@@ -13,15 +13,17 @@
 
 namespace ndbridge::inline v1::internal {
 
-// As a rule this is one thread, which runs a batch about once a millisecond and
-// sleeps when there is none. A release that waits, for a worker or to get the
-// GIL back, would cap it at a few hundred a second. So while slow releases
-// leave a backlog, helpers join in, and they end when it is gone.
+// As a rule this is one thread, which runs a batch about once a millisecond. A
+// release that waits, for a worker or to get the GIL back, would cap it at a
+// few hundred a second. So while slow releases leave a backlog, helpers join
+// in, and they end when it is gone.
 //
 // Never destroyed. Every method may be called on any thread.
 class ReleaseThreads {
  public:
   struct Job {
+    // Of threads of its own, the first of which sleeps when there is no work.
+    // If it is null, they are borrowed from the pool for as long as there is.
     const char* name;
     ReleaseQueue* queue;
     void (*run)(ReleaseNode*);
@@ -87,7 +89,9 @@ class ReleaseThreads {
   void Serve();
   void Help();
   void RunBatch();
-  void AwaitWork(int polls);
+  bool AwaitWork(
+      int polls);  // Returns false if the thread is to be given back.
+  bool Launch(void (*main)(void*));
   void EndThread(uint32_t role);
   void AddHelper();
   void Wake();
@@ -97,9 +101,6 @@ class ReleaseThreads {
   Semaphore wake_;
   // When a release last started, or zero between batches.
   std::atomic<Clock::rep> last_start_ = 0;
-  // The threads that ended last, until the kernel is seen to have forgotten.
-  std::atomic<int64_t> ended_[kMaxHelpers + 1] = {};
-  std::atomic<uint32_t> endings_ = 0;
 };
 
 }  // namespace ndbridge::inline v1::internal

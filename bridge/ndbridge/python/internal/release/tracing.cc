@@ -7,18 +7,10 @@
 
 #include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/cpython/tracemalloc.h"
 #include "ndbridge/python/internal/release/shared_state.h"
 
 namespace ndbridge::inline v1::internal {
-
-// CPython 3.11's header leaves out the `extern "C"`.
-namespace tracemalloc {
-extern "C" {
-PyAPI_FUNC(int)
-    PyTraceMalloc_Track(unsigned domain, uintptr_t address, size_t bytes);
-PyAPI_FUNC(int) PyTraceMalloc_Untrack(unsigned domain, uintptr_t address);
-}
-}  // namespace tracemalloc
 
 namespace {
 
