@@ -1,4 +1,4 @@
-// What _sharing.py, _heir.py and _worker.py need from the runtime.
+// What _sharing.py, _handover.py and _worker.py need from the runtime.
 
 #include "ndbridge/sharing/internal/sharing.h"
 

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ndbridge import _core, _heir
+from ndbridge import _core, _handover
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -139,4 +139,4 @@ def restore_storage(row: Array) -> Any:
 
 for method in (reducer_override, dump):
     setattr(ForkingPickler, method.__name__, method)
-_heir.arrange()
+_handover.arrange()

@@ -17,7 +17,7 @@ from support import BUILD, ROOT
 GUARDS = {
     "dead_holders_stay": "a_killed_holders_memory_comes_back",
     "forked_child_holds_nothing": "a_holder_keeps_what_its_creator_has_dropped",
-    "offered_block_not_kept": "a_message_keeps_what_its_sender_has_dropped",
+    "offered_memory_not_kept": "a_message_keeps_what_its_sender_has_dropped",
     "received_tensor_not_checked": "Replies.WithRandomDamageNeverCrash",
     "dead_workers_channel_stays_open": "Faults.ADeathIsNoticedWhileAChildKeeps*",
     "restarted_worker_loads_nothing": "Faults.ShortDeadlinesDoNotKeep*",
@@ -96,7 +96,7 @@ WAITS = {
     "join_ignores_capture": "a_join_from_outside_is_put_off",
     "home_does_not_wait": "the_producer_reads_what_another_stream_wrote",
     "callback_calls_the_driver": "may_drop_a_tensor_that_has_to_join",
-    "block_reused_on_any_stream": "used_again_at_once_only_on_its_stream",
+    "memory_reused_on_any_stream": "used_again_at_once_only_on_its_stream",
     "managed_memory_not_held": "managed_memory_is_held_for_the_gpu_that_uses_it",
 }
 

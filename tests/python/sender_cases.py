@@ -129,9 +129,9 @@ def impersonate(address, pipe):
 
 @case
 def an_impostor_is_told_nothing():
-    for has_heir in (True, False):
+    for has_successor in (True, False):
         sender = Sender()
-        if has_heir:
+        if has_successor:
             sender.end()
         else:
             sender.process.kill()
@@ -139,7 +139,7 @@ def an_impostor_is_told_nothing():
         ours, theirs = multiprocessing.Pipe()
         impostor = start(as_nobody, impersonate, sender.address, theirs)
         ours.recv()
-        if has_heir:
+        if has_successor:
             sender.receive()
         else:
             raises(RuntimeError, f"belongs to user {NOBODY}", sender.receive)
@@ -240,7 +240,7 @@ def move_into(folder):
 
 
 @case
-def an_heir_runs_no_file_of_the_users():
+def a_successor_runs_no_file_of_the_users():
     with tempfile.TemporaryDirectory() as folder:
         names = {*sys.stdlib_module_names, "sitecustomize", "numpy", "ndbridge"}
         code = f"open({os.path.join(folder, 'ran')!r}, 'w').close()"
@@ -259,7 +259,7 @@ def lose_the_module(errors):
 
 
 @case
-def an_heir_that_fails_says_why():
+def a_successor_that_fails_says_why():
     with tempfile.NamedTemporaryFile() as errors:
         sender = Sender()
         sender.ask(lose_the_module, errors.name)

@@ -247,8 +247,8 @@ def test_between_processes(name, features):
         ("a_sender_needs_no_free_descriptor", ["resource limits"]),
         ("a_receiver_without_descriptors_says_so", ["resource limits"]),
         ("a_descriptor_that_was_used_again_is_not_lent", ["shared bytes"]),
-        ("an_heir_runs_no_file_of_the_users", []),
-        ("an_heir_that_fails_says_why", []),
+        ("a_successor_runs_no_file_of_the_users", []),
+        ("a_successor_that_fails_says_why", []),
         ("tensors_outlive_ctrl_c", []),
     ],
 )

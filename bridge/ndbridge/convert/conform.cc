@@ -76,7 +76,7 @@ absl::StatusOr<Tensor> MakeCopy(const Tensor& source, const Plan& plan,
   if (require.writable && copy.ok()) {
     const StreamState* state = StreamState::Of(*copy);
     if (state != nullptr && !state->ordered())
-      state->NoteUnknownWrites(state->lane());
+      state->NoteUnknownWrites(state->gpu_stream());
   }
   return copy;
 }

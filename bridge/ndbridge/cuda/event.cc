@@ -36,17 +36,18 @@ absl::Status NoteWork(const Tensor& tensor, Stream stream, bool writes) {
     return absl::OkStatus();
   NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu, stream.handle > kPerThreadStream
                                            ? GpuOf({}, stream)
-                                           : state->lane().gpu);
+                                           : state->gpu_stream().gpu);
   NDBRIDGE_RETURN_IF_ERROR(ExtendFence(*gpu, tensor));
   if (state == nullptr) return absl::OkStatus();
-  const Lane lane = {gpu, stream.handle};
+  const GpuStream gpu_stream = {gpu, stream.handle};
   // Under stream order there is no fence to fall back on.
   const bool in_order = OrderOf(tensor) != nullptr;
   if (in_order && stream.handle == kPerThreadStream)
     return ValueError("a thread's default stream cannot follow stream order");
   const bool lasts = in_order || stream.ordered;
-  if (writes) return state->NoteWrite(lane, lasts || gpu->IsCapturing(stream));
-  state->NoteUse(lane, lasts);
+  if (writes)
+    return state->NoteWrite(gpu_stream, lasts || gpu->IsCapturing(stream));
+  state->NoteUse(gpu_stream, lasts);
   return absl::OkStatus();
 }
 
@@ -75,7 +76,7 @@ Stream StreamOf(const Tensor& tensor) {
   const auto* state = tensor ? internal::StreamState::Of(tensor) : nullptr;
   if (state == nullptr) return {};
   internal::NoteThreadUsesDriver();  // It is about to launch work.
-  return state->ordered() ? Stream::Ordered(state->lane().handle)
+  return state->ordered() ? Stream::Ordered(state->gpu_stream().handle)
                           : Stream{state->required};
 }
 

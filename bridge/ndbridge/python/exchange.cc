@@ -67,7 +67,7 @@ absl::StatusOr<PyRef> ToTorch(const Tensor& tensor, ExchangeTable table) {
     if (const std::shared_ptr<void> origin = state->TakeOrigin()) {
       NDBRIDGE_ASSIGN_OR_RETURN(const Stream theirs,
                                 WorkStream(*table.api, view.device));
-      NDBRIDGE_RETURN_IF_ERROR(ReadyOn(*state->lane().gpu,
+      NDBRIDGE_RETURN_IF_ERROR(ReadyOn(*state->gpu_stream().gpu,
                                        Stream::Ordered(theirs.handle), tensor,
                                        WithoutGil));
       return std::move(*static_cast<PyRef*>(origin.get()));

@@ -70,7 +70,7 @@ void DrainOwnDevices() {
   if (!HasReleasesPending()) return;
   std::optional<GilReleased> released;
   if (HoldsGil()) released.emplace();
-  DrainReleasers();
+  DrainReleaseTasks();
 }
 
 constinit Member own_member = {

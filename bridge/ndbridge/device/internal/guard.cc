@@ -19,8 +19,8 @@ struct MovableFlag : std::atomic<bool> {
   MovableFlag(MovableFlag&& other) noexcept : atomic(other.load()) {}
 };
 
-// The owner in a guard's block.
-struct GuardOwner final : Chore {
+// The owner in a guard's allocation.
+struct GuardOwner final : ReleaseTask {
   bool ordered() const { return state != nullptr && state->ordered(); }
   bool needs_driver() const {
     return state != nullptr && (state->HasToJoin() || state->captured ||
@@ -32,10 +32,10 @@ struct GuardOwner final : Chore {
     return CatchNoMemory([&]() -> absl::StatusOr<bool> {
       const bool recycles = ordered() && recycler != nullptr;
       NDBRIDGE_ASSIGN_OR_RETURN(
-          const bool joined,
-          state->Join(recycles && !recycler->IsInItsCapture(state->lane())));
+          const bool joined, state->Join(recycles && !recycler->IsInItsCapture(
+                                                         state->gpu_stream())));
       if (joined && recycles)
-        NDBRIDGE_RETURN_IF_ERROR(recycler->ReleasedOn(state->lane()));
+        NDBRIDGE_RETURN_IF_ERROR(recycler->ReleasedOn(state->gpu_stream()));
       return joined;
     });
   }
@@ -43,7 +43,7 @@ struct GuardOwner final : Chore {
   // An import that had stream order only because of a capture, which has ended.
   bool OutlivedCapture() const {
     return state != nullptr && state->captured &&
-           !gpu->IsCapturing({state->lane().handle});
+           !gpu->IsCapturing({state->gpu_stream().handle});
   }
 
   void Fence() {
@@ -60,7 +60,7 @@ struct GuardOwner final : Chore {
         return kDone;
       }
     }
-    block->destroy(block);
+    allocation->destroy(allocation);
     return kDone;
   }
 
@@ -68,7 +68,7 @@ struct GuardOwner final : Chore {
   Tensor inner;
   std::shared_ptr<const StreamState> state;
   Recycler* recycler = nullptr;
-  TensorRep* block = nullptr;
+  TensorRep* allocation = nullptr;
   mutable MovableFlag all_gpus;
   bool fenced = false;
 };
@@ -83,25 +83,26 @@ const GuardOwner* GuardOf(const Tensor& tensor) {
 absl::StatusOr<Tensor> NewGuard(Gpu& gpu, const Tensor& tensor,
                                 GuardOwner owner = {}) {
   const TensorRep& source = *TensorAccess::Get(tensor);
-  Tensor block = NewBlock(sizeof(GuardOwner), alignof(GuardOwner), source.rank);
-  if (!block) return NoMemory();
-  TensorRep* rep = TensorAccess::Get(block);
+  Tensor allocation =
+      NewBlock(sizeof(GuardOwner), alignof(GuardOwner), source.rank);
+  if (!allocation) return NoMemory();
+  TensorRep* rep = TensorAccess::Get(allocation);
   rep->ready = owner.state != nullptr ? owner.state : source.ready;
   owner.gpu = &gpu;
-  owner.block = rep;
+  owner.allocation = rep;
   if (!owner.inner) owner.inner = tensor;
-  EmplaceOwner(block, owner);
+  EmplaceOwner(allocation, owner);
   rep->kind = OwnerKind::kGuard;
   rep->release = [](TensorRep* dying) { EndGuard(dying); };
   StoreView(rep, source.view);
   rep->copy_reason = source.copy_reason;
   rep->handle_offset = source.handle_offset;
   rep->SetScale(source.quantization);
-  return block;
+  return allocation;
 }
 
 // Without an event, it ends when it is first run.
-class EventHold final : public Chore {
+class EventHold final : public ReleaseTask {
  public:
   EventHold(Gpu& gpu, Event event, Tensor tensor)
       : gpu_(gpu), event_(std::move(event)), tensor_(std::move(tensor)) {}
@@ -148,7 +149,7 @@ absl::StatusOr<Tensor> Guard(const Tensor& tensor,
   GuardOwner owner;
   // So that a tensor which goes from stream to stream builds no chain.
   if (OrderOf(tensor) != nullptr) owner.inner = FirstInOrder(tensor);
-  Gpu& gpu = *state->lane().gpu;
+  Gpu& gpu = *state->gpu_stream().gpu;
   owner.state = std::move(state);
   owner.recycler = recycler;
   return NewGuard(gpu, tensor, std::move(owner));
@@ -212,7 +213,7 @@ absl::StatusOr<Tensor> Guarded(Tensor tensor) {
       state != nullptr && state->ordered() && state->home().has_value()) {
     GuardOwner owner;
     owner.state = {TensorAccess::Get(tensor)->ready, state};
-    return NewGuard(*state->lane().gpu, tensor, std::move(owner));
+    return NewGuard(*state->gpu_stream().gpu, tensor, std::move(owner));
   }
   return Fenced(std::move(tensor));
 }

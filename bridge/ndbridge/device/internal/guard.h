@@ -1,5 +1,5 @@
 // Keeping a tensor's memory from its owner until the GPU's work allows. A guard
-// is a block around the tensor, and has one of two rules.
+// is an allocation around the tensor, and has one of two rules.
 //
 // Under stream order every stream that uses the memory is known. When the guard
 // is dropped, the owner's stream waits for those, and the owner gets the memory
@@ -23,10 +23,10 @@ namespace ndbridge::inline v1::internal {
 class Recycler {
  public:
   // Whether `home` is still in the capture in which the memory was allocated.
-  virtual bool IsInItsCapture(Lane home) const = 0;
+  virtual bool IsInItsCapture(GpuStream home) const = 0;
   // Under stream order, once `home` has joined. After the fence it is not
   // called.
-  virtual absl::Status ReleasedOn(Lane home) = 0;
+  virtual absl::Status ReleasedOn(GpuStream home) = 0;
 
  protected:
   ~Recycler() = default;
@@ -67,8 +67,9 @@ Tensor FirstInOrder(const Tensor& tensor);
 // `stream` and needs no other notice. Otherwise null.
 Tensor UnguardedFor(Stream stream, const Tensor& tensor);
 
-// The release of a block of OwnerKind::kGuard. Returns the tensor that was
-// inside if that can go at once, so that the caller can choose how to drop it.
+// The release of an allocation of OwnerKind::kGuard. Returns the tensor that
+// was inside if that can go at once, so that the caller can choose how to drop
+// it.
 Tensor EndGuard(TensorRep* rep);
 
 }  // namespace ndbridge::inline v1::internal

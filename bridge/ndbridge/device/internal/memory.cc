@@ -40,7 +40,7 @@ absl::StatusOr<Tensor> AllocateWith(Gpu& gpu, TensorView view, size_t alignment,
   absl::StatusOr<Tensor> tensor = attempt();
   if (absl::IsResourceExhausted(tensor.status()) &&
       !NDBRIDGE_FAULT("allocation_does_not_drain")) {
-    DrainReleasers();  // The host may have run far ahead of the device.
+    DrainReleaseTasks();  // The host may have run far ahead of the device.
     Owner::FreeKept(gpu);
     tensor = attempt();
   }
@@ -97,8 +97,9 @@ absl::StatusOr<Tensor> AllocateOnGpu(Gpu& gpu, const TensorView& layout,
         return DeviceMemory::Take(gpu, bytes, stream, capturing);
       }));
   if (!stream.ordered && !capturing) return HoldFor(gpu, bare);
-  const Lane lane = {&gpu, stream.handle};
-  auto state = std::make_shared<StreamState>(lane, true, nullptr, lane);
+  const GpuStream gpu_stream = {&gpu, stream.handle};
+  auto state =
+      std::make_shared<StreamState>(gpu_stream, true, nullptr, gpu_stream);
   state->captured = !stream.ordered;
   return Guard(bare, std::move(state),
                TensorAccess::Get(bare)->owner<DeviceMemory>());
@@ -106,7 +107,7 @@ absl::StatusOr<Tensor> AllocateOnGpu(Gpu& gpu, const TensorView& layout,
 
 void DefineNow(Gpu& gpu, const Tensor& tensor, Stream stream, Event event) {
   TensorAccess::Get(tensor)->ready = std::make_shared<StreamState>(
-      Lane{&gpu, stream.handle}, false, std::move(event), std::nullopt);
+      GpuStream{&gpu, stream.handle}, false, std::move(event), std::nullopt);
 }
 
 bool IsPinned(Gpu& gpu, const TensorView& view, bool writable) {

@@ -22,20 +22,21 @@ std::shared_ptr<const StreamState> FirstStateOf(const Tensor& tensor) {
 
 // For a tensor that follows stream order, on another stream than its own.
 absl::StatusOr<Tensor> GuardUse(Gpu& gpu, Stream stream, const Tensor& tensor,
-                                bool from_producer, bool lane_was_current) {
-  const Lane lane = {&gpu, stream.handle};
-  const Lane home = OrderOf(FirstInOrder(tensor))->lane();
+                                bool from_producer, bool stream_was_current) {
+  const GpuStream gpu_stream = {&gpu, stream.handle};
+  const GpuStream home = OrderOf(FirstInOrder(tensor))->gpu_stream();
   Event event;
   if (!stream.ordered) {
     NDBRIDGE_ASSIGN_OR_RETURN(event, gpu.Record(stream));
   }
-  auto state = std::make_shared<StreamState>(lane, stream.ordered,
+  auto state = std::make_shared<StreamState>(gpu_stream, stream.ordered,
                                              std::move(event), home);
   state->first = FirstStateOf(tensor);
   state->parent = OrderOf(tensor);
-  state->followed_home = from_producer && OrderOf(tensor)->lane() == home;
-  state->home_was_current = lane_was_current && OrderOf(tensor)->lane() == home;
-  state->NoteUse(lane, stream.ordered);
+  state->followed_home = from_producer && OrderOf(tensor)->gpu_stream() == home;
+  state->home_was_current =
+      stream_was_current && OrderOf(tensor)->gpu_stream() == home;
+  state->NoteUse(gpu_stream, stream.ordered);
   return Guard(tensor, std::move(state));
 }
 
@@ -45,7 +46,7 @@ absl::StatusOr<std::shared_ptr<StreamState>> DefinedByStream(Gpu& gpu,
                                                              Stream stream,
                                                              bool is_home) {
   NoteThreadUsesDriver();
-  const Lane lane = {&gpu, stream.handle};
+  const GpuStream gpu_stream = {&gpu, stream.handle};
   const bool captured = !stream.ordered && stream.handle != kPerThreadStream &&
                         gpu.IsCapturing(stream);
   Event event;
@@ -55,8 +56,8 @@ absl::StatusOr<std::shared_ptr<StreamState>> DefinedByStream(Gpu& gpu,
   const bool has_home =
       (is_home || captured) && stream.handle != kPerThreadStream;
   auto state = std::make_shared<StreamState>(
-      lane, stream.ordered || captured, std::move(event),
-      has_home ? std::optional(lane) : std::nullopt);
+      gpu_stream, stream.ordered || captured, std::move(event),
+      has_home ? std::optional(gpu_stream) : std::nullopt);
   state->captured = captured;
   state->home_lasts = state->ordered();
   return state;
@@ -96,30 +97,30 @@ absl::StatusOr<Tensor> UseOn(Stream stream, const Tensor& given, const Use& use,
   // The fence would invalidate the capture.
   if (use.from_producer && state != nullptr && state->captured)
     stream.ordered = stream.handle != kPerThreadStream;
-  const Lane lane = {&gpu, stream.handle};
-  bool lane_was_current = false;
+  const GpuStream gpu_stream = {&gpu, stream.handle};
+  bool stream_was_current = false;
   NDBRIDGE_RETURN_IF_ERROR(
       ReadyOn(gpu, stream, tensor, waiter,
-              {!use.exported, use.from_producer, &lane_was_current}));
+              {!use.exported, use.from_producer, &stream_was_current}));
   const bool stays = stream.ordered && state != nullptr && state->ordered() &&
-                     state->lane() == lane;
+                     state->gpu_stream() == gpu_stream;
   if (OrderOf(tensor) != nullptr) {
     if (stays) return tensor;
     NDBRIDGE_ASSIGN_OR_RETURN(
         tensor,
-        GuardUse(gpu, stream, tensor, use.from_producer, lane_was_current));
+        GuardUse(gpu, stream, tensor, use.from_producer, stream_was_current));
     if (!stream.ordered && use.writes)
-      StreamState::Of(tensor)->NoteUnknownWrites(lane);
+      StreamState::Of(tensor)->NoteUnknownWrites(gpu_stream);
     return tensor;
   }
   if (state != nullptr && !stays) {
     if (!use.exported) state->required = stream.handle;
-    state->NoteUse(lane, /*lasts=*/false);
-    if (use.writes) state->NoteUnknownWrites(lane);
+    state->NoteUse(gpu_stream, /*lasts=*/false);
+    if (use.writes) state->NoteUnknownWrites(gpu_stream);
   }
   if (!stream.ordered || stays) return tensor;
   auto ordered =
-      std::make_shared<StreamState>(lane, true, nullptr, std::nullopt);
+      std::make_shared<StreamState>(gpu_stream, true, nullptr, std::nullopt);
   ordered->first = FirstStateOf(tensor);
   NDBRIDGE_ASSIGN_OR_RETURN(tensor, AliasOfAll(tensor));
   TensorAccess::Get(tensor)->ready = std::move(ordered);
@@ -139,7 +140,7 @@ absl::StatusOr<Tensor> HandOver(std::optional<Stream> stream,
 Stream ConsumersStream(uintptr_t handle, const Tensor& tensor) {
   const StreamState* state = StreamState::Of(tensor);
   if (state == nullptr || !state->ordered()) return {handle};
-  const Lane own = state->lane();
+  const GpuStream own = state->gpu_stream();
   return {
       handle,
       handle == kLegacyStream || handle == own.handle ||
@@ -156,9 +157,9 @@ absl::StatusOr<Tensor> WithOneEvent(const Tensor& tensor, Waiter waiter) {
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor plain, Fenced(tensor));
   NDBRIDGE_ASSIGN_OR_RETURN(plain, AliasOfAll(plain));
   // An event of a capture would be taken for an ordinary one.
-  const Lane lane = state->lane();
+  const GpuStream gpu_stream = state->gpu_stream();
   Event event;
-  if (!state->ordered() || !lane.gpu->IsCapturing({lane.handle})) {
+  if (!state->ordered() || !gpu_stream.gpu->IsCapturing({gpu_stream.handle})) {
     NDBRIDGE_ASSIGN_OR_RETURN(event, state->Snapshot(waiter));
   }
   TensorAccess::Get(plain)->ready = std::move(event);

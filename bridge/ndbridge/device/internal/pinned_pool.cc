@@ -1,5 +1,5 @@
 // PinnedMemory. Pinning takes far longer than filling, and unpinning stalls the
-// device, so the latest blocks are kept.
+// device, so the latest allocations are kept.
 
 #include <algorithm>
 #include <cstddef>
@@ -17,26 +17,27 @@ namespace ndbridge::inline v1::internal {
 namespace {
 
 constexpr size_t kMostPinnedBytes = size_t{256} << 20;
-constexpr size_t kMostPinnedBlocks = 128;
+constexpr size_t kMostPinnedAllocations = 128;
 
-struct PinnedBlocks {
-  void TakeAll(PinnedBlocks& other) {
+struct PinnedAllocations {
+  void TakeAll(PinnedAllocations& other) {
     bytes += std::exchange(other.bytes, 0);
     list.splice(list.begin(), other.list);
   }
-  void Give(std::list<PoolBlock>::iterator block, std::list<PoolBlock>& to) {
-    bytes -= block->bytes;
-    to.splice(to.end(), list, block);
+  void Give(std::list<PoolAllocation>::iterator allocation,
+            std::list<PoolAllocation>& to) {
+    bytes -= allocation->bytes;
+    to.splice(to.end(), list, allocation);
   }
   bool TooMany() const {
-    return bytes > kMostPinnedBytes || list.size() > kMostPinnedBlocks;
+    return bytes > kMostPinnedBytes || list.size() > kMostPinnedAllocations;
   }
 
-  std::list<PoolBlock> list;  // The newest first.
+  std::list<PoolAllocation> list;  // The newest first.
   size_t bytes = 0;
 };
 
-// A block is dropped, then fenced, and then free.
+// An allocation is dropped, then fenced, and then free.
 class PinnedPool {
  public:
   static PinnedPool& Get() {
@@ -45,17 +46,18 @@ class PinnedPool {
   }
 
   // Returns the bytes that are behind the fence.
-  size_t Take(Gpu& gpu, size_t bytes, std::list<PoolBlock>& to) {
+  size_t Take(Gpu& gpu, size_t bytes, std::list<PoolAllocation>& to) {
     const MutexLock lock(mutex_);
-    const auto found = std::ranges::find(free_.list, bytes, &PoolBlock::bytes);
+    const auto found =
+        std::ranges::find(free_.list, bytes, &PoolAllocation::bytes);
     if (found != free_.list.end()) free_.Give(found, to);
     // In time for the next allocation of this size.
-    if (std::ranges::count(free_.list, bytes, &PoolBlock::bytes) == 0)
+    if (std::ranges::count(free_.list, bytes, &PoolAllocation::bytes) == 0)
       FenceDropped(gpu);
     return fenced_bytes_;
   }
 
-  void Drop(Gpu& gpu, std::list<PoolBlock>& from) {
+  void Drop(Gpu& gpu, std::list<PoolAllocation>& from) {
     const MutexLock lock(mutex_);
     dropped_.bytes += from.front().bytes;
     dropped_.list.splice(dropped_.list.begin(), from);
@@ -66,34 +68,36 @@ class PinnedPool {
     MutexLock lock(mutex_);
     FenceDropped(gpu);
     lock.unlock();
-    DrainReleasers();
-    PinnedBlocks freed;
+    DrainReleaseTasks();
+    PinnedAllocations freed;
     lock.lock();
     freed.TakeAll(free_);
     lock.unlock();
-    for (const PoolBlock& block : freed.list) gpu.FreePinned(block.memory);
+    for (const PoolAllocation& allocation : freed.list)
+      gpu.FreePinned(allocation.memory);
   }
 
  private:
-  struct Batch final : Chore {
+  struct Batch final : ReleaseTask {
     explicit Batch(Gpu& any) : gpu(any) {}
 
     Outcome Run() override {
       PinnedPool& pool = Get();
-      std::list<PoolBlock> freed;
+      std::list<PoolAllocation> freed;
       MutexLock lock(pool.mutex_);
-      pool.fenced_bytes_ -= blocks.bytes;
-      pool.free_.TakeAll(blocks);
+      pool.fenced_bytes_ -= allocations.bytes;
+      pool.free_.TakeAll(allocations);
       while (pool.free_.TooMany())
         pool.free_.Give(std::prev(pool.free_.list.end()), freed);
       lock.unlock();
-      for (const PoolBlock& block : freed) gpu.FreePinned(block.memory);
+      for (const PoolAllocation& allocation : freed)
+        gpu.FreePinned(allocation.memory);
       delete this;
       return kDone;
     }
 
     Gpu& gpu;
-    PinnedBlocks blocks;
+    PinnedAllocations allocations;
   };
 
   void FenceDropped(Gpu& gpu) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -101,14 +105,14 @@ class PinnedPool {
         dropped_.list.empty() ? nullptr : new (std::nothrow) Batch(gpu);
     if (batch == nullptr) return;
     fenced_bytes_ += dropped_.bytes;
-    batch->blocks.TakeAll(dropped_);
+    batch->allocations.TakeAll(dropped_);
     RunBehindFenceOfAllGpus(gpu, batch);
   }
 
   Mutex mutex_;
-  PinnedBlocks dropped_ ABSL_GUARDED_BY(mutex_);
+  PinnedAllocations dropped_ ABSL_GUARDED_BY(mutex_);
   size_t fenced_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  PinnedBlocks free_ ABSL_GUARDED_BY(mutex_);
+  PinnedAllocations free_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace
@@ -116,17 +120,17 @@ class PinnedPool {
 absl::StatusOr<PinnedMemory> PinnedMemory::Take(Gpu& gpu, size_t bytes) {
   bytes = RoundedSize(bytes, 4096);
   PinnedMemory memory(gpu);
-  const size_t fenced = PinnedPool::Get().Take(gpu, bytes, memory.block_);
+  const size_t fenced = PinnedPool::Get().Take(gpu, bytes, memory.allocation_);
   // A host that runs ahead of the device must not pin all of the machine.
-  if (memory.block_.empty() && fenced > kMostPinnedBytes &&
+  if (memory.allocation_.empty() && fenced > kMostPinnedBytes &&
       fenced > AvailableMemory() / 2) {
-    DrainReleasers();
-    PinnedPool::Get().Take(gpu, bytes, memory.block_);
+    DrainReleaseTasks();
+    PinnedPool::Get().Take(gpu, bytes, memory.allocation_);
   }
-  if (memory.block_.empty()) {
-    std::list<PoolBlock> fresh = {{nullptr, bytes}};
+  if (memory.allocation_.empty()) {
+    std::list<PoolAllocation> fresh = {{nullptr, bytes}};
     NDBRIDGE_ASSIGN_OR_RETURN(fresh.front().memory, gpu.AllocatePinned(bytes));
-    memory.block_.swap(fresh);
+    memory.allocation_.swap(fresh);
   }
   return memory;
 }
@@ -134,7 +138,8 @@ absl::StatusOr<PinnedMemory> PinnedMemory::Take(Gpu& gpu, size_t bytes) {
 void PinnedMemory::FreeKept(Gpu& gpu) { PinnedPool::Get().FreeAll(gpu); }
 
 PinnedMemory::~PinnedMemory() {
-  if (!block_.empty() && !DriverIsGone()) PinnedPool::Get().Drop(*gpu_, block_);
+  if (!allocation_.empty() && !DriverIsGone())
+    PinnedPool::Get().Drop(*gpu_, allocation_);
 }
 
 }  // namespace ndbridge::inline v1::internal

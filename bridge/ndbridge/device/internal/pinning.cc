@@ -105,7 +105,7 @@ absl::StatusOr<Tensor> PinInPlace(const Tensor& tensor) {
   NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu, GpuOf(view.device));
   absl::StatusOr<Registration*> joined = Registry::Get().Join(*gpu, tensor);
   if (!joined.ok() && HasReleasesPending()) {
-    DrainReleasers();  // A part that was pinned may have been dropped since.
+    DrainReleaseTasks();  // A part that was pinned may have been dropped since.
     joined = Registry::Get().Join(*gpu, tensor);
   }
   if (!joined.ok()) return joined.status();

@@ -16,7 +16,7 @@
 
 namespace ndbridge::inline v1::internal {
 
-struct PoolBlock {
+struct PoolAllocation {
   void* memory;
   size_t bytes;
   // For a GPU's memory: it is free after this event, and on `stream` at once.
@@ -24,20 +24,20 @@ struct PoolBlock {
   uintptr_t stream = 0;
 };
 
-// At most an eighth more than `bytes`, so that similar sizes share blocks.
+// At most an eighth more than `bytes`, so that similar sizes share allocations.
 inline size_t RoundedSize(size_t bytes, size_t smallest) {
   const size_t step = std::max(std::bit_floor(bytes) / 8, smallest);
   return (bytes + step - 1) / step * step;
 }
 
-// These two own a block, in a list of one, so that giving it back allocates
-// nothing. Their failures are the driver's.
+// These two own an allocation, in a list of one, so that giving it back
+// allocates nothing. Their failures are the driver's.
 
 // A GPU's memory. Destroy it only through a guard.
 //
-// A capture gets ordinary blocks, which nothing else gets until the graph has
-// ended. An allocation node would not do: a graph that leaves one unfreed, for
-// its result, cannot be launched a second time.
+// A capture gets ordinary allocations, which nothing else gets until the graph
+// has ended. An allocation node would not do: a graph that leaves one unfreed,
+// for its result, cannot be launched a second time.
 class DeviceMemory final : public Recycler {
  public:
   static absl::StatusOr<DeviceMemory> Take(Gpu& gpu, size_t bytes,
@@ -48,16 +48,16 @@ class DeviceMemory final : public Recycler {
   DeviceMemory(DeviceMemory&&) = default;
   ~DeviceMemory();
 
-  void* data() const { return block_.front().memory; }
-  bool IsInItsCapture(Lane home) const override;
-  absl::Status ReleasedOn(Lane home) override;
+  void* data() const { return allocation_.front().memory; }
+  bool IsInItsCapture(GpuStream home) const override;
+  absl::Status ReleasedOn(GpuStream home) override;
 
  private:
   explicit DeviceMemory(Gpu& gpu) : gpu_(&gpu) {}
 
   Gpu* gpu_;
   std::optional<uint64_t> capture_;
-  std::list<PoolBlock> block_;
+  std::list<PoolAllocation> allocation_;
 };
 
 // Pinned memory. Any stream of any GPU may be using it when it is destroyed. So
@@ -72,13 +72,13 @@ class PinnedMemory {
   PinnedMemory(PinnedMemory&&) = default;
   ~PinnedMemory();
 
-  void* data() const { return block_.front().memory; }
+  void* data() const { return allocation_.front().memory; }
 
  private:
   explicit PinnedMemory(Gpu& gpu) : gpu_(&gpu) {}
 
   Gpu* gpu_;
-  std::list<PoolBlock> block_;
+  std::list<PoolAllocation> allocation_;
 };
 
 }  // namespace ndbridge::inline v1::internal

@@ -23,7 +23,7 @@ namespace {
 // How long a busy device can delay the exit.
 constexpr std::chrono::seconds kExitLimit{2};
 constexpr std::chrono::microseconds kPoll{50};
-constexpr std::chrono::milliseconds kChorePause{1};
+constexpr std::chrono::milliseconds kRoundPause{1};
 
 // For each GPU, a framework's stream that was capturing, or 0.
 constinit std::atomic<uintptr_t> suspects[kMaxGpus] = {};
@@ -32,7 +32,7 @@ constinit std::atomic<uintptr_t> capture_stream = 0;
 constexpr uint64_t kNoTicket = UINT64_MAX;
 constinit std::atomic<uint64_t> next_ticket = 0;
 constinit std::atomic<uint64_t> inherited_tickets = 0;  // How many so far.
-// That of the chore which this thread is running.
+// That of the task which this thread is running.
 constinit thread_local uint64_t running_ticket = kNoTicket;
 
 constinit std::atomic<void (*)()> shared_drain = nullptr;
@@ -57,8 +57,8 @@ bool SeemsToCapture(Gpu& gpu) {
 
 }  // namespace
 
-// Its chores run in rounds, on one thread of the pool at a time.
-class ChoreQueue {
+// Its tasks run in rounds, on one thread of the pool at a time.
+class ReleaseTaskQueue {
  public:
   enum Fence : uint8_t { kNone, kOwnGpu, kAllGpus };
 
@@ -68,14 +68,14 @@ class ChoreQueue {
     gpu_ = &gpu;
   }
 
-  void Add(Chore* chore) {
+  void Add(ReleaseTask* task) {
     if (DriverIsGone()) return;
     MutexLock lock(mutex_);
     const bool inherits = running_ticket != kNoTicket;
-    chore->ticket_ = inherits ? running_ticket : next_ticket++;
-    AwaitNextRound(chore->ticket_);
+    task->ticket_ = inherits ? running_ticket : next_ticket++;
+    AwaitNextRound(task->ticket_);
     if (inherits) ++inherited_tickets;
-    chore->next_ = std::exchange(added_, chore);
+    task->next_ = std::exchange(added_, task);
     lock.unlock();
     StartServing();
   }
@@ -83,7 +83,7 @@ class ChoreQueue {
   bool busy() const { return busy_; }
   bool has_pending() const { return oldest_ != kNoTicket || has_left_; }
 
-  // The capture that has put a chore off may have ended since the last round.
+  // The capture that has put a task off may have ended since the last round.
   void RetryLeft() {
     if (!has_left_ || DriverIsGone()) return;
     const MutexLock lock(mutex_);
@@ -117,32 +117,32 @@ class ChoreQueue {
     });
   }
 
-  // Returns the chores that are left.
-  Chore* RunRound(Chore* left) {
+  // Returns the tasks that are left.
+  ReleaseTask* RunRound(ReleaseTask* left) {
     MutexLock lock(mutex_);
-    Chore* added = std::exchange(added_, nullptr);
+    ReleaseTask* added = std::exchange(added_, nullptr);
     oldest_added_ = kNoTicket;
     lock.unlock();
     while (added != nullptr) {
-      Chore* chore = std::exchange(added, added->next_);
-      chore->next_ = std::exchange(left, chore);
+      ReleaseTask* task = std::exchange(added, added->next_);
+      task->next_ = std::exchange(left, task);
     }
     uint64_t oldest = kNoTicket;
     const auto pass = [&]() -> absl::StatusOr<bool> { return PassFence(); };
     if (left != nullptr && CatchNoMemory(pass).value_or(false)) {
       const SignalsUnblocked signals;
-      for (Chore** link = &left; *link != nullptr && !DriverIsGone();) {
-        Chore* chore = *link;
-        Chore* next = chore->next_;
-        running_ticket = chore->ticket_;
-        const Chore::Outcome outcome = chore->Run();
-        if (outcome == Chore::kNotYet)
+      for (ReleaseTask** link = &left; *link != nullptr && !DriverIsGone();) {
+        ReleaseTask* task = *link;
+        ReleaseTask* next = task->next_;
+        running_ticket = task->ticket_;
+        const ReleaseTask::Outcome outcome = task->Run();
+        if (outcome == ReleaseTask::kNotYet)
           oldest = std::min(oldest, running_ticket);
         running_ticket = kNoTicket;
-        if (outcome == Chore::kDone) {
+        if (outcome == ReleaseTask::kDone) {
           *link = next;
         } else {
-          link = &chore->next_;
+          link = &task->next_;
         }
       }
     }
@@ -152,10 +152,10 @@ class ChoreQueue {
     return left;
   }
 
-  // If the system refuses a thread, the next chore or drain tries again.
+  // If the system refuses a thread, the next task or drain tries again.
   void StartServing() {
     const auto serve = [](void* self) {
-      static_cast<ChoreQueue*>(self)->Serve();
+      static_cast<ReleaseTaskQueue*>(self)->Serve();
     };
     if (!serving_.exchange(true) && !RunInBackground(serve, this))
       serving_ = false;
@@ -163,13 +163,13 @@ class ChoreQueue {
 
   void Serve() {
     NoteThreadUsesDriver();
-    for (Chore* left = nullptr;;) {
+    for (ReleaseTask* left = nullptr;;) {
       busy_ = true;
       if (DriverIsGone()) break;
       gpu_.load()->BesideCaptures([&] { left = RunRound(left); });
       busy_ = false;
       if (left != nullptr) {
-        std::this_thread::sleep_for(kChorePause);
+        std::this_thread::sleep_for(kRoundPause);
       } else if (const MutexLock lock(mutex_); added_ == nullptr) {
         serving_ = false;
         return;
@@ -182,9 +182,9 @@ class ChoreQueue {
   Fence fence_ = kNone;
   std::atomic<bool> serving_ = false;
   Mutex mutex_;
-  Chore* added_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  ReleaseTask* added_ ABSL_GUARDED_BY(mutex_) = nullptr;
   uint64_t oldest_added_ ABSL_GUARDED_BY(mutex_) = kNoTicket;
-  // The least ticket among the chores that no capture has put off.
+  // The least ticket among the tasks that no capture has put off.
   std::atomic<uint64_t> oldest_ = kNoTicket;
   std::atomic<bool> has_left_ = false;  // After the last round.
   std::atomic<bool> busy_ = false;
@@ -193,17 +193,17 @@ class ChoreQueue {
 namespace {
 
 // Each GPU's fence, then that of all, and then the one without a fence.
-constinit ChoreQueue queues[kMaxGpus + 2] = {};
+constinit ReleaseTaskQueue queues[kMaxGpus + 2] = {};
 constexpr int kAllGpusQueue = kMaxGpus;
 constexpr int kPollingQueue = kMaxGpus + 1;
 
 // Runs before the driver's own exit handler, which is not safe beside a call.
 // Later drops leak.
-void StopReleasers() {
+void StopReleaseTasks() {
   const bool has_threads = !DriverIsGone();
   NoteDriverEnding();
   const auto deadline = std::chrono::steady_clock::now() + kExitLimit;
-  for (const ChoreQueue& queue : queues) {
+  for (const ReleaseTaskQueue& queue : queues) {
     while (has_threads && queue.busy() &&
            std::chrono::steady_clock::now() < deadline)
       std::this_thread::sleep_for(kPoll);
@@ -214,58 +214,59 @@ void StopReleasers() {
 
 void PrepareReleaseTasks(Gpu& gpu) {
   KeepLoaded();
-  std::atexit(StopReleasers);
-  queues[gpu.index()].Prepare(gpu, ChoreQueue::kOwnGpu);
-  queues[kAllGpusQueue].Prepare(gpu, ChoreQueue::kAllGpus);
-  queues[kPollingQueue].Prepare(gpu, ChoreQueue::kNone);
+  std::atexit(StopReleaseTasks);
+  queues[gpu.index()].Prepare(gpu, ReleaseTaskQueue::kOwnGpu);
+  queues[kAllGpusQueue].Prepare(gpu, ReleaseTaskQueue::kAllGpus);
+  queues[kPollingQueue].Prepare(gpu, ReleaseTaskQueue::kNone);
 }
 
-void RunUntilDone(Chore* chore) { queues[kPollingQueue].Add(chore); }
+void RunUntilDone(ReleaseTask* task) { queues[kPollingQueue].Add(task); }
 
-absl::Status RunAfterGraph(Gpu& gpu, Stream stream, Chore* chore) {
+absl::Status RunAfterGraph(Gpu& gpu, Stream stream, ReleaseTask* task) {
   return gpu.CallAfterGraph(
-      stream, [](void* due) { RunUntilDone(static_cast<Chore*>(due)); }, chore);
+      stream, [](void* due) { RunUntilDone(static_cast<ReleaseTask*>(due)); },
+      task);
 }
 
-void RunBehindFence(Gpu& gpu, Chore* chore) {
+void RunBehindFence(Gpu& gpu, ReleaseTask* task) {
   if (DriverIsGone()) return;
   Suspect(gpu, gpu.index());
-  queues[gpu.index()].Add(chore);
+  queues[gpu.index()].Add(task);
 }
 
-void RunBehindFenceOfAllGpus(Gpu& any, Chore* chore) {
+void RunBehindFenceOfAllGpus(Gpu& any, ReleaseTask* task) {
   if (DriverIsGone()) return;
   for (int index = 0; index < any.CountGpus(); ++index) Suspect(any, index);
-  queues[kAllGpusQueue].Add(chore);
+  queues[kAllGpusQueue].Add(task);
 }
 
 void NoteCaptureStream(uintptr_t handle) { capture_stream = handle; }
 
 bool HasReleasesPending() {
   return !DriverIsGone() &&
-         std::ranges::any_of(queues, &ChoreQueue::has_pending);
+         std::ranges::any_of(queues, &ReleaseTaskQueue::has_pending);
 }
 
 uint64_t CountReleases() { return next_ticket; }
 
-void DrainReleasers() {
+void DrainReleaseTasks() {
   if (running_ticket != kNoTicket) return;  // It would wait for itself.
   const uint64_t goal = next_ticket;
-  for (ChoreQueue& queue : queues) {
+  for (ReleaseTaskQueue& queue : queues) {
     queue.Drain(goal);
     if (!NDBRIDGE_FAULT("drain_skips_what_was_put_off")) queue.RetryLeft();
   }
-  // A chore may lead to one in a queue that has been passed already.
+  // A task may lead to one in a queue that has been passed already.
   for (uint64_t seen = kNoTicket; seen != inherited_tickets;) {
     seen = inherited_tickets;
-    for (ChoreQueue& queue : queues) queue.Drain(goal);
+    for (ReleaseTaskQueue& queue : queues) queue.Drain(goal);
   }
 }
 
 void SetSharedDrain(void (*drain)()) { shared_drain = drain; }
 
 void DrainAllReleases() {
-  DrainReleasers();
+  DrainReleaseTasks();
   if (void (*drain)() = shared_drain) drain();
 }
 

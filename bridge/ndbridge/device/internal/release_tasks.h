@@ -12,7 +12,7 @@
 namespace ndbridge::inline v1::internal {
 
 // It is linked into a queue as it is, and so frees itself when it is done.
-class Chore {
+class ReleaseTask {
  public:
   enum Outcome : uint8_t {
     kDone,
@@ -23,12 +23,12 @@ class Chore {
   virtual Outcome Run() = 0;
 
  protected:
-  ~Chore() = default;
+  ~ReleaseTask() = default;
 
  private:
-  friend class ChoreQueue;
+  friend class ReleaseTaskQueue;
 
-  Chore* next_ = nullptr;
+  ReleaseTask* next_ = nullptr;
   uint64_t ticket_ = 0;  // That of the drop which led to it.
 };
 
@@ -36,28 +36,28 @@ class Chore {
 // One thread at a time.
 void PrepareReleaseTasks(Gpu& gpu);
 
-// Runs `chore` about once a millisecond, until it is done. It must not block.
-void RunUntilDone(Chore* chore);
+// Runs `task` about once a millisecond, until it is done. It must not block.
+void RunUntilDone(ReleaseTask* task);
 
 // The same, from when the graph that `stream` is capturing can no longer run.
 // After a failure it runs at once.
-absl::Status RunAfterGraph(Gpu& gpu, Stream stream, Chore* chore);
+absl::Status RunAfterGraph(Gpu& gpu, Stream stream, ReleaseTask* task);
 
-// The fence: runs `chore` once the GPU has finished all the work that it has
+// The fence: runs `task` once the GPU has finished all the work that it has
 // now. That covers the streams that we were never told of, but it would
 // invalidate a capture. So it is put off while the framework's stream on this
 // thread is capturing, or the stream that NoteCaptureStream has been given.
-void RunBehindFence(Gpu& gpu, Chore* chore);
-void RunBehindFenceOfAllGpus(Gpu& any, Chore* chore);
+void RunBehindFence(Gpu& gpu, ReleaseTask* task);
+void RunBehindFenceOfAllGpus(Gpu& any, ReleaseTask* task);
 
 // The framework captures its graphs on this stream, which is never destroyed.
 void NoteCaptureStream(uintptr_t handle);
 
-// Blocks until the chores from before the call are done, and those that they
-// lead to, but for any that wait for a capture. In a chore it returns at once.
-void DrainReleasers();
+// Blocks until the tasks from before the call are done, and those that they
+// lead to, but for any that wait for a capture. In a task it returns at once.
+void DrainReleaseTasks();
 bool HasReleasesPending();
-// Grows with each chore that another chore did not lead to.
+// Grows with each task that another task did not lead to.
 uint64_t CountReleases();
 
 // A release may go on in another binary, or in Python. The Python layer sets a

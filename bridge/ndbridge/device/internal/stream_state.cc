@@ -14,7 +14,9 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-bool IsCapturing(Lane lane) { return lane.gpu->IsCapturing({lane.handle}); }
+bool IsCapturing(GpuStream gpu_stream) {
+  return gpu_stream.gpu->IsCapturing({gpu_stream.handle});
+}
 
 // An event for all of a GPU's work would invalidate a capture on any stream.
 // The framework's is the one that can be known.
@@ -23,24 +25,26 @@ bool FrameworkCaptures(Gpu& gpu) {
 }
 
 // While a blocking stream is capturing, any work on the legacy one is an error.
-bool IsBarred(Lane lane) {
-  return lane.handle == kLegacyStream && lane.gpu->BarsLegacyStream();
+bool IsBarred(GpuStream gpu_stream) {
+  return gpu_stream.handle == kLegacyStream &&
+         gpu_stream.gpu->BarsLegacyStream();
 }
 
-bool IsSameStream(Lane a, Lane b) {
+bool IsSameStream(GpuStream a, GpuStream b) {
   return a == b && a.handle != kPerThreadStream;
 }
 
-void AddLane(std::vector<Lane>& lanes, Lane lane) {
-  if (std::ranges::count(lanes, lane) == 0) lanes.push_back(lane);
+void AddStream(std::vector<GpuStream>& streams, GpuStream gpu_stream) {
+  if (std::ranges::count(streams, gpu_stream) == 0)
+    streams.push_back(gpu_stream);
 }
 
 }  // namespace
 
-StreamState::StreamState(Lane lane, bool ordered, Event event,
-                         std::optional<Lane> home)
-    : required(lane.handle),
-      lane_(lane),
+StreamState::StreamState(GpuStream gpu_stream, bool ordered, Event event,
+                         std::optional<GpuStream> home)
+    : required(gpu_stream.handle),
+      gpu_stream_(gpu_stream),
       ordered_(ordered),
       first_event_(std::move(event)),
       home_(home) {}
@@ -66,15 +70,15 @@ void* StreamState::cuda_event() const {
   return first_event_ != nullptr ? first_event_->cuda_event() : nullptr;
 }
 
-StreamState::Sources StreamState::SourcesFor(const Lane* consumer,
+StreamState::Sources StreamState::SourcesFor(const GpuStream* consumer,
                                              bool same_caller) const {
-  const auto is_other = [&](Lane lane) {
-    return consumer == nullptr || !IsSameStream(lane, *consumer);
+  const auto is_other = [&](GpuStream gpu_stream) {
+    return consumer == nullptr || !IsSameStream(gpu_stream, *consumer);
   };
   Sources sources;
   if (first != nullptr) {
     const MutexLock lock(first->mutex_);
-    std::ranges::copy_if(first->writers_, std::back_inserter(sources.lanes),
+    std::ranges::copy_if(first->writers_, std::back_inserter(sources.streams),
                          is_other);
     for (const auto& [writer, event] : first->writes_) {
       if (is_other(writer)) sources.events.push_back(event);
@@ -82,38 +86,40 @@ StreamState::Sources StreamState::SourcesFor(const Lane* consumer,
   }
   const MutexLock lock(mutex_);
   if (ordered_) {
-    if (is_other(lane_)) AddLane(sources.lanes, lane_);
+    if (is_other(gpu_stream_)) AddStream(sources.streams, gpu_stream_);
   } else if (first_event_ != nullptr && !first_event_is_done_) {
     sources.events.push_back(first_event_);
   }
-  for (const Lane writer : writers_) {
-    if (is_other(writer)) AddLane(sources.lanes, writer);
+  for (const GpuStream writer : writers_) {
+    if (is_other(writer)) AddStream(sources.streams, writer);
   }
   for (const auto& write : writes_) sources.events.push_back(write.second);
-  sources.all_work = !NDBRIDGE_FAULT("later_writes_ignored") &&
-                     std::ranges::any_of(unknown_writers_, [&](Lane writer) {
-                       return !same_caller || is_other(writer);
-                     });
+  sources.all_work =
+      !NDBRIDGE_FAULT("later_writes_ignored") &&
+      std::ranges::any_of(unknown_writers_, [&](GpuStream writer) {
+        return !same_caller || is_other(writer);
+      });
   return sources;
 }
 
 absl::Status StreamState::ForEachEvent(
-    const Sources& sources, bool* lane_is_current, Waiter waiter,
+    const Sources& sources, bool* stream_is_current, Waiter waiter,
     absl::FunctionRef<absl::Status(const Event&)> visit) const {
-  for (const Lane lane : sources.lanes) {
+  for (const GpuStream gpu_stream : sources.streams) {
     NDBRIDGE_ASSIGN_OR_RETURN(
         const Event event,
-        lane.gpu->Record({lane.handle},
-                         lane == lane_ ? lane_is_current : nullptr));
+        gpu_stream.gpu->Record({gpu_stream.handle}, gpu_stream == gpu_stream_
+                                                        ? stream_is_current
+                                                        : nullptr));
     NDBRIDGE_RETURN_IF_ERROR(visit(event));
   }
   for (const Event& event : sources.events)
     NDBRIDGE_RETURN_IF_ERROR(visit(event));
-  if (!sources.all_work || FrameworkCaptures(*lane_.gpu))
+  if (!sources.all_work || FrameworkCaptures(*gpu_stream_.gpu))
     return absl::OkStatus();
-  if (const Event all = lane_.gpu->RecordAllWork()) return visit(all);
+  if (const Event all = gpu_stream_.gpu->RecordAllWork()) return visit(all);
   return waiter([&] {
-    lane_.gpu->Finish();
+    gpu_stream_.gpu->Finish();
     return absl::OkStatus();
   });
 }
@@ -129,9 +135,10 @@ void StreamState::Forget(const std::vector<Event>& completed) const {
 }
 
 absl::Status StreamState::Wait() const {
-  if (DriverWasForked()) return lane_.gpu->CheckStream({});  // It says why not.
+  if (DriverWasForked())
+    return gpu_stream_.gpu->CheckStream({});  // It says why not.
   const Sources sources = SourcesFor(nullptr, /*same_caller=*/false);
-  if (std::ranges::any_of(sources.lanes, IsCapturing)) {
+  if (std::ranges::any_of(sources.streams, IsCapturing)) {
     return RuntimeError(
         "the host cannot wait for a tensor whose stream is being captured in a "
         "CUDA graph");
@@ -143,22 +150,22 @@ absl::Status StreamState::Wait() const {
   return absl::OkStatus();
 }
 
-absl::Status StreamState::MakeFollow(Lane consumer, const Following& how,
+absl::Status StreamState::MakeFollow(GpuStream consumer, const Following& how,
                                      Waiter waiter) const {
   if (DriverWasForked()) return Wait();
   Sources sources = SourcesFor(&consumer, how.same_caller);
-  if (sources.lanes.empty() && sources.events.empty() && !sources.all_work)
+  if (sources.streams.empty() && sources.events.empty() && !sources.all_work)
     return absl::OkStatus();
   if (!(how.from_producer && ordered_) && IsCapturing(consumer) &&
       !NDBRIDGE_FAULT("capture_waits_for_old_event")) {
-    Sources outside = {sources.lanes, std::exchange(sources.events, {})};
-    std::erase_if(outside.lanes, IsCapturing);
-    std::erase_if(sources.lanes, [&](Lane lane) {
-      return std::ranges::count(outside.lanes, lane) != 0;
+    Sources outside = {sources.streams, std::exchange(sources.events, {})};
+    std::erase_if(outside.streams, IsCapturing);
+    std::erase_if(sources.streams, [&](GpuStream gpu_stream) {
+      return std::ranges::count(outside.streams, gpu_stream) != 0;
     });
     // A graph that is launched on a blocking stream follows the legacy one
     // anyway.
-    std::erase_if(outside.lanes, IsBarred);
+    std::erase_if(outside.streams, IsBarred);
     sources.all_work = false;
     NDBRIDGE_RETURN_IF_ERROR(
         ForEachEvent(outside, nullptr, waiter, [&](const Event& event) {
@@ -167,7 +174,7 @@ absl::Status StreamState::MakeFollow(Lane consumer, const Following& how,
     Forget(outside.events);
   }
   return ForEachEvent(
-      sources, how.lane_is_current, waiter, [&](const Event& event) {
+      sources, how.stream_is_current, waiter, [&](const Event& event) {
         return consumer.gpu->MakeWait({consumer.handle}, *event);
       });
 }
@@ -184,15 +191,15 @@ absl::StatusOr<Event> StreamState::Snapshot(Waiter waiter) const {
   if (events.size() <= 1) return events.empty() ? nullptr : events[0];
   // The legacy stream gathers them, because it is always there.
   for (const Event& event : events)
-    NDBRIDGE_RETURN_IF_ERROR(lane_.gpu->MakeWait({}, *event));
-  return lane_.gpu->Record({});
+    NDBRIDGE_RETURN_IF_ERROR(gpu_stream_.gpu->MakeWait({}, *event));
+  return gpu_stream_.gpu->Record({});
 }
 
-void StreamState::NoteUse(Lane user, bool lasts) const {
+void StreamState::NoteUse(GpuStream user, bool lasts) const {
   if (!home_.has_value() || user == *home_) return;
   const MutexLock lock(mutex_);
   if (lasts || user.handle == kLegacyStream) {
-    AddLane(users_, user);
+    AddStream(users_, user);
   } else {
     has_unknown_users_ = true;
   }
@@ -203,12 +210,12 @@ void StreamState::NoteUnknownUse() const {
   has_unknown_users_ = home_.has_value();
 }
 
-void StreamState::NoteUnknownWrites(Lane writer) const {
+void StreamState::NoteUnknownWrites(GpuStream writer) const {
   const MutexLock lock(mutex_);
-  if (unknown_writers_.size() < 2) AddLane(unknown_writers_, writer);
+  if (unknown_writers_.size() < 2) AddStream(unknown_writers_, writer);
 }
 
-void StreamState::AddWrite(Lane writer, Event event) const {
+void StreamState::AddWrite(GpuStream writer, Event event) const {
   const MutexLock lock(mutex_);
   std::erase_if(writes_, [&](const auto& write) {
     return IsSameStream(write.first, writer);
@@ -216,7 +223,7 @@ void StreamState::AddWrite(Lane writer, Event event) const {
   writes_.emplace_back(writer, std::move(event));
 }
 
-absl::Status StreamState::NoteWrite(Lane writer, bool lasts) const {
+absl::Status StreamState::NoteWrite(GpuStream writer, bool lasts) const {
   // The first state may outlive the stream, so it needs an event.
   const bool tells_first = first != nullptr && !IsCapturing(writer);
   if (!lasts || tells_first) {
@@ -231,7 +238,7 @@ absl::Status StreamState::NoteWrite(Lane writer, bool lasts) const {
   NoteUse(writer, lasts);
   const MutexLock lock(mutex_);
   unknown_writers_.clear();  // This caller says when it writes.
-  if (lasts) AddLane(writers_, writer);
+  if (lasts) AddStream(writers_, writer);
   return absl::OkStatus();
 }
 
@@ -242,21 +249,21 @@ bool StreamState::HasToJoin() const {
 
 absl::StatusOr<bool> StreamState::Join(bool outside_capture) const {
   if (!home_.has_value() || !CanUseHome()) return true;
-  const Lane home = *home_;
-  std::vector<Lane> waiters = {home};
+  const GpuStream home = *home_;
+  std::vector<GpuStream> waiters = {home};
   const auto made_from = parent.lock();  // While it lives, so does its stream.
-  if (made_from != nullptr) AddLane(waiters, made_from->lane_);
+  if (made_from != nullptr) AddStream(waiters, made_from->gpu_stream_);
   MutexLock lock(mutex_);
-  const std::vector<Lane> users = users_;
+  const std::vector<GpuStream> users = users_;
   const bool has_unknown_users = has_unknown_users_;
   lock.unlock();
   const bool unchanged =
       followed_home && borrower == std::this_thread::get_id();
   if (!unchanged && !NDBRIDGE_FAULT("join_ignores_capture")) {
     const bool in_capture = IsCapturing(home);
-    const auto differs = [&](Lane lane) {
-      return IsBarred(lane) ||
-             (lane != home && IsCapturing(lane) != in_capture);
+    const auto differs = [&](GpuStream gpu_stream) {
+      return IsBarred(gpu_stream) ||
+             (gpu_stream != home && IsCapturing(gpu_stream) != in_capture);
     };
     if ((in_capture && outside_capture) ||
         std::ranges::any_of(users, differs) ||
@@ -267,20 +274,20 @@ absl::StatusOr<bool> StreamState::Join(bool outside_capture) const {
   if (NDBRIDGE_FAULT("home_does_not_wait")) return true;
   const auto follow = [&](const Event& event) {
     absl::Status status;
-    for (const Lane lane : waiters) {
-      status.Update(lane.gpu->MakeWait({lane.handle}, *event,
-                                       unchanged && home_was_current));
+    for (const GpuStream gpu_stream : waiters) {
+      status.Update(gpu_stream.gpu->MakeWait({gpu_stream.handle}, *event,
+                                             unchanged && home_was_current));
     }
     return status;
   };
-  for (const Lane user : users) {
+  for (const GpuStream user : users) {
     NDBRIDGE_ASSIGN_OR_RETURN(const Event event,
                               user.gpu->Record({user.handle}));
     NDBRIDGE_RETURN_IF_ERROR(follow(event));
   }
   if (has_unknown_users && !IsCapturing(home) &&
-      !FrameworkCaptures(*lane_.gpu)) {
-    if (const Event all = lane_.gpu->RecordAllWork())
+      !FrameworkCaptures(*gpu_stream_.gpu)) {
+    if (const Event all = gpu_stream_.gpu->RecordAllWork())
       NDBRIDGE_RETURN_IF_ERROR(follow(all));
   }
   return true;

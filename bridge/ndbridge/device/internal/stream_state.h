@@ -21,11 +21,11 @@
 namespace ndbridge::inline v1::internal {
 
 // A stream, with its GPU, without which a default one means nothing.
-struct Lane {
+struct GpuStream {
   Gpu* gpu;
   uintptr_t handle;
 
-  friend bool operator==(const Lane&, const Lane&) = default;
+  friend bool operator==(const GpuStream&, const GpuStream&) = default;
 };
 
 // The ReadyEvent of a tensor on a GPU, which its views share. Thread-safe.
@@ -35,16 +35,18 @@ struct Lane {
 // a stream may be gone by then, and there has to be an event from the start.
 class StreamState final : public ReadyEvent {
  public:
-  // The tensor is defined on `lane`. Without stream order, `event` says when.
-  // `home` is the stream on which its memory will next be used by its owner.
-  StreamState(Lane lane, bool ordered, Event event, std::optional<Lane> home);
+  // The tensor is defined on `gpu_stream`. Without stream order, `event` says
+  // when. `home` is the stream on which its memory will next be used by its
+  // owner.
+  StreamState(GpuStream gpu_stream, bool ordered, Event event,
+              std::optional<GpuStream> home);
 
   // Null unless that is its event.
   static const StreamState* Of(const Tensor& tensor);
 
-  Lane lane() const { return lane_; }
+  GpuStream gpu_stream() const { return gpu_stream_; }
   bool ordered() const { return ordered_; }
-  const std::optional<Lane>& home() const { return home_; }
+  const std::optional<GpuStream>& home() const { return home_; }
 
   // Whether `home` is sure to exist still.
   bool CanUseHome() const;
@@ -55,12 +57,12 @@ class StreamState final : public ReadyEvent {
   // They learn of the writes that are noted here.
   std::shared_ptr<const StreamState> first;
   std::weak_ptr<const StreamState> parent;
-  bool captured = false;  // It was made while `lane` was capturing.
+  bool captured = false;  // It was made while `gpu_stream` was capturing.
   // Without stream order, `home` may be destroyed once it is no longer the
   // producer's current stream. If that is set, `is_current` can tell.
   bool home_lasts = true;
-  std::function<bool(Lane)> is_current;
-  // `lane` has waited for `home`, so both are capturing, or neither is.
+  std::function<bool(GpuStream)> is_current;
+  // `gpu_stream` has waited for `home`, so both are capturing, or neither is.
   bool followed_home = false;
   // For a scope on this thread, in which no capture begins or ends, and after
   // which the thread's current device is what it was. That saves calls.
@@ -79,12 +81,12 @@ class StreamState final : public ReadyEvent {
   struct Following {
     // The work so far on `consumer` is the caller's own, which it knows of.
     bool same_caller = false;
-    // `lane` is the producer's current stream, so whatever follows it may join
-    // a capture.
+    // `gpu_stream` is the producer's current stream, so whatever follows it may
+    // join a capture.
     bool from_producer = false;
-    bool* lane_is_current = nullptr;  // As in Gpu::Record.
+    bool* stream_is_current = nullptr;  // As in Gpu::Record.
   };
-  absl::Status MakeFollow(Lane consumer, const Following& how,
+  absl::Status MakeFollow(GpuStream consumer, const Following& how,
                           Waiter waiter) const;
 
   // One event for all that defines the elements now. It is null if nothing is
@@ -94,12 +96,12 @@ class StreamState final : public ReadyEvent {
   bool IsJustAnEvent() const;
 
   // `user` has work on the memory, or will have. It stays valid if `lasts`.
-  void NoteUse(Lane user, bool lasts) const;
+  void NoteUse(GpuStream user, bool lasts) const;
   void NoteUnknownUse() const;
   // It may write at any time from now on, and we will not be told.
-  void NoteUnknownWrites(Lane writer) const;
+  void NoteUnknownWrites(GpuStream writer) const;
   // Its work so far has written.
-  absl::Status NoteWrite(Lane writer, bool lasts) const;
+  absl::Status NoteWrite(GpuStream writer, bool lasts) const;
 
   // Makes `home`, and the stream of `parent`, wait for all the users. Returns
   // false, and does nothing, if only some of these streams are capturing, or if
@@ -114,30 +116,30 @@ class StreamState final : public ReadyEvent {
  private:
   // What the elements wait for: streams that stay valid, and events.
   struct Sources {
-    std::vector<Lane> lanes;
+    std::vector<GpuStream> streams;
     std::vector<Event> events;
     bool all_work = false;
   };
-  Sources SourcesFor(const Lane* consumer, bool same_caller) const;
+  Sources SourcesFor(const GpuStream* consumer, bool same_caller) const;
   absl::Status ForEachEvent(
-      const Sources& sources, bool* lane_is_current, Waiter waiter,
+      const Sources& sources, bool* stream_is_current, Waiter waiter,
       absl::FunctionRef<absl::Status(const Event&)> visit) const;
-  void AddWrite(Lane writer, Event event) const;
+  void AddWrite(GpuStream writer, Event event) const;
   void Forget(const std::vector<Event>& completed) const;
 
-  const Lane lane_;
+  const GpuStream gpu_stream_;
   const bool ordered_;
   const Event first_event_;
-  const std::optional<Lane> home_;
+  const std::optional<GpuStream> home_;
 
   mutable Mutex mutex_;
   mutable bool first_event_is_done_ ABSL_GUARDED_BY(mutex_) = false;
-  mutable std::vector<Lane> writers_ ABSL_GUARDED_BY(mutex_);
-  mutable std::vector<std::pair<Lane, Event>> writes_
+  mutable std::vector<GpuStream> writers_ ABSL_GUARDED_BY(mutex_);
+  mutable std::vector<std::pair<GpuStream, Event>> writes_
       ABSL_GUARDED_BY(mutex_);  // The last of each.
-  mutable std::vector<Lane> unknown_writers_
+  mutable std::vector<GpuStream> unknown_writers_
       ABSL_GUARDED_BY(mutex_);  // Only ever compared.
-  mutable std::vector<Lane> users_ ABSL_GUARDED_BY(mutex_);
+  mutable std::vector<GpuStream> users_ ABSL_GUARDED_BY(mutex_);
   mutable bool has_unknown_users_ ABSL_GUARDED_BY(mutex_) = false;
   mutable std::shared_ptr<void> origin_ ABSL_GUARDED_BY(mutex_);
 };

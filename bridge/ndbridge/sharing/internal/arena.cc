@@ -38,14 +38,15 @@ absl::StatusOr<std::unique_ptr<Arena>> Arena::Open(
   return std::make_unique<Arena>(std::move(file));
 }
 
-std::optional<BlockPlace> Arena::Allocate(size_t bytes) {
+std::optional<ArenaPlace> Arena::Allocate(size_t bytes) {
   const auto best = free_by_size_.lower_bound({bytes, 0});
   if (!own_ || bytes < smallest_ || best == free_by_size_.end())
     return std::nullopt;
   if (free_records_.empty()) {
     if (records_begun_ == kRecords ||
         !file_
-             ->Commit(records_begun_ * sizeof(BlockRecord), sizeof(BlockRecord))
+             ->Commit(records_begun_ * sizeof(AllocationRecord),
+                      sizeof(AllocationRecord))
              .ok()) {
       return std::nullopt;
     }
@@ -58,24 +59,24 @@ std::optional<BlockPlace> Arena::Allocate(size_t bytes) {
   const uint32_t index = free_records_.back();
   free_records_.pop_back();
   allocated_bytes_ += bytes;
-  return BlockPlace{index, record(index).Begin(offset, bytes), offset, bytes};
+  return ArenaPlace{index, record(index).Begin(offset, bytes), offset, bytes};
 }
 
-std::optional<BlockPlace> Arena::Join(uint32_t index,
+std::optional<ArenaPlace> Arena::Join(uint32_t index,
                                       uint32_t generation) const {
   if (index == 0 || index >= kRecords || !record(index).Join(generation))
     return std::nullopt;
-  const BlockPlace place = {index, generation, record(index).offset(),
+  const ArenaPlace place = {index, generation, record(index).offset(),
                             record(index).bytes()};
   if (place.offset >= kTableBytes && place.offset < file_->size() &&
       place.bytes <= file_->size() - place.offset) {
     return place;
   }
-  record(index).Leave(BlockRecord::kNoSlot);
+  record(index).Leave(AllocationRecord::kNoSlot);
   return std::nullopt;
 }
 
-bool Arena::Reclaim(const BlockPlace& place) {
+bool Arena::Reclaim(const ArenaPlace& place) {
   if (!record(place.record).Seize(place.generation)) return false;
   if (!own_) {
     file_->Discard(place.offset, place.bytes);
@@ -103,12 +104,13 @@ bool Arena::Reclaim(const BlockPlace& place) {
   return true;
 }
 
-// Nobody allocates in it any more, and a block without a holder never gets one.
+// Nobody allocates in it any more, and an allocation without a holder never
+// gets one.
 void Arena::DiscardAllButHeld(LiveProcesses& live) const {
   std::map<uint64_t, uint64_t> held = {{file_->size(), 0}};
   const uint32_t count = std::min<uint32_t>(head().records_begun, kRecords);
   for (uint32_t index = 1; index < count; ++index) {
-    BlockRecord& each = record(index);
+    AllocationRecord& each = record(index);
     each.DropDeadHolders(live);
     if (each.IsHeld()) held.emplace(each.offset(), each.bytes());
   }

@@ -1,6 +1,8 @@
-// One shared file, with many blocks in it, so that they take one descriptor:
+// One shared file, with many allocations in it, so that they take one
+// descriptor:
 //
-//   [Head, in the place of record 0][the other BlockRecords][the blocks]
+//   [Head, in the place of record 0][the other AllocationRecords][the
+//   allocations]
 //
 // Only the process that made it allocates in it. Thread-compatible.
 
@@ -24,8 +26,8 @@
 
 namespace ndbridge::inline v1::internal {
 
-// Where a block is in its arena. A process goes by its own copy of this.
-struct BlockPlace {
+// Where an allocation is in its arena. A process goes by its own copy of this.
+struct ArenaPlace {
   uint32_t record;
   uint32_t generation;
   size_t offset;
@@ -35,12 +37,12 @@ struct BlockPlace {
 class Arena {
  public:
   static constexpr uint32_t kRecords = 1 << 14;
-  static constexpr size_t kTableBytes = kRecords * sizeof(BlockRecord);
-  // Every block's offset and size is a multiple of this.
+  static constexpr size_t kTableBytes = kRecords * sizeof(AllocationRecord);
+  // Every allocation's offset and size is a multiple of this.
   static constexpr size_t kGrain = 64;
 
-  // With `room` bytes for blocks, each of at least `smallest` bytes. These fail
-  // as SharedFile does.
+  // With `room` bytes for allocations, each of at least `smallest` bytes. These
+  // fail as SharedFile does.
   static absl::StatusOr<std::unique_ptr<Arena>> Create(size_t room,
                                                        size_t smallest);
   static absl::StatusOr<std::unique_ptr<Arena>> Open(
@@ -50,26 +52,27 @@ class Arena {
   explicit Arena(std::unique_ptr<SharedFile> file) : file_(std::move(file)) {}
 
   SharedFile& file() const { return *file_; }
-  BlockRecord& record(uint32_t index) const {
-    return reinterpret_cast<BlockRecord*>(file_->data())[index];
+  AllocationRecord& record(uint32_t index) const {
+    return reinterpret_cast<AllocationRecord*>(file_->data())[index];
   }
 
   bool own() const { return own_; }
   // For a forked child.
   void Disown() { own_ = false; }
-  // Of the blocks that this process has allocated, and not freed.
+  // Of the allocations that this process has allocated, and not freed.
   size_t allocated_bytes() const { return allocated_bytes_; }
 
-  // A block with this process as its holder, or nothing if there is no room.
-  // Its pages are not committed yet.
-  std::optional<BlockPlace> Allocate(size_t bytes);
+  // An allocation with this process as its holder, or nothing if there is no
+  // room. Its pages are not committed yet.
+  std::optional<ArenaPlace> Allocate(size_t bytes);
 
-  // Joins the holders of a block. Nothing if it is gone, or makes no sense.
-  std::optional<BlockPlace> Join(uint32_t index, uint32_t generation) const;
+  // Joins the holders of an allocation. Nothing if it is gone, or makes no
+  // sense.
+  std::optional<ArenaPlace> Join(uint32_t index, uint32_t generation) const;
 
-  // If nobody holds the block, takes it back and returns true. In another
+  // If nobody holds the allocation, takes it back and returns true. In another
   // process's arena, it only gives the pages to the system.
-  bool Reclaim(const BlockPlace& place);
+  bool Reclaim(const ArenaPlace& place);
 
   // Gives the free pages to the system. Until then they are quick to use again.
   // In another process's arena, it does so once that process has ended. Returns

@@ -25,7 +25,7 @@ bool LiveProcesses::IsGone(uint64_t mark) {
   return false;
 }
 
-uint32_t BlockRecord::Begin(uint64_t offset, uint64_t bytes) {
+uint32_t AllocationRecord::Begin(uint64_t offset, uint64_t bytes) {
   const auto generation = static_cast<uint32_t>(state_ >> 32) + 1;
   offset_.store(offset, std::memory_order_relaxed);
   bytes_.store(bytes, std::memory_order_relaxed);
@@ -34,7 +34,7 @@ uint32_t BlockRecord::Begin(uint64_t offset, uint64_t bytes) {
   return generation;
 }
 
-bool BlockRecord::Join(uint32_t generation) {
+bool AllocationRecord::Join(uint32_t generation) {
   uint64_t state = state_;
   while (state > RecordState(generation, 0) &&
          state < RecordState(generation, kSeized - 1)) {
@@ -43,7 +43,7 @@ bool BlockRecord::Join(uint32_t generation) {
   return false;
 }
 
-uint32_t BlockRecord::Sign(uint64_t mark, LiveProcesses& live) {
+uint32_t AllocationRecord::Sign(uint64_t mark, LiveProcesses& live) {
   for (const bool last_try : {false, true}) {
     if (last_try) DropDeadHolders(live);
     for (uint32_t slot = 0; slot < kSlots; ++slot) {
@@ -56,11 +56,11 @@ uint32_t BlockRecord::Sign(uint64_t mark, LiveProcesses& live) {
   return kNoSlot;
 }
 
-void BlockRecord::Leave(uint32_t slot) {
+void AllocationRecord::Leave(uint32_t slot) {
   if (slot == kNoSlot || marks_[slot].exchange(0) != 0) --state_;
 }
 
-void BlockRecord::DropDeadHolders(LiveProcesses& live) {
+void AllocationRecord::DropDeadHolders(LiveProcesses& live) {
   if (NDBRIDGE_FAULT("dead_holders_stay")) return;
   for (auto& slot : marks_) {
     if (uint64_t mark = slot; mark != 0 && live.IsGone(mark) &&
@@ -70,27 +70,27 @@ void BlockRecord::DropDeadHolders(LiveProcesses& live) {
   }
 }
 
-bool BlockRecord::IsHeld() const {
+bool AllocationRecord::IsHeld() const {
   const auto holders = static_cast<uint32_t>(state_);
   return holders != 0 && holders != kSeized;
 }
 
-bool BlockRecord::HasOnlyUnknownHolders() const {
+bool AllocationRecord::HasOnlyUnknownHolders() const {
   return IsHeld() && std::ranges::all_of(
                          marks_, [](const auto& mark) { return mark == 0; });
 }
 
-bool BlockRecord::Seize(uint32_t generation) {
+bool AllocationRecord::Seize(uint32_t generation) {
   uint64_t unheld = RecordState(generation, 0);
   return state_.compare_exchange_strong(unheld,
                                         RecordState(generation, kSeized));
 }
 
-void BlockRecord::Unseize(uint32_t generation) {
+void AllocationRecord::Unseize(uint32_t generation) {
   state_ = RecordState(generation, 0);
 }
 
-void BlockRecord::TakeOffer(uint32_t slot) {
+void AllocationRecord::TakeOffer(uint32_t slot) {
   uint32_t count = offers_[slot];
   while (count != 0 && !offers_[slot].compare_exchange_weak(count, count - 1)) {
   }

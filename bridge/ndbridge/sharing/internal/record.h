@@ -1,6 +1,7 @@
-// Who holds one block of shared memory. A record lies in that memory itself, so
-// its layout is a format between processes, and nothing in it can be trusted
-// further than that a wrong value must not crash. No method waits. Any thread.
+// Who holds one allocation of shared memory. A record lies in that memory
+// itself, so its layout is a format between processes, and nothing in it can be
+// trusted further than that a wrong value must not crash. No method waits. Any
+// thread.
 
 #ifndef NDBRIDGE_SHARING_INTERNAL_RECORD_H_
 #define NDBRIDGE_SHARING_INTERNAL_RECORD_H_
@@ -12,7 +13,7 @@
 namespace ndbridge::inline v1::internal {
 
 // The processes that were lately seen alive, because asking the system about
-// each holder of each block would take long. Thread-compatible.
+// each holder of each allocation would take long. Thread-compatible.
 class LiveProcesses {
  public:
   bool IsGone(uint64_t mark);
@@ -21,17 +22,18 @@ class LiveProcesses {
   std::array<uint64_t, 509> marks_ = {};  // By their remainders.
 };
 
-// A process that holds the block is counted once. It also signs in a slot, so
-// that its hold can be taken back if it dies. It counts before it signs, and
+// A process that holds the allocation is counted once. It also signs in a slot,
+// so that its hold can be taken back if it dies. It counts before it signs, and
 // the other way round as it leaves, so a death in between only wastes the
-// block.
-class BlockRecord {
+// allocation.
+class AllocationRecord {
  public:
   static constexpr uint32_t kSlots = 18;
   static constexpr uint32_t kNoSlot = kSlots;  // When all of them are taken.
 
-  // For the creator: describes a new block, of which it is the one holder.
-  // Returns the generation, which tells it from the record's earlier blocks.
+  // For the creator: describes a new allocation, of which it is the one holder.
+  // Returns the generation, which tells it from the record's earlier
+  // allocations.
   uint32_t Begin(uint64_t offset, uint64_t bytes);
 
   uint64_t offset() const { return offset_; }
@@ -49,8 +51,8 @@ class BlockRecord {
   // Whether it has holders, none of whom has signed.
   bool HasOnlyUnknownHolders() const;
 
-  // If nobody holds the block, gets the sole right to its memory, which lasts
-  // until Begin or Unseize.
+  // If nobody holds the allocation, gets the sole right to its memory, which
+  // lasts until Begin or Unseize.
   bool Seize(uint32_t generation);
   void Unseize(uint32_t generation);
 
@@ -69,7 +71,7 @@ class BlockRecord {
   [[maybe_unused]] uint32_t unused_[3];
 };
 
-static_assert(sizeof(BlockRecord) == 256);
+static_assert(sizeof(AllocationRecord) == 256);
 static_assert(std::atomic<uint64_t>::is_always_lock_free);
 
 }  // namespace ndbridge::inline v1::internal

@@ -22,8 +22,8 @@ namespace {
 constexpr size_t kSmallestArena = size_t{16} << 20;
 // Asking the system how much it has takes as long as committing 100 KiB.
 constexpr size_t kBytesBetweenChecks = size_t{16} << 20;
-// How many blocks each allocation or offer looks at, so that neither is slowed
-// by the number that other processes hold.
+// How many allocations each allocation or offer looks at, so that neither is
+// slowed by the number that other processes hold.
 constexpr size_t kLooksPerCall = 4;
 
 constinit SharingRegistry* the_registry = nullptr;
@@ -55,10 +55,10 @@ void SharingRegistry::OnNewArena(void (*function)()) {
   on_new_arena = function;
 }
 
-void SharingRegistry::Release(HeldBlock* block) {
+void SharingRegistry::Release(HeldAllocation* allocation) {
   SharingRegistry& self = *the_registry;
-  block->record().Leave(block->slot);
-  self.released_.Push(block);
+  allocation->record().Leave(allocation->slot);
+  self.released_.Push(allocation);
   self.TidySoon();
 }
 
@@ -76,18 +76,21 @@ bool SharingRegistry::TidyInBackground() {
 
 void SharingRegistry::CollectReleased() {
   if (released_.empty()) return;
-  for (HeldBlock* next = released_.TakeAll(); next != nullptr;) {
-    const std::unique_ptr<HeldBlock> block(std::exchange(next, next->next));
+  for (HeldAllocation* next = released_.TakeAll(); next != nullptr;) {
+    const std::unique_ptr<HeldAllocation> allocation(
+        std::exchange(next, next->next));
     const auto listed =
-        blocks_.find(reinterpret_cast<uintptr_t>(block->data()));
-    if (listed != blocks_.end() && listed->second == block.get())
-      blocks_.erase(listed);
-    // Without memory for this, the block is wasted until its arena is closed.
+        allocations_.find(reinterpret_cast<uintptr_t>(allocation->data()));
+    if (listed != allocations_.end() && listed->second == allocation.get())
+      allocations_.erase(listed);
+    // Without memory for this, the allocation is wasted until its arena is
+    // closed.
     CatchNoMemory([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
-      if (!block->arena->own()) {
-        left_others_.push_back({block->arena, block->place});
-      } else if (block->created && !block->arena->Reclaim(block->place)) {
-        left_own_.push_back({block->arena, block->place});
+      if (!allocation->arena->own()) {
+        left_others_.push_back({allocation->arena, allocation->place});
+      } else if (allocation->created &&
+                 !allocation->arena->Reclaim(allocation->place)) {
+        left_own_.push_back({allocation->arena, allocation->place});
       }
       return absl::OkStatus();
     }).IgnoreError();
@@ -103,37 +106,37 @@ void SharingRegistry::ReclaimSome() {
 }
 
 SharingRegistry::Hold SharingRegistry::Adopt(std::shared_ptr<Arena> arena,
-                                             const BlockPlace& place,
+                                             const ArenaPlace& place,
                                              bool created) {
   arenas_[arena->file().secret()].just_used = true;
-  BlockRecord& record = arena->record(place.record);
+  AllocationRecord& record = arena->record(place.record);
   const uint32_t slot = record.Sign(mark_, live_);
   auto* made = new (std::nothrow)
-      HeldBlock{{arena->file().data() + place.offset, place.bytes},
-                std::move(arena),
-                place,
-                created,
-                slot};
+      HeldAllocation{{arena->file().data() + place.offset, place.bytes},
+                     std::move(arena),
+                     place,
+                     created,
+                     slot};
   if (made == nullptr) {
     record.Leave(slot);
     return nullptr;
   }
-  Hold block(made, Release);
-  block->self = block;
-  blocks_[reinterpret_cast<uintptr_t>(block->data())] = made;
-  return block;
+  Hold allocation(made, Release);
+  allocation->self = allocation;
+  allocations_[reinterpret_cast<uintptr_t>(allocation->data())] = made;
+  return allocation;
 }
 
 // Each new arena is as large as all that is in use, so they stay few. One that
-// is made for a single larger block takes no small ones, which would keep it
-// open.
+// is made for a single larger allocation takes no small ones, which would keep
+// it open.
 absl::StatusOr<std::shared_ptr<Arena>> SharingRegistry::Grow(size_t bytes) {
   size_t room = kSmallestArena;
   for (const auto& [secret, open] : arenas_) {
     if (open.arena->own()) room += open.arena->allocated_bytes();
   }
   absl::StatusOr<std::unique_ptr<Arena>> arena;
-  // Windows commits all of an arena, so a small block gets no vast one.
+  // Windows commits all of an arena, so a small allocation gets no vast one.
   room = std::min(room, 4 * kSmallestArena + 256 * bytes);
   for (; bytes < room && !arena.ok(); room /= 4)
     arena = Arena::Create(room / Arena::kGrain * Arena::kGrain, 0);
@@ -162,7 +165,7 @@ absl::StatusOr<SharingRegistry::Hold> SharingRegistry::Allocate(size_t bytes) {
   CollectReleased();
   ReclaimSome();
   std::shared_ptr<Arena> arena;
-  std::optional<BlockPlace> place;
+  std::optional<ArenaPlace> place;
   for (auto open = arenas_.begin(); open != arenas_.end() && !place; ++open) {
     place = open->second.arena->Allocate(bytes);
     if (place.has_value()) arena = open->second.arena;
@@ -171,19 +174,20 @@ absl::StatusOr<SharingRegistry::Hold> SharingRegistry::Allocate(size_t bytes) {
     NDBRIDGE_ASSIGN_OR_RETURN(arena, Grow(bytes));
     place = arena->Allocate(bytes);
   }
-  Hold block = place ? Adopt(std::move(arena), *place, true) : nullptr;
-  if (block == nullptr) return NoMemory();
-  return block;
+  Hold allocation = place ? Adopt(std::move(arena), *place, true) : nullptr;
+  if (allocation == nullptr) return NoMemory();
+  return allocation;
 }
 
 SharingRegistry::Hold SharingRegistry::Find(Extent extent) {
   CollectReleased();
-  // A block that is just being released may be in the way.
-  for (auto next = blocks_.upper_bound(extent.begin);
-       next != blocks_.begin();) {
+  // An allocation that is just being released may be in the way.
+  for (auto next = allocations_.upper_bound(extent.begin);
+       next != allocations_.begin();) {
     --next;
-    if (Hold block = next->second->self.lock())
-      return extent.end <= next->first + block->size() ? block : nullptr;
+    if (Hold allocation = next->second->self.lock())
+      return extent.end <= next->first + allocation->size() ? allocation
+                                                            : nullptr;
   }
   return nullptr;
 }
@@ -197,36 +201,36 @@ std::shared_ptr<Arena> SharingRegistry::FindArena(
 std::shared_ptr<Arena> SharingRegistry::AddArena(std::unique_ptr<Arena> arena) {
   const FileSecret secret = arena->file().secret();
   if (const auto notify = on_new_arena.load()) notify();
-  TidySoon();  // In case no block of it is ever held.
+  TidySoon();  // In case no allocation of it is ever held.
   return arenas_.try_emplace(secret, OpenArena{std::move(arena)})
       .first->second.arena;
 }
 
 absl::StatusOr<SharingRegistry::Hold> SharingRegistry::Join(
     std::shared_ptr<Arena> arena, uint32_t record, uint32_t generation) {
-  const std::optional<BlockPlace> place = arena->Join(record, generation);
+  const std::optional<ArenaPlace> place = arena->Join(record, generation);
   if (!place.has_value())
     return absl::NotFoundError("no process holds it any longer");
   const auto address =
       reinterpret_cast<uintptr_t>(arena->file().data() + place->offset);
-  Hold block = Find({address, address + place->bytes});
-  if (block != nullptr) {
-    arena->record(record).Leave(BlockRecord::kNoSlot);
-    return block;
+  Hold allocation = Find({address, address + place->bytes});
+  if (allocation != nullptr) {
+    arena->record(record).Leave(AllocationRecord::kNoSlot);
+    return allocation;
   }
-  block = Adopt(std::move(arena), *place, false);
-  if (block == nullptr) return NoMemory();
-  return block;
+  allocation = Adopt(std::move(arena), *place, false);
+  if (allocation == nullptr) return NoMemory();
+  return allocation;
 }
 
-uint32_t SharingRegistry::HeirKey() {
-  while (heir_key_ == 0) heir_key_ = std::random_device()();
-  return heir_key_;
+uint32_t SharingRegistry::SuccessorKey() {
+  while (successor_key_ == 0) successor_key_ = std::random_device()();
+  return successor_key_;
 }
 
-void SharingRegistry::KeepOffered(const Hold& block, uint32_t slot) {
+void SharingRegistry::KeepOffered(const Hold& allocation, uint32_t slot) {
   DropSomeOffers(kLooksPerCall);
-  offers_.try_emplace({block.get(), slot}, block);
+  offers_.try_emplace({allocation.get(), slot}, allocation);
   TidySoon();
 }
 
@@ -242,15 +246,16 @@ void SharingRegistry::DropSomeOffers(size_t count) {
 
 // A holder that has found no slot may have died, and nobody can tell. So an
 // arena that only such holders keep is closed here, and left to the system.
-void SharingRegistry::AbandonHopeless() {
-  std::map<const Arena*, long> hopeless;
+void SharingRegistry::AbandonUnreclaimable() {
+  std::map<const Arena*, long> unreclaimable;
   for (const Left& left : left_own_) {
     if (left.arena->record(left.place.record).HasOnlyUnknownHolders())
-      ++hopeless[left.arena.get()];
+      ++unreclaimable[left.arena.get()];
   }
   for (auto& [secret, open] : arenas_) {
-    const auto found = hopeless.find(open.arena.get());
-    if (found != hopeless.end() && open.arena.use_count() == found->second + 1)
+    const auto found = unreclaimable.find(open.arena.get());
+    if (found != unreclaimable.end() &&
+        open.arena.use_count() == found->second + 1)
       open.arena->Disown();
   }
   std::erase_if(left_own_, [](const Left& left) { return !left.arena->own(); });
@@ -270,7 +275,7 @@ bool SharingRegistry::Tidy(bool now) {
   for (const Left& left : std::exchange(left_others_, {})) reclaim(left);
   bool again = false;
   for (auto& [secret, open] : arenas_) again |= open.arena->Trim(live_);
-  AbandonHopeless();
+  AbandonUnreclaimable();
   again |= !offers_.empty() || !left_own_.empty();
   for (auto open = arenas_.begin(); open != arenas_.end();) {
     const bool idle = open->second.arena.use_count() == 1;
@@ -290,15 +295,17 @@ void SharingRegistry::BeforeFork() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   SharingRegistry& self = *the_registry;
   self.mutex.lock();
   if (NDBRIDGE_FAULT("forked_child_holds_nothing")) return;
-  for (const auto& [address, block] : self.blocks_) {
-    block->during_fork = block->self.lock();
-    if (block->during_fork) block->record().Join(block->place.generation);
+  for (const auto& [address, allocation] : self.allocations_) {
+    allocation->during_fork = allocation->self.lock();
+    if (allocation->during_fork)
+      allocation->record().Join(allocation->place.generation);
   }
 }
 
 void SharingRegistry::AfterForkInParent() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   SharingRegistry& self = *the_registry;
-  for (const auto& [address, block] : self.blocks_) block->during_fork.reset();
+  for (const auto& [address, allocation] : self.allocations_)
+    allocation->during_fork.reset();
   self.mutex.unlock();
 }
 
@@ -308,13 +315,13 @@ void SharingRegistry::AfterForkInChild() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   self.tidying_.ResetInChild();
   self.mark_ = ProcessMark();
   self.live_ = {};
-  self.heir_key_ = 0;
+  self.successor_key_ = 0;
   SharedFile::ForgetParentsLoans();
   for (auto& [secret, open] : self.arenas_) open.arena->Disown();
-  for (const auto& [address, block] : self.blocks_) {
-    if (block->during_fork)
-      block->slot = block->record().Sign(self.mark_, self.live_);
-    block->during_fork.reset();
+  for (const auto& [address, allocation] : self.allocations_) {
+    if (allocation->during_fork)
+      allocation->slot = allocation->record().Sign(self.mark_, self.live_);
+    allocation->during_fork.reset();
   }
   self.offers_.clear();
   self.left_own_.clear();

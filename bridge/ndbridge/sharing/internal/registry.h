@@ -1,4 +1,5 @@
-// What sharing.h keeps: the arenas that are open, and the blocks that are held.
+// What sharing.h keeps: the arenas that are open, and the allocations that are
+// held.
 
 #ifndef NDBRIDGE_SHARING_INTERNAL_REGISTRY_H_
 #define NDBRIDGE_SHARING_INTERNAL_REGISTRY_H_
@@ -23,25 +24,25 @@
 
 namespace ndbridge::inline v1::internal {
 
-// This process's one hold on a block, which all its tensors share.
-struct HeldBlock : absl::Span<char> {
-  BlockRecord& record() const { return arena->record(place.record); }
+// This process's one hold on an allocation, which all its tensors share.
+struct HeldAllocation : absl::Span<char> {
+  AllocationRecord& record() const { return arena->record(place.record); }
 
   std::shared_ptr<Arena> arena;
-  BlockPlace place;
+  ArenaPlace place;
   bool created;  // And not received, not even back from another process.
   uint32_t slot;
-  std::weak_ptr<HeldBlock> self;
-  std::shared_ptr<HeldBlock> during_fork;
-  HeldBlock* next = nullptr;  // Among those that have been released.
+  std::weak_ptr<HeldAllocation> self;
+  std::shared_ptr<HeldAllocation> during_fork;
+  HeldAllocation* next = nullptr;  // Among those that have been released.
 };
 
 // Failures are those of sharing.h.
 class SharingRegistry {
  public:
-  using Hold = std::shared_ptr<HeldBlock>;
-  // A block, and the slot whose offers keep it.
-  using Offers = std::map<std::pair<const HeldBlock*, uint32_t>, Hold>;
+  using Hold = std::shared_ptr<HeldAllocation>;
+  // An allocation, and the slot whose offers keep it.
+  using Offers = std::map<std::pair<const HeldAllocation*, uint32_t>, Hold>;
 
   // The one registry, which is never freed. The second gives null until the
   // first has been called.
@@ -70,11 +71,11 @@ class SharingRegistry {
   std::shared_ptr<Arena> AddArena(std::unique_ptr<Arena> arena)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
-  // SharedHandle::heir_key, for all of this process's handles.
-  uint32_t HeirKey() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+  // SharedHandle::successor_key, for all of this process's handles.
+  uint32_t SuccessorKey() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
-  // Keeps `block` for as long as `slot` has offers.
-  void KeepOffered(const Hold& block, uint32_t slot)
+  // Keeps `allocation` for as long as `slot` has offers.
+  void KeepOffered(const Hold& allocation, uint32_t slot)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
   const Offers& offers() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     return offers_;
@@ -89,13 +90,13 @@ class SharingRegistry {
     std::shared_ptr<Arena> arena;
     bool just_used = true;
   };
-  // A block that this process has left, and that others may hold.
+  // An allocation that this process has left, and that others may hold.
   struct Left {
     std::shared_ptr<Arena> arena;
-    BlockPlace place;
+    ArenaPlace place;
   };
 
-  static void Release(HeldBlock* block);
+  static void Release(HeldAllocation* allocation);
   static bool TidyInBackground();
   static void BeforeFork();
   static void AfterForkInParent();
@@ -105,21 +106,21 @@ class SharingRegistry {
   void CollectReleased() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
   void ReclaimSome() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
   void DropSomeOffers(size_t count) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
-  void AbandonHopeless() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+  void AbandonUnreclaimable() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
   absl::StatusOr<std::shared_ptr<Arena>> Grow(size_t bytes)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
-  Hold Adopt(std::shared_ptr<Arena> arena, const BlockPlace& place,
+  Hold Adopt(std::shared_ptr<Arena> arena, const ArenaPlace& place,
              bool created) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
-  AtomicStack<HeldBlock> released_;
+  AtomicStack<HeldAllocation> released_;
   PeriodicTask tidying_{std::chrono::milliseconds(500), TidyInBackground};
   bool in_forked_child_ = false;  // In its handler, where no thread may start.
 
   uint64_t mark_ ABSL_GUARDED_BY(mutex) = ProcessMark();
-  uint32_t heir_key_ ABSL_GUARDED_BY(mutex) = 0;
+  uint32_t successor_key_ ABSL_GUARDED_BY(mutex) = 0;
   LiveProcesses live_ ABSL_GUARDED_BY(mutex);  // Since the last Tidy began.
   std::map<FileSecret, OpenArena> arenas_ ABSL_GUARDED_BY(mutex);
-  std::map<uintptr_t, HeldBlock*> blocks_
+  std::map<uintptr_t, HeldAllocation*> allocations_
       ABSL_GUARDED_BY(mutex);  // By address.
   std::deque<Left> left_own_ ABSL_GUARDED_BY(mutex);
   std::vector<Left> left_others_ ABSL_GUARDED_BY(mutex);

@@ -15,45 +15,45 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-using BlockHold = SharingRegistry::Hold;
+using AllocationHold = SharingRegistry::Hold;
 
 constinit std::atomic<SharedFinder> other_finder = nullptr;
 
 // The number of a process that has taken over the offer of `handle`.
-uint64_t HeirOf(const SharedHandle& handle) {
-  return handle.lender ^ handle.heir_key;
+uint64_t SuccessorOf(const SharedHandle& handle) {
+  return handle.lender ^ handle.successor_key;
 }
 
 absl::StatusOr<SharedHandle> HandleFor(SharingRegistry& registry,
-                                       const HeldBlock& block)
+                                       const HeldAllocation& allocation)
     ABSL_EXCLUSIVE_LOCKS_REQUIRED(registry.mutex) {
-  SharedFile& file = block.arena->file();
+  SharedFile& file = allocation.arena->file();
   NDBRIDGE_ASSIGN_OR_RETURN(const uint64_t lender, file.Lend());
   return SharedHandle{{file.secret()[0], file.secret()[1]},
                       lender,
                       file.size(),
-                      block.place.record,
-                      block.place.generation,
+                      allocation.place.record,
+                      allocation.place.generation,
                       SharedHandle::kNotOffered,
-                      registry.HeirKey()};
+                      registry.SuccessorKey()};
 }
 
-BlockHold FindBlock(Extent extent) {
+AllocationHold FindAllocation(Extent extent) {
   SharingRegistry* registry = SharingRegistry::IfUsed();
   if (registry == nullptr) return nullptr;
   const MutexLock lock(registry->mutex);
   return registry->Find(extent);
 }
 
-absl::StatusOr<BlockHold> JoinBlock(const SharedHandle& handle,
-                                    Patience patience = WithoutLimit) {
+absl::StatusOr<AllocationHold> JoinAllocation(
+    const SharedHandle& handle, Patience patience = WithoutLimit) {
   SharingRegistry& registry = SharingRegistry::Get();
   const FileSecret secret = {handle.secret[0], handle.secret[1]};
   MutexLock lock(registry.mutex);
   std::shared_ptr<Arena> arena = registry.FindArena(secret);
   if (arena == nullptr) {
     lock.unlock();
-    const uint64_t lenders[] = {handle.lender, HeirOf(handle)};
+    const uint64_t lenders[] = {handle.lender, SuccessorOf(handle)};
     const size_t count = handle.offer != SharedHandle::kNotOffered ? 2 : 1;
     auto opened =
         Arena::Open(secret, handle.arena_bytes, {lenders, count}, patience);
@@ -68,16 +68,17 @@ absl::StatusOr<BlockHold> JoinBlock(const SharedHandle& handle,
 
 absl::StatusOr<SharedHold> AllocateShared(size_t bytes) {
   constexpr size_t kGrain = Arena::kGrain;
-  // Never 0, so that a block has an address of its own.
+  // Never 0, so that an allocation has an address of its own.
   const size_t rounded =
       (std::max<size_t>(bytes, 1) - 1) / kGrain * kGrain + kGrain;
   SharingRegistry& registry = SharingRegistry::Get();
   MutexLock lock(registry.mutex);
-  NDBRIDGE_ASSIGN_OR_RETURN(BlockHold block, registry.Allocate(rounded));
+  NDBRIDGE_ASSIGN_OR_RETURN(AllocationHold allocation,
+                            registry.Allocate(rounded));
   lock.unlock();
   NDBRIDGE_RETURN_IF_ERROR(
-      block->arena->file().Commit(block->place.offset, rounded));
-  return SharedHold(std::move(block));
+      allocation->arena->file().Commit(allocation->place.offset, rounded));
+  return SharedHold(std::move(allocation));
 }
 
 absl::StatusOr<Tensor> AllocateInSharedMemory(TensorView view,
@@ -100,45 +101,47 @@ bool IsShared(const TensorView& view) {
   if (view.device != Device{} || view.dtype == DType::kString) return false;
   const Extent extent = ExtentOf(view);
   const SharedFinder others = other_finder;
-  return FindBlock(extent) != nullptr ||
+  return FindAllocation(extent) != nullptr ||
          (others != nullptr && others(extent, nullptr));
 }
 
 absl::StatusOr<SharedLoan> LendShared(const TensorView& view, Lending lending) {
   const Extent extent = ExtentOf(view);
-  BlockHold block = FindBlock(extent);
+  AllocationHold allocation = FindAllocation(extent);
   uint64_t offset = 0;
-  if (block != nullptr) {
-    offset = extent.begin - reinterpret_cast<uintptr_t>(block->data());
+  if (allocation != nullptr) {
+    offset = extent.begin - reinterpret_cast<uintptr_t>(allocation->data());
   } else {
-    // Another binary's block is held here too, as another process's would be.
+    // Another binary's allocation is held here too, as another process's would
+    // be.
     const SharedFinder others = other_finder;
     FoundShared theirs = {};
     if (others == nullptr || !others(extent, &theirs)) return NoMemory();
     if (theirs.error[0] != 0) return MemoryError(std::string(theirs.error));
-    NDBRIDGE_ASSIGN_OR_RETURN(block, JoinBlock(theirs.handle));
+    NDBRIDGE_ASSIGN_OR_RETURN(allocation, JoinAllocation(theirs.handle));
     offset = theirs.offset;
   }
   SharingRegistry& registry = SharingRegistry::Get();
   const MutexLock lock(registry.mutex);
-  NDBRIDGE_ASSIGN_OR_RETURN(SharedHandle handle, HandleFor(registry, *block));
+  NDBRIDGE_ASSIGN_OR_RETURN(SharedHandle handle,
+                            HandleFor(registry, *allocation));
   if (lending == Lending::kUntilClaimed &&
-      !NDBRIDGE_FAULT("offered_block_not_kept")) {
-    registry.KeepOffered(block, block->slot);
-    block->record().AddOffer(handle.offer = block->slot);
+      !NDBRIDGE_FAULT("offered_memory_not_kept")) {
+    registry.KeepOffered(allocation, allocation->slot);
+    allocation->record().AddOffer(handle.offer = allocation->slot);
   }
   offset += reinterpret_cast<uintptr_t>(view.data) - extent.begin;
-  return SharedLoan{handle, std::move(block), offset};
+  return SharedLoan{handle, std::move(allocation), offset};
 }
 
 absl::StatusOr<SharedHold> ClaimShared(const SharedHandle& handle,
                                        Patience patience) {
-  absl::StatusOr<BlockHold> block = JoinBlock(handle, patience);
-  if (!block.ok())
-    return WithContext(block.status(), "cannot receive a shared tensor");
-  if (handle.offer <= BlockRecord::kNoSlot)
-    (*block)->record().TakeOffer(handle.offer);
-  return SharedHold(*std::move(block));
+  absl::StatusOr<AllocationHold> allocation = JoinAllocation(handle, patience);
+  if (!allocation.ok())
+    return WithContext(allocation.status(), "cannot receive a shared tensor");
+  if (handle.offer <= AllocationRecord::kNoSlot)
+    (*allocation)->record().TakeOffer(handle.offer);
+  return SharedHold(*std::move(allocation));
 }
 
 std::vector<SharedHandle> UnclaimedOffers() {
@@ -146,10 +149,10 @@ std::vector<SharedHandle> UnclaimedOffers() {
   SharingRegistry* registry = SharingRegistry::IfUsed();
   if (registry == nullptr) return handles;
   const MutexLock lock(registry->mutex);
-  for (const auto& [key, block] : registry->offers()) {
-    if (!block->record().HasOffers(key.second)) continue;
+  for (const auto& [key, allocation] : registry->offers()) {
+    if (!allocation->record().HasOffers(key.second)) continue;
     if (const absl::StatusOr<SharedHandle> handle =
-            HandleFor(*registry, *block);
+            HandleFor(*registry, *allocation);
         handle.ok()) {
       handles.emplace_back(*handle).offer = key.second;
     }
@@ -159,15 +162,16 @@ std::vector<SharedHandle> UnclaimedOffers() {
 
 absl::Status TakeOverOffers(absl::Span<const SharedHandle> handles) {
   for (const SharedHandle& handle : handles) {
-    const absl::StatusOr<BlockHold> block = JoinBlock(handle);
+    const absl::StatusOr<AllocationHold> allocation = JoinAllocation(handle);
     // It may have been received, and dropped, in the meantime.
-    if (absl::IsNotFound(block.status())) continue;
-    if (!block.ok()) return block.status();
+    if (absl::IsNotFound(allocation.status())) continue;
+    if (!allocation.ok()) return allocation.status();
     SharingRegistry& registry = SharingRegistry::Get();
     const MutexLock lock(registry.mutex);
     NDBRIDGE_RETURN_IF_ERROR(
-        (*block)->arena->file().Lend(HeirOf(handle)).status());
-    registry.KeepOffered(*block, std::min(handle.offer, BlockRecord::kNoSlot));
+        (*allocation)->arena->file().Lend(SuccessorOf(handle)).status());
+    registry.KeepOffered(*allocation,
+                         std::min(handle.offer, AllocationRecord::kNoSlot));
   }
   return absl::OkStatus();
 }
@@ -181,13 +185,14 @@ void TidySharedMemory() {
 
 bool FindOwnShared(Extent extent, FoundShared* found) {
   const auto find = [&]() -> absl::StatusOr<bool> {
-    const BlockHold block = FindBlock(extent);
-    if (block == nullptr || found == nullptr) return block != nullptr;
+    const AllocationHold allocation = FindAllocation(extent);
+    if (allocation == nullptr || found == nullptr) return allocation != nullptr;
     SharingRegistry& registry = SharingRegistry::Get();
     const MutexLock lock(registry.mutex);
-    const absl::StatusOr<SharedHandle> handle = HandleFor(registry, *block);
+    const absl::StatusOr<SharedHandle> handle =
+        HandleFor(registry, *allocation);
     *found = {handle.value_or(SharedHandle()),
-              extent.begin - reinterpret_cast<uintptr_t>(block->data())};
+              extent.begin - reinterpret_cast<uintptr_t>(allocation->data())};
     handle.status().message().copy(found->error, sizeof found->error - 1);
     return true;
   };

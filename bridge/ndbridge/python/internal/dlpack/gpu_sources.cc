@@ -165,10 +165,11 @@ absl::StatusOr<Source> DefinedOn(Stream defining, absl::StatusOr<Source> source,
                             DefinedByStream(gpu, defining, producers));
   if (!defining.ordered) LookForTorchStreams();  // For the fence.
   if (table != nullptr) {
-    state->is_current = [table](Lane lane) {
+    state->is_current = [table](GpuStream gpu_stream) {
       if (!HoldsGil() || PyErr_Occurred() != nullptr) return false;
-      const absl::StatusOr<Stream> now = WorkStream(*table, lane.gpu->device());
-      return now.ok() && now->handle == lane.handle;
+      const absl::StatusOr<Stream> now =
+          WorkStream(*table, gpu_stream.gpu->device());
+      return now.ok() && now->handle == gpu_stream.handle;
     };
   }
   if ((IsGuarded(tensor) && !state->home().has_value()) ||

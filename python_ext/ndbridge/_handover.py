@@ -1,6 +1,6 @@
 """Keeps what a child of `multiprocessing` has sent, after the child has ended.
 
-The heir is a small process that holds those tensors until they have been received,
+The successor is a small process that holds those tensors until they have been received,
 or until the child's parent has ended.
 """
 
@@ -17,10 +17,10 @@ from types import FrameType
 from ndbridge import _core
 
 # How long an ending process waits for its tensors to be received, before it
-# starts an heir for them.
+# starts a successor for them.
 PATIENCE_SECONDS = 0.2
 
-# The module is loaded but not executed, which would import NumPy. So the heir has
+# The module is loaded but not executed, which would import NumPy. So the successor has
 # only the standard library on its path, and can run no file of the user's.
 PROGRAM = """
 import importlib.util, sys
@@ -65,14 +65,14 @@ def hand_over() -> None:
         while _core._unclaimed() and time.monotonic() < deadline:
             time.sleep(0.002)
         if unclaimed := _core._unclaimed():
-            start_heir(unclaimed, str(parent.pid))
+            start_successor(unclaimed, str(parent.pid))
     finally:
         if handler is None or handler is hand_over_and_interrupt:
             handler = signal.default_int_handler
         signal.signal(signal.SIGINT, handler)
 
 
-def start_heir(unclaimed: bytes, parent: str) -> None:
+def start_successor(unclaimed: bytes, parent: str) -> None:
     lost = "the shared tensors that this process has sent end with it"
     if getattr(sys, "frozen", False):
         raise RuntimeError(f"{lost}, as a frozen program has no Python to keep them")
@@ -81,7 +81,7 @@ def start_heir(unclaimed: bytes, parent: str) -> None:
     python = spawn.get_executable() if spawn else sys.executable
     # -I would also drop PYTHONHOME, without which some Pythons cannot start.
     wanted = None if sys.flags.ignore_environment else "PYTHONHOME"
-    heir = subprocess.Popen(
+    successor = subprocess.Popen(
         [python, "-P", "-S", "-c", PROGRAM, _core.__file__, parent],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -96,14 +96,14 @@ def start_heir(unclaimed: bytes, parent: str) -> None:
         start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
-    heir.returncode = 0  # It is meant to outlive this process.
-    assert heir.stdin is not None
-    assert heir.stdout is not None
+    successor.returncode = 0  # It is meant to outlive this process.
+    assert successor.stdin is not None
+    assert successor.stdout is not None
     output = b""
-    with heir.stdout:
-        with contextlib.suppress(BrokenPipeError), heir.stdin:
-            heir.stdin.write(unclaimed)
-        for line in heir.stdout:
+    with successor.stdout:
+        with contextlib.suppress(BrokenPipeError), successor.stdin:
+            successor.stdin.write(unclaimed)
+        for line in successor.stdout:
             if line.strip() == b"ready":
                 return
             output += line
