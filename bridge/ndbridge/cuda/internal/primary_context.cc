@@ -200,6 +200,12 @@ void PrimaryContext::BesideCaptures(absl::FunctionRef<void()> steps) {
   steps();
 }
 
+void PrimaryContext::AlwaysBesideCaptures() {
+  if (std::exchange(is_relaxed, true)) return;
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  cu_.ThreadExchangeStreamCaptureMode(&mode);
+}
+
 absl::Status PrimaryContext::TakeEvent(CUevent& handle) {
   {
     const MutexLock lock(events_mutex_);

@@ -48,6 +48,7 @@ class PrimaryContext final : public Gpu {
   bool IsPending(const ReadyEvent& event) override;
   void Finish() override;
   void BesideCaptures(absl::FunctionRef<void()> steps) override;
+  void AlwaysBesideCaptures() override;
 
   absl::StatusOr<size_t> TotalBytes() override;
   absl::StatusOr<void*> Allocate(size_t bytes, Stream stream) override;

@@ -81,9 +81,10 @@ class Gpu {
   // Blocks until all work so far, on any stream, is done or has failed.
   virtual void Finish() = 0;
 
-  // Some calls have to ask that a capture elsewhere not forbid them. This does
-  // that once, for all the calls among `steps`.
+  // Some calls have to ask that a capture elsewhere not forbid them. These do
+  // that once: for all the calls among `steps`, or for a thread of the pool.
   virtual void BesideCaptures(absl::FunctionRef<void()> steps) = 0;
+  virtual void AlwaysBesideCaptures() = 0;
 
   virtual absl::StatusOr<size_t> TotalBytes() = 0;
   // The memory is aligned to kDeviceAlignment. That of the first is usable in

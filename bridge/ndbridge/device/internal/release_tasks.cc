@@ -166,7 +166,8 @@ class ReleaseTaskQueue {
     for (ReleaseTask* left = nullptr;;) {
       busy_ = true;
       if (DriverIsGone()) break;
-      gpu_.load()->BesideCaptures([&] { left = RunRound(left); });
+      gpu_.load()->AlwaysBesideCaptures();
+      left = RunRound(left);
       busy_ = false;
       if (left != nullptr) {
         std::this_thread::sleep_for(kRoundPause);

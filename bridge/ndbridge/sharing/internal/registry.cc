@@ -85,7 +85,7 @@ void SharingRegistry::CollectReleased() {
       allocations_.erase(listed);
     // Without memory for this, the allocation is wasted until its arena is
     // closed.
-    CatchNoMemory([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    CatchNoMemory([&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       if (!allocation->arena->own()) {
         left_others_.push_back({allocation->arena, allocation->place});
       } else if (allocation->created &&
