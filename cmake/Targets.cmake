@@ -45,16 +45,20 @@ if(NDBRIDGE_CUDA AND NDBRIDGE_CUDA_INCLUDE_DIR)
 endif()
 
 _ndbridge_library(convert PUBLIC ndbridge_cuda absl::function_ref)
-# Highway's headers alone; loops.cc says why.
-target_include_directories(ndbridge_convert SYSTEM PRIVATE
-  "$<TARGET_PROPERTY:${NDBRIDGE_HIGHWAY_TARGET},INTERFACE_INCLUDE_DIRECTORIES>")
-# The kernels rely on the vectorizer and on exact rounding in every build type.
-set_source_files_properties(
-  "${NDBRIDGE_INCLUDE_DIR}/ndbridge/convert/internal/loops.cc" PROPERTIES
-  COMPILE_OPTIONS "${_ndbridge_kernel_options}")
-
 _ndbridge_library(blocks PUBLIC ndbridge_convert)
 add_library(ndbridge::convert ALIAS ndbridge_blocks)  # For convert/block_tensor.h.
+
+# Highway's headers alone; each_target.h says why. The SIMD loops rely on the
+# vectorizer and on exact rounding in every build type. Having options of their
+# own also keeps these two sources out of the unity files.
+set_source_files_properties(
+  "${NDBRIDGE_INCLUDE_DIR}/ndbridge/convert/internal/loops.cc"
+  "${NDBRIDGE_INCLUDE_DIR}/ndbridge/blocks/internal/block_loops.cc"
+  PROPERTIES COMPILE_OPTIONS "${_ndbridge_loop_options}")
+foreach(_ndbridge_target ndbridge_convert ndbridge_blocks)
+  target_include_directories(${_ndbridge_target} SYSTEM PRIVATE
+    "$<TARGET_PROPERTY:${NDBRIDGE_HIGHWAY_TARGET},INTERFACE_INCLUDE_DIRECTORIES>")
+endforeach()
 
 _ndbridge_library(worker PUBLIC ndbridge::convert PRIVATE absl::cord absl::inlined_vector)
 add_library(ndbridge::worker ALIAS ndbridge_worker)

@@ -251,9 +251,9 @@ absl::StatusOr<PyRef> SetThreads(const Call& call) {
 PyObject* UseTarget(PyObject* /*module*/, PyObject* number) {
   const size_t index = PyLong_AsSize_t(number);
   if (PyErr_Occurred() != nullptr) return nullptr;
-  const auto targets = internal::SupportedKernels();
+  const auto targets = internal::SupportedLoops();
   if (index >= targets.size()) Py_RETURN_NONE;
-  internal::SetActiveKernels(targets[index]);
+  internal::SetActiveLoops(targets[index]);
   return PyUnicode_FromString(targets[index]->target);
 }
 

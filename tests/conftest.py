@@ -34,7 +34,7 @@ def simd_target(request):
     _core._use_target(TARGETS.index(request.param))
     yield
     _core._use_target(0)
-    # It is NaN if a kernel has left the MMX registers in use.
+    # It is NaN if a loop has left the MMX registers in use.
     assert np.longdouble(1) / 2 == 0.5
 
 

@@ -1,6 +1,7 @@
 """What must, and must not, compile. The environment's g++ knows C++23's floats."""
 
 import importlib
+import platform
 import shutil
 import subprocess
 import sys
@@ -121,11 +122,20 @@ def test_a_mutable_container_of_tensors_does_not_compile(binder):
     assert all("optional<Array<void>>" in error for error in found)
 
 
-def test_a_dtype_without_kernels_does_not_compile(tmp_path):
+def test_a_dtype_without_loops_does_not_compile(tmp_path):
     library = shutil.copytree(ROOT / "bridge/ndbridge", tmp_path / "ndbridge")
     header = library / "core/dtype.h"
     row = '{{kNew, "new", Kind::kFloat, 24, kNew, "numpy.new", -1, nullptr, -1, -1}},'
     text = header.read_text().replace("\n};\n\n// A cast", "kNew};\n// A cast")
     header.write_text(text.replace("\n  });\n", f"\n{row}}});\n"))
-    source = '#include "ndbridge/convert/internal/loops.cc"'
-    assert "a dtype has no kernels" in errors(source, f"-iquote{tmp_path}")
+    source = '#include "ndbridge/convert/internal/simd/casts-inl.h"'
+    assert "a dtype has no loops" in errors(source, f"-iquote{tmp_path}")
+
+
+@pytest.mark.parametrize(
+    "header", sorted((ROOT / "bridge").rglob("*-inl.h")), ids=lambda path: path.name
+)
+def test_a_simd_header_compiles_alone(header):
+    # AVX2 is the target that has the most code.
+    flags = ["-march=haswell", "-maes"] if platform.machine() == "x86_64" else []
+    assert errors(f'#include "{header}"', *flags) == ""

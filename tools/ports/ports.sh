@@ -188,7 +188,7 @@ test_port() {
   counted C++ run_ctest
   if [[ $1 == *-sve ]]; then
     # The rest would only repeat the first port, for a quarter of an hour.
-    counted "Python, the kernels" "${pytest[@]}" tests/python/test_{casts,copies,layouts,platforms,quantize}.py
+    counted "Python, the SIMD loops" "${pytest[@]}" tests/python/test_{casts,copies,layouts,platforms,quantize}.py
     return
   fi
   counted Python "${pytest[@]}"

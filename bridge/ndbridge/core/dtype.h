@@ -146,7 +146,7 @@ struct DTypeRow {
   DTypeDetails details = {};
 };
 
-// A new type is an enumerator and its row here. The build fails if the kernels
+// A new type is an enumerator and its row here. The build fails if the loops
 // cannot convert it.
 constexpr auto MakeDTypeRows() {
   using enum DType;

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <vector>
 
+#include "ndbridge/blocks/internal/block_loops.h"
 #include "ndbridge/convert/conform.h"
 #include "ndbridge/convert/internal/converter.h"
 #include "ndbridge/convert/internal/loops.h"
@@ -36,18 +37,28 @@ class Fenced {
   char* start_ = ReservePages(kBytes + 2 * kLargestPage) + kLargestPage;
 };
 
-class CopyTest : public ::testing::TestWithParam<const internal::Kernels*> {
+class CopyTest : public ::testing::TestWithParam<const internal::Loops*> {
  protected:
-  void SetUp() override { internal::SetActiveKernels(GetParam()); }
-  void TearDown() override { internal::SetActiveKernels(nullptr); }
+  void SetUp() override { internal::SetActiveLoops(GetParam()); }
+  void TearDown() override { internal::SetActiveLoops(nullptr); }
 
   Fenced in_;
   Fenced out_;
 };
 
 INSTANTIATE_TEST_SUITE_P(EachTarget, CopyTest,
-                         ::testing::ValuesIn(internal::SupportedKernels()),
+                         ::testing::ValuesIn(internal::SupportedLoops()),
                          [](const auto& info) { return info.param->target; });
+
+TEST_P(CopyTest, TheBlockFormatsFollowTheTarget) {
+  const internal::BlockLoops* own = &internal::ActiveBlockLoops();
+  for (const internal::Loops* other : internal::SupportedLoops()) {
+    internal::SetActiveLoops(other);
+    EXPECT_EQ(&internal::ActiveBlockLoops() == own,
+              other->level == GetParam()->level)
+        << other->target;
+  }
+}
 
 TEST_P(CopyTest, MovesStayInsideTheirBuffers) {
   for (DType dtype : {DType::kUInt8, DType::kUInt16, DType::kUInt32,

@@ -1,5 +1,5 @@
 // Decoding. A family's decoder finds the codes and scales of one tile, and a
-// kernel multiplies them out.
+// loop multiplies them out.
 
 #include <algorithm>
 #include <bit>
@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "ndbridge/blocks/internal/block_loops.h"
 #include "ndbridge/blocks/internal/codec.h"
 #include "ndbridge/blocks/internal/parts.h"
 #include "ndbridge/blocks/internal/tiles.h"
@@ -58,7 +59,7 @@ class GgufDecoder {
         shift_(std::countr_zero(static_cast<uint32_t>(format_.values))),
         size_(rep.size()),
         blocks_(BytesOfPart(rep, "blocks")),
-        unpack_(ActiveBlockKernels().gguf(format_.gguf).unpack) {}
+        unpack_(ActiveBlockLoops().gguf(format_.gguf).unpack) {}
 
   int64_t columns() const { return size_; }
   bool shares_scales() const { return false; }
@@ -78,7 +79,7 @@ class GgufDecoder {
   int shift_;  // A block has a power of two of values, and dividing is slow.
   int64_t size_;
   const char* blocks_;
-  GgufKernels::Unpack unpack_;
+  GgufLoops::Unpack unpack_;
 };
 
 // The formats that are values with a grid of scales: MX, nvfp4, linear and nf4.
@@ -117,7 +118,7 @@ class GridDecoder {
           .Run(all, reinterpret_cast<char*>(floats), 16, 0, 0);
       table_ = CodeTable(floats);
     } else if (info.bits > 4 && info.storage != DType::kInt8) {
-      source_ = form_ == Codes::kScale ? block_kernels_.source_of(view_.dtype)
+      source_ = form_ == Codes::kScale ? block_loops_.source_of(view_.dtype)
                                        : Codes::kFloat;
     }
   }
@@ -167,15 +168,15 @@ class GridDecoder {
   const void* FindCodes(const TilePlace& at, TileBuffers& buffers) const {
     if (source_ == Codes::kFloat)
       return values_.Read(at.first, at.count, buffers.values, buffers);
-    const Kernels& kernels = ActiveKernels();
+    const Loops& loops = ActiveLoops();
     const char* data = static_cast<const char*>(view_.data);
     const DTypeInfo& info = Info(view_.dtype);
     const char* codes = buffers.codes;
     if (nf4_) {
-      block_kernels_.unpack_nf4(data + at.first / 2, (at.count + 1) / 2,
-                                buffers.codes);
+      block_loops_.unpack_nf4(data + at.first / 2, (at.count + 1) / 2,
+                              buffers.codes);
     } else if (view_.packed) {
-      kernels.unpack(info.bits, data, buffers.codes, at.first, at.count);
+      loops.unpack(info.bits, data, buffers.codes, at.first, at.count);
     } else if (at.count % kExpandStep == 0) {
       codes = data + at.first;
     } else {
@@ -183,12 +184,12 @@ class GridDecoder {
     }
     if (source_ != Codes::kSigned || info.bits == 8) return codes;
     auto* wide = reinterpret_cast<char*>(buffers.values);
-    kernels.widen(info.kind == DTypeKind::kSigned)(codes, wide, at.count,
-                                                   {.bits = info.bits});
+    loops.widen(info.kind == DTypeKind::kSigned)(codes, wide, at.count,
+                                                 {.bits = info.bits});
     return wide;
   }
 
-  const BlockKernels& block_kernels_ = ActiveBlockKernels();
+  const BlockLoops& block_loops_ = ActiveBlockLoops();
   bool nf4_;
   ScaleGrid grid_;
   int64_t step_;
@@ -251,8 +252,8 @@ class GroupDecoder {
       Load(group, at, buffers);
     codes.form = Codes::kEach;
     if (awq_) {
-      block_kernels_.unpack_awq(weights_ + at.first / 2, at.count / 8,
-                                buffers.codes);
+      block_loops_.unpack_awq(weights_ + at.first / 2, at.count / 8,
+                              buffers.codes);
       codes.data = buffers.codes;
       return absl::OkStatus();
     }
@@ -265,8 +266,8 @@ class GroupDecoder {
       codes.source = Codes::kField;
       codes.data = words;
     } else {
-      block_kernels_.unpack_gptq(words, 4 * columns(), codes.shift, codes.bits,
-                                 at.count, buffers.values);
+      block_loops_.unpack_gptq(words, 4 * columns(), codes.shift, codes.bits,
+                               at.count, buffers.values);
       codes.source = Codes::kFloat;
       codes.data = buffers.values;
     }
@@ -275,7 +276,7 @@ class GroupDecoder {
 
  private:
   void Load(int64_t group, const TilePlace& at, TileBuffers& buffers) const {
-    const Kernels& kernels = ActiveKernels();
+    const Loops& loops = ActiveLoops();
     const float* scales = scales_.Read(group * columns() + at.column, at.count,
                                        buffers.scales, buffers);
     if (scales != buffers.scales) std::copy_n(scales, at.count, buffers.scales);
@@ -296,19 +297,19 @@ class GroupDecoder {
     }
     const char* zeros = reinterpret_cast<char*>(words);
     if (awq_) {
-      block_kernels_.unpack_awq(std::exchange(zeros, buffers.codes), count,
-                                buffers.codes);
+      block_loops_.unpack_awq(std::exchange(zeros, buffers.codes), count,
+                              buffers.codes);
     } else if (bits != 8) {
-      kernels.unpack(bits, std::exchange(zeros, buffers.codes), buffers.codes,
-                     0, at.count);
+      loops.unpack(bits, std::exchange(zeros, buffers.codes), buffers.codes, 0,
+                   at.count);
     }
     for (int64_t i = 0; less_one && bits == 3 && i < at.count; ++i)
       buffers.codes[i] = static_cast<char>((buffers.codes[i] + 1) & 7);
-    kernels.cast(DType::kUInt8, DType::kFloat32)(
+    loops.cast(DType::kUInt8, DType::kFloat32)(
         zeros, reinterpret_cast<char*>(buffers.zeros), at.count, {});
   }
 
-  const BlockKernels& block_kernels_ = ActiveBlockKernels();
+  const BlockLoops& block_loops_ = ActiveBlockLoops();
   const BlockRep& rep_;
   bool awq_;
   const Tensor* g_idx_;
@@ -329,18 +330,18 @@ class TileWriter {
     if (char* place = port_.At(at.first); place != nullptr &&
                                           dtype_ != DType::kFloat64 &&
                                           at.count % kExpandStep == 0) {
-      block_kernels_.expand(codes, at.count, dtype_, place,
-                            (next - at.first) * Info(dtype_).itemsize());
+      block_loops_.expand(codes, at.count, dtype_, place,
+                          (next - at.first) * Info(dtype_).itemsize());
       return;
     }
-    block_kernels_.expand(
-        codes, BlockCount(at.count, kExpandStep) * kExpandStep, DType::kFloat32,
-        reinterpret_cast<char*>(buffers.loaded), /*ahead=*/0);
+    block_loops_.expand(codes, BlockCount(at.count, kExpandStep) * kExpandStep,
+                        DType::kFloat32,
+                        reinterpret_cast<char*>(buffers.loaded), /*ahead=*/0);
     port_.Write(at.first, at.count, buffers.loaded, buffers);
   }
 
  private:
-  const BlockKernels& block_kernels_ = ActiveBlockKernels();
+  const BlockLoops& block_loops_ = ActiveBlockLoops();
   FloatPort port_;
   DType dtype_;
 };

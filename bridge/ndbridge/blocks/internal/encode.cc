@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "ndbridge/blocks/internal/block_loops.h"
 #include "ndbridge/blocks/internal/codec.h"
 #include "ndbridge/blocks/internal/parts.h"
 #include "ndbridge/blocks/internal/tiles.h"
@@ -102,7 +103,7 @@ class BlockEncoder {
 
   absl::Status EncodeGguf() {
     const BlockFormat& format = *rep_.format;
-    const auto encode = ActiveBlockKernels().gguf(format.gguf).encode;
+    const auto encode = ActiveBlockLoops().gguf(format.gguf).encode;
     return ForEachTile(
         size_, kTileValues,
         [&](int64_t first, int64_t count, const float* floats, TileBuffers&) {
@@ -125,7 +126,7 @@ class BlockEncoder {
                             float* below) const {
     std::fill_n(above, blocks, 0.0F);
     std::fill_n(below, blocks, 0.0F);
-    const auto widen = ActiveBlockKernels().widen_extremes;
+    const auto widen = ActiveBlockLoops().widen_extremes;
     return ForEachTile(
         grid.columns(), grid.period(),
         [&](int64_t first, int64_t count, const float* floats, TileBuffers&) {
@@ -185,8 +186,8 @@ class BlockEncoder {
           const int64_t blocks = count / format.values;
           float* tops = buffers.zeros;
           std::fill_n(tops, blocks, 0.0F);
-          if (!ActiveBlockKernels().widen_extremes(floats, count, format.values,
-                                                   format.values, tops, tops)) {
+          if (!ActiveBlockLoops().widen_extremes(floats, count, format.values,
+                                                 format.values, tops, tops)) {
             return NotFiniteError();
           }
           char* codes = static_cast<char*>(scales.data) + first / format.values;
@@ -196,7 +197,7 @@ class BlockEncoder {
                                buffers.scales);
           if (floats != buffers.values && count % kExpandStep != 0)
             floats = std::copy_n(floats, count, buffers.values) - count;
-          ActiveBlockKernels().expand(
+          ActiveBlockLoops().expand(
               {Codes::kFloat, Codes::kScale, floats, buffers.scales},
               BlockCount(count, kExpandStep) * kExpandStep, DType::kFloat32,
               reinterpret_cast<char*>(buffers.loaded), /*ahead=*/0);
@@ -223,11 +224,11 @@ class BlockEncoder {
     constexpr float kSmallestNormal = 0x1p-6F;
     for (int64_t i = 0; i < blocks; ++i)
       tops[i] = std::max(tops[i] / largest / global, kSmallestNormal);
-    const Kernels& kernels = ActiveKernels();
-    kernels.encode(DType::kFloat8E4M3Fn)(reinterpret_cast<char*>(tops), codes,
-                                         blocks, {.saturate = true});
-    kernels.decode(DType::kFloat8E4M3Fn)(
-        codes, reinterpret_cast<char*>(factors), blocks, {});
+    const Loops& loops = ActiveLoops();
+    loops.encode(DType::kFloat8E4M3Fn)(reinterpret_cast<char*>(tops), codes,
+                                       blocks, {.saturate = true});
+    loops.decode(DType::kFloat8E4M3Fn)(codes, reinterpret_cast<char*>(factors),
+                                       blocks, {});
     for (int64_t i = 0; i < blocks; ++i) factors[i] = 1 / global / factors[i];
   }
 
@@ -258,7 +259,7 @@ class BlockEncoder {
               scaled[i] = floats[i] * factor;
           }
           scaled[count] = 0;
-          ActiveBlockKernels().encode_nf4(
+          ActiveBlockLoops().encode_nf4(
               scaled, (count + 1) / 2,
               static_cast<char*>(values_.data) + first / 2);
           return absl::OkStatus();
@@ -359,8 +360,8 @@ class BlockEncoder {
                               " cannot represent");
           }
           if (values_.packed) {
-            ActiveKernels().pack(Info(dtype).bits, buffers.codes, data, first,
-                                 count);
+            ActiveLoops().pack(Info(dtype).bits, buffers.codes, data, first,
+                               count);
           }
           return absl::OkStatus();
         });

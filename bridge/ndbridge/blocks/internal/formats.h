@@ -23,7 +23,7 @@ enum class BlockFamily : uint8_t {
   kNf4
 };
 
-// ggml's layouts. Each has a struct of its name in simd/gguf.inc.
+// ggml's layouts. Each has a Layout in simd/gguf_decode-inl.h.
 enum class Gguf : uint8_t {
   kQ40,
   kQ41,

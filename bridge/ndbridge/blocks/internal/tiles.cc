@@ -41,13 +41,13 @@ FloatPort::FloatPort(const TensorView& view, DType from, DType to,
 
 void FloatPort::Move(int64_t first, int64_t count, char* buffer,
                      bool into_view) const {
-  const Kernels& kernels = ActiveKernels();
+  const Loops& loops = ActiveLoops();
   if (packed_bits_ != 0) {
-    into_view ? kernels.pack(packed_bits_, buffer, data_, first, count)
-              : kernels.unpack(packed_bits_, data_, buffer, first, count);
+    into_view ? loops.pack(packed_bits_, buffer, data_, first, count)
+              : loops.unpack(packed_bits_, data_, buffer, first, count);
     return;
   }
-  const auto move = kernels.move(static_cast<int>(itemsize_));
+  const auto move = loops.move(static_cast<int>(itemsize_));
   for (const int64_t end = first + count; first < end;) {
     Plane ours = {data_, 0, strides_[0]};
     int64_t rest = first;
@@ -138,8 +138,8 @@ float OnlyFloat(const TensorView& view) {
   if (view.dtype == DType::kFloat32)
     return *static_cast<const float*>(view.data);
   float value = 0;
-  ActiveKernels().decode(view.dtype)(static_cast<const char*>(view.data),
-                                     reinterpret_cast<char*>(&value), 1, {});
+  ActiveLoops().decode(view.dtype)(static_cast<const char*>(view.data),
+                                   reinterpret_cast<char*>(&value), 1, {});
   return value;
 }
 

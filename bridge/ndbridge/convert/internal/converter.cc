@@ -70,7 +70,7 @@ bool CanOverflow(DType from, DType to) {
 }
 
 Converter::Converter(DType from, DType to, const Conversion& conversion)
-    : kernels_(ActiveKernels()),
+    : loops_(ActiveLoops()),
       source_size_(Info(from).itemsize()),
       destination_size_(Info(to).itemsize()),
       // Of the floats, only those of 8 bits or fewer saturate.
@@ -93,38 +93,38 @@ Converter::Converter(DType from, DType to, const Conversion& conversion)
     from = PartOf(from);
     to = PartOf(to);
   }
-  if (conversion.swap_source) Add(kernels_.swap(from));
+  if (conversion.swap_source) Add(loops_.swap(from));
   if (IsNarrowFloat(PartOf(to)) && PartOf(to) != to) {
     if (from != PartOf(to)) AddCastTo(PartOf(to), AddDecode(from));
     // Widening the 16 bits puts a zero after them.
     static_assert(std::endian::native == std::endian::little);
-    Add(kernels_.cast(DType::kUInt16, DType::kUInt32));
+    Add(loops_.cast(DType::kUInt16, DType::kUInt32));
   } else if (conversion.scales == nullptr && IsInteger(to) &&
              Info(from).kind == DTypeKind::kFloat) {
-    Add(kernels_.round(AddDecode(from), Carrier(to),
-                       conversion.round == Rounding::kTrunc),
+    Add(loops_.round(AddDecode(from), Carrier(to),
+                     conversion.round == Rounding::kTrunc),
         Info(to).bits);
     AddCastTo(to, Carrier(to));
   } else if (conversion.scales == nullptr) {
     if (from != to) AddCastTo(to, AddDecode(from));
   } else if (conversion.dequantize) {
-    Add(kernels_.dequantize(AddDecode(from)));
+    Add(loops_.dequantize(AddDecode(from)));
     AddCastTo(to, DType::kFloat32);
   } else if (!IsInteger(to)) {
     AddCastTo(DType::kFloat32, AddDecode(from));
     parameters_.refuse_nan = Info(to).bits < 8;  // fp4 and fp6.
-    Add(kernels_.quantize(DType::kFloat32));
+    Add(loops_.quantize(DType::kFloat32));
     AddCastTo(to, DType::kFloat32);
   } else {
     AddCastTo(DType::kFloat32, AddDecode(from));
     parameters_.min = static_cast<int32_t>(RangeOf(to).min);
     parameters_.max = static_cast<int32_t>(RangeOf(to).max);
-    Add(kernels_.quantize(Carrier(to)));
+    Add(loops_.quantize(Carrier(to)));
     AddCastTo(to, Carrier(to));
   }
   if (conversion.swap_destination) {
     if (PartOf(to) != to) parts_ = 2;
-    Add(kernels_.swap(PartOf(to)));
+    Add(loops_.swap(PartOf(to)));
   }
 }
 
@@ -135,22 +135,21 @@ void Converter::Add(Step step, int bits) {
 // Returns the C++ type that the values then have.
 DType Converter::AddDecode(DType from) {
   if (IsNarrowFloat(from)) {
-    Add(kernels_.decode(from));
+    Add(loops_.decode(from));
     return DType::kFloat32;
   }
-  if (Info(from).sub_byte())
-    Add(kernels_.widen(IsSigned(from)), Info(from).bits);
+  if (Info(from).sub_byte()) Add(loops_.widen(IsSigned(from)), Info(from).bits);
   return Carrier(from);
 }
 
 void Converter::AddCastTo(DType to, DType from) {
   if (IsNarrowFloat(to)) {
-    if (from != DType::kFloat32) Add(kernels_.to_odd_float(from));
-    Add(kernels_.encode(to));
+    if (from != DType::kFloat32) Add(loops_.to_odd_float(from));
+    Add(loops_.encode(to));
     return;
   }
-  if (from != Carrier(to)) Add(kernels_.cast(from, Carrier(to)));
-  if (Info(to).sub_byte()) Add(kernels_.narrow(IsSigned(to)), Info(to).bits);
+  if (from != Carrier(to)) Add(loops_.cast(from, Carrier(to)));
+  if (Info(to).sub_byte()) Add(loops_.narrow(IsSigned(to)), Info(to).bits);
 }
 
 bool Converter::Run(const char* source, char* destination, int64_t count,

@@ -1,4 +1,4 @@
-// Turns dense runs of one dtype into another, through a short chain of kernels.
+// Turns dense runs of one dtype into another, through a short chain of loops.
 
 #ifndef NDBRIDGE_CONVERT_INTERNAL_CONVERTER_H_
 #define NDBRIDGE_CONVERT_INTERNAL_CONVERTER_H_
@@ -67,7 +67,7 @@ class Converter {
   DType AddDecode(DType from);
   void AddCastTo(DType to, DType from);
 
-  const Kernels& kernels_;
+  const Loops& loops_;
   int source_size_;
   int destination_size_;
   StepParameters parameters_;

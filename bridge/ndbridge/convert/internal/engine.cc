@@ -95,15 +95,15 @@ class PackedCopy {
     job.channel = at.channel;
     job.to = destination_.packed ? buffers_ : whole_.to + at.to;
     job.from = source_.packed ? buffers_ + room_ : whole_.from + at.from;
-    const Kernels& kernels = ActiveKernels();
+    const Loops& loops = ActiveLoops();
     if (source_.packed) {
-      kernels.unpack(Info(source_.dtype).bits, whole_.from, job.from, at.from,
-                     count);
+      loops.unpack(Info(source_.dtype).bits, whole_.from, job.from, at.from,
+                   count);
     }
     const CopyResult result = RunTiles(job, converter_);
     if (destination_.packed && !job.dry_run && result == CopyResult::kDone) {
-      kernels.pack(Info(destination_.dtype).bits, buffers_, whole_.to, at.to,
-                   count);
+      loops.pack(Info(destination_.dtype).bits, buffers_, whole_.to, at.to,
+                 count);
     }
     return result;
   }

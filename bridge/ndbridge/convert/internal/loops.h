@@ -1,5 +1,5 @@
 // The inner loops, compiled once for each SIMD target. Every pointer may be
-// misaligned, and no kernel touches a byte outside its elements' extent.
+// misaligned, and no loop touches a byte outside its elements' extent.
 
 #ifndef NDBRIDGE_CONVERT_INTERNAL_LOOPS_H_
 #define NDBRIDGE_CONVERT_INTERNAL_LOOPS_H_
@@ -9,9 +9,9 @@
 
 #include "absl/types/span.h"
 #include "ndbridge/convert/copy.h"
-#include "ndbridge/convert/internal/block_loops.h"
 #include "ndbridge/core/dtype.h"
 #include "ndbridge/core/internal/float_format.h"
+#include "ndbridge/platform/internal/processor.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -48,8 +48,9 @@ inline constexpr int64_t kConflictingStride = 1024;
 using Move = void (*)(Plane destination, Plane source, int64_t rows,
                       int64_t columns);
 
-struct Kernels {
+struct Loops {
   const char* target;
+  VectorLevel level;  // Of the Highway target that it is built on: never kSve.
 
   // From a real type that C++ has to another; null for a pair that is never
   // needed.
@@ -85,15 +86,11 @@ struct Kernels {
 };
 
 // The targets that this machine runs, best first.
-absl::Span<const Kernels* const> SupportedKernels();
+absl::Span<const Loops* const> SupportedLoops();
 
 // The best target, unless a test has chosen another.
-const Kernels& ActiveKernels();
-void SetActiveKernels(const Kernels* kernels);
-
-// Those of the same target. They are apart, so that the linker can leave them
-// out of a binary that uses no block format.
-const BlockKernels& ActiveBlockKernels();
+const Loops& ActiveLoops();
+void SetActiveLoops(const Loops* loops);
 
 }  // namespace ndbridge::inline v1::internal
 

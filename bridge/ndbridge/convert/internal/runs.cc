@@ -100,7 +100,7 @@ void Runs::Simplify(size_t leader) {
     if (axes_[a].length == 1) continue;
     if (axes_[a].strides[leader] < 0) {
       for (size_t i = 0; i < count_; ++i) {
-        lanes_[i].data += (axes_[a].length - 1) * axes_[a].strides[i];
+        cursors_[i].data += (axes_[a].length - 1) * axes_[a].strides[i];
         axes_[a].strides[i] = -axes_[a].strides[i];
       }
     }
@@ -129,7 +129,7 @@ void Runs::Simplify(size_t leader) {
   for (; rank_ < 2; ++rank_) {
     axes_[rank_].length = 1;
     for (size_t i = 0; i < count_; ++i)
-      axes_[rank_].strides[i] = lanes_[i].itemsize;
+      axes_[rank_].strides[i] = cursors_[i].itemsize;
   }
 }
 
@@ -140,7 +140,7 @@ absl::Status Runs::PlanTiles() {
   int64_t widest = 0;
   uint32_t buffered = 0;
   for (size_t i = 0; i < count_; ++i) {
-    const int64_t itemsize = lanes_[i].itemsize;
+    const int64_t itemsize = cursors_[i].itemsize;
     const bool dense = axes_[0].strides[i] == itemsize;
     for (size_t a = 1; a < rank_ && !dense && !transposed; ++a) {
       transposed = axes_[0].strides[i] != 0 && axes_[a].length > 1 &&
@@ -149,8 +149,8 @@ absl::Status Runs::PlanTiles() {
     }
   }
   for (size_t i = 0; i < count_; ++i) {
-    const int64_t itemsize = lanes_[i].itemsize;
-    if (!lanes_[i].aligned || axes_[0].strides[i] != itemsize ||
+    const int64_t itemsize = cursors_[i].itemsize;
+    if (!cursors_[i].aligned || axes_[0].strides[i] != itemsize ||
         (whole_tiles_ && axes_[1].strides[i] != length * itemsize)) {
       buffered |= 1U << i;
       widest = std::max(widest, itemsize);
@@ -171,9 +171,9 @@ absl::Status Runs::PlanTiles() {
                (0 - reinterpret_cast<uintptr_t>(buffers_.get())) % kLine;
   for (size_t i = 0; i < count_; ++i) {
     if ((buffered >> i & 1) == 0) continue;
-    if (!lanes_[i].reads)
+    if (!cursors_[i].reads)
       std::memset(next, 0, bytes);  // It may be left unwritten.
-    lanes_[i].buffer = std::exchange(next, next + bytes);
+    cursors_[i].buffer = std::exchange(next, next + bytes);
   }
   return absl::OkStatus();
 }
@@ -186,11 +186,11 @@ absl::Status Runs::Start(absl::Span<const Operand> operands) {
   size_t leader = 0;
   for (size_t i = 0; i < count_; ++i) {
     const auto& [view, reads, writes] = operands[i];
-    lanes_[i] = {.data = static_cast<char*>(view.data),
-                 .itemsize = Info(view.dtype).itemsize(),
-                 .reads = reads,
-                 .writes = writes,
-                 .aligned = ElementsAreAligned(view)};
+    cursors_[i] = {.data = static_cast<char*>(view.data),
+                   .itemsize = Info(view.dtype).itemsize(),
+                   .reads = reads,
+                   .writes = writes,
+                   .aligned = ElementsAreAligned(view)};
     if (std::pair(writes, view.size()) >
         std::pair(operands[leader].writes, operands[leader].view.size())) {
       leader = i;
@@ -202,21 +202,21 @@ absl::Status Runs::Start(absl::Span<const Operand> operands) {
   return absl::OkStatus();
 }
 
-void Runs::Fill(size_t lane) {
-  const auto& [data, tile, buffer, itemsize, reads, writes, aligned] =
-      lanes_[lane];
-  ActiveKernels().move(static_cast<int>(itemsize))(
-      {buffer, columns_ * itemsize, itemsize},
-      {tile, axes_[1].strides[lane], axes_[0].strides[lane]}, rows_, columns_);
+void Runs::Fill(size_t i) {
+  const Cursor& cursor = cursors_[i];
+  ActiveLoops().move(static_cast<int>(cursor.itemsize))(
+      {cursor.buffer, columns_ * cursor.itemsize, cursor.itemsize},
+      {cursor.tile, axes_[1].strides[i], axes_[0].strides[i]}, rows_, columns_);
 }
 
 void Runs::WriteBack() {
   for (size_t i = 0; i < count_ && row_ != 0; ++i) {
-    const Lane& lane = lanes_[i];
-    if (lane.buffer == nullptr || !lane.writes) continue;
-    ActiveKernels().move(static_cast<int>(lane.itemsize))(
-        {lane.tile, axes_[1].strides[i], axes_[0].strides[i]},
-        {lane.buffer, columns_ * lane.itemsize, lane.itemsize}, row_, columns_);
+    const Cursor& cursor = cursors_[i];
+    if (cursor.buffer == nullptr || !cursor.writes) continue;
+    ActiveLoops().move(static_cast<int>(cursor.itemsize))(
+        {cursor.tile, axes_[1].strides[i], axes_[0].strides[i]},
+        {cursor.buffer, columns_ * cursor.itemsize, cursor.itemsize}, row_,
+        columns_);
   }
   row_ = 0;
 }
@@ -233,14 +233,14 @@ bool Runs::NextTile() {
   columns_ = std::min(most_columns_, axes_[0].length - axes_[0].index);
   rows_ = std::min(most_rows_, axes_[1].length - axes_[1].index);
   for (size_t i = 0; i < count_; ++i) {
-    Lane& lane = lanes_[i];
-    char* tile = lane.data;
+    Cursor& cursor = cursors_[i];
+    char* tile = cursor.data;
     for (size_t a = 0; a < rank_; ++a)
       tile += axes_[a].index * axes_[a].strides[i];
     // A broadcast tile may be in its buffer already.
-    const bool same = std::exchange(lane.tile, tile) == tile &&
-                      before == std::pair(rows_, columns_) && !lane.writes;
-    if (lane.buffer != nullptr && lane.reads && !same) Fill(i);
+    const bool same = std::exchange(cursor.tile, tile) == tile &&
+                      before == std::pair(rows_, columns_) && !cursor.writes;
+    if (cursor.buffer != nullptr && cursor.reads && !same) Fill(i);
   }
   return true;
 }
@@ -251,10 +251,10 @@ int64_t Runs::Next(void** data) {
     return 0;
   }
   for (size_t i = 0; i < count_; ++i) {
-    const Lane& lane = lanes_[i];
-    data[i] = lane.buffer != nullptr
-                  ? lane.buffer + row_ * columns_ * lane.itemsize
-                  : lane.tile + row_ * axes_[1].strides[i];
+    const Cursor& cursor = cursors_[i];
+    data[i] = cursor.buffer != nullptr
+                  ? cursor.buffer + row_ * columns_ * cursor.itemsize
+                  : cursor.tile + row_ * axes_[1].strides[i];
   }
   const int64_t rows = whole_tiles_ ? rows_ : 1;
   row_ += rows;

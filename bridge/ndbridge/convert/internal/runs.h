@@ -46,7 +46,8 @@ class Runs {
     int64_t strides[kMaxOperands];
   };
 
-  struct Lane {
+  // Where the walk is in one operand.
+  struct Cursor {
     char* data;    // Of the first element.
     char* tile;    // Of the first element of this tile.
     char* buffer;  // Null if its runs lie in the tensor itself.
@@ -60,7 +61,7 @@ class Runs {
   void Simplify(size_t leader);
   absl::Status PlanTiles();
   bool NextTile();
-  void Fill(size_t lane);
+  void Fill(size_t i);
   void WriteBack();
 
   size_t count_ = 0;
@@ -73,7 +74,7 @@ class Runs {
   int64_t columns_ = 0;
   int64_t row_ = 0;  // The next one to hand out.
   std::unique_ptr<char, void (*)(void*)> buffers_{nullptr, std::free};
-  Lane lanes_[kMaxOperands];
+  Cursor cursors_[kMaxOperands];
   Axis axes_[kMaxRank];  // The fastest comes first.
 };
 

@@ -120,7 +120,7 @@ class Tiling {
 
   CopyJob& job_;
   const Converter& converter_;
-  const Kernels& kernels_ = ActiveKernels();
+  const Loops& loops_ = ActiveLoops();
   Axis row_ = {1, 0, 0, 0};
   Axis column_;
   Cuts row_cuts_;
@@ -276,7 +276,7 @@ CopyResult Tiling::Run(int64_t first_tile, int64_t end_tile) const {
     fits = RunTile(to, from, row_cuts_.start(i + 1) - r,
                    column_cuts_.start(j + 1) - c, channel, scratch);
   }
-  if (streams_) kernels_.fence();
+  if (streams_) loops_.fence();
   return fits ? CopyResult::kDone : CopyResult::kOverflow;
 }
 
@@ -289,11 +289,11 @@ bool Tiling::RunTile(Plane to, Plane from, int64_t rows, int64_t columns,
                                       Pitch(columns, to_size), to_size}
                               : to;
   if (converter_.is_identity()) {
-    kernels_.move(to_size)(out, from, rows, columns);
+    loops_.move(to_size)(out, from, rows, columns);
   } else {
     if (gathers_) {
       const Plane buffer = {scratch, Pitch(columns, from_size), from_size};
-      kernels_.move(from_size)(buffer, from, rows, columns);
+      loops_.move(from_size)(buffer, from, rows, columns);
       from = buffer;
     }
     const bool one_run = from.row == columns * from_size &&
@@ -311,7 +311,7 @@ bool Tiling::RunTile(Plane to, Plane from, int64_t rows, int64_t columns,
   if (streams_) {
     StreamOut(to, out, source, rows, columns);
   } else {
-    kernels_.move(to_size)(to, out, rows, columns);
+    loops_.move(to_size)(to, out, rows, columns);
   }
   return true;
 }
@@ -331,12 +331,12 @@ void Tiling::StreamOut(Plane to, Plane buffer, Plane source, int64_t rows,
         PrefetchLineForLater(next + c * source.column + i);
       }
     }
-    kernels_.stream(to.data + r * to.row, buffer.data + r * buffer.row,
-                    count * bytes);
+    loops_.stream(to.data + r * to.row, buffer.data + r * buffer.row,
+                  count * bytes);
   }
 }
 
-// A small job that is one call of a kernel. Planning would take a tenth of its
+// A small job that is one call of a loop. Planning would take a tenth of its
 // time. Returns nothing for any other.
 std::optional<CopyResult> RunWhole(const CopyJob& job,
                                    const Converter& converter) {
@@ -346,9 +346,9 @@ std::optional<CopyResult> RunWhole(const CopyJob& job,
   if (row.length * column.length > kWholeElements || row.from < 0)
     return std::nullopt;
   if (converter.is_identity()) {
-    ActiveKernels().move(job.to_size)({job.to, row.to, column.to},
-                                      {job.from, row.from, column.from},
-                                      row.length, column.length);
+    ActiveLoops().move(job.to_size)({job.to, row.to, column.to},
+                                    {job.from, row.from, column.from},
+                                    row.length, column.length);
     return CopyResult::kDone;
   }
   if (job.rank == 2 || column.to != job.to_size || column.from != job.from_size)

@@ -27,7 +27,7 @@ bool DriverCanCopy(const TensorView& destination, const TensorView& source,
 bool IsDirect(Gpu& gpu, const TensorView& destination, const TensorView& source,
               const Conversion& conversion);
 
-// Refuses what would take a kernel.
+// Refuses what would take a GPU kernel.
 absl::Status CheckTransfer(const TensorView& destination,
                            const TensorView& source,
                            const Conversion& conversion);

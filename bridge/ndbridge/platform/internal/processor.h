@@ -11,7 +11,7 @@
 #include <xmmintrin.h>
 #endif
 
-// Whether there are kernels for SVE beside those for NEON. A build whose flags
+// Whether there are loops for SVE beside those for NEON. A build whose flags
 // assume SVE needs no second set. Older Clangs cannot switch it on for a part
 // of a file.
 #if NDBRIDGE_LINUX && defined(__aarch64__) && !defined(__ARM_FEATURE_SVE) && \
@@ -24,7 +24,7 @@
 
 namespace ndbridge::inline v1::internal {
 
-// The groups of vector instructions for which there are kernels, as Highway
+// The groups of vector instructions for which there are loops, as Highway
 // defines them. The baseline of ARM has NEON. Each of x86's groups includes
 // those before it.
 enum class VectorLevel : uint8_t { kBaseline, kSse4, kAvx2, kAvx512, kSve };

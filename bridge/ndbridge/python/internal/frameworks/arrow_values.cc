@@ -70,8 +70,8 @@ absl::Status CopyNumbers(const ChunkValues& values, const ColumnType& type,
     return absl::OkStatus();
   }
   if (type.bits) {
-    ActiveKernels().unpack(1, static_cast<const char*>(leaf.buffers[1]), out,
-                           values.first, values.count);
+    ActiveLoops().unpack(1, static_cast<const char*>(leaf.buffers[1]), out,
+                         values.first, values.count);
     return absl::OkStatus();
   }
   const auto row = [&](const char* data) {

@@ -1,4 +1,21 @@
-// Part of loops.inc: sub-byte elements, between one a byte and packed.
+// Sub-byte elements, between one a byte and packed, as plain loops.
+
+#if defined(NDBRIDGE_CONVERT_INTERNAL_SIMD_PACKING_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
+#ifdef NDBRIDGE_CONVERT_INTERNAL_SIMD_PACKING_INL_H_
+#undef NDBRIDGE_CONVERT_INTERNAL_SIMD_PACKING_INL_H_
+#else
+#define NDBRIDGE_CONVERT_INTERNAL_SIMD_PACKING_INL_H_
+#endif
+
+#include <cstdint>
+#include <numeric>
+
+#include "ndbridge/convert/internal/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ndbridge::inline v1::internal::HWY_NAMESPACE {
+namespace {  // NOLINT(google-build-namespaces)
 
 // The fewest elements that fill whole bytes, and those bytes.
 template <int kBits>
@@ -78,3 +95,9 @@ void Unpack(int bits, const char* packed, char* padded, int64_t first,
                                 reinterpret_cast<uint8_t*>(padded), first,
                                 count);
 }
+
+}  // namespace
+}  // namespace ndbridge::inline v1::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,7 +1,34 @@
-// Part of blocks.inc: encoding ggml's simpler layouts, with the arithmetic of
-// its reference encoders. An encoder's Measure finds the scales of a batch of
-// blocks, and returns false if one is not finite. Its Round then stores the
-// codes of one of those blocks.
+// Encoding ggml's simpler layouts, with the arithmetic of its reference
+// encoders. An encoder's Measure finds the scales of a batch of blocks, and
+// returns false if one is not finite. Its Round then stores the codes of one of
+// those blocks.
+
+#if defined(NDBRIDGE_BLOCKS_INTERNAL_SIMD_GGUF_ENCODE_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
+#ifdef NDBRIDGE_BLOCKS_INTERNAL_SIMD_GGUF_ENCODE_INL_H_
+#undef NDBRIDGE_BLOCKS_INTERNAL_SIMD_GGUF_ENCODE_INL_H_
+#else
+#define NDBRIDGE_BLOCKS_INTERNAL_SIMD_GGUF_ENCODE_INL_H_
+#endif
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "ndbridge/blocks/internal/formats.h"
+#include "ndbridge/convert/internal/simd/floats-inl.h"
+#include "ndbridge/convert/internal/simd/vectors-inl.h"
+#include "ndbridge/core/dtype.h"
+#include "ndbridge/platform/internal/compiler.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ndbridge::inline v1::internal::HWY_NAMESPACE {
+namespace {  // NOLINT(google-build-namespaces)
 
 using Floats = const float* HWY_RESTRICT;
 using NewBytes = uint8_t* HWY_RESTRICT;
@@ -10,7 +37,7 @@ using NewBytes = uint8_t* HWY_RESTRICT;
 // counts as above infinity.
 struct Extremes {
   float top() const { return std::bit_cast<float>(std::max(above, below)); }
-  bool finite() const { return std::max(above, below) < 0x7F800000; }
+  bool finite() const { return std::max(above, below) < kInfinity; }
 
   int32_t above;
   int32_t below;
@@ -94,6 +121,20 @@ HWY_NOINLINE void ReduceBatch(Floats x, size_t count, T* out) {
     out[i] =
         hn::GetLane(kLargest ? hn::MaxOfLanes(d, v) : hn::MinOfLanes(d, v));
   }
+}
+
+HWY_INLINE uint16_t NarrowHalf(float value) {
+#if NDBRIDGE_CONVERTS_HALF
+  const hn::CappedTag<float, 4> wide;
+  const hn::Rebind<hwy::float16_t, decltype(wide)> half;
+  return hn::GetLane(hn::BitCast(hn::Rebind<uint16_t, decltype(wide)>(),
+                                 hn::DemoteTo(half, hn::Set(wide, value))));
+#else
+  uint16_t code = 0;
+  Encode<DType::kFloat16>(reinterpret_cast<char*>(&value),
+                          reinterpret_cast<char*>(&code), 1, {});
+  return code;
+#endif
 }
 
 // Returns whether it is finite.
@@ -279,7 +320,7 @@ struct ByteEncoder {
 
 // The reverse of SplitThirds. The fraction is rounded up.
 template <int kCount, int kDigits>
-HWY_INLINE void JoinThirds(Bytes codes, NewBytes out) {
+HWY_INLINE void JoinThirds(const uint8_t* HWY_RESTRICT codes, NewBytes out) {
   NDBRIDGE_KEEP_LOOP_ROLLED
   for (int i = 0; i < kCount; ++i) {
     uint16_t number = 0;
@@ -324,7 +365,7 @@ struct Fp4Encoder {
   HWY_INLINE bool Measure(Floats x, NewBytes out) {
     const float top = TopOf(x, kFixed<32>);
     const auto bits = std::bit_cast<int32_t>(top);
-    if (bits >= 0x7F800000) return false;
+    if (bits >= kInfinity) return false;
     int32_t exponent = bits >> 23;
     // ggml takes a float's logarithm, which rounds up just below a power of
     // two.
@@ -386,3 +427,9 @@ bool EncodeGguf(const float* floats, size_t count, char* blocks) {
   }
   return true;
 }
+
+}  // namespace
+}  // namespace ndbridge::inline v1::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

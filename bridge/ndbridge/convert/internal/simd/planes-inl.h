@@ -1,9 +1,32 @@
-// Part of kernels.cc: puts floats together from byte planes. A plane is a
-// vector with the same byte of many floats, so a table of 16 bytes can look it
-// up, and one instruction then serves four vectors of floats.
+// Puts floats together from byte planes. A plane is a vector with the same byte
+// of many floats, so a table of 16 bytes can look it up, and one instruction
+// then serves four vectors of floats.
+
+#if defined(NDBRIDGE_CONVERT_INTERNAL_SIMD_PLANES_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
+#ifdef NDBRIDGE_CONVERT_INTERNAL_SIMD_PLANES_INL_H_
+#undef NDBRIDGE_CONVERT_INTERNAL_SIMD_PLANES_INL_H_
+#else
+#define NDBRIDGE_CONVERT_INTERNAL_SIMD_PLANES_INL_H_
+#endif
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "ndbridge/convert/internal/loops.h"
+#include "ndbridge/convert/internal/simd/vectors-inl.h"
+#include "ndbridge/core/dtype.h"
+#include "ndbridge/core/internal/float_format.h"
+#include "ndbridge/platform/internal/compiler.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ndbridge::inline v1::internal::HWY_NAMESPACE {
+namespace {  // NOLINT(google-build-namespaces)
 
 // The values that are read at once. Their codes fill at most a vector.
-constexpr size_t kGroupVectors = std::min<size_t>(4, kExpandStep / kFloatLanes);
+constexpr size_t kGroupVectors = std::min<size_t>(4, 32 / kFloatLanes);
 constexpr size_t kGroupValues = kGroupVectors * kFloatLanes;
 using Group = hn::Vec<DF32>[kGroupVectors];
 
@@ -62,15 +85,6 @@ HWY_INLINE BytePlane LookUp(const uint8_t (&table)[16], BytePlane indices) {
   return hn::TableLookupBytesOr0(hn::LoadDup128(DU8(), table), indices);
 }
 
-// The floats that the low four bits of the codes name.
-HWY_INLINE void LookUpPlanes(const CodeTable& table, BytePlane codes,
-                             Group& group) {
-  codes = hn::And(codes, hn::Set(DU8(), 15));
-  JoinPlanes(LookUp(table.planes[0], codes), LookUp(table.planes[1], codes),
-             LookUp(table.planes[2], codes), LookUp(table.planes[3], codes),
-             group);
-}
-
 // A small float fills only the top two bytes of a float32. For a normal number,
 // the code's low bits give the lower of them, and its high bits the upper.
 struct alignas(16) SmallFloatTables {
@@ -127,7 +141,7 @@ HWY_INLINE void WidenPlanes(BytePlane codes, Group& group) {
 template <DType kFrom>
 bool DecodeByPlanes(const char* source, char* destination, size_t count,
                     const StepParameters& parameters) {
-  return ForEachBlock<kGroupValues, 1, 4>(
+  return ForEachGroup<kGroupValues, 1, 4>(
       source, destination, count,
       [](const char* in, char* out) NDBRIDGE_INLINE_LAMBDA HWY_ATTR {
         Group group;
@@ -140,3 +154,9 @@ bool DecodeByPlanes(const char* source, char* destination, size_t count,
 }
 
 #endif  // NDBRIDGE_USES_PLANES
+
+}  // namespace
+}  // namespace ndbridge::inline v1::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,5 +1,46 @@
-// Part of kernels.cc: the loads, stores and loops on which the kernels that use
-// Highway are built.
+// The loads, stores and walks on which the loops are built.
+//
+// As in Highway, an -inl.h header is read once for each target. Its names have
+// internal linkage, which lets the compiler specialize and drop them.
+
+#if defined(NDBRIDGE_CONVERT_INTERNAL_SIMD_VECTORS_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
+#ifdef NDBRIDGE_CONVERT_INTERNAL_SIMD_VECTORS_INL_H_
+#undef NDBRIDGE_CONVERT_INTERNAL_SIMD_VECTORS_INL_H_
+#else
+#define NDBRIDGE_CONVERT_INTERNAL_SIMD_VECTORS_INL_H_
+#endif
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "hwy/cache_control.h"
+#include "hwy/highway.h"
+#include "ndbridge/convert/internal/loops.h"
+#include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/platform/internal/processor.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ndbridge::inline v1::internal::HWY_NAMESPACE {
+namespace {  // NOLINT(google-build-namespaces)
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// An element at any address, which may alias anything.
+template <class T>
+struct NDBRIDGE_UNALIGNED_ALIAS Cell {
+  T value;
+};
+template <class T>
+const Cell<T>* In(const char* data) {
+  return reinterpret_cast<const Cell<T>*>(data);
+}
+template <class T>
+Cell<T>* Out(char* data) {
+  return reinterpret_cast<Cell<T>*>(data);
+}
 
 using DU16 = hn::ScalableTag<uint16_t>;
 using DU32 = hn::ScalableTag<uint32_t>;
@@ -38,16 +79,18 @@ HWY_INLINE void Put(hn::Vec<D> v, D /*d*/, char* data) {
 }
 
 #if HWY_TARGET != HWY_SCALAR
-// Block `b` of the result is the 16 bytes at `data + b * kPitch`.
+// A segment is 16 bytes of a vector. Segment `s` of the result lies at
+// `data + s * kPitch`.
 template <size_t kPitch, class D>
-HWY_INLINE hn::Vec<D> GetBlocks(D d, const char* data) {
-  constexpr size_t kBlocks = hn::MaxLanes(D()) * sizeof(hn::TFromD<D>) / 16;
-  if constexpr (kBlocks == 1) {
+HWY_INLINE hn::Vec<D> GetSegments(D d, const char* data) {
+  constexpr size_t kSegments = hn::MaxLanes(D()) * sizeof(hn::TFromD<D>) / 16;
+  if constexpr (kSegments == 1) {
     return Get(d, data);
   } else {
     const hn::Half<D> half;
-    return hn::Combine(d, GetBlocks<kPitch>(half, data + kBlocks / 2 * kPitch),
-                       GetBlocks<kPitch>(half, data));
+    return hn::Combine(d,
+                       GetSegments<kPitch>(half, data + kSegments / 2 * kPitch),
+                       GetSegments<kPitch>(half, data));
   }
 }
 #endif
@@ -62,12 +105,12 @@ HWY_INLINE void StreamLine(char* destination, const char* source) {
   }
 }
 
-// Runs `block(in, out)` over groups of `kCount` elements. The last few go
+// Runs `convert(in, out)` over groups of `kCount` elements. The last few go
 // through padded buffers. `may_stream` is that of the StepParameters.
-template <size_t kCount, size_t kInSize, size_t kOutSize, class Block>
-HWY_INLINE bool ForEachBlock(const char* HWY_RESTRICT source,
+template <size_t kCount, size_t kInSize, size_t kOutSize, class Convert>
+HWY_INLINE bool ForEachGroup(const char* HWY_RESTRICT source,
                              char* HWY_RESTRICT destination, size_t count,
-                             Block block, bool may_stream = false) {
+                             Convert convert, bool may_stream = false) {
   constexpr size_t kStep = std::max<size_t>(kCount, 32);
   // Prefetching what the last-level cache holds only takes time. On AMD's cores
   // it also slows the loops that do next to no arithmetic, and those that do
@@ -82,7 +125,7 @@ HWY_INLINE bool ForEachBlock(const char* HWY_RESTRICT source,
         alignas(64) char lines[kStep * kOutSize];
         NDBRIDGE_UNROLL(4)
         for (size_t j = 0; j < kStep; j += kCount)
-          block(source + (i + j) * kInSize, lines + j * kOutSize);
+          convert(source + (i + j) * kInSize, lines + j * kOutSize);
         NDBRIDGE_UNROLL(2)
         for (size_t j = 0; j < sizeof lines; j += 64)
           StreamLine(destination + i * kOutSize + j, lines + j);
@@ -98,17 +141,17 @@ HWY_INLINE bool ForEachBlock(const char* HWY_RESTRICT source,
     }
     NDBRIDGE_UNROLL(4)
     for (size_t j = 0; j < kStep; j += kCount) {
-      block(source + (i + j) * kInSize, destination + (i + j) * kOutSize);
+      convert(source + (i + j) * kInSize, destination + (i + j) * kOutSize);
     }
   }
   for (; i + kCount <= count; i += kCount) {
-    block(source + i * kInSize, destination + i * kOutSize);
+    convert(source + i * kInSize, destination + i * kOutSize);
   }
   if (i < count) {
     char in[kCount * kInSize] = {};
     char out[kCount * kOutSize];
     std::memcpy(in, source + i * kInSize, (count - i) * kInSize);
-    block(in, out);
+    convert(in, out);
     std::memcpy(destination + i * kOutSize, out, (count - i) * kOutSize);
   }
   return true;
@@ -154,14 +197,14 @@ HWY_INLINE void PutLowBytes(Function lanes, char* out) {
 
 // Gives a byte to each of the four elements in groups of three bytes, which no
 // compiler vectorizes well. Returns the groups done. A few may be left over.
-HWY_NOINLINE int64_t UnpackSixBits([[maybe_unused]] const uint8_t* packed,
-                                   [[maybe_unused]] int64_t groups,
-                                   [[maybe_unused]] uint8_t* padded) {
+[[maybe_unused]] HWY_NOINLINE int64_t UnpackSixBits(
+    [[maybe_unused]] const uint8_t* packed, [[maybe_unused]] int64_t groups,
+    [[maybe_unused]] uint8_t* padded) {
   int64_t done = 0;
 #if HWY_TARGET != HWY_SCALAR
   const hn::CappedTag<uint16_t, 16> d;
   constexpr int64_t kGroups = hn::MaxLanes(d) / 2;
-  // The second block is loaded early, so that it ends where the groups do.
+  // The second segment is loaded early, so that it ends where the groups do.
   alignas(32) static constexpr uint16_t kPairs[] = {
       0x0100, 0x0201, 0x0403, 0x0504, 0x0706, 0x0807, 0x0A09, 0x0B0A,
       0x0504, 0x0605, 0x0807, 0x0908, 0x0B0A, 0x0C0B, 0x0E0D, 0x0F0E};
@@ -169,7 +212,7 @@ HWY_NOINLINE int64_t UnpackSixBits([[maybe_unused]] const uint8_t* packed,
   constexpr int64_t kGroupsRead = std::max<int64_t>(kGroups, 6);
   for (; done + kGroupsRead <= groups; done += kGroups) {
     const auto bytes =
-        GetBlocks<8>(d, reinterpret_cast<const char*>(packed) + 3 * done);
+        GetSegments<8>(d, reinterpret_cast<const char*>(packed) + 3 * done);
     // Two elements lie in the top 12 bits of each lane.
     const auto x = hn::Mul(hn::TableLookupBytes(bytes, hn::Load(d, kPairs)),
                            hn::LoadDup128(d, kRaise));
@@ -186,7 +229,7 @@ template <class Code, class Function>
 HWY_INLINE bool EncodeWith(const char* source, char* destination, size_t count,
                            Function code) {
   constexpr size_t kVectors = sizeof(Code) == 1 && kFloatLanes == 8 ? 4 : 1;
-  return ForEachBlock<kVectors * kFloatLanes, 4, sizeof(Code)>(
+  return ForEachGroup<kVectors * kFloatLanes, 4, sizeof(Code)>(
       source, destination, count,
       [&](const char* in, char* out) NDBRIDGE_INLINE_LAMBDA HWY_ATTR {
         if constexpr (sizeof(Code) == 1) {
@@ -208,7 +251,7 @@ HWY_INLINE bool EncodeWith(const char* source, char* destination, size_t count,
 template <class Code, class Function>
 HWY_INLINE bool DecodeWith(const char* source, char* destination, size_t count,
                            const StepParameters& parameters, Function bits) {
-  return ForEachBlock<kFloatLanes, sizeof(Code), 4>(
+  return ForEachGroup<kFloatLanes, sizeof(Code), 4>(
       source, destination, count,
       [&](const char* in, char* out) HWY_ATTR {
         const auto codes = Get(hn::Rebind<Code, DU32>(), in);
@@ -224,3 +267,9 @@ template <int kBits>
 HWY_INLINE VI32 Down(VI32 v) {
   return hn::BitCast(DI32(), hn::ShiftRight<kBits>(hn::BitCast(DU32(), v)));
 }
+
+}  // namespace
+}  // namespace ndbridge::inline v1::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

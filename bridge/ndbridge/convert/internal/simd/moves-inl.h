@@ -1,4 +1,30 @@
-// Part of kernels.cc: two-dimensional copies that change no bits.
+// The loops that only move bytes: two-dimensional copies, and byte swaps.
+
+#if defined(NDBRIDGE_CONVERT_INTERNAL_SIMD_MOVES_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
+#ifdef NDBRIDGE_CONVERT_INTERNAL_SIMD_MOVES_INL_H_
+#undef NDBRIDGE_CONVERT_INTERNAL_SIMD_MOVES_INL_H_
+#else
+#define NDBRIDGE_CONVERT_INTERNAL_SIMD_MOVES_INL_H_
+#endif
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "ndbridge/convert/internal/loops.h"
+#include "ndbridge/convert/internal/simd/vectors-inl.h"
+#include "ndbridge/core/dtype.h"
+#include "ndbridge/platform/internal/arithmetic.h"
+#include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/platform/internal/processor.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ndbridge::inline v1::internal::HWY_NAMESPACE {
+namespace {  // NOLINT(google-build-namespaces)
 
 struct Bytes16 {
   uint64_t halves[2];
@@ -42,19 +68,19 @@ void MoveOneByOne(Plane to, Plane from, int64_t rows, int64_t columns) {
 
 #if HWY_TARGET != HWY_SCALAR
 
-// 16-byte elements move as whole blocks, of any lane type.
+// 16-byte elements move as whole segments, of any lane type.
 template <class T>
 using LaneOf = std::conditional_t<sizeof(T) == 16, uint64_t, T>;
 
-// Transposes the 16-byte blocks of as many vectors as each has blocks.
+// Transposes the 16-byte segments of as many vectors as each has segments.
 template <class D, class V>
-HWY_INLINE void TransposeBlocks(D d, V* v) {
-  constexpr size_t kBlocks = hn::MaxLanes(D()) * sizeof(hn::TFromD<D>) / 16;
-  if constexpr (kBlocks == 2) {
+HWY_INLINE void TransposeSegments(D d, V* v) {
+  constexpr size_t kSegments = hn::MaxLanes(D()) * sizeof(hn::TFromD<D>) / 16;
+  if constexpr (kSegments == 2) {
     const V low = hn::ConcatLowerLower(d, v[1], v[0]);
     v[1] = hn::ConcatUpperUpper(d, v[1], v[0]);
     v[0] = low;
-  } else if constexpr (kBlocks == 4) {
+  } else if constexpr (kSegments == 4) {
     const V even[] = {hn::ConcatLowerLower(d, v[2], v[0]),
                       hn::ConcatUpperUpper(d, v[2], v[0])};
     const V odd[] = {hn::ConcatLowerLower(d, v[3], v[1]),
@@ -74,11 +100,11 @@ HWY_INLINE void TransposeSquare(char* HWY_RESTRICT out, int64_t out_stride,
                                 int64_t in_stride) {
   const hn::FixedTag<LaneOf<T>, kBytes / sizeof(LaneOf<T>)> d;
   using V = hn::Vec<decltype(d)>;
-  constexpr size_t kSide = 16 / sizeof(T);  // Of a square within one block.
-  constexpr size_t kBlocks = kBytes / 16;
-  V squares[kSide][kBlocks];
+  constexpr size_t kSide = 16 / sizeof(T);  // Of a square within one segment.
+  constexpr size_t kSegments = kBytes / 16;
+  V squares[kSide][kSegments];
   NDBRIDGE_UNROLL(4)
-  for (size_t group = 0; group < kBlocks; ++group) {
+  for (size_t group = 0; group < kSegments; ++group) {
     V v[kSide];
     NDBRIDGE_UNROLL(16)
     for (size_t i = 0; i < kSide; ++i, in += in_stride) v[i] = Get(d, in);
@@ -98,10 +124,10 @@ HWY_INLINE void TransposeSquare(char* HWY_RESTRICT out, int64_t out_stride,
   }
   NDBRIDGE_UNROLL(16)
   for (size_t i = 0; i < kSide; ++i, out += out_stride) {
-    TransposeBlocks(d, squares[i]);
+    TransposeSegments(d, squares[i]);
     NDBRIDGE_UNROLL(4)
-    for (size_t block = 0; block < kBlocks; ++block) {
-      Put(squares[i][block], d, out + block * kSide * out_stride);
+    for (size_t segment = 0; segment < kSegments; ++segment) {
+      Put(squares[i][segment], d, out + segment * kSide * out_stride);
     }
   }
 }
@@ -175,7 +201,7 @@ HWY_NOINLINE void Transpose(Plane to, Plane from, int64_t rows,
   }
 }
 
-// Three blocks hold each channel at different positions, because 3 does not
+// Three segments hold each channel at different positions, because 3 does not
 // divide 16. So two blends and a shuffle gather it, where Highway takes five
 // steps.
 template <class D, class V>
@@ -184,9 +210,9 @@ HWY_INLINE void LoadThreeChannels(D d, const char* in, V* out) {
                                                    2, 0, 1, 2, 0, 1, 2, 0};
   alignas(16) static constexpr uint8_t kFirst[] = {
       0, 3, 6, 9, 12, 15, 2, 5, 8, 11, 14, 1, 4, 7, 10, 13};
-  const V a = GetBlocks<48>(d, in);
-  const V b = GetBlocks<48>(d, in + 16);
-  const V c = GetBlocks<48>(d, in + 32);
+  const V a = GetSegments<48>(d, in);
+  const V b = GetSegments<48>(d, in + 16);
+  const V c = GetSegments<48>(d, in + 32);
   NDBRIDGE_UNROLL(3)
   for (uint8_t channel = 0; channel < 3; ++channel) {
     const V phase = hn::LoadDup128(d, kPhase);
@@ -370,3 +396,37 @@ void Stream(char* destination, const char* source, size_t bytes) {
 }
 
 void Fence() { hwy::FlushStream(); }
+
+template <class T>
+bool Swap(const char* source, char* destination, size_t count,
+          const StepParameters& parameters) {
+  const hn::ScalableTag<T> d;
+  return ForEachGroup<hn::MaxLanes(d), sizeof(T), sizeof(T)>(
+      source, destination, count,
+      [](const char* in, char* out) NDBRIDGE_INLINE_LAMBDA HWY_ATTR {
+#if HWY_TARGET == HWY_SCALAR
+        Out<T>(out)->value = ByteSwapped(In<T>(in)->value);
+#else
+        const hn::ScalableTag<uint8_t> bytes;
+        alignas(16) static constexpr uint8_t kPlaces[] = {
+            0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+        const auto reversed = hn::Xor(hn::LoadDup128(bytes, kPlaces),
+                                      hn::Set(bytes, sizeof(T) - 1));
+        Put(hn::TableLookupBytes(Get(bytes, in), reversed), bytes, out);
+#endif
+      },
+      parameters.may_stream);
+}
+
+Step FindSwap(DType dtype) {
+  const int size = Info(dtype).itemsize();
+  return size == 2   ? Swap<uint16_t>
+         : size == 4 ? Swap<uint32_t>
+                     : Swap<uint64_t>;
+}
+
+}  // namespace
+}  // namespace ndbridge::inline v1::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,5 +1,30 @@
-// Part of blocks.inc: ggml's layouts. Each struct turns one block into a byte
-// for each value, and a scale and perhaps an offset for every 16 of them.
+// ggml's layouts. Each struct turns one block into a byte for each value, and a
+// scale and perhaps an offset for every 16 of them.
+
+#if defined(NDBRIDGE_BLOCKS_INTERNAL_SIMD_GGUF_DECODE_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
+#ifdef NDBRIDGE_BLOCKS_INTERNAL_SIMD_GGUF_DECODE_INL_H_
+#undef NDBRIDGE_BLOCKS_INTERNAL_SIMD_GGUF_DECODE_INL_H_
+#else
+#define NDBRIDGE_BLOCKS_INTERNAL_SIMD_GGUF_DECODE_INL_H_
+#endif
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "ndbridge/blocks/internal/block_loops.h"
+#include "ndbridge/blocks/internal/formats.h"
+#include "ndbridge/convert/internal/simd/floats-inl.h"
+#include "ndbridge/convert/internal/simd/vectors-inl.h"
+#include "ndbridge/platform/internal/compiler.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ndbridge::inline v1::internal::HWY_NAMESPACE {
+namespace {  // NOLINT(google-build-namespaces)
 
 using Bytes = const uint8_t* HWY_RESTRICT;
 
@@ -12,6 +37,26 @@ struct Unpacked {
 template <class T>
 HWY_INLINE T LoadAt(const uint8_t* data) {
   return In<T>(reinterpret_cast<const char*>(data))->value;
+}
+
+HWY_INLINE float WidenHalf(uint16_t code) {
+#if NDBRIDGE_CONVERTS_HALF
+  const hn::CappedTag<float, 4> wide;
+  const hn::Rebind<hwy::float16_t, decltype(wide)> half;
+  const auto codes = hn::Set(hn::Rebind<uint16_t, decltype(wide)>(), code);
+  return hn::GetLane(hn::PromoteTo(wide, hn::BitCast(half, codes)));
+#else
+  const uint32_t shifted = (code & 0x7FFFU) << 13;
+  const uint32_t sign = (code & 0x8000U) << 16;
+  if (shifted >= 0x7C00U << 13)
+    return std::bit_cast<float>(shifted | kInfinity | sign);
+  // A subnormal is made as a difference, since multiplying one is slow.
+  const bool tiny = shifted < 1U << 23;
+  const auto rebiased =
+      std::bit_cast<float>(shifted + ((tiny ? 113U : 112U) << 23));
+  return std::bit_cast<float>(
+      std::bit_cast<uint32_t>(rebiased - (tiny ? 0x1p-14F : 0)) | sign);
+#endif
 }
 
 HWY_INLINE float HalfAt(Bytes data) {
@@ -422,3 +467,9 @@ Codes::Form UnpackGguf(const char* blocks, size_t count, char* codes,
     LookUpCodes(Own::kTable, count * kFormat.values, codes);
   return Own::kForm;
 }
+
+}  // namespace
+}  // namespace ndbridge::inline v1::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

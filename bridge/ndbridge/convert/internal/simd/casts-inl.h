@@ -1,4 +1,31 @@
-// Part of loops.inc: steps between the types that C++ has.
+// Steps between the types that C++ has, as plain loops that the compiler
+// vectorizes.
+
+#if defined(NDBRIDGE_CONVERT_INTERNAL_SIMD_CASTS_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
+#ifdef NDBRIDGE_CONVERT_INTERNAL_SIMD_CASTS_INL_H_
+#undef NDBRIDGE_CONVERT_INTERNAL_SIMD_CASTS_INL_H_
+#else
+#define NDBRIDGE_CONVERT_INTERNAL_SIMD_CASTS_INL_H_
+#endif
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#include "ndbridge/convert/internal/loops.h"
+#include "ndbridge/convert/internal/simd/vectors-inl.h"
+#include "ndbridge/core/dtype.h"
+#include "ndbridge/core/internal/float_format.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ndbridge::inline v1::internal::HWY_NAMESPACE {
+namespace {  // NOLINT(google-build-namespaces)
 
 template <class T>
 struct Complex {
@@ -57,7 +84,7 @@ static_assert(
                                             part.kind != DTypeKind::kFloat &&
                                             part.dtype == row.dtype);
                         }),
-    "a dtype has no kernels: give its row a format or a part, or write them");
+    "a dtype has no loops: give its row a format or a part, or write them");
 
 // Calls `visit` with a value of the C++ type for `dtype`, if there is one.
 template <class Visitor>
@@ -295,3 +322,20 @@ Step FindRound(DType from, DType to, bool truncate) {
     return nullptr;
   });
 }
+
+constexpr Loops WithCasts(Loops loops) {
+  loops.cast = FindCast;
+  loops.to_odd_float = FindToOddFloat;
+  loops.narrow = FindNarrow;
+  loops.widen = FindWiden;
+  loops.quantize = FindQuantize;
+  loops.dequantize = FindDequantize;
+  loops.round = FindRound;
+  return loops;
+}
+
+}  // namespace
+}  // namespace ndbridge::inline v1::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

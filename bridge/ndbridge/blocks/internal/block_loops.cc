@@ -1,12 +1,28 @@
-// Part of kernels.cc: the kernels of the block formats.
+// Compiles the loops of the block formats for each target.
 
-#include "ndbridge/convert/internal/simd/expand.inc"
-#include "ndbridge/convert/internal/simd/gguf_decode.inc"
-#include "ndbridge/convert/internal/simd/gguf_encode.inc"
+#include "ndbridge/blocks/internal/block_loops.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#define HWY_TARGET_INCLUDE "ndbridge/blocks/internal/block_loops.cc"
+#include "ndbridge/convert/internal/simd/each_target.h"
+// What follows is read once for each target.
+#include "ndbridge/blocks/internal/simd/expand-inl.h"
+#include "ndbridge/blocks/internal/simd/gguf_decode-inl.h"
+#include "ndbridge/blocks/internal/simd/gguf_encode-inl.h"
+#include "ndbridge/convert/internal/loops.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ndbridge::inline v1::internal::HWY_NAMESPACE {
+namespace {
 
 // The table of formats begins with ggml's, in the order of their enumerators.
 template <size_t kRow>
-constexpr GgufKernels GgufKernelsOf() {
+constexpr GgufLoops GgufLoopsOf() {
   static_assert(kBlockFormats[kRow].gguf == static_cast<Gguf>(kRow));
   static_assert(
       std::has_single_bit(static_cast<uint32_t>(kBlockFormats[kRow].values)));
@@ -18,12 +34,12 @@ constexpr GgufKernels GgufKernelsOf() {
 }
 
 template <size_t... kRows>
-GgufKernels FindGgufAmong(Gguf layout, std::index_sequence<kRows...> /*rows*/) {
-  static constexpr GgufKernels kAll[] = {GgufKernelsOf<kRows>()...};
+GgufLoops FindGgufAmong(Gguf layout, std::index_sequence<kRows...> /*rows*/) {
+  static constexpr GgufLoops kAll[] = {GgufLoopsOf<kRows>()...};
   return kAll[static_cast<size_t>(layout)];
 }
 
-GgufKernels FindGguf(Gguf layout) {
+GgufLoops FindGguf(Gguf layout) {
   constexpr size_t kCount = std::ranges::count(
       kBlockFormats, BlockFamily::kGguf, &BlockFormat::family);
   return FindGgufAmong(layout, std::make_index_sequence<kCount>());
@@ -100,11 +116,26 @@ bool WidenExtremes(const float* x, size_t count, size_t first, size_t block,
   return finite;
 }
 
-constexpr BlockKernels kBlockKernels = {.expand = ExpandCodes,
-                                        .source_of = SourceOf,
-                                        .gguf = FindGguf,
-                                        .unpack_nf4 = UnpackNf4,
-                                        .encode_nf4 = EncodeNf4,
-                                        .unpack_awq = UnpackAwq,
-                                        .unpack_gptq = UnpackGptq,
-                                        .widen_extremes = WidenExtremes};
+constexpr BlockLoops kBlockLoops = {.expand = ExpandCodes,
+                                    .source_of = SourceOf,
+                                    .gguf = FindGguf,
+                                    .unpack_nf4 = UnpackNf4,
+                                    .encode_nf4 = EncodeNf4,
+                                    .unpack_awq = UnpackAwq,
+                                    .unpack_gptq = UnpackGptq,
+                                    .widen_extremes = WidenExtremes};
+
+}  // namespace
+}  // namespace ndbridge::inline v1::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ndbridge::inline v1::internal {
+
+const BlockLoops& ActiveBlockLoops() {
+  static constexpr const BlockLoops* kAll[] = NDBRIDGE_BY_LEVEL(kBlockLoops);
+  return *kAll[static_cast<size_t>(ActiveLoops().level)];
+}
+
+}  // namespace ndbridge::inline v1::internal
+#endif  // HWY_ONCE

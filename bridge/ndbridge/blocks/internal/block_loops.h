@@ -1,8 +1,8 @@
-// The inner loops of the block formats. Counts are in
-// values, unless a comment says otherwise.
+// The inner loops of the block formats. Counts are in values, unless a comment
+// says otherwise.
 
-#ifndef NDBRIDGE_CONVERT_INTERNAL_BLOCK_LOOPS_H_
-#define NDBRIDGE_CONVERT_INTERNAL_BLOCK_LOOPS_H_
+#ifndef NDBRIDGE_BLOCKS_INTERNAL_BLOCK_LOOPS_H_
+#define NDBRIDGE_BLOCKS_INTERNAL_BLOCK_LOOPS_H_
 
 #include <bit>
 #include <cstddef>
@@ -64,7 +64,7 @@ struct Codes {
 };
 
 // Both count blocks.
-struct GgufKernels {
+struct GgufLoops {
   // Gives codes for Codes::kSigned, and returns their form.
   using Unpack = Codes::Form (*)(const char* blocks, size_t count, char* codes,
                                  float* scales, float* offsets);
@@ -74,7 +74,7 @@ struct GgufKernels {
   bool (*encode)(const float* floats, size_t count, char* blocks);
 };
 
-struct BlockKernels {
+struct BlockLoops {
   // To float32, bfloat16 or float16. Meanwhile it prefetches the memory that
   // lies `ahead` bytes on, where the next tile will go.
   void (*expand)(const Codes& codes, size_t count, DType to, char* destination,
@@ -82,7 +82,7 @@ struct BlockKernels {
   // How `expand` reads a float of at most a byte. kFloat means that it cannot.
   Codes::Source (*source_of)(DType dtype);
 
-  GgufKernels (*gguf)(Gguf layout);
+  GgufLoops (*gguf)(Gguf layout);
 
   // These two count bytes, in which the high nibble comes first.
   void (*unpack_nf4)(const char* bytes, size_t count, char* codes);
@@ -103,6 +103,9 @@ struct BlockKernels {
                          size_t block, float* above, float* below);
 };
 
+// Those of the same target as ActiveLoops(). Any thread.
+const BlockLoops& ActiveBlockLoops();
+
 }  // namespace ndbridge::inline v1::internal
 
-#endif  // NDBRIDGE_CONVERT_INTERNAL_BLOCK_LOOPS_H_
+#endif  // NDBRIDGE_BLOCKS_INTERNAL_BLOCK_LOOPS_H_

@@ -1,5 +1,31 @@
-// Part of blocks.inc: multiplies a tile of a block format out, and stores it as
-// float32, bfloat16 or float16.
+// Multiplies a tile of a block format out, and stores it as float32, bfloat16
+// or float16.
+
+#if defined(NDBRIDGE_BLOCKS_INTERNAL_SIMD_EXPAND_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
+#ifdef NDBRIDGE_BLOCKS_INTERNAL_SIMD_EXPAND_INL_H_
+#undef NDBRIDGE_BLOCKS_INTERNAL_SIMD_EXPAND_INL_H_
+#else
+#define NDBRIDGE_BLOCKS_INTERNAL_SIMD_EXPAND_INL_H_
+#endif
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+
+#include "ndbridge/blocks/internal/block_loops.h"
+#include "ndbridge/convert/internal/loops.h"
+#include "ndbridge/convert/internal/simd/floats-inl.h"
+#include "ndbridge/convert/internal/simd/planes-inl.h"
+#include "ndbridge/convert/internal/simd/vectors-inl.h"
+#include "ndbridge/core/dtype.h"
+#include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/platform/internal/processor.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ndbridge::inline v1::internal::HWY_NAMESPACE {
+namespace {  // NOLINT(google-build-namespaces)
 
 // The dtypes of the sources from Codes::kE4M3 on.
 constexpr DType kSmallFloats[] = {DType::kFloat8E4M3Fn, DType::kFloat8E5M2,
@@ -11,6 +37,19 @@ Codes::Source SourceOf(DType dtype) {
              ? static_cast<Codes::Source>(Codes::kE4M3 + index)
              : Codes::kFloat;
 }
+
+static_assert(kExpandStep % kGroupValues == 0);
+
+#if NDBRIDGE_USES_PLANES
+// The floats that the low four bits of the codes name.
+HWY_INLINE void LookUpPlanes(const CodeTable& table, BytePlane codes,
+                             Group& group) {
+  codes = hn::And(codes, hn::Set(DU8(), 15));
+  JoinPlanes(LookUp(table.planes[0], codes), LookUp(table.planes[1], codes),
+             LookUp(table.planes[2], codes), LookUp(table.planes[3], codes),
+             group);
+}
+#endif
 
 // Reads the floats that the codes stand for. `kEvenAndOdd` is as for
 // GetForPlanes, and only for codes of a byte.
@@ -220,6 +259,7 @@ void ExpandCodes(const Codes& codes, size_t count, DType to, char* out,
   const size_t each = codes.form == Codes::kEach ? kPiece : kPiece / kScaleStep;
   const bool words =
       codes.source == Codes::kFloat || codes.source == Codes::kField;
+  const Step encode = ActiveLoops().encode(to);
   Codes rest = codes;
   for (size_t done = 0; done < count; done += kPiece) {
     const size_t n = std::min(kPiece, count - done);
@@ -228,7 +268,13 @@ void ExpandCodes(const Codes& codes, size_t count, DType to, char* out,
     rest.scales = codes.scales + at;
     if (codes.form != Codes::kScale) rest.offsets = codes.offsets + at;
     ExpandTo<DType::kFloat32>(rest, n, floats, 0);
-    FindEncode(to)(floats, out + 2 * done, n, {});
+    encode(floats, out + 2 * done, n, {});
   }
 #endif
 }
+
+}  // namespace
+}  // namespace ndbridge::inline v1::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,5 +1,30 @@
-// Part of kernels.cc: between float32 and the narrower floats. Every target
-// gives the same bits, those of a NaN included.
+// Between float32 and the narrower floats. Every target gives the same bits,
+// those of a NaN included.
+
+#if defined(NDBRIDGE_CONVERT_INTERNAL_SIMD_FLOATS_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
+#ifdef NDBRIDGE_CONVERT_INTERNAL_SIMD_FLOATS_INL_H_
+#undef NDBRIDGE_CONVERT_INTERNAL_SIMD_FLOATS_INL_H_
+#else
+#define NDBRIDGE_CONVERT_INTERNAL_SIMD_FLOATS_INL_H_
+#endif
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "ndbridge/convert/internal/loops.h"
+#include "ndbridge/convert/internal/simd/planes-inl.h"
+#include "ndbridge/convert/internal/simd/vectors-inl.h"
+#include "ndbridge/core/dtype.h"
+#include "ndbridge/core/internal/float_format.h"
+#include "ndbridge/platform/internal/compiler.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ndbridge::inline v1::internal::HWY_NAMESPACE {
+namespace {  // NOLINT(google-build-namespaces)
 
 // Whether the processor converts float16. Highway's emulation of that has no
 // infinity or NaN.
@@ -139,8 +164,8 @@ HWY_INLINE void PutBfloat16(hn::Vec<DF32> first, hn::Vec<DF32> second,
 }
 #endif
 
-bool EncodeBfloat16(const char* source, char* destination, size_t count,
-                    const StepParameters& /*parameters*/) {
+inline bool EncodeBfloat16(const char* source, char* destination, size_t count,
+                           const StepParameters& /*parameters*/) {
 #if HWY_TARGET == HWY_SCALAR
   return EncodeWith<uint16_t>(source, destination, count, [](VI32 x) HWY_ATTR {
     const VI32 rounded =
@@ -149,7 +174,7 @@ bool EncodeBfloat16(const char* source, char* destination, size_t count,
     return Down<16>(hn::IfThenElse(nan, Splat(INT32_MAX), rounded));
   });
 #else
-  return ForEachBlock<4 * kFloatLanes, 4, 2>(
+  return ForEachGroup<4 * kFloatLanes, 4, 2>(
       source, destination, count,
       [](const char* in, char* out) NDBRIDGE_INLINE_LAMBDA HWY_ATTR {
         const DF32 d;
@@ -173,8 +198,8 @@ bool EncodeBfloat16(const char* source, char* destination, size_t count,
 // Unless a rounding is named, ties go up. Negative numbers have no code, and
 // become NaN. So does zero, unless it saturates to the smallest value, as in
 // ONNX.
-bool EncodeExponent(const char* source, char* destination, size_t count,
-                    const StepParameters& parameters) {
+inline bool EncodeExponent(const char* source, char* destination, size_t count,
+                           const StepParameters& parameters) {
   const VI32 limit = Splat(parameters.saturate ? 0xFE << 23 : kInfinity);
   const VI32 lowest = Splat(parameters.saturate ? 0 : 1);
   const bool up = parameters.round == Rounding::kUp;
@@ -231,15 +256,15 @@ bool Decode(const char* source, char* destination, size_t count,
       });
 }
 
-bool DecodeBfloat16(const char* source, char* destination, size_t count,
-                    const StepParameters& parameters) {
+inline bool DecodeBfloat16(const char* source, char* destination, size_t count,
+                           const StepParameters& parameters) {
   return DecodeWith<uint16_t>(source, destination, count, parameters,
                               [](VI32 code)
                                   HWY_ATTR { return hn::ShiftLeft<16>(code); });
 }
 
-bool DecodeExponent(const char* source, char* destination, size_t count,
-                    const StepParameters& parameters) {
+inline bool DecodeExponent(const char* source, char* destination, size_t count,
+                           const StepParameters& parameters) {
   return DecodeWith<uint8_t>(
       source, destination, count, parameters, [](VI32 code) HWY_ATTR {
         return hn::IfThenElse(
@@ -251,17 +276,19 @@ bool DecodeExponent(const char* source, char* destination, size_t count,
 #if NDBRIDGE_CONVERTS_HALF
 using DF16 = hn::Rebind<hwy::float16_t, DF32>;
 
-bool EncodeHalf(const char* source, char* destination, size_t count,
-                const StepParameters& /*parameters*/) {
-  return ForEachBlock<kFloatLanes, 4, 2>(
+// Inlined, it would only swell the loops that call it for a few scales.
+HWY_NOINLINE inline bool EncodeHalf(const char* source, char* destination,
+                                    size_t count,
+                                    const StepParameters& /*parameters*/) {
+  return ForEachGroup<kFloatLanes, 4, 2>(
       source, destination, count, [](const char* in, char* out) HWY_ATTR {
         Put(hn::DemoteTo(DF16(), Get(DF32(), in)), DF16(), out);
       });
 }
 
-bool DecodeHalf(const char* source, char* destination, size_t count,
-                const StepParameters& parameters) {
-  return ForEachBlock<kFloatLanes, 2, 4>(
+inline bool DecodeHalf(const char* source, char* destination, size_t count,
+                       const StepParameters& parameters) {
+  return ForEachGroup<kFloatLanes, 2, 4>(
       source, destination, count,
       [](const char* in, char* out) HWY_ATTR {
         Put(hn::PromoteTo(DF32(), Get(DF16(), in)), DF32(), out);
@@ -305,7 +332,7 @@ HWY_INLINE Floats2 WidenThroughHalf(hn::Vec<SmallCodes> codes) {
 template <DType kFrom>
 bool DecodeThroughHalf(const char* source, char* destination, size_t count,
                        const StepParameters& parameters) {
-  return ForEachBlock<2 * kFloatLanes, 1, 4>(
+  return ForEachGroup<2 * kFloatLanes, 1, 4>(
       source, destination, count,
       [](const char* in, char* out) HWY_ATTR {
         const Floats2 x = WidenThroughHalf<kFrom>(Get(SmallCodes(), in));
@@ -347,49 +374,19 @@ constexpr Codec CodecOf() {
 }
 
 template <size_t... kRows>
-Codec FindCodec(DType dtype, std::index_sequence<kRows...>) {
+Codec FindCodecAmong(DType dtype, std::index_sequence<kRows...>) {
   static constexpr Codec kCodecs[] = {CodecOf<static_cast<DType>(kRows)>()...};
   return kCodecs[static_cast<size_t>(dtype)];
 }
 
-Step FindEncode(DType to) {
-  return FindCodec(to, std::make_index_sequence<kDTypeCount>()).encode;
-}
-Step FindDecode(DType from) {
-  return FindCodec(from, std::make_index_sequence<kDTypeCount>()).decode;
-}
-
-// These two convert one float16.
-HWY_INLINE float WidenHalf(uint16_t code) {
-#if NDBRIDGE_CONVERTS_HALF
-  const hn::CappedTag<float, 4> wide;
-  const hn::Rebind<hwy::float16_t, decltype(wide)> half;
-  const auto codes = hn::Set(hn::Rebind<uint16_t, decltype(wide)>(), code);
-  return hn::GetLane(hn::PromoteTo(wide, hn::BitCast(half, codes)));
-#else
-  const uint32_t shifted = (code & 0x7FFFU) << 13;
-  const uint32_t sign = (code & 0x8000U) << 16;
-  if (shifted >= 0x7C00U << 13)
-    return std::bit_cast<float>(shifted | kInfinity | sign);
-  // A subnormal is made as a difference, since multiplying one is slow.
-  const bool tiny = shifted < 1U << 23;
-  const auto rebiased =
-      std::bit_cast<float>(shifted + ((tiny ? 113U : 112U) << 23));
-  return std::bit_cast<float>(
-      std::bit_cast<uint32_t>(rebiased - (tiny ? 0x1p-14F : 0)) | sign);
-#endif
+template <Step Codec::* kDirection>
+Step FindCodec(DType dtype) {
+  return FindCodecAmong(dtype, std::make_index_sequence<kDTypeCount>()).*
+         kDirection;
 }
 
-HWY_INLINE uint16_t NarrowHalf(float value) {
-#if NDBRIDGE_CONVERTS_HALF
-  const hn::CappedTag<float, 4> wide;
-  const hn::Rebind<hwy::float16_t, decltype(wide)> half;
-  return hn::GetLane(hn::BitCast(hn::Rebind<uint16_t, decltype(wide)>(),
-                                 hn::DemoteTo(half, hn::Set(wide, value))));
-#else
-  uint16_t code = 0;
-  Encode<DType::kFloat16>(reinterpret_cast<char*>(&value),
-                          reinterpret_cast<char*>(&code), 1, {});
-  return code;
+}  // namespace
+}  // namespace ndbridge::inline v1::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
 #endif
-}

@@ -1,6 +1,27 @@
-// Part of kernels.cc: between floats and bytes with one scale, where the
-// compiler's vectors for the plain loops of casts.inc are too slow. They give
-// the same bits as those loops.
+// Between floats and bytes with one scale, where the compiler's vectors for the
+// plain loops of casts-inl.h are too slow. They give the same bits as those.
+
+#if defined(NDBRIDGE_CONVERT_INTERNAL_SIMD_QUANTIZE_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
+#ifdef NDBRIDGE_CONVERT_INTERNAL_SIMD_QUANTIZE_INL_H_
+#undef NDBRIDGE_CONVERT_INTERNAL_SIMD_QUANTIZE_INL_H_
+#else
+#define NDBRIDGE_CONVERT_INTERNAL_SIMD_QUANTIZE_INL_H_
+#endif
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "ndbridge/convert/internal/loops.h"
+#include "ndbridge/convert/internal/simd/casts-inl.h"
+#include "ndbridge/convert/internal/simd/vectors-inl.h"
+#include "ndbridge/core/dtype.h"
+#include "ndbridge/platform/internal/compiler.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ndbridge::inline v1::internal::HWY_NAMESPACE {
+namespace {  // NOLINT(google-build-namespaces)
 
 #if HWY_TARGET == HWY_AVX2
 
@@ -36,7 +57,7 @@ bool QuantizeToBytes(const char* source, char* destination, size_t count,
     return _mm256_adds_epi16(
         packed, _mm256_set1_epi16(static_cast<int16_t>(zero_point)));
   };
-  ForEachBlock<32, 4, 1>(
+  ForEachGroup<32, 4, 1>(
       source, destination, count,
       [&](const char* in, char* out) NDBRIDGE_INLINE_LAMBDA HWY_ATTR {
         const __m256i packed =
@@ -82,14 +103,18 @@ Step FindByteDequantize(DType from) {
                                  : FindDequantize(from);
 }
 
-constexpr Kernels WithByteScales(Kernels kernels) {
-  kernels.quantize = FindByteQuantize;
-  kernels.dequantize = FindByteDequantize;
-  return kernels;
+#endif  // HWY_TARGET == HWY_AVX2
+
+constexpr Loops WithByteScales(Loops loops) {
+#if HWY_TARGET == HWY_AVX2
+  loops.quantize = FindByteQuantize;
+  loops.dequantize = FindByteDequantize;
+#endif
+  return loops;
 }
 
-#else
-
-constexpr Kernels WithByteScales(Kernels kernels) { return kernels; }
+}  // namespace
+}  // namespace ndbridge::inline v1::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
 
 #endif
