@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/convert/internal/copy.h"
 #include "ndbridge/convert/internal/engine.h"
 #include "ndbridge/convert/internal/transfer.h"

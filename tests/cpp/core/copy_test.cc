@@ -8,7 +8,7 @@
 
 #include "ndbridge/blocks/internal/block_loops.h"
 #include "ndbridge/convert/conform.h"
-#include "ndbridge/convert/internal/converter.h"
+#include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/convert/internal/loops.h"
 #include "ndbridge/convert/quantize.h"
 #include "ndbridge/core/internal/layout.h"

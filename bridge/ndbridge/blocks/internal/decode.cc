@@ -15,6 +15,7 @@
 #include "ndbridge/blocks/internal/block_loops.h"
 #include "ndbridge/blocks/internal/codec.h"
 #include "ndbridge/blocks/internal/parts.h"
+#include "ndbridge/blocks/internal/scale_grid.h"
 #include "ndbridge/blocks/internal/tiles.h"
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/convert/internal/copy.h"
@@ -42,8 +43,13 @@ struct TilePlace {
   int64_t first;  // Counted over all rows.
 };
 
-// One thread's work. `loaded` says which scales the buffers hold already.
+// One thread's work.
 struct DecodeState {
+  // Whether the buffers hold other scales than these, which they hold next.
+  bool MustLoad(int64_t scale, int64_t column) {
+    return std::exchange(loaded, {scale, column}) != std::pair(scale, column);
+  }
+
   TileBuffers& buffers;
   std::pair<int64_t, int64_t> loaded = {-1, -1};
 };
@@ -129,10 +135,8 @@ class GridDecoder {
   absl::Status Find(const TilePlace& at, DecodeState& state,
                     Codes& codes) const {
     TileBuffers& buffers = state.buffers;
-    const int64_t scale =
-        grid_.FirstScaleOfRow(at.row) + grid_.BlockOf(at.column);
-    if (const std::pair now(scale, at.column);
-        std::exchange(state.loaded, now) != now) {
+    const int64_t scale = grid_.ScaleOf(at.row, at.column);
+    if (state.MustLoad(scale, at.column)) {
       Load(scales_, scale, at, buffers.scales, buffers);
       if (zeros_.has_value()) Load(*zeros_, scale, at, buffers.zeros, buffers);
       if (global_scale_.has_value()) {
@@ -247,9 +251,7 @@ class GroupDecoder {
       NDBRIDGE_ASSIGN_OR_RETURN(
           group, GroupOfRow(g_idx_->view(), at.row, zeros_.shape[0]));
     }
-    if (const std::pair now(group, at.column);
-        std::exchange(state.loaded, now) != now)
-      Load(group, at, buffers);
+    if (state.MustLoad(group, at.column)) Load(group, at, buffers);
     codes.form = Codes::kEach;
     if (awq_) {
       block_loops_.unpack_awq(weights_ + at.first / 2, at.count / 8,
@@ -281,7 +283,7 @@ class GroupDecoder {
                                        buffers.scales, buffers);
     if (scales != buffers.scales) std::copy_n(scales, at.count, buffers.scales);
     const int bits = rep_.bits;
-    const int64_t count = BlockCount(at.count * bits, 32);
+    const int64_t count = WordCount(at.count, bits);
     auto* words = reinterpret_cast<uint32_t*>(buffers.words[0]);
     std::copy_n(static_cast<const uint32_t*>(zeros_.data) +
                     group * zeros_.shape[1] + at.column / 32 * bits,

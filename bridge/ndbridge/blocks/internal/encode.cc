@@ -16,7 +16,9 @@
 #include "ndbridge/blocks/internal/block_loops.h"
 #include "ndbridge/blocks/internal/codec.h"
 #include "ndbridge/blocks/internal/parts.h"
+#include "ndbridge/blocks/internal/scale_grid.h"
 #include "ndbridge/blocks/internal/tiles.h"
+#include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/convert/internal/engine.h"
 #include "ndbridge/convert/internal/loops.h"
@@ -131,8 +133,7 @@ class BlockEncoder {
         grid.columns(), grid.period(),
         [&](int64_t first, int64_t count, const float* floats, TileBuffers&) {
           const int64_t column = first % grid.columns();
-          const int64_t at = grid.FirstScaleOfRow(first / grid.columns()) +
-                             column / grid.block();
+          const int64_t at = grid.ScaleOf(first / grid.columns(), column);
           return widen(floats, count, grid.block() - column % grid.block(),
                        grid.block(), above + at, below + at)
                      ? absl::OkStatus()
@@ -335,8 +336,7 @@ class BlockEncoder {
         [&](int64_t first, int64_t count, const float* floats,
             TileBuffers& buffers) {
           const int64_t column = first % grid.columns();
-          const int64_t at = grid.FirstScaleOfRow(first / grid.columns()) +
-                             column / grid.block();
+          const int64_t at = grid.ScaleOf(first / grid.columns(), column);
           const int64_t blocks = grid.ScalesAt(column, count);
           grid.Spread(scales.Read(at, blocks, buffers.loaded, buffers), column,
                       count, 1, buffers.scales);

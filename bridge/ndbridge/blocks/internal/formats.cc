@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_join.h"
 #include "ndbridge/blocks/internal/parts.h"
+#include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/validate.h"
@@ -40,13 +41,9 @@ template <class Predicate>
 DTypeSet DTypesWhere(Predicate predicate) {
   DTypeSet set;
   for (const DTypeInfo& row : AllDTypes()) {
-    if (predicate(row)) set.insert(row.dtype);
+    if (predicate(row.dtype)) set.insert(row.dtype);
   }
   return set;
-}
-
-bool IsIntegerRow(const DTypeInfo& row) {
-  return row.kind == DTypeKind::kSigned || row.kind == DTypeKind::kUnsigned;
 }
 
 const TensorView* GivenPart(absl::Span<const BlockPart> given,
@@ -101,17 +98,15 @@ absl::Status DescribeLinear(BlockRep& rep, absl::Span<const BlockPart> given) {
   std::vector<int64_t> grid(shape.size());
   for (size_t axis = 0; axis < shape.size(); ++axis)
     grid[axis] = BlockCount(shape[axis], block[axis]);
-  DTypeSet zeros = DTypesWhere(IsIntegerRow);
+  DTypeSet zeros = DTypesWhere(IsInteger);
   if (const TensorView* values = GivenPart(given, "values"))
     zeros.insert(values->dtype);
-  rep.specs = {{"values",
-                {shape.begin(), shape.end()},
-                DTypesWhere([](const DTypeInfo& row) {
-                  return CanEncodeLinear(row.dtype) ||
-                         row.dtype == DType::kBfloat16;
-                })},
-               {"scales", grid, kScaleDTypes, false, {}, block[0], 1, true},
-               {"zero_points", grid, zeros, true, {}, block[0], 1, true}};
+  rep.specs = {
+      {"values", {shape.begin(), shape.end()}, DTypesWhere([](DType dtype) {
+         return CanEncodeLinear(dtype) || dtype == DType::kBfloat16;
+       })},
+      {"scales", grid, kScaleDTypes, false, {}, block[0], 1, true},
+      {"zero_points", grid, zeros, true, {}, block[0], 1, true}};
   return absl::OkStatus();
 }
 
@@ -153,7 +148,7 @@ int GptqBits(const BlockRep& rep, absl::Span<const BlockPart> given) {
           ? part->shape[axis]
           : part->size() / std::max<int64_t>(rep.shape.span()[1], 1);
   for (const int bits : {4, 8, 2, 3}) {
-    if (words == codes / 32 * bits + BlockCount(codes % 32 * bits, 32) &&
+    if (words == WordCount(codes, bits) &&
         (no_rows || codes % 32 * bits % 32 == 0)) {
       return bits;
     }
@@ -214,27 +209,19 @@ absl::Status DescribeGrouped(BlockRep& rep, absl::Span<const BlockPart> given) {
     groups = BlockCount(rows, group);
     rep.block_shape = {group, 1};
   }
-  const auto words = [&rep](int64_t codes) {
-    return codes / 32 * rep.bits + BlockCount(codes % 32 * rep.bits, 32);
-  };
+  const int64_t across = WordCount(columns, rep.bits);
+  const int64_t down = WordCount(rows, rep.bits);
   rep.specs = {
-      awq ? PartSpec{"qweight", {rows, words(columns)}, kWordDTypes}
+      awq ? PartSpec{"qweight", {rows, across}, kWordDTypes}
           : PartSpec{"qweight",
-                     {words(rows), columns},
+                     {down, columns},
                      kWordDTypes,
                      false,
                      {},
                      32,
                      rep.bits},
       {"scales", {groups, columns}, kScaleDTypes, false, {}, group, 1, true},
-      {"qzeros",
-       {groups, words(columns)},
-       kWordDTypes,
-       false,
-       {},
-       group,
-       1,
-       true},
+      {"qzeros", {groups, across}, kWordDTypes, false, {}, group, 1, true},
       {"g_idx", {rows}, {DType::kInt32, DType::kInt64}, true}};
   return absl::OkStatus();
 }

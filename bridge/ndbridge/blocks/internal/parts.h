@@ -93,6 +93,11 @@ constexpr int64_t BlockCount(int64_t count, int64_t size) {
   return count / size + (count % size != 0 ? 1 : 0);
 }
 
+// The 32-bit words that so many codes fill.
+constexpr int64_t WordCount(int64_t codes, int bits) {
+  return codes / 32 * bits + BlockCount(codes % 32 * bits, 32);
+}
+
 }  // namespace ndbridge::inline v1::internal
 
 #endif  // NDBRIDGE_BLOCKS_INTERNAL_PARTS_H_

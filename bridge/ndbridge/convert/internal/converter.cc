@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/core/internal/float_format.h"
 #include "ndbridge/core/internal/layout.h"
 
@@ -13,61 +13,13 @@ namespace {
 
 bool IsSigned(DType dtype) { return Info(dtype).kind == DTypeKind::kSigned; }
 
-bool IsInteger(DType dtype) {
-  return IsSigned(dtype) || Info(dtype).kind == DTypeKind::kUnsigned;
-}
-
 // The C++ type that an integer type is computed in.
 DType Carrier(DType dtype) {
   if (!Info(dtype).sub_byte()) return dtype;
   return IsSigned(dtype) ? DType::kInt8 : DType::kUInt8;
 }
 
-// Null if the cast is allowed.
-const char* WhyNotCast(DType from, DType to, Rounding round) {
-  const DTypeInfo& source = Info(from);
-  const DTypeInfo& target = Info(to);
-  if (source.storage == target.storage) return nullptr;
-  if (source.kind == DTypeKind::kFloat && to != DType::kFloat8E8M0Fnu &&
-      (round == Rounding::kUp ||
-       (round == Rounding::kTrunc && target.kind >= DTypeKind::kFloat))) {
-    return "that rounding is not made for this dtype";
-  }
-  if (source.kind == DTypeKind::kOpaque || target.kind == DTypeKind::kOpaque)
-    return "strings and resources are not numbers";
-  if (source.quantized() && target.kind > DTypeKind::kSigned)
-    return "dequantize it, or relabel it as its storage integers first";
-  if (source.kind <= target.kind) return nullptr;
-  if (source.kind != DTypeKind::kFloat || !IsInteger(to))
-    return "only casts that NumPy calls same_kind are made";
-  if (target.quantized()) return "quantize it with a scale";
-  return round != Rounding::kNone
-             ? nullptr
-             : "floats become integers only in a copy that is told how to "
-               "round "
-               "them; other casts must be what NumPy calls same_kind";
-}
-
 }  // namespace
-
-absl::Status CheckCast(DType from, DType to, Rounding round) {
-  const char* advice = WhyNotCast(from, to, round);
-  if (advice == nullptr) return absl::OkStatus();
-  return TypeError("cannot cast ", Info(from).name, " to ", Info(to).name, ": ",
-                   advice);
-}
-
-bool CanCast(DType from, DType to, bool guessed) {
-  return (guessed && IsInteger(from) && IsInteger(to)) ||
-         WhyNotCast(from, to, Rounding::kNone) == nullptr;
-}
-
-bool CanOverflow(DType from, DType to) {
-  if (from == DType::kBool) from = DType::kUInt1;
-  if (!IsInteger(to)) return false;
-  return !IsInteger(from) || RangeOf(from).min < RangeOf(to).min ||
-         RangeOf(from).max > RangeOf(to).max;
-}
 
 Converter::Converter(DType from, DType to, const Conversion& conversion)
     : loops_(ActiveLoops()),

@@ -5,7 +5,6 @@
 
 #include <cstdint>
 
-#include "absl/status/status.h"
 #include "ndbridge/convert/copy.h"
 #include "ndbridge/convert/internal/loops.h"
 #include "ndbridge/core/dtype.h"
@@ -29,16 +28,6 @@ struct Conversion {
   // memory, which the system has just zeroed in them.
   bool may_stream = false;
 };
-
-// Whether the cast is allowed.
-absl::Status CheckCast(DType from, DType to, Rounding round = Rounding::kNone);
-
-// The same for a source without a scale, with no error to format. Python's own
-// integers, whose dtype was `guessed`, may also become unsigned.
-bool CanCast(DType from, DType to, bool guessed);
-
-// Whether `to` is an integer type that cannot hold some value of `from`.
-bool CanOverflow(DType from, DType to);
 
 // Immutable, so threads can share one.
 class Converter {

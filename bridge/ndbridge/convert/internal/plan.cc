@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "ndbridge/convert/internal/converter.h"
+#include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/convert/internal/promotion.h"
 #include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/booleans.h"

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "ndbridge/convert/internal/converter.h"
+#include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/convert/internal/copy.h"
 #include "ndbridge/convert/internal/promotion.h"
 #include "ndbridge/convert/internal/runs.h"

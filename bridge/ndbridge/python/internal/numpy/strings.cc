@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ndbridge/convert/conform.h"
+#include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"

@@ -1,0 +1,29 @@
+// Which casts are allowed, and which may lose a value. Any thread.
+
+#ifndef NDBRIDGE_CONVERT_INTERNAL_CAST_RULES_H_
+#define NDBRIDGE_CONVERT_INTERNAL_CAST_RULES_H_
+
+#include "absl/status/status.h"
+#include "ndbridge/convert/copy.h"
+#include "ndbridge/core/dtype.h"
+
+namespace ndbridge::inline v1::internal {
+
+constexpr bool IsInteger(DType dtype) {
+  return Info(dtype).kind == DTypeKind::kSigned ||
+         Info(dtype).kind == DTypeKind::kUnsigned;
+}
+
+// Whether the cast is allowed.
+absl::Status CheckCast(DType from, DType to, Rounding round = Rounding::kNone);
+
+// The same for a source without a scale, with no error to format. Python's own
+// integers, whose dtype was `guessed`, may also become unsigned.
+bool CanCast(DType from, DType to, bool guessed);
+
+// Whether `to` is an integer type that cannot hold some value of `from`.
+bool CanOverflow(DType from, DType to);
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_CONVERT_INTERNAL_CAST_RULES_H_
