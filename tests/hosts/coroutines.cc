@@ -110,16 +110,16 @@ TEST(Host, CancelsACoroutineAtItsDeadline) {
   EXPECT_THAT(Must(models.CallMethod("loop_id")).Await(), IsOk());
 
   // The shutdown cancels what is left.
-  std::atomic<int> farewells = 0;
+  std::atomic<int> exit_calls = 0;
   ASSERT_THAT(
       python.AddModule(
-          "host", {{"farewell", [&](const Tuple&) { return ++farewells; }}}),
+          "host", {{"at_exit", [&](const Tuple&) { return ++exit_calls; }}}),
       IsOk());
   Must(models.CallMethod("events.clear"));
-  Must(Must(models.CallMethod("sleep_and_say_farewell")).Schedule());
+  Must(Must(models.CallMethod("sleep_and_say_at_exit")).Schedule());
   AwaitEvent("asleep");
   EXPECT_THAT(python.Shutdown(), IsOk());
-  EXPECT_EQ(farewells, 1);
+  EXPECT_EQ(exit_calls, 1);
 }
 
 }  // namespace

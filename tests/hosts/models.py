@@ -165,13 +165,13 @@ async def sleep_for_ever():
         events.append("woken")
 
 
-async def sleep_and_say_farewell():
+async def sleep_and_say_at_exit():
     import host
 
     try:
         await sleep_for_ever()
     finally:
-        host.farewell()
+        host.at_exit()
 
 
 async def block_the_loop():

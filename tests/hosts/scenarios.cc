@@ -82,7 +82,7 @@ TEST(Host, ExposesItsFunctions) {
   Interpreter python =
       Must(Interpreter::Start({.shutdown_limit = milliseconds::max()}));
   const Function reverse = Scripted("reverse");
-  std::atomic<int> farewells = 0;
+  std::atomic<int> exit_calls = 0;
   ASSERT_THAT(
       python.AddModule(
           "host",
@@ -93,7 +93,7 @@ TEST(Host, ExposesItsFunctions) {
            {"throw",
             [](const Tuple&) -> Value { throw std::runtime_error("oops"); }},
            {"shutdown", [&](const Tuple&) { return python.Shutdown(); }},
-           {"farewell", [&](const Tuple&) { return ++farewells; }}}),
+           {"at_exit", [&](const Tuple&) { return ++exit_calls; }}}),
       IsOk());
   EXPECT_THAT(Scripted("use_the_host")(), IsOk());
   EXPECT_THAT(Must(Function::FromModule("host", "refuse"))(),
@@ -106,7 +106,7 @@ TEST(Host, ExposesItsFunctions) {
               FailsWith("AddFunctions"));
   EXPECT_THAT(python.AddModule("host", {}), FailsWith("exists"));
   EXPECT_THAT(python.Shutdown(), IsOk());
-  EXPECT_EQ(farewells, 2);
+  EXPECT_EQ(exit_calls, 2);
 }
 
 TEST(Host, LeavesSignalsAlone) {

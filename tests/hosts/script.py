@@ -94,8 +94,8 @@ def use_the_host():
     result = host.reverse(array)
     assert result.tolist() == [2, 1, 0]
     assert np.shares_memory(result, array)
-    atexit.register(host.farewell)
-    threading.Timer(0.1, host.farewell).start()
+    atexit.register(host.at_exit)
+    threading.Timer(0.1, host.at_exit).start()
 
 
 def start_a_stuck_thread():

@@ -82,10 +82,10 @@ class Function {
  private:
   friend struct internal::RepAccess;
 
-  explicit Function(std::shared_ptr<const internal::FunctionRep> rep)
+  explicit Function(std::shared_ptr<internal::FunctionRep> rep)
       : rep_(std::move(rep)) {}
 
-  std::shared_ptr<const internal::FunctionRep> rep_;
+  std::shared_ptr<internal::FunctionRep> rep_;
 };
 
 }  // namespace ndbridge::inline v1

@@ -9,7 +9,6 @@
 #include <cstdio>
 #include <future>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 
@@ -200,7 +199,7 @@ absl::StatusOr<Interpreter> Interpreter::Start(
     NDBRIDGE_RETURN_IF_ERROR(
         internal::CheckPathsAndArgv(options.module_paths, options.argv));
     static constinit internal::Mutex mutex;
-    std::unique_lock lock(mutex);
+    internal::MutexLock lock(mutex);
     NDBRIDGE_RETURN_IF_ERROR(internal::CheckNotEnded());
     if (Py_IsInitialized() != 0) {
       lock.unlock();  // Never wait for the GIL under it.

@@ -19,10 +19,10 @@ absl::StatusOr<Loan> Loan::Allocate(DType dtype, const Dims& shape) {
 absl::StatusOr<Loan> Loan::Create(OutlivesPython /*tag*/,
                                   const TensorSpec& spec) {
   return internal::CatchNoMemory([&]() -> absl::StatusOr<Loan> {
-    auto keeper = std::make_unique<std::shared_ptr<void>>();
-    std::shared_ptr<void>* slot = keeper.get();
+    auto owner_slot = std::make_unique<std::shared_ptr<void>>();
+    std::shared_ptr<void>* slot = owner_slot.get();
     NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor,
-                              Tensor::Wrap(std::move(keeper), spec));
+                              Tensor::Wrap(std::move(owner_slot), spec));
     return Loan(std::move(tensor), slot);
   });
 }
@@ -42,7 +42,7 @@ Loan& Loan::operator=(Loan&& other) noexcept {
   if (this == &other) return *this;
   End();
   tensor_ = std::move(other.tensor_);
-  keeper_ = other.keeper_;
+  owner_slot_ = other.owner_slot_;
   bare_ = other.bare_;
   return *this;
 }

@@ -81,23 +81,23 @@ class Loan {
   // bare.
   template <class Owner>
   void KeepAlive(Owner owner) && {
-    if (!tensor_ || keeper_ == nullptr) return End();
+    if (!tensor_ || owner_slot_ == nullptr) return End();
     auto kept = std::make_shared<Owner>(std::move(owner));
     if (internal::MayOwn(*kept, tensor_.view().data)) bare_ = false;
-    *keeper_ = std::move(kept);
+    *owner_slot_ = std::move(kept);
     End();
   }
 
  private:
-  Loan(Tensor tensor, std::shared_ptr<void>* keeper)
-      : tensor_(std::move(tensor)), keeper_(keeper) {}
+  Loan(Tensor tensor, std::shared_ptr<void>* owner_slot)
+      : tensor_(std::move(tensor)), owner_slot_(owner_slot) {}
 
   static absl::StatusOr<Loan> Owning(absl::StatusOr<Tensor> tensor);
   void End();
 
   Tensor tensor_;
   // Owned by the tensor. Null if that has the memory's owner already.
-  std::shared_ptr<void>* keeper_;
+  std::shared_ptr<void>* owner_slot_;
   bool bare_ = false;
 };
 

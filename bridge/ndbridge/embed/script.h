@@ -47,10 +47,10 @@ class Script {
  private:
   friend struct internal::RepAccess;
 
-  explicit Script(std::shared_ptr<const internal::ScriptRep> rep)
+  explicit Script(std::shared_ptr<internal::ScriptRep> rep)
       : rep_(std::move(rep)) {}
 
-  std::shared_ptr<const internal::ScriptRep> rep_;
+  std::shared_ptr<internal::ScriptRep> rep_;
 };
 
 }  // namespace ndbridge::inline v1

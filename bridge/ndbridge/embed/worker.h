@@ -25,7 +25,7 @@
 
 namespace ndbridge::inline v1 {
 namespace internal {
-class Crew;
+class ProcessPool;
 }  // namespace internal
 
 // Options of Worker::Start and WorkerPool::Start. This is a plain value. On
@@ -126,10 +126,10 @@ class Worker {
  private:
   friend class WorkerPool;
 
-  Worker(std::shared_ptr<internal::Crew> crew, int seat);
+  Worker(std::shared_ptr<internal::ProcessPool> pool, int slot);
 
-  std::shared_ptr<internal::Crew> crew_;
-  int seat_;
+  std::shared_ptr<internal::ProcessPool> pool_;
+  int slot_;
 };
 
 // Several workers that take calls from one queue. What the comment on Worker

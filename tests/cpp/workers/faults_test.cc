@@ -183,6 +183,15 @@ TEST(Ending, RunsExitHandlersAndLeavesNothing) {
   }));
 }
 
+TEST(Threads, AnIdleWorkerHasOne) {
+  NewWorker();  // The threads that the whole process shares start here.
+  const int before = ThreadsInProcess();
+  constexpr int kSize = 4;
+  const WorkerPool pool = Must(WorkerPool::Start(kSize, InThisBuild()));
+  EXPECT_THAT(In(pool, "echo")(1), IsOk());
+  EXPECT_TRUE(Eventually([&] { return ThreadsInProcess() <= before + kSize; }));
+}
+
 TEST(Ending, KillsACallThatOutlastsItsLimit) {
   const Scratch scratch;
   Worker worker = NewWorker({.shutdown_limit = std::chrono::milliseconds(50)});

@@ -78,7 +78,7 @@ class Replies : public ::testing::Test {
                Must(Tensor::FromStrings(cells, {3, 1})), packed,
                Must(Slice(shared_, {Index::Range(99, 0, -3)})),
                Must(Conform(scaled, {.shared = true})), Filled(0, 0, true)}) {
-      Add({.value = value, .things = {{5, false}}});
+      Add({.value = value, .handles = {{5, false}}});
     }
     Add({internal::TypeError("a script's error")});
   }

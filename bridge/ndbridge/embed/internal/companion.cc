@@ -5,7 +5,6 @@
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -13,6 +12,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/limits.h"
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/calls/gate.h"
@@ -47,7 +47,7 @@ class Companion {
     }
     if (absl::IsCancelled(limit)) cancellation_.Cancel();
     while (!WaitWhile(State::kBusy, CompanionClock::now() + kLateCallGrace)) {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       if (state_ != State::kBusy || in_host_code_ != 0) continue;
       ++calls_left_behind;
       state_ = State::kLeft;
@@ -74,7 +74,7 @@ class Companion {
       if (task_ == nullptr) return;
       task_->Run(options_);
       std::shared_ptr<CompanionTask> finished;  // Dropped without the lock.
-      std::unique_lock lock(mutex_);
+      MutexLock lock(mutex_);
       if (std::exchange(left_, false)) {
         --calls_left_behind;
         finished = std::move(task_);
@@ -86,14 +86,14 @@ class Companion {
   }
 
   absl::Status EnterHostCode() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     ++in_host_code_;
     if (!left_ || NDBRIDGE_FAULT("late_call_enters_the_host"))
       return absl::OkStatus();
     return CheckLimits(options_);
   }
   void LeaveHostCode() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     --in_host_code_;
   }
 
@@ -107,7 +107,7 @@ class Companion {
 
   void Change(State state) {
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       state_ = state;
     }
     changed_.notify_all();
@@ -120,17 +120,17 @@ class Companion {
     while (!changed() && CompanionClock::now() < sleep_at)
       std::this_thread::yield();
     if (changed()) return true;
-    std::unique_lock lock(mutex_);
-    return changed_.wait_until(lock, until, changed);
+    const MutexLock lock(mutex_);
+    return changed_.wait_until(mutex_, until, changed);
   }
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  Mutex mutex_;
+  std::condition_variable_any changed_;
   std::atomic<State> state_ = State::kIdle;  // Changed under the mutex.
 
-  // The mutex guards these two.
-  int in_host_code_ = 0;
-  bool left_ = false;  // The caller has left the task that is running.
+  int in_host_code_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Whether the caller has left the task that is running.
+  bool left_ ABSL_GUARDED_BY(mutex_) = false;
 
   // These are the caller's while the state is kIdle.
   std::shared_ptr<CompanionTask> task_;
@@ -184,10 +184,8 @@ absl::Status StartCompanion(Companions& all) {
 }  // namespace
 
 bool NeedsCompanion(const CallOptions& options) {
-  if (!HasLimits(options) || options.same_thread || companion_has_ended ||
-      IsInsideGate()) {
+  if (options.same_thread || companion_has_ended || IsInsideGate())
     return false;
-  }
   const GateEntry entry;
   return entry.status().ok() && !HoldsGil();
 }

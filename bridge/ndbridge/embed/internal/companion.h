@@ -1,23 +1,25 @@
 // Lets a caller leave a call that is late and cannot be interrupted. For that,
 // a call with limits runs on a companion: a thread that serves one thread of
-// the host's, and ends with it.
+// the host's, and ends with it. It cannot be a thread of the background pool,
+// because a script's per-thread state, in Python and in native libraries, must
+// last from call to call, and must not pass to another of the host's threads.
 
 #ifndef NDBRIDGE_EMBED_INTERNAL_COMPANION_H_
 #define NDBRIDGE_EMBED_INTERNAL_COMPANION_H_
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "ndbridge/core/call_options.h"
+#include "ndbridge/core/internal/limits.h"
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/python/internal/calls/call.h"
 
 namespace ndbridge::inline v1::internal {
 
-// Whether a call that this thread makes with `options` goes to its companion.
+// Whether a call that this thread makes with limits goes to its companion.
 // One from inside Python does not, because this thread may hold Python's locks.
 bool NeedsCompanion(const CallOptions& options);
 
@@ -32,19 +34,27 @@ class CompanionTask {
 absl::Status RunOnCompanion(std::shared_ptr<CompanionTask> task,
                             const CallOptions& options);
 
-// CallPython on this thread's companion. `steps` must own all that it uses.
-template <class Steps>
-auto CallOnCompanion(const CallOptions& options, Steps steps)
-    -> decltype(steps()) {
+// CallPython for `target.Run(request)`, on this thread's companion if the call
+// needs that. The call may then outlast its caller, so it holds `target`, and
+// runs on `Target::Copy(request)`, which must own all that it refers to.
+template <class Target, class Request>
+auto CallWithinLimits(const Target& target, const Request& request,
+                      const CallOptions& options)
+    -> decltype(target.Run(request)) {
+  if (!HasLimits(options) || !NeedsCompanion(options))
+    return CallPython(options, [&] { return target.Run(request); });
+  using Result = decltype(target.Run(request));
   struct Task final : CompanionTask {
-    explicit Task(Steps given) : steps(std::move(given)) {}
+    Task(const Target& given, const Request& borrowed)
+        : held(given.shared_from_this()), copy(Target::Copy(borrowed)) {}
     void Run(const CallOptions& limits) override {
-      result.emplace(CallPython(limits, std::ref(steps)));
+      result.emplace(CallPython(limits, [&] { return held->Run(copy); }));
     }
-    Steps steps;
-    std::optional<decltype(std::declval<Steps>()())> result;
+    std::shared_ptr<const Target> held;
+    decltype(Target::Copy(std::declval<Request>())) copy;
+    std::optional<Result> result;
   };
-  const auto task = std::make_shared<Task>(std::move(steps));
+  const auto task = std::make_shared<Task>(target, request);
   NDBRIDGE_RETURN_IF_ERROR(RunOnCompanion(task, options));
   auto& result = *task->result;  // NOLINT(bugprone-unchecked-optional-access)
   // The companion hears of a cancellation only after a moment.

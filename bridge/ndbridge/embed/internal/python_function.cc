@@ -34,35 +34,6 @@ absl::StatusOr<Function> FindCallable(const absl::StatusOr<PyRef>& module,
   return FunctionOf(std::move(found));
 }
 
-absl::StatusOr<Value> Invoke(PyObject* callable,
-                             absl::Span<const Value> arguments) {
-  absl::InlinedVector<PyRef, 8> owned;
-  absl::InlinedVector<PyObject*, 8> borrowed;
-  for (const Value& argument : arguments) {
-    absl::StatusOr<PyRef> object = ValueToPython(argument);
-    if (!object.ok()) {
-      return WithContext(object.status(),
-                         absl::StrCat("argument ", owned.size()));
-    }
-    borrowed.push_back(owned.emplace_back(*std::move(object)).get());
-  }
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      PyRef result, Checked(PyObject_Vectorcall(callable, borrowed.data(),
-                                                borrowed.size(), nullptr)));
-  if (PyCoro_CheckExact(result.get())) [[unlikely]] {
-    NDBRIDGE_ASSIGN_OR_RETURN(result, AwaitResult(result.get()));
-  }
-  NDBRIDGE_RETURN_IF_ERROR(CheckResultSize(result.get()));
-  static const Require kAny = {};
-  absl::StatusOr<Value> value = ValueFromPython(result.get(), kAny);
-  if (!value.ok()) [[unlikely]] {
-    return WithAdvice(WithContext(value.status(), "the result"),
-                      "a Function returns only Values; to get any result, call "
-                      "it as an Object");
-  }
-  return value;
-}
-
 class PythonFunction final
     : public FunctionRep,
       public std::enable_shared_from_this<PythonFunction> {
@@ -70,17 +41,42 @@ class PythonFunction final
   explicit PythonFunction(PyRef callable) : callable_(std::move(callable)) {}
 
   absl::StatusOr<Value> Call(absl::Span<const Value> arguments,
-                             const CallOptions& options) const override {
-    if (HasLimits(options) && NeedsCompanion(options)) {
-      return CallOnCompanion(
-          options,
-          [self = shared_from_this(), values = absl::InlinedVector<Value, 4>(
-                                          arguments.begin(), arguments.end())] {
-            return Invoke(self->callable_.get(), values);
-          });
+                             const CallOptions& options) override {
+    return CallWithinLimits(*this, arguments, options);
+  }
+
+  absl::StatusOr<Value> Run(absl::Span<const Value> arguments) const {
+    absl::InlinedVector<PyRef, 8> owned;
+    absl::InlinedVector<PyObject*, 8> borrowed;
+    for (const Value& argument : arguments) {
+      absl::StatusOr<PyRef> object = ValueToPython(argument);
+      if (!object.ok()) {
+        return WithContext(object.status(),
+                           absl::StrCat("argument ", owned.size()));
+      }
+      borrowed.push_back(owned.emplace_back(*std::move(object)).get());
     }
-    return CallPython(options,
-                      [&] { return Invoke(callable_.get(), arguments); });
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        PyRef result,
+        Checked(PyObject_Vectorcall(callable_.get(), borrowed.data(),
+                                    borrowed.size(), nullptr)));
+    if (PyCoro_CheckExact(result.get())) [[unlikely]] {
+      NDBRIDGE_ASSIGN_OR_RETURN(result, AwaitResult(result.get()));
+    }
+    NDBRIDGE_RETURN_IF_ERROR(CheckResultSize(result.get()));
+    static const Require kAny = {};
+    absl::StatusOr<Value> value = ValueFromPython(result.get(), kAny);
+    if (!value.ok()) [[unlikely]] {
+      return WithAdvice(
+          WithContext(value.status(), "the result"),
+          "a Function returns only Values; to get any result, call "
+          "it as an Object");
+    }
+    return value;
+  }
+
+  static absl::InlinedVector<Value, 4> Copy(absl::Span<const Value> arguments) {
+    return {arguments.begin(), arguments.end()};
   }
 
  private:
@@ -97,10 +93,10 @@ absl::StatusOr<Function> FunctionOf(absl::StatusOr<PyRef> callable) {
 
 absl::StatusOr<Function> ScriptFunctionFrom(const std::string& path,
                                             const std::string& name,
-                                            std::string& sources,
+                                            std::string* sources,
                                             const CallOptions& options) {
   return CallPython(options, [&] {
-    return FindCallable(LoadScriptOnce(path, &sources), name);
+    return FindCallable(LoadScriptOnce(path, sources), name);
   });
 }
 
@@ -115,10 +111,7 @@ absl::StatusOr<Function> Function::FromModule(const std::string& module,
 
 absl::StatusOr<Function> Function::FromScript(const std::string& path,
                                               const std::string& name) {
-  return internal::CallPython(internal::kNoLimits, [&] {
-    return internal::FindCallable(internal::LoadScriptOnce(path, nullptr),
-                                  name);
-  });
+  return internal::ScriptFunctionFrom(path, name, nullptr, internal::kNoLimits);
 }
 
 }  // namespace ndbridge::inline v1

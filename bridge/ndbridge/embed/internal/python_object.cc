@@ -232,7 +232,8 @@ struct OwnedRequest {
         keywords(request.keywords != nullptr ? *request.keywords : Keywords()) {
   }
 
-  ObjectRequest view() const { return {op, &name, arguments, &keywords}; }
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  operator ObjectRequest() const { return {op, &name, arguments, &keywords}; }
 
   ObjectOp op;
   std::string name;
@@ -247,14 +248,15 @@ class PythonObject final : public ObjectRep,
 
   Answer Do(const ObjectRequest& request,
             const CallOptions& options) const override {
-    if (HasLimits(options) && NeedsCompanion(options)) {
-      return CallOnCompanion(
-          options, [self = shared_from_this(), owned = OwnedRequest(request)] {
-            return Perform(self->get(), owned.view());
-          });
-    }
-    return CallPython(options, [&] { return Perform(get(), request); });
+    return CallWithinLimits(*this, request, options);
   }
+  Answer Run(const ObjectRequest& request) const {
+    return Perform(get(), request);
+  }
+  static OwnedRequest Copy(const ObjectRequest& request) {
+    return OwnedRequest(request);
+  }
+
   bool is_none() const override { return get() == Py_None; }
   PyObject* get() const override { return object_.get(); }
 

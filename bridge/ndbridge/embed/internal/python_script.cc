@@ -31,8 +31,14 @@ absl::StatusOr<Object> CallPackage(const char* function, PyObject* argument) {
 
 constinit std::atomic<bool> script_was_dropped = false;
 
-class PythonScript final : public ScriptRep {
+class PythonScript final : public ScriptRep,
+                           public std::enable_shared_from_this<PythonScript> {
  public:
+  struct Request {
+    std::string path;
+    std::string sources;
+  };
+
   // `state` is the `Script` of scripts/loading.py.
   PythonScript(std::string path, Object state)
       : path_(std::move(path)), state_(std::move(state)) {}
@@ -45,22 +51,9 @@ class PythonScript final : public ScriptRep {
   // serves.
   absl::StatusOr<Object> Prepare(const std::string& path, std::string* sources,
                                  const CallOptions& options) const {
-    auto steps = [path, state = state_,
-                  given = sources != nullptr ? *sources
-                                             : ""]() -> absl::StatusOr<Object> {
-      // A script that has been dropped must not keep its names from this one.
-      if (script_was_dropped.exchange(false)) DrainDecrefCache();
-      NDBRIDGE_ASSIGN_OR_RETURN(const PyRef file, ScriptFile(path, given));
-      NDBRIDGE_ASSIGN_OR_RETURN(
-          const PyRef packed,
-          Checked(PyBytes_FromStringAndSize(given.data(), std::ssize(given))));
-      return ObjectOf(Checked(PyObject_CallMethod(state.get(), "prepare", "OO",
-                                                  file.get(), packed.get())));
-    };
+    const Request request = {path, sources != nullptr ? *sources : ""};
     NDBRIDGE_ASSIGN_OR_RETURN(Object prepared,
-                              NeedsCompanion(options)
-                                  ? CallOnCompanion(options, std::move(steps))
-                                  : CallPython(options, std::move(steps)));
+                              CallWithinLimits(*this, request, options));
     if (sources != nullptr) {
       NDBRIDGE_ASSIGN_OR_RETURN(const Object copy,
                                 prepared.CallMethod("sources"));
@@ -69,17 +62,30 @@ class PythonScript final : public ScriptRep {
     return prepared;
   }
 
-  absl::Status Reload(const CallOptions& options) const override {
+  // The part of Prepare that runs the script.
+  absl::StatusOr<Object> Run(const Request& request) const {
+    const std::string& sources = request.sources;
+    // A script that has been dropped must not keep its names from this one.
+    if (script_was_dropped.exchange(false)) DrainDecrefCache();
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef file,
+                              ScriptFile(request.path, sources));
+    return ObjectOf(Checked(PyObject_CallMethod(
+        state_.get(), "prepare", "ON", file.get(),
+        PyBytes_FromStringAndSize(sources.data(), std::ssize(sources)))));
+  }
+  static Request Copy(const Request& request) { return request; }
+
+  absl::Status Reload(const CallOptions& options) override {
     NDBRIDGE_ASSIGN_OR_RETURN(const Object prepared,
                               Prepare(path_, nullptr, options));
     return CommitReload(prepared);
   }
 
-  absl::StatusOr<Object> Module() const override {
+  absl::StatusOr<Object> Module() override {
     return state_.Attribute("module");
   }
 
-  absl::StatusOr<Function> GetFunction(const std::string& name) const override {
+  absl::StatusOr<Function> GetFunction(const std::string& name) override {
     return CallPython(kNoLimits, [&]() -> absl::StatusOr<Function> {
       NDBRIDGE_ASSIGN_OR_RETURN(const PyRef text, NameText(name));
       return FunctionOf(Checked(
@@ -94,9 +100,11 @@ class PythonScript final : public ScriptRep {
   Object state_;
 };
 
-absl::StatusOr<Script> LoadNewScript(const std::string& path,
-                                     std::string* sources,
-                                     const CallOptions& options) {
+}  // namespace
+
+absl::StatusOr<Script> LoadScriptFrom(const std::string& path,
+                                      std::string* sources,
+                                      const CallOptions& options) {
   return CatchNoMemory([&]() -> absl::StatusOr<Script> {
     NDBRIDGE_ASSIGN_OR_RETURN(Object state, CallPython(kNoLimits, [] {
                                 return CallPackage("Script", nullptr);
@@ -110,8 +118,6 @@ absl::StatusOr<Script> LoadNewScript(const std::string& path,
   });
 }
 
-}  // namespace
-
 absl::StatusOr<std::string> CopySources(const std::string& path) {
   return CallPython(kNoLimits, [&]() -> absl::StatusOr<std::string> {
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef file, ScriptFile(path, ""));
@@ -121,17 +127,11 @@ absl::StatusOr<std::string> CopySources(const std::string& path) {
   });
 }
 
-absl::StatusOr<Script> LoadScriptFrom(const std::string& path,
-                                      std::string& sources,
-                                      const CallOptions& options) {
-  return LoadNewScript(path, &sources, options);
-}
-
-absl::StatusOr<Object> PrepareReload(const Script& script, std::string& sources,
+absl::StatusOr<Object> PrepareReload(const Script& script, std::string* sources,
                                      const CallOptions& options) {
   const auto& rep = static_cast<const PythonScript&>(*RepAccess::RepOf(script));
   return CatchNoMemory(
-      [&] { return rep.Prepare(rep.path(), &sources, options); });
+      [&] { return rep.Prepare(rep.path(), sources, options); });
 }
 
 absl::Status CommitReload(const Object& prepared) {
@@ -152,7 +152,7 @@ absl::Status CommitReload(const Object& prepared) {
 
 absl::StatusOr<Script> Script::Load(const std::string& path,
                                     const CallOptions& options) {
-  return internal::LoadNewScript(path, nullptr, options);
+  return internal::LoadScriptFrom(path, nullptr, options);
 }
 
 }  // namespace ndbridge::inline v1

@@ -3,8 +3,8 @@
 //
 // `sources` is an opaque copy of a version's Python files. Files are read from
 // it, whatever the disk has, and from the disk only if it lacks them. It may be
-// empty. On success it gains the files that it lacked. Any thread may call
-// these, and they fail as Script::Load does.
+// empty, or null for no copy. On success it gains the files that it lacked. Any
+// thread may call these, and they fail as Script::Load does.
 
 #ifndef NDBRIDGE_EMBED_INTERNAL_SCRIPT_VERSIONS_H_
 #define NDBRIDGE_EMBED_INTERNAL_SCRIPT_VERSIONS_H_
@@ -27,16 +27,16 @@ absl::StatusOr<std::string> CopySources(const std::string& path);
 // Script::Load and Function::FromScript. A late call of the second is never
 // left behind.
 absl::StatusOr<Script> LoadScriptFrom(const std::string& path,
-                                      std::string& sources,
+                                      std::string* sources,
                                       const CallOptions& options);
 absl::StatusOr<Function> ScriptFunctionFrom(const std::string& path,
                                             const std::string& name,
-                                            std::string& sources,
+                                            std::string* sources,
                                             const CallOptions& options);
 
 // Loads and checks a new version of `script`, which must be of this process,
 // while the old one goes on serving. To discard it, drop the result.
-absl::StatusOr<Object> PrepareReload(const Script& script, std::string& sources,
+absl::StatusOr<Object> PrepareReload(const Script& script, std::string* sources,
                                      const CallOptions& options);
 
 // Makes a result of PrepareReload serve. It runs none of the script's code.

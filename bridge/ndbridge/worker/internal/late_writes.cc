@@ -1,42 +1,31 @@
 #include "ndbridge/worker/internal/late_writes.h"
 
-#include <atomic>
 #include <chrono>
-#include <mutex>
 #include <thread>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/limits.h"
-#include "ndbridge/platform/internal/mutex.h"
 
 namespace ndbridge::inline v1::internal {
-namespace {
-
-constinit Mutex late_writes_mutex;
-constinit std::atomic<LateWrites*> first_late_writes = nullptr;
-
-}  // namespace
 
 LateWrites::LateWrites(absl::Span<const WireWriter::Lent> lent,
                        CallOptions::Clock::time_point until)
     : lent_(lent), until_(until) {
-  const MutexLock lock(late_writes_mutex);
-  next_ = first_late_writes.exchange(this);  // NOLINT: it needs the lock.
+  const MutexLock lock(mutex_);
+  next_ = first_.exchange(this);  // NOLINT: it needs the lock.
 }
 
 LateWrites::~LateWrites() {
-  const MutexLock lock(late_writes_mutex);
-  if (first_late_writes == this) first_late_writes = next_;
-  for (LateWrites* each = first_late_writes; each != nullptr;
-       each = each->next_) {
+  const MutexLock lock(mutex_);
+  if (first_ == this) first_ = next_;
+  for (LateWrites* each = first_; each != nullptr; each = each->next_) {
     if (each->next_ == this) each->next_ = next_;
   }
 }
 
 bool LateWrites::AnyOverlaps(absl::Span<const WireWriter::Lent> lent) {
-  const MutexLock lock(late_writes_mutex);
-  for (const LateWrites* each = first_late_writes; each != nullptr;
-       each = each->next_) {
+  const MutexLock lock(mutex_);
+  for (const LateWrites* each = first_; each != nullptr; each = each->next_) {
     if (CallOptions::Clock::now() >= each->until_) continue;
     for (const WireWriter::Lent& late : each->lent_) {
       for (const WireWriter::Lent& wanted : lent) {
@@ -52,7 +41,7 @@ bool LateWrites::AnyOverlaps(absl::Span<const WireWriter::Lent> lent) {
 
 absl::Status LateWrites::Await(absl::Span<const WireWriter::Lent> lent,
                                const CallOptions& limits) {
-  while (!lent.empty() && first_late_writes != nullptr && AnyOverlaps(lent)) {
+  while (!lent.empty() && first_ != nullptr && AnyOverlaps(lent)) {
     if (const absl::Status limit = CheckLimits(limits); !limit.ok()) {
       return WithContext(
           limit, "a late call may still write to one of the shared tensors");

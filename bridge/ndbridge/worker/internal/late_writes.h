@@ -5,9 +5,12 @@
 #ifndef NDBRIDGE_WORKER_INTERNAL_LATE_WRITES_H_
 #define NDBRIDGE_WORKER_INTERNAL_LATE_WRITES_H_
 
+#include <atomic>
+
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "ndbridge/core/call_options.h"
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/worker/internal/wire.h"
 
 namespace ndbridge::inline v1::internal {
@@ -29,9 +32,13 @@ class LateWrites {
  private:
   static bool AnyOverlaps(absl::Span<const WireWriter::Lent> lent);
 
+  static constinit inline Mutex mutex_;
+  // The list of them all. It changes only under the mutex.
+  static constinit inline std::atomic<LateWrites*> first_ = nullptr;
+
   const absl::Span<const WireWriter::Lent> lent_;  // Borrowed.
   const CallOptions::Clock::time_point until_;
-  LateWrites* next_;
+  LateWrites* next_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace ndbridge::inline v1::internal

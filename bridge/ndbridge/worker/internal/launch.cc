@@ -79,8 +79,8 @@ absl::StatusOr<Launch> PlanLaunch(const WorkerOptions& options) {
   List paths;
   for (const std::string& path : options.module_paths)
     paths.emplace_back(AbsolutePath(path));
-  launch.greeting = {NDB_VERSION, std::move(paths),
-                     List(options.argv.begin(), options.argv.end())};
+  launch.start_values = {NDB_VERSION, std::move(paths),
+                         List(options.argv.begin(), options.argv.end())};
   return launch;
 }
 

@@ -21,7 +21,7 @@ struct Launch {
   WorkerOptions options;
   std::vector<std::string> command;
   Environment environment;
-  std::vector<Value> greeting;  // For Command::kStart.
+  std::vector<Value> start_values;  // For Command::kStart.
 };
 
 // Fails as Worker::Start does for its options. Any thread.

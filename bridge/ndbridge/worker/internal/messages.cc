@@ -90,10 +90,10 @@ absl::Status PutReply(const Reply& reply, WireWriter& message) {
     return absl::OkStatus();
   }
   NDBRIDGE_RETURN_IF_ERROR(message.PutValue(reply.value));
-  message.Put(static_cast<uint32_t>(reply.things.size()));
-  for (const KeptThing& thing : reply.things) {
-    message.Put(thing.number);
-    message.Put(thing.is_none);
+  message.Put(static_cast<uint32_t>(reply.handles.size()));
+  for (const WireHandle& handle : reply.handles) {
+    message.Put(handle.number);
+    message.Put(handle.is_none);
   }
   return message.CheckRoom(0);
 }
@@ -108,7 +108,7 @@ absl::StatusOr<Reply> ParseReply(std::string_view body, Patience patience) {
   for (size_t i = 0; i < count; ++i) {
     NDBRIDGE_ASSIGN_OR_RETURN(const auto number, reader.Get<uint64_t>());
     NDBRIDGE_ASSIGN_OR_RETURN(const auto is_none, reader.Get<uint8_t>());
-    reply.things.push_back({number, is_none != 0});
+    reply.handles.push_back({number, is_none != 0});
   }
   NDBRIDGE_RETURN_IF_ERROR(reader.CheckEnd());
   return reply;

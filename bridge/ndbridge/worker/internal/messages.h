@@ -11,17 +11,17 @@
 //             and a value, or a u8 1 and an object's u64 number.
 //   others    a u32 count, and the values that Command lists
 //
-// After all that come the u64 numbers of things to forget, and a u32 count of
-// them.
+// After all that come the u64 numbers of handles to release, and a u32 count
+// of them.
 //
-// The one thing that is sent out of turn is the byte kInterrupt, at most once
-// after a request. The worker replies all the same, and skips the byte if it
-// has replied already.
+// Only the byte kInterrupt is sent out of turn, at most once after a request.
+// The worker replies all the same, and skips the byte if it has replied
+// already.
 //
 // A reply has a u8 absl::StatusCode. An error goes on with a text for its
 // message, and one for each of kErrorPayloads. Success goes on with a value, a
-// u32 count, and for each thing that the worker now keeps, its u64 number and a
-// u8 that says whether it is None.
+// u32 count, and for each new handle, its u64 number and a u8 that says whether
+// it is None.
 //
 // Any thread may call these functions, which may throw std::bad_alloc.
 
@@ -68,7 +68,8 @@ enum class Command : uint8_t {
   kCommitReload,  // For what kPrepareReload has made. It may be repeated.
 };
 
-struct KeptThing {
+// Names an object, a function or a script that the worker keeps for the host.
+struct WireHandle {
   uint64_t number;
   bool is_none;
 };
@@ -76,7 +77,7 @@ struct KeptThing {
 struct Reply {
   absl::Status error = {};  // The script's. The rest is then empty.
   Value value = {};
-  std::vector<KeptThing> things = {};
+  std::vector<WireHandle> handles = {};
 };
 
 // The error for a host and a worker of different releases.

@@ -16,12 +16,12 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr uint32_t kFarewellsPerRequest = 1 << 20;
+constexpr uint32_t kReleasesPerRequest = 1 << 20;
 // How long a caller stays after its limit, to learn where the script was.
 constexpr milliseconds kInterruptedReply{50};
-// How long a worker gets to print where it was, or to finish dying.
-constexpr milliseconds kLastWords{100};
-constexpr milliseconds kDying{2000};
+// How long a worker gets to print where it was.
+constexpr milliseconds kTracebackWait{100};
+constexpr milliseconds kExitWait = WatchedChild::kExitWait;
 
 // The Patience of a call. `limits` must outlive it.
 auto PatienceOf(const CallOptions& limits) {
@@ -45,51 +45,49 @@ CallOptions AtMost(milliseconds wait, const CallOptions& limits) {
 // The error of a call that has reached `limit`, and has then come to `ending`.
 absl::Status AfterInterruption(const absl::Status& limit,
                                const absl::Status& ending) {
-  absl::string_view story = ending.message();
+  absl::string_view details = ending.message();
   // The worker takes any limit for a cancellation, and says so in one line.
   if (absl::IsCancelled(ending))
-    story.remove_prefix(std::min(story.find('\n'), story.size() - 1) + 1);
-  if (story.empty()) return limit;
-  return {limit.code(), absl::StrCat(limit.message(), "\n", story)};
+    details.remove_prefix(std::min(details.find('\n'), details.size() - 1) + 1);
+  if (details.empty()) return limit;
+  return {limit.code(), absl::StrCat(limit.message(), "\n", details)};
 }
 
 }  // namespace
 
-RemoteThing::RemoteThing(std::weak_ptr<WorkerProcess> process, uint64_t number)
+RemoteHandle::RemoteHandle(std::weak_ptr<WorkerProcess> process,
+                           WireHandle handle)
     : process_(std::move(process)),
-      number_(number),
-      farewell_(new Farewell{number, nullptr}) {}
+      release_(new Release{handle.number, nullptr}),
+      is_none_(handle.is_none) {}
 
-RemoteThing::~RemoteThing() {
-  const std::shared_ptr<WorkerProcess> keeper = process();
-  if (keeper == nullptr) return;
-  Farewell* farewell = farewell_.release();
-  while (!keeper->farewells_.compare_exchange_weak(farewell->next, farewell)) {
-  }
+RemoteHandle::~RemoteHandle() {
+  if (const std::shared_ptr<WorkerProcess> owner = process())
+    owner->releases_.Push(release_.release());
 }
 
-std::shared_ptr<WorkerProcess> RemoteThing::process() const {
+std::shared_ptr<WorkerProcess> RemoteHandle::process() const {
   std::shared_ptr<WorkerProcess> process = process_.lock();
   return process != nullptr && process->serves() ? process : nullptr;
 }
 
 absl::StatusOr<std::shared_ptr<WorkerProcess>> WorkerProcess::Start(
-    const Launch& launch, const CallOptions& limits) {
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const std::shared_ptr<WatchedChild> child,
-      WatchedChild::Start(launch.command, launch.environment));
-  std::shared_ptr<WorkerProcess> process;
+    const Launch& launch) {
+  auto process = std::make_shared<WorkerProcess>(launch.options.grace);
+  NDBRIDGE_ASSIGN_OR_RETURN(process->child_, WatchedChild::Start(launch));
+  return process;
+}
+
+absl::Status WorkerProcess::Handshake(const Launch& launch,
+                                      const CallOptions& limits) {
   absl::Status status = CatchNoMemory([&]() -> absl::Status {
-    process = std::make_shared<WorkerProcess>(child, launch.options.grace);
     NDBRIDGE_ASSIGN_OR_RETURN(
         const Outcome hello,
-        process->Ask(Command::kStart, 0, launch.greeting, limits));
-    NDBRIDGE_ASSIGN_OR_RETURN(process->id_, hello.value.As<int64_t>());
+        Ask(Command::kStart, 0, launch.start_values, limits));
+    NDBRIDGE_ASSIGN_OR_RETURN(id_, hello.value.As<int64_t>());
     return absl::OkStatus();
   });
-  if (status.ok()) return process;
-  child->Kill();
-  child->AwaitSilence(After(kDying));
+  if (status.ok()) return status;
   // Only release 0.2 refuses a host without naming itself.
   if (absl::EndsWith(status.message(), "older than the host's; upgrade it"))
     status = OtherReleaseError(NDB_VERSION, "0.2.0");
@@ -98,19 +96,19 @@ absl::StatusOr<std::shared_ptr<WorkerProcess>> WorkerProcess::Start(
                            "', which needs the ndbridge package"));
 }
 
-WorkerProcess::WorkerProcess(std::shared_ptr<WatchedChild> child,
-                             milliseconds grace)
-    : child_(std::move(child)), grace_(grace) {}
-
 WorkerProcess::~WorkerProcess() {
-  for (RemoteThing::Farewell* next = farewells_; next != nullptr;)
-    delete std::exchange(next, next->next);
+  while (NextRelease() != nullptr) {
+  }
 }
 
-void WorkerProcess::End() {
+void WorkerProcess::Kill() {
   serves_ = false;
   child_->Kill();
-  child_->AwaitSilence(After(kDying));
+}
+
+void WorkerProcess::KillAndWait() {
+  Kill();
+  child_->AwaitEnd({After(kExitWait)});
 }
 
 // `limits` bound only its waits for more to tell.
@@ -119,14 +117,14 @@ absl::Status WorkerProcess::Fail(const absl::Status& cause,
   serves_ = false;
   const bool by_itself = absl::IsAborted(cause);
   if (!by_itself) child_->Terminate();
-  child_->AwaitEnd(AtMost(by_itself ? kDying : kLastWords, limits));
+  child_->AwaitEnd(AtMost(by_itself ? kExitWait : kTracebackWait, limits));
   child_->Kill();
-  child_->AwaitEnd(AtMost(kDying, limits));
-  const std::string story = absl::StrCat("the worker ", child_->Story());
-  if (by_itself) return absl::UnavailableError(story);
+  child_->AwaitEnd(AtMost(kExitWait, limits));
+  const std::string details = absl::StrCat("the worker ", child_->Describe());
+  if (by_itself) return absl::UnavailableError(details);
   return {cause.code(),
           absl::StrCat(absl::IsDataLoss(cause) ? "a reply was malformed: " : "",
-                       cause.message(), ", so ", story)};
+                       cause.message(), ", so ", details)};
 }
 
 // After the error of a limit, it can be called again to go on.
@@ -145,7 +143,7 @@ absl::StatusOr<Reply> WorkerProcess::Advance(Exchange& exchange,
   const absl::Status& status = reply.status();
   // The worker has not kept a tensor that it sent, so as a rule it has died.
   if (absl::IsNotFound(status)) {
-    return Fail(child_->AwaitEnd(AtMost(kLastWords, limits))
+    return Fail(child_->AwaitEnd(AtMost(kTracebackWait, limits))
                     ? absl::AbortedError("")
                     : absl::DataLossError(status.message()),
                 limits);
@@ -163,10 +161,11 @@ absl::Status WorkerProcess::Interrupt(Exchange exchange,
       Advance(exchange, AtMost(kInterruptedReply, {grace_end}));
   if (!IsLimit(reply.status()))
     return AfterInterruption(limit, OutcomeOf(std::move(reply)).status());
-  if (grace_ <= kInterruptedReply) return Fail(limit, {After(2 * kLastWords)});
+  if (grace_ <= kInterruptedReply)
+    return Fail(limit, {After(2 * kTracebackWait)});
   const auto lent = exchange.request.lent();  // A move leaves them in place.
   late_call_.reset(new LateCall{std::move(exchange), grace_end,
-                                LateWrites(lent, grace_end + kDying)});
+                                LateWrites(lent, grace_end + kExitWait)});
   is_late_ = true;
   return {limit.code(),
           absl::StrCat(limit.message(),
@@ -175,18 +174,19 @@ absl::Status WorkerProcess::Interrupt(Exchange exchange,
                        grace_.count(), " ms")};
 }
 
-void WorkerProcess::FinishLateCall(const Cancellation& stop) {
+void WorkerProcess::FinishLateCall(const Cancellation* stop) {
+  if (!is_late_) return;
   const absl::Status status = CatchNoMemory([&] {
     Exchange& exchange = late_call_->exchange;
-    auto reply = Advance(exchange, {late_call_->grace_end, &stop});
+    auto reply = Advance(exchange, {late_call_->grace_end, stop});
     // It may be this process that was held up.
     if (IsLimit(reply.status()))
-      reply = Advance(exchange, {After(kInterruptedReply), &stop});
+      reply = Advance(exchange, {After(kInterruptedReply), stop});
     if (IsLimit(reply.status())) Fail(reply.status(), {}).IgnoreError();
     OutcomeOf(std::move(reply)).IgnoreError();
     return absl::OkStatus();
   });
-  if (!status.ok()) End();
+  if (!status.ok()) KillAndWait();
   late_call_ = nullptr;
   is_late_ = false;
 }
@@ -195,24 +195,26 @@ absl::StatusOr<Outcome> WorkerProcess::OutcomeOf(absl::StatusOr<Reply> reply) {
   if (!reply.ok()) return reply.status();
   NDBRIDGE_RETURN_IF_ERROR(reply->error);
   Outcome outcome = {std::move(reply->value)};
-  for (const KeptThing& kept : reply->things) {
-    outcome.things.push_back(
-        {std::make_shared<RemoteThing>(weak_from_this(), kept.number),
-         kept.is_none});
+  for (const WireHandle handle : reply->handles) {
+    outcome.handles.push_back(
+        std::make_shared<RemoteHandle>(weak_from_this(), handle));
   }
   return outcome;
 }
 
-void WorkerProcess::PutFarewells(WireWriter& request) {
-  // Only this thread takes from the list, so its head cannot come back.
+std::unique_ptr<RemoteHandle::Release> WorkerProcess::NextRelease() {
+  if (unsent_ == nullptr && !releases_.empty()) unsent_ = releases_.TakeAll();
+  std::unique_ptr<RemoteHandle::Release> release(unsent_);
+  if (release != nullptr) unsent_ = release->next;
+  return release;
+}
+
+void WorkerProcess::PutReleases(WireWriter& request) {
   uint32_t count = 0;
-  RemoteThing::Farewell* first = farewells_;
-  while (first != nullptr && count < kFarewellsPerRequest) {
-    if (!farewells_.compare_exchange_weak(first, first->next)) continue;
-    const std::unique_ptr<RemoteThing::Farewell> taken(
-        std::exchange(first, first->next));
-    request.Put(taken->number);
-    ++count;
+  for (; count < kReleasesPerRequest; ++count) {
+    const auto release = NextRelease();
+    if (release == nullptr) break;
+    request.Put(release->number);
   }
   request.Put(count);
 }
@@ -228,20 +230,19 @@ absl::StatusOr<Outcome> WorkerProcess::Ask(
                        (interruptible ? kMayBeInterrupted : 0));
   request.Put(target);
   NDBRIDGE_RETURN_IF_ERROR(request.PutMeasured(put));
-  NDBRIDGE_RETURN_IF_ERROR(request.CheckRoom(8 * kFarewellsPerRequest + 4));
+  NDBRIDGE_RETURN_IF_ERROR(request.CheckRoom(8 * kReleasesPerRequest + 4));
   NDBRIDGE_RETURN_IF_ERROR(LateWrites::Await(request.lent(), options));
   NDBRIDGE_RETURN_IF_ERROR(CheckLimits(options));
-  PutFarewells(request);
+  PutReleases(request);
   SealMessage(request);
-  // The worker holds the shared memory of a reply until the next request.
-  has_loans_ = command == Command::kCall || command == Command::kObject;
+  holds_reply_ = command == Command::kCall || command == Command::kObject;
   absl::StatusOr<Reply> reply = Advance(exchange, options);
   if (!IsLimit(reply.status())) return OutcomeOf(std::move(reply));
   if (!interruptible) return Fail(reply.status(), {});
   // Without memory for this, the channel would stay out of step.
   absl::Status status = CatchNoMemory(
       [&] { return Interrupt(std::move(exchange), reply.status()); });
-  if (!IsLimit(status) && !is_late_) End();
+  if (!IsLimit(status) && !is_late_) KillAndWait();
   return status;
 }
 
@@ -259,14 +260,15 @@ absl::StatusOr<Outcome> WorkerProcess::Ask(Command command, uint64_t target,
   return Ask(command, target, put, options);
 }
 
-bool WorkerProcess::Quit(CallOptions::Clock::time_point deadline) {
-  if (serves_.exchange(false)) {
+// The worker has read every request, so the channel has room for this one.
+void WorkerProcess::Quit() {
+  serves_ = false;
+  CatchNoMemory([&] {
     WireWriter request = NewMessage({});
     request.Put(Command::kQuit);
-    const CallOptions limits = {deadline};
-    SendMessage(child_->channel(), request, PatienceOf(limits)).IgnoreError();
-  }
-  return child_->AwaitEnd({deadline});
+    const CallOptions limits = {After(kExitWait)};
+    return SendMessage(child_->channel(), request, PatienceOf(limits));
+  }).IgnoreError();
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -14,6 +14,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "ndbridge/core/call_options.h"
+#include "ndbridge/platform/internal/atomic_stack.h"
 #include "ndbridge/worker/internal/late_writes.h"
 #include "ndbridge/worker/internal/launch.h"
 #include "ndbridge/worker/internal/messages.h"
@@ -25,54 +26,56 @@ class WorkerProcess;
 
 inline constexpr absl::Span<const Value> kNoValues = {};
 
-// Something that a worker keeps for the host. Any thread may destroy this,
-// which never waits, and the worker then forgets the thing.
-class RemoteThing {
+// An object, a function or a script that a worker keeps for the host, until
+// this is destroyed. Any thread may do that, and it never waits.
+class RemoteHandle {
  public:
-  RemoteThing(std::weak_ptr<WorkerProcess> process, uint64_t number);
-  RemoteThing(const RemoteThing&) = delete;
-  ~RemoteThing();
+  RemoteHandle(std::weak_ptr<WorkerProcess> process, WireHandle handle);
+  RemoteHandle(const RemoteHandle&) = delete;
+  ~RemoteHandle();
 
   // Null once that has ended.
   std::shared_ptr<WorkerProcess> process() const;
-  uint64_t number() const { return number_; }
+  uint64_t number() const { return release_->number; }
+  bool is_none() const { return is_none_; }
 
  private:
   friend class WorkerProcess;
 
-  struct Farewell {
+  struct Release {
     uint64_t number;
-    Farewell* next;
+    Release* next;
   };
 
   std::weak_ptr<WorkerProcess> process_;
-  uint64_t number_;
-  std::unique_ptr<Farewell> farewell_;  // So that the end allocates nothing.
+  std::unique_ptr<Release> release_;  // So that the end allocates nothing.
+  bool is_none_;
 };
 
-// A Reply without an error, whose things are owned.
+using SharedRemoteHandle = std::shared_ptr<const RemoteHandle>;
+
+// A Reply without an error, whose handles are owned.
 struct Outcome {
-  struct Thing {
-    std::shared_ptr<const RemoteThing> thing;
-    bool is_none;
-  };
-
   Value value;
-  std::vector<Thing> things;
+  std::vector<SharedRemoteHandle> handles;
 };
 
-// One thread at a time may call Ask, FinishLateCall and Quit. Any thread may
-// call the rest.
+// One thread at a time may call Handshake, Ask, FinishLateCall, Quit and
+// has_pending_releases. Any thread may call the rest.
 class WorkerProcess : public std::enable_shared_from_this<WorkerProcess> {
  public:
-  // Returns when the worker is ready. `limits` count for that.
+  // Does not wait for Python. The caller must then watch the child, and have
+  // another thread call Handshake.
   static absl::StatusOr<std::shared_ptr<WorkerProcess>> Start(
-      const Launch& launch, const CallOptions& limits);
+      const Launch& launch);
 
-  WorkerProcess(std::shared_ptr<WatchedChild> child,
-                std::chrono::milliseconds grace);
+  explicit WorkerProcess(std::chrono::milliseconds grace) : grace_(grace) {}
   ~WorkerProcess();
 
+  // Returns when the worker is ready.
+  absl::Status Handshake(const Launch& launch, const CallOptions& limits);
+
+  WatchedChild& child() const { return *child_; }
   int64_t id() const { return id_; }
   bool serves() const { return serves_ && !child_->has_ended(); }
   // Whether it still owes the reply to a call whose caller has left. It cannot
@@ -91,24 +94,21 @@ class WorkerProcess : public std::enable_shared_from_this<WorkerProcess> {
                               absl::Span<const Value> values,
                               const CallOptions& options);
 
-  // Waits for the reply that it owes, and drops that. It kills the worker when
-  // the grace period ends or `stop` is set. It throws nothing.
-  void FinishLateCall(const Cancellation& stop);
+  // Waits for any reply that it owes, and drops that. It kills the worker when
+  // the grace period ends or the optional `stop` is set. It throws nothing.
+  void FinishLateCall(const Cancellation* stop);
 
-  void CheckForEnd() { child_->CheckForEnd(); }
+  // Whether the worker keeps anything that the next request would release.
+  bool has_pending_releases() const {
+    return holds_reply_ || unsent_ != nullptr || !releases_.empty();
+  }
 
-  // Whether the worker keeps anything that the next request would let go.
-  bool keeps_too_much() const { return has_loans_ || farewells_ != nullptr; }
-
-  // Asks it to end as Python does, and returns whether it has by `deadline`.
-  bool Quit(CallOptions::Clock::time_point deadline);
-
-  // Kills it if need be, and waits a little for it to be gone and for its error
-  // output to be passed on.
-  void End();
+  // These two end it, the first as Python does. They neither wait nor throw.
+  void Quit();
+  void Kill();
 
  private:
-  friend class RemoteThing;
+  friend class RemoteHandle;
 
   // A request, and how much of it and of its reply has crossed.
   struct Exchange {
@@ -122,20 +122,23 @@ class WorkerProcess : public std::enable_shared_from_this<WorkerProcess> {
     LateWrites writes;
   };
 
-  void PutFarewells(WireWriter& request);
+  std::unique_ptr<RemoteHandle::Release> NextRelease();
+  void PutReleases(WireWriter& request);
   absl::StatusOr<Reply> Advance(Exchange& exchange, const CallOptions& limits);
   absl::Status Interrupt(Exchange exchange, const absl::Status& limit);
   absl::StatusOr<Outcome> OutcomeOf(absl::StatusOr<Reply> reply);
   absl::Status Fail(const absl::Status& cause, const CallOptions& limits);
+  void KillAndWait();
 
-  const std::shared_ptr<WatchedChild> child_;
+  std::shared_ptr<WatchedChild> child_;
   const std::chrono::milliseconds grace_;
   int64_t id_ = 0;
   std::atomic<bool> serves_ = true;
   std::atomic<bool> is_late_ = false;
-  std::atomic<bool> has_loans_ = false;
   std::atomic<int64_t> replies_ = 0;
-  std::atomic<RemoteThing::Farewell*> farewells_ = nullptr;
+  AtomicStack<RemoteHandle::Release> releases_;
+  RemoteHandle::Release* unsent_ = nullptr;  // Taken from `releases_`.
+  bool holds_reply_ = false;  // Its shared memory, until the next request.
   std::string buffer_;
   std::unique_ptr<LateCall> late_call_;
 };

@@ -1,91 +1,90 @@
 // A Function in workers.
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <string>
+#include <system_error>
 #include <utility>
 #include <vector>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/limits.h"
-#include "ndbridge/worker/internal/recipe.h"
-#include "ndbridge/worker/internal/remotes.h"
+#include "ndbridge/platform/internal/paths.h"
+#include "ndbridge/worker/internal/paths.h"
+#include "ndbridge/worker/internal/remote_code.h"
 #include "ndbridge/worker/internal/reps.h"
 
-namespace ndbridge::inline v1::internal {
+namespace ndbridge::inline v1 {
+namespace internal {
 namespace {
 
-class FunctionRecipe final : public Recipe {
+class RemoteFunction final : public RemoteCode, public FunctionRep {
  public:
-  FunctionRecipe(const Seats& seats, Command command, std::vector<Value> values,
-                 std::shared_ptr<Recipe> script)
-      : Recipe(seats),
+  RemoteFunction(const Slots& slots, Command command, std::vector<Value> values,
+                 std::shared_ptr<RemoteCode> script)
+      : RemoteCode(slots),
         command_(command),
         values_(std::move(values)),
         script_(std::move(script)),
-        loaded_(seats.crew->size()) {}
-
-  absl::StatusOr<uint64_t> NumberIn(WorkerProcess& process, int seat,
-                                    const CallOptions& options) override {
-    uint64_t target = 0;
-    // Also for a function that is loaded, as the script may have a new version.
-    if (script_ != nullptr) {
-      NDBRIDGE_ASSIGN_OR_RETURN(target,
-                                script_->NumberIn(process, seat, options));
-    }
-    if (!IsIn(loaded_[seat], process)) {
-      NDBRIDGE_ASSIGN_OR_RETURN(
-          loaded_[seat],
-          Loaded(process.Ask(command_, target, values_, options)));
-    }
-    return loaded_[seat]->number();
-  }
-
-  bool IsSuspect() const override {
-    return Recipe::IsSuspect() || (script_ != nullptr && script_->IsSuspect());
-  }
-
- private:
-  const Command command_;
-  const std::vector<Value> values_;
-  const std::shared_ptr<Recipe> script_;
-  std::vector<Thing> loaded_;  // For each seat.
-};
-
-class RemoteFunction final : public FunctionRep {
- public:
-  explicit RemoteFunction(std::shared_ptr<FunctionRecipe> recipe)
-      : recipe_(std::move(recipe)) {}
+        loaded_(slots.pool->size()) {}
 
   absl::StatusOr<Value> Call(absl::Span<const Value> arguments,
-                             const CallOptions& options) const override {
-    const Seats& seats = recipe_->seats();
-    NDBRIDGE_ASSIGN_OR_RETURN(const Crew::Turn turn,
-                              seats.crew->TakeTurn(seats.seat, options));
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        const uint64_t number,
-        recipe_->NumberIn(turn.process(), turn.seat(), options));
+                             const CallOptions& options) override {
+    NDBRIDGE_ASSIGN_OR_RETURN(const ProcessPool::Turn turn,
+                              slots().pool->TakeTurn(slots().slot, options));
+    NDBRIDGE_ASSIGN_OR_RETURN(const uint64_t number,
+                              NumberIn(turn.process(), turn.slot(), options));
     absl::StatusOr<Outcome> outcome =
         turn.process().Ask(Command::kCall, number, arguments, options);
     NDBRIDGE_RETURN_IF_ERROR(AfterLimits(outcome.status(), options));
     return std::move(outcome->value);
   }
 
+  absl::StatusOr<uint64_t> NumberIn(WorkerProcess& process, int slot,
+                                    const CallOptions& options) override {
+    uint64_t target = 0;
+    // Also for a function that is loaded, as the script may have a new version.
+    if (script_ != nullptr) {
+      NDBRIDGE_ASSIGN_OR_RETURN(target,
+                                script_->NumberIn(process, slot, options));
+    }
+    if (!IsIn(loaded_[slot], process)) {
+      NDBRIDGE_ASSIGN_OR_RETURN(
+          loaded_[slot],
+          Loaded(process.Ask(command_, target, values_, options)));
+    }
+    return loaded_[slot]->number();
+  }
+
+  bool KillsWorkers() const override {
+    return RemoteCode::KillsWorkers() ||
+           (script_ != nullptr && script_->KillsWorkers());
+  }
+
  private:
-  std::shared_ptr<FunctionRecipe> recipe_;
+  const Command command_;
+  const std::vector<Value> values_;
+  const std::shared_ptr<RemoteCode> script_;
+  std::vector<SharedRemoteHandle> loaded_;  // For each slot.
 };
 
 // Runs a file of FunctionFromScript for the first time. The first worker to
 // finish settles its sources.
-class FirstRun final : public Recipe {
+class FirstRun final : public RemoteCode {
  public:
-  FirstRun(const Seats& seats, std::string path, std::string sources)
-      : Recipe(seats), path_(std::move(path)), sources_(std::move(sources)) {}
+  FirstRun(const Slots& slots, std::string path)
+      : RemoteCode(slots), path_(std::move(path)) {}
 
-  absl::StatusOr<uint64_t> NumberIn(WorkerProcess& process, int /*seat*/,
+  absl::Status Run() {
+    NDBRIDGE_ASSIGN_OR_RETURN(sources_, FetchSources(path_, {}));
+    return LoadEverywhere({});
+  }
+
+  absl::StatusOr<uint64_t> NumberIn(WorkerProcess& process, int /*slot*/,
                                     const CallOptions& options) override {
-    Crew& crew = *seats().crew;
-    const std::string settled = crew.SettleSources(path_, "");
+    ProcessPool& pool = *slots().pool;
+    const std::string settled = pool.SettleSources(path_, "");
     // Every module has this callable. A wrong name would fail after the run.
     NDBRIDGE_ASSIGN_OR_RETURN(
         const Outcome outcome,
@@ -94,47 +93,62 @@ class FirstRun final : public Recipe {
                     options));
     NDBRIDGE_ASSIGN_OR_RETURN(std::string complete,
                               outcome.value.As<std::string>());
-    crew.SettleSources(path_, std::move(complete));
+    pool.SettleSources(path_, std::move(complete));
     return 0;
   }
 
  private:
   const std::string path_;
-  const std::string sources_;
+  std::string sources_;
 };
 
-}  // namespace
-
-absl::StatusOr<Function> LoadFunction(const Seats& seats, Command command,
-                                      std::vector<Value> values,
-                                      std::shared_ptr<Recipe> script) {
-  auto recipe = std::make_shared<FunctionRecipe>(
-      seats, command, std::move(values), std::move(script));
-  NDBRIDGE_RETURN_IF_ERROR(recipe->LoadEverywhere({}));
-  return RepAccess::MakeFunction(
-      std::make_shared<RemoteFunction>(std::move(recipe)));
+// What is wrong with a path is for the worker to say.
+std::string ResolvedPath(const std::string& path) {
+  std::string absolute = AbsolutePath(path);
+  if (path.find('\0') != std::string::npos) return absolute;
+  std::error_code error;
+  const auto real = std::filesystem::weakly_canonical(PathOf(absolute), error);
+  return error ? absolute : TextOf(real);
 }
 
-absl::StatusOr<Function> MakeModuleFunction(const Seats& seats,
-                                            const std::string& module,
-                                            const std::string& name) {
-  return LoadFunction(seats, Command::kModuleFunction, {module, name}, nullptr);
-}
-
-absl::StatusOr<Function> MakeScriptFunction(const Seats& seats,
+absl::StatusOr<Function> LoadScriptFunction(const Slots& slots,
                                             const std::string& path,
                                             const std::string& name) {
-  NDBRIDGE_RETURN_IF_ERROR(seats.crew->CheckHost());
-  if (seats.crew->SettleSources(path, "").empty()) {
-    NDBRIDGE_ASSIGN_OR_RETURN(std::string sources,
-                              FetchSources(seats, path, {}));
-    NDBRIDGE_RETURN_IF_ERROR(
-        std::make_shared<FirstRun>(seats, path, std::move(sources))
-            ->LoadEverywhere({}));
-  }
-  return LoadFunction(seats, Command::kScriptFunction,
-                      {path, seats.crew->SettleSources(path, ""), name},
+  NDBRIDGE_RETURN_IF_ERROR(slots.pool->CheckHost());
+  if (slots.pool->SettleSources(path, "").empty())
+    NDBRIDGE_RETURN_IF_ERROR(std::make_shared<FirstRun>(slots, path)->Run());
+  return LoadFunction(slots, Command::kScriptFunction,
+                      {path, slots.pool->SettleSources(path, ""), name},
                       nullptr);
 }
 
-}  // namespace ndbridge::inline v1::internal
+}  // namespace
+
+absl::StatusOr<Function> LoadFunction(const Slots& slots, Command command,
+                                      std::vector<Value> values,
+                                      std::shared_ptr<RemoteCode> script) {
+  auto function = std::make_shared<RemoteFunction>(
+      slots, command, std::move(values), std::move(script));
+  NDBRIDGE_RETURN_IF_ERROR(function->LoadEverywhere({}));
+  return RepAccess::MakeFunction(std::move(function));
+}
+
+}  // namespace internal
+
+absl::StatusOr<Function> Worker::FunctionFromModule(
+    const std::string& module, const std::string& name) const {
+  return internal::WithSlots({pool_, slot_}, [&](const auto& slots) {
+    return internal::LoadFunction(slots, internal::Command::kModuleFunction,
+                                  {module, name}, nullptr);
+  });
+}
+
+absl::StatusOr<Function> Worker::FunctionFromScript(
+    const std::string& path, const std::string& name) const {
+  return internal::WithSlots({pool_, slot_}, [&](const auto& slots) {
+    return internal::LoadScriptFunction(slots, internal::ResolvedPath(path),
+                                        name);
+  });
+}
+
+}  // namespace ndbridge::inline v1

@@ -4,44 +4,46 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/limits.h"
-#include "ndbridge/worker/internal/remotes.h"
+#include "ndbridge/worker/internal/remote_code.h"
 #include "ndbridge/worker/internal/reps.h"
 
-namespace ndbridge::inline v1::internal {
+namespace ndbridge::inline v1 {
+namespace internal {
 namespace {
 
 class RemoteObject final : public ObjectRep {
  public:
-  RemoteObject(Seats seats, Outcome::Thing kept)
-      : seats_(std::move(seats)), kept_(std::move(kept)) {}
+  RemoteObject(Slots slots, SharedRemoteHandle handle)
+      : slots_(std::move(slots)), handle_(std::move(handle)) {}
 
-  static ObjectReply ReplyFrom(const Seats& seats, Outcome outcome) {
+  static ObjectReply ReplyFrom(const Slots& slots, Outcome outcome) {
     ObjectReply reply = {std::move(outcome.value)};
-    for (Outcome::Thing& kept : outcome.things) {
+    for (SharedRemoteHandle& handle : outcome.handles) {
       reply.objects.push_back(RepAccess::MakeObject(
-          std::make_shared<RemoteObject>(seats, std::move(kept))));
+          std::make_shared<RemoteObject>(slots, std::move(handle))));
     }
     return reply;
   }
 
   absl::StatusOr<ObjectReply> Do(const ObjectRequest& request,
                                  const CallOptions& options) const override {
-    if (kept_.thing->process() == nullptr) return Lost();
-    NDBRIDGE_ASSIGN_OR_RETURN(const Crew::Turn turn,
-                              seats_.crew->TakeTurn(seats_.seat, options));
-    if (kept_.thing->process().get() != &turn.process()) return Lost();
+    if (handle_->process() == nullptr) return Lost();
+    NDBRIDGE_ASSIGN_OR_RETURN(const ProcessPool::Turn turn,
+                              slots_.pool->TakeTurn(slots_.slot, options));
+    if (handle_->process().get() != &turn.process()) return Lost();
     absl::StatusOr<Outcome> outcome = turn.process().Ask(
-        Command::kObject, kept_.thing->number(),
+        Command::kObject, handle_->number(),
         [&](WireWriter& out) { return PutRequest(request, out); }, options);
     NDBRIDGE_RETURN_IF_ERROR(AfterLimits(outcome.status(), options));
-    return ReplyFrom(seats_, *std::move(outcome));
+    return ReplyFrom(slots_, *std::move(outcome));
   }
 
-  bool is_none() const override { return kept_.is_none; }
+  bool is_none() const override { return handle_->is_none(); }
   _object* get() const override { return nullptr; }
 
  private:
@@ -59,14 +61,14 @@ class RemoteObject final : public ObjectRep {
     if (rep == nullptr) return ValueError("the Object is null");
     const auto* other =
         rep->get() == nullptr ? static_cast<const RemoteObject*>(rep) : nullptr;
-    if (other == nullptr || other->seats_.crew != seats_.crew ||
-        other->seats_.seat != seats_.seat) {
+    if (other == nullptr || other->slots_.pool != slots_.pool ||
+        other->slots_.slot != slots_.slot) {
       return ValueError(
           "the Object is another process's; only data can cross, so pass its "
           "ToValue() instead, which a host function does not have");
     }
-    if (other->kept_.thing->process() == nullptr) return Lost();
-    out.Put(other->kept_.thing->number());
+    if (other->handle_->process() == nullptr) return Lost();
+    out.Put(other->handle_->number());
     return absl::OkStatus();
   }
 
@@ -94,26 +96,43 @@ class RemoteObject final : public ObjectRep {
                                     : PutArgument({}, out);
   }
 
-  Seats seats_;
-  Outcome::Thing kept_;
+  Slots slots_;
+  SharedRemoteHandle handle_;
 };
+
+// The object that `command` gives for `text`.
+absl::StatusOr<Object> MakeRemoteObject(const Slots& worker, Command command,
+                                        std::string_view text) {
+  return WithSlots(worker, [&](const Slots& slots) -> absl::StatusOr<Object> {
+    const Value value = text;
+    NDBRIDGE_ASSIGN_OR_RETURN(const ProcessPool::Turn turn,
+                              slots.pool->TakeTurn(slots.slot, {}));
+    return RemoteObjectOf(slots.pool, turn,
+                          turn.process().Ask(command, 0, {&value, 1}, {}));
+  });
+}
 
 }  // namespace
 
-absl::StatusOr<Object> RemoteObjectOf(const std::shared_ptr<Crew>& crew,
-                                      const Crew::Turn& turn,
+absl::StatusOr<Object> RemoteObjectOf(const std::shared_ptr<ProcessPool>& pool,
+                                      const ProcessPool::Turn& turn,
                                       absl::StatusOr<Outcome> outcome) {
   if (!outcome.ok()) return outcome.status();
   return OnlyObject(
-      RemoteObject::ReplyFrom({crew, turn.seat()}, *std::move(outcome)));
+      RemoteObject::ReplyFrom({pool, turn.slot()}, *std::move(outcome)));
 }
 
-absl::StatusOr<Object> MakeRemoteObject(const Seats& seats, Command command,
-                                        const Value& value) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const Crew::Turn turn,
-                            seats.crew->TakeTurn(seats.seat, {}));
-  return RemoteObjectOf(seats.crew, turn,
-                        turn.process().Ask(command, 0, {&value, 1}, {}));
+}  // namespace internal
+
+absl::StatusOr<Object> Worker::Import(const std::string& module) const {
+  return internal::MakeRemoteObject({pool_, slot_}, internal::Command::kImport,
+                                    module);
 }
 
-}  // namespace ndbridge::inline v1::internal
+absl::StatusOr<Object> Worker::ObjectFromBytes(std::string_view bytes) const {
+  NDBRIDGE_RETURN_IF_ERROR(internal::CheckMessageLength(bytes.size()));
+  return internal::MakeRemoteObject({pool_, slot_},
+                                    internal::Command::kFromBytes, bytes);
+}
+
+}  // namespace ndbridge::inline v1

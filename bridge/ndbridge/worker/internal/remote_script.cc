@@ -7,7 +7,6 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <thread>
@@ -16,85 +15,100 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/limits.h"
-#include "ndbridge/worker/internal/recipe.h"
-#include "ndbridge/worker/internal/remotes.h"
+#include "ndbridge/platform/internal/mutex.h"
+#include "ndbridge/worker/internal/paths.h"
+#include "ndbridge/worker/internal/remote_code.h"
 #include "ndbridge/worker/internal/reps.h"
 
-namespace ndbridge::inline v1::internal {
+namespace ndbridge::inline v1 {
+namespace internal {
 namespace {
 
-class ScriptRecipe final : public Recipe {
+class RemoteScript final : public RemoteCode, public ScriptRep {
  public:
-  ScriptRecipe(const Seats& seats, std::string path)
-      : Recipe(seats), path_(std::move(path)), serving_(seats.crew->size()) {}
+  RemoteScript(const Slots& slots, std::string path)
+      : RemoteCode(slots),
+        path_(std::move(path)),
+        serving_(slots.pool->size()) {}
 
   absl::Status Load(const CallOptions& options) {
-    auto version = std::make_shared<Version>(1, serving_.size());
-    NDBRIDGE_ASSIGN_OR_RETURN(version->sources,
-                              FetchSources(seats(), path_, options));
-    Accept(std::move(version));
+    NDBRIDGE_ASSIGN_OR_RETURN(std::string sources,
+                              FetchSources(path_, options));
+    Accept(std::make_shared<Version>(1, serving_.size(), std::move(sources)));
     return LoadEverywhere(options);
   }
 
-  absl::Status Reload(const CallOptions& options) {
+  absl::Status Reload(const CallOptions& options) override {
     NDBRIDGE_ASSIGN_OR_RETURN(const Change change, BeginChange(options));
     auto version =
-        std::make_shared<Version>(accepted_number_ + 1, serving_.size());
+        std::make_shared<Version>(accepted_number_ + 1, serving_.size(), "");
     // One worker at a time, so that the others go on serving.
-    for (int seat = first_seat(); seat < end_seat(); ++seat)
-      NDBRIDGE_RETURN_IF_ERROR(PrepareAt(*version, seat, options));
+    for (int slot = first_slot(); slot < end_slot(); ++slot)
+      NDBRIDGE_RETURN_IF_ERROR(PrepareAt(*version, slot, options));
     NDBRIDGE_RETURN_IF_ERROR(CheckLimits(options));
     Accept(std::move(version));
-    seats().crew->Update(shared_from_this(), first_seat(), end_seat());
+    slots().pool->Update(shared_from_this(), first_slot(), end_slot());
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Function> GetFunction(const std::string& name) {
+  absl::StatusOr<Object> Module() override {
+    NDBRIDGE_ASSIGN_OR_RETURN(const ProcessPool::Turn turn,
+                              TurnToLoad(first_slot(), {}));
+    NDBRIDGE_ASSIGN_OR_RETURN(const uint64_t number,
+                              NumberIn(turn.process(), turn.slot(), {}));
+    return RemoteObjectOf(
+        slots().pool, turn,
+        turn.process().Ask(Command::kModule, number, kNoValues, {}));
+  }
+
+  absl::StatusOr<Function> GetFunction(const std::string& name) override {
     NDBRIDGE_ASSIGN_OR_RETURN(const Change change, BeginChange({}));
     NDBRIDGE_ASSIGN_OR_RETURN(
-        Function function, LoadFunction(seats(), Command::kGetFunction, {name},
+        Function function, LoadFunction(slots(), Command::kGetFunction, {name},
                                         shared_from_this()));
     functions_.insert(name);
     return function;
   }
 
-  absl::StatusOr<uint64_t> NumberIn(WorkerProcess& process, int seat,
+  absl::StatusOr<uint64_t> NumberIn(WorkerProcess& process, int slot,
                                     const CallOptions& options) override {
-    const Serving& serving = serving_[seat];
+    const Serving& serving = serving_[slot];
     if (serving.number != accepted_number_ || !IsIn(serving.script, process))
-      NDBRIDGE_RETURN_IF_ERROR(ServeAccepted(process, seat, options));
+      NDBRIDGE_RETURN_IF_ERROR(ServeAccepted(process, slot, options));
     return serving.script->number();
   }
 
  private:
   // A version that a worker has loaded, but does not serve yet.
   struct Prepared {
-    Thing thing;
+    SharedRemoteHandle handle;
     bool is_reload = false;  // Otherwise it is a new script.
   };
   struct Version {
-    Version(uint64_t number, size_t seats) : number(number), prepared(seats) {}
+    Version(uint64_t number, size_t slots, std::string sources)
+        : number(number), sources(std::move(sources)), prepared(slots) {}
 
     const uint64_t number;
-    // The first worker to load it completes its sources. `mutex_` guards both.
-    std::string sources;
-    bool complete = false;
-    std::vector<Prepared> prepared;  // For each seat.
+    Mutex mutex;
+    // The first worker to load it completes its sources.
+    std::string sources ABSL_GUARDED_BY(mutex);
+    bool complete ABSL_GUARDED_BY(mutex) = false;
+    std::vector<Prepared> prepared;  // For each slot.
   };
   struct Serving {
-    Thing script;
+    SharedRemoteHandle script;
     uint64_t number = 0;  // Of its version.
   };
 
   struct EndChange {
-    void operator()(ScriptRecipe* recipe) const { recipe->changing_ = false; }
+    void operator()(RemoteScript* script) const { script->changing_ = false; }
   };
-  using Change = std::unique_ptr<ScriptRecipe, EndChange>;
+  using Change = std::unique_ptr<RemoteScript, EndChange>;
 
   // One Reload or GetFunction at a time, so that versions are accepted in the
   // order of their reading, and each has all the functions.
   absl::StatusOr<Change> BeginChange(const CallOptions& options) {
-    NDBRIDGE_RETURN_IF_ERROR(seats().crew->CheckHost());
+    NDBRIDGE_RETURN_IF_ERROR(slots().pool->CheckHost());
     while (changing_.exchange(true)) {
       NDBRIDGE_RETURN_IF_ERROR(CheckLimits(options));
       std::this_thread::sleep_for(std::chrono::milliseconds(2));
@@ -102,18 +116,18 @@ class ScriptRecipe final : public Recipe {
     return Change(this);
   }
 
-  absl::Status Prepare(Version& version, WorkerProcess& process, int seat,
+  absl::Status Prepare(Version& version, WorkerProcess& process, int slot,
                        const CallOptions& options) {
-    const Thing& old = serving_[seat].script;
+    const SharedRemoteHandle& old = serving_[slot].script;
     const bool is_reload = IsIn(old, process);
-    std::unique_lock lock(mutex_);
+    MutexLock lock(version.mutex);
     const Value values[] = {path_, version.sources};
     const bool was_complete = version.complete;
     lock.unlock();
     const absl::StatusOr<Outcome> outcome =
         process.Ask(is_reload ? Command::kPrepareReload : Command::kLoadScript,
                     is_reload ? old->number() : 0, values, options);
-    NDBRIDGE_ASSIGN_OR_RETURN(Thing thing, Loaded(outcome));
+    NDBRIDGE_ASSIGN_OR_RETURN(SharedRemoteHandle handle, Loaded(outcome));
     if (!was_complete) {
       NDBRIDGE_ASSIGN_OR_RETURN(const std::string read,
                                 outcome->value.As<std::string>());
@@ -123,56 +137,55 @@ class ScriptRecipe final : public Recipe {
       const bool agrees = version.sources == read;
       lock.unlock();
       // A file has been edited between two workers' readings of it.
-      if (!agrees) return Prepare(version, process, seat, options);
+      if (!agrees) return Prepare(version, process, slot, options);
     }
-    version.prepared[seat] = {std::move(thing), is_reload};
+    version.prepared[slot] = {std::move(handle), is_reload};
     return absl::OkStatus();
   }
 
-  absl::Status PrepareAt(Version& version, int seat,
+  absl::Status PrepareAt(Version& version, int slot,
                          const CallOptions& options) {
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        const Crew::Turn turn,
-        seats().crew->TakeTurn(seat, options, /*queue_limit=*/false));
-    NDBRIDGE_RETURN_IF_ERROR(Prepare(version, turn.process(), seat, options));
-    const Prepared& prepared = version.prepared[seat];
+    NDBRIDGE_ASSIGN_OR_RETURN(const ProcessPool::Turn turn,
+                              TurnToLoad(slot, options));
+    NDBRIDGE_RETURN_IF_ERROR(Prepare(version, turn.process(), slot, options));
+    const Prepared& prepared = version.prepared[slot];
     if (prepared.is_reload) return absl::OkStatus();
     // The old version has failed to load there, so nothing has checked these.
     for (const std::string& name : functions_) {
       NDBRIDGE_RETURN_IF_ERROR(
           Loaded(turn.process().Ask(Command::kGetFunction,
-                                    prepared.thing->number(), {name}, options))
+                                    prepared.handle->number(), {name}, options))
               .status());
     }
     return absl::OkStatus();
   }
 
   void Accept(std::shared_ptr<Version> version) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     accepted_number_ = version->number;
     accepted_ = std::move(version);
   }
 
-  absl::Status ServeAccepted(WorkerProcess& process, int seat,
+  absl::Status ServeAccepted(WorkerProcess& process, int slot,
                              const CallOptions& options) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const std::shared_ptr<Version> version = accepted_;
     lock.unlock();
-    Serving& serving = serving_[seat];
-    Prepared& prepared = version->prepared[seat];
+    Serving& serving = serving_[slot];
+    Prepared& prepared = version->prepared[slot];
     // The worker may have restarted since it prepared this version.
-    if (!IsIn(prepared.thing, process) ||
+    if (!IsIn(prepared.handle, process) ||
         prepared.is_reload != IsIn(serving.script, process)) {
-      NDBRIDGE_RETURN_IF_ERROR(Prepare(*version, process, seat, options));
+      NDBRIDGE_RETURN_IF_ERROR(Prepare(*version, process, slot, options));
     }
     if (prepared.is_reload) {
       NDBRIDGE_RETURN_IF_ERROR(process
                                    .Ask(Command::kCommitReload,
-                                        prepared.thing->number(), kNoValues,
+                                        prepared.handle->number(), kNoValues,
                                         options)
                                    .status());
     } else {
-      serving.script = prepared.thing;
+      serving.script = prepared.handle;
     }
     serving.number = version->number;
     prepared = {};
@@ -180,55 +193,28 @@ class ScriptRecipe final : public Recipe {
   }
 
   const std::string path_;
-  std::vector<Serving> serving_;  // For each seat.
+  std::vector<Serving> serving_;  // For each slot.
 
   std::atomic<bool> changing_ = false;
   std::set<std::string> functions_;  // `changing_` guards it.
 
-  std::mutex mutex_;
-  std::shared_ptr<Version> accepted_;
+  Mutex mutex_;
+  std::shared_ptr<Version> accepted_ ABSL_GUARDED_BY(mutex_);
   std::atomic<uint64_t> accepted_number_ = 0;
 };
 
-class RemoteScript final : public ScriptRep {
- public:
-  explicit RemoteScript(std::shared_ptr<ScriptRecipe> recipe)
-      : recipe_(std::move(recipe)) {}
-
-  absl::Status Reload(const CallOptions& options) const override {
-    return recipe_->Reload(options);
-  }
-
-  absl::StatusOr<Object> Module() const override {
-    const std::shared_ptr<Crew>& crew = recipe_->seats().crew;
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        const Crew::Turn turn,
-        crew->TakeTurn(recipe_->first_seat(), {}, /*queue_limit=*/false));
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        const uint64_t number,
-        recipe_->NumberIn(turn.process(), turn.seat(), {}));
-    return RemoteObjectOf(
-        crew, turn,
-        turn.process().Ask(Command::kModule, number, kNoValues, {}));
-  }
-
-  absl::StatusOr<Function> GetFunction(const std::string& name) const override {
-    return recipe_->GetFunction(name);
-  }
-
- private:
-  std::shared_ptr<ScriptRecipe> recipe_;
-};
-
 }  // namespace
+}  // namespace internal
 
-absl::StatusOr<Script> MakeRemoteScript(const Seats& seats,
-                                        const std::string& path,
-                                        const CallOptions& options) {
-  auto recipe = std::make_shared<ScriptRecipe>(seats, path);
-  NDBRIDGE_RETURN_IF_ERROR(recipe->Load(options));
-  return RepAccess::MakeScript(
-      std::make_shared<RemoteScript>(std::move(recipe)));
+absl::StatusOr<Script> Worker::LoadScript(const std::string& path,
+                                          const CallOptions& options) const {
+  return internal::WithSlots(
+      {pool_, slot_}, [&](const auto& slots) -> absl::StatusOr<Script> {
+        auto script = std::make_shared<internal::RemoteScript>(
+            slots, internal::AbsolutePath(path));
+        NDBRIDGE_RETURN_IF_ERROR(script->Load(options));
+        return internal::RepAccess::MakeScript(std::move(script));
+      });
 }
 
-}  // namespace ndbridge::inline v1::internal
+}  // namespace ndbridge::inline v1

@@ -59,7 +59,7 @@ class FunctionRep {
  public:
   virtual ~FunctionRep() = default;
   virtual absl::StatusOr<Value> Call(absl::Span<const Value> arguments,
-                                     const CallOptions& options) const = 0;
+                                     const CallOptions& options) = 0;
 };
 
 class ObjectRep {
@@ -74,17 +74,16 @@ class ObjectRep {
 class ScriptRep {
  public:
   virtual ~ScriptRep() = default;
-  virtual absl::Status Reload(const CallOptions& options) const = 0;
-  virtual absl::StatusOr<Object> Module() const = 0;
-  virtual absl::StatusOr<Function> GetFunction(
-      const std::string& name) const = 0;
+  virtual absl::Status Reload(const CallOptions& options) = 0;
+  virtual absl::StatusOr<Object> Module() = 0;
+  virtual absl::StatusOr<Function> GetFunction(const std::string& name) = 0;
 };
 
 struct RepAccess {
-  static Function MakeFunction(std::shared_ptr<const FunctionRep> rep) {
+  static Function MakeFunction(std::shared_ptr<FunctionRep> rep) {
     return Function(std::move(rep));
   }
-  static Script MakeScript(std::shared_ptr<const ScriptRep> rep) {
+  static Script MakeScript(std::shared_ptr<ScriptRep> rep) {
     return Script(std::move(rep));
   }
   static Object MakeObject(std::shared_ptr<const ObjectRep> rep) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
@@ -12,94 +11,83 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/limits.h"
-#include "ndbridge/platform/internal/threads.h"
-#include "ndbridge/worker/internal/launch.h"
+#include "ndbridge/platform/internal/background.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
 constexpr size_t kLastErrorBytes = 8 << 10;
 constexpr size_t kErrorPiece = 4096;
-// How often the thread looks for an end that has closed no pipe, because the
-// child's own children have them too.
+// How often to look for an end that has closed no pipe, because the child's own
+// children have them too.
 constexpr std::chrono::milliseconds kWatchPause{100};
+// The same, while the pipe is not being read.
+constexpr std::chrono::milliseconds kStalledPause{10};
 // How long the output of a child that has ended waits for room.
 constexpr std::chrono::seconds kOutputLife{30};
 
 }  // namespace
 
-WatchedChild::WatchedChild() {
-  last_errors_.reserve(kLastErrorBytes + kErrorPiece);
-  unwritten_.reserve(kErrorPiece);
-}
-
 absl::StatusOr<std::shared_ptr<WatchedChild>> WatchedChild::Start(
-    const std::vector<std::string>& command, const Environment& environment) {
+    const Launch& launch) {
   auto watched = std::make_shared<WatchedChild>();
-  auto watchers = std::make_unique<std::shared_ptr<WatchedChild>>(watched);
-  NDBRIDGE_ASSIGN_OR_RETURN(watched->child_,
-                            Child::Start(command, environment));
-  if (!StartThread("ndbridge-watch", RunWatcher, watchers.get())) {
-    watched->Kill();
-    watched->Watch();
-    return MemoryError("cannot start a thread for a worker");
-  }
-  static_cast<void>(watchers.release());  // NOLINT: the thread has it.
-  return watched;
+  WatchedChild& self = *watched;
+  const MutexLock lock(self.mutex_);
+  self.last_errors_.reserve(kLastErrorBytes + kErrorPiece);
+  self.unwritten_.reserve(2 * kErrorPiece);
+  NDBRIDGE_ASSIGN_OR_RETURN(self.child_,
+                            Child::Start(launch.command, launch.environment));
+  return self.self_ = watched;
 }
 
-void WatchedChild::RunWatcher(void* argument) {
-  using Reference = std::shared_ptr<WatchedChild>;
-  const std::unique_ptr<Reference> self(static_cast<Reference*>(argument));
-  (*self)->Watch();
+void WatchedChild::Watch(absl::FunctionRef<void()> tick) {
+  for (auto patience = kExitWait; !has_ended_; tick()) {
+    if (killed_ && (patience -= kWatchPause).count() < 0) {
+      // It is stuck in the system, and must still be reaped when it ends.
+      const auto reap = [](void* argument) {
+        const auto self = static_cast<WatchedChild*>(argument)->self_;
+        while (!self->has_ended_) self->Poll();
+      };
+      RunInBackground(reap, this);
+      return;
+    }
+    const auto next_tick = After(kWatchPause);
+    while (!has_ended_ && CallOptions::Clock::now() < next_tick) Poll();
+  }
+  const auto limit = After(5 * kWatchPause);
+  const MutexLock lock(mutex_);
+  while (writer_ != nullptr && CallOptions::Clock::now() < limit)
+    changed_.wait_until(mutex_, limit);
 }
 
-void WatchedChild::Watch() {
-  for (std::chrono::milliseconds pause{1}; !has_ended_; NoticeEnd()) {
-    if (!WriteErrors()) continue;
-    std::unique_lock reading(reading_);
-    if (has_ended_ || ReadErrors(kWatchPause) != Channel::kClosed) continue;
-    reading.unlock();
-    std::this_thread::sleep_for(pause);
-    pause = std::min(2 * pause, kWatchPause);
+void WatchedChild::Poll() {
+  if (AwaitRoom() && ReadErrors(kWatchPause) == Channel::kClosed) {
+    std::this_thread::sleep_for(pause_);
+    pause_ = std::min(2 * pause_, kWatchPause);
   }
-  AwaitEnd({});
-  const auto give_up = After(kOutputLife);
-  while (!WriteErrors() && CallOptions::Clock::now() < give_up) {
-  }
-  const std::lock_guard lock(mutex_);
-  silent_ = true;
-  changed_.notify_all();
+  NoticeEnd();
+  StartWriting();
 }
 
-// The caller holds `reading_`.
+bool WatchedChild::AwaitRoom() {
+  const MutexLock lock(mutex_);
+  if (unwritten_.size() > kErrorPiece) changed_.wait_for(mutex_, kStalledPause);
+  return unwritten_.size() <= kErrorPiece;
+}
+
 ptrdiff_t WatchedChild::ReadErrors(std::chrono::milliseconds wait) {
   char piece[kErrorPiece];
   const ptrdiff_t count = child_->errors().Read(piece, sizeof piece, wait);
   if (count <= 0) return count;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   last_errors_.append(piece, count);  // It has the room.
   if (last_errors_.size() > kLastErrorBytes)
     last_errors_.erase(0, last_errors_.size() - kLastErrorBytes);
-  CatchNoMemory([&] {
+  CatchNoMemory([&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     unwritten_.append(piece, count);
     return absl::OkStatus();
   }).IgnoreError();
   return count;
-}
-
-// Writes one piece, and returns whether that was the last.
-bool WatchedChild::WriteErrors() {
-  char piece[kErrorPiece];
-  std::unique_lock lock(mutex_);
-  const size_t size = unwritten_.copy(piece, sizeof piece);
-  if (size == 0) return true;
-  lock.unlock();
-  writing_ = true;
-  const size_t written = WriteToErrorOutput(piece, size, kWatchPause);
-  writing_ = false;
-  lock.lock();
-  return unwritten_.erase(0, written).empty();
 }
 
 void WatchedChild::NoticeEnd() {
@@ -107,46 +95,65 @@ void WatchedChild::NoticeEnd() {
       CatchNoMemory([&]() -> absl::StatusOr<std::optional<std::string>> {
         return child_->Ending();
       }).value_or(std::nullopt);
-  if (!ending.has_value() || has_ended_.exchange(true)) return;
-  const std::lock_guard reading(reading_);
+  if (!ending.has_value()) return;
+  has_ended_ = true;
+  self_ = nullptr;
   // A process that has left the child's group could write for ever.
   for (int pieces = 0; pieces < 256 && ReadErrors({}) > 0;) ++pieces;
   if (!NDBRIDGE_FAULT("dead_workers_channel_stays_open")) channel().Break();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ending_ = *std::move(ending);
+  write_limit_ = {After(kOutputLife)};
   changed_.notify_all();
 }
 
-void WatchedChild::CheckForEnd() {
-  if (writing_) NoticeEnd();
+// In the background, because a write can block.
+void WatchedChild::StartWriting() {
+  MutexLock lock(mutex_);
+  if (unwritten_.empty() || writer_ != nullptr) return;
+  writer_ = shared_from_this();
+  lock.unlock();
+  const auto write = [](void* self) {
+    static_cast<WatchedChild*>(self)->WriteErrors(/*may_wait=*/true);
+  };
+  if (!RunInBackground(write, this)) WriteErrors(/*may_wait=*/false);
+}
+
+void WatchedChild::WriteErrors(bool may_wait) {
+  std::shared_ptr<WatchedChild> self;  // Dropped after the lock.
+  MutexLock lock(mutex_);
+  while (!unwritten_.empty() &&
+         CallOptions::Clock::now() < write_limit_.deadline) {
+    char piece[kErrorPiece];
+    const size_t size = unwritten_.copy(piece, sizeof piece);
+    lock.unlock();
+    const size_t written = WriteToErrorOutput(piece, size, kWatchPause);
+    lock.lock();
+    unwritten_.erase(0, written);
+    changed_.notify_all();
+    if (written == 0 && !may_wait) break;
+  }
+  self = std::move(writer_);
+  changed_.notify_all();
 }
 
 void WatchedChild::Kill() {
   child_->Kill();
+  killed_ = true;
   channel().Break();
 }
 
 bool WatchedChild::AwaitEnd(const CallOptions& limits) {
-  for (;;) {
-    CheckForEnd();
-    std::unique_lock lock(mutex_);
-    const auto look =
-        std::min(limits.deadline, After(std::chrono::milliseconds(5)));
-    if (changed_.wait_until(lock, look, [&] { return !ending_.empty(); }))
-      return true;
-    if (IsCancelled(limits) || look == limits.deadline) return false;
+  const MutexLock lock(mutex_);
+  while (ending_.empty() && !IsCancelled(limits) &&
+         CallOptions::Clock::now() < limits.deadline) {
+    changed_.wait_until(mutex_, NextLook(limits));
   }
+  return !ending_.empty();
 }
 
-void WatchedChild::AwaitSilence(CallOptions::Clock::time_point deadline) {
-  if (!AwaitEnd({deadline})) return;
-  std::unique_lock lock(mutex_);
-  changed_.wait_until(lock, std::min(deadline, After(5 * kWatchPause)),
-                      [&] { return silent_; });
-}
-
-std::string WatchedChild::Story() {
-  const std::lock_guard lock(mutex_);
+std::string WatchedChild::Describe() {
+  const MutexLock lock(mutex_);
   return absl::StrCat(
       ending_.empty() ? "was killed" : ending_,
       last_errors_.empty() ? "" : "; its error output ends with:\n",

@@ -1,5 +1,4 @@
-// A child process, and the thread that passes its error output on and notices
-// its end.
+// A child process, whose error output is passed on and whose end is noticed.
 
 #ifndef NDBRIDGE_WORKER_INTERNAL_WATCHED_CHILD_H_
 #define NDBRIDGE_WORKER_INTERNAL_WATCHED_CHILD_H_
@@ -9,25 +8,32 @@
 #include <condition_variable>
 #include <cstddef>
 #include <memory>
-#include <mutex>
 #include <string>
-#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "ndbridge/core/call_options.h"
 #include "ndbridge/platform/internal/children.h"
+#include "ndbridge/platform/internal/mutex.h"
+#include "ndbridge/worker/internal/launch.h"
 
 namespace ndbridge::inline v1::internal {
 
 // While the host's standard error is a full pipe, the child's own writes wait,
 // but nothing here waits past its limit. Thread-safe.
-class WatchedChild {
+class WatchedChild : public std::enable_shared_from_this<WatchedChild> {
  public:
-  // Fails as Child::Start does. The result lives until the child has ended.
-  static absl::StatusOr<std::shared_ptr<WatchedChild>> Start(
-      const std::vector<std::string>& command, const Environment& environment);
+  // How long a child that is dying, or has been killed, may take to end.
+  static constexpr std::chrono::milliseconds kExitWait{2000};
 
-  WatchedChild();
+  // Fails as Child::Start does. The caller must then call Watch.
+  static absl::StatusOr<std::shared_ptr<WatchedChild>> Start(
+      const Launch& launch);
+
+  // Does the watching, on which the other methods rely, and calls `tick` ten
+  // times a second. Returns when the child has ended, and its error output has
+  // had a moment to be passed on; or else kExitWait after Kill.
+  void Watch(absl::FunctionRef<void()> tick);
 
   // It breaks when the child ends or is killed.
   Channel& channel() { return child_->channel(); }
@@ -38,35 +44,36 @@ class WatchedChild {
   bool has_ended() const { return has_ended_; }
   // Returns whether it has ended within `limits`.
   bool AwaitEnd(const CallOptions& limits);
-  // Also waits until all its error output has been passed on.
-  void AwaitSilence(CallOptions::Clock::time_point deadline);
-
-  // Stands in for the thread, if that is held up in a write. Call it now and
-  // then.
-  void CheckForEnd();
 
   // As in "exited with code 3", and the end of its error output. It may throw
   // std::bad_alloc.
-  std::string Story();
+  std::string Describe();
 
  private:
-  static void RunWatcher(void* argument);
-  void Watch();
+  void Poll();
+  bool AwaitRoom();
   ptrdiff_t ReadErrors(std::chrono::milliseconds wait);
-  bool WriteErrors();
   void NoticeEnd();
+  void StartWriting();
+  void WriteErrors(bool may_wait);
 
   std::unique_ptr<Child> child_;
   std::atomic<bool> has_ended_ = false;
-  std::atomic<bool> writing_ = false;
+  std::atomic<bool> killed_ = false;
 
-  std::mutex reading_;  // For `child_->errors()`. It is taken before `mutex_`.
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::string ending_;       // Empty until its last output has been read.
-  std::string last_errors_;  // The end of its error output.
-  std::string unwritten_;    // What has not been passed on yet.
-  bool silent_ = false;
+  // These two are the watching thread's.
+  std::shared_ptr<WatchedChild> self_;  // Until the child has ended.
+  std::chrono::milliseconds pause_{1};  // Once its error output is closed.
+
+  Mutex mutex_;
+  std::condition_variable_any changed_;
+  // Empty until its last output has been read.
+  std::string ending_ ABSL_GUARDED_BY(mutex_);
+  std::string last_errors_ ABSL_GUARDED_BY(mutex_);
+  std::string unwritten_ ABSL_GUARDED_BY(mutex_);
+  CallOptions write_limit_ ABSL_GUARDED_BY(mutex_);
+  // This object, while WriteErrors runs.
+  std::shared_ptr<WatchedChild> writer_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace ndbridge::inline v1::internal

@@ -123,7 +123,7 @@ class WireReader {
   }
 
   absl::StatusOr<std::string_view> GetText();
-  // A u32 count of things that each take at least `item_bytes` of what follows.
+  // A u32 count of items that each take at least `item_bytes` of what follows.
   absl::StatusOr<size_t> GetCount(size_t item_bytes);
   // Also fails as ClaimShared does.
   absl::StatusOr<Value> GetValue();

@@ -6,26 +6,25 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string_view>
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/platform/internal/background.h"
 #include "ndbridge/platform/internal/stack.h"
-#include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/calls/watch.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
-// The thread polls, because to wait on the channel would wake it for every
+// The task polls, because to wait on the channel would wake it for every
 // request.
-constexpr std::chrono::milliseconds kBriskLook{4};
-constexpr std::chrono::milliseconds kSlowLook{100};
-constexpr int kBriskLooks = 250;
+constexpr std::chrono::milliseconds kFastPoll{4};
+constexpr std::chrono::milliseconds kSlowPoll{100};
+constexpr int kFastPolls = 250;
 
 // Where Python has run a signal's handler.
 struct HandlerPlace {
@@ -106,45 +105,45 @@ absl::StatusOr<HostWatch*> HostWatch::Start() {
   if (host->wake_signal() != 0)
     NDBRIDGE_RETURN_IF_ERROR(SetWakeHandler(host->wake_signal()));
   std::unique_ptr<HostWatch> watch(new HostWatch(std::move(host)));
-  if (!StartThread("ndbridge-parent", Run, watch.get()))
+  if (!RunInBackground(Run, watch.get()))
     return MemoryError("cannot start a thread to watch the host");
   return watch.release();
 }
 
 void HostWatch::Run(void* argument) {
   for (auto& self = *static_cast<HostWatch*>(argument);;) {
-    self.Look();
+    self.Poll();
     self.host_->EndIfGone();
   }
 }
 
-void HostWatch::Look() {
-  std::unique_lock lock(mutex_);
-  call_began_.wait_for(lock, brisk_looks_ > 0 ? kBriskLook : kSlowLook);
+void HostWatch::Poll() {
+  const MutexLock lock(mutex_);
+  call_began_.wait_for(mutex_, fast_polls_ > 0 ? kFastPoll : kSlowPoll);
   if (!in_call_) {
-    if (brisk_looks_ > 0) --brisk_looks_;
+    if (fast_polls_ > 0) --fast_polls_;
     return;
   }
   if (!cancellation_.cancelled() && !host_->HasWritten()) return;
   cancellation_.Cancel();
   // The handler needs two signals. The pause between pairs doubles, because
   // some native code starts its wait afresh after each signal.
-  ++late_looks_;
-  if (std::has_single_bit(late_looks_) || std::has_single_bit(late_looks_ - 1))
+  ++late_polls_;
+  if (std::has_single_bit(late_polls_) || std::has_single_bit(late_polls_ - 1))
     host_->WakeMainThread();
 }
 
 CallOptions HostWatch::BeginCall(bool interrupted) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   interrupted ? cancellation_.Cancel() : cancellation_.Reset();
   in_call_ = true;
-  late_looks_ = 0;
-  if (std::exchange(brisk_looks_, kBriskLooks) == 0) call_began_.notify_one();
+  late_polls_ = 0;
+  if (std::exchange(fast_polls_, kFastPolls) == 0) call_began_.notify_one();
   return {.cancellation = &cancellation_};
 }
 
 void HostWatch::EndCall() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   in_call_ = false;
 }
 

@@ -1,5 +1,5 @@
-// In a worker: the thread that interrupts a call when the host says so, and
-// ends the process when the host has ended.
+// In a worker: the background task that interrupts a call when the host says
+// so, and ends the process when the host has ended.
 
 #ifndef NDBRIDGE_EMBED_INTERNAL_SERVING_HOST_WATCH_H_
 #define NDBRIDGE_EMBED_INTERNAL_SERVING_HOST_WATCH_H_
@@ -7,12 +7,12 @@
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <utility>
 
 #include "absl/status/statusor.h"
 #include "ndbridge/core/call_options.h"
 #include "ndbridge/platform/internal/children.h"
+#include "ndbridge/platform/internal/mutex.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -35,16 +35,17 @@ class HostWatch {
   explicit HostWatch(std::unique_ptr<Parent> host) : host_(std::move(host)) {}
 
   static void Run(void* argument);
-  void Look();
+  void Poll();
 
   const std::unique_ptr<Parent> host_;
   Cancellation cancellation_;
 
-  std::mutex mutex_;
-  std::condition_variable call_began_;
-  bool in_call_ = false;
-  int brisk_looks_ = 0;      // How many are left. At 0 the thread slows down.
-  uint64_t late_looks_ = 0;  // Since this call was cancelled.
+  Mutex mutex_;
+  std::condition_variable_any call_began_;
+  bool in_call_ ABSL_GUARDED_BY(mutex_) = false;
+  int fast_polls_ ABSL_GUARDED_BY(mutex_) = 0;  // How many are left.
+  // Since this call was cancelled.
+  uint64_t late_polls_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace ndbridge::inline v1::internal

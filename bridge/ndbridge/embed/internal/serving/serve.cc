@@ -76,11 +76,11 @@ class Server {
     for (Value& value : values) {
       NDBRIDGE_ASSIGN_OR_RETURN(value, request.GetValue());
     }
-    return Carry(command, target, values, limits);
+    return Execute(command, target, values, limits);
   }
 
   // The numbers are at the end, where an error in the rest cannot hide them.
-  absl::Status Forget(std::string_view request) {
+  absl::Status ReleaseHandles(std::string_view request) {
     const auto last = [&](size_t bytes) {
       return WireReader(
           request.substr(request.size() - std::min(bytes, request.size())));
@@ -88,48 +88,48 @@ class Server {
     NDBRIDGE_ASSIGN_OR_RETURN(size_t count, last(4).Get<uint32_t>());
     for (WireReader numbers = last(4 + 8 * count); count > 0; --count) {
       NDBRIDGE_ASSIGN_OR_RETURN(const auto number, numbers.Get<uint64_t>());
-      things_.erase(number);
+      handles_.erase(number);
     }
     return absl::OkStatus();
   }
 
  private:
   template <class T>
-  absl::StatusOr<const T*> Thing(uint64_t number) const {
-    const auto found = things_.find(number);
-    if (found != things_.end() && std::holds_alternative<T>(found->second))
+  absl::StatusOr<const T*> Find(uint64_t number) const {
+    const auto found = handles_.find(number);
+    if (found != handles_.end() && std::holds_alternative<T>(found->second))
       return &std::get<T>(found->second);
     return absl::InternalError("the worker does not have what the host names");
   }
 
   template <class T>
-  KeptThing Keep(T thing) {
+  WireHandle Keep(T held) {
     bool is_none = false;
-    if constexpr (std::is_same_v<T, Object>) is_none = thing.is_none();
-    things_.emplace(++last_number_, std::move(thing));
+    if constexpr (std::is_same_v<T, Object>) is_none = held.is_none();
+    handles_.emplace(++last_number_, std::move(held));
     return {last_number_, is_none};
   }
 
   template <class T>
-  absl::StatusOr<Reply> ReplyWith(absl::StatusOr<T> thing) {
-    if (!thing.ok()) return thing.status();
-    return Reply{.things = {Keep(*std::move(thing))}};
+  absl::StatusOr<Reply> ReplyWith(absl::StatusOr<T> held) {
+    if (!held.ok()) return held.status();
+    return Reply{.handles = {Keep(*std::move(held))}};
   }
 
   // `load` takes the sources, and completes them.
   template <class Load>
   absl::StatusOr<Reply> LoadFrom(std::string sources, Load load) {
-    NDBRIDGE_ASSIGN_OR_RETURN(Reply reply, ReplyWith(load(sources)));
+    NDBRIDGE_ASSIGN_OR_RETURN(Reply reply, ReplyWith(load(&sources)));
     reply.value = std::move(sources);
     return reply;
   }
 
   // The host asks again if its caller has left before the reply.
   absl::StatusOr<Reply> Commit(uint64_t target) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const Object* prepared, Thing<Object>(target));
+    NDBRIDGE_ASSIGN_OR_RETURN(const Object* prepared, Find<Object>(target));
     if (prepared->get() != nullptr)
       NDBRIDGE_RETURN_IF_ERROR(CommitReload(*prepared));
-    things_[target] = Object();
+    handles_[target] = Object();
     return Reply();
   }
 
@@ -148,9 +148,9 @@ class Server {
     return Reply{.value = ProcessId()};
   }
 
-  absl::StatusOr<Reply> Carry(Command command, uint64_t target,
-                              absl::Span<const Value> values,
-                              const CallOptions& limits) {
+  absl::StatusOr<Reply> Execute(Command command, uint64_t target,
+                                absl::Span<const Value> values,
+                                const CallOptions& limits) {
     const auto text = [&](size_t index) {
       return index < values.size()
                  ? values[index].As<std::string>().value_or("")
@@ -158,8 +158,7 @@ class Server {
     };
     switch (command) {
       case Command::kCall: {
-        NDBRIDGE_ASSIGN_OR_RETURN(const auto* function,
-                                  Thing<Function>(target));
+        NDBRIDGE_ASSIGN_OR_RETURN(const auto* function, Find<Function>(target));
         NDBRIDGE_ASSIGN_OR_RETURN(Value result,
                                   function->CallWith(values, limits));
         return Reply{.value = std::move(result)};
@@ -180,11 +179,11 @@ class Server {
         return Reply{.value = std::move(sources)};
       }
       case Command::kScriptFunction:
-        return LoadFrom(text(1), [&](std::string& sources) {
+        return LoadFrom(text(1), [&](std::string* sources) {
           return ScriptFunctionFrom(text(0), text(2), sources, limits);
         });
       case Command::kLoadScript:
-        return LoadFrom(text(1), [&](std::string& sources) {
+        return LoadFrom(text(1), [&](std::string* sources) {
           return LoadScriptFrom(text(0), sources, limits);
         });
       case Command::kCommitReload:
@@ -192,9 +191,9 @@ class Server {
       default:
         break;
     }
-    NDBRIDGE_ASSIGN_OR_RETURN(const Script* script, Thing<Script>(target));
+    NDBRIDGE_ASSIGN_OR_RETURN(const Script* script, Find<Script>(target));
     if (command == Command::kPrepareReload) {
-      return LoadFrom(text(1), [&](std::string& sources) {
+      return LoadFrom(text(1), [&](std::string* sources) {
         return PrepareReload(*script, sources, limits);
       });
     }
@@ -209,13 +208,13 @@ class Server {
       return ObjectLike(std::move(value));
     }
     NDBRIDGE_ASSIGN_OR_RETURN(const auto number, request.Get<uint64_t>());
-    NDBRIDGE_ASSIGN_OR_RETURN(const Object* object, Thing<Object>(number));
+    NDBRIDGE_ASSIGN_OR_RETURN(const Object* object, Find<Object>(number));
     return ObjectLike(*object);
   }
 
   absl::StatusOr<Reply> AnswerForObject(uint64_t target, WireReader& request,
                                         const CallOptions& limits) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const Object* self, Thing<Object>(target));
+    NDBRIDGE_ASSIGN_OR_RETURN(const Object* self, Find<Object>(target));
     NDBRIDGE_ASSIGN_OR_RETURN(const auto op, request.Get<ObjectOp>());
     std::string name;
     NDBRIDGE_ASSIGN_OR_RETURN(name, request.GetText());
@@ -239,12 +238,12 @@ class Server {
                                     limits));
     Reply reply = {.value = std::move(result.value)};
     for (Object& object : result.objects)
-      reply.things.push_back(Keep(std::move(object)));
+      reply.handles.push_back(Keep(std::move(object)));
     return reply;
   }
 
   PyObject* prepare_;
-  std::unordered_map<uint64_t, std::variant<Object, Function, Script>> things_;
+  std::unordered_map<uint64_t, std::variant<Object, Function, Script>> handles_;
   uint64_t last_number_ = 0;
 };
 
@@ -287,7 +286,7 @@ absl::Status ServeHost(PyObject* prepare) {
     const auto command = static_cast<Command>(first & ~kMayBeInterrupted);
     const bool limited = (first & kMayBeInterrupted) != 0;
     if (command == Command::kQuit) return absl::OkStatus();
-    NDBRIDGE_RETURN_IF_ERROR(server.Forget(body));
+    NDBRIDGE_RETURN_IF_ERROR(server.ReleaseHandles(body));
     const CallOptions limits =
         limited ? host->BeginCall(interrupted) : CallOptions();
     absl::StatusOr<Reply> reply =

@@ -1,4 +1,4 @@
-// The worker's side of workers/messages.h.
+// The worker's side of worker/internal/messages.h.
 
 #ifndef NDBRIDGE_EMBED_INTERNAL_SERVING_SERVE_H_
 #define NDBRIDGE_EMBED_INTERNAL_SERVING_SERVE_H_

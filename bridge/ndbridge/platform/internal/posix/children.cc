@@ -18,7 +18,6 @@
 #include <cstddef>
 #include <cstring>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -26,6 +25,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "ndbridge/platform/internal/children.h"
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/platform/internal/posix/descriptors.h"
 
 #ifdef __APPLE__
@@ -104,19 +104,19 @@ class PosixChild final : public Child {
   Channel& errors() override { return errors_; }
 
   void Terminate() override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!ending_.has_value()) kill(id_, SIGTERM);
   }
 
   void Kill() override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (ending_.has_value()) return;
     kill(id_, SIGKILL);  // It may have left its group.
     kill(-id_, SIGKILL);
   }
 
   std::optional<std::string> Ending() override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (ending_.has_value()) return ending_;
     siginfo_t facts = {};
     // Until it is reaped, no other process can be given its number.
@@ -137,8 +137,8 @@ class PosixChild final : public Child {
   PosixChannel channel_;
   PosixChannel errors_;
   pid_t id_ = 0;
-  std::mutex mutex_;
-  std::optional<std::string> ending_;
+  Mutex mutex_;
+  std::optional<std::string> ending_ ABSL_GUARDED_BY(mutex_);
 };
 
 std::vector<char*> PointersTo(const std::vector<std::string>& texts) {
