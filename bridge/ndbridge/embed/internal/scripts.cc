@@ -27,16 +27,6 @@ constexpr char kScriptsPackage[] = {
 #include "scripts_package.inc"
 };
 
-absl::StatusOr<std::string> RealScriptPath(const std::string& path,
-                                           const std::string& sources) {
-  NDBRIDGE_RETURN_IF_ERROR(CheckNoNul(path, "a script's path"));
-  std::error_code error;
-  std::string real = TextOf(std::filesystem::canonical(PathOf(path), error));
-  if (!error || !sources.empty()) return real;
-  return absl::NotFoundError(
-      absl::StrCat("script '", path, "': ", error.message()));
-}
-
 }  // namespace
 
 absl::StatusOr<PyObject*> ScriptsPackage() {
@@ -54,24 +44,28 @@ absl::StatusOr<PyObject*> ScriptsPackage() {
 
 absl::StatusOr<PyRef> ScriptFile(const std::string& path,
                                  const std::string& sources) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const std::string real,
-                            RealScriptPath(path, sources));
-  return NameText(real);
+  NDBRIDGE_RETURN_IF_ERROR(CheckNoNul(path, "a script's path"));
+  std::error_code error;
+  const auto real = std::filesystem::canonical(PathOf(path), error);
+  if (!error || !sources.empty()) return NameText(TextOf(real));
+  return absl::NotFoundError(
+      absl::StrCat("script '", path, "': ", error.message()));
 }
 
 absl::StatusOr<PyRef> LoadScriptOnce(const std::string& path,
                                      std::string* sources) {
   const std::string none;
   const std::string& given = sources != nullptr ? *sources : none;
-  NDBRIDGE_ASSIGN_OR_RETURN(const std::string real,
-                            RealScriptPath(path, given));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef file, NameText(real));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef file, ScriptFile(path, given));
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef packed,
       Checked(sources != nullptr
                   ? PyBytes_FromStringAndSize(given.data(), std::ssize(given))
                   : Py_NewRef(Py_None)));
   // Pickles that a script wrote under release 0.1 know it by this name.
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef encoded,
+                            Checked(PyUnicode_EncodeFSDefault(file.get())));
+  const std::string real = PyBytes_AS_STRING(encoded.get());
   const std::string alias = absl::StrCat(
       "ndbridge_script_", absl::Hex(std::hash<std::string>()(real)));
   NDBRIDGE_ASSIGN_OR_RETURN(PyObject * package, ScriptsPackage());
