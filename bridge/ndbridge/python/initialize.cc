@@ -14,7 +14,7 @@
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/torch_streams.h"
-#include "ndbridge/python/internal/frameworks/torch_lenders.h"
+#include "ndbridge/python/internal/frameworks/torch/lenders.h"
 #include "ndbridge/python/internal/numpy/dtypes.h"
 #include "ndbridge/python/internal/numpy/keepers.h"
 #include "ndbridge/python/internal/release/hooks.h"

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "ndbridge/core/internal/dlpack.h"
-#include "ndbridge/python/internal/frameworks/torch.h"
+#include "ndbridge/python/internal/frameworks/torch/import.h"
 
 namespace ndbridge::inline v1::internal {
 

@@ -12,7 +12,7 @@
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/consumers.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
-#include "ndbridge/python/internal/frameworks/tracers.h"
+#include "ndbridge/python/internal/frameworks/torch/tracers.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/strings.h"
 #include "ndbridge/python/to_numpy.h"

@@ -18,7 +18,7 @@
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
-#include "ndbridge/python/internal/frameworks/tracers.h"
+#include "ndbridge/python/internal/frameworks/torch/tracers.h"
 #include "ndbridge/python/internal/kernels/operand_dtypes.h"
 #include "ndbridge/python/internal/kernels/overrides.h"
 #include "ndbridge/python/internal/kernels/results.h"

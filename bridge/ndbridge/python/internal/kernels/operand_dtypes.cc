@@ -12,7 +12,7 @@
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
-#include "ndbridge/python/internal/frameworks/tracers.h"
+#include "ndbridge/python/internal/frameworks/torch/tracers.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 
 namespace ndbridge::inline v1::internal {

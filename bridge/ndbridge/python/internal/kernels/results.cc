@@ -20,7 +20,7 @@
 #include "ndbridge/python/internal/dlpack/gpu_sources.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
-#include "ndbridge/python/internal/frameworks/torch.h"
+#include "ndbridge/python/internal/frameworks/torch/import.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 #include "ndbridge/python/internal/numpy/new_array.h"
 

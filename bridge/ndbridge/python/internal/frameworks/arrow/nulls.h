@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
-#include "ndbridge/python/internal/frameworks/arrow_format.h"
+#include "ndbridge/python/internal/frameworks/arrow/format.h"
 
 namespace ndbridge::inline v1::internal {
 

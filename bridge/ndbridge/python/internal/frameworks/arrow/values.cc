@@ -1,4 +1,4 @@
-#include "ndbridge/python/internal/frameworks/arrow_values.h"
+#include "ndbridge/python/internal/frameworks/arrow/values.h"
 
 #include <cstdint>
 #include <cstring>

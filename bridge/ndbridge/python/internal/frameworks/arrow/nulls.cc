@@ -1,4 +1,4 @@
-#include "ndbridge/python/internal/frameworks/arrow_nulls.h"
+#include "ndbridge/python/internal/frameworks/arrow/nulls.h"
 
 #include <cstddef>
 #include <cstdint>

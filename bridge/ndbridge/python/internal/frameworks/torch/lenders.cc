@@ -3,7 +3,7 @@
 // show where that pointer lies, and which code the function has for each way of
 // borrowing. A storage that matches no sample is simply held.
 
-#include "ndbridge/python/internal/frameworks/torch_lenders.h"
+#include "ndbridge/python/internal/frameworks/torch/lenders.h"
 
 #include <algorithm>
 #include <atomic>
@@ -27,7 +27,7 @@
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/exchange_table.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
-#include "ndbridge/python/internal/frameworks/torch_memory.h"
+#include "ndbridge/python/internal/frameworks/torch/memory.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 #include "ndbridge/python/internal/release/releaser.h"
 

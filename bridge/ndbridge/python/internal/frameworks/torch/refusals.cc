@@ -1,4 +1,4 @@
-#include "ndbridge/python/internal/frameworks/torch_refusals.h"
+#include "ndbridge/python/internal/frameworks/torch/refusals.h"
 
 #include <string>
 

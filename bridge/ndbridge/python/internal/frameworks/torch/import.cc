@@ -1,4 +1,4 @@
-#include "ndbridge/python/internal/frameworks/torch.h"
+#include "ndbridge/python/internal/frameworks/torch/import.h"
 
 #include <algorithm>
 #include <atomic>
@@ -15,10 +15,10 @@
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/dlpack/exchange_table.h"
-#include "ndbridge/python/internal/frameworks/torch_abi.h"
-#include "ndbridge/python/internal/frameworks/torch_lenders.h"
-#include "ndbridge/python/internal/frameworks/torch_memory.h"
-#include "ndbridge/python/internal/frameworks/torch_refusals.h"
+#include "ndbridge/python/internal/frameworks/torch/abi.h"
+#include "ndbridge/python/internal/frameworks/torch/lenders.h"
+#include "ndbridge/python/internal/frameworks/torch/memory.h"
+#include "ndbridge/python/internal/frameworks/torch/refusals.h"
 
 namespace ndbridge::inline v1::internal {
 

@@ -1,4 +1,4 @@
-#include "ndbridge/python/internal/frameworks/torch_storage.h"
+#include "ndbridge/python/internal/frameworks/torch/storage.h"
 
 #include <cstddef>
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The records of torch's memory that is held, for torch_holds.cc. The caller
+// The records of torch's memory that is held, for holds.cc. The caller
 // locks around every call.
 
 #ifndef NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TORCH_HOLD_TABLE_H_
@@ -14,7 +14,7 @@
 #include <thread>
 #include <utility>
 
-#include "ndbridge/python/internal/frameworks/torch_storage.h"
+#include "ndbridge/python/internal/frameworks/torch/storage.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -35,7 +35,7 @@ class HoldTableLock {
   std::atomic<bool> locked_ = false;
 };
 
-// How memory is kept. torch_holds.cc gives the reason for each.
+// How memory is kept. holds.cc gives the reason for each.
 enum class HoldMethod : uint8_t { kIntercept, kTakeContext, kWatch };
 
 // All the holds of one allocation.

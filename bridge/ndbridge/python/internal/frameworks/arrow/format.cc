@@ -1,4 +1,4 @@
-#include "ndbridge/python/internal/frameworks/arrow_format.h"
+#include "ndbridge/python/internal/frameworks/arrow/format.h"
 
 #include <algorithm>
 #include <cstddef>

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "ndbridge/core/tensor.h"
-#include "ndbridge/python/internal/frameworks/torch_holds.h"
+#include "ndbridge/python/internal/frameworks/torch/holds.h"
 
 namespace ndbridge::inline v1::internal {
 

@@ -1,7 +1,7 @@
 // Columns and frames that offer Arrow's C data interface. It needs the GIL.
 
-#ifndef NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_ARROW_H_
-#define NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_ARROW_H_
+#ifndef NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_ARROW_IMPORT_H_
+#define NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_ARROW_IMPORT_H_
 
 #include <Python.h>
 
@@ -19,4 +19,4 @@ absl::StatusOr<Source> OpenArrowColumn(PyObject* object,
 
 }  // namespace ndbridge::inline v1::internal
 
-#endif  // NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_ARROW_H_
+#endif  // NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_ARROW_IMPORT_H_

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "ndbridge/convert/require.h"
-#include "ndbridge/python/internal/frameworks/arrow_format.h"
+#include "ndbridge/python/internal/frameworks/arrow/format.h"
 #include "ndbridge/python/internal/numpy/arrays.h"
 
 namespace ndbridge::inline v1::internal {

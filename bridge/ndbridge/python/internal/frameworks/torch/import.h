@@ -1,7 +1,7 @@
 // Importing torch's tensors. Everything needs the GIL.
 
-#ifndef NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TORCH_H_
-#define NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TORCH_H_
+#ifndef NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TORCH_IMPORT_H_
+#define NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TORCH_IMPORT_H_
 
 #include <Python.h>
 
@@ -55,4 +55,4 @@ void HoldStorageInstead(TensorRep* rep, PyObject* object);
 
 }  // namespace ndbridge::inline v1::internal
 
-#endif  // NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TORCH_H_
+#endif  // NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TORCH_IMPORT_H_

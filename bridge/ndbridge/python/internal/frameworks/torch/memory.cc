@@ -1,4 +1,4 @@
-#include "ndbridge/python/internal/frameworks/torch_memory.h"
+#include "ndbridge/python/internal/frameworks/torch/memory.h"
 
 #include <atomic>
 

@@ -1,4 +1,4 @@
-#include "ndbridge/python/internal/frameworks/tracers.h"
+#include "ndbridge/python/internal/frameworks/torch/tracers.h"
 
 #include <atomic>
 #include <cstddef>

@@ -1,4 +1,4 @@
-#include "ndbridge/python/internal/frameworks/torch_abi.h"
+#include "ndbridge/python/internal/frameworks/torch/abi.h"
 
 #include <cstdint>
 #include <iterator>

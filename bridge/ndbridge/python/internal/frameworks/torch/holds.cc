@@ -15,7 +15,7 @@
 // fields. Only a few methods of a storage can replace such memory. They are
 // wrapped, and change the hold to kIntercept just before they do.
 
-#include "ndbridge/python/internal/frameworks/torch_holds.h"
+#include "ndbridge/python/internal/frameworks/torch/holds.h"
 
 #include <array>
 #include <atomic>
@@ -32,8 +32,8 @@
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
-#include "ndbridge/python/internal/frameworks/torch_hold_table.h"
-#include "ndbridge/python/internal/frameworks/torch_storage.h"
+#include "ndbridge/python/internal/frameworks/torch/hold_table.h"
+#include "ndbridge/python/internal/frameworks/torch/storage.h"
 #include "ndbridge/python/internal/release/owners.h"
 
 namespace ndbridge::inline v1::internal {

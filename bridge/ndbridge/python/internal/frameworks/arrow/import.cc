@@ -1,4 +1,4 @@
-#include "ndbridge/python/internal/frameworks/arrow.h"
+#include "ndbridge/python/internal/frameworks/arrow/import.h"
 
 #include <cstddef>
 #include <cstdint>
@@ -11,9 +11,9 @@
 #include "ndbridge/core/views.h"
 #include "ndbridge/platform/internal/arithmetic.h"
 #include "ndbridge/python/internal/cpython/objects.h"
-#include "ndbridge/python/internal/frameworks/arrow_format.h"
-#include "ndbridge/python/internal/frameworks/arrow_nulls.h"
-#include "ndbridge/python/internal/frameworks/arrow_values.h"
+#include "ndbridge/python/internal/frameworks/arrow/format.h"
+#include "ndbridge/python/internal/frameworks/arrow/nulls.h"
+#include "ndbridge/python/internal/frameworks/arrow/values.h"
 #include "ndbridge/python/internal/frameworks/tables.h"
 #include "ndbridge/python/internal/numpy/api.h"
 

@@ -10,7 +10,7 @@
 
 #include "absl/status/status.h"
 #include "ndbridge/core/internal/dlpack.h"
-#include "ndbridge/python/internal/frameworks/torch_holds.h"
+#include "ndbridge/python/internal/frameworks/torch/holds.h"
 #include "ndbridge/python/internal/release/owners.h"
 
 namespace ndbridge::inline v1::internal {

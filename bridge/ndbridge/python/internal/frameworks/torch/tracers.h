@@ -2,8 +2,8 @@
 // differentiate. They cannot see what native code computes, so they would take
 // its result for a constant. Everything needs the GIL.
 
-#ifndef NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TRACERS_H_
-#define NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TRACERS_H_
+#ifndef NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TORCH_TRACERS_H_
+#define NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TORCH_TRACERS_H_
 
 #include <Python.h>
 
@@ -31,4 +31,4 @@ absl::Status CheckNotWatchedByTensorFlow(PyObject* tensor);
 
 }  // namespace ndbridge::inline v1::internal
 
-#endif  // NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TRACERS_H_
+#endif  // NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TORCH_TRACERS_H_
