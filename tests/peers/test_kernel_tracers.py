@@ -138,6 +138,29 @@ except BufferError as error:
     assert output.startswith("2.0\nargument 'a': cannot share a torch tensor while")
 
 
+def test_imports_stay_safe_without_torchs_private_functions():
+    script = """
+import kernel_probe, ndbridge as nb, torch
+from torch.fx.experimental.proxy_tensor import make_fx
+names = "_increment_version", "_len_torch_dispatch_stack"
+hidden = {name: vars(torch._C).pop(name) for name in names}
+x = torch.ones(1)
+nb.as_tensor(x)  # It looks for them only once.
+vars(torch._C).update(hidden)
+nb.copy_into(x, [2.0])
+print(x.item(), x._version > 0)
+for call in make_fx(lambda x: nb.as_tensor(x)), lambda x: kernel_probe.add(x, x):
+    try:
+        call(x)
+    except BufferError as error:
+        print(error)
+"""
+    written, traced, kernel = run_python("-W", "ignore", "-c", script).splitlines()
+    assert written == "2.0 True"
+    assert "traces a graph" in traced
+    assert "cannot say whether a TorchDispatchMode" in kernel
+
+
 @each_way
 def test_jaxs_transforms_are_refused(double):
     for transform in jax.jit, jax.jacfwd, jax.jacrev:
@@ -174,6 +197,21 @@ def test_a_custom_gradient_supplies_tensorflows():
     with tf.GradientTape() as tape:
         y = double(x * x)
     assert (y.numpy(), tape.gradient(y, x).numpy()) == (18, 12)
+
+
+def test_a_tape_is_refused_without_tensorflows_private_names(monkeypatch):
+    from tensorflow.python import pywrap_tfe
+    from tensorflow.python.ops import custom_gradient
+
+    x = tf.ones(1)
+    monkeypatch.delattr(custom_gradient, "_eager_mode_decorator")
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        with pytest.raises(BufferError, match="GradientTape"):
+            nb.as_tensor(x)
+    monkeypatch.delattr(pywrap_tfe, "TFE_Py_TapeSetPossibleGradientTypes")
+    with pytest.raises(BufferError, match="cannot say"):
+        nb.as_tensor(x)
 
 
 def test_a_dataset_may_call_a_kernel():

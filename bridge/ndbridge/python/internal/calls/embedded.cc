@@ -14,9 +14,8 @@ absl::StatusOr<PyObject*> EmbeddedFile::Namespace() {
       Checked(Py_CompileString(source_, kFile, Py_file_input)));
   NDBRIDGE_ASSIGN_OR_RETURN(
       PyRef names,
-      Checked(Py_BuildValue("{sssssO}", "SOURCE", source_, "__name__",
-                            "ndbridge scripts", "__builtins__",
-                            PyEval_GetBuiltins())));
+      Checked(Py_BuildValue("{sssO}", "__name__", "ndbridge scripts",
+                            "__builtins__", PyEval_GetBuiltins())));
   NDBRIDGE_RETURN_IF_ERROR(
       Checked(PyEval_EvalCode(code.get(), names.get(), names.get())).status());
   PyObject* other = nullptr;

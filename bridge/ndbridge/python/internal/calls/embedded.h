@@ -14,9 +14,9 @@
 
 namespace ndbridge::inline v1::internal {
 
-// One such file. It runs on first use, in a namespace of its own, in which
-// SOURCE is its text. Threads that race may each run it, and all but one of
-// those namespaces are dropped, so its top level must change nothing else.
+// One such file. It runs on first use, in a namespace of its own. Threads that
+// race may each run it, and all but one of those namespaces are dropped, so its
+// top level must change nothing else.
 class EmbeddedFile {
  public:
   explicit constexpr EmbeddedFile(const char* source) : source_(source) {}

@@ -7,7 +7,6 @@
 
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/python/internal/calls/gate.h"
-#include "ndbridge/python/internal/calls/interrupts.h"
 #include "ndbridge/python/internal/calls/watch.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"

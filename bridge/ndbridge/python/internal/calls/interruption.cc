@@ -11,6 +11,7 @@
 #include "ndbridge/python/internal/calls/embedded.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/python/internal/cpython/private_api.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -91,8 +92,6 @@ int Trace(PyObject* armed, PyFrameObject* frame, int event,
   return result ? 0 : -1;
 }
 
-// Python 3.11 has no public way to trace another thread, or to put its own
-// tracer back. That version no longer changes.
 void StartTracing(WatchedCall& call) {
   // A loop that jumps to itself begins no line, so Trace would never hear of
   // it.
@@ -102,17 +101,13 @@ void StartTracing(WatchedCall& call) {
       PyErr_Clear();
     Py_DECREF(frame);
   }
-  if (call.thread->c_tracefunc == Trace) return;
-  const PyRef armed =
-      PyRef::Steal(PyObject_GetAttrString(interrupter, "armed"));
+  if (HasTracer(call.thread, Trace)) return;
+  PyRef armed = PyRef::Steal(PyObject_GetAttrString(interrupter, "armed"));
   if (!armed) return PyErr_Clear();
   call.traced = true;
-  call.own_tracer = std::exchange(call.thread->c_tracefunc, Trace);
-  call.own_tracer_argument =
-      std::exchange(call.thread->c_traceobj, Py_NewRef(armed.get()));
-  // This pair makes the thread notice.
-  PyThreadState_EnterTracing(call.thread);
-  PyThreadState_LeaveTracing(call.thread);
+  call.own_tracer = Trace;
+  call.own_tracer_argument = armed.release();
+  SwapTracer(call.thread, call.own_tracer, call.own_tracer_argument);
 }
 #else
 void StartTracing(WatchedCall& /*call*/) {}
@@ -152,7 +147,7 @@ absl::Status AimAt(
   const bool collects = kReadsOtherStacks && PyGC_Disable() != 0;
   each_late([&](WatchedCall& call) {
     if (NDBRIDGE_FAULT("interruption_lands_anywhere"))
-      PyThreadState_SetAsyncExc(call.thread->thread_id, interrupted_class);
+      PyThreadState_SetAsyncExc(ThreadOf(call.thread), interrupted_class);
     if (!kReadsOtherStacks) {
       call.should_look = ask_threads = true;
       return;

@@ -12,7 +12,7 @@
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/calls/gate.h"
 #include "ndbridge/python/internal/cpython/gil.h"
-#include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/python/internal/cpython/private_api.h"
 #include "ndbridge/python/internal/release/owners.h"
 
 namespace ndbridge::inline v1::internal {
@@ -20,29 +20,6 @@ namespace {
 
 // A call from a later thread_local's destructor must not keep a second one.
 constinit thread_local bool has_kept_a_state = false;
-
-// Needs the GIL.
-void DeleteStateOfEndedThread(PyThreadState* state) {
-  PyThreadState_Clear(state);
-#if PY_VERSION_HEX >= 0x030C0000
-  // Otherwise CPython would forget the state of the thread that deletes it.
-  state->_status.bound_gilstate = 0;
-#endif
-  PyThreadState_Delete(state);
-}
-
-// Without a GIL nobody can keep an ending thread waiting, and its allocator
-// must not outlive it.
-bool GilIsEnabled() {
-#ifdef Py_GIL_DISABLED
-  const absl::StatusOr<PyRef> ask = ImportAttribute("sys", "_is_gil_enabled");
-  if (!ask.ok()) return false;
-  const absl::StatusOr<PyRef> answer = Checked(PyObject_CallNoArgs(ask->get()));
-  return answer.ok() && answer->get() == Py_True;
-#else
-  return true;
-#endif
-}
 
 struct KeptThreadState {
   static void EndInPlace(void* argument) {
@@ -85,6 +62,8 @@ void KeepThreadState(bool end_in_place) {
   auto* kept = new (std::nothrow) KeptThreadState;
   if (kept == nullptr) return;
   PyGILState_Ensure();  // Released when the thread ends.
+  // Without a GIL nobody can keep an ending thread waiting, and its allocator
+  // must not outlive it.
   if (end_in_place || !GilIsEnabled() ||
       NDBRIDGE_FAULT("worker_ends_with_the_gil")) {
     AtThreadEnd(KeptThreadState::EndInPlace, kept);

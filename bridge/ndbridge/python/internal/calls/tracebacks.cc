@@ -8,7 +8,6 @@
 #include <string_view>
 #include <utility>
 
-#include "ndbridge/python/internal/calls/interrupts.h"
 #include "ndbridge/python/internal/cpython/exception_text.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 

@@ -38,10 +38,8 @@ bool HasLongText(PyObject* first) {
     found.push_back(PyRef::Steal(PyException_GetCause(each)));
     found.push_back(PyRef::Steal(PyException_GetContext(each)));
     found.push_back(OptionalAttribute(each, notes).value_or(PyRef()));
-    if (PyErr_GivenExceptionMatches(each, PyExc_BaseExceptionGroup) != 0) {
-      found.push_back(PyRef::NewRef(
-          reinterpret_cast<PyBaseExceptionGroupObject*>(each)->excs));
-    }
+    if (PyErr_GivenExceptionMatches(each, PyExc_BaseExceptionGroup) != 0)
+      found.push_back(Attribute(each, "exceptions").value_or(PyRef()));
   }
   return length > kLongestMessage;
 }

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/cpython/private_api.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -52,51 +53,16 @@ bool IsLoadedSubtype(PyTypeObject* type, Name& module, const char* name) {
 absl::StatusOr<PyRef> OptionalAttribute(PyObject* object, Name& name) {
   PyObject* key = name.get();
   PyObject* value = nullptr;
-  // It makes no exception for an attribute that is missing.
-#if PY_VERSION_HEX >= 0x030D0000
-  const auto look_up = PyObject_GetOptionalAttr;
-#else
-  const auto look_up = _PyObject_LookupAttr;
-#endif
-  if (key == nullptr || look_up(object, key, &value) < 0)
+  if (key == nullptr || GetOptionalAttr(object, key, &value) < 0)
     return StatusFromPythonError();
   return PyRef::Steal(value);
 }
 
-bool IsOrdinaryError(const absl::Status& status) {
-  return !status.ok() && !absl::IsResourceExhausted(status) &&
-         !IsInterrupt(status);
-}
-
-void AddNote(const absl::Status& status, const std::string& note) {
-  PyObject* exception = KeptException(status);
-  if (exception != nullptr && !PyRef::Steal(PyObject_CallMethod(
-                                  exception, "add_note", "s", note.c_str()))) {
-    DropError();
-  }
-}
-
-void DropError() {
-  const bool interrupted = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) != 0;
-  PyErr_Clear();
-  if (interrupted) PyErr_SetInterrupt();
-}
-
-PyRef TakeException() {
-#if PY_VERSION_HEX >= 0x030C0000
-  return PyRef::Steal(PyErr_GetRaisedException());
-#else
-  PyObject* type = nullptr;
-  PyObject* value = nullptr;
-  PyObject* traceback = nullptr;
-  PyErr_Fetch(&type, &value, &traceback);
-  if (type == nullptr) return {};
-  PyErr_NormalizeException(&type, &value, &traceback);
-  if (traceback != nullptr) PyException_SetTraceback(value, traceback);
-  Py_DECREF(type);
-  Py_XDECREF(traceback);
-  return PyRef::Steal(value);
-#endif
+absl::StatusOr<bool> IsTruthy(const absl::StatusOr<PyRef>& answer) {
+  if (!answer.ok()) return answer.status();
+  const int truth = PyObject_IsTrue(answer->get());
+  if (truth < 0) return StatusFromPythonError();
+  return truth != 0;
 }
 
 absl::StatusOr<std::string_view> Utf8(PyObject* text) {

@@ -6,6 +6,7 @@
 #include "absl/strings/string_view.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/python/internal/cpython/private_api.h"
 #include "ndbridge/python/internal/frameworks/rounding.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/frameworks/tables.h"
@@ -18,11 +19,11 @@ namespace {
 // array interface. A refusal is a ValueError.
 absl::StatusOr<PyRef> ShareArray(PyObject* object) {
   // NumPy follows a view's exporter to explain a wrong item size, and crashes
-  // if C code made it without one. A view only borrows that pointer.
+  // if C code made it without one.
   if (PyMemoryView_Check(object) && PyMemoryView_GET_BASE(object) == nullptr) {
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef twin,
                               Checked(PyMemoryView_FromObject(object)));
-    PyMemoryView_GET_BUFFER(twin.get())->obj = Py_None;
+    SetExporterToNone(twin.get());
     return AnyToArray(twin.get(), nullptr, NPY_ARRAY_ENSURENOCOPY);
   }
   return AnyToArray(object, nullptr, NPY_ARRAY_ENSURENOCOPY);
@@ -45,7 +46,7 @@ absl::StatusOr<PyRef> CallDunderArray(PyObject* method, bool copy) {
 bool IsPrivate(PyObject* array) {
   if (!PyArray_ISWRITEABLE(AsArray(array))) return false;
   for (; array != nullptr; array = MemoryOwner(array)) {
-    if (Py_REFCNT(array) != 1 || PyMemoryView_Check(array)) return false;
+    if (ReferenceCount(array) != 1 || PyMemoryView_Check(array)) return false;
     if (!PyArray_Check(array)) break;
   }
   return true;
@@ -56,7 +57,7 @@ bool IsPrivate(PyObject* array) {
 bool IsFresh(PyObject* array) {
   if (PyArray_SIZE(AsArray(array)) == 0) return false;
   for (; array != nullptr; array = MemoryOwner(array)) {
-    if (Py_REFCNT(array) != 1 || !PyArray_Check(array)) return false;
+    if (ReferenceCount(array) != 1 || !PyArray_Check(array)) return false;
   }
   return true;
 }

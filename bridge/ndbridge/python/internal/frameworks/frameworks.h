@@ -1,5 +1,6 @@
-// TensorFlow and JAX, whose exporters abort or hide a copy unless they are
-// first asked what a tensor is. Everything needs the GIL.
+// What tensorflow.cc, jax.cc and array_api.cc offer. The exporters of the first
+// two abort or hide a copy unless they are first asked what a tensor is.
+// Everything needs the GIL.
 
 #ifndef NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_FRAMEWORKS_H_
 #define NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_FRAMEWORKS_H_

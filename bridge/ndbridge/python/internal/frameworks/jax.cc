@@ -1,4 +1,4 @@
-// JAX's arrays, both ways, and other libraries of the array API standard.
+// JAX's arrays, both ways.
 
 #include <utility>
 
@@ -12,22 +12,6 @@
 
 namespace ndbridge::inline v1::internal {
 namespace {
-
-// A library that the table of consumers does not know may do as JAX does.
-absl::StatusOr<PyRef> CheckNotNarrowed(absl::StatusOr<PyRef> result,
-                                       DType dtype) {
-  if (!result.ok() || Info(dtype).bits < 64) return result;
-  static constinit Name name("itemsize");
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef size,
-                            OptionalAttribute(result->get(), name));
-  if (!size || !PyLong_Check(size.get())) return result;
-  int overflow = 0;
-  if (PyLong_AsLongAndOverflow(size.get(), &overflow) >=
-      Info(dtype).itemsize()) {
-    return result;
-  }
-  return NarrowingError(TypeName(result->get()), dtype);
-}
 
 struct JaxDevices {
   Py_ssize_t count;
@@ -159,14 +143,6 @@ absl::StatusOr<PyRef> GiveToJax(const Tensor& tensor, PyObject* like) {
   }
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor safe, SuitTo(kJax, tensor));
   return CallImported("jax.numpy", "from_dlpack", NewExporter(std::move(safe)));
-}
-
-absl::StatusOr<PyRef> GiveToNamespace(const Tensor& tensor, PyObject* module) {
-  NDBRIDGE_ASSIGN_OR_RETURN(Tensor safe, SuitTo(kOtherNamespace, tensor));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef exporter, NewExporter(std::move(safe)));
-  return CheckNotNarrowed(
-      Checked(PyObject_CallMethod(module, "from_dlpack", "O", exporter.get())),
-      tensor.view().dtype);
 }
 
 }  // namespace ndbridge::inline v1::internal

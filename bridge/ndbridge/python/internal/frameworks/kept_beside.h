@@ -6,10 +6,10 @@
 
 #include <Python.h>
 
-#include <mutex>
 #include <unordered_map>
 #include <utility>
 
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::inline v1::internal {
@@ -38,14 +38,14 @@ class KeptBeside {
     }
     Entry entry = {std::move(link), std::move(value)};
     Table& table = GetTable();
-    const std::lock_guard lock(table.mutex);
+    const MutexLock lock(table.mutex);
     std::swap(table.entries[object], entry);
   }
 
   // Removes and returns the value of `object`, or null.
   static Value Take(PyObject* object) {
     Table& table = GetTable();
-    std::unique_lock lock(table.mutex);
+    MutexLock lock(table.mutex);
     auto node = table.entries.extract(object);
     lock.unlock();
     return node ? std::move(node.mapped().value) : Value();
@@ -54,7 +54,7 @@ class KeptBeside {
   // A copy of the value of `object`, or null.
   static Value Find(PyObject* object) {
     Table& table = GetTable();
-    const std::lock_guard lock(table.mutex);
+    const MutexLock lock(table.mutex);
     const auto found = table.entries.find(object);
     return found != table.entries.end() ? found->second.value : Value();
   }
@@ -66,8 +66,8 @@ class KeptBeside {
   };
   // No Python code runs under the mutex: entries are destroyed after it.
   struct Table {
-    std::mutex mutex;
-    std::unordered_map<PyObject*, Entry> entries;
+    Mutex mutex;
+    std::unordered_map<PyObject*, Entry> entries ABSL_GUARDED_BY(mutex);
   };
 
   static Table& GetTable() {

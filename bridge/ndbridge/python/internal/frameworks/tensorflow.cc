@@ -12,7 +12,6 @@
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/consumers.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
-#include "ndbridge/python/internal/frameworks/torch/tracers.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/strings.h"
 #include "ndbridge/python/to_numpy.h"
@@ -76,6 +75,53 @@ absl::StatusOr<Source> OpenEagerTensor(PyObject* object, DType dtype,
       const PyRef capsule,
       CallImported(kTensorFlowDLPack, "to_dlpack", PyRef::NewRef(object)));
   return OpenSource(capsule.get(), require);
+}
+
+// Unlike torch.autograd.Function, tf.custom_gradient leaves the tapes running
+// while it calls its function. Only the frame of a private function shows that
+// it is there. Without that function, a watched tensor is always refused.
+absl::StatusOr<bool> IsInCustomGradient() {
+  const auto as_object = [](auto* one) {
+    return reinterpret_cast<PyObject*>(one);
+  };
+  static constinit Name module("tensorflow.python.ops.custom_gradient");
+  const PyRef caller = LoadedAttribute(module, "_eager_mode_decorator");
+  if (!caller) return false;
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef wanted,
+                            Attribute(caller.get(), "__code__"));
+  PyRef frame = PyRef::NewRef(as_object(PyEval_GetFrame()));
+  while (frame) {
+    auto* own = reinterpret_cast<PyFrameObject*>(frame.get());
+    const PyRef code = PyRef::Steal(as_object(PyFrame_GetCode(own)));
+    if (code.get() == wanted.get()) return true;
+    frame = PyRef::Steal(as_object(PyFrame_GetBack(own)));
+  }
+  if (PyErr_Occurred() != nullptr) return StatusFromPythonError();
+  return false;
+}
+
+// Fails if a GradientTape or a ForwardAccumulator watches the eager TensorFlow
+// tensor `tensor`, unless tf.custom_gradient supplies the gradient.
+absl::Status CheckNotWatchedByTensorFlow(PyObject* tensor) {
+  // Private: a tape has no public way to be found, or to say what it watches.
+  static constinit Name tapes("tensorflow.python.pywrap_tfe");
+  const PyRef ask =
+      LoadedAttribute(tapes, "TFE_Py_TapeSetPossibleGradientTypes");
+  if (!ask) {
+    return BufferError(
+        "this TensorFlow cannot say whether a tape watches a tensor; pass the "
+        "tensor's .numpy()");
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const bool watched,
+      IsTruthy(Checked(PyObject_CallFunction(ask.get(), "[O]", tensor))));
+  if (!watched) return absl::OkStatus();
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool supplied, IsInCustomGradient());
+  if (supplied) return absl::OkStatus();
+  return BufferError(
+      "cannot share a TensorFlow tensor that a GradientTape or a "
+      "ForwardAccumulator watches, since its gradient would be lost; pass "
+      "tf.stop_gradient(x), or make the call under tf.custom_gradient");
 }
 
 }  // namespace

@@ -7,11 +7,17 @@
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/python/internal/cpython/private_api.h"
 #include "ndbridge/python/internal/dlpack/shared_capsule.h"
-#include "ndbridge/python/internal/frameworks/kept_exports.h"
+#include "ndbridge/python/internal/frameworks/kept_beside.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
+
+// What a producer exported for an overload that was not called. It may be
+// unable to export twice, so the tensor waits here for the next attempt, until
+// it is used or the producer dies.
+using KeptExports = KeptBeside<Tensor>;
 
 // Shares the memory in whatever form it has.
 absl::StatusOr<Tensor> ImportAsItIs(PyObject* object, const Require* require) {
@@ -112,9 +118,10 @@ absl::StatusOr<Tensor> TentativeImport::FromBareProducer(PyObject* object,
   producer_ = PyRef::NewRef(object);
   // A kept tensor that refers to its producer would keep it alive for ever.
   // DLPack does not say whether it does, so only the count can tell.
-  const Py_ssize_t references = Py_REFCNT(object);
+  const Py_ssize_t references = ReferenceCount(object);
   absl::StatusOr<Tensor> tensor = ImportAsItIs(object, require);
-  const bool holds_producer = tensor.ok() && Py_REFCNT(object) > references;
+  const bool holds_producer =
+      tensor.ok() && ReferenceCount(object) > references;
   if (IsOrdinaryError(tensor.status())) {
     if (Tensor kept = KeptExports::Take(object)) {
       tensor = std::move(kept);

@@ -1,5 +1,5 @@
-// NumPy's C API, with a function table that is ours alone. No public header
-// may include this.
+// NumPy's C API, with a function table that is ours alone, and the private
+// parts of NumPy that ndbridge uses. No public header may include this.
 
 #ifndef NDBRIDGE_PYTHON_INTERNAL_NUMPY_API_H_
 #define NDBRIDGE_PYTHON_INTERNAL_NUMPY_API_H_
@@ -48,6 +48,20 @@ inline absl::Span<const int64_t> StridesOf(PyArrayObject* array) {
   return {reinterpret_cast<const int64_t*>(PyArray_STRIDES(array)),
           static_cast<size_t>(PyArray_NDIM(array))};
 }
+
+// All that PyArray_SetBaseObject does for a new array and a base that is no
+// array, without the calls that would slow each export. The field is private,
+// but NumPy's own inline functions read it, so it stays where it is in NumPy 2.
+// The import of NumPy's table fails for any other layout.
+inline void SetBaseOfNewArray(PyObject* array, PyObject* base) {
+  reinterpret_cast<PyArrayObject_fields*>(array)->base = base;
+}
+
+// NumPy keeps what it took through DLPack in a capsule with one of these
+// private names, and has no public way back to that. If it renames them, an
+// import holds the array itself, which is as safe.
+inline constexpr char kNumpyCapsule[] = "numpy_dltensor_versioned";
+inline constexpr char kNumpyLegacyCapsule[] = "numpy_dltensor";
 
 }  // namespace ndbridge::inline v1::internal
 

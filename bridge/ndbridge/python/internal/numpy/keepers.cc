@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "ndbridge/core/internal/dlpack.h"
+#include "ndbridge/python/internal/cpython/private_api.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 #include "ndbridge/python/internal/release/tensor_objects.h"
 
@@ -19,21 +20,12 @@ constexpr int kMaxLinks = 8;
 constinit std::atomic<Tensor (*)(PyObject*, const TensorView&)> hold_base =
     nullptr;
 
-PyMemoryViewObject* AsMemoryView(PyObject* object) {
-  return reinterpret_cast<PyMemoryViewObject*>(object);
-}
-
 // The object that an array or a memoryview has its memory from, or null.
 PyObject* NextLink(PyObject* object) {
   if (PyArray_Check(object)) return MemoryOwner(object);
-  if (!PyMemoryView_Check(object) ||
-      (AsMemoryView(object)->flags & _Py_MEMORYVIEW_RELEASED) != 0) {
-    return nullptr;
-  }
-  return PyMemoryView_GET_BASE(object);
+  return PyMemoryView_Check(object) ? ExporterOfView(object) : nullptr;
 }
 
-// NumPy keeps what it took through DLPack in a capsule of this name.
 template <class Managed>
 TensorRep* ExportInCapsule(PyObject* capsule, const char* name) {
   if (PyCapsule_IsValid(capsule, name) == 0) return nullptr;
@@ -49,11 +41,11 @@ TensorRep* OwnRepIn(PyObject* object) {
   if (const Tensor* tensor = OwnTensorIn(object))
     return TensorAccess::Get(*tensor);
   if (!PyCapsule_CheckExact(object)) return nullptr;
-  TensorRep* rep = ExportInCapsule<DLManagedTensorVersioned>(
-      object, "numpy_dltensor_versioned");
+  TensorRep* rep =
+      ExportInCapsule<DLManagedTensorVersioned>(object, kNumpyCapsule);
   return rep != nullptr
              ? rep
-             : ExportInCapsule<DLManagedTensor>(object, "numpy_dltensor");
+             : ExportInCapsule<DLManagedTensor>(object, kNumpyLegacyCapsule);
 }
 
 // Whether the exporter ends an export by counting, or by nothing at all.
@@ -74,13 +66,15 @@ bool UnlocksQuietly(PyObject* exporter) {
 
 // Whether destroying `object` only drops its reference to the next link.
 bool EndsQuietly(PyObject* object) {
-  if (PyMemoryView_Check(object)) {
-    return AsMemoryView(object)->weakreflist == nullptr;
-  }
-  return IsExactArray(object) &&
-         reinterpret_cast<PyArrayObject_fields*>(object)->weakreflist ==
-             nullptr &&
-         PyDataType_METADATA(PyArray_DESCR(AsArray(object))) == nullptr;
+  const bool plain =
+      IsExactArray(object)
+          ? PyDataType_METADATA(PyArray_DESCR(AsArray(object))) == nullptr
+          : PyMemoryView_Check(object);
+  // The head of its list of weak references is at this offset.
+  const Py_ssize_t offset = Py_TYPE(object)->tp_weaklistoffset;
+  return plain && offset > 0 &&
+         reinterpret_cast<PyObject**>(object)[offset / sizeof(PyObject*)] ==
+             nullptr;
 }
 
 // `tensor`, which holds `array`, with a hold of the memory of `last`, its last
@@ -142,7 +136,8 @@ PyObject* CollectableKeeper(const Tensor& tensor) {
     return nullptr;
   }
   // The collector cannot see into an ndarray either.
-  while (keeper != nullptr && IsExactArray(keeper) && Py_REFCNT(keeper) == 1)
+  while (keeper != nullptr && IsExactArray(keeper) &&
+         ReferenceCount(keeper) == 1)
     keeper = PyArray_BASE(AsArray(keeper));
   return keeper;
 }

@@ -48,8 +48,7 @@ NDBRIDGE_INLINE PyObject* NewArray(Releaser* releaser, PyObject* descriptor,
     DropReference(&releaser->header);
     return nullptr;
   }
-  // All that PyArray_SetBaseObject would do for a new array and this base.
-  reinterpret_cast<PyArrayObject_fields*>(array)->base = &releaser->header;
+  SetBaseOfNewArray(array, &releaser->header);
   return array;
 }
 

@@ -14,6 +14,7 @@
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/python/internal/cpython/private_api.h"
 #include "ndbridge/python/internal/dlpack/exchange_table.h"
 #include "ndbridge/python/internal/frameworks/torch/abi.h"
 #include "ndbridge/python/internal/frameworks/torch/lenders.h"
@@ -289,29 +290,25 @@ absl::StatusOr<const TorchMethods*> FindTorchMethods() {
         std::pair(&torch.is_conj, "is_conj"),
         std::pair(&torch.is_neg, "is_neg")}) {
     NDBRIDGE_ASSIGN_OR_RETURN(method->object, Attribute(type.get(), name));
-    if (PyObject* object = method->object.get();
-        Py_IS_TYPE(object, &PyMethodDescr_Type)) {
-      const PyMethodDef& c =
-          *reinterpret_cast<PyMethodDescrObject*>(object)->d_method;
-      if (c.ml_flags == METH_NOARGS) method->direct = c.ml_meth;
-    }
+    method->direct = FunctionOfMethod(method->object.get());
   }
   NDBRIDGE_ASSIGN_OR_RETURN(torch.requires_grad,
                             Attribute(type.get(), "requires_grad"));
   if (Py_TYPE(torch.requires_grad.get())->tp_descr_get == nullptr) {
     return TypeError("torch.Tensor.requires_grad is not a property");
   }
-  if (Py_IS_TYPE(torch.requires_grad.get(), &PyGetSetDescr_Type)) {
-    torch.direct_requires_grad =
-        reinterpret_cast<PyGetSetDescrObject*>(torch.requires_grad.get())
-            ->d_getset;
-  }
+  torch.direct_requires_grad = FunctionsOfProperty(torch.requires_grad.get());
   NDBRIDGE_ASSIGN_OR_RETURN(torch.is_grad_enabled,
                             ImportAttribute("torch", "is_grad_enabled"));
   // Private: the C function under `autograd.graph.increment_version`. A caster
   // calls it where an interrupt that Python code noticed could not be raised.
-  NDBRIDGE_ASSIGN_OR_RETURN(torch.increment_version,
-                            ImportAttribute("torch._C", "_increment_version"));
+  static constinit Name native("torch._C");
+  torch.increment_version = LoadedAttribute(native, "_increment_version");
+  if (!torch.increment_version) {
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        torch.increment_version,
+        ImportAttribute("torch.autograd.graph", "increment_version"));
+  }
   torch.abi =
       TorchAbi(reinterpret_cast<const void*>(torch.untyped_storage.direct));
   torch.tensor_type = PyRef::NewRef(type.get());
@@ -404,6 +401,7 @@ absl::StatusOr<Source> CheckTorchExport(PyObject* object,
   if (KeptException(exported.status()) != nullptr) return exported;
   // Private, but the only way to ask a subclass for its storage without its
   // `__torch_function__`, which may refuse or answer for another tensor.
+  // Without it, such a subclass is refused.
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
                             Checked(PyImport_ImportModule("torch._C")));
   NDBRIDGE_ASSIGN_OR_RETURN(

@@ -26,7 +26,7 @@ void ReleaseHeldMemory(TensorRep* rep) {
   }
 }
 
-// For a block whose owner is one word.
+// For a tensor whose owner is one word.
 void SetHold(TensorRep* rep, StorageHold* hold) {
   *rep->owner<StorageHold*>() = hold;
   rep->release = ReleaseHeldMemory;

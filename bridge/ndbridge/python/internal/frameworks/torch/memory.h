@@ -25,10 +25,10 @@ StorageHolds::Outcome WrapStorage(PyObject* storage, const TensorView& view,
 // reach, so that a reference to it is enough. Null if memory ran out.
 Tensor WrapNewTorchTensor(PyObject* object, const TensorView& view);
 
-// The object in a block from that function, borrowed. Otherwise null.
+// The object in a tensor from that function, borrowed. Otherwise null.
 PyObject* NewTorchTensorIn(TensorRep* rep);
 
-// Makes such a block hold the memory of `storage`, which is its object's.
+// Makes such a tensor hold the memory of `storage`, which is its object's.
 // Returns false, with an exception set, if it cannot.
 bool HoldStorageIn(TensorRep* rep, PyObject* storage);
 

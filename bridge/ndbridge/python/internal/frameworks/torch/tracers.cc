@@ -18,7 +18,8 @@ namespace {
 // A tracer shows in one of these keys of the thread's dispatcher.
 constexpr const char* kTracerKeys[] = {"Tracer", "Python", "PreDispatch"};
 
-// The private parts of torch that tell of its tracers, kept for ever.
+// The private parts of torch that tell quickly that no tracer runs, kept for
+// ever. If one is missing, each import asks torch's public functions instead.
 struct TracerSigns {
   PyRef forward_mode;  // The globals of torch.autograd.forward_ad.
   PyRef level_name;
@@ -32,13 +33,6 @@ struct TracerSigns {
 };
 
 constinit std::atomic<const TracerSigns*> tracer_signs = nullptr;
-
-absl::StatusOr<bool> IsTruthy(const absl::StatusOr<PyRef>& answer) {
-  if (!answer.ok()) return answer.status();
-  const int truth = PyObject_IsTrue(answer->get());
-  if (truth < 0) return StatusFromPythonError();
-  return truth != 0;
-}
 
 absl::StatusOr<bool> AskTorch(const PyRef& function) {
   return IsTruthy(Checked(PyObject_CallNoArgs(function.get())));
@@ -56,7 +50,7 @@ absl::Status FindTracerKeys(TracerSigns& signs) {
       return StatusFromPythonError();
   }
   if (PyObject* in_torch = signs.dispatch_modes.get();
-      PyCFunction_Check(in_torch)) {
+      in_torch != nullptr && PyCFunction_Check(in_torch)) {
     // c10::impl::tls_is_dispatch_key_included, as GCC and as MSVC name it.
     for (const char* name :
          {"_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
@@ -78,13 +72,11 @@ NDBRIDGE_COLD NDBRIDGE_NOINLINE absl::Status FindTracerSigns() {
   NDBRIDGE_ASSIGN_OR_RETURN(
       signs.level_name, Checked(PyUnicode_InternFromString("_current_level")));
   NDBRIDGE_ASSIGN_OR_RETURN(signs.no_level, Checked(PyLong_FromLong(-1)));
-  for (const auto& [function, name] :
-       {std::pair(&signs.is_jit_tracing, "_is_tracing"),
-        std::pair(&signs.dispatch_modes, "_len_torch_dispatch_stack"),
-        std::pair(&signs.has_function_mode,
-                  "_is_torch_function_mode_enabled")}) {
-    NDBRIDGE_ASSIGN_OR_RETURN(*function, ImportAttribute("torch._C", name));
-  }
+  static constinit Name native("torch._C");
+  signs.is_jit_tracing = LoadedAttribute(native, "_is_tracing");
+  signs.dispatch_modes = LoadedAttribute(native, "_len_torch_dispatch_stack");
+  signs.has_function_mode =
+      LoadedAttribute(native, "_is_torch_function_mode_enabled");
   if (absl::Status found = FindTracerKeys(signs);
       !found.ok() && !IsOrdinaryError(found)) {
     return found;
@@ -100,8 +92,9 @@ NDBRIDGE_COLD absl::Status RefuseGraph(const char* tracer) {
 }
 
 NDBRIDGE_NOINLINE absl::Status AskEachTracer(PyObject* tensor) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const bool jit,
-                            AskTorch(tracer_signs.load()->is_jit_tracing));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef is_tracing,
+                            ImportAttribute("torch.jit", "is_tracing"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool jit, AskTorch(is_tracing));
   if (jit) return RefuseGraph("torch.jit");
   static constinit Name proxies("torch.fx.experimental.proxy_tensor");
   if (const PyRef get_mode = LoadedAttribute(proxies, "get_proxy_mode")) {
@@ -117,29 +110,6 @@ NDBRIDGE_NOINLINE absl::Status AskEachTracer(PyObject* tensor) {
   return BufferError(
       "cannot share a torch tensor that has a forward-mode tangent, which "
       "would be lost; call .detach() first");
-}
-
-// Unlike torch.autograd.Function, tf.custom_gradient leaves the tapes running
-// while it calls its function. Only its frame shows that it is there.
-absl::StatusOr<bool> IsInCustomGradient() {
-  const auto as_object = [](auto* one) {
-    return reinterpret_cast<PyObject*>(one);
-  };
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef caller,
-      ImportAttribute("tensorflow.python.ops.custom_gradient",
-                      "_eager_mode_decorator"));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef wanted,
-                            Attribute(caller.get(), "__code__"));
-  PyRef frame = PyRef::NewRef(as_object(PyEval_GetFrame()));
-  while (frame) {
-    auto* own = reinterpret_cast<PyFrameObject*>(frame.get());
-    const PyRef code = PyRef::Steal(as_object(PyFrame_GetCode(own)));
-    if (code.get() == wanted.get()) return true;
-    frame = PyRef::Steal(as_object(PyFrame_GetBack(own)));
-  }
-  if (PyErr_Occurred() != nullptr) return StatusFromPythonError();
-  return false;
 }
 
 }  // namespace
@@ -167,7 +137,7 @@ absl::StatusOr<bool> TorchRecordsNothing() {
   }
   for (const PyRef* sign : {&signs.is_jit_tracing, &signs.dispatch_modes,
                             &signs.has_function_mode}) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const bool shows, AskTorch(*sign));
+    NDBRIDGE_ASSIGN_OR_RETURN(const bool shows, *sign ? AskTorch(*sign) : true);
     if (shows) return false;
   }
   return true;
@@ -181,34 +151,18 @@ absl::Status CheckNotTracedByTorch(PyObject* tensor) {
 absl::Status CheckNoDispatchMode() {
   NDBRIDGE_ASSIGN_OR_RETURN(const bool nothing, TorchRecordsNothing());
   if (nothing) return absl::OkStatus();
-  NDBRIDGE_ASSIGN_OR_RETURN(const bool active,
-                            AskTorch(tracer_signs.load()->dispatch_modes));
+  // torch has no public way to ask.
+  const PyRef& modes = tracer_signs.load()->dispatch_modes;
+  if (!modes) {
+    return BufferError(
+        "this torch cannot say whether a TorchDispatchMode is active; pass the "
+        "tensor's .numpy()");
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool active, AskTorch(modes));
   if (!active) return absl::OkStatus();
   return BufferError(
       "a TorchDispatchMode is active, and would not see the kernel run; make "
       "the call in a torch.library.custom_op");
-}
-
-absl::Status CheckNotWatchedByTensorFlow(PyObject* tensor) {
-  // Asking through sys.modules is several times quicker than importing.
-  static constinit Name tapes("tensorflow.python.pywrap_tfe");
-  const PyRef ask =
-      LoadedAttribute(tapes, "TFE_Py_TapeSetPossibleGradientTypes");
-  if (!ask) {
-    return BufferError(
-        "this TensorFlow cannot say whether a tape watches a tensor; pass the "
-        "tensor's .numpy()");
-  }
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const bool watched,
-      IsTruthy(Checked(PyObject_CallFunction(ask.get(), "[O]", tensor))));
-  if (!watched) return absl::OkStatus();
-  NDBRIDGE_ASSIGN_OR_RETURN(const bool supplied, IsInCustomGradient());
-  if (supplied) return absl::OkStatus();
-  return BufferError(
-      "cannot share a TensorFlow tensor that a GradientTape or a "
-      "ForwardAccumulator watches, since its gradient would be lost; pass "
-      "tf.stop_gradient(x), or make the call under tf.custom_gradient");
 }
 
 }  // namespace ndbridge::inline v1::internal

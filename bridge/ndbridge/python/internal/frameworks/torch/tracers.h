@@ -1,4 +1,4 @@
-// Frameworks that record what is done to their tensors, to build a graph or to
+// torch's tracers, which record what is done to a tensor to build a graph or to
 // differentiate. They cannot see what native code computes, so they would take
 // its result for a constant. Everything needs the GIL.
 
@@ -24,10 +24,6 @@ absl::Status CheckNotTracedByTorch(PyObject* tensor);
 
 // Fails under any TorchDispatchMode, which expects to see every operation.
 absl::Status CheckNoDispatchMode();
-
-// Fails if a GradientTape or a ForwardAccumulator watches the eager TensorFlow
-// tensor `tensor`, unless tf.custom_gradient supplies the gradient.
-absl::Status CheckNotWatchedByTensorFlow(PyObject* tensor);
 
 }  // namespace ndbridge::inline v1::internal
 
