@@ -106,6 +106,50 @@ def test_a_scripts_function_runs_in_another_process(tmp_path, earlier, method):
     assert call_each(*earlier, script)[-1] == "from here"
 
 
+def test_a_pickle_of_the_path_has_only_strings(tmp_path, earlier):
+    source = """
+        import io, os, pickle, sys
+        sys.path.append(os.path.join(os.path.dirname(__file__), "."))
+        def main():
+            class Strict(pickle.Unpickler):
+                def find_class(self, *name): return {("builtins", "str"): str}[name]
+            assert Strict(io.BytesIO(pickle.dumps(sys.path))).load() == sys.path
+            return str({type(entry) for entry in sys.path} == {str})
+    """
+    script = write(tmp_path / "here", model=source)
+    # yaml.safe_dump needs the exact type.
+    assert call_each(*earlier, script)[-1] == str(not earlier)
+
+
+def test_children_import_from_one_temporary_file(tmp_path, earlier, monkeypatch):
+    source = """
+        import multiprocessing, os, pathlib, utils
+        context = multiprocessing.get_context("spawn")
+        def files(): return list(pathlib.Path(os.environ["TMPDIR"]).glob("*.zip"))
+        def descend(levels):
+            if levels == 0:
+                import utils as late
+                assert late is utils and utils.NAME == "here"
+                return
+            child = context.Process(target=descend, args=[levels - 1])
+            child.start()
+            child.join()
+            assert child.exitcode == 0
+        def finish(): pathlib.Path(__file__).with_name("finished").touch()
+        def main():
+            descend(2)
+            for file in files(): file.unlink()  # As a system's cleaner may.
+            descend(1)
+            context.Process(target=finish).start()  # It starts as the host ends.
+            return str(len(files()))
+    """
+    script = write(tmp_path / "here", model=source, utils="NAME = 'here'")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    assert call_each(*earlier, script)[-1] == str(len(earlier))
+    assert script.with_name("finished").exists()
+    assert not list(tmp_path.glob("*.zip"))
+
+
 def test_an_exit_handlers_subprocess_can_be_terminated(tmp_path):
     need("signal masks")
     source = """

@@ -13,7 +13,6 @@ FILE = "<ndbridge importlib._bootstrap>"  # As embedded.cc explains.
 
 class Importer:
     def __init__(self, files: str) -> None:
-        self.files = files
         parts = files.split("\0")
         self.sources = dict(zip(parts[:-1:2], parts[1::2], strict=True))
 
@@ -28,10 +27,11 @@ class Importer:
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
+    def get_source(self, name: str) -> str:
+        return self.sources[name.partition(".")[2] or "__init__"]
+
     def exec_module(self, module: ModuleType) -> None:
-        source = self.sources[module.__name__.partition(".")[2] or "__init__"]
-        vars(module)["INSTALLER"] = {"SOURCE": globals()["SOURCE"], "FILES": self.files}
-        exec(compile(source, FILE, "exec"), vars(module))
+        exec(compile(self.get_source(module.__name__), FILE, "exec"), vars(module))
 
 
 def install(files: str) -> ModuleType:

@@ -15,13 +15,18 @@ import sys
 from importlib.machinery import PathFinder
 from typing import Any
 
-from . import finder, stored
+from . import children, finder, stored
+from .children import inherit
 from .loading import Script, copy_sources, load_once
 
 __all__ = ["Script", "copy_sources", "inherit", "load_once", "reserve"]
 
-inherit = finder.record.inherit
 reserve = finder.record.host_modules.add
+
+for name in sys.modules.copy():
+    if str(name).partition(".")[0] == __name__:
+        loader: Any = sys.modules[name].__loader__
+        children.sources[name.partition(".")[2] or "__init__"] = loader.get_source(name)
 
 finders: list[Any] = [stored.Finder(), finder.record]
 place = sys.meta_path.index(PathFinder)

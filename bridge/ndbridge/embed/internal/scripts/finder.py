@@ -198,7 +198,7 @@ class Record:
 
     def find_installed(self, top: str) -> str | None:
         if top not in self.installed:
-            paths = [path for path in sys.path if type(path) is not folders.PathEntry]
+            paths = [path for path in sys.path if not folders.owner_of(path)]
             spec = PathFinder.find_spec(top, paths)
             for other in sys.meta_path[sys.meta_path.index(PathFinder) + 1 :]:
                 spec = spec or other.find_spec(top, None)
@@ -290,14 +290,10 @@ class Record:
                     if name not in self.imported:
                         self.installed.pop(name, None)
 
-    def inherit(self, path: str, entry: str, scripts: list[str]) -> str:
-        """Sets up one of its parent's entries of `sys.path` in a child process."""
-        folder = self.shared_version(path).folder
-        inherited = folder.entry(entry)
-        folder.refresh()
-        for file in scripts:
-            folder.name_script(file)
-        return inherited
+    def needs_preparation(self) -> bool:
+        """Whether plain Python, in a child process, could take a wrong module."""
+        known = list(self.folders.values())
+        return len(known) > 1 or any(folder.has_special_names for folder in known)
 
 
 def directory_of(spec: ModuleSpec) -> str:

@@ -12,7 +12,7 @@ from importlib import machinery
 from importlib.machinery import FileFinder, ModuleSpec
 from typing import TYPE_CHECKING, Any
 
-from . import callers, finder
+from . import callers, children, finder
 from .names import PREFIX, top_of
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ LOADERS: list[Any] = [
     (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
     (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
 ]
+
+owners: dict[int, Folder] = {}  # By the id of an entry, which the folder keeps alive.
 
 
 class NamespacePath(list[str]):
@@ -43,29 +45,25 @@ def search(finders: Iterable[FileFinder], name: str) -> ModuleSpec | None:
     return spec if portions else None
 
 
-def is_ordinary_path(path: str) -> bool:
-    """Whether `sys.path` has it for everybody, and not only as a script's folder."""
-    return any(type(p) is str and os.path.abspath(p) == path for p in sys.path)
+def owner_of(entry: object) -> Folder | None:
+    """The folder to which that very entry of `sys.path` belongs."""
+    return owners.get(id(entry))
 
 
-class PathEntry(str):
-    """An entry of `sys.path` that belongs to a script's folder."""
+def ordinary_entries() -> list[str]:
+    """Those that `sys.path` has for everybody, and not only for a script's folder."""
+    return [p for p in sys.path if type(p) is str and not owner_of(p)]
 
-    folder: Folder
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """multiprocessing and joblib pickle `sys.path` for each new process, and
-        offer no other way to prepare it. One folder with plain names needs nothing."""
-        folder = self.folder
-        if len(finder.record.folders) == 1 and not folder.has_special_names:
-            return str, (str(self),)
-        start = "exec(SOURCE, globals()) or install(FILES).inherit(*STATE)"
-        state = folder.path, str(self), list(folder.scripts.values())
-        return eval, (start, globals()["INSTALLER"] | {"STATE": state})
+def mark_entries() -> None:
+    """Entries stay plain strings until a child process would need to know more."""
+    for index, path in enumerate(sys.path if finder.record.needs_preparation() else []):
+        if type(path) is str and (folder := owner_of(path)):
+            sys.path[index] = folder.entry(path)
 
 
 class Root(FileFinder):
-    """Finds the modules in a `PathEntry`, for that folder's code alone."""
+    """Finds the modules in one of a folder's entries, for that folder's code alone."""
 
     def __init__(self, path: str, folder: Folder) -> None:
         super().__init__(path, *LOADERS)
@@ -96,7 +94,9 @@ class Root(FileFinder):
 
     def find_spec(self, name: str, target: Any = None) -> ModuleSpec | None:
         spec = super().find_spec(name, target)
-        if spec is None or "." in name or is_ordinary_path(self.path):
+        if spec is None or "." in name:
+            return spec
+        if self.path in map(os.path.abspath, ordinary_entries()):
             return spec
         version = callers.running()
         if version is None or version.folder is not self.folder:
@@ -112,7 +112,8 @@ class Folder:
         self.path = path
         self.package = PREFIX + hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
         self.on_name = on_name
-        self.earlier_entries = {p for p in sys.path if type(p) is str}
+        self.earlier_entries = set(ordinary_entries())
+        self.entries: dict[tuple[str, bool], str] = {}
         self.roots: dict[str, Root] = {}
         self.names: set[str] = set()  # Its top-level modules, past and present.
         self.script_files: set[str] = set()
@@ -121,18 +122,24 @@ class Folder:
         self.shared: Version | None = None  # The one that is never loaded again.
         self.copies: Counter[str] = Counter()  # How many versions use each name.
         self.has_special_names = False  # Which plain Python could not import.
-        ours = (i for i, entry in enumerate(sys.path) if type(entry) is PathEntry)
+        ours = (i for i, entry in enumerate(sys.path) if owner_of(entry))
         sys.path.insert(max(ours, default=-1) + 1, self.entry(path))
 
     def close(self) -> None:
-        sys.path[:] = [p for p in sys.path if getattr(p, "folder", None) is not self]
+        sys.path[:] = [p for p in sys.path if owner_of(p) is not self]
+        for entry in self.entries.values():
+            del owners[id(entry)]
         for path in list(sys.path_importer_cache):
             if path in self.roots or path.startswith(self.path + os.sep):
                 sys.path_importer_cache.pop(path, None)
 
-    def entry(self, path: str) -> PathEntry:
-        entry = PathEntry(path)
-        entry.folder = self
+    def entry(self, path: str, inherited: bool = False) -> str:
+        """`path`, as an object of this folder's own."""
+        # Python keeps only one copy of a shorter string.
+        marked = inherited or len(path) < 2 or finder.record.needs_preparation()
+        new = children.InheritedEntry(path) if marked else path[:1] + path[1:]
+        entry = self.entries.setdefault((path, marked), new)
+        owners[id(entry)] = self
         if path not in self.roots:
             self.roots[path] = Root(path, self)
         sys.path_importer_cache[path] = self.roots[path]
@@ -141,9 +148,9 @@ class Folder:
     def claim_entries(self) -> None:
         """Takes the entries that its code has added to `sys.path` as its own."""
         for index, path in enumerate(sys.path if self.versions else []):
-            if type(path) is PathEntry:
+            if owner := owner_of(path):
                 # A sibling has added their parent, so this script may not do so again.
-                shared = path not in self.roots and path != path.folder.path
+                shared = path not in self.roots and path != owner.path
                 if shared and self.path.startswith(os.path.realpath(path) + os.sep):
                     sys.path.append(self.entry(str(path)))
             elif type(path) is str and path not in self.earlier_entries:

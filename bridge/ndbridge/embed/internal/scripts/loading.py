@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from . import caches
+from . import caches, folders
 from .finder import record
 from .names import Filing, Name
 from .sources import add_imported
@@ -53,16 +53,16 @@ def run(version: Version, file: str) -> ModuleType:
         if len(sys.path) > entries:  # Each version may add the same ones.
             seen: dict[tuple[object, str], str] = {}
             for path in sys.path:
-                seen.setdefault((getattr(path, "folder", None), str(path)), path)
+                seen.setdefault((folders.owner_of(path), str(path)), path)
             sys.path[:] = seen.values()
     record.adopt(version)
     version.thin_out()
     return module
 
 
-def pack(version: Version, file: str) -> bytes:
+def pack(file: str, sources: dict[str, bytes]) -> bytes:
     """Equal files give equal bytes, since marshal's format 2 shares no objects."""
-    return marshal.dumps((file, dict(sorted(version.sources.copy().items()))), 2)
+    return marshal.dumps((file, dict(sorted(sources.copy().items()))), 2)
 
 
 def unpack(path: str, packed: bytes) -> tuple[str, dict[str, bytes]]:
@@ -75,7 +75,7 @@ def copy_sources(file: str) -> bytes:
     with open(file, "rb") as stream:
         sources = {file: stream.read()}
     add_imported(sources, [os.path.dirname(file)])
-    return marshal.dumps((file, sources))
+    return pack(file, sources)
 
 
 def load_once(path: str, packed: bytes | None, alias: str) -> tuple[ModuleType, bytes]:
@@ -93,7 +93,7 @@ def load_once(path: str, packed: bytes | None, alias: str) -> tuple[ModuleType, 
             loaded[file] = sys.modules[alias] = module
         if packed is not None:
             add_imported(version.sources, version.folder.search_path())
-            return loaded[file], pack(version, file)
+            return loaded[file], pack(file, version.sources)
     return loaded[file], b""
 
 
@@ -104,10 +104,9 @@ class Prepared:
         self.script: Script | None = script
         self.version, self.file = version, file
         self.module: ModuleType | None = None
-        self.retired = False
 
     def sources(self) -> bytes:
-        return pack(self.version, self.file)
+        return pack(self.file, self.version.sources)
 
     def commit(self) -> None:
         script, self.script = self.script, None
@@ -122,10 +121,10 @@ class Prepared:
             loser.retire()
 
     def retire(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not self.retired and not exiting():
-            self.retired = True
-            Garbage.add(self.version)
-            del self.version, self.module  # A reference to this may be slow to go.
+        # It lets go of both, since a reference to this may be slow to go.
+        if not exiting() and (version := vars(self).pop("version", None)):
+            Garbage.add(version)
+            del self.module
 
     __del__ = retire
 

@@ -96,10 +96,7 @@ class Version:
         return (
             top in self.full_names
             or self.folder.has(top)
-            or (
-                self.frozen
-                and self.frozen_file(top, self.folder.search_path()) is not None
-            )
+            or (self.frozen and bool(self.frozen_file(top, list(self.folder.roots))))
         )
 
     def full_name(self, plain: str) -> str:
@@ -117,6 +114,7 @@ class Version:
                 folder.copies[top] += not self.retired
                 folder.has_special_names |= name != top
                 self.full_names[top] = name
+                folders.mark_entries()
         return self.full_names[top] + plain.removeprefix(top)
 
     def read(self, file: str) -> bytes:
