@@ -77,6 +77,18 @@ def test_threads_and_exit_handlers_end_in_pythons_order(
     assert hosted(ENDING + main, *words) == pythons_ending
 
 
+@pytest.mark.parametrize("words", [[], ["install"]])
+def test_a_pool_may_start_with_signals_own_function(hosted, words):
+    source = """
+import multiprocessing, signal
+def main():
+    ignore = signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    with multiprocessing.get_context("spawn").Pool(1, *ignore) as pool:
+        print(pool.apply_async(signal.getsignal, [signal.SIGINT]).get(100).name)
+"""
+    assert hosted(source, *words) == (0, "SIG_IGN\n", "")
+
+
 def test_nobody_tries_to_join_a_hosts_thread(hosted):
     source = """
 import threading

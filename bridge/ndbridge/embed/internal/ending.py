@@ -1,8 +1,9 @@
 """Ends Python cleanly although some objects work on only one thread.
 
 Under `python`, one thread makes a window or opens a database, runs the exit
-handlers, and frees everything. In a host, those may be different threads. This
-file is compiled into the library.
+handlers, and frees everything. In a host, those may be different threads. Python
+has no public way to arrange that, so this file uses private names. If one is
+missing, that step is left out. This file is compiled into the library.
 """
 
 import atexit
@@ -45,7 +46,7 @@ class TkinterWatcher:
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name == "tkinter" and not self.seen:
             self.seen = True
-            with suppress(ImportError):
+            with suppress(ImportError, AttributeError):
                 hold_tcl_interpreters()
 
 
@@ -73,15 +74,16 @@ def begin() -> str:
 
 def leave_the_end_to(thread: int) -> bool:
     """Whether that thread should end Python. If so, waits for the scripts' threads."""
-    sqlite = sys.modules.get("_sqlite3")
-    if not (
+    connection = getattr(sys.modules.get("sqlite3"), "Connection", None)
+    # The first step of Python's end, which has no public name. It runs only once.
+    join_threads = getattr(threading, "_shutdown", None)
+    if not join_threads or not (
         thread in tcl_interpreters
         or any(name in sys.modules for name in TOOLKITS)
-        or (sqlite and instances_of(sqlite.Connection))
+        or (connection and instances_of(connection))
     ):
         return False
-    # The first step of Python's end, which has no public name. It runs only once.
-    vars(threading)["_shutdown"]()
+    join_threads()
     return True
 
 
@@ -95,8 +97,8 @@ def finish() -> None:
             if id(vars(owner).get("tk", vars(owner).get("_tk"))) in foreign:
                 never_freed.append(owner)
         # So would the exit handler with which pyplot closes its windows.
-        if pyplot := sys.modules.get("matplotlib._pylab_helpers"):
-            atexit.unregister(pyplot.Gcf.destroy_all)
+        with suppress(KeyError, AttributeError):
+            atexit.unregister(sys.modules["matplotlib._pylab_helpers"].Gcf.destroy_all)
     if resume_collecting:
         gc.enable()
 

@@ -2,14 +2,60 @@
 
 #include <Python.h>
 
+#include <atomic>
+#include <cstdint>
 #include <cstdio>
+#include <mutex>
+#include <string_view>
 
 #include "ndbridge/core/internal/status_macros.h"
+#include "ndbridge/embed/internal/host_calls.h"
+#include "ndbridge/platform/internal/process.h"
+#include "ndbridge/python/internal/calls/embedded.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
+
+constexpr char kOutputSource[] = {
+#include "output_py.inc"
+    0};
+constinit EmbeddedFile output_py(kOutputSource);
+
+struct Capture {
+  OutputFunction output;
+  bool ended = false;
+  // Recursive, because the function may call Python code that prints.
+  std::recursive_mutex mutex = {};
+  int64_t process = ProcessId();
+};
+
+constinit std::atomic<Capture*> capture = nullptr;  // It is never freed.
+
+// deliver(number, bytes) returns whether the host took the bytes.
+PyObject* DeliverOutput(PyObject* /*self*/, PyObject* arguments) {
+  int number = 0;
+  PyObject* bytes = nullptr;
+  if (PyArg_ParseTuple(arguments, "iS", &number, &bytes) == 0) return nullptr;
+  Capture& sink = *capture;
+  if (sink.process != ProcessId()) Py_RETURN_FALSE;
+  const std::string_view text(PyBytes_AS_STRING(bytes),
+                              PyBytes_GET_SIZE(bytes));
+  const auto deliver = [&]() -> absl::StatusOr<bool> {
+    const GilReleased released;
+    const std::lock_guard lock(sink.mutex);
+    if (sink.ended) return false;
+    sink.output(number == 1 ? OutputStream::kStdout : OutputStream::kStderr,
+                text);
+    return true;
+  };
+  return Enter([&]() -> absl::StatusOr<PyRef> {
+    NDBRIDGE_ASSIGN_OR_RETURN(const bool taken,
+                              CatchHostExceptions("output", deliver));
+    return Checked(PyBool_FromLong(taken));
+  });
+}
 
 PyObject* FlushThenWrite(PyObject* write, PyObject* bytes) {
   {
@@ -21,6 +67,23 @@ PyObject* FlushThenWrite(PyObject* write, PyObject* bytes) {
 }
 
 }  // namespace
+
+absl::Status CaptureOutput(const OutputFunction& output) {
+  static PyMethodDef deliver = {"deliver", DeliverOutput, METH_VARARGS,
+                                nullptr};
+  capture = new Capture{output};
+  return output_py
+      .Call("capture_output", "N", PyCFunction_New(&deliver, nullptr))
+      .status();
+}
+
+void EndCapture() {
+  if (Capture* sink = capture;
+      sink != nullptr && sink->process == ProcessId()) {
+    const std::lock_guard lock(sink->mutex);
+    sink->ended = true;
+  }
+}
 
 absl::Status OrderOutputAfterHosts() {
   static PyMethodDef definition = {"write", FlushThenWrite, METH_O, nullptr};

@@ -4,8 +4,17 @@
 #define NDBRIDGE_EMBED_INTERNAL_OUTPUT_H_
 
 #include "absl/status/status.h"
+#include "ndbridge/embed/interpreter.h"
 
 namespace ndbridge::inline v1::internal {
+
+// Sends sys.stdout and sys.stderr to a copy of `output`. Needs the GIL, and
+// fails with Python's errors.
+absl::Status CaptureOutput(const OutputFunction& output);
+
+// Once this returns, that function is not running, and is never called again.
+// Any thread, without the GIL.
+void EndCapture();
 
 // Makes each write of Python's flush the C library's two streams first, so that
 // what the host printed earlier comes out earlier. Python's streams must be

@@ -1,9 +1,8 @@
-// The options of an Interpreter that act inside Python. shipping.py has that
-// part. Unless a function says otherwise, it is for Python's main thread, needs
-// the GIL, and fails with Python's errors.
+// The option `signal_handlers`. signal_handlers.py has its Python part. Both
+// functions are for Python's main thread, and need the GIL.
 
-#ifndef NDBRIDGE_EMBED_INTERNAL_SHIPPING_H_
-#define NDBRIDGE_EMBED_INTERNAL_SHIPPING_H_
+#ifndef NDBRIDGE_EMBED_INTERNAL_SIGNAL_HANDLERS_H_
+#define NDBRIDGE_EMBED_INTERNAL_SIGNAL_HANDLERS_H_
 
 #include <atomic>
 
@@ -12,14 +11,8 @@
 
 namespace ndbridge::inline v1::internal {
 
-// Sends sys.stdout and sys.stderr to a copy of `output`.
-absl::Status CaptureOutput(const OutputFunction& output);
-
-// Once this returns, that function is not running, and is never called again.
-// Any thread, without the GIL.
-void EndCapture();
-
-// Makes `signal.signal` follow `policy` on the other threads.
+// Makes `signal.signal` follow `policy` on the other threads. Fails with
+// Python's errors.
 absl::Status AcceptSignalHandlers(SignalHandlers policy);
 
 // If they are to be installed, serves those threads and runs the handlers until
@@ -28,4 +21,4 @@ void ServeSignalHandlers(const std::atomic<bool>& stop);
 
 }  // namespace ndbridge::inline v1::internal
 
-#endif  // NDBRIDGE_EMBED_INTERNAL_SHIPPING_H_
+#endif  // NDBRIDGE_EMBED_INTERNAL_SIGNAL_HANDLERS_H_

@@ -1,52 +1,21 @@
-"""What a host's options change inside Python: its output, and its signal handlers.
+"""Lets scripts call `signal.signal`, although they do not run on the main thread.
 
 This file is compiled into the library.
 """
 
-import importlib
-import io
+import functools
 import os
 import queue
-import sys
+import signal
 import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
+from types import SimpleNamespace
 from typing import Any
 
 # How often the main thread runs the handlers of signals that have arrived.
 SIGNAL_SECONDS = 0.02
-
-
-class CapturedFile(io.RawIOBase):
-    """`deliver` returns whether the host took the bytes."""
-
-    def __init__(self, number: int, deliver: Callable[[int, bytes], bool]) -> None:
-        self.number = number
-        self.deliver = deliver
-        self.name = "<stdout>" if number == 1 else "<stderr>"
-
-    def writable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return self.number
-
-    def write(self, data: Any) -> int:
-        data = memoryview(data).tobytes()
-        if not data or self.deliver(self.number, data):
-            return len(data)
-        return os.write(self.number, data)
-
-
-def capture_output(deliver: Callable[[int, bytes], bool]) -> None:
-    for number, name in ((1, "stdout"), (2, "stderr")):
-        file: Any = CapturedFile(number, deliver)
-        stream = io.TextIOWrapper(
-            file, "utf-8", "backslashreplace", newline="\n", write_through=True
-        )
-        # Python goes back to the second of these as it ends.
-        vars(sys).update({name: stream, f"__{name}__": stream})
 
 
 def on_main_thread() -> bool:
@@ -54,70 +23,70 @@ def on_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
 
 
-def explain_refusals() -> None:
-    native = importlib.import_module("_signal")
-    set_handler = native.signal
+def replace(**functions: Callable[..., Any]) -> None:
+    """In the module `signal`. They keep their names, so that they can be pickled."""
+    for name, function in functions.items():
+        setattr(signal, name, functools.wraps(getattr(signal, name))(function))
 
-    def signal(number: int, handler: Any, /) -> Any:
+
+def explain_refusals() -> None:
+    set_handler = signal.signal
+
+    def refuse(signalnum: int, handler: Any) -> Any:
         if not on_main_thread():
             raise ValueError(
                 "signal only works in main thread of the main interpreter, on which "
                 "a host's calls do not run; the host can allow it with the option "
                 "`signal_handlers`"
             )
-        return set_handler(number, handler)
+        return set_handler(signalnum, handler)
 
-    vars(native).update(signal=signal)
+    replace(signal=refuse)
 
 
 def ignore_signal_handlers() -> None:
-    native = importlib.import_module("_signal")
-    set_handler, get_handler = native.signal, native.getsignal
-    set_wakeup_fd = native.set_wakeup_fd
+    real = SimpleNamespace(**vars(signal))
     pretended: dict[int, Any] = {}
 
-    def signal(number: int, handler: Any, /) -> Any:
-        previous = getsignal(number)
+    def pretend(signalnum: int, handler: Any) -> Any:
+        previous = getsignal(signalnum)
         if on_main_thread():
-            set_handler(number, handler)
-            pretended.pop(number, None)
+            real.signal(signalnum, handler)
+            pretended.pop(signalnum, None)
         else:
-            pretended[number] = handler
+            pretended[signalnum] = handler
         return previous
 
-    def getsignal(number: int, /) -> Any:
-        return pretended[number] if number in pretended else get_handler(number)
+    def getsignal(signalnum: int) -> Any:
+        return pretended.get(signalnum, real.getsignal(signalnum))
 
     def wakeup_fd(*arguments: Any, **keywords: Any) -> Any:
-        return set_wakeup_fd(*arguments, **keywords) if on_main_thread() else -1
+        return real.set_wakeup_fd(*arguments, **keywords) if on_main_thread() else -1
 
-    vars(native).update(signal=signal, getsignal=getsignal, set_wakeup_fd=wakeup_fd)
-    public = vars(importlib.import_module("signal"))
-    public["set_wakeup_fd"] = wakeup_fd
-    if not hasattr(native, "setitimer"):
+    replace(signal=pretend, getsignal=getsignal, set_wakeup_fd=wakeup_fd)
+    if not hasattr(real, "setitimer"):
         return
 
     def check_timer(which: int, seconds: float) -> None:
         number = {
-            native.ITIMER_REAL: native.SIGALRM,
-            native.ITIMER_VIRTUAL: native.SIGVTALRM,
-            native.ITIMER_PROF: native.SIGPROF,
-        }.get(which, native.SIGALRM)
-        if seconds and getsignal(number) != get_handler(number) == native.SIG_DFL:
+            real.ITIMER_VIRTUAL: real.SIGVTALRM,
+            real.ITIMER_PROF: real.SIGPROF,
+        }.get(which, real.SIGALRM)
+        if seconds and getsignal(number) != real.getsignal(number) == real.SIG_DFL:
             raise RuntimeError(
                 "this timer would end the host, which ignores the script's handler; "
                 "the host can install that with `SignalHandlers::kInstall`"
             )
 
     def alarm(seconds: int, /) -> Any:
-        check_timer(native.ITIMER_REAL, seconds)
-        return native.alarm(seconds)
+        check_timer(real.ITIMER_REAL, seconds)
+        return real.alarm(seconds)
 
     def setitimer(which: int, seconds: float, interval: float = 0.0, /) -> Any:
         check_timer(which, seconds)
-        return native.setitimer(which, seconds, interval)
+        return real.setitimer(which, seconds, interval)
 
-    public.update(alarm=alarm, setitimer=setitimer)
+    replace(alarm=alarm, setitimer=setitimer)
 
 
 class MainThread:
@@ -133,24 +102,26 @@ class MainThread:
         self.process = os.getpid()
         # What Python takes the host's handler for, of each signal that it has lost.
         self.taken: dict[int, Any] = {}
-        native = importlib.import_module("_signal")
-        self.set_handler, self.ignore = native.signal, native.SIG_IGN
-        signal = self.forwarded(self.signal, lambda number, _: native.getsignal(number))
-        wakeup_fd = self.forwarded(native.set_wakeup_fd, lambda *_, **__: -1)
-        vars(native).update(signal=signal, set_wakeup_fd=wakeup_fd)
-        importlib.import_module("signal").__dict__["set_wakeup_fd"] = wakeup_fd
+        self.set_handler = signal.signal
+        replace(
+            signal=self.forwarded(
+                self.install, lambda signalnum, handler: signal.getsignal(signalnum)
+            ),
+            set_wakeup_fd=self.forwarded(signal.set_wakeup_fd, lambda *_, **__: -1),
+        )
 
-    def signal(self, number: int, handler: Any, /) -> Any:
-        if number not in self.taken:
-            self.save(number)
-            self.taken[number] = self.set_handler(number, handler)
-            return self.taken[number]
-        if handler != self.taken[number]:
-            return self.set_handler(number, handler)
+    def install(self, signalnum: int, handler: Any) -> Any:
+        if signalnum not in self.taken:
+            self.save(signalnum)
+            self.taken[signalnum] = self.set_handler(signalnum, handler)
+            return self.taken[signalnum]
+        if handler != self.taken[signalnum]:
+            return self.set_handler(signalnum, handler)
         # Python cannot put back a handler that is written in C.
-        previous = self.set_handler(number, self.ignore if handler is None else handler)
-        self.restore(number)
-        del self.taken[number]
+        stand_in = signal.SIG_IGN if handler is None else handler
+        previous = self.set_handler(signalnum, stand_in)
+        self.restore(signalnum)
+        del self.taken[signalnum]
         return previous
 
     def forwarded(
@@ -192,4 +163,4 @@ class MainThread:
             except BaseException:  # A handler raised it, and has no caller.
                 traceback.print_exc()
         for number, handler in self.taken.copy().items():
-            self.signal(number, handler)
+            self.install(number, handler)

@@ -14,7 +14,7 @@
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/embed/internal/installations.h"
 #include "ndbridge/embed/internal/output.h"
-#include "ndbridge/embed/internal/shipping.h"
+#include "ndbridge/embed/internal/signal_handlers.h"
 #include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/paths.h"
 #include "ndbridge/platform/internal/signals.h"
@@ -79,7 +79,7 @@ absl::Status InitializeFor(const fs::path& prefix, const fs::path& executable,
 // says. Let that happen now, and give the signal back.
 absl::Status LeaveSigintAlone() {
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
-                            Checked(PyImport_ImportModule("_signal")));
+                            Checked(PyImport_ImportModule("signal")));
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef pythons,
                             Attribute(module.get(), "default_int_handler"));
   NDBRIDGE_ASSIGN_OR_RETURN(
