@@ -14,22 +14,25 @@
 #include <thread>
 #include <utility>
 
+#include "absl/base/thread_annotations.h"
 #include "ndbridge/python/internal/frameworks/torch/storage.h"
 
 namespace ndbridge::inline v1::internal {
 
 // The table's lock. It is held for a few nanoseconds, twice in each import, and
 // a mutex would double the cost of a hold.
-class HoldTableLock {
+class ABSL_LOCKABLE HoldTableLock {
  public:
-  void lock() {
+  void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
     for (int tries = 0; locked_.exchange(true, std::memory_order_acquire);) {
       // Sleeping lets a holder of a lower priority finish.
       if (++tries > 100)
         std::this_thread::sleep_for(std::chrono::microseconds(1));
     }
   }
-  void unlock() { locked_.store(false, std::memory_order_release); }
+  void unlock() ABSL_UNLOCK_FUNCTION() {
+    locked_.store(false, std::memory_order_release);
+  }
 
  private:
   std::atomic<bool> locked_ = false;

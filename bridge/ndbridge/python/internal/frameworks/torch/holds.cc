@@ -21,7 +21,6 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -56,13 +55,20 @@ constexpr size_t kMaxDeleters = 32;
 constinit PyObject* storage_type = nullptr;
 constinit DataPointer::Layout storage_layout = {};
 
-// Guards the next three. No Python code and no deleter runs under it.
+// No Python code and no deleter runs under it.
 constinit HoldTableLock holds_lock;
-constinit HoldTable hold_table;
-constinit KnownDeleter known_deleters[kMaxDeleters] = {};
-constinit size_t deleter_count = 0;
+constinit HoldTable hold_table ABSL_GUARDED_BY(holds_lock);
+constinit KnownDeleter known_deleters[kMaxDeleters] ABSL_GUARDED_BY(
+    holds_lock) = {};
+constinit size_t deleter_count ABSL_GUARDED_BY(holds_lock) = 0;
 
-StorageHold* FindByDeleter(const void* context, Deleter original) {
+struct ABSL_SCOPED_LOCKABLE HoldsLocked {
+  HoldsLocked() ABSL_EXCLUSIVE_LOCK_FUNCTION(holds_lock) { holds_lock.lock(); }
+  ~HoldsLocked() ABSL_UNLOCK_FUNCTION() { holds_lock.unlock(); }
+};
+
+StorageHold* FindByDeleter(const void* context, Deleter original)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(holds_lock) {
   return hold_table.Find(context, [&](const StorageHold& hold) {
     return hold.deleter == original && hold.method != HoldMethod::kTakeContext;
   });
@@ -71,13 +77,15 @@ StorageHold* FindByDeleter(const void* context, Deleter original) {
 // Any thread. Storages can share a context that counts its references, so the
 // calls are counted too.
 void DeleteUnlessHeld(size_t index, void* context) {
-  std::unique_lock lock(holds_lock);
-  const Deleter original = known_deleters[index].original;
-  if (StorageHold* hold = FindByDeleter(context, original)) {
-    ++hold->deletions;
-    return;
+  Deleter original = nullptr;
+  {
+    const HoldsLocked locked;
+    original = known_deleters[index].original;
+    if (StorageHold* hold = FindByDeleter(context, original)) {
+      ++hold->deletions;
+      return;
+    }
   }
-  lock.unlock();
   original(context);
 }
 
@@ -87,8 +95,9 @@ constexpr std::array<Deleter, kMaxDeleters> InterceptingDeleters(
   return {[](void* context) { DeleteUnlessHeld(kIndices, context); }...};
 }
 
-// By either of its two functions, or null. Needs the lock.
-const KnownDeleter* FindDeleter(Deleter deleter) {
+// By either of its two functions, or null.
+const KnownDeleter* FindDeleter(Deleter deleter)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(holds_lock) {
   for (size_t i = 0; i < deleter_count; ++i) {
     const KnownDeleter& known = known_deleters[i];
     if (known.intercepting == deleter || known.original == deleter)
@@ -97,8 +106,9 @@ const KnownDeleter* FindDeleter(Deleter deleter) {
   return nullptr;
 }
 
-// The hold of the memory that `storage` has now, or null. Needs the lock.
-StorageHold* FindHold(PyObject* storage) {
+// The hold of the memory that `storage` has now, or null.
+StorageHold* FindHold(PyObject* storage)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(holds_lock) {
   const DataPointer pointer(storage, storage_layout);
   if (void* context = pointer.context()) {
     const KnownDeleter* known = FindDeleter(pointer.deleter());
@@ -110,8 +120,8 @@ StorageHold* FindHold(PyObject* storage) {
 }
 
 void DropHold(StorageHold* hold) {
-  std::unique_lock lock(holds_lock);
-  if (--hold->count != 0) return;
+  holds_lock.lock();
+  if (--hold->count != 0) return holds_lock.unlock();
   StorageHold ended = *hold;
   hold_table.Remove(hold);
   if (ended.method == HoldMethod::kTakeContext) {
@@ -121,13 +131,13 @@ void DropHold(StorageHold* hold) {
       ++ended.deletions;
     }
   }
-  lock.unlock();
+  holds_lock.unlock();
   for (; ended.deletions > 0; --ended.deletions) ended.deleter(ended.context);
   Py_DECREF(ended.storage);
 }
 
 bool DropHoldQuietly(StorageHold* hold) {
-  const std::lock_guard lock(holds_lock);
+  const HoldsLocked locked;
   if (hold->count > 1) {
     --hold->count;
     return true;
@@ -155,7 +165,7 @@ class ExtraHold {
                             reinterpret_cast<PyTypeObject*>(storage_type))) {
       return;
     }
-    const std::lock_guard lock(holds_lock);
+    const HoldsLocked locked;
     hold_ = FindHold(storage);
     if (hold_ != nullptr) ++hold_->count;
   }
@@ -170,7 +180,7 @@ class ExtraHold {
 
   // Changes to kIntercept, unless the memory is a mapping of the kind `kept`.
   void Intercept(Mapping kept) {
-    const std::lock_guard lock(holds_lock);
+    const HoldsLocked locked;
     if (hold_ == nullptr || hold_->method == HoldMethod::kIntercept) return;
     const KnownDeleter& known = *FindDeleter(hold_->deleter);
     const DataPointer pointer(hold_->storage, storage_layout);
@@ -184,7 +194,7 @@ class ExtraHold {
 
   // Undoes that, if the storage has kept its pointer after all.
   void StopIntercepting() {
-    const std::lock_guard lock(holds_lock);
+    const HoldsLocked locked;
     if (earlier_ == HoldMethod::kIntercept) return;
     const KnownDeleter& known = *FindDeleter(hold_->deleter);
     const DataPointer pointer(hold_->storage, storage_layout);
@@ -200,14 +210,14 @@ class ExtraHold {
   // The memory has gone to `storage`. The caller keeps both storages alive.
   void Follow(PyObject* storage) {
     if (hold_ == nullptr) return;
-    std::unique_lock lock(holds_lock);
+    holds_lock.lock();
     PyObject* before = std::exchange(hold_->storage, Py_NewRef(storage));
-    lock.unlock();
+    holds_lock.unlock();
     Py_DECREF(before);
   }
 
   bool is(HoldMethod method) const {
-    const std::lock_guard lock(holds_lock);
+    const HoldsLocked locked;
     return hold_ != nullptr && hold_->method == method;
   }
 
@@ -335,7 +345,7 @@ NDBRIDGE_COLD absl::Status LearnDeleter(PyObject* storage) {
                                                : HoldMethod::kTakeContext));
   static constexpr std::array<Deleter, kMaxDeleters> kIntercepting =
       InterceptingDeleters(std::make_index_sequence<kMaxDeleters>());
-  const std::lock_guard lock(holds_lock);
+  const HoldsLocked locked;
   if (pointer.deleter() == deleter && FindDeleter(deleter) == nullptr &&
       deleter_count < kMaxDeleters) {
     known_deleters[deleter_count] = {deleter, kIntercepting[deleter_count],
@@ -348,7 +358,7 @@ NDBRIDGE_COLD absl::Status LearnDeleter(PyObject* storage) {
 // It is kUnsupported if the deleter is not known, and kFailed, with no
 // exception, if memory ran out.
 StorageHolds::Outcome TakeKnown(PyObject* storage, StorageHolds::Taken& taken) {
-  const std::lock_guard lock(holds_lock);
+  const HoldsLocked locked;
   const DataPointer pointer(storage, storage_layout);
   StorageHold* hold = FindHold(storage);
   taken = {.data = pointer.data()};
@@ -410,9 +420,12 @@ absl::StatusOr<bool> PrepareOwnHolds() {
     KeepLoaded();  // torch keeps the deleters.
     storage_layout = *layout;
     storage_type = type.release();
-    static constexpr auto kUnlock = [] { holds_lock.unlock(); };
-    static constexpr ForkHandlers kHandlers = {[] { holds_lock.lock(); },
-                                               kUnlock, kUnlock};
+    static constexpr auto kUnlock = []() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+      holds_lock.unlock();
+    };
+    static constexpr ForkHandlers kHandlers = {
+        []() ABSL_NO_THREAD_SAFETY_ANALYSIS { holds_lock.lock(); }, kUnlock,
+        kUnlock};
     OnFork(ForkStage::kTorchHolds, kHandlers);
     return true;
   }();
