@@ -16,7 +16,7 @@ int64_t ReleaseQueue::Push(ReleaseNode* node) {
 }
 
 ReleaseQueue::Mark ReleaseQueue::End() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return TakePushed();
 }
 
@@ -38,7 +38,7 @@ ReleaseQueue::Mark ReleaseQueue::TakePushed() {
 }
 
 bool ReleaseQueue::RunOne(Mark end, void (*run)(ReleaseNode*)) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (started_ >= (end == kNoEnd ? TakePushed() : end)) return false;
   ReleaseNode* node = oldest_.load(std::memory_order_relaxed);
   oldest_.store(node->next, std::memory_order_release);
@@ -64,7 +64,7 @@ bool ReleaseQueue::RunOne(Mark end, void (*run)(ReleaseNode*)) {
 }
 
 bool ReleaseQueue::FinishedBefore(Mark end) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const Running* other = running_; other != nullptr; other = other->next) {
     if (other->place < end) return false;
   }
