@@ -12,7 +12,6 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/python_error.h"
-#include "ndbridge/python/internal/cpython/exception_text.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/release/owners.h"

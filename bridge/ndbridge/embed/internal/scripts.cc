@@ -37,9 +37,7 @@ absl::StatusOr<PyObject*> ScriptsPackage() {
                                 kScriptsPackage, std::ssize(kScriptsPackage))));
   NDBRIDGE_ASSIGN_OR_RETURN(PyRef package,
                             scripts_py.Call("install", "O", files.get()));
-  PyObject* other = nullptr;
-  return known.compare_exchange_strong(other, package.get()) ? package.release()
-                                                             : other;
+  return Publish(known, std::move(package));
 }
 
 absl::StatusOr<PyRef> ScriptFile(const std::string& path,
@@ -69,10 +67,9 @@ absl::StatusOr<PyRef> LoadScriptOnce(const std::string& path,
   const std::string alias = absl::StrCat(
       "ndbridge_script_", absl::Hex(std::hash<std::string>()(real)));
   NDBRIDGE_ASSIGN_OR_RETURN(PyObject * package, ScriptsPackage());
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef loaded,
-      Checked(PyObject_CallMethod(package, "load_once", "OOs", file.get(),
-                                  packed.get(), alias.c_str())));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef loaded,
+                            CallMethod(package, "load_once", "OOs", file.get(),
+                                       packed.get(), alias.c_str()));
   PyObject* copy = PyTuple_GET_ITEM(loaded.get(), 1);
   if (sources != nullptr)
     sources->assign(PyBytes_AS_STRING(copy), PyBytes_GET_SIZE(copy));
@@ -81,7 +78,7 @@ absl::StatusOr<PyRef> LoadScriptOnce(const std::string& path,
 
 absl::Status ReserveModuleName(PyObject* name) {
   NDBRIDGE_ASSIGN_OR_RETURN(PyObject * package, ScriptsPackage());
-  return Checked(PyObject_CallMethod(package, "reserve", "O", name)).status();
+  return CallMethod(package, "reserve", "O", name).status();
 }
 
 }  // namespace ndbridge::inline v1::internal

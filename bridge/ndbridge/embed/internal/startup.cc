@@ -82,12 +82,10 @@ absl::Status LeaveSigintAlone() {
                             Checked(PyImport_ImportModule("signal")));
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef pythons,
                             Attribute(module.get(), "default_int_handler"));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef handler,
-      Checked(PyObject_CallMethod(module.get(), "getsignal", "i", SIGINT)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef handler,
+                            CallMethod(module.get(), "getsignal", "i", SIGINT));
   if (handler.get() != pythons.get()) return absl::OkStatus();
-  return Checked(PyObject_CallMethod(module.get(), "signal", "ii", SIGINT, 0))
-      .status();
+  return CallMethod(module.get(), "signal", "ii", SIGINT, 0).status();
 }
 
 absl::Status Prepare(const fs::path& prefix,

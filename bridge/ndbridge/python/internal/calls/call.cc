@@ -1,9 +1,7 @@
 #include "ndbridge/python/internal/calls/call.h"
 
 #include <string>
-#include <unordered_set>
 #include <utility>
-#include <vector>
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
@@ -20,24 +18,11 @@ constexpr char kFinishedKey[] = "ndbridge/has_traceback";
 // Makes `first`, and the exceptions that it refers to, let go of the frames and
 // objects that Python attached to them.
 void DropFrames(PyObject* first) {
-  std::vector<PyRef> found;
-  found.push_back(PyRef::NewRef(first));
-  std::unordered_set<PyObject*> seen;
-  for (size_t i = 0; i < found.size(); ++i) {
-    PyObject* exception = found[i].get();
-    if (exception == nullptr || !seen.insert(exception).second) continue;
-    PyException_SetTraceback(exception, Py_None);
-    found.push_back(PyRef::Steal(PyException_GetCause(exception)));
-    found.push_back(PyRef::Steal(PyException_GetContext(exception)));
-    if (PyErr_GivenExceptionMatches(exception, PyExc_AttributeError) != 0) {
-      CheckedCode(PyObject_SetAttrString(exception, "obj", Py_None))
+  for (const PyRef& each : RelatedExceptions(first)) {
+    PyException_SetTraceback(each.get(), Py_None);
+    if (PyErr_GivenExceptionMatches(each.get(), PyExc_AttributeError) != 0) {
+      CheckedCode(PyObject_SetAttrString(each.get(), "obj", Py_None))
           .IgnoreError();
-    } else if (PyErr_GivenExceptionMatches(exception,
-                                           PyExc_BaseExceptionGroup) != 0) {
-      PyObject* members =
-          reinterpret_cast<PyBaseExceptionGroupObject*>(exception)->excs;
-      for (Py_ssize_t j = 0; j < PyTuple_GET_SIZE(members); ++j)
-        found.push_back(PyRef::NewRef(PyTuple_GET_ITEM(members, j)));
     }
   }
 }

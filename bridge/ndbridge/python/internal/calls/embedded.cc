@@ -1,5 +1,7 @@
 #include "ndbridge/python/internal/calls/embedded.h"
 
+#include <utility>
+
 #include "ndbridge/core/internal/status_macros.h"
 
 namespace ndbridge::inline v1::internal {
@@ -18,10 +20,7 @@ absl::StatusOr<PyObject*> EmbeddedFile::Namespace() {
                             "__builtins__", PyEval_GetBuiltins())));
   NDBRIDGE_RETURN_IF_ERROR(
       Checked(PyEval_EvalCode(code.get(), names.get(), names.get())).status());
-  PyObject* other = nullptr;
-  return namespace_.compare_exchange_strong(other, names.get())
-             ? names.release()
-             : other;
+  return Publish(namespace_, std::move(names));
 }
 
 }  // namespace ndbridge::inline v1::internal

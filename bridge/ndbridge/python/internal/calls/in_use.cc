@@ -39,8 +39,7 @@ absl::Status CollectGarbage(int generation) {
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef gc,
                             Checked(PyImport_ImportModuleLevel(
                                 "gc", nullptr, nullptr, nullptr, /*level=*/0)));
-  return Checked(PyObject_CallMethod(gc.get(), "collect", "i", generation))
-      .status();
+  return CallMethod(gc.get(), "collect", "i", generation).status();
 }
 
 bool IsHeldAfterCollecting(const Tensor& tensor, int generation) {

@@ -41,10 +41,7 @@ absl::StatusOr<PyObject*> InterruptedClass() {
                       "ndbridge.Interrupted",
                       "This call has passed its deadline, or was cancelled.",
                       PyExc_BaseException, nullptr)));
-  PyObject* other = nullptr;
-  return interrupted_class.compare_exchange_strong(other, made.get())
-             ? made.release()
-             : other;
+  return Publish(interrupted_class, std::move(made));
 }
 
 // A `Stack` of safe_points.py, or null with an exception set. It keeps no
@@ -157,8 +154,8 @@ absl::Status AimAt(
     StartTracing(call);
   });
   if (collects) PyGC_Enable();
-  return Checked(PyObject_CallMethod(interrupter, "aim", "OO", stacks.get(),
-                                     ask_threads ? Py_True : Py_False))
+  return CallMethod(interrupter, "aim", "OO", stacks.get(),
+                    ask_threads ? Py_True : Py_False)
       .status();
 }
 

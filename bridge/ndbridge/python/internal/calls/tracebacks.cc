@@ -8,7 +8,6 @@
 #include <string_view>
 #include <utility>
 
-#include "ndbridge/python/internal/cpython/exception_text.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::inline v1::internal {

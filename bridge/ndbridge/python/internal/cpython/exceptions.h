@@ -7,6 +7,7 @@
 #include <Python.h>
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "ndbridge/core/internal/no_memory.h"
@@ -76,6 +77,17 @@ void DropError();
 
 // Clears the current exception and returns it with its traceback, or null.
 PyRef TakeException();
+
+// `first` with its causes, contexts and members, and theirs, each once.
+std::vector<PyRef> RelatedExceptions(PyObject* first);
+
+// As in "KeyError: 'x'", cut to a length that a status can carry. It may throw
+// std::bad_alloc.
+std::string ExceptionLine(PyObject* exception);
+
+// What `traceback.format_exception` returns, or its error. If any message or
+// note in that is too long, it has only the frames and the ExceptionLine.
+absl::StatusOr<PyRef> FormatException(PyObject* exception);
 
 // The class ndbridge.CopyRequiredError, of which a process has only one.
 absl::StatusOr<PyRef> CopyRequiredErrorClass();

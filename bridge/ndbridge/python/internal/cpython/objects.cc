@@ -8,10 +8,19 @@
 
 namespace ndbridge::inline v1::internal {
 
+absl::StatusOr<PyRef> Attribute(const absl::StatusOr<PyRef>& object,
+                                const char* name) {
+  return object.ok() ? Attribute(object->get(), name) : object.status();
+}
+
+PyObject* Publish(std::atomic<PyObject*>& slot, PyRef object) {
+  PyObject* existing = nullptr;
+  return slot.compare_exchange_strong(existing, object.get()) ? object.release()
+                                                              : existing;
+}
+
 absl::StatusOr<PyRef> ImportAttribute(const char* module, const char* name) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef imported,
-                            Checked(PyImport_ImportModule(module)));
-  return Attribute(imported.get(), name);
+  return Attribute(Checked(PyImport_ImportModule(module)), name);
 }
 
 absl::StatusOr<PyRef> CallImported(const char* module, const char* function,

@@ -46,6 +46,22 @@ inline absl::StatusOr<PyRef> Attribute(PyObject* object, const char* name) {
   return Checked(PyObject_GetAttrString(object, name));
 }
 
+// The same, unless `object` is an error.
+absl::StatusOr<PyRef> Attribute(const absl::StatusOr<PyRef>& object,
+                                const char* name);
+
+// The arguments are those of PyObject_CallMethod.
+template <class... Arguments>
+absl::StatusOr<PyRef> CallMethod(PyObject* object, const char* name,
+                                 const char* format = nullptr,
+                                 Arguments... arguments) {
+  return Checked(PyObject_CallMethod(object, name, format, arguments...));
+}
+
+// Keeps `object` in `slot` for ever, unless another thread came first. Returns
+// what the slot then has.
+PyObject* Publish(std::atomic<PyObject*>& slot, PyRef object);
+
 // Imports `module` and returns one of its attributes.
 absl::StatusOr<PyRef> ImportAttribute(const char* module, const char* name);
 

@@ -14,8 +14,7 @@ absl::StatusOr<PyRef> GiveToNamespace(const Tensor& tensor, PyObject* module) {
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor safe, SuitTo(kOtherNamespace, tensor));
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef exporter, NewExporter(std::move(safe)));
   NDBRIDGE_ASSIGN_OR_RETURN(
-      PyRef array,
-      Checked(PyObject_CallMethod(module, "from_dlpack", "O", exporter.get())));
+      PyRef array, CallMethod(module, "from_dlpack", "O", exporter.get()));
   // A library that the table of consumers does not know may narrow as JAX does.
   const DTypeInfo& info = Info(tensor.view().dtype);
   if (info.bits < 64) return array;

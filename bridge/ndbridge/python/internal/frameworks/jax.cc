@@ -19,23 +19,13 @@ struct JaxDevices {
 };
 
 absl::StatusOr<JaxDevices> DevicesOf(PyObject* array) {
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef set, Checked(PyObject_CallMethod(array, "devices", nullptr)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef set, CallMethod(array, "devices"));
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef all,
                             Checked(PySequence_Tuple(set.get())));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef first,
-                            Checked(PySequence_GetItem(all.get(), 0)));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef platform,
-                            Attribute(first.get(), "platform"));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef platform,
+      Attribute(Checked(PySequence_GetItem(all.get(), 0)), "platform"));
   return JaxDevices{PyTuple_GET_SIZE(all.get()), Str(platform.get()) == "cpu"};
-}
-
-absl::StatusOr<bool> HaveEqual(const char* name, PyObject* a, PyObject* b) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef first, Attribute(a, name));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef second, Attribute(b, name));
-  const int equal = PyObject_RichCompareBool(first.get(), second.get(), Py_EQ);
-  if (equal < 0) return StatusFromPythonError();
-  return equal != 0;
 }
 
 // The device or sharding of `like`. A sharding fits one shape, so an `array` of
@@ -45,15 +35,18 @@ absl::StatusOr<PyRef> PlaceLike(PyObject* like, PyObject* array) {
   static constinit Name mesh_name("mesh");
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef mesh,
                             OptionalAttribute(place.get(), mesh_name));
-  NDBRIDGE_ASSIGN_OR_RETURN(const bool fits, HaveEqual("shape", like, array));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef theirs, Attribute(like, "shape"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef ours, Attribute(array, "shape"));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const bool fits,
+      IsTruthy(Checked(PyObject_RichCompare(theirs.get(), ours.get(), Py_EQ))));
   if (!mesh || fits) return place;
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
                             Checked(PyImport_ImportModule("jax.sharding")));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef whole,
-      Checked(PyObject_CallMethod(module.get(), "PartitionSpec", nullptr)));
-  return Checked(PyObject_CallMethod(module.get(), "NamedSharding", "OO",
-                                     mesh.get(), whole.get()));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef whole,
+                            CallMethod(module.get(), "PartitionSpec"));
+  return CallMethod(module.get(), "NamedSharding", "OO", mesh.get(),
+                    whole.get());
 }
 
 // `jax.device_put` takes every dtype of JAX's, and any device. It shares an
@@ -78,8 +71,8 @@ absl::StatusOr<bool> IsOnAnotherHostDevice(PyObject* like) {
   if (IsOrdinaryError(devices.status())) return false;
   if (!devices.ok()) return devices.status();
   if (!devices->on_host || devices->count > 1) return devices->on_host;
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef device, Attribute(like, "device"));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef number, Attribute(device.get(), "id"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef number,
+                            Attribute(Attribute(like, "device"), "id"));
   return Str(number.get()) != "0";
 }
 
@@ -113,9 +106,8 @@ absl::StatusOr<Source> OpenJaxArrayOnHost(PyObject* object,
     source.facts.copied = CopyReason::kDevice;
     return source;
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef address,
-      Checked(PyObject_CallMethod(object, "unsafe_buffer_pointer", nullptr)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef address,
+                            CallMethod(object, "unsafe_buffer_pointer"));
   const TensorView& view = source.held.tensor.view();
   if (view.size() == 0 || PyLong_AsVoidPtr(address.get()) == view.data) {
     return source;

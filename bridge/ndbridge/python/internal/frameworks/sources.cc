@@ -126,9 +126,7 @@ NDBRIDGE_NOINLINE absl::StatusOr<Source> OrderOnDevice(
     return OpenThroughProtocols(object, table, require);
   }
   // Its `__dlpack__` refuses gradients even where they are switched off.
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef detached,
-      Checked(PyObject_CallMethod(object, "detach", nullptr)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef detached, CallMethod(object, "detach"));
   return OpenThroughProtocols(detached.get(), table, require);
 }
 

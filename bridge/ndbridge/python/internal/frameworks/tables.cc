@@ -22,10 +22,6 @@ namespace {
 
 constinit Name pandas_module("pandas");
 
-absl::StatusOr<PyRef> CallPlainMethod(PyObject* object, const char* name) {
-  return Checked(PyObject_CallMethod(object, name, nullptr));
-}
-
 // One of the pairs that StackColumns takes. Sets `name`.
 absl::StatusOr<Source> OpenNamedColumn(PyObject* frame, PyObject* item,
                                        const Require& require,
@@ -79,10 +75,8 @@ absl::StatusOr<char> KindOf(PyObject* dtype) {
 absl::StatusOr<bool> NullsMayBeNan(PyObject* dtype, const Require& require) {
   if (PyArray_DescrCheck(dtype)) return AsDescr(dtype)->type_num != NPY_OBJECT;
   if (IsLoadedSubtype(Py_TYPE(dtype), pandas_module, "CategoricalDtype")) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef values,
-                              Attribute(dtype, "categories"));
-    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef inner,
-                              Attribute(values.get(), "dtype"));
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const PyRef inner, Attribute(Attribute(dtype, "categories"), "dtype"));
     NDBRIDGE_ASSIGN_OR_RETURN(const char kind, KindOf(inner.get()));
     return AsksForFloats(require) &&
            (kind == 'i' || kind == 'u' || kind == 'f');
@@ -95,7 +89,7 @@ absl::StatusOr<bool> NullsMayBeNan(PyObject* dtype, const Require& require) {
 }
 
 absl::Status RefuseNulls(PyObject* column) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef nulls, CallPlainMethod(column, "isna"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef nulls, CallMethod(column, "isna"));
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef flags, AnyToArray(nulls.get(), nullptr, NPY_ARRAY_CARRAY_RO));
   PyArrayObject* array = AsArray(flags.get());
@@ -114,7 +108,7 @@ absl::StatusOr<Source> OpenArrowInPandas(PyObject* column,
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef inner, OptionalAttribute(column, name));
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef chunks,
-      CallPlainMethod(inner ? inner.get() : column, "__arrow_array__"));
+      CallMethod(inner ? inner.get() : column, "__arrow_array__"));
   return OpenSource(chunks.get(), require);
 }
 
@@ -130,8 +124,7 @@ absl::StatusOr<Source> OpenPandasColumn(PyObject* column,
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef name, Attribute(dtype.get(), "name"));
   if (Str(name.get()) != "object") return Source();
   // Python objects, which is what booleans stay once their nulls are filled.
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef list,
-                            CallPlainMethod(column, "tolist"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef list, CallMethod(column, "tolist"));
   if (!PyList_Check(list.get()) || PyList_GET_SIZE(list.get()) == 0 ||
       IsText(PyList_GET_ITEM(list.get(), 0))) {
     return Source();
@@ -182,8 +175,7 @@ absl::StatusOr<Source> StackColumns(PyObject* frame, PyObject* items,
     }
     NDBRIDGE_ASSIGN_OR_RETURN(PyRef array, ToNumpy(tensor));
     if (column.facts.byte_swapped) {
-      NDBRIDGE_ASSIGN_OR_RETURN(array,
-                                CallPlainMethod(array.get(), "byteswap"));
+      NDBRIDGE_ASSIGN_OR_RETURN(array, CallMethod(array.get(), "byteswap"));
     }
     NDBRIDGE_RETURN_IF_ERROR(
         CheckedCode(PyList_Append(arrays.get(), array.get())));
@@ -194,9 +186,8 @@ absl::StatusOr<Source> StackColumns(PyObject* frame, PyObject* items,
       CallImported("numpy", "stack", PyRef::NewRef(arrays.get())));
   NDBRIDGE_RETURN_IF_ERROR(
       CheckStackIsExact(frame, arrays.get(), stacked.get(), require));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef array,
-      Checked(PyObject_CallMethod(stacked.get(), "swapaxes", "ii", 0, 1)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef array,
+                            CallMethod(stacked.get(), "swapaxes", "ii", 0, 1));
   NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenArray(array.get(), require));
   if (source.facts.copied == CopyReason::kNone)
     source.facts = {.copied = CopyReason::kSequence, .private_copy = true};
@@ -210,8 +201,7 @@ absl::StatusOr<Source> OpenPandasObject(PyObject* object,
   if (IsLoadedSubtype(type, pandas_module, "DataFrame")) {
     NDBRIDGE_ASSIGN_OR_RETURN(const bool plain, IsPlainFrame(object, types));
     if (plain) return Source();
-    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef items,
-                              CallPlainMethod(object, "items"));
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef items, CallMethod(object, "items"));
     return StackColumns(object, items.get(), require);
   }
   if (IsLoadedSubtype(type, pandas_module, "Series") ||

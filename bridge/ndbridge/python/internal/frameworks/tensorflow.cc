@@ -50,9 +50,7 @@ absl::StatusOr<Source> OpenThroughDunderArray(PyObject* object, DType dtype,
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef device,
                             Attribute(object, "backing_device"));
   const bool on_host = absl::StrContains(Str(device.get()), "CPU");
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef array,
-      Checked(PyObject_CallMethod(object, "__array__", nullptr)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef array, CallMethod(object, "__array__"));
   NDBRIDGE_ASSIGN_OR_RETURN(Source source,
                             PyArray_Check(array.get())
                                 ? OpenArray(array.get(), require)

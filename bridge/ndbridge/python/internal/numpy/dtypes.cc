@@ -22,13 +22,6 @@ namespace {
 
 constinit std::atomic<PyObject*> records[kDTypeCount] = {};
 
-// Of two threads that race here, both return the first one's object.
-PyObject* Publish(std::atomic<PyObject*>& slot, PyRef object) {
-  PyObject* existing = nullptr;
-  return slot.compare_exchange_strong(existing, object.get()) ? object.release()
-                                                              : existing;
-}
-
 void Remember(int type_number, DType dtype) {
   if (static_cast<size_t>(type_number) < NumpyCache::kTypeNumbers) {
     numpy_cache.by_type_number[type_number] = static_cast<uint8_t>(dtype) + 1;

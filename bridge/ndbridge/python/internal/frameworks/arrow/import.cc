@@ -144,9 +144,8 @@ absl::Status ReadArrowColumn(PyObject* object, ArrowColumn& column) {
 absl::StatusOr<std::vector<int64_t>> AxesOfColumn(PyObject* parameters,
                                                   const char* key,
                                                   int64_t first, int64_t add) {
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef list,
-      Checked(PyObject_CallMethod(parameters, "get", "s", key)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef list,
+                            CallMethod(parameters, "get", "s", key));
   if (list.get() == Py_None) return std::vector<int64_t>();
   npy_intp numbers[kMaxRank];
   const int count = PyArray_IntpFromSequence(list.get(), numbers, kMaxRank);

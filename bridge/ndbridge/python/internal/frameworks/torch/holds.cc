@@ -312,12 +312,10 @@ absl::Status WrapMethodsFor(HoldMethod method) {
 
 absl::StatusOr<Mapping> MappingOf(PyObject* storage) {
   if (!DataPointer(storage, storage_layout).on_cpu()) return Mapping::kNone;
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef shared,
-      Checked(PyObject_CallMethod(storage, "is_shared", nullptr)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef shared,
+                            CallMethod(storage, "is_shared"));
   if (shared.get() != Py_True) return Mapping::kNone;
-  const absl::Status asked =
-      Checked(PyObject_CallMethod(storage, "_get_shared_fd", nullptr)).status();
+  const absl::Status asked = CallMethod(storage, "_get_shared_fd").status();
   if (IsOrdinaryError(asked)) return Mapping::kByName;
   NDBRIDGE_RETURN_IF_ERROR(asked);
   return Mapping::kByDescriptor;
@@ -334,8 +332,7 @@ HoldMethod MethodFor(const DataPointer& pointer, const KnownDeleter& known) {
 // Adds the storage's deleter to those that are known, if there is room.
 NDBRIDGE_COLD absl::Status LearnDeleter(PyObject* storage) {
   // This ends copy-on-write, which torch recognizes by its deleter too.
-  NDBRIDGE_RETURN_IF_ERROR(
-      Checked(PyObject_CallMethod(storage, "data_ptr", nullptr)).status());
+  NDBRIDGE_RETURN_IF_ERROR(CallMethod(storage, "data_ptr").status());
   const Deleter deleter = DataPointer(storage, storage_layout).deleter();
   NDBRIDGE_ASSIGN_OR_RETURN(const Mapping mapping, MappingOf(storage));
   const DataPointer pointer(storage, storage_layout);

@@ -214,8 +214,7 @@ NDBRIDGE_COLD absl::StatusOr<Source> OpenClone(PyObject* object,
                                                const TorchMethods& torch,
                                                const Require& require) {
   if (!AllowsCopy(require)) return CannotHold(require);
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef clone, Checked(PyObject_CallMethod(
-                                                   object, "clone", nullptr)));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef clone, CallMethod(object, "clone"));
   Source source = {
       .facts = {.copied = CopyReason::kSequence, .private_copy = true}};
   bool must_copy = false;
@@ -240,8 +239,7 @@ absl::StatusOr<Source> CheckAsPlainTensor(PyObject* object,
   }
   // A read-only export may still share memory with a lazy clone. Asking for the
   // address gives the tensor memory of its own.
-  NDBRIDGE_RETURN_IF_ERROR(
-      Checked(PyObject_CallMethod(object, "data_ptr", nullptr)).status());
+  NDBRIDGE_RETURN_IF_ERROR(CallMethod(object, "data_ptr").status());
   NDBRIDGE_RETURN_IF_ERROR(ReadLayout(object, api, own));
   TensorView view = rep.view;
   view.data = own.view.data;
@@ -406,16 +404,13 @@ absl::StatusOr<Source> CheckTorchExport(PyObject* object,
                             Checked(PyImport_ImportModule("torch._C")));
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef plain,
-      Checked(PyObject_CallMethod(module.get(), "DisableTorchFunctionSubclass",
-                                  nullptr)));
-  NDBRIDGE_RETURN_IF_ERROR(
-      Checked(PyObject_CallMethod(plain.get(), "__enter__", nullptr)).status());
+      CallMethod(module.get(), "DisableTorchFunctionSubclass"));
+  NDBRIDGE_RETURN_IF_ERROR(CallMethod(plain.get(), "__enter__").status());
   absl::StatusOr<Source> source = CatchNoMemory([&] {
     return CheckAsPlainTensor(object, api, torch, require, std::move(exported));
   });
   NDBRIDGE_RETURN_IF_ERROR(
-      Checked(PyObject_CallMethod(plain.get(), "__exit__", "OOO", Py_None,
-                                  Py_None, Py_None))
+      CallMethod(plain.get(), "__exit__", "OOO", Py_None, Py_None, Py_None)
           .status());
   return source;
 }
@@ -424,7 +419,7 @@ absl::StatusOr<PyRef> ViewInTorch(PyObject* object, DType dtype) {
   static constinit Name torch("torch");
   const PyRef type = LoadedAttribute(torch, Info(dtype).name);
   if (!type) return BufferError("torch has no type for ", Info(dtype).name);
-  return Checked(PyObject_CallMethod(object, "view", "O", type.get()));
+  return CallMethod(object, "view", "O", type.get());
 }
 
 absl::Status NoteWrite(PyObject* object) {

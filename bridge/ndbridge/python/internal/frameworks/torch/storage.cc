@@ -76,8 +76,7 @@ absl::StatusOr<std::optional<DataPointer::Layout>> InspectSample(
   // torch must also call what it finds there.
   deleter_trial = {pointer.deleter(), 0};
   pointer.ReplaceDeleter(deleter_trial.original, CountDeletion);
-  const absl::Status resized =
-      Checked(PyObject_CallMethod(storage, "resize_", "i", 0)).status();
+  const absl::Status resized = CallMethod(storage, "resize_", "i", 0).status();
   pointer.ReplaceDeleter(CountDeletion, deleter_trial.original);
   NDBRIDGE_RETURN_IF_ERROR(resized);
   if (deleter_trial.calls != 1) return std::nullopt;

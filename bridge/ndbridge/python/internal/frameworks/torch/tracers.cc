@@ -41,11 +41,10 @@ absl::StatusOr<bool> AskTorch(const PyRef& function) {
 absl::Status FindTracerKeys(TracerSigns& signs) {
   for (size_t i = 0; i < std::size(kTracerKeys); ++i) {
     NDBRIDGE_ASSIGN_OR_RETURN(
-        const PyRef key,
-        CallImported("torch._C", "_parse_dispatch_key",
-                     Checked(PyUnicode_FromString(kTracerKeys[i]))));
-    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef number,
-                              Attribute(key.get(), "value"));
+        const PyRef number,
+        Attribute(CallImported("torch._C", "_parse_dispatch_key",
+                               Checked(PyUnicode_FromString(kTracerKeys[i]))),
+                  "value"));
     if (PyArg_Parse(number.get(), "H", &signs.keys[i]) == 0)
       return StatusFromPythonError();
   }
@@ -102,10 +101,10 @@ NDBRIDGE_NOINLINE absl::Status AskEachTracer(PyObject* tensor) {
     if (fx) return RefuseGraph("make_fx or torch.export");
   }
   NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef dual, CallImported("torch.autograd.forward_ad", "unpack_dual",
-                                     PyRef::NewRef(tensor)));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef tangent,
-                            Attribute(dual.get(), "tangent"));
+      const PyRef tangent,
+      Attribute(CallImported("torch.autograd.forward_ad", "unpack_dual",
+                             PyRef::NewRef(tensor)),
+                "tangent"));
   if (tangent.get() == Py_None) return absl::OkStatus();
   return BufferError(
       "cannot share a torch tensor that has a forward-mode tangent, which "
