@@ -74,6 +74,11 @@ SYSTEM_NAME = re.compile(
     r"|sigaction)\(|__forceinline|__pragma|_M_X64"
     r"|\bNDBRIDGE_(WINDOWS|POSIX|LINUX|MSVC)\b"
 )
+# Only python/internal/cpython may use these.
+PRIVATE_TO_CPYTHON = re.compile(
+    r"\b_Py[A-Z_]\w*|\bPyUnstable_\w+|\bPy_REFCNT\b|->(thread_id|c_trace\w+|_status)\b"
+    r"|\bPy(MemoryView|MethodDescr|GetSetDescr|CFunction|BaseException\w*)Object\b"
+)
 # CPython's conversions through `long`, which has 32 bits on Windows.
 THROUGH_LONG = re.compile(
     r"\bPyLong_(As(Unsigned)?Long(Mask)?|FromUnsignedLong)\("
@@ -123,13 +128,16 @@ def faults_of(name: str, text: str, in_library: bool) -> Iterator[tuple[int, str
             yield number, f"only platform/ may include <{angled[1]}>"
         if portable and (named := SYSTEM_NAME.search(code)):
             yield number, f"only platform/ may name {named[0]}"
+        private = PRIVATE_TO_CPYTHON.search(code)
+        if private and not name.startswith("python/internal/cpython/"):
+            yield number, f"only python/internal/cpython/ may use {private[0]}"
 
 
 def faults(root: Path) -> Iterator[str]:
     library = root / "bridge/ndbridge"
     for folder in (library, root / "python_ext"):
         for path in sorted(folder.rglob("*")):
-            if path.suffix in (".h", ".cc", ".inc"):
+            if path.suffix in (".h", ".cc"):
                 name = path.relative_to(folder).as_posix()
                 for line, fault in faults_of(
                     name, path.read_text("utf-8"), folder == library

@@ -33,6 +33,15 @@ def test_the_library_keeps_to_its_layers():
         ("python/a.cc", 'Py_BuildValue(\n"{sk}", "stream", handle);', "long long"),
         ("python/a.cc", 'PyArg_ParseTuple(arguments, "Ol", &a, &b);', "long long"),
         ("python/a.cc", "size = PyLong_AsLong(object);", "long long"),
+        ("core/a.cc", '#include "ndbridge/sharing/internal/arena.h"', "a later layer"),
+        (
+            "convert/a.cc",
+            '#include "ndbridge/blocks/internal/codec.h"',
+            "a later layer",
+        ),
+        ("worker/a.cc", '#include "ndbridge/python/py_ref.h"', "a later layer"),
+        ("worker/a.cc", '#include "ndbridge/embed/interpreter.h"', "a later layer"),
+        ("python/a.cc", "return _Py_IsFinalizing();", "only python/internal/cpython/"),
         ("new/a.cc", "", "no layer"),
     ],
 )

@@ -14,6 +14,7 @@
 #include "ndbridge/python/internal/calls/thread_states.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/python/internal/cpython/private_api.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -133,7 +134,7 @@ absl::Status CheckMainInterpreter() {
     return absl::OkStatus();
   const PyThreadState* thread = CurrentThreadState();
   if (thread == nullptr || thread->interp == PyInterpreterState_Main() ||
-      thread->thread_id != PyThread_get_thread_ident()) {
+      ThreadOf(thread) != PyThread_get_thread_ident()) {
     return absl::OkStatus();
   }
   return SubInterpreterError();

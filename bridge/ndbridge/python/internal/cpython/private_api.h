@@ -1,4 +1,5 @@
-// The private parts of CPython that ndbridge uses, but for the two in gil.h.
+// The private parts of CPython that ndbridge uses, but for those of gil.h and
+// spare_thread_state.h.
 // A Python that lacks one fails to compile this file, and so never misreads it.
 // Everything needs the GIL, unless it says otherwise.
 

@@ -14,6 +14,7 @@
 #include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/python/internal/cpython/private_api.h"
 #include "ndbridge/python/internal/release/shared_state.h"
 #include "ndbridge/python/internal/release/spare_blocks.h"
 
@@ -88,7 +89,7 @@ inline bool HasOtherReferences([[maybe_unused]] PyObject* object) {
 #ifdef Py_GIL_DISABLED
   return false;
 #else
-  return Py_REFCNT(object) > 1;
+  return ReferenceCount(object) > 1;
 #endif
 }
 
