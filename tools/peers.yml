@@ -1,4 +1,4 @@
-# What `./dev test --peers` needs beside the newest frameworks from PyPI, which
+# What `./dev test --peers` needs beside the frameworks from PyPI, which
 # are the group `peers` in pyproject.toml.
 dependencies:
   - python=3.12

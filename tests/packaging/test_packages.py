@@ -11,7 +11,6 @@ from pathlib import Path
 import doc_examples
 import pytest
 from outside import CLEAN, new_environment, shell
-from support import ROOT
 
 README_EXAMPLE = dict(doc_examples.examples("python"))["docs_readme_0"]
 HALVE = "import scaling; print(scaling.halve([[1, 2]]))"
@@ -53,14 +52,12 @@ def test_the_wheel_stands_alone(wheel, tmp_path):
         import importlib, sys
         for name in sys.argv[1:]:
             importlib.import_module(name)
-        import jax, ndbridge as nb, torch
-        from load_tensorflow import tf
+        import jax, ndbridge as nb, tensorflow as tf, torch
         tensors = tf.ones(2), jax.numpy.ones(2), torch.ones(2)
         print(nb.__file__, sum(nb.to_numpy(t, dtype="f8").sum() for t in tensors))
     """
-    path = f"{tmp_path}:{ROOT / 'tests/peers'}"
-    for first in (["ndbridge"], ["torch", "jax", "load_tensorflow"]):
-        output = shell(sys.executable, "-c", code, *first, PYTHONPATH=path)
+    for first in (["ndbridge"], ["torch", "jax", "tensorflow"]):
+        output = shell(sys.executable, "-c", code, *first, PYTHONPATH=str(tmp_path))
         assert f"{tmp_path}/ndbridge/__init__.py 6.0" in output
 
 

@@ -14,9 +14,9 @@ import jax
 import ndbridge as nb
 import numpy as np
 import pyarrow as pa
+import tensorflow as tf
 import torch
 from dlpack_structs import DLTensor, contents
-from load_tensorflow import tf
 from support import PLAIN, address
 
 EVERY = [d.name for d in PLAIN]

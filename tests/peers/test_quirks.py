@@ -10,7 +10,7 @@ import probe
 import pytest
 from distributed import Client, LocalCluster
 from frameworks import jax, tf
-from support import ROOT, assert_same, run_host, run_python
+from support import assert_same, run_host, run_python
 from test_scripts import call_each, write
 
 
@@ -85,8 +85,7 @@ assert probe.like(np.ones(1), paddle.ones([2])).tolist() == [1, 1]
 
 def test_tensorflows_exporter_never_sees_what_aborts_it():
     script = """
-import ndbridge as nb, pytest
-from load_tensorflow import tf
+import ndbridge as nb, pytest, tensorflow as tf
 assert nb.to_numpy(tf.constant([b"a"])).tolist() == [b"a"]
 assert nb.to_numpy([tf.constant(b"a")]).tolist() == [b"a"]
 assert nb.to_numpy(tf.Variable([b"a"])).tolist() == [b"a"]
@@ -94,7 +93,7 @@ for live in (tf.Variable(1).handle, tf.data.Dataset.range(1)._variant_tensor):
     with pytest.raises(TypeError, match="no tensor form"):
         nb.as_tensor(live)
 """
-    run_python("-W", "ignore", "-c", script, cwd=ROOT / "tests/peers")
+    run_python("-W", "ignore", "-c", script)
 
 
 @pytest.mark.parametrize("name", ["qint8", "quint16", "float8_e4m3fn", "int4", "uint4"])

@@ -2,6 +2,7 @@
 # `dev` sources this file, which uses its functions.
 
 all_ports=(linux-aarch64 windows-x64 linux-aarch64-sve macos-arm64 macos-parts)
+cross_ports=(linux-aarch64 windows-x64 macos-arm64)  # Each has an environment.
 sve_processor=max,sve256=on,pauth=off  # QEMU is slow to authenticate pointers.
 port_suffix= port_options=(-DCMAKE_BUILD_TYPE=Release)
 
@@ -26,15 +27,14 @@ get_port_sources() (
 
 # make_port_python NAME CONDA_PLATFORM VERSION SITE_PACKAGES PIP_ARGS...
 make_port_python() {
-  rm -rf "build/envs/$1"
   make_env "build/envs/$1" --platform "$2" "python=$3"
-  .venv/bin/python -m pip install -q --no-compile --only-binary :all: --python-version "$3" \
+  pip_install "build/envs/$1" --no-compile --only-binary :all: --python-version "$3" \
     --target "build/envs/$1/$4" "${@:5}"
 }
 
 # Its `python` is a script, so that the tests can start it as they would any
 # other, with no emulator registered in the kernel.
-make_arm() {
+make_linux() {
   make_port_python linux-aarch64 linux-aarch64 3.14 lib/python3.14/site-packages \
     --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 numpy ml_dtypes apache-tvm-ffi pytest hypothesis
   local bin=$root/build/envs/linux-aarch64/bin
@@ -55,13 +55,16 @@ make_macos() {
   make_port_python macos-arm64 osx-arm64 3.12 lib/python3.12/site-packages \
     --platform macosx_14_0_arm64 numpy
   local zig=$root/build/envs/zig tool target
-  .venv/bin/python -m pip install -q --no-compile --upgrade --target "$zig" ziglang
+  rm -rf "$zig"
+  pip_install "$zig" --no-compile --target "$zig" ziglang
   for tool in cc c++ ar ranlib; do
     [[ $tool == c* ]] && target='-target aarch64-macos -fno-sanitize=undefined' || target=
     printf '#!/bin/bash\nexec %q %s %s "$@"\n' "$zig/ziglang/zig" "$tool" "$target" >"$zig/$tool"
     chmod +x "$zig/$tool"
   done
 }
+
+get_port() { once "build/envs/$1.stamp" "make_${1%-*}"; }
 
 make_wine() {
   wine winecfg -v win10 &>/dev/null
@@ -107,7 +110,7 @@ use_port() {
   case $1 in
     linux-aarch64*)
       system_packages g++-aarch64-linux-gnu qemu-user-static
-      once build/envs/linux-aarch64.stamp make_arm
+      get_port linux-aarch64
       export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu QEMU_CPU=neoverse-n1 \
         NDBRIDGE_CC=aarch64-linux-gnu-gcc NDBRIDGE_CXX=aarch64-linux-gnu-g++
       local flags=
@@ -116,7 +119,7 @@ use_port() {
       port_python=("$root/build/envs/linux-aarch64/bin/python")
       ;;
     windows-x64)
-      once build/envs/windows-x64.stamp make_windows
+      get_port "$1"
       local mingw=$root/build/envs/mingw/bin/x86_64-w64-mingw32
       export NDBRIDGE_CC=$mingw-gcc NDBRIDGE_CXX=$mingw-g++
       cross_configure "$1" "$1"
@@ -124,7 +127,7 @@ use_port() {
       port_python=(wine "$root/build/envs/windows-x64/python.exe")
       ;;
     macos-arm64)
-      once build/envs/macos-arm64.stamp make_macos
+      get_port "$1"
       cross_configure "$1" "$1" -DNDBRIDGE_CUDA=OFF
       ;;
     macos-parts)
@@ -144,16 +147,23 @@ check_for_msvc() {
   .venv/bin/python tools/ports/check_msvc.py "$build"
 }
 
-# Compiles every source for the three platforms, unoptimized, and links nothing.
+# Compiles the sources for the three platforms, unoptimized, and links nothing.
+# GoogleTest's programs would take half of the time. They hardly depend on the
+# system, so they are compiled only for Windows, which differs most.
 compile_ports() {
   port_suffix=-objects
   port_options=(-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS_NONE='-O0 -DNDBRIDGE_X86_TARGETS=HWY_AVX2')
-  local port objects
-  for port in linux-aarch64 windows-x64 macos-arm64; do
+  local port objects skipped
+  for port in "${cross_ports[@]}"; do
     (
+      skipped='^(_deps|googletest)/|/docs/|/probe_twin\.dir/'
+      [[ $port == windows-x64 ]] || skipped+='|(_test|/scenarios)\.dir/'
+      # Or CMake's probes of the compiler would have Zig build a C++ library.
+      [[ $port != macos-arm64 ]] ||
+        port_options+=(-DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY -DCMAKE_C{,XX}_FLAGS=-c)
       use_port "$port"
       mapfile -t objects < <(ninja -C "$build" -t targets all |
-        sed -nE '/^(_deps|googletest)\/|\/docs\//d; s/^(.*\.(o|obj)): .*/\1/p')
+        sed -nE 's/^(.*\.(o|obj)): .*/\1/p' | grep -vE "$skipped")
       ninja -C "$build" --quiet -j "$(nproc)" -k 0 "${objects[@]}"
       [[ $port != windows-x64 ]] || check_for_msvc
       echo "$port: ${#objects[@]} objects compiled"
