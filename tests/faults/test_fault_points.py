@@ -1,10 +1,12 @@
 """Switches each guard or wait off by its name: a test must then fail."""
 
+import functools
 import os
 import re
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import backlog_hazards  # noqa: F401
 import callback_hazards  # noqa: F401
@@ -12,6 +14,9 @@ import hazards
 import pytest
 import sharing_cases
 from support import BUILD, ROOT
+
+# The time limit of a run, with a guard and without it.
+SECONDS = 90
 
 # For each fault point, the hazard, host scenario or program that it breaks.
 GUARDS = {
@@ -113,7 +118,7 @@ def test_every_fault_point_has_a_test():
     assert names == {*GUARDS, *WAITS}
 
 
-def passes(test, fault, seconds):
+def passes(test, fault):
     if test in hazards.HAZARDS:
         command = [sys.executable, *hazards.command(test)]
     elif test in sharing_cases.CASES:
@@ -126,7 +131,7 @@ def passes(test, fault, seconds):
         command = [BUILD / "tests" / test]
     # A hazard's children must not outlive it.
     result = subprocess.run(
-        ["timeout", "-s", "KILL", str(seconds), *command],
+        ["timeout", "-s", "KILL", str(SECONDS), *command],
         capture_output=True,
         text=True,
         env=os.environ | {"NDBRIDGE_FAULT": fault, "VIRTUAL_ENV": ""},
@@ -135,12 +140,26 @@ def passes(test, fault, seconds):
     return result.returncode == 0 and finished
 
 
-@pytest.mark.parametrize("fault", GUARDS)
-def test_the_hazard_returns_without_its_guard(fault):
-    if fault == "ended_thread_unwinds" and sys.version_info >= (3, 13):
+@pytest.fixture(scope="module")
+def without():
+    """Starts a guard's test without that guard, once, and gives its future.
+
+    Many of those runs hang until the limit, so the other tests go on meanwhile.
+    """
+    with ThreadPoolExecutor(len(GUARDS)) as pool:
+        yield functools.cache(lambda fault: pool.submit(passes, GUARDS[fault], fault))
+
+
+@pytest.fixture(params=GUARDS)
+def guard(request):
+    if request.param == "ended_thread_unwinds" and sys.version_info >= (3, 13):
         pytest.skip("newer CPythons park threads themselves")
-    assert passes(GUARDS[fault], "", seconds=20)
-    assert not passes(GUARDS[fault], fault, seconds=5)
+    return request.param
+
+
+def test_a_test_passes_with_its_guard(guard, without):
+    without(guard)  # Now, so that both runs meet the same load.
+    assert passes(GUARDS[guard], "")
 
 
 def run_on_the_double(selection, fault):
@@ -162,3 +181,7 @@ def test_the_gpu_tests_pass_with_every_wait():
 def test_a_gpu_test_fails_without_its_wait(fault):
     code = run_on_the_double(WAITS[fault], fault)
     assert code in (pytest.ExitCode.TESTS_FAILED, -signal.SIGABRT)
+
+
+def test_a_test_fails_without_its_guard(guard, without):
+    assert not without(guard).result()
