@@ -64,8 +64,8 @@ def measure() -> str:
             )
         ),
         row(
-            "the same, requiring float32 in C order",
-            1.35,
+            "the same, requiring a float32 matrix in C order",
+            1.25,
             ndbridge=per_call(ours.own_checked, small),
             floor=per_call(floor.own, small),
             nanobind=per_call(nanobind.own_checked, small),

@@ -17,7 +17,7 @@ NB_MODULE(bench_nanobind, m) {
     return nb::ndarray<nb::numpy, float>(buffer->get(), {16, 16}, owner);
   });
   m.def("own", [](const nb::ndarray<>& array) { bench::Use(array); });
-  m.def("own_checked", [](const nb::ndarray<float, nb::c_contig>& array) {
+  m.def("own_checked", [](const nb::ndarray<float, nb::ndim<2>, nb::c_contig>& array) {
     bench::Use(array);
   });
 

@@ -18,6 +18,7 @@ PYBIND11_MODULE(bench_pybind11, m) {
   });
   m.def("own", [](const py::array& array) { bench::Use(array); });
   m.def("own_checked", [](const py::array_t<float, py::array::c_style>& array) {
+    if (array.ndim() != 2) throw py::value_error("expected a matrix");
     bench::Use(array);
   });
 

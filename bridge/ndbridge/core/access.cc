@@ -1,6 +1,5 @@
 #include "ndbridge/core/access.h"
 
-#include <cstdint>
 #include <utility>
 
 #include "ndbridge/core/internal/booleans.h"
@@ -44,9 +43,7 @@ absl::Status CheckAccess(const TensorView& view, const AccessRequest& request) {
       return ValueError(Summary(view),
                         " is read-only; use a const element type");
     }
-    if (!ElementsAreAligned(view) ||
-        (reinterpret_cast<uintptr_t>(view.data) % request.alignment != 0 &&
-         view.size() != 0)) {
+    if (!ElementsAreAligned(view) || !StartIsAligned(view, request.alignment)) {
       return ValueError("the elements of ", Summary(view), " are misaligned");
     }
     if (request.reads_bool && !EnsureValidBooleans(view, /*may_write=*/false)) {

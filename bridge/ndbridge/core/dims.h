@@ -12,6 +12,7 @@
 
 #include "absl/types/span.h"
 #include "ndbridge/platform/internal/arithmetic.h"
+#include "ndbridge/platform/internal/compiler.h"
 
 namespace ndbridge::inline v1 {
 
@@ -50,14 +51,15 @@ class Dims {
     }
   }
 
-  Dims(const Dims& other) : Dims(other.span()) {
-    unfit_axis_ = other.unfit_axis_;
-  }
+  Dims(const Dims& other) { *this = other; }
   Dims& operator=(const Dims& other) {
-    if (this != &other) {
-      std::copy_n(other.span().data(), other.size_, Resize(other.size_));
-      unfit_axis_ = other.unfit_axis_;
+    if (this == &other) return *this;
+    int64_t* out = Resize(other.size_);
+    for (const int64_t value : other.span()) {
+      *out++ = value;
+      NDBRIDGE_KEEP_LOOP_SCALAR();  // Ranks are small, and often constant.
     }
+    unfit_axis_ = other.unfit_axis_;
     return *this;
   }
   ~Dims() { delete[] heap_; }

@@ -26,6 +26,14 @@ class DTypeSet {
   }
   constexpr bool empty() const { return bits_ == 0; }
 
+  // For ndbridge's own use: the set as one bit for each number of a DType.
+  constexpr uint64_t bits() const { return bits_; }
+  static constexpr DTypeSet OfBits(uint64_t bits) {
+    DTypeSet set;
+    set.bits_ = bits;
+    return set;
+  }
+
   friend constexpr bool operator==(DTypeSet, DTypeSet) = default;
 
  private:

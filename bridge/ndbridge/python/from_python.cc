@@ -1,6 +1,5 @@
 #include "ndbridge/python/from_python.h"
 
-#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -20,31 +19,6 @@
 namespace ndbridge::inline v1 {
 namespace internal {
 namespace {
-
-// Whether a plain array certainly meets `require` as it is.
-NDBRIDGE_INLINE bool SurelyMeets(PyObject* array, DType dtype,
-                                 const Require& require) {
-  const bool named = require.dtype.has_value() || !require.dtypes.empty();
-  ArrayNeeds needs = {
-      .dtype = named ? static_cast<int>(require.dtype.value_or(dtype)) : -1,
-      .order = require.order,
-      .writable = require.writable,
-      .alignment = require.alignment};
-  if (require.shape.has_value()) {
-    if (require.shape->unfit_axis() >= 0) return false;
-    needs.rank = static_cast<int>(require.shape->span().size());
-    needs.shape = require.shape->span().data();
-  }
-  // A pitched array fails here, and is then shared by the full import.
-  return require.copy != Copy::kAlways &&
-         (require.dtypes.empty() || require.dtypes.contains(dtype)) &&
-         PyArray_NDIM(AsArray(array)) >= require.min_rank &&
-         PyArray_NDIM(AsArray(array)) <= require.max_rank &&
-         require.device.value_or(Device{}) == Device{} &&
-         !require.packed.value_or(false) && !require.shared &&
-         IsValidAlignment(require.alignment) &&
-         PlainArrayMeets(array, dtype, needs);
-}
 
 absl::StatusOr<Tensor> OpenAndConform(PyObject* object, const Require* given) {
   if (object == nullptr) {
@@ -75,45 +49,36 @@ absl::Status NoteIfWritable(PyObject* object, const Require& require) {
   return WritesReachSource(require) ? NoteWrite(object) : absl::OkStatus();
 }
 
+NDBRIDGE_INLINE Tensor ShareIfPlain(PyObject* object, const ArrayNeeds& needs) {
+  // No ndarray exists in a sub-interpreter or after a restart.
+  if (shared_state.load(std::memory_order_acquire) == nullptr ||
+      !IsExactArray(object)) [[unlikely]] {
+    return {};
+  }
+  RunShareOfReleases(Releases());
+  DType dtype{};
+  if (!IsPlainArray(object, dtype) || !PlainArrayMeets(object, dtype, needs))
+      [[unlikely]] {
+    return {};
+  }
+  return WrapArray(object, ViewOfArray(object, dtype));
+}
+
+}  // namespace
+
+Tensor SharePlainArray(PyObject* object, const ArrayNeeds& needs) {
+  return ShareIfPlain(object, needs);
+}
+
 NDBRIDGE_NOINLINE absl::StatusOr<Tensor> ImportAnything(PyObject* object,
-                                                        const Require* given) {
-  absl::StatusOr<Tensor> tensor = ImportTentatively(object, given);
-  if (given != nullptr && given->writable && tensor.ok()) [[unlikely]] {
-    absl::Status noted = NoteIfWritable(object, *given);
+                                                        const Require* require) {
+  absl::StatusOr<Tensor> tensor = ImportTentatively(object, require);
+  if (require != nullptr && require->writable && tensor.ok()) [[unlikely]] {
+    absl::Status noted = NoteIfWritable(object, *require);
     if (!noted.ok()) tensor = std::move(noted);
   }
   return tensor;
 }
-
-NDBRIDGE_NOINLINE absl::StatusOr<Tensor> ImportAnything(PyObject* object,
-                                                        BriefRequire brief) {
-  Require require = {
-      .order = brief.order, .writable = brief.writable, .copy = brief.copy};
-  if (brief.has_dtype) require.dtype = brief.dtype;
-  if (brief.on_cpu) require.device = Device{};
-  return ImportAnything(object, &require);
-}
-
-// Wraps a plain array for whose dtype `meets` holds, and leaves all else to the
-// full import.
-template <class Requirement, class Meets>
-NDBRIDGE_INLINE absl::StatusOr<Tensor> ImportArrayFirst(PyObject* object,
-                                                        Requirement require,
-                                                        Meets meets) {
-  // No ndarray exists in a sub-interpreter or after a restart.
-  if (shared_state.load(std::memory_order_acquire) != nullptr &&
-      IsExactArray(object)) [[likely]] {
-    RunShareOfReleases(Releases());
-    if (DType dtype{}; IsPlainArray(object, dtype) && meets(dtype)) [[likely]] {
-      Tensor tensor = WrapArray(object, ViewOfArray(object, dtype));
-      if (!tensor) return NoMemory();
-      return tensor;
-    }
-  }
-  return ImportAnything(object, require);
-}
-
-}  // namespace
 
 const Require& OrderedDefault() {
   static const auto* const kDefault = new Require{.stream = Stream::Current()};
@@ -126,23 +91,13 @@ absl::StatusOr<Tensor> ImportTentatively(PyObject* object,
 }
 
 absl::StatusOr<Tensor> ImportTensor(PyObject* object, const Require* require) {
-  return ImportArrayFirst(
-      object, require, [&](DType dtype) NDBRIDGE_INLINE_LAMBDA {
-        return require == nullptr || SurelyMeets(object, dtype, *require);
-      });
-}
-
-absl::StatusOr<Tensor> ImportBriefly(PyObject* object, BriefRequire require) {
-  return ImportArrayFirst(
-      object, require, [&](DType dtype) NDBRIDGE_INLINE_LAMBDA {
-        return require.copy != Copy::kAlways &&
-               PlainArrayMeets(
-                   object, dtype,
-                   {.dtype = require.has_dtype ? static_cast<int>(require.dtype)
-                                               : -1,
-                    .order = require.order,
-                    .writable = require.writable});
-      });
+  if (Tensor tensor = require == nullptr
+                          ? ShareIfPlain(object, {})
+                          : ShareIfPlain(object, NeedsOf(*require)))
+      [[likely]] {
+    return tensor;
+  }
+  return ImportAnything(object, require);
 }
 
 absl::StatusOr<Tensor> ImportOnto(Device device, PyObject* object,
@@ -184,7 +139,8 @@ absl::StatusOr<Borrowed> BorrowObject(PyObject* object,
   if (DType dtype{}; IsExactArray(object) && IsPlainArray(object, dtype))
       [[likely]] {
     const TensorView view = ViewOfArray(object, dtype);
-    if (require == nullptr || SurelyMeets(object, dtype, *require)) [[likely]] {
+    if (require == nullptr ||
+        PlainArrayMeets(object, dtype, NeedsOf(*require))) [[likely]] {
       return absl::StatusOr<Borrowed>(kEmplace, BorrowAccess(), view);
     }
   }

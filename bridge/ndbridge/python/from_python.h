@@ -7,6 +7,7 @@
 #include <Python.h>
 
 #include <cstdint>
+#include <optional>
 #include <type_traits>
 #include <utility>
 
@@ -15,6 +16,7 @@
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/core/tensor_spec.h"
 #include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/python/internal/numpy/array_needs.h"
 #include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::inline v1 {
@@ -25,31 +27,43 @@ struct BorrowAccess;
 // Null `require` is the same as the default one, and faster.
 absl::StatusOr<Tensor> ImportTensor(PyObject* object, const Require* require);
 
-// The parts that most requirements have. They fit in a register, whereas a
-// Require takes longer to fill in and to read than the whole import of an
-// array.
-struct BriefRequire {
-  bool has_dtype;
-  DType dtype;
-  Order order;
-  bool writable;
-  Copy copy;
-  bool on_cpu;
-  uint16_t unused = 0;  // A compiler builds a whole word more cheaply.
-};
-absl::StatusOr<Tensor> ImportBriefly(PyObject* object, BriefRequire require);
-
-// For a Require that is written out at the call, the compiler knows the answer.
-NDBRIDGE_INLINE bool IsBrief(const Require& require) {
+// GCC clears a whole Require before it fills one in, which takes most of the
+// time of an import. It builds none at all if only single numbers are read from
+// it, which is so with this copy, but not with the implicit one.
+NDBRIDGE_FLATTEN NDBRIDGE_INLINE Require CopyByFields(const Require& require) {
   // This stops compiling when Require gains a field.
   const auto& [dtype, device, shape, order, alignment, writable, packed, copy,
                stream, dtypes, min_rank, max_rank, any_pitch, shared,
                non_blocking, accept_scale] = require;
-  return device.value_or(Device{}) == Device{} && !shape.has_value() &&
-         alignment == 0 && !packed.has_value() &&
-         stream.handle == Stream().handle && !stream.ordered &&
-         dtypes.empty() && min_rank == 0 && max_rank == kMaxRank &&
-         !any_pitch && !shared && !non_blocking && !accept_scale;
+  using std::nullopt, std::optional;
+  // clang-format off
+  return {dtype ? optional(*dtype) : nullopt,
+          device ? optional(Device{device->type, device->index}) : nullopt,
+          shape, order, alignment, writable,
+          packed ? optional(*packed) : nullopt, copy,
+          {stream.handle, stream.ordered}, DTypeSet::OfBits(dtypes.bits()),
+          min_rank, max_rank, any_pitch, shared, non_blocking, accept_scale};
+  // clang-format on
+}
+
+// The two steps of ImportTensor. The first gives a null tensor unless `object`
+// is a plain ndarray that meets `needs`, and the second takes any object.
+Tensor SharePlainArray(PyObject* object, const ArrayNeeds& needs);
+absl::StatusOr<Tensor> ImportAnything(PyObject* object, const Require* require);
+
+// The same steps at the caller, where a Require that is written out becomes a
+// few constants.
+NDBRIDGE_INLINE absl::StatusOr<Tensor> ImportInline(PyObject* object,
+                                                    const Require& require) {
+  int64_t lengths[kMaxRank];
+  if (Tensor tensor = SharePlainArray(object, NeedsOf(require, lengths)))
+      [[likely]] {
+    return tensor;
+  }
+  return CatchNoMemory([&]() NDBRIDGE_INLINE_LAMBDA {
+    const Require copy = CopyByFields(require);
+    return ImportAnything(object, &copy);
+  });
 }
 
 // The default under stream order. It is as fast as null.
@@ -119,14 +133,10 @@ template <class T = Tensor>
 NDBRIDGE_INLINE absl::StatusOr<T> FromPython(PyObject* object,
                                              const Require& require) {
   if constexpr (std::is_same_v<T, Tensor>) {
-    if (internal::IsBrief(require)) {
-      return internal::ImportBriefly(
-          object, {require.dtype.has_value(), require.dtype.value_or(DType{}),
-                   require.order, require.writable, require.copy,
-                   require.device.has_value()});
-    }
+    return internal::ImportInline(object, require);
+  } else {
+    return internal::ImportAs<T>(object, &require);
   }
-  return internal::ImportAs<T>(object, &require);
 }
 template <class T = Tensor>
 absl::StatusOr<T> FromPython(PyObject* object) {

@@ -3,6 +3,7 @@
 
 #include <Python.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -27,16 +28,45 @@ namespace {
 
 enum class Verdict : uint8_t { kMeets, kFails, kUnknown };
 
-// Whether the set of dtypes and the range of ranks are valid, and hold `array`.
-bool IsInRanges(PyObject* array, DType dtype, const ndb_require& require) {
+// NeedsOf, for the table. False if `require` may be malformed, or asks for more
+// than `needs` can say.
+NDBRIDGE_INLINE bool ReadNeeds(const ndb_require& require, ArrayNeeds& needs) {
+  const auto above = [](int32_t value, uint32_t limit) {
+    return static_cast<uint32_t>(value) > limit;
+  };
+  static_assert(NDB_COPY_NEVER == 1 && NDB_CPU == 1);
+  if (require.struct_size != sizeof require ||
+      above(require.copy | require.device.type, 1) ||
+      above(require.order, NDB_F_ORDER) || above(require.dtype, kDTypeCount) ||
+      ((require.flags & ~uint32_t{NDB_REQUIRE_PADDED | NDB_REQUIRE_ANY_PITCH}) |
+       require.device.index) != 0) [[unlikely]] {
+    return false;
+  }
+  if (require.dtype != NDB_ANY_DTYPE)
+    needs.dtypes = NDB_DTYPE_BIT(require.dtype - 1);
+  needs.order = static_cast<Order>(require.order);
+  needs.writable = require.writable != 0;
+  needs.shape = require.shape;
+  if (require.rank > 0) {
+    needs.min_rank = needs.max_rank = require.rank;
+  } else if (require.rank < NDB_SCALAR || require.shape != nullptr) {
+    return false;
+  } else if (require.rank == NDB_SCALAR) {
+    needs.max_rank = 0;
+  }
+  if ((static_cast<uint32_t>(require.min_rank | require.max_rank) |
+       require.alignment | require.dtypes) == 0) [[likely]] {
+    return true;
+  }
+  if (require.dtypes != 0) needs.dtypes &= require.dtypes >> 1;
+  needs.alignment = require.alignment;
+  needs.min_rank = std::max(needs.min_rank, require.min_rank);
+  if (require.max_rank != 0)
+    needs.max_rank = std::min(needs.max_rank, require.max_rank);
   constexpr uint64_t kKnown = NDB_DTYPE_BIT(kDTypeCount + 1) - 2;
-  const int rank = PyArray_NDIM(AsArray(array));
-  return (require.dtypes == 0 ||
-          ((require.dtypes & ~kKnown) == 0 &&
-           (require.dtypes & NDB_DTYPE_BIT(NumberOf(dtype))) != 0)) &&
-         require.min_rank >= 0 && rank >= require.min_rank &&
-         (require.max_rank == 0 ||
-          (rank <= require.max_rank && require.max_rank <= NDB_MAX_RANK));
+  return (require.dtypes & ~kKnown) == 0 && require.min_rank >= 0 &&
+         !above(require.max_rank, NDB_MAX_RANK) &&
+         IsValidAlignment(require.alignment);
 }
 
 // Whether `object` is a plain array that meets `require`, which may be null or
@@ -46,53 +76,16 @@ NDBRIDGE_INLINE Verdict JudgeArray(PyObject* object, const ndb_require* require,
   if (!IsPlainArray(object, dtype)) [[unlikely]]
     return Verdict::kUnknown;
   if (require == nullptr) return Verdict::kMeets;
-  if (require->struct_size != sizeof *require) [[unlikely]]
+  ArrayNeeds needs;
+  if (!ReadNeeds(*require, needs)) [[unlikely]]
     return Verdict::kUnknown;
-  const auto above = [](int32_t value, uint32_t limit) {
-    return static_cast<uint32_t>(value) > limit;
-  };
-  if (above(require->copy | require->device.type, 1) ||
-      above(require->order, NDB_F_ORDER) ||
-      above(require->dtype, kDTypeCount) ||
-      ((require->flags &
-        ~uint32_t{NDB_REQUIRE_PADDED | NDB_REQUIRE_ANY_PITCH}) |
-       require->device.index) != 0) [[unlikely]] {
-    return Verdict::kUnknown;
-  }
-  // NumPy's flags do not tell of a pitch.
-  const auto judge = [&](bool meets) {
-    return meets                                           ? Verdict::kMeets
-           : (require->flags & NDB_REQUIRE_ANY_PITCH) != 0 ? Verdict::kUnknown
-                                                           : Verdict::kFails;
-  };
-  static_assert(NDB_COPY_NEVER == 1 && NDB_CPU == 1);
-  ArrayNeeds needs = {.dtype = require->dtype - 1,
-                      .order = static_cast<Order>(require->order),
-                      .writable = require->writable != 0};
-  if ((static_cast<uint32_t>(require->rank | require->min_rank |
-                             require->max_rank) |
-       reinterpret_cast<uintptr_t>(require->shape) | require->alignment |
-       require->dtypes) == 0) [[likely]] {
-    return judge(PlainArrayMeets(object, dtype, needs));
-  }
-  if ((static_cast<uint32_t>(require->min_rank | require->max_rank) |
-       require->dtypes) != 0 &&
-      !IsInRanges(object, dtype, *require)) {
-    return Verdict::kUnknown;
-  }
-  if (require->rank < NDB_SCALAR ||
-      (require->rank == 0 && require->shape != nullptr) ||
-      !IsValidAlignment(require->alignment)) [[unlikely]] {
-    return Verdict::kUnknown;
-  }
-  needs.rank = require->rank == 0            ? -1
-               : require->rank == NDB_SCALAR ? 0
-                                             : require->rank;
-  if (needs.dtype < 0 && require->dtypes != 0)
-    needs.dtype = static_cast<int>(dtype);
-  needs.shape = require->shape;
-  needs.alignment = require->alignment;
-  return judge(PlainArrayMeets(object, dtype, needs));
+  if (PlainArrayMeets(object, dtype, needs)) [[likely]]
+    return Verdict::kMeets;
+  // A pitch may yet do, and a rank outside a range has an error of its own.
+  return (require->flags & NDB_REQUIRE_ANY_PITCH) != 0 ||
+                 (require->min_rank | require->max_rank) != 0
+             ? Verdict::kUnknown
+             : Verdict::kFails;
 }
 
 // If the verdict is kMeets, fills in `result` and `view`.

@@ -25,13 +25,8 @@ namespace {
 bool HasShape(const TensorView& view, const Require& require) {
   if (!require.shape.has_value()) return true;
   const absl::Span<const int64_t> shape = require.shape->span();
-  if (shape.size() != view.rank() || require.shape->unfit_axis() >= 0) {
-    return false;
-  }
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] != -1 && shape[axis] != view.shape[axis]) return false;
-  }
-  return true;
+  return shape.size() == view.rank() && require.shape->unfit_axis() < 0 &&
+         HasLengths(view.shape, shape.data());
 }
 
 bool HasRank(const TensorView& view, const Require& require) {
@@ -70,12 +65,10 @@ CopyReason FindReason(const TensorView& view, const Require& require,
   if (!HasRequiredOrder(view, require) ||
       (require.writable && OverlapsItself(view)))
     return CopyReason::kOrder;
-  const bool start_is_aligned =
-      require.alignment == 0 ||
-      (reinterpret_cast<uintptr_t>(view.data) & (require.alignment - 1)) == 0 ||
-      view.size() == 0;
-  return !start_is_aligned || misaligned ? CopyReason::kAlignment
-                                         : CopyReason::kNone;
+  return misaligned || (require.alignment != 0 &&
+                        !StartIsAligned(view, require.alignment))
+             ? CopyReason::kAlignment
+             : CopyReason::kNone;
 }
 
 bool IsMisaligned(const TensorView& view) {
@@ -86,10 +79,6 @@ bool IsMisaligned(const TensorView& view) {
 bool KnowsOfScale(DType dtype, const Require& require) {
   return require.accept_scale ||
          Info(require.dtype.value_or(dtype)).quantized();
-}
-
-bool NamesDType(const Require& require) {
-  return require.dtype.has_value() || !require.dtypes.empty();
 }
 
 std::string Explain(CopyReason reason, const TensorView& view,

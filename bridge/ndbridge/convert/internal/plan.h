@@ -65,11 +65,14 @@ bool Meets(const TensorView& view, const Require& require);
 // `require` shows no knowledge.
 absl::Status CheckBorrowable(const TensorView& view, const Require& require);
 
+inline bool NamesDType(const Require& require) {
+  return require.dtype.has_value() || !require.dtypes.empty();
+}
+
 // Whether C++ on the CPU may read `view` as `bool`, which is so if `require`
 // names that dtype. Each byte must then be 0 or 1.
 inline bool MayBeReadAsBool(const TensorView& view, const Require& require) {
-  return view.dtype == DType::kBool &&
-         (require.dtype.has_value() || !require.dtypes.empty()) &&
+  return view.dtype == DType::kBool && NamesDType(require) &&
          (view.device == Device{} ||
           (view.device.host_readable() && require.device == Device{}));
 }

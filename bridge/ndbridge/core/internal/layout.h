@@ -46,6 +46,21 @@ inline bool ElementsAreAligned(const TensorView& view) {
   return (bits & (Info(view.dtype).alignment() - 1)) == 0 || view.size() == 0;
 }
 
+// Whether the first element, if there is one, is at a multiple of `alignment`,
+// which is a power of two.
+inline bool StartIsAligned(const TensorView& view, size_t alignment) {
+  return (reinterpret_cast<uintptr_t>(view.data) & (alignment - 1)) == 0 ||
+         view.size() == 0;
+}
+
+// `wanted` has a length for each axis of `shape`, and -1 accepts any.
+inline bool HasLengths(absl::Span<const int64_t> shape, const int64_t* wanted) {
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (wanted[axis] != -1 && wanted[axis] != shape[axis]) return false;
+  }
+  return true;
+}
+
 // Whether the fastest axis of `order` is dense, and each step along a slower
 // axis goes forwards, past all that lies inside it.
 bool HasPitchedOrder(const TensorView& view, Order order);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "ndbridge/convert/internal/plan.h"
 #include "ndbridge/convert/internal/runs.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/overlap.h"
@@ -43,11 +44,10 @@ PlainCalls::PlainCalls(const KernelSignature& signature)
         std::ranges::find_if(
             all, [&](auto& other) { return own.SharesDType(other); }) -
         all.begin();
-    // An input that is written is left to the full path.
-    if (require.writable != own.output || require.copy == Copy::kAlways ||
-        require.packed == true || require.shared || require.shape.has_value() ||
-        require.min_rank != 0 ||
-        std::cmp_not_equal(require.max_rank, kMaxRank) ||
+    ArrayNeeds needs = NeedsOf(require);
+    // An input that is written, or a limit on the shape, takes the full path.
+    if (require.writable != own.output || needs.dtypes == 0 ||
+        needs.min_rank != 0 || std::cmp_not_equal(needs.max_rank, kMaxRank) ||
         (own.output &&
          (inputs_ == 0 ||
           !NumpyCanAllocate(require.dtype.value_or(DType::kBool)) ||
@@ -55,14 +55,9 @@ PlainCalls::PlainCalls(const KernelSignature& signature)
           (!require.dtype.has_value() && all[leader].output)))) {
       return;
     }
-    parameters.push_back(
-        {{.dtype =
-              require.dtype.has_value() ? static_cast<int>(*require.dtype) : -1,
-          .order = require.order,
-          .writable = require.writable,
-          .alignment = require.alignment},
-         require.dtypes,
-         leader});
+    // A kernel may read any input as `bool`, as if it had named that dtype.
+    if (!own.output) needs.dtypes &= (uint64_t{1} << kDTypeCount) - 1;
+    parameters.push_back({needs, require.dtype, leader});
     inputs_ += own.output ? 0 : 1;
   }
   parameters_ = std::move(parameters);
@@ -108,22 +103,18 @@ NDBRIDGE_INLINE bool PlainCalls::Match(const ndb_operand* operands,
                                        CallShapes& shapes,
                                        DType* dtypes) const {
   for (size_t i = 0; i < inputs_; ++i) {
-    const auto& [needs, set, leader] = parameters_[i];
+    const auto& [needs, named, leader] = parameters_[i];
     PyObject* array = operands[i].argument;
     if (!IsExactArray(array) || !IsPlainArray(array, dtypes[i]) ||
         !PlainArrayMeets(array, dtypes[i], needs) ||
         dtypes[i] != dtypes[leader] ||
-        !(set.empty() || set.contains(dtypes[i])) ||
-        (dtypes[i] == DType::kBool && needs.dtype < 0 &&
-         !HasValidBooleans(array, false)) ||
         !shapes.Match(i, ShapeOf(AsArray(array))).ok()) {
       return false;
     }
   }
   for (size_t i = inputs_; i < parameters_.size(); ++i) {
-    const auto& [needs, set, leader] = parameters_[i];
-    dtypes[i] =
-        needs.dtype >= 0 ? static_cast<DType>(needs.dtype) : dtypes[leader];
+    const auto& [needs, named, leader] = parameters_[i];
+    dtypes[i] = named.value_or(dtypes[leader]);
     if (IsGiven(operands[i]) ? !MatchOutput(i, operands, shapes, dtypes)
                              : KnownDescriptor(dtypes[i]) == nullptr) {
       return false;
@@ -144,20 +135,16 @@ Tensor PlainCalls::OpenInTorch(size_t index, PyObject* argument,
   LocalTensor held;
   if (!GoesOn(HoldTorchTensor(argument, *table.api, *table.torch, held)))
     return {};
-  const auto& [needs, set, leader] = parameters_[index];
+  const auto& [needs, named, leader] = parameters_[index];
   const TensorView& view = held.tensor.view();
   dtypes[index] = view.dtype;
-  const size_t alignment =
-      std::max<size_t>(needs.alignment, Info(view.dtype).alignment());
   const bool plain =
       view.device == Device{} && !Info(view.dtype).sub_byte() &&
-      (needs.dtype < 0 || needs.dtype == static_cast<int>(view.dtype)) &&
       view.dtype == dtypes[leader] &&
-      (set.empty() || set.contains(view.dtype)) &&
       view.HasOrder(needs.order == Order::kF ? Order::kF : Order::kC) &&
-      (reinterpret_cast<uintptr_t>(view.data) & (alignment - 1)) == 0 &&
+      Meets(view, signature_.parameters[index].require) &&
       shapes.Match(index, view.shape).ok() && !shapes.broadcasts() &&
-      (view.dtype != DType::kBool || EnsureValidBooleans(view, false));
+      (view.dtype != DType::kBool || named.has_value() || EnsureValidBooleans(view, false));
   return plain ? std::move(held.tensor) : Tensor();
 }
 
@@ -166,9 +153,8 @@ Tensor PlainCalls::MakeInTorch(size_t index, ndb_operand* operands,
                                const DType* dtypes) const {
   ndb_operand& operand = operands[index];
   if (IsGiven(operand)) return {};
-  const auto& [needs, set, leader] = parameters_[index];
-  const DType dtype =
-      needs.dtype >= 0 ? static_cast<DType>(needs.dtype) : dtypes[leader];
+  const auto& [needs, named, leader] = parameters_[index];
+  const DType dtype = named.value_or(dtypes[leader]);
   int64_t lengths[2 * kMaxRank];
   const absl::Span<const int64_t> shape =
       OutputShape(index, ShapeOfOpened(operands[0]), shapes, lengths);

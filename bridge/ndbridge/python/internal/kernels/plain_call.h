@@ -10,6 +10,7 @@
 #include <Python.h>
 
 #include <cstddef>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -37,7 +38,7 @@ class PlainCalls {
  private:
   struct Parameter {
     ArrayNeeds needs;
-    DTypeSet dtypes;
+    std::optional<DType> dtype;
     size_t leader;  // The first parameter that has the same dtype.
   };
 

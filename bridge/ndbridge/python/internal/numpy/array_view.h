@@ -10,12 +10,14 @@
 
 #include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/booleans.h"
+#include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/internal/overlap.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/core/tensor_view.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/internal/numpy/api.h"
+#include "ndbridge/python/internal/numpy/array_needs.h"
 #include "ndbridge/python/internal/numpy/dtypes.h"
 #include "ndbridge/python/internal/numpy/keepers.h"
 #include "ndbridge/python/internal/release/owners.h"
@@ -69,26 +71,17 @@ inline bool IsPlainArray(PyObject* object, DType& dtype) {
   }
   // NumPy has checked the size of a dense array, which then cannot run off the
   // address space from its lower half.
-  if ((PyArray_FLAGS(array) &
-       (NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_F_CONTIGUOUS)) != 0 &&
+  if (PyArray_ISONESEGMENT(array) &&
       reinterpret_cast<intptr_t>(PyArray_DATA(array)) > 0) [[likely]] {
     return true;
   }
   return HasValidLayout(object, dtype);
 }
 
-// The part of a requirement that a plain array can fail. Its caller has found
-// that the rest holds for any array on the CPU, and asks for no copy.
-struct ArrayNeeds {
-  int dtype = -1;  // A DType, or -1 for any.
-  int rank = -1;
-  const int64_t* shape = nullptr;  // Null, or `rank` lengths.
-  Order order = Order::kAny;
-  bool writable = false;
-  size_t alignment = 0;  // 0, or a valid one.
-};
-
-// EnsureValidBooleans, for a plain array of bool.
+// The tests of PlainArrayMeets that NumPy's flags do not answer.
+NDBRIDGE_NOINLINE inline bool ElementsOverlap(PyObject* object, DType dtype) {
+  return OverlapsItself(ViewOfArray(object, dtype));
+}
 NDBRIDGE_NOINLINE inline bool HasValidBooleans(PyObject* object,
                                                bool may_write) {
   return EnsureValidBooleans(ViewOfArray(object, DType::kBool), may_write);
@@ -100,37 +93,28 @@ NDBRIDGE_INLINE bool PlainArrayMeets(PyObject* object, DType dtype,
   PyArrayObject* array = AsArray(object);
   static_assert(static_cast<int>(Order::kC) == NPY_ARRAY_C_CONTIGUOUS &&
                 static_cast<int>(Order::kF) == NPY_ARRAY_F_CONTIGUOUS);
-  const int order = static_cast<int>(needs.order);
-  // One branch for the three, since each would cost as much as its test.
-  const int wrong_dtype =
-      needs.dtype >= 0 ? needs.dtype ^ static_cast<int>(dtype) : 0;
-  const int read_only = needs.writable && !IsWritable(array) ? 1 : 0;
-  if ((wrong_dtype | (~PyArray_FLAGS(array) & order) | read_only) != 0)
-      [[unlikely]] {
+  const int rank = PyArray_NDIM(array);
+  if (!DTypeSet::OfBits(needs.dtypes).contains(dtype) ||
+      (~PyArray_FLAGS(array) & static_cast<int>(needs.order)) != 0 ||
+      rank < needs.min_rank || rank > needs.max_rank) [[unlikely]] {
     return false;
   }
   if (needs.writable &&
-      (PyArray_FLAGS(array) &
-       (NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_F_CONTIGUOUS)) == 0 &&
-      OverlapsItself(ViewOfArray(object, dtype))) [[unlikely]] {
+      (!IsWritable(array) ||
+       (!PyArray_ISONESEGMENT(array) && ElementsOverlap(object, dtype))))
+      [[unlikely]] {
     return false;
   }
-  if (needs.rank >= 0) {
-    if (needs.rank != PyArray_NDIM(array)) return false;
-    for (int axis = 0; needs.shape != nullptr && axis < needs.rank; ++axis) {
-      if (needs.shape[axis] != -1 &&
-          needs.shape[axis] != PyArray_DIM(array, axis))
-        return false;
-    }
-  }
-  if (needs.dtype == static_cast<int>(DType::kBool) &&
-      !HasValidBooleans(object, needs.writable)) [[unlikely]] {
+  if (needs.shape != nullptr && !HasLengths(ShapeOf(array), needs.shape))
+    return false;
+  if (needs.alignment != 0 &&
+      (!IsValidAlignment(needs.alignment) ||
+       !StartIsAligned(ViewOfArray(object, dtype), needs.alignment)))
+      [[unlikely]] {
     return false;
   }
-  return needs.alignment == 0 ||
-         (reinterpret_cast<uintptr_t>(PyArray_DATA(array)) &
-          (needs.alignment - 1)) == 0 ||
-         ViewOfArray(object, dtype).size() == 0;
+  return dtype != DType::kBool || needs.dtypes == ArrayNeeds::kAnyDType ||
+         HasValidBooleans(object, needs.writable);
 }
 
 // Borrowed; null if the array owns its memory.
