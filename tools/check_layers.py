@@ -53,6 +53,7 @@ KNOW_CUDA = ("cuda/", "c/", "ndbridge.h")
 STANDALONE = (
     "c_api.h",
     "core/call_options.h",
+    "core/internal/element_types.h",
     "core/internal/ownership.h",
     "ndb.h",
     "ndb/",

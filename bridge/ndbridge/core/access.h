@@ -10,8 +10,6 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
-#include <optional>
 #include <string_view>
 #include <type_traits>
 
@@ -19,56 +17,19 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "ndbridge/core/dtype.h"
-#include "ndbridge/core/internal/float_format.h"
+#include "ndbridge/core/internal/element_types.h"
 #include "ndbridge/core/tensor_view.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
 
 template <class T>
-inline constexpr bool kIsStdComplex = false;
-template <class Part>
-inline constexpr bool kIsStdComplex<std::complex<Part>> = true;
-
-// Floats of one size differ, as float16 and bfloat16 do, so a float is known by
-// its precision too.
-template <class T>
-consteval std::optional<DType> FindBuiltInDType() {
-  if constexpr (std::is_same_v<T, std::string_view>) {
-    return DType::kString;
-  } else if constexpr (std::is_same_v<T, bool>) {
-    return DType::kBool;
-  } else if constexpr (requires { T::kNdbDType; }) {  // Such as ndb::Float16.
-    return static_cast<DType>(T::kNdbDType - 1);
-  } else if constexpr (kIsStdComplex<T>) {
-    for (const DTypeInfo& row : kDTypeTable) {
-      if (row.kind == DTypeKind::kComplex &&
-          PartOf(row.dtype) == FindBuiltInDType<typename T::value_type>()) {
-        return row.dtype;
-      }
-    }
-  } else if constexpr (std::is_floating_point_v<T>) {
-    constexpr int kDigits = std::numeric_limits<T>::digits;
-    if (sizeof(T) == 2 && kDigits == 8) return DType::kBfloat16;
-    if (sizeof(T) == 2 && kDigits == 11) return DType::kFloat16;
-    if (sizeof(T) == 4 && kDigits == 24) return DType::kFloat32;
-    if (sizeof(T) == 8 && kDigits == 53) return DType::kFloat64;
-  } else if constexpr (std::is_integral_v<T>) {
-    const DTypeKind kind =
-        std::is_signed_v<T> ? DTypeKind::kSigned : DTypeKind::kUnsigned;
-    for (const DTypeInfo& row : kDTypeTable) {
-      if (row.kind == kind && row.bits == 8 * sizeof(T)) return row.dtype;
-    }
-  }
-  return std::nullopt;
-}
-
-template <class T>
 consteval DType BuiltInDType() {
-  constexpr std::optional<DType> kFound = FindBuiltInDType<T>();
-  static_assert(kFound.has_value(),
+  constexpr int32_t kNumber =
+      std::is_same_v<T, std::string_view> ? NDB_STRING : kBuiltInDType<T>;
+  static_assert(kNumber != NDB_ANY_DTYPE,
                 "specialize ndbridge::kDTypeOf for this element type");
-  return kFound.value_or(DType::kBool);
+  return static_cast<DType>(kNumber - 1);
 }
 
 struct AccessRequest {

@@ -20,14 +20,14 @@
 
 #include "ndbridge/ndb/as.h"
 
+template <>
+inline constexpr int32_t ndbridge::internal::kBuiltInDType<Eigen::half> = NDB_FLOAT16;
+template <>
+inline constexpr int32_t ndbridge::internal::kBuiltInDType<Eigen::bfloat16> = NDB_BFLOAT16;
+
 NDB_BEGIN_NAMESPACE
 
 namespace internal {
-
-template <>
-inline constexpr int32_t kBuiltInDType<Eigen::half> = NDB_FLOAT16;
-template <>
-inline constexpr int32_t kBuiltInDType<Eigen::bfloat16> = NDB_BFLOAT16;
 
 // What all of Eigen's dense classes share. `M` is a Matrix or an Array.
 template <class M>

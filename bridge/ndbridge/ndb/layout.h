@@ -12,6 +12,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "ndbridge/core/internal/element_types.h"
 #include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/internal/dtypes.h"
 #include "ndbridge/ndb/result.h"
@@ -24,7 +25,7 @@ NDB_BEGIN_NAMESPACE
 //   template <>
 //   inline constexpr int32_t ndb::kDTypeOf<MyBfloat16> = NDB_BFLOAT16;
 template <class T>
-inline constexpr int32_t kDTypeOf = internal::kBuiltInDType<T>;
+inline constexpr int32_t kDTypeOf = ::ndbridge::internal::kBuiltInDType<T>;
 
 namespace internal {
 

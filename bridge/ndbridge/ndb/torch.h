@@ -21,14 +21,14 @@
 
 #include "ndbridge/ndb/as.h"
 
+template <>
+inline constexpr int32_t ndbridge::internal::kBuiltInDType<c10::Half> = NDB_FLOAT16;
+template <>
+inline constexpr int32_t ndbridge::internal::kBuiltInDType<c10::BFloat16> = NDB_BFLOAT16;
+
 NDB_BEGIN_NAMESPACE
 
 namespace internal {
-
-template <>
-inline constexpr int32_t kBuiltInDType<c10::Half> = NDB_FLOAT16;
-template <>
-inline constexpr int32_t kBuiltInDType<c10::BFloat16> = NDB_BFLOAT16;
 
 template <>
 struct Adapter<at::Tensor> {

@@ -4,10 +4,6 @@
 #define NDBRIDGE_NDB_INTERNAL_DTYPES_H_
 
 #include <cstddef>
-#include <cstdint>
-#include <limits>
-#include <type_traits>
-#include <utility>
 
 #include "ndbridge/ndb/internal/base.h"
 
@@ -71,42 +67,6 @@ inline constexpr DTypeFacts kDTypeFacts[] = {
   // End of the generated part.
 };
 // clang-format on
-
-template <class T>
-constexpr int32_t RealDType() {
-  if constexpr (std::is_same_v<T, bool>) {
-    return NDB_BOOL;
-  } else if constexpr (std::is_floating_point_v<T> &&
-                       // NOLINTNEXTLINE(google-runtime-float): it is left out.
-                       !std::is_same_v<T, long double>) {
-    // C++23's types are among these.
-    constexpr int kDigits = std::numeric_limits<T>::digits;
-    return kDigits == 8    ? NDB_BFLOAT16
-           : kDigits == 11 ? NDB_FLOAT16
-           : kDigits == 24 ? NDB_FLOAT32
-           : kDigits == 53 ? NDB_FLOAT64
-                           : NDB_ANY_DTYPE;
-  } else if constexpr (std::is_integral_v<T>) {
-    for (int32_t step = 0; step < 4; ++step) {
-      const int32_t dtype = (std::is_signed_v<T> ? NDB_INT8 : NDB_UINT8) + step;
-      if (kDTypeFacts[dtype].itemsize == sizeof(T)) return dtype;
-    }
-  }
-  return NDB_ANY_DTYPE;
-}
-
-template <class T, class = void>
-inline constexpr int32_t kBuiltInDType = RealDType<T>();
-
-// std::complex is known by its members, because <complex> takes longer to
-// compile than all of ndb.h.
-template <class T>
-inline constexpr int32_t kBuiltInDType<
-    T,
-    std::void_t<typename T::value_type, decltype(std::declval<T>().imag())>> =
-    std::is_same_v<typename T::value_type, float>    ? NDB_COMPLEX64
-    : std::is_same_v<typename T::value_type, double> ? NDB_COMPLEX128
-                                                     : NDB_ANY_DTYPE;
 
 }  // namespace internal
 

@@ -37,7 +37,7 @@ class NarrowFloat {
 
  public:
   using Bits = std::conditional_t<(kLargest > 0xFF), uint16_t, uint8_t>;
-  static constexpr int32_t kNdbDType = kDType;  // For ndbridge::kDTypeOf.
+  static constexpr int32_t kNdbDType = kDType;  // For kDTypeOf.
 
   NarrowFloat() = default;
 
@@ -147,12 +147,6 @@ class NarrowFloat {
 
   Bits bits_;
 };
-
-template <int32_t kDType, int kMantissa, int kBias, uint32_t kLargest,
-          Specials kSpecials>
-inline constexpr int32_t
-    kBuiltInDType<NarrowFloat<kDType, kMantissa, kBias, kLargest, kSpecials>> =
-        kDType;
 
 template <class T>
 inline constexpr bool kIsNarrow = false;
