@@ -1,7 +1,7 @@
 // A NumPy memory handler whose arrays come out aligned.
 //
 // It takes a little more from NumPy's default handler, and so keeps its cache
-// of small blocks, its lazy zeroing and its huge pages.
+// of small allocations, its lazy zeroing and its huge pages.
 
 #include <algorithm>
 #include <array>
@@ -28,26 +28,26 @@ constexpr char kCapsuleName[] = "mem_handler";
 
 // Just before the data.
 struct Header {
-  size_t offset;  // From the start of the block.
+  size_t offset;  // From the start of the allocation.
   size_t size;
 };
 
 const PyDataMemAllocator* numpy = nullptr;
 
-// A handler's context is its alignment. Blocks are aligned to a Header, so that
+// A handler's context is its alignment. Allocations are aligned to a Header, so that
 // much room is enough for the header too.
 size_t AlignmentOf(void* context) { return reinterpret_cast<size_t>(context); }
 
-size_t OffsetIn(void* block, size_t alignment) {
-  return alignment - (reinterpret_cast<uintptr_t>(block) & (alignment - 1));
+size_t OffsetIn(void* base, size_t alignment) {
+  return alignment - (reinterpret_cast<uintptr_t>(base) & (alignment - 1));
 }
 
 Header& HeaderOf(void* data) { return static_cast<Header*>(data)[-1]; }
 
-void* Place(void* block, size_t size, size_t alignment) {
-  if (block == nullptr) return nullptr;
-  const size_t offset = OffsetIn(block, alignment);
-  void* data = static_cast<char*>(block) + offset;
+void* Place(void* base, size_t size, size_t alignment) {
+  if (base == nullptr) return nullptr;
+  const size_t offset = OffsetIn(base, alignment);
+  void* data = static_cast<char*>(base) + offset;
   HeaderOf(data) = {offset, size};
   return data;
 }
@@ -69,13 +69,13 @@ void* Realloc(void* context, void* data, size_t size) {
   if (data == nullptr) return Malloc(context, size);
   const size_t alignment = AlignmentOf(context);
   const Header old = HeaderOf(data);
-  auto* block = static_cast<char*>(numpy->realloc(
+  auto* base = static_cast<char*>(numpy->realloc(
       numpy->ctx, static_cast<char*>(data) - old.offset, size + alignment));
-  if (block == nullptr) return nullptr;
-  if (const size_t offset = OffsetIn(block, alignment); offset != old.offset) {
-    std::memmove(block + offset, block + old.offset, std::min(size, old.size));
+  if (base == nullptr) return nullptr;
+  if (const size_t offset = OffsetIn(base, alignment); offset != old.offset) {
+    std::memmove(base + offset, base + old.offset, std::min(size, old.size));
   }
-  return Place(block, size, alignment);
+  return Place(base, size, alignment);
 }
 
 void Free(void* context, void* data, size_t /*size*/) {

@@ -99,6 +99,11 @@ absl::StatusOr<int64_t> ParseInteger(PyObject* value) {
   return number;
 }
 
+absl::StatusOr<bool> ParseBool(PyObject* value, const char* name) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto flag, ParseFlag(value, name));
+  return flag == true;
+}
+
 absl::StatusOr<Order> ParseOrder(PyObject* value) {
   if (value == Py_None) return Order::kAny;
   if (PyUnicode_Check(value)) {

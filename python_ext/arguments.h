@@ -82,6 +82,7 @@ PyMethodDef Method(const char* name, const char* doc) {
 }
 
 // Each reads None as the argument's default.
+absl::StatusOr<bool> ParseBool(PyObject* value, const char* name);
 absl::StatusOr<Order> ParseOrder(PyObject* value);
 absl::StatusOr<size_t> ParseAlignment(PyObject* value);
 absl::StatusOr<std::optional<DType>> ParseOptionalDType(PyObject* value);

@@ -73,8 +73,7 @@ absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
                                    "round"};
   NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
                             Bind("copy_into", call, names, {2, 2, 2}));
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto saturate,
-                            ParseFlag(values[2], "saturate"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool saturate, ParseBool(values[2], "saturate"));
   NDBRIDGE_ASSIGN_OR_RETURN(const Rounding round, ParseRounding(values[3]));
   if (DType to{}, from{}; internal::IsExactArray(values[0]) &&
                           internal::IsExactArray(values[1]) &&
@@ -86,7 +85,7 @@ absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
         internal::ViewWithDimsAt(internal::ViewOfArray(values[0], to), dims[0]),
         internal::ViewWithDimsAt(internal::ViewOfArray(values[1], from),
                                  dims[1]),
-        {.saturate = saturate == true, .round = round}, WithoutGil));
+        {.saturate = saturate, .round = round}, WithoutGil));
     return PyRef::NewRef(Py_None);
   }
   NDBRIDGE_ASSIGN_OR_RETURN(const Source to, OpenDestination(values[0]));
@@ -122,7 +121,7 @@ absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
       internal::CopyIntoView(destination, source,
                              {.swap_source = from.facts.byte_swapped,
                               .swap_destination = to.facts.byte_swapped,
-                              .saturate = saturate == true,
+                              .saturate = saturate,
                               .round = round},
                              WithoutGil));
   NDBRIDGE_RETURN_IF_ERROR(internal::NoteWrite(values[0]));
@@ -227,10 +226,9 @@ absl::StatusOr<PyRef> FromRangeFunction(const Call& call) {
     return StatusFromPythonError();
   }
   NDBRIDGE_ASSIGN_OR_RETURN(const auto dtype, ParseOptionalDType(values[2]));
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto narrow,
-                            ParseFlag(values[4], "narrow_range"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool narrow, ParseBool(values[4], "narrow_range"));
   NDBRIDGE_ASSIGN_OR_RETURN(const RangeMode mode,
-                            ParseMode(values[3], narrow == true));
+                            ParseMode(values[3], narrow));
   NDBRIDGE_ASSIGN_OR_RETURN(
       const Quantization result,
       QuantizationFromRange(min, max, dtype.value_or(DType::kQInt8), mode));

@@ -32,11 +32,6 @@ bool HasOnlyAnObject(const Call& call) {
          !Py_IS_TYPE(call.arguments[0], &tensor_type);
 }
 
-absl::StatusOr<bool> ParseShared(PyObject* value) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto shared, ParseFlag(value, "shared"));
-  return shared == true;
-}
-
 absl::StatusOr<PyRef> AsTensor(const Call& call) {
   if (HasOnlyAnObject(call)) {
     return NewTensorObject(FromPython(call.arguments[0]));
@@ -52,16 +47,13 @@ absl::StatusOr<PyRef> AsTensor(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(require.dtype, ParseOptionalDType(dtype));
   NDBRIDGE_ASSIGN_OR_RETURN(require.order, ParseOrder(order));
   NDBRIDGE_ASSIGN_OR_RETURN(require.alignment, ParseAlignment(alignment));
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto write, ParseFlag(writable, "writable"));
-  require.writable = write == true;
+  NDBRIDGE_ASSIGN_OR_RETURN(require.writable, ParseBool(writable, "writable"));
   NDBRIDGE_ASSIGN_OR_RETURN(require.packed, ParseFlag(packed, "packed"));
   NDBRIDGE_ASSIGN_OR_RETURN(require.device, ParseOptionalDevice(device));
   NDBRIDGE_ASSIGN_OR_RETURN(require.copy, ParseCopy(copy));
   NDBRIDGE_ASSIGN_OR_RETURN(require.stream, ParseStream(stream));
-  NDBRIDGE_ASSIGN_OR_RETURN(require.shared, ParseShared(shared));
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto early,
-                            ParseFlag(non_blocking, "non_blocking"));
-  require.non_blocking = early == true;
+  NDBRIDGE_ASSIGN_OR_RETURN(require.shared, ParseBool(shared, "shared"));
+  NDBRIDGE_ASSIGN_OR_RETURN(require.non_blocking, ParseBool(non_blocking, "non_blocking"));
   absl::StatusOr<Tensor> tensor =
       quantization == Py_None ? Import(object, require)
                               : ImportWithScale(object, require, quantization);
@@ -106,14 +98,14 @@ absl::StatusOr<PyRef> Empty(const Call& call) {
     return internal::TypeError("empty() makes arrays of numbers, not of ",
                                Info(dtype).name);
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto pinned, ParseFlag(values[3], "pinned"));
-  NDBRIDGE_ASSIGN_OR_RETURN(const bool shared, ParseShared(values[4]));
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool pinned, ParseBool(values[3], "pinned"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool shared, ParseBool(values[4], "shared"));
   NDBRIDGE_ASSIGN_OR_RETURN(const auto named, ParseOptionalDevice(values[5]));
   NDBRIDGE_ASSIGN_OR_RETURN(const Stream stream, HasKeyword(call, "stream")
                                                      ? ParseStream(values[6])
                                                      : Stream::Current());
   Device device = named.value_or(Device{});
-  if (pinned == true) {
+  if (pinned) {
     if (!device.host_readable()) {
       return internal::ValueError("pinned memory is on the host, not on ",
                                   DeviceName(device));

@@ -64,16 +64,15 @@ absl::StatusOr<PyRef> FromBytes(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ParseDType(values[1]));
   NDBRIDGE_ASSIGN_OR_RETURN(const Dims shape, ParseShape(values[2]));
   NDBRIDGE_ASSIGN_OR_RETURN(const Order order, ParseOrder(values[3]));
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto packed, ParseFlag(values[4], "packed"));
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto readonly,
-                            ParseFlag(values[5], "readonly"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool packed, ParseBool(values[4], "packed"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool readonly, ParseBool(values[5], "readonly"));
   if (dtype == DType::kString) {
     return internal::TypeError("strings have no plain bytes");
   }
   int64_t strides[kMaxRank];
   NDBRIDGE_ASSIGN_OR_RETURN(
       TensorView view,
-      internal::DenseView(dtype, shape, order, packed == true, strides));
+      internal::DenseView(dtype, shape, order, packed, strides));
   NDBRIDGE_ASSIGN_OR_RETURN(
       const Tensor bytes,
       FromPython(values[0], {.dtype = DType::kUInt8,
@@ -99,7 +98,7 @@ absl::StatusOr<PyRef> FromBytes(const Call& call) {
     quantization = std::make_shared<Quantization>(std::move(parsed));
   }
   view.data = bytes.view().data;
-  view.writable = readonly != true && bytes.view().writable;
+  view.writable = !readonly && bytes.view().writable;
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, internal::Alias(bytes, view));
   TensorAccess::Get(tensor)->SetScale(std::move(quantization));
   return NewTensorObject(std::move(tensor));

@@ -187,9 +187,7 @@ absl::Status AddQuantization(PyObject* module) {
           return Enter([&] { return Construct(type, arguments, keywords); });
         });
   }
-  NDBRIDGE_RETURN_IF_ERROR(
-      CheckedCode(PyModule_AddType(module, quantization_type)));
-  return absl::OkStatus();
+  return CheckedCode(PyModule_AddType(module, quantization_type));
 }
 
 absl::StatusOr<PyRef> QuantizationOf(const Tensor& tensor) {

@@ -62,14 +62,14 @@ namespace detail {
 template <ndbridge::internal::TensorLike T>
 struct type_caster<T>
     : ndb_caster<T,
-                 ::ndb::internal::Rules<T, ndbridge::internal::Crossing<T>>> {};
+                 ::ndb::internal::Rules<T, ndbridge::internal::Marshaller<T>>> {};
 
 // Constrained, so that it wins over a project's caster for every StatusOr.
 template <ndbridge::internal::TensorLike T>
 struct type_caster<absl::StatusOr<T>>
     : ndb_caster<absl::StatusOr<T>,
                  ::ndb::internal::Rules<absl::StatusOr<T>,
-                                        ndbridge::internal::Crossing<T>>> {};
+                                        ndbridge::internal::Marshaller<T>>> {};
 
 }  // namespace detail
 }  // namespace NB_NAMESPACE

@@ -11,7 +11,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
@@ -25,6 +24,7 @@
 #include "ndbridge/adapters/runtime_options.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/core/tensor.h"
+#include "ndbridge/platform/internal/mutex.h"
 
 static_assert(ORT_API_VERSION >= 23,
               "ndbridge needs ONNX Runtime 1.23 or later");
@@ -153,12 +153,13 @@ struct OrtReadOnly {
     return *shared;
   }
   static bool Has(const void* data) {
-    const std::lock_guard lock(Get().mutex);
-    return Get().addresses.contains(data);
+    OrtReadOnly& held = Get();
+    const MutexLock lock(held.mutex);
+    return held.addresses.contains(data);
   }
 
-  std::mutex mutex;
-  std::multiset<const void*> addresses;
+  Mutex mutex;
+  std::multiset<const void*> addresses ABSL_GUARDED_BY(mutex);
 };
 
 // The deleter of one OrtValue, which frees itself with the memory.
@@ -175,13 +176,13 @@ struct OrtLender : OrtAllocator {
     };
     if (tensor.view().writable) return;
     OrtReadOnly& held = OrtReadOnly::Get();
-    const std::lock_guard lock(held.mutex);
+    const MutexLock lock(held.mutex);
     held.addresses.insert(tensor.view().data);
   }
   ~OrtLender() {
     if (tensor.view().writable) return;
     OrtReadOnly& held = OrtReadOnly::Get();
-    const std::lock_guard lock(held.mutex);
+    const MutexLock lock(held.mutex);
     held.addresses.erase(held.addresses.find(tensor.view().data));
   }
 

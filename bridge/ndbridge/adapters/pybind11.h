@@ -61,7 +61,7 @@ namespace detail {
 template <ndbridge::internal::TensorLike T>
 class type_caster<T>
     : public ndb_caster<
-          T, ::ndb::internal::Rules<T, ndbridge::internal::Crossing<T>>> {};
+          T, ::ndb::internal::Rules<T, ndbridge::internal::Marshaller<T>>> {};
 
 // Constrained, so that it wins over a project's caster for every StatusOr.
 template <ndbridge::internal::TensorLike T>
@@ -69,7 +69,7 @@ class type_caster<absl::StatusOr<T>>
     : public ndb_caster<
           absl::StatusOr<T>,
           ::ndb::internal::Rules<absl::StatusOr<T>,
-                                 ndbridge::internal::Crossing<T>>> {};
+                                 ndbridge::internal::Marshaller<T>>> {};
 
 }  // namespace detail
 }  // namespace PYBIND11_NAMESPACE

@@ -44,7 +44,7 @@ struct CopyOptions {
 //
 // The copy is complete when CopyInto returns, unless both views are on a GPU
 // and `options.stream` chooses stream order. The copy is then only queued on
-// that stream, as a kernel would be.
+// that stream, as a GPU kernel would be.
 //
 // Fails with InvalidArgument for a bad view, a view of a tensor that has a
 // scale (see Stored) or a cast that is not allowed, and with OutOfRange for a

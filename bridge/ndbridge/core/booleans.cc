@@ -36,15 +36,15 @@ bool RunIsValid(const uint8_t* first, int64_t count, int64_t stride) {
   constexpr int64_t kStep = sizeof seen;
   int64_t i = 0;
   for (; stride == 1 && i + kStep <= count; i += kStep) {
-    for (size_t lane = 0; lane < std::size(seen); ++lane) {
+    for (size_t part = 0; part < std::size(seen); ++part) {
       uint64_t word = 0;
-      std::memcpy(&word, first + i + lane * sizeof word, sizeof word);
-      seen[lane] |= word;
+      std::memcpy(&word, first + i + part * sizeof word, sizeof word);
+      seen[part] |= word;
     }
   }
   for (; i < count; ++i) seen[0] |= first[i * stride];
   uint64_t all = 0;
-  for (const uint64_t lane : seen) all |= lane;
+  for (const uint64_t part : seen) all |= part;
   return (all & 0xFEFEFEFEFEFEFEFE) == 0;
 }
 

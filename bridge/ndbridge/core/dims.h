@@ -55,6 +55,7 @@ class Dims {
   Dims& operator=(const Dims& other) {
     if (this == &other) return *this;
     int64_t* out = Resize(other.size_);
+    NDBRIDGE_UNROLL(4)
     for (const int64_t value : other.span()) {
       *out++ = value;
       NDBRIDGE_KEEP_LOOP_SCALAR();  // Ranks are small, and often constant.

@@ -27,7 +27,7 @@ void DeleteSeparate(Managed* managed) {
   std::free(managed);
 }
 
-// The struct ends with the block that it lies in.
+// The struct ends with the allocation that it lies in.
 template <class Managed>
 void DeleteEmbedded(Managed* managed) {
   TakeReference(managed);

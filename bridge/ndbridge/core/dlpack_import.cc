@@ -142,12 +142,10 @@ absl::StatusOr<Tensor> Import(Managed* managed) {
   OwnedDLPack<Managed> owner(managed);
   DLPackLayout layout;
   NDBRIDGE_RETURN_IF_ERROR(layout.Read(*managed));
-  Tensor block = NewBlock(sizeof owner, alignof(void*), layout.view.rank());
-  if (!block) return NoMemory();
-  EmplaceOwner(block, owner);
-  StoreView(TensorAccess::Get(block), layout.view);
-  TensorAccess::Get(block)->handle_offset = layout.handle_offset;
-  return block;
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor,
+                            WrapView(std::move(owner), layout.view));
+  TensorAccess::Get(tensor)->handle_offset = layout.handle_offset;
+  return tensor;
 }
 
 }  // namespace

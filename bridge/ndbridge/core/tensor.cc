@@ -32,7 +32,7 @@ void FreeAllocation(internal::TensorRep* rep) {
   }
 }
 
-// A dense tensor in one block, with `extra_bytes` after its elements.
+// A dense tensor in one allocation, with `extra_bytes` after its elements.
 absl::StatusOr<Tensor> AllocateDense(DType dtype, const Dims& shape,
                                      const AllocateOptions& options,
                                      size_t extra_bytes) {
@@ -45,16 +45,16 @@ absl::StatusOr<Tensor> AllocateDense(DType dtype, const Dims& shape,
       std::max(options.alignment, internal::kDefaultAlignment);
   if (options.shared) return internal::AllocateInSharedMemory(view, alignment);
   size_t bytes = 0;
-  Tensor block;
+  Tensor tensor;
   if (!internal::AddOverflows(view.nbytes(), extra_bytes, &bytes) &&
       bytes <= PTRDIFF_MAX / 2) {
-    block = internal::NewBlock(bytes, alignment, view.rank());
+    tensor = internal::NewRep(bytes, alignment, view.rank());
   }
-  if (!block) {
+  if (!tensor) {
     return internal::MemoryError("cannot allocate ", view.nbytes(),
                                  " bytes for ", internal::Summary(view));
   }
-  internal::TensorRep* rep = TensorAccess::Get(block);
+  internal::TensorRep* rep = TensorAccess::Get(tensor);
   view.data = rep->tail(alignment);
   view.writable = dtype != DType::kString;
   internal::AdviseHugePages(rep->tail(alignment), bytes);
@@ -62,7 +62,7 @@ absl::StatusOr<Tensor> AllocateDense(DType dtype, const Dims& shape,
   internal::SetOwner(rep, FreeAllocation, /*may_block=*/false);
   rep->tracing.store(internal::Tracing::kNotYet, std::memory_order_relaxed);
   if (const auto* tracer = active_tracer.load()) tracer->allocated(rep, bytes);
-  return block;
+  return tensor;
 }
 
 }  // namespace

@@ -182,7 +182,7 @@ struct TensorAccess {
   }
 };
 
-// A Tensor for a block that somebody else keeps alive, without counting it.
+// A Tensor for a TensorRep that somebody else keeps alive, without counting it.
 class BorrowedTensor {
  public:
   explicit BorrowedTensor(TensorRep* rep) : tensor_(TensorAccess::Adopt(rep)) {}
@@ -195,10 +195,10 @@ class BorrowedTensor {
   Tensor tensor_;
 };
 
-// Moves `owner` into a block that is ready for FinishBlock.
+// Moves `owner` into a tensor that is ready for FinishRep.
 template <class Owner>
-Owner& EmplaceOwner(Tensor& block, Owner& owner) {
-  TensorRep* rep = TensorAccess::Get(block);
+Owner& EmplaceOwner(Tensor& fresh, Owner& owner) {
+  TensorRep* rep = TensorAccess::Get(fresh);
   Owner* placed = new (rep->owner<Owner>()) Owner(std::move(owner));
   SetOwner(
       rep,
@@ -210,32 +210,32 @@ Owner& EmplaceOwner(Tensor& block, Owner& owner) {
   return *placed;
 }
 
-// A block with room for an owner and for `rank` axes, or null.
-Tensor NewBlock(size_t owner_size, size_t owner_alignment, size_t rank);
+// An unfinished tensor with room for an owner and for `rank` axes, or null.
+Tensor NewRep(size_t owner_size, size_t owner_alignment, size_t rank);
 
 // The error for an owner of which MayOwn says no.
 absl::Status NotTheOwnerError();
 
-// Checks `spec` and records it in `block`.
-absl::StatusOr<Tensor> FinishBlock(Tensor block, const TensorSpec& spec);
+// Checks `spec` and records it in `fresh`.
+absl::StatusOr<Tensor> FinishRep(Tensor fresh, const TensorSpec& spec);
 
 // Tensor::Wrap, with `room(rank)` more bytes at RoomAfterOwner.
 template <class T>
 absl::StatusOr<Tensor> WrapDescribed(T& tensor, size_t (*room)(size_t rank),
                                      bool may_copy = true) {
-  // The block's size depends on the rank, and the address on the block.
+  // The allocation's size depends on the rank, and the owner's address on the allocation.
   const absl::StatusOr<TensorSpec> before = TensorTraits<T>::Describe(tensor);
   const size_t rank = before.ok() ? before->shape.span().size() : 0;
-  Tensor block =
-      NewBlock(sizeof(T) + alignof(int64_t) + room(rank), alignof(T), rank);
-  if (!block) return NoMemory();
-  const T& placed = EmplaceOwner(block, tensor);
+  Tensor fresh =
+      NewRep(sizeof(T) + alignof(int64_t) + room(rank), alignof(T), rank);
+  if (!fresh) return NoMemory();
+  const T& placed = EmplaceOwner(fresh, tensor);
   if (!before.ok()) return before.status();
   const absl::StatusOr<TensorSpec> after = TensorTraits<T>::Describe(placed);
   if (!after.ok()) return after.status();
   const bool borrows =
       Borrows<TensorTraits<T>>(placed, [&] { return after->data; });
-  absl::StatusOr<Tensor> wrapped = FinishBlock(std::move(block), *after);
+  absl::StatusOr<Tensor> wrapped = FinishRep(std::move(fresh), *after);
   if (!borrows || !wrapped.ok()) return wrapped;
   return CopyOfBorrowed(*std::move(wrapped), may_copy);
 }
@@ -252,24 +252,24 @@ template <class Owner>
   requires internal::MovedOwner<Owner>
 absl::StatusOr<Tensor> Tensor::Wrap(Owner&& owner, const TensorSpec& spec) {
   const bool owns = internal::MayOwn(owner, spec.data);
-  Tensor block = owns ? internal::NewBlock(sizeof(Owner), alignof(Owner),
+  Tensor fresh = owns ? internal::NewRep(sizeof(Owner), alignof(Owner),
                                            spec.shape.span().size())
                       : Tensor();
-  if (!block) {
+  if (!fresh) {
     [[maybe_unused]] const Owner dropped(std::forward<Owner>(owner));
     return owns ? internal::NoMemory() : internal::NotTheOwnerError();
   }
   const uintptr_t offset = reinterpret_cast<uintptr_t>(spec.data) -
                            reinterpret_cast<uintptr_t>(std::addressof(owner));
-  Owner& placed = internal::EmplaceOwner(block, owner);
+  Owner& placed = internal::EmplaceOwner(fresh, owner);
   if (offset >= sizeof(Owner)) {
-    return internal::FinishBlock(std::move(block), spec);
+    return internal::FinishRep(std::move(fresh), spec);
   }
   // The elements are inside the owner, as in std::array, and moved with it.
   return internal::CatchNoMemory([&] {
     TensorSpec moved = spec;
     moved.data = reinterpret_cast<char*>(std::addressof(placed)) + offset;
-    return internal::FinishBlock(std::move(block), moved);
+    return internal::FinishRep(std::move(fresh), moved);
   });
 }
 

@@ -1,6 +1,6 @@
 // Converts each type of ndbridge.h to and from those of ndb.h, on the table of
 // the runtime in this binary, so that ndb's casters can serve it.
-// ndb/internal/casting.h describes a Crossing.
+// ndb/internal/casting.h describes a Marshaller.
 
 #ifndef NDBRIDGE_ADAPTERS_INTERNAL_CROSSINGS_H_
 #define NDBRIDGE_ADAPTERS_INTERNAL_CROSSINGS_H_
@@ -33,11 +33,11 @@
 namespace ndbridge::inline v1 {
 
 template <class T>
-struct TensorTraits<ndb::internal::Anchored<T, PyRef>> {
+struct TensorTraits<ndb::internal::Kept<T, PyRef>> {
   static constexpr bool kDestructorMayBlock = internal::DestructorMayBlock<T>;
 
   static absl::StatusOr<TensorSpec> Describe(
-      const ndb::internal::Anchored<T, PyRef>& a) {
+      const ndb::internal::Kept<T, PyRef>& a) {
     absl::StatusOr<TensorSpec> spec = TensorTraits<T>::Describe(a.get());
     if (spec.ok() && a.read_only) spec->writable = false;
     return spec;
@@ -104,22 +104,17 @@ inline ndb_require ToNdb(const Require& require) {
              flag(require.accept_scale, NDB_REQUIRE_ACCEPT_SCALE);
   to.alignment = require.alignment;
   to.stream = ToNdb(require.stream);
-  if (!require.dtypes.empty()) {
-    for (const DTypeInfo& info : AllDTypes()) {
-      if (require.dtypes.contains(info.dtype))
-        to.dtypes |= NDB_DTYPE_BIT(NumberOf(info.dtype));
-    }
-  }
+  to.dtypes = require.dtypes.bits() << 1;  // The table counts dtypes from 1.
   to.min_rank = require.min_rank;
   if (require.max_rank < NDB_MAX_RANK) to.max_rank = require.max_rank;
   return to;
 }
 
 template <class T, ndb::internal::Form kItsForm>
-struct CrossingOf {
+struct MarshallerOf {
   using Plain = T;
   static constexpr ndb::internal::Form kForm = kItsForm;
-  static constexpr ndb::internal::Spelling kSpelling =
+  static constexpr ndb::internal::Annotation kAnnotation =
       ndb::internal::kAnyTensor;
 
   static const ndb_api* Table() { return ndb_linked_api(); }
@@ -134,7 +129,7 @@ struct CrossingOf {
 
 // A class with TensorTraits.
 template <class T>
-struct Crossing : CrossingOf<T, ndb::internal::Form::kClass> {
+struct Marshaller : MarshallerOf<T, ndb::internal::Form::kClass> {
   using Traits = TensorTraits<T>;
   using Parent = PyRef;
   static constexpr bool kMayBlock = DestructorMayBlock<T>;
@@ -163,11 +158,11 @@ struct Crossing : CrossingOf<T, ndb::internal::Form::kClass> {
     return internal::DataOf(object);
   }
 
-  static Reach ReachOf(const T& object) {
+  static ElementRange ElementRangeOf(const T& object) {
     const absl::StatusOr<TensorSpec> spec = Traits::Describe(object);
     if (!spec.ok()) return {};
     const bool is_known = static_cast<size_t>(spec->dtype) < AllDTypes().size();
-    return internal::ReachOf(*spec, spec->shape.span(),
+    return internal::ElementRangeOf(*spec, spec->shape.span(),
                              spec->byte_strides.span(),
                              is_known ? Info(spec->dtype).itemsize() : 0);
   }
@@ -200,7 +195,7 @@ struct Crossing : CrossingOf<T, ndb::internal::Form::kClass> {
 };
 
 template <>
-struct Crossing<Tensor> : CrossingOf<Tensor, ndb::internal::Form::kTensor> {
+struct Marshaller<Tensor> : MarshallerOf<Tensor, ndb::internal::Form::kTensor> {
   static constexpr bool kReadOnly = false;
 
   template <class Value, class Load>
@@ -222,14 +217,14 @@ struct Crossing<Tensor> : CrossingOf<Tensor, ndb::internal::Form::kTensor> {
 };
 
 template <class T, class Lengths, Order kOrder>
-struct Crossing<TypedTensor<T, Lengths, kOrder>>
-    : CrossingOf<TypedTensor<T, Lengths, kOrder>, ndb::internal::Form::kTyped> {
+struct Marshaller<TypedTensor<T, Lengths, kOrder>>
+    : MarshallerOf<TypedTensor<T, Lengths, kOrder>, ndb::internal::Form::kTyped> {
   using Plain = TypedTensor<T, Lengths, kOrder>;
   static constexpr bool kReadOnly = std::is_const_v<T>;
   static constexpr auto kLengths = LengthsOf(Lengths());
   static constexpr std::optional<DType> kDType = DTypeOfElement<T>();
   // NOLINTBEGIN(google-readability-casting): it mistakes kOrder for a cast.
-  static constexpr ndb::internal::Spelling kSpelling = {
+  static constexpr ndb::internal::Annotation kAnnotation = {
       kDType.has_value() ? NumberOf(*kDType) : NDB_ANY_DTYPE, !kReadOnly,
       static_cast<int32_t>(kOrder),
       std::is_same_v<Lengths, AnyShape> ? -1 : int32_t{kLengths.size()},
@@ -267,9 +262,9 @@ struct Crossing<TypedTensor<T, Lengths, kOrder>>
 };
 
 template <>
-struct Crossing<BlockTensor>
-    : CrossingOf<BlockTensor, ndb::internal::Form::kHandle> {
-  static constexpr auto kSpelling = ndb::internal::SpellingOfHandle(false);
+struct Marshaller<BlockTensor>
+    : MarshallerOf<BlockTensor, ndb::internal::Form::kHandle> {
+  static constexpr auto kAnnotation = ndb::internal::AnnotationOfHandle(false);
 
   static ndb::Result<BlockTensor> Import(PyObject* object) {
     return ToNdbResult(BlocksFromPython(object));
@@ -280,8 +275,8 @@ struct Crossing<BlockTensor>
 };
 
 template <>
-struct Crossing<Callback> : CrossingOf<Callback, ndb::internal::Form::kHandle> {
-  static constexpr auto kSpelling = ndb::internal::SpellingOfHandle(true);
+struct Marshaller<Callback> : MarshallerOf<Callback, ndb::internal::Form::kHandle> {
+  static constexpr auto kAnnotation = ndb::internal::AnnotationOfHandle(true);
 
   static ndb::Result<Callback> Import(PyObject* object) {
     return ToNdbResult(Callback::FromPython(object));

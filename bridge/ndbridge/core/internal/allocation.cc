@@ -52,7 +52,7 @@ void SetBlockingReleaseHandler(void (*handler)(TensorRep*)) {
   blocking_handler.store(handler, std::memory_order_release);
 }
 
-Tensor NewBlock(size_t owner_size, size_t owner_alignment, size_t rank) {
+Tensor NewRep(size_t owner_size, size_t owner_alignment, size_t rank) {
   const size_t padding =
       owner_alignment > alignof(int64_t) ? owner_alignment : 0;
   TensorRep* rep = AllocateRep(rank, owner_size + padding);
@@ -63,7 +63,7 @@ Tensor NewBlock(size_t owner_size, size_t owner_alignment, size_t rank) {
   return TensorAccess::Adopt(rep);
 }
 
-absl::StatusOr<Tensor> FinishBlock(Tensor block, const TensorSpec& spec) {
+absl::StatusOr<Tensor> FinishRep(Tensor block, const TensorSpec& spec) {
   return CatchNoMemory([&]() -> absl::StatusOr<Tensor> {
     NDBRIDGE_RETURN_IF_ERROR(CheckSpec(spec));
     TensorRep* rep = TensorAccess::Get(block);
@@ -85,7 +85,7 @@ absl::StatusOr<Tensor> FinishBlock(Tensor block, const TensorSpec& spec) {
 }
 
 absl::StatusOr<Tensor> Alias(const Tensor& parent, const TensorView& view) {
-  Tensor block = NewBlock(sizeof(Tensor), alignof(Tensor), view.rank());
+  Tensor block = NewRep(sizeof(Tensor), alignof(Tensor), view.rank());
   if (!block) return NoMemory();
   TensorRep* parent_rep = TensorAccess::Get(parent);
   Tensor root = parent_rep->kind == OwnerKind::kAlias

@@ -79,7 +79,7 @@ NDBRIDGE_INLINE void StoreView(TensorRep* rep, const TensorView& view) {
 // A tensor over a valid view, which `owner` keeps valid.
 template <class Owner>
 absl::StatusOr<Tensor> WrapView(Owner owner, const TensorView& view) {
-  Tensor block = NewBlock(sizeof(Owner), alignof(Owner), view.rank());
+  Tensor block = NewRep(sizeof(Owner), alignof(Owner), view.rank());
   if (!block) return NoMemory();
   EmplaceOwner(block, owner);
   StoreView(TensorAccess::Get(block), view);

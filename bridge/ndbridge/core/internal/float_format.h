@@ -15,7 +15,7 @@ constexpr FloatFormat FormatOf(DType dtype) { return DetailsOf(dtype).format; }
 
 constexpr bool IsNarrowFloat(DType dtype) { return FormatOf(dtype).bits != 0; }
 
-// The value of one code. The loops decode whole arrays.
+// The value of one code. The SIMD loops decode whole arrays.
 inline double DecodeFloat(const FloatFormat& format, int code) {
   const bool exponent_only = format.specials == Specials::kExponentOnly;
   const int sign_bit = exponent_only || format.specials == Specials::kUnsigned

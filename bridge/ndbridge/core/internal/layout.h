@@ -67,6 +67,15 @@ bool HasPitchedOrder(const TensorView& view, Order order);
 
 // The addresses [begin, end) that a valid view spans.
 struct Extent {
+  static Extent Of(const void* data, size_t bytes) {
+    const auto first = reinterpret_cast<uintptr_t>(data);
+    return {first, first + bytes};
+  }
+
+  bool Contains(const Extent& part) const {
+    return begin <= part.begin && part.end <= end;
+  }
+
   uintptr_t begin;
   uintptr_t end;
 };

@@ -98,15 +98,15 @@ inline constexpr char kNotTheOwner[] =
 
 // Where the lowest and the highest of an object's elements are. Both addresses
 // are null if Describe fails.
-struct Reach {
+struct ElementRange {
   const void* first = nullptr;
   const void* last = nullptr;
   size_t rank = 0;
 };
 
-// The Reach of a spec of either interface, which need not be valid.
+// The ElementRange of a spec of either interface, which need not be valid.
 template <class Spec, class Axes>
-Reach ReachOf(const Spec& spec, const Axes& shape, const Axes& byte_strides,
+ElementRange ElementRangeOf(const Spec& spec, const Axes& shape, const Axes& byte_strides,
               size_t itemsize) {
   const auto rank = static_cast<size_t>(shape.size());
   const bool is_dense = static_cast<size_t>(byte_strides.size()) != rank;
@@ -124,10 +124,10 @@ Reach ReachOf(const Spec& spec, const Axes& shape, const Axes& byte_strides,
           reinterpret_cast<const void*>(last), rank};
 }
 
-// How much an object needs of what is around it.
-enum class Needs : uint8_t { kNothing, kPerhaps, kAKeeper };
+// Whether an object keeps its own elements valid.
+enum class Ownership : uint8_t { kOwns, kUnknown, kBorrows };
 
-// Tells what an object of a class with a destructor needs, from what moving it
+// Tells the Ownership of an object of a class with a destructor, from what moving it
 // does to its bytes. A move takes an owning pointer away, and leaves a plain
 // one behind. Make this just before the move, and ask it just after.
 template <class T>
@@ -137,19 +137,19 @@ class MoveWatch {
     if constexpr (kIsWatched) std::memcpy(before_, object_, sizeof before_);
   }
 
-  // `moved_to` has the elements at `reach`. A view that is taken for an owner
+  // `moved_to` has the elements at `range`. A view that is taken for an owner
   // would dangle, and an owner that is taken for a view is only copied.
-  Needs Judge(const T& moved_to, const Reach& reach) const {
-    const auto data = reinterpret_cast<uintptr_t>(reach.first);
-    const auto last = reinterpret_cast<uintptr_t>(reach.last);
+  Ownership Infer(const T& moved_to, const ElementRange& range) const {
+    const auto data = reinterpret_cast<uintptr_t>(range.first);
+    const auto last = reinterpret_cast<uintptr_t>(range.last);
     const auto place = reinterpret_cast<uintptr_t>(std::addressof(moved_to));
     // The plain pointer may be a base that Describe adds an offset to.
     if (data == 0 || data - place < sizeof(T) ||
         !HasAddress(object_, sizeof(T), data / 2, last)) {
-      return Needs::kNothing;
+      return Ownership::kOwns;
     }
-    return TookOnlyTheLayout(data, reach.rank) ? Needs::kAKeeper
-                                               : Needs::kPerhaps;
+    return TookOnlyTheLayout(data, range.rank) ? Ownership::kBorrows
+                                               : Ownership::kUnknown;
   }
 
  private:

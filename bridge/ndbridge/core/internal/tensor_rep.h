@@ -1,4 +1,4 @@
-// The heap block behind a Tensor:
+// The one allocation behind a Tensor:
 //
 //   [TensorRep][shape][strides][owner, or the elements]
 
@@ -33,7 +33,7 @@ enum class OwnerKind : uint8_t {
   kAlias,     // The owner is a Tensor of one of the other kinds.
 };
 
-// Whether a block's elements are in Python's tracemalloc.
+// Whether a tensor's elements are in Python's tracemalloc.
 enum class Tracing : uint8_t {
   kNever,  // They are not ndbridge's own allocation.
   kNotYet,
@@ -73,11 +73,11 @@ struct TensorRep {
     quantization = std::move(scale);
   }
 
-  ReleaseNode node;  // First, so that a node's address is its block's.
+  ReleaseNode node;  // First, so that a node's address is its TensorRep's.
   // Called with the last reference, on any thread. Calls `destroy`, now or
   // later.
   void (*release)(TensorRep*);
-  // Destroys the owner and frees the block, under the rule of `kind`.
+  // Destroys the owner and frees the allocation, under the rule of `kind`.
   void (*destroy)(TensorRep*);
   std::atomic<uint32_t> references{1};
   OwnerKind kind = OwnerKind::kPlain;
@@ -92,10 +92,10 @@ struct TensorRep {
   std::shared_ptr<const ReadyEvent> ready;
 };
 
-// Frees a block from NewBlock whose owner is gone.
+// Frees a TensorRep from NewRep whose owner is gone.
 void FreeRep(TensorRep* rep);
 
-// Makes `destroy` the way that the block ends.
+// Makes `destroy` the way that `rep` ends.
 void SetOwner(TensorRep* rep, void (*destroy)(TensorRep*), bool may_block);
 
 // Lets the Python layer take over the release of blocking owners. Without a

@@ -84,7 +84,7 @@ absl::StatusOr<Tensor> NewGuard(Gpu& gpu, const Tensor& tensor,
                                 GuardOwner owner = {}) {
   const TensorRep& source = *TensorAccess::Get(tensor);
   Tensor allocation =
-      NewBlock(sizeof(GuardOwner), alignof(GuardOwner), source.rank);
+      NewRep(sizeof(GuardOwner), alignof(GuardOwner), source.rank);
   if (!allocation) return NoMemory();
   TensorRep* rep = TensorAccess::Get(allocation);
   rep->ready = owner.state != nullptr ? owner.state : source.ready;

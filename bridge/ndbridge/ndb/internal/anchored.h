@@ -1,6 +1,6 @@
 // Keeps alive what a returned object of a user's class may only borrow: one of
 // the call's arguments, or the object whose method was called. casting.h
-// describes a Crossing.
+// describes a Marshaller.
 
 #ifndef NDBRIDGE_NDB_INTERNAL_ANCHORED_H_
 #define NDBRIDGE_NDB_INTERNAL_ANCHORED_H_
@@ -26,7 +26,7 @@ namespace internal {
 // keeps valid. `Parent` owns a Python reference, and may be dropped on any
 // thread.
 template <class T, class Parent>
-struct Anchored {
+struct Kept {
   const T& get() const { return held.has_value() ? *held : *referent; }
 
   void Lend(Tensor tensor) {
@@ -41,48 +41,48 @@ struct Anchored {
   bool read_only = false;
 };
 
-using ::ndbridge::internal::Needs;
-using ::ndbridge::internal::Reach;
+using ::ndbridge::internal::Ownership;
+using ::ndbridge::internal::ElementRange;
 
-// Whether all the elements at `reach` lie in `tensor`, which may be null.
+// Whether all the elements at `range` lie in `tensor`, which may be null.
 inline bool Covers(const ndb_api* api, const ndb_tensor* tensor,
-                   const Reach& reach) {
-  return api->contains(tensor, reach.first) != 0 &&
-         api->contains(tensor, reach.last) != 0;
+                   const ElementRange& range) {
+  return api->contains(tensor, range.first) != 0 &&
+         api->contains(tensor, range.last) != 0;
 }
 
-// Moves `value` into `anchored`, with the argument that `find(reach)` gives for
+// Moves `value` into `kept`, with the argument that `find(range)` gives for
 // its elements, unless it is known to own them.
-template <class Crossing, class T, class Parent, class Find>
-Result<Needs> Anchor(T& value, Anchored<T, Parent>& anchored, Find find) {
+template <class Marshaller, class T, class Parent, class Find>
+Result<Ownership> KeepWithLender(T& value, Kept<T, Parent>& kept, Find find) {
   namespace runtime = ::ndbridge::internal;
-  using Own = typename Crossing::Traits;
-  Needs needs = Needs::kAKeeper;
-  Reach reach;
+  using Own = typename Marshaller::Traits;
+  Ownership ownership = Ownership::kBorrows;
+  ElementRange range;
   if constexpr (runtime::kIsOwnershipKnown<Own, T>) {
-    const T& held = anchored.held.emplace(std::move(value));
-    if (!runtime::Borrows<Own>(held, [&] { return Crossing::DataOf(held); }))
-      return Needs::kNothing;
-    reach = Crossing::ReachOf(held);
+    const T& held = kept.held.emplace(std::move(value));
+    if (!runtime::Borrows<Own>(held, [&] { return Marshaller::DataOf(held); }))
+      return Ownership::kOwns;
+    range = Marshaller::ElementRangeOf(held);
   } else {
     const runtime::MoveWatch<T> watch(value);
-    const T& held = anchored.held.emplace(std::move(value));
-    reach = Crossing::ReachOf(held);
-    needs = watch.Judge(held, reach);
+    const T& held = kept.held.emplace(std::move(value));
+    range = Marshaller::ElementRangeOf(held);
+    ownership = watch.Infer(held, range);
   }
-  Result<Tensor> lender = find(reach);
+  Result<Tensor> lender = find(range);
   if (!lender) return lender.error();
-  anchored.Lend(*std::move(lender));
-  return needs;
+  kept.Lend(*std::move(lender));
+  return ownership;
 }
 
 // The tensor for an object that has no parent. One that owns nothing becomes a
 // view of its lender, or a read-only copy if it has none.
-template <class Crossing, class Held>
-Result<Tensor> WrapLent(Held& anchored, Needs needs) {
-  const Tensor lender = anchored.lender;
-  Result<Tensor> tensor = Crossing::Wrap(std::move(anchored));
-  if (!tensor || needs != Needs::kAKeeper ||
+template <class Marshaller, class Held>
+Result<Tensor> WrapLent(Held& kept, Ownership ownership) {
+  const Tensor lender = kept.lender;
+  Result<Tensor> tensor = Marshaller::Wrap(std::move(kept));
+  if (!tensor || ownership != Ownership::kBorrows ||
       (lender && lender.api() != tensor->api())) {
     return tensor;
   }
@@ -97,13 +97,13 @@ struct Described {
   static const void* DataOf(const T& object) {
     return internal::DataOf(object);
   }
-  static Reach ReachOf(const T& object) {
+  static ElementRange ElementRangeOf(const T& object) {
     const auto described = Traits::Describe(object);
     if (!ErrorOf(described).ok()) return {};
     const Spec& spec = ValueOf(described);
     const auto dtype = static_cast<size_t>(spec.dtype);
     const bool is_known = dtype < sizeof kDTypeFacts / sizeof *kDTypeFacts;
-    return ::ndbridge::internal::ReachOf(
+    return ::ndbridge::internal::ElementRangeOf(
         spec, spec.shape, spec.byte_strides,
         is_known ? kDTypeFacts[dtype].itemsize : 0);
   }
@@ -118,38 +118,38 @@ struct Described {
 template <class T>
 Result<Tensor> WrapResult(T value, const ndb_operand* operands, size_t count) {
   const ndb_api* api = Api();
-  Anchored<T, PythonRef> anchored = {PythonRef::NewRef(nullptr)};
-  const Result<Needs> needs =
-      Anchor<Described<T>>(value, anchored, [&](const Reach& reach) {
+  Kept<T, PythonRef> kept = {PythonRef::NewRef(nullptr)};
+  const Result<Ownership> ownership =
+      KeepWithLender<Described<T>>(value, kept, [&](const ElementRange& range) {
         for (size_t i = 0; i < count; ++i) {
-          if (Covers(api, operands[i].tensor, reach))
+          if (Covers(api, operands[i].tensor, range))
             return Tensor(api, api->retain(operands[i].tensor));
         }
         return Tensor();
       });
-  if (!needs) return needs.error();
-  if (anchored.lender || *needs == Needs::kAKeeper)
-    return WrapLent<Described<T>>(anchored, *needs);
+  if (!ownership) return ownership.error();
+  if (kept.lender || *ownership == Ownership::kBorrows)
+    return WrapLent<Described<T>>(kept, *ownership);
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
-  return Tensor::Wrap(*std::move(anchored.held));
+  return Tensor::Wrap(*std::move(kept.held));
 }
 
-// Gives the Traits of an Anchored a Wait, if those of `T` have one.
+// Gives the Traits of a Kept a Wait, if those of `T` have one.
 template <class T, bool = kWaits<T>>
-struct AnchoredWait {};
+struct KeptWait {};
 template <class T>
-struct AnchoredWait<T, true> {
-  static Error Wait(const Anchored<T, PythonRef>& held) {
+struct KeptWait<T, true> {
+  static Error Wait(const Kept<T, PythonRef>& held) {
     return Traits<T>::Wait(held.get());
   }
 };
 
 // The same for WhenReady.
 template <class T, bool = kNotifies<T>>
-struct AnchoredNotice {};
+struct KeptNotice {};
 template <class T>
-struct AnchoredNotice<T, true> {
-  static void WhenReady(const Anchored<T, PythonRef>& held, Ready ready) {
+struct KeptNotice<T, true> {
+  static void WhenReady(const Kept<T, PythonRef>& held, Ready ready) {
     Traits<T>::WhenReady(held.get(), ready);
   }
 };
@@ -157,9 +157,9 @@ struct AnchoredNotice<T, true> {
 }  // namespace internal
 
 template <class T>
-struct Traits<internal::Anchored<T, internal::PythonRef>>
-    : internal::AnchoredWait<T>, internal::AnchoredNotice<T> {
-  using Held = internal::Anchored<T, internal::PythonRef>;
+struct Traits<internal::Kept<T, internal::PythonRef>>
+    : internal::KeptWait<T>, internal::KeptNotice<T> {
+  using Held = internal::Kept<T, internal::PythonRef>;
   static constexpr bool kDestructorMayBlock = internal::kMayBlock<T>;
 
   static Result<Spec> Describe(const Held& held) {

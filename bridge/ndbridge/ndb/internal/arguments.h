@@ -1,4 +1,4 @@
-// One argument of one overload. casting.h describes a Crossing. Everything
+// One argument of one overload. casting.h describes a Marshaller. Everything
 // needs the GIL, except CanBeWritten, Use and UseToWrite.
 
 #ifndef NDBRIDGE_NDB_INTERNAL_ARGUMENTS_H_
@@ -19,17 +19,17 @@ NDB_BEGIN_NAMESPACE
 
 namespace internal {
 
-// The value of a parameter of type `T`, which is the Crossing's type or a
+// The value of a parameter of type `T`, which is the Marshaller's type or a
 // result that holds one.
-template <class T, class Crossing>
+template <class T, class Marshaller>
 class Argument {
-  static constexpr Form kForm = Crossing::kForm;
+  static constexpr Form kForm = Marshaller::kForm;
 
  public:
   // Whether the value may point to memory that only its lender keeps valid.
   static constexpr bool NeedsItsLender() {
     if constexpr (kForm == Form::kClass) {
-      return !Crossing::kKeepsItsTensor;
+      return !Marshaller::kKeepsItsTensor;
     } else {
       return false;
     }
@@ -38,7 +38,7 @@ class Argument {
   // Whether only a `T&` or `T*` parameter says that the function writes.
   static constexpr bool WritesByReference() {
     if constexpr (kForm == Form::kClass) {
-      return !Crossing::kKeepsItsTensor || Crossing::kHasOwnCopy;
+      return !Marshaller::kKeepsItsTensor || Marshaller::kHasOwnCopy;
     } else {
       return kForm == Form::kTensor;
     }
@@ -56,20 +56,20 @@ class Argument {
         can_be_written_(other.can_be_written_) {}
   ~Argument() { Drop(); }
 
-  Loaded Load(PyObject* object, bool convert, Stay stay) {
+  Loaded Load(PyObject* object, bool convert, Lifetime lifetime) {
     Drop();
-    api_ = Crossing::Table();
+    api_ = Marshaller::Table();
     if (api_ == nullptr) return Loaded::kFatal;
-    Error error = Fill(object, convert, stay);
+    Error error = Fill(object, convert, lifetime);
     if (error.ok()) return Loaded::kYes;
     Drop();
     if (EndsTheCall(error)) {
       error.Raise();
       return Loaded::kFatal;
     }
-    if constexpr (!std::is_same_v<T, typename Crossing::Plain>) {
+    if constexpr (!std::is_same_v<T, typename Marshaller::Plain>) {
       // The last pass has the last word.
-      if (convert) value_.emplace(Crossing::Failed(std::move(error)));
+      if (convert) value_.emplace(Marshaller::Failed(std::move(error)));
     }
     return value_.has_value() ? Loaded::kYes : Loaded::kNo;
   }
@@ -107,7 +107,7 @@ class Argument {
   }
   T& UseToWrite() {
     if constexpr (kForm == Form::kClass) {
-      static_assert(!Crossing::kHasOwnCopy,
+      static_assert(!Marshaller::kHasOwnCopy,
                     "writes to this class would be lost, because it is a copy; "
                     "take it by value or as `const T&`");
     }
@@ -117,9 +117,9 @@ class Argument {
 
  private:
   Error Fill(PyObject* object, [[maybe_unused]] bool convert,
-             [[maybe_unused]] Stay stay) {
+             [[maybe_unused]] Lifetime lifetime) {
     if constexpr (kForm == Form::kHandle) {
-      auto handle = Crossing::Import(object);
+      auto handle = Marshaller::Import(object);
       if (!handle) return handle.error();
       value_.emplace(*std::move(handle));
       return {};
@@ -127,7 +127,7 @@ class Argument {
       const uint32_t flags =
           (convert ? uint32_t{NDB_ARGUMENT_CONVERT} : 0) |
           (kForm != Form::kTyped ? uint32_t{NDB_ARGUMENT_WRITTEN} : 0);
-      const bool in_call = stay != Stay::kAnyTime;
+      const bool in_call = lifetime != Lifetime::kAnyTime;
       [[maybe_unused]] bool shares = false;
       const auto load = [&](const ndb_require* require, Tensor& tensor,
                             View* view) {
@@ -141,13 +141,13 @@ class Argument {
           can_be_written_ = api_->may_write(tensor_) != 0;
           shares = require->copy != NDB_COPY_ALWAYS && view->size() != 0;
         }
-        if (in_call) return Keep(object, tensor, stay);
+        if (in_call) return Keep(object, tensor, lifetime);
         // No overload follows, and only the value may hold the tensor.
         if constexpr (kForm == Form::kClass)
           api_->end_argument(std::exchange(state_, nullptr), NDB_ARGUMENT_USED);
         return Error();
       };
-      Error error = Crossing::Import(value_, load, in_call);
+      Error error = Marshaller::Import(value_, load, in_call);
       if constexpr (kForm == Form::kClass) {
         if (error.ok() && shares && lends_) RefuseWritesToACopy();
       }
@@ -157,19 +157,19 @@ class Argument {
 
   // A class may let go of its tensor, and a function may do so before its
   // result is made.
-  Error Keep(PyObject* object, const Tensor& tensor, Stay stay) {
+  Error Keep(PyObject* object, const Tensor& tensor, Lifetime lifetime) {
     if constexpr (kForm == Form::kClass) {
-      if (Crossing::kHasOwnCopy) return {};
+      if (Marshaller::kHasOwnCopy) return {};
     }
     OpenArguments& open = OpenArguments::Get();
-    if (!NeedsItsLender() && stay == Stay::kTheCall &&
+    if (!NeedsItsLender() && lifetime == Lifetime::kTheCall &&
         (state_ == nullptr || tensor.copy_reason() == NDB_REASON_NONE) &&
         open.AddArray(object)) {
       keeper_ = Py_NewRef(object);
       return {};
     }
     keeper_ = open.NewLender(
-        tensor, /*weak=*/!NeedsItsLender() && stay == Stay::kAtMostTheCall);
+        tensor, /*weak=*/!NeedsItsLender() && lifetime == Lifetime::kAtMostTheCall);
     if (keeper_ == nullptr) return {api_, api_->error_from_python()};
     lends_ = true;
     return {};
@@ -177,15 +177,15 @@ class Argument {
 
   // Adopt may have copied the elements out of the tensor, which is lent.
   void RefuseWritesToACopy() {
-    if constexpr (Crossing::kDescribes && !Crossing::kKeepsItsTensor) {
+    if constexpr (Marshaller::kDescribes && !Marshaller::kKeepsItsTensor) {
       // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
-      if (api_->contains(tensor_, Crossing::DataOf(PlainIn(*value_))) == 0)
+      if (api_->contains(tensor_, Marshaller::DataOf(PlainIn(*value_))) == 0)
         can_be_written_ = false;
     }
   }
 
-  static const typename Crossing::Plain& PlainIn(const T& value) {
-    if constexpr (std::is_same_v<T, typename Crossing::Plain>) {
+  static const typename Marshaller::Plain& PlainIn(const T& value) {
+    if constexpr (std::is_same_v<T, typename Marshaller::Plain>) {
       return value;  // NOLINT(bugprone-return-const-ref-from-parameter)
     } else {
       return *value;
@@ -194,7 +194,7 @@ class Argument {
 
   void Drop() {
     if constexpr (kForm == Form::kClass) {
-      Reset<Crossing::kMayBlock>(value_);
+      Reset<Marshaller::kMayBlock>(value_);
     } else {
       value_.reset();
     }

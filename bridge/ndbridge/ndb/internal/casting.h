@@ -1,11 +1,11 @@
 // The words of the casters, for any binding library and either C++ interface.
 // Everything needs the GIL, unless it says otherwise.
 //
-// A caster is a library's shell around `Rules<T, Crossing>`, which decide what
-// a parameter gets and what a result becomes. A `Crossing` decides nothing: it
+// A caster is a library's shell around `Rules<T, Marshaller>`, which decide what
+// a parameter gets and what a result becomes. A `Marshaller` decides nothing: it
 // only converts one type `Plain` to and from an ndb::Tensor. It has:
 //
-//   Plain, kForm, kSpelling   the type, its Form, and what it requires
+//   Plain, kForm, kAnnotation   the type, its Form, and what it requires
 //   Table()                   its runtime, or null with an exception set
 //   Failed(error)             the interface's own result type, with an error
 //   Raise(result)             raises the error in one of those
@@ -14,7 +14,7 @@
 //
 // A tensor also has `kReadOnly` and `TensorOf(value)`. A class has `Traits`,
 // `Parent`, `kMayBlock`, `kKeepsItsTensor`, `kHasOwnCopy`, `kDescribes`,
-// `DataOf(value)`, `ReachOf(value)`, `Wrap(value)` and `Export(value)`, which
+// `DataOf(value)`, `ElementRangeOf(value)`, `Wrap(value)` and `Export(value)`, which
 // moves from it. A handle has only `Import(object)` and `Export(value)`.
 
 #ifndef NDBRIDGE_NDB_INTERNAL_CASTING_H_
@@ -48,7 +48,7 @@ enum class Loaded : uint8_t {
 };
 
 // How long a value that is being loaded is in use.
-enum class Stay : uint8_t {
+enum class Lifetime : uint8_t {
   kAnyTime,  // There is no call.
   kTheCall,  // Until the current call ends.
   // The same for an element of a container, which may be a parameter, or one of

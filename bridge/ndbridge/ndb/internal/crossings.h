@@ -1,4 +1,4 @@
-// The Crossing, as casting.h describes it, of each type of ndb.h.
+// The Marshaller, as casting.h describes it, of each type of ndb.h.
 
 #ifndef NDBRIDGE_NDB_INTERNAL_CROSSINGS_H_
 #define NDBRIDGE_NDB_INTERNAL_CROSSINGS_H_
@@ -32,10 +32,10 @@ inline constexpr bool kHasCaster =
     kDescribes<Plain>;
 
 template <class T, Form kItsForm>
-struct CrossingOf {
+struct MarshallerOf {
   using Plain = T;
   static constexpr Form kForm = kItsForm;
-  static constexpr Spelling kSpelling = kAnyTensor;
+  static constexpr Annotation kAnnotation = kAnyTensor;
 
   static const ndb_api* Table() {
     return ndb::Import() ? imported_table : nullptr;
@@ -55,7 +55,7 @@ struct CrossingOf {
 
 // A class with Traits.
 template <class T>
-struct Crossing : CrossingOf<T, Form::kClass>, Described<T> {
+struct Marshaller : MarshallerOf<T, Form::kClass>, Described<T> {
   using Parent = PythonRef;
   static constexpr bool kMayBlock = internal::kMayBlock<T>;
   static constexpr bool kKeepsItsTensor = internal::kKeepsItsTensor<T>;
@@ -83,7 +83,7 @@ struct Crossing : CrossingOf<T, Form::kClass>, Described<T> {
 };
 
 template <>
-struct Crossing<Tensor> : CrossingOf<Tensor, Form::kTensor> {
+struct Marshaller<Tensor> : MarshallerOf<Tensor, Form::kTensor> {
   static constexpr bool kReadOnly = false;
 
   template <class Value, class Load>
@@ -96,19 +96,19 @@ struct Crossing<Tensor> : CrossingOf<Tensor, Form::kTensor> {
 };
 
 template <class T, class Lengths, ndb_order kOrder>
-struct Crossing<Array<T, Lengths, kOrder>>
-    : CrossingOf<Array<T, Lengths, kOrder>, Form::kTyped> {
+struct Marshaller<Array<T, Lengths, kOrder>>
+    : MarshallerOf<Array<T, Lengths, kOrder>, Form::kTyped> {
   using Plain = Array<T, Lengths, kOrder>;
   static constexpr bool kReadOnly = std::is_const_v<T>;
   // NOLINTBEGIN(google-readability-casting): it mistakes kOrder for a cast.
-  static constexpr Spelling kSpelling = {DTypeOfElement<T>(), !kReadOnly,
+  static constexpr Annotation kAnnotation = {DTypeOfElement<T>(), !kReadOnly,
                                          static_cast<int32_t>(kOrder),
                                          Lengths::kRank, Lengths::kLengths};
   // NOLINTEND(google-readability-casting)
 
   template <class Value, class Load>
   static Error Import(Value& value, Load load, bool /*lent*/) {
-    Plain& array = Crossing::Place(value);
+    Plain& array = Marshaller::Place(value);
     return load(&ArrayAccess::RequireOf<Plain>(), ArrayAccess::TensorIn(array),
                 ArrayAccess::ViewIn(array));
   }
@@ -116,8 +116,8 @@ struct Crossing<Array<T, Lengths, kOrder>>
 };
 
 template <>
-struct Crossing<BlockTensor> : CrossingOf<BlockTensor, Form::kHandle> {
-  static constexpr Spelling kSpelling = SpellingOfHandle(false);
+struct Marshaller<BlockTensor> : MarshallerOf<BlockTensor, Form::kHandle> {
+  static constexpr Annotation kAnnotation = AnnotationOfHandle(false);
 
   static Result<BlockTensor> Import(PyObject* object) {
     return BlocksFromPython(object);
@@ -128,8 +128,8 @@ struct Crossing<BlockTensor> : CrossingOf<BlockTensor, Form::kHandle> {
 };
 
 template <>
-struct Crossing<Callback> : CrossingOf<Callback, Form::kHandle> {
-  static constexpr Spelling kSpelling = SpellingOfHandle(true);
+struct Marshaller<Callback> : MarshallerOf<Callback, Form::kHandle> {
+  static constexpr Annotation kAnnotation = AnnotationOfHandle(true);
 
   static Result<Callback> Import(PyObject* object) {
     return Callback::FromPython(object);
@@ -140,7 +140,7 @@ struct Crossing<Callback> : CrossingOf<Callback, Form::kHandle> {
 };
 
 template <class T>
-using RulesOf = Rules<T, Crossing<typename WithoutResult<T>::Type>>;
+using RulesOf = Rules<T, Marshaller<typename WithoutResult<T>::Type>>;
 
 }  // namespace internal
 

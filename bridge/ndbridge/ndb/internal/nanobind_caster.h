@@ -124,10 +124,10 @@ class ndb_caster {  // NOLINT(readability-identifier-naming)
     }
     cleanup_ = cleanup;
     try {
-      using ::ndb::internal::Stay;
+      using ::ndb::internal::Lifetime;
       const ::ndb::internal::Loaded loaded = argument_.Load(
           source.ptr(), (flags & cast_flags::convert) != 0,
-          (flags & cast_flags::manual) == 0 ? Stay::kTheCall : Stay::kAnyTime);
+          (flags & cast_flags::manual) == 0 ? Lifetime::kTheCall : Lifetime::kAnyTime);
       if (loaded == ::ndb::internal::Loaded::kNo) return false;
       if (loaded == ::ndb::internal::Loaded::kYes) {
         // The caster of a container's element does not last until the call.

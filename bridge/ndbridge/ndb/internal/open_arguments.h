@@ -85,15 +85,15 @@ class OpenArguments {
     return tensor;
   }
 
-  // The tensor of an argument that has all of `reach`, or a null one.
-  Result<Tensor> Find(const ndb_api* api, const Reach& reach) const {
+  // The tensor of an argument that has all of `range`, or a null one.
+  Result<Tensor> Find(const ndb_api* api, const ElementRange& range) const {
     for (const Lender* one = lenders_; one != nullptr; one = one->next) {
-      if (Covers(one->tensor.api(), one->tensor.get(), reach))
+      if (Covers(one->tensor.api(), one->tensor.get(), range))
         return one->tensor;
     }
     for (int i = count_; i-- > 0;) {
       Result<Tensor> tensor = Reload(api, arrays_[i]);
-      if (!tensor || Covers(api, tensor->get(), reach)) return tensor;
+      if (!tensor || Covers(api, tensor->get(), range)) return tensor;
     }
     return Tensor();
   }

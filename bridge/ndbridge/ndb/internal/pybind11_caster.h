@@ -94,7 +94,7 @@ void cast_op(const volatile Caster&& caster);
 template <class T, class Rules>
 class ndb_caster : public ndb_caster_base {
   // NOLINTEND(readability-identifier-naming)
-  using Stay = ::ndb::internal::Stay;
+  using Lifetime = ::ndb::internal::Lifetime;
 
  public:
   static constexpr auto name =
@@ -111,16 +111,16 @@ class ndb_caster : public ndb_caster_base {
   bool load(handle source, bool&& convert) {
     return Rules::Argument::NeedsItsLender()
                ? load(source, convert)
-               : source && Load(source, convert, Stay::kTheCall);
+               : source && Load(source, convert, Lifetime::kTheCall);
   }
 
   // The caster of a container passes its own `convert` on.
   bool load(handle source, const bool& convert) {
-    if (!source || !Load(source, convert, Stay::kAtMostTheCall)) return false;
+    if (!source || !Load(source, convert, Lifetime::kAtMostTheCall)) return false;
     return argument_.lender() == nullptr ||
            KeepForTheCall(argument_.lender()) ||
            !Rules::Argument::NeedsItsLender() ||
-           Load(source, convert, Stay::kAnyTime);
+           Load(source, convert, Lifetime::kAnyTime);
   }
 
   // A call guard has already released the GIL when these run.
@@ -151,9 +151,9 @@ class ndb_caster : public ndb_caster_base {
   }
 
  private:
-  bool Load(handle source, bool convert, Stay stay) {
+  bool Load(handle source, bool convert, Lifetime lifetime) {
     const ::ndb::internal::Loaded loaded =
-        Parking([&] { return argument_.Load(source.ptr(), convert, stay); });
+        Parking([&] { return argument_.Load(source.ptr(), convert, lifetime); });
     if (loaded == ::ndb::internal::Loaded::kFatal) throw error_already_set();
     return loaded == ::ndb::internal::Loaded::kYes;
   }

@@ -1,5 +1,5 @@
 // What a bound function's result becomes under each return value policy, for
-// any binding library and either C++ interface. casting.h describes a Crossing.
+// any binding library and either C++ interface. casting.h describes a Marshaller.
 // Everything needs the GIL. A result is a new reference, or null with an
 // exception set.
 
@@ -45,35 +45,35 @@ inline PyObject* CastTensor(const Tensor& tensor, bool read_only,
 }
 
 // The results of a user's class.
-template <class Crossing>
+template <class Marshaller>
 class ClassResult {
-  using T = typename Crossing::Plain;
-  using Parent = typename Crossing::Parent;
-  using Held = Anchored<T, Parent>;
+  using T = typename Marshaller::Plain;
+  using Parent = typename Marshaller::Parent;
+  using Held = Kept<T, Parent>;
 
  public:
   // An object that was returned by value.
   static PyObject* OfValue(T& value, Policy policy) {
     if constexpr (::ndbridge::internal::kIsOwnershipKnown<
-                      typename Crossing::Traits, T>) {
+                      typename Marshaller::Traits, T>) {
       if (policy.kind == Policy::kAutomatic && OpenArguments::Get().empty())
-        return Crossing::Export(value);
+        return Marshaller::Export(value);
     }
-    Held anchored = {Parent::NewRef(nullptr)};
-    const Result<Needs> needs = Anchor<Crossing>(value, anchored, FindArgument);
-    if (!needs) return needs.error().Raise();
+    Held kept = {Parent::NewRef(nullptr)};
+    const Result<Ownership> ownership = KeepWithLender<Marshaller>(value, kept, FindArgument);
+    if (!ownership) return ownership.error().Raise();
     const bool keeps_self = policy.self != nullptr &&
                             (policy.kind == Policy::kReferenceInternal ||
                              (policy.kind == Policy::kAutomatic &&
-                              *needs == Needs::kPerhaps && !anchored.lender));
+                              *ownership == Ownership::kUnknown && !kept.lender));
     const bool is_settled = keeps_self || policy.kind == Policy::kCopy ||
                             policy.kind == Policy::kReference;
-    if (*needs == Needs::kAKeeper && (anchored.lender || !is_settled))
-      return Finish(WrapLent<Crossing>(anchored, *needs), policy);
-    if (keeps_self) anchored.parent = Parent::NewRef(policy.self);
-    if (is_settled || anchored.lender) return Finish(anchored, policy);
+    if (*ownership == Ownership::kBorrows && (kept.lender || !is_settled))
+      return Finish(WrapLent<Marshaller>(kept, *ownership), policy);
+    if (keeps_self) kept.parent = Parent::NewRef(policy.self);
+    if (is_settled || kept.lender) return Finish(kept, policy);
     // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
-    return Crossing::Export(*anchored.held);
+    return Marshaller::Export(*kept.held);
   }
 
   // An object that was returned by reference or by pointer.
@@ -96,20 +96,20 @@ class ClassResult {
     Held view = {Parent::NewRef(keeps_self ? policy.self : nullptr), Tensor(),
                  SharingCopy(value), std::addressof(value)};
     view.read_only = is_const && !view.held.has_value();
-    Result<Tensor> lender = FindArgument(Crossing::ReachOf(value));
+    Result<Tensor> lender = FindArgument(Marshaller::ElementRangeOf(value));
     if (!lender) return lender.error().Raise();
     view.Lend(*std::move(lender));
     return Finish(view, policy);
   }
 
  private:
-  static Result<Tensor> FindArgument(const Reach& reach) {
-    return OpenArguments::Get().Find(Crossing::Table(), reach);
+  static Result<Tensor> FindArgument(const ElementRange& range) {
+    return OpenArguments::Get().Find(Marshaller::Table(), range);
   }
 
-  static PyObject* Finish(Held& anchored, Policy policy) {
-    if (policy.kind != Policy::kCopy) return Crossing::Export(anchored);
-    return Finish(Crossing::Wrap(std::move(anchored)), policy);
+  static PyObject* Finish(Held& kept, Policy policy) {
+    if (policy.kind != Policy::kCopy) return Marshaller::Export(kept);
+    return Finish(Marshaller::Wrap(std::move(kept)), policy);
   }
   static PyObject* Finish(const Result<Tensor>& tensor, Policy policy) {
     return tensor ? Deliver(*tensor, policy.kind) : tensor.error().Raise();
@@ -130,55 +130,55 @@ class ClassResult {
     if constexpr (std::is_copy_constructible_v<T>) {
       if (copies_elements) return copy;
       copy.emplace(value);
-      if (Crossing::DataOf(*copy) == Crossing::DataOf(value)) return copy;
+      if (Marshaller::DataOf(*copy) == Marshaller::DataOf(value)) return copy;
       copies_elements = true;
-      Reset<Crossing::kMayBlock>(copy);
+      Reset<Marshaller::kMayBlock>(copy);
     }
     return copy;
   }
 };
 
-// What a library's caster needs for `T`, which is the Crossing's type or a
+// What a library's caster needs for `T`, which is the Marshaller's type or a
 // result that holds one.
-template <class T, class Crossing>
+template <class T, class Marshaller>
 struct Rules {
-  using Plain = typename Crossing::Plain;
-  using Argument = internal::Argument<T, Crossing>;
-  static constexpr Spelling kSpelling = Crossing::kSpelling;
-  static constexpr bool kIsClass = Crossing::kForm == Form::kClass;
+  using Plain = typename Marshaller::Plain;
+  using Argument = internal::Argument<T, Marshaller>;
+  static constexpr Annotation kAnnotation = Marshaller::kAnnotation;
+  static constexpr bool kIsClass = Marshaller::kForm == Form::kClass;
   // Whether it has a null value, which stands for None.
   static constexpr bool kNullable =
-      Crossing::kForm == Form::kTensor && std::is_same_v<T, Plain>;
+      Marshaller::kForm == Form::kTensor && std::is_same_v<T, Plain>;
 
   template <class U>
   static PyObject* Cast(U&& value, [[maybe_unused]] Policy policy) {
-    if (Crossing::Table() == nullptr) return nullptr;
+    if (Marshaller::Table() == nullptr) return nullptr;
     if constexpr (!std::is_same_v<T, Plain>) {
-      if (!value.ok()) return Crossing::Raise(value);
-      return Rules<Plain, Crossing>::Cast(*std::forward<U>(value), policy);
-    } else if constexpr (Crossing::kForm == Form::kHandle) {
-      return value ? Crossing::Export(value) : Py_NewRef(Py_None);
-    } else if constexpr (Crossing::kForm != Form::kClass) {
-      return CastTensor(Crossing::TensorOf(std::forward<U>(value)),
-                        Crossing::kReadOnly, policy);
+      if (!value.ok()) return Marshaller::Raise(value);
+      return Rules<Plain, Marshaller>::Cast(*std::forward<U>(value), policy);
+    } else if constexpr (Marshaller::kForm == Form::kHandle) {
+      return value ? Marshaller::Export(value) : Py_NewRef(Py_None);
+    } else if constexpr (Marshaller::kForm != Form::kClass) {
+      return CastTensor(Marshaller::TensorOf(std::forward<U>(value)),
+                        Marshaller::kReadOnly, policy);
     } else if constexpr (std::is_lvalue_reference_v<U>) {
-      return ClassResult<Crossing>::OfReference(
+      return ClassResult<Marshaller>::OfReference(
           value, std::is_const_v<std::remove_reference_t<U>>, policy);
     } else if constexpr (std::is_const_v<U>) {
       T copy = value;
-      return ClassResult<Crossing>::OfValue(copy, policy);
+      return ClassResult<Marshaller>::OfValue(copy, policy);
     } else {
-      return ClassResult<Crossing>::OfValue(value, policy);
+      return ClassResult<Marshaller>::OfValue(value, policy);
     }
   }
 };
 
-// The Spelling of a handle.
-constexpr Spelling SpellingOfHandle(bool is_callback) {
-  Spelling spelling;
-  spelling.other = is_callback ? "collections.abc.Callable[..., typing.Any]"
+// The Annotation of a handle.
+constexpr Annotation AnnotationOfHandle(bool is_callback) {
+  Annotation annotation;
+  annotation.other = is_callback ? "collections.abc.Callable[..., typing.Any]"
                                : "ndbridge.BlockTensor";
-  return spelling;
+  return annotation;
 }
 
 }  // namespace internal

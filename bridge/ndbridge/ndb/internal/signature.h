@@ -17,7 +17,7 @@ NDB_BEGIN_NAMESPACE
 namespace internal {
 
 // What a type requires. The default is any tensor.
-struct Spelling {
+struct Annotation {
   int32_t dtype = NDB_ANY_DTYPE;
   bool writable = false;
   int32_t order = NDB_ANY_ORDER;
@@ -26,8 +26,8 @@ struct Spelling {
   std::string_view other = {};  // The name of a type that is no array.
 };
 
-// GCC 16 crashes on a `Spelling{}` in a class template.
-inline constexpr Spelling kAnyTensor = {};
+// GCC 16 crashes on an `Annotation{}` in a class template.
+inline constexpr Annotation kAnyTensor = {};
 
 // A string that is built while compiling.
 struct SignatureText {
@@ -43,7 +43,7 @@ struct SignatureText {
     letters[size++] = static_cast<char>('0' + number % 10);
   }
 
-  constexpr void AddLengths(const Spelling& type, const char* any) {
+  constexpr void AddLengths(const Annotation& type, const char* any) {
     for (int32_t axis = 0; axis < type.rank; ++axis) {
       Add(axis == 0 ? "" : ", ");
       type.lengths[axis] < 0 ? Add(any) : AddNumber(type.lengths[axis]);
@@ -54,11 +54,11 @@ struct SignatureText {
   size_t size = 0;
 };
 
-// Both libraries read "@argument@result@" as a type with two spellings.
+// Both libraries read "@argument@result@" as a type with two annotations.
 inline constexpr char kAnyTensorText[] =
     "@numpy.typing.ArrayLike@numpy.typing.NDArray[typing.Any]@";
 
-constexpr SignatureText SpellForPybind11(const Spelling& type) {
+constexpr SignatureText SpellForPybind11(const Annotation& type) {
   SignatureText text;
   if (type.dtype == NDB_ANY_DTYPE) {
     text.Add(type.other.empty() ? kAnyTensorText : type.other);
@@ -78,7 +78,7 @@ constexpr SignatureText SpellForPybind11(const Spelling& type) {
   return text;
 }
 
-constexpr SignatureText SpellForNanobind(const Spelling& type) {
+constexpr SignatureText SpellForNanobind(const Annotation& type) {
   if (type.dtype == NDB_ANY_DTYPE) return SpellForPybind11(type);
   const DTypeFacts& dtype = kDTypeFacts[type.dtype];
   // The stub generator looks a bare name up in NumPy, and keeps a quoted one.
@@ -100,10 +100,10 @@ constexpr SignatureText SpellForNanobind(const Spelling& type) {
   return text;
 }
 
-// The text for `Rules::kSpelling` as `Descr`, a library's own compile-time
+// The text for `Rules::kAnnotation` as `Descr`, a library's own compile-time
 // string.
 template <template <size_t, class...> class Descr, class Rules,
-          SignatureText (*kSpell)(const Spelling&)>
+          SignatureText (*kSpell)(const Annotation&)>
 class Signature {
  public:
   static constexpr auto Get() {
@@ -111,7 +111,7 @@ class Signature {
   }
 
  private:
-  static constexpr SignatureText kText = kSpell(Rules::kSpelling);
+  static constexpr SignatureText kText = kSpell(Rules::kAnnotation);
 
   template <size_t... kIndices>
   static constexpr auto Build(std::index_sequence<kIndices...> /*indices*/) {
