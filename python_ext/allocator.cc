@@ -18,7 +18,7 @@
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/flags.h"
 #include "python_ext/arguments.h"
-#include "python_ext/copies.h"
+#include "python_ext/functions.h"
 #include "python_ext/pinned_allocator.h"
 
 namespace ndbridge::python_ext {
@@ -34,8 +34,8 @@ struct Header {
 
 const PyDataMemAllocator* numpy = nullptr;
 
-// A handler's context is its alignment. Allocations are aligned to a Header, so that
-// much room is enough for the header too.
+// A handler's context is its alignment. Allocations are aligned to a Header, so
+// that much room is enough for the header too.
 size_t AlignmentOf(void* context) { return reinterpret_cast<size_t>(context); }
 
 size_t OffsetIn(void* base, size_t alignment) {

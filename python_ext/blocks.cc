@@ -12,7 +12,7 @@
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "python_ext/arguments.h"
 #include "python_ext/dtype_type.h"
-#include "python_ext/protocols.h"
+#include "python_ext/functions.h"
 #include "python_ext/tensor_type.h"
 
 namespace ndbridge::python_ext {

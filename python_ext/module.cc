@@ -15,10 +15,10 @@
 #include "ndbridge/python/internal/release/shared_state.h"
 #include "ndbridge/sharing/internal/sharing.h"
 #include "python_ext/arguments.h"
-#include "python_ext/copies.h"
 #include "python_ext/dtype_type.h"
+#include "python_ext/functions.h"
 #include "python_ext/protocols.h"
-#include "python_ext/quantization.h"
+#include "python_ext/quantization_type.h"
 #include "python_ext/tensor_type.h"
 
 namespace ndbridge::python_ext {
@@ -53,7 +53,8 @@ absl::StatusOr<PyRef> AsTensor(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(require.copy, ParseCopy(copy));
   NDBRIDGE_ASSIGN_OR_RETURN(require.stream, ParseStream(stream));
   NDBRIDGE_ASSIGN_OR_RETURN(require.shared, ParseBool(shared, "shared"));
-  NDBRIDGE_ASSIGN_OR_RETURN(require.non_blocking, ParseBool(non_blocking, "non_blocking"));
+  NDBRIDGE_ASSIGN_OR_RETURN(require.non_blocking,
+                            ParseBool(non_blocking, "non_blocking"));
   absl::StatusOr<Tensor> tensor =
       quantization == Py_None ? Import(object, require)
                               : ImportWithScale(object, require, quantization);
@@ -259,6 +260,7 @@ absl::Status SetUp(PyObject* module) {
   NDBRIDGE_RETURN_IF_ERROR(AddQuantization(module));
   NDBRIDGE_RETURN_IF_ERROR(AddPickleHelpers(module));
   NDBRIDGE_RETURN_IF_ERROR(AddCopyFunctions(module));
+  NDBRIDGE_RETURN_IF_ERROR(AddQuantizeFunctions(module));
   NDBRIDGE_RETURN_IF_ERROR(AddBlockFunctions(module));
   NDBRIDGE_RETURN_IF_ERROR(AddAllocatorFunctions(module));
   NDBRIDGE_RETURN_IF_ERROR(AddSharingFunctions(module));

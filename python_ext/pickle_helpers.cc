@@ -14,8 +14,8 @@
 #include "ndbridge/python/internal/numpy/flags.h"
 #include "python_ext/arguments.h"
 #include "python_ext/dtype_type.h"
-#include "python_ext/protocols.h"
-#include "python_ext/quantization.h"
+#include "python_ext/functions.h"
+#include "python_ext/quantization_type.h"
 #include "python_ext/tensor_type.h"
 
 static_assert(std::endian::native == std::endian::little,
@@ -65,7 +65,8 @@ absl::StatusOr<PyRef> FromBytes(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(const Dims shape, ParseShape(values[2]));
   NDBRIDGE_ASSIGN_OR_RETURN(const Order order, ParseOrder(values[3]));
   NDBRIDGE_ASSIGN_OR_RETURN(const bool packed, ParseBool(values[4], "packed"));
-  NDBRIDGE_ASSIGN_OR_RETURN(const bool readonly, ParseBool(values[5], "readonly"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool readonly,
+                            ParseBool(values[5], "readonly"));
   if (dtype == DType::kString) {
     return internal::TypeError("strings have no plain bytes");
   }

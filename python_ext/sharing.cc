@@ -17,7 +17,7 @@
 #include "ndbridge/python/internal/numpy/array_view.h"
 #include "ndbridge/worker/internal/wire.h"
 #include "python_ext/arguments.h"
-#include "python_ext/protocols.h"
+#include "python_ext/functions.h"
 #include "python_ext/tensor_type.h"
 
 namespace ndbridge::python_ext {

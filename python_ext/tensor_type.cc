@@ -28,7 +28,7 @@
 #include "python_ext/arguments.h"
 #include "python_ext/dtype_type.h"
 #include "python_ext/protocols.h"
-#include "python_ext/quantization.h"
+#include "python_ext/quantization_type.h"
 #include "python_ext/views.h"
 
 namespace ndbridge::python_ext {
@@ -392,6 +392,18 @@ absl::StatusOr<Tensor> Import(PyObject* object, Require require) {
   // Unlike FromPython, this does not wait for a tensor that it can share.
   return internal::ConformSource(Tensor(TensorOf(object)), require,
                                  {.protects_copy = true}, internal::WithoutGil);
+}
+
+absl::StatusOr<internal::Source> OpenAsItIs(PyObject* object,
+                                            const Require& require) {
+  absl::StatusOr<internal::Source> source =
+      Py_IS_TYPE(object, &tensor_type)
+          ? internal::Source{internal::LocalTensor(TensorOf(object))}
+          : internal::OpenSource(object, require);
+  if (!source.ok()) return source;
+  NDBRIDGE_RETURN_IF_ERROR(
+      internal::AwaitReady(source->held.tensor, internal::WithoutGil));
+  return source;
 }
 
 absl::StatusOr<PyRef> ImportToNumpy(PyObject* object, Require require) {

@@ -11,6 +11,7 @@
 #include "ndbridge/convert/require.h"
 #include "ndbridge/core/dlpack.h"
 #include "ndbridge/core/tensor.h"
+#include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::python_ext {
@@ -43,6 +44,10 @@ absl::StatusOr<Tensor> LendOnLegacyStream(PyObject* self);
 
 // FromPython, for a caller that keeps or applies the scale.
 absl::StatusOr<Tensor> Import(PyObject* object, Require require);
+
+// The object as it is, perhaps byte-swapped or misaligned, once it is defined.
+absl::StatusOr<internal::Source> OpenAsItIs(PyObject* object,
+                                            const Require& require);
 
 // `ndbridge.to_numpy`, with its arguments read.
 absl::StatusOr<PyRef> ImportToNumpy(PyObject* object, Require require);

@@ -17,9 +17,10 @@ NB_MODULE(bench_nanobind, m) {
     return nb::ndarray<nb::numpy, float>(buffer->get(), {16, 16}, owner);
   });
   m.def("own", [](const nb::ndarray<>& array) { bench::Use(array); });
-  m.def("own_checked", [](const nb::ndarray<float, nb::ndim<2>, nb::c_contig>& array) {
-    bench::Use(array);
-  });
+  m.def("own_checked",
+        [](const nb::ndarray<float, nb::ndim<2>, nb::c_contig>& array) {
+          bench::Use(array);
+        });
 
   static bench::Dropper<nb::ndarray<>> dropper;
   m.def("hold", [](nb::ndarray<> array) { dropper.Add(std::move(array)); });

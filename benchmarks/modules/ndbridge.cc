@@ -56,8 +56,10 @@ PyObject* Own(PyObject* /*module*/, PyObject* object) {
 }
 
 PyObject* OwnChecked(PyObject* /*module*/, PyObject* object) {
-  const auto tensor = ndbridge::FromPython(
-      object, {.dtype = DType::kFloat32, .shape = ndbridge::Dims{-1, -1}, .order = ndbridge::Order::kC});
+  const auto tensor =
+      ndbridge::FromPython(object, {.dtype = DType::kFloat32,
+                                    .shape = ndbridge::Dims{-1, -1},
+                                    .order = ndbridge::Order::kC});
   if (!tensor.ok()) return ndbridge::Raise(tensor.status());
   bench::Use(tensor->view());
   Py_RETURN_NONE;

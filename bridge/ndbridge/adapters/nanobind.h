@@ -12,7 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "ndbridge/adapters/internal/crossings.h"
+#include "ndbridge/adapters/internal/marshallers.h"
 #include "ndbridge/adapters/typed_tensor.h"  // IWYU pragma: export
 #include "ndbridge/ndb/internal/nanobind_caster.h"
 #include "ndbridge/python/errors.h"
@@ -62,7 +62,8 @@ namespace detail {
 template <ndbridge::internal::TensorLike T>
 struct type_caster<T>
     : ndb_caster<T,
-                 ::ndb::internal::Rules<T, ndbridge::internal::Marshaller<T>>> {};
+                 ::ndb::internal::Rules<T, ndbridge::internal::Marshaller<T>>> {
+};
 
 // Constrained, so that it wins over a project's caster for every StatusOr.
 template <ndbridge::internal::TensorLike T>

@@ -12,7 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "ndbridge/adapters/internal/crossings.h"
+#include "ndbridge/adapters/internal/marshallers.h"
 #include "ndbridge/adapters/typed_tensor.h"  // IWYU pragma: export
 #include "ndbridge/ndb/internal/pybind11_caster.h"
 #include "ndbridge/python/errors.h"

@@ -12,6 +12,7 @@ const ndb_api* ndb_linked_api() {
     c::AddErrorEntries(api);
     c::AddNameEntries(api);
     c::AddTensorEntries(api);
+    c::AddWrapEntry(api);
     c::AddCopyEntries(api);
     c::AddDLPackEntries(api);
     c::AddImportEntries(api);

@@ -57,8 +57,8 @@ namespace internal {
 // The bytes of an export, with its shape and strides.
 size_t ExportBytes(size_t rank);
 
-// Builds the export in `room`, inside the tensor's own allocation, or if that is
-// null, in a new allocation. Does not wait.
+// Builds the export in `room`, inside the tensor's own allocation, or if that
+// is null, in a new allocation. Does not wait.
 template <class Managed>
 absl::StatusOr<Managed*> ExportInto(void* room, Tensor tensor);
 

@@ -223,7 +223,8 @@ absl::StatusOr<Tensor> FinishRep(Tensor fresh, const TensorSpec& spec);
 template <class T>
 absl::StatusOr<Tensor> WrapDescribed(T& tensor, size_t (*room)(size_t rank),
                                      bool may_copy = true) {
-  // The allocation's size depends on the rank, and the owner's address on the allocation.
+  // The allocation's size depends on the rank, and the owner's address on the
+  // allocation.
   const absl::StatusOr<TensorSpec> before = TensorTraits<T>::Describe(tensor);
   const size_t rank = before.ok() ? before->shape.span().size() : 0;
   Tensor fresh =
@@ -253,7 +254,7 @@ template <class Owner>
 absl::StatusOr<Tensor> Tensor::Wrap(Owner&& owner, const TensorSpec& spec) {
   const bool owns = internal::MayOwn(owner, spec.data);
   Tensor fresh = owns ? internal::NewRep(sizeof(Owner), alignof(Owner),
-                                           spec.shape.span().size())
+                                         spec.shape.span().size())
                       : Tensor();
   if (!fresh) {
     [[maybe_unused]] const Owner dropped(std::forward<Owner>(owner));

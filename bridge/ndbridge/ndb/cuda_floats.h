@@ -17,12 +17,16 @@
 #include "ndbridge/ndb.h"
 
 template <>
-inline constexpr int32_t ndbridge::internal::kBuiltInDType<__half> = NDB_FLOAT16;
+inline constexpr int32_t ndbridge::internal::kBuiltInDType<__half> =
+    NDB_FLOAT16;
 template <>
-inline constexpr int32_t ndbridge::internal::kBuiltInDType<__nv_bfloat16> = NDB_BFLOAT16;
+inline constexpr int32_t ndbridge::internal::kBuiltInDType<__nv_bfloat16> =
+    NDB_BFLOAT16;
 template <>
-inline constexpr int32_t ndbridge::internal::kBuiltInDType<__nv_fp8_e4m3> = NDB_FLOAT8_E4M3FN;
+inline constexpr int32_t ndbridge::internal::kBuiltInDType<__nv_fp8_e4m3> =
+    NDB_FLOAT8_E4M3FN;
 template <>
-inline constexpr int32_t ndbridge::internal::kBuiltInDType<__nv_fp8_e5m2> = NDB_FLOAT8_E5M2;
+inline constexpr int32_t ndbridge::internal::kBuiltInDType<__nv_fp8_e5m2> =
+    NDB_FLOAT8_E5M2;
 
 #endif  // NDBRIDGE_NDB_CUDA_FLOATS_H_

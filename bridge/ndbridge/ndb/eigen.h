@@ -21,9 +21,11 @@
 #include "ndbridge/ndb/as.h"
 
 template <>
-inline constexpr int32_t ndbridge::internal::kBuiltInDType<Eigen::half> = NDB_FLOAT16;
+inline constexpr int32_t ndbridge::internal::kBuiltInDType<Eigen::half> =
+    NDB_FLOAT16;
 template <>
-inline constexpr int32_t ndbridge::internal::kBuiltInDType<Eigen::bfloat16> = NDB_BFLOAT16;
+inline constexpr int32_t ndbridge::internal::kBuiltInDType<Eigen::bfloat16> =
+    NDB_BFLOAT16;
 
 NDB_BEGIN_NAMESPACE
 

@@ -11,8 +11,8 @@
 #include <utility>
 
 #include "ndbridge/ndb.h"
-#include "ndbridge/ndb/internal/crossings.h"
 #include "ndbridge/ndb/internal/kernel_binding.h"
+#include "ndbridge/ndb/internal/marshallers.h"
 #include "ndbridge/ndb/internal/pybind11_caster.h"
 #include "ndbridge/ndb/kernel.h"
 

@@ -22,9 +22,11 @@
 #include "ndbridge/ndb/as.h"
 
 template <>
-inline constexpr int32_t ndbridge::internal::kBuiltInDType<c10::Half> = NDB_FLOAT16;
+inline constexpr int32_t ndbridge::internal::kBuiltInDType<c10::Half> =
+    NDB_FLOAT16;
 template <>
-inline constexpr int32_t ndbridge::internal::kBuiltInDType<c10::BFloat16> = NDB_BFLOAT16;
+inline constexpr int32_t ndbridge::internal::kBuiltInDType<c10::BFloat16> =
+    NDB_BFLOAT16;
 
 NDB_BEGIN_NAMESPACE
 

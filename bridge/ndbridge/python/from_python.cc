@@ -70,8 +70,8 @@ Tensor SharePlainArray(PyObject* object, const ArrayNeeds& needs) {
   return ShareIfPlain(object, needs);
 }
 
-NDBRIDGE_NOINLINE absl::StatusOr<Tensor> ImportAnything(PyObject* object,
-                                                        const Require* require) {
+NDBRIDGE_NOINLINE absl::StatusOr<Tensor> ImportAnything(
+    PyObject* object, const Require* require) {
   absl::StatusOr<Tensor> tensor = ImportTentatively(object, require);
   if (require != nullptr && require->writable && tensor.ok()) [[unlikely]] {
     absl::Status noted = NoteIfWritable(object, *require);
@@ -139,8 +139,8 @@ absl::StatusOr<Borrowed> BorrowObject(PyObject* object,
   if (DType dtype{}; IsExactArray(object) && IsPlainArray(object, dtype))
       [[likely]] {
     const TensorView view = ViewOfArray(object, dtype);
-    if (require == nullptr ||
-        PlainArrayMeets(object, dtype, NeedsOf(*require))) [[likely]] {
+    if (require == nullptr || PlainArrayMeets(object, dtype, NeedsOf(*require)))
+        [[likely]] {
       return absl::StatusOr<Borrowed>(kEmplace, BorrowAccess(), view);
     }
   }

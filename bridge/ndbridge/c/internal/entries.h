@@ -10,6 +10,7 @@ namespace ndbridge::inline v1::internal::c {
 void AddErrorEntries(ndb_api& api);
 void AddNameEntries(ndb_api& api);
 void AddTensorEntries(ndb_api& api);
+void AddWrapEntry(ndb_api& api);
 void AddCopyEntries(ndb_api& api);
 void AddDLPackEntries(ndb_api& api);
 void AddImportEntries(ndb_api& api);

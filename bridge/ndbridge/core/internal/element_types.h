@@ -1,5 +1,6 @@
 // The dtype of each C++ element type that ndbridge knows, which is the default
-// of `kDTypeOf` in both C++ interfaces. So this header is C++17 and stands alone.
+// of `kDTypeOf` in both C++ interfaces. So this header is C++17 and stands
+// alone.
 
 #ifndef NDBRIDGE_CORE_INTERNAL_ELEMENT_TYPES_H_
 #define NDBRIDGE_CORE_INTERNAL_ELEMENT_TYPES_H_

@@ -106,8 +106,8 @@ struct ElementRange {
 
 // The ElementRange of a spec of either interface, which need not be valid.
 template <class Spec, class Axes>
-ElementRange ElementRangeOf(const Spec& spec, const Axes& shape, const Axes& byte_strides,
-              size_t itemsize) {
+ElementRange ElementRangeOf(const Spec& spec, const Axes& shape,
+                            const Axes& byte_strides, size_t itemsize) {
   const auto rank = static_cast<size_t>(shape.size());
   const bool is_dense = static_cast<size_t>(byte_strides.size()) != rank;
   uintptr_t first = reinterpret_cast<uintptr_t>(spec.data);
@@ -127,9 +127,9 @@ ElementRange ElementRangeOf(const Spec& spec, const Axes& shape, const Axes& byt
 // Whether an object keeps its own elements valid.
 enum class Ownership : uint8_t { kOwns, kUnknown, kBorrows };
 
-// Tells the Ownership of an object of a class with a destructor, from what moving it
-// does to its bytes. A move takes an owning pointer away, and leaves a plain
-// one behind. Make this just before the move, and ask it just after.
+// Tells the Ownership of an object of a class with a destructor, from what
+// moving it does to its bytes. A move takes an owning pointer away, and leaves
+// a plain one behind. Make this just before the move, and ask it just after.
 template <class T>
 class MoveWatch {
  public:

@@ -168,8 +168,8 @@ class Argument {
       keeper_ = Py_NewRef(object);
       return {};
     }
-    keeper_ = open.NewLender(
-        tensor, /*weak=*/!NeedsItsLender() && lifetime == Lifetime::kAtMostTheCall);
+    keeper_ = open.NewLender(tensor, /*weak=*/!NeedsItsLender() &&
+                                         lifetime == Lifetime::kAtMostTheCall);
     if (keeper_ == nullptr) return {api_, api_->error_from_python()};
     lends_ = true;
     return {};

@@ -1,9 +1,10 @@
 // The words of the casters, for any binding library and either C++ interface.
 // Everything needs the GIL, unless it says otherwise.
 //
-// A caster is a library's shell around `Rules<T, Marshaller>`, which decide what
-// a parameter gets and what a result becomes. A `Marshaller` decides nothing: it
-// only converts one type `Plain` to and from an ndb::Tensor. It has:
+// A caster is a library's shell around `Rules<T, Marshaller>`, which decide
+// what a parameter gets and what a result becomes. A `Marshaller` decides
+// nothing: it only converts one type `Plain` to and from an ndb::Tensor. It
+// has:
 //
 //   Plain, kForm, kAnnotation   the type, its Form, and what it requires
 //   Table()                   its runtime, or null with an exception set
@@ -14,8 +15,8 @@
 //
 // A tensor also has `kReadOnly` and `TensorOf(value)`. A class has `Traits`,
 // `Parent`, `kMayBlock`, `kKeepsItsTensor`, `kHasOwnCopy`, `kDescribes`,
-// `DataOf(value)`, `ElementRangeOf(value)`, `Wrap(value)` and `Export(value)`, which
-// moves from it. A handle has only `Import(object)` and `Export(value)`.
+// `DataOf(value)`, `ElementRangeOf(value)`, `Wrap(value)` and `Export(value)`,
+// which moves from it. A handle has only `Import(object)` and `Export(value)`.
 
 #ifndef NDBRIDGE_NDB_INTERNAL_CASTING_H_
 #define NDBRIDGE_NDB_INTERNAL_CASTING_H_
@@ -26,7 +27,6 @@
 #include <optional>
 #include <thread>
 #include <type_traits>
-#include <utility>
 
 #include "ndbridge/ndb/internal/base.h"
 
@@ -102,44 +102,6 @@ void Reset(std::optional<T>& value) {
     value.reset();
   }
 }
-
-// The class of which `Member` is a pointer to a member.
-template <class Member>
-struct ClassOf;
-template <class Class, class Type>
-struct ClassOf<Type Class::*> {
-  using Get = Class;
-};
-
-// The garbage collector's two operations on an object's callbacks. `kFind`
-// gives the C++ object in a Python one, or null while it has none.
-template <auto kFind, auto... kMembers>
-struct CallbackSlots {
-  static int VisitType(PyObject* self, visitproc visit, void* arg) {
-    return visit(reinterpret_cast<PyObject*>(Py_TYPE(self)), arg);
-  }
-
-  static int VisitMembers(PyObject* self, visitproc visit, void* arg) {
-    int stop = 0;
-    if (const auto* object = kFind(self)) {
-      static_cast<void>(
-          (((stop = (object->*kMembers).Traverse(visit, arg)) == 0) && ...));
-    }
-    return stop;
-  }
-
-  static int Clear(PyObject* self) {
-    if (auto* object = kFind(self)) (Release(object->*kMembers), ...);
-    return 0;
-  }
-
- private:
-  // The member is null before any finalizer runs.
-  template <class Callback>
-  static void Release(Callback& member) {
-    const Callback dropped = std::move(member);
-  }
-};
 
 }  // namespace internal
 

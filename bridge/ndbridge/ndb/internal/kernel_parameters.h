@@ -9,7 +9,7 @@
 
 #include "ndbridge/ndb.h"
 #include "ndbridge/ndb/as.h"
-#include "ndbridge/ndb/internal/anchored.h"
+#include "ndbridge/ndb/internal/kept.h"
 #include "ndbridge/ndb/operands.h"
 
 NDB_BEGIN_NAMESPACE

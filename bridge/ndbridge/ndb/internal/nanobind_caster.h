@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "ndbridge/ndb/internal/callback_slots.h"
 #include "ndbridge/ndb/internal/casting.h"
 #include "ndbridge/ndb/internal/containers.h"
 #include "ndbridge/ndb/internal/signature.h"
@@ -127,7 +128,8 @@ class ndb_caster {  // NOLINT(readability-identifier-naming)
       using ::ndb::internal::Lifetime;
       const ::ndb::internal::Loaded loaded = argument_.Load(
           source.ptr(), (flags & cast_flags::convert) != 0,
-          (flags & cast_flags::manual) == 0 ? Lifetime::kTheCall : Lifetime::kAnyTime);
+          (flags & cast_flags::manual) == 0 ? Lifetime::kTheCall
+                                            : Lifetime::kAnyTime);
       if (loaded == ::ndb::internal::Loaded::kNo) return false;
       if (loaded == ::ndb::internal::Loaded::kYes) {
         // The caster of a container's element does not last until the call.

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "ndbridge/ndb/internal/anchored.h"
 #include "ndbridge/ndb/internal/base.h"
+#include "ndbridge/ndb/internal/kept.h"
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/tensor.h"
 

@@ -10,6 +10,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "ndbridge/ndb/internal/callback_slots.h"
 #include "ndbridge/ndb/internal/casting.h"
 #include "ndbridge/ndb/internal/containers.h"
 #include "ndbridge/ndb/internal/signature.h"
@@ -116,7 +117,8 @@ class ndb_caster : public ndb_caster_base {
 
   // The caster of a container passes its own `convert` on.
   bool load(handle source, const bool& convert) {
-    if (!source || !Load(source, convert, Lifetime::kAtMostTheCall)) return false;
+    if (!source || !Load(source, convert, Lifetime::kAtMostTheCall))
+      return false;
     return argument_.lender() == nullptr ||
            KeepForTheCall(argument_.lender()) ||
            !Rules::Argument::NeedsItsLender() ||
@@ -152,8 +154,8 @@ class ndb_caster : public ndb_caster_base {
 
  private:
   bool Load(handle source, bool convert, Lifetime lifetime) {
-    const ::ndb::internal::Loaded loaded =
-        Parking([&] { return argument_.Load(source.ptr(), convert, lifetime); });
+    const ::ndb::internal::Loaded loaded = Parking(
+        [&] { return argument_.Load(source.ptr(), convert, lifetime); });
     if (loaded == ::ndb::internal::Loaded::kFatal) throw error_already_set();
     return loaded == ::ndb::internal::Loaded::kYes;
   }

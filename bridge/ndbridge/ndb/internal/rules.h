@@ -1,7 +1,7 @@
 // What a bound function's result becomes under each return value policy, for
-// any binding library and either C++ interface. casting.h describes a Marshaller.
-// Everything needs the GIL. A result is a new reference, or null with an
-// exception set.
+// any binding library and either C++ interface. casting.h describes a
+// Marshaller. Everything needs the GIL. A result is a new reference, or null
+// with an exception set.
 
 #ifndef NDBRIDGE_NDB_INTERNAL_RULES_H_
 #define NDBRIDGE_NDB_INTERNAL_RULES_H_
@@ -13,10 +13,10 @@
 #include <type_traits>
 #include <utility>
 
-#include "ndbridge/ndb/internal/anchored.h"
 #include "ndbridge/ndb/internal/arguments.h"
 #include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/internal/casting.h"
+#include "ndbridge/ndb/internal/kept.h"
 #include "ndbridge/ndb/internal/open_arguments.h"
 #include "ndbridge/ndb/internal/signature.h"
 
@@ -60,12 +60,14 @@ class ClassResult {
         return Marshaller::Export(value);
     }
     Held kept = {Parent::NewRef(nullptr)};
-    const Result<Ownership> ownership = KeepWithLender<Marshaller>(value, kept, FindArgument);
+    const Result<Ownership> ownership =
+        KeepWithLender<Marshaller>(value, kept, FindArgument);
     if (!ownership) return ownership.error().Raise();
-    const bool keeps_self = policy.self != nullptr &&
-                            (policy.kind == Policy::kReferenceInternal ||
-                             (policy.kind == Policy::kAutomatic &&
-                              *ownership == Ownership::kUnknown && !kept.lender));
+    const bool keeps_self =
+        policy.self != nullptr &&
+        (policy.kind == Policy::kReferenceInternal ||
+         (policy.kind == Policy::kAutomatic &&
+          *ownership == Ownership::kUnknown && !kept.lender));
     const bool is_settled = keeps_self || policy.kind == Policy::kCopy ||
                             policy.kind == Policy::kReference;
     if (*ownership == Ownership::kBorrows && (kept.lender || !is_settled))
@@ -177,7 +179,7 @@ struct Rules {
 constexpr Annotation AnnotationOfHandle(bool is_callback) {
   Annotation annotation;
   annotation.other = is_callback ? "collections.abc.Callable[..., typing.Any]"
-                               : "ndbridge.BlockTensor";
+                                 : "ndbridge.BlockTensor";
   return annotation;
 }
 

@@ -144,7 +144,8 @@ Tensor PlainCalls::OpenInTorch(size_t index, PyObject* argument,
       view.HasOrder(needs.order == Order::kF ? Order::kF : Order::kC) &&
       Meets(view, signature_.parameters[index].require) &&
       shapes.Match(index, view.shape).ok() && !shapes.broadcasts() &&
-      (view.dtype != DType::kBool || named.has_value() || EnsureValidBooleans(view, false));
+      (view.dtype != DType::kBool || named.has_value() ||
+       EnsureValidBooleans(view, false));
   return plain ? std::move(held.tensor) : Tensor();
 }
 

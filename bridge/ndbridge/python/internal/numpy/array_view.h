@@ -100,17 +100,15 @@ NDBRIDGE_INLINE bool PlainArrayMeets(PyObject* object, DType dtype,
     return false;
   }
   if (needs.writable &&
-      (!IsWritable(array) ||
-       (!PyArray_ISONESEGMENT(array) && ElementsOverlap(object, dtype))))
-      [[unlikely]] {
+      (!IsWritable(array) || (!PyArray_ISONESEGMENT(array) &&
+                              ElementsOverlap(object, dtype)))) [[unlikely]] {
     return false;
   }
   if (needs.shape != nullptr && !HasLengths(ShapeOf(array), needs.shape))
     return false;
-  if (needs.alignment != 0 &&
-      (!IsValidAlignment(needs.alignment) ||
-       !StartIsAligned(ViewOfArray(object, dtype), needs.alignment)))
-      [[unlikely]] {
+  if (needs.alignment != 0 && (!IsValidAlignment(needs.alignment) ||
+                               !StartIsAligned(ViewOfArray(object, dtype),
+                                               needs.alignment))) [[unlikely]] {
     return false;
   }
   return dtype != DType::kBool || needs.dtypes == ArrayNeeds::kAnyDType ||

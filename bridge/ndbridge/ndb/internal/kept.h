@@ -2,8 +2,8 @@
 // the call's arguments, or the object whose method was called. casting.h
 // describes a Marshaller.
 
-#ifndef NDBRIDGE_NDB_INTERNAL_ANCHORED_H_
-#define NDBRIDGE_NDB_INTERNAL_ANCHORED_H_
+#ifndef NDBRIDGE_NDB_INTERNAL_KEPT_H_
+#define NDBRIDGE_NDB_INTERNAL_KEPT_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -41,8 +41,8 @@ struct Kept {
   bool read_only = false;
 };
 
-using ::ndbridge::internal::Ownership;
 using ::ndbridge::internal::ElementRange;
+using ::ndbridge::internal::Ownership;
 
 // Whether all the elements at `range` lie in `tensor`, which may be null.
 inline bool Covers(const ndb_api* api, const ndb_tensor* tensor,
@@ -171,4 +171,4 @@ struct Traits<internal::Kept<T, internal::PythonRef>>
 
 NDB_END_NAMESPACE
 
-#endif  // NDBRIDGE_NDB_INTERNAL_ANCHORED_H_
+#endif  // NDBRIDGE_NDB_INTERNAL_KEPT_H_

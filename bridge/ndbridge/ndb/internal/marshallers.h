@@ -1,7 +1,7 @@
 // The Marshaller, as casting.h describes it, of each type of ndb.h.
 
-#ifndef NDBRIDGE_NDB_INTERNAL_CROSSINGS_H_
-#define NDBRIDGE_NDB_INTERNAL_CROSSINGS_H_
+#ifndef NDBRIDGE_NDB_INTERNAL_MARSHALLERS_H_
+#define NDBRIDGE_NDB_INTERNAL_MARSHALLERS_H_
 
 #include <cstdint>
 #include <optional>
@@ -102,8 +102,8 @@ struct Marshaller<Array<T, Lengths, kOrder>>
   static constexpr bool kReadOnly = std::is_const_v<T>;
   // NOLINTBEGIN(google-readability-casting): it mistakes kOrder for a cast.
   static constexpr Annotation kAnnotation = {DTypeOfElement<T>(), !kReadOnly,
-                                         static_cast<int32_t>(kOrder),
-                                         Lengths::kRank, Lengths::kLengths};
+                                             static_cast<int32_t>(kOrder),
+                                             Lengths::kRank, Lengths::kLengths};
   // NOLINTEND(google-readability-casting)
 
   template <class Value, class Load>
@@ -146,4 +146,4 @@ using RulesOf = Rules<T, Marshaller<typename WithoutResult<T>::Type>>;
 
 NDB_END_NAMESPACE
 
-#endif  // NDBRIDGE_NDB_INTERNAL_CROSSINGS_H_
+#endif  // NDBRIDGE_NDB_INTERNAL_MARSHALLERS_H_

@@ -1,4 +1,4 @@
-#include "python_ext/quantization.h"
+#include "python_ext/quantization_type.h"
 
 #include <algorithm>
 #include <cstdint>

@@ -1,7 +1,7 @@
 // ndbridge.Quantization. Everything needs the GIL.
 
-#ifndef PYTHON_EXT_QUANTIZATION_H_
-#define PYTHON_EXT_QUANTIZATION_H_
+#ifndef PYTHON_EXT_QUANTIZATION_TYPE_H_
+#define PYTHON_EXT_QUANTIZATION_TYPE_H_
 
 #include <Python.h>
 
@@ -41,4 +41,4 @@ absl::StatusOr<Tensor> ImportWithScale(PyObject* object, const Require& require,
 
 }  // namespace ndbridge::python_ext
 
-#endif  // PYTHON_EXT_QUANTIZATION_H_
+#endif  // PYTHON_EXT_QUANTIZATION_TYPE_H_

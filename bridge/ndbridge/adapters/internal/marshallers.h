@@ -2,8 +2,8 @@
 // the runtime in this binary, so that ndb's casters can serve it.
 // ndb/internal/casting.h describes a Marshaller.
 
-#ifndef NDBRIDGE_ADAPTERS_INTERNAL_CROSSINGS_H_
-#define NDBRIDGE_ADAPTERS_INTERNAL_CROSSINGS_H_
+#ifndef NDBRIDGE_ADAPTERS_INTERNAL_MARSHALLERS_H_
+#define NDBRIDGE_ADAPTERS_INTERNAL_MARSHALLERS_H_
 
 #include <Python.h>
 
@@ -162,9 +162,9 @@ struct Marshaller : MarshallerOf<T, ndb::internal::Form::kClass> {
     const absl::StatusOr<TensorSpec> spec = Traits::Describe(object);
     if (!spec.ok()) return {};
     const bool is_known = static_cast<size_t>(spec->dtype) < AllDTypes().size();
-    return internal::ElementRangeOf(*spec, spec->shape.span(),
-                             spec->byte_strides.span(),
-                             is_known ? Info(spec->dtype).itemsize() : 0);
+    return internal::ElementRangeOf(
+        *spec, spec->shape.span(), spec->byte_strides.span(),
+        is_known ? Info(spec->dtype).itemsize() : 0);
   }
 
   template <class Owner>
@@ -218,7 +218,8 @@ struct Marshaller<Tensor> : MarshallerOf<Tensor, ndb::internal::Form::kTensor> {
 
 template <class T, class Lengths, Order kOrder>
 struct Marshaller<TypedTensor<T, Lengths, kOrder>>
-    : MarshallerOf<TypedTensor<T, Lengths, kOrder>, ndb::internal::Form::kTyped> {
+    : MarshallerOf<TypedTensor<T, Lengths, kOrder>,
+                   ndb::internal::Form::kTyped> {
   using Plain = TypedTensor<T, Lengths, kOrder>;
   static constexpr bool kReadOnly = std::is_const_v<T>;
   static constexpr auto kLengths = LengthsOf(Lengths());
@@ -275,7 +276,8 @@ struct Marshaller<BlockTensor>
 };
 
 template <>
-struct Marshaller<Callback> : MarshallerOf<Callback, ndb::internal::Form::kHandle> {
+struct Marshaller<Callback>
+    : MarshallerOf<Callback, ndb::internal::Form::kHandle> {
   static constexpr auto kAnnotation = ndb::internal::AnnotationOfHandle(true);
 
   static ndb::Result<Callback> Import(PyObject* object) {
@@ -289,4 +291,4 @@ struct Marshaller<Callback> : MarshallerOf<Callback, ndb::internal::Form::kHandl
 }  // namespace internal
 }  // namespace ndbridge::inline v1
 
-#endif  // NDBRIDGE_ADAPTERS_INTERNAL_CROSSINGS_H_
+#endif  // NDBRIDGE_ADAPTERS_INTERNAL_MARSHALLERS_H_

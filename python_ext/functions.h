@@ -1,0 +1,30 @@
+// The functions that each file adds to the module. Everything needs the GIL.
+
+#ifndef PYTHON_EXT_FUNCTIONS_H_
+#define PYTHON_EXT_FUNCTIONS_H_
+
+#include <Python.h>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "python_ext/arguments.h"
+
+namespace ndbridge::python_ext {
+
+absl::Status AddCopyFunctions(PyObject* module);
+absl::Status AddQuantizeFunctions(PyObject* module);
+absl::Status AddBlockFunctions(PyObject* module);
+
+// The helpers of `aligned_allocations`, of ndbridge._pickle, and of
+// ndbridge._sharing and ndbridge._worker.
+absl::Status AddAllocatorFunctions(PyObject* module);
+absl::Status AddPickleHelpers(PyObject* module);
+absl::Status AddSharingFunctions(PyObject* module);
+
+// _keep_offers(unclaimed, parent, on_ready), which is all that the process of
+// ndbridge._heir does. It needs neither Initialize nor NumPy.
+absl::StatusOr<PyRef> KeepOffers(const Call& call);
+
+}  // namespace ndbridge::python_ext
+
+#endif  // PYTHON_EXT_FUNCTIONS_H_
