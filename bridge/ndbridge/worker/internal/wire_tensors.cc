@@ -56,9 +56,7 @@ absl::Status PlaceIn(absl::Span<char> memory, uint64_t offset,
   if (offset <= memory.size()) {
     view.data = memory.data() + offset;
     NDBRIDGE_RETURN_IF_ERROR(AsMalformed(CheckMemory(view)));
-    const Extent extent = ExtentOf(view);
-    const auto begin = reinterpret_cast<uintptr_t>(memory.data());
-    if (extent.begin >= begin && extent.end <= begin + memory.size())
+    if (Extent::Of(memory.data(), memory.size()).Contains(ExtentOf(view)))
       return absl::OkStatus();
   }
   if (NDBRIDGE_FAULT("received_tensor_not_checked")) return absl::OkStatus();

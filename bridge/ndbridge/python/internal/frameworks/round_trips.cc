@@ -41,9 +41,7 @@ void HoldGivenInstead(PyObject* array, LocalTensor& imported) {
   const auto given = GivenTensors::Find(array).lock();
   const TensorView& view = imported.tensor.view();
   if (given == nullptr || view.device != Device{}) return;
-  const Extent whole = ExtentOf(given->tensor.view());
-  const Extent part = ExtentOf(view);
-  if (part.begin < whole.begin || part.end > whole.end) return;
+  if (!ExtentOf(given->tensor.view()).Contains(ExtentOf(view))) return;
   if (absl::StatusOr<Tensor> alias = Alias(given->tensor, view); alias.ok())
     imported = LocalTensor(*std::move(alias));
 }

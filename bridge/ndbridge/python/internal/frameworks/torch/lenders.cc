@@ -263,11 +263,8 @@ absl::StatusOr<Tensor> HoldViewOfTensor(PyObject* object,
   LocalTensor held;
   NDBRIDGE_ASSIGN_OR_RETURN(held.tensor,
                             HoldMemoryOf(object, view, taken, bytes));
-  const auto begin = reinterpret_cast<uintptr_t>(taken.data);
-  if (const Extent extent = ExtentOf(view);
-      !held.tensor || extent.begin < begin || extent.end > begin + bytes) {
+  if (!held.tensor || !Extent::Of(taken.data, bytes).Contains(ExtentOf(view)))
     return Tensor();
-  }
   if (taken.context != taken.data) {
     NDBRIDGE_RETURN_IF_ERROR(HoldLenderInstead(*table.api, taken, held));
   }
