@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <memory>
-#include <utility>
 
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/python/internal/cpython/gil.h"

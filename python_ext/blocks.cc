@@ -11,7 +11,6 @@
 #include "ndbridge/python/internal/block_fields.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "python_ext/arguments.h"
-#include "python_ext/dtype_type.h"
 #include "python_ext/functions.h"
 #include "python_ext/tensor_type.h"
 
@@ -75,7 +74,9 @@ absl::StatusOr<PyRef> FormatNames(PyObject* /*module*/) {
   return tuple;
 }
 
-PyMethodDef functions[] = {
+}  // namespace
+
+PyMethodDef block_functions[] = {
     Method<CheckBlocks>("_check_blocks", nullptr),
     Method<BlockRows>("_block_rows", nullptr),
     Method<QuantizeToFields>("_quantize_blocks", nullptr),
@@ -84,11 +85,5 @@ PyMethodDef functions[] = {
 
 The names of the formats that a BlockTensor can have.)"),
     {}};
-
-}  // namespace
-
-absl::Status AddBlockFunctions(PyObject* module) {
-  return internal::CheckedCode(PyModule_AddFunctions(module, functions));
-}
 
 }  // namespace ndbridge::python_ext

@@ -1,4 +1,3 @@
-#include <cstdint>
 
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/core/internal/errors.h"

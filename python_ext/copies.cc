@@ -11,7 +11,6 @@
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
-#include "ndbridge/python/internal/numpy/flags.h"
 #include "python_ext/arguments.h"
 #include "python_ext/functions.h"
 #include "python_ext/tensor_type.h"
@@ -129,7 +128,9 @@ PyObject* UseTarget(PyObject* /*module*/, PyObject* number) {
   return PyUnicode_FromString(targets[index]->target);
 }
 
-PyMethodDef functions[] = {
+}  // namespace
+
+PyMethodDef copy_functions[] = {
     Method<CopyIntoFunction>(
         "copy_into",
         R"(copy_into(destination, source, /, *, saturate=False, round=None)
@@ -149,11 +150,5 @@ those two roundings, and 'up'.)"),
 Sets the most threads that one of this package's large copies may use.)"),
     {"_use_target", UseTarget, METH_O, nullptr},
     {}};
-
-}  // namespace
-
-absl::Status AddCopyFunctions(PyObject* module) {
-  return internal::CheckedCode(PyModule_AddFunctions(module, functions));
-}
 
 }  // namespace ndbridge::python_ext

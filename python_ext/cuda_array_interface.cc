@@ -1,5 +1,4 @@
 #include <string>
-#include <utility>
 
 #include "ndbridge/convert/internal/placement.h"
 #include "ndbridge/core/internal/fault_points.h"

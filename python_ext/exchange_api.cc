@@ -1,6 +1,5 @@
 // DLPack's table, through which C code reaches an ndbridge.Tensor.
 
-#include <atomic>
 #include <string>
 #include <utility>
 

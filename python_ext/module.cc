@@ -258,12 +258,11 @@ absl::Status SetUp(PyObject* module) {
   NDBRIDGE_RETURN_IF_ERROR(AddDTypes(module));
   NDBRIDGE_RETURN_IF_ERROR(AddTensorType(module));
   NDBRIDGE_RETURN_IF_ERROR(AddQuantization(module));
-  NDBRIDGE_RETURN_IF_ERROR(AddPickleHelpers(module));
-  NDBRIDGE_RETURN_IF_ERROR(AddCopyFunctions(module));
-  NDBRIDGE_RETURN_IF_ERROR(AddQuantizeFunctions(module));
-  NDBRIDGE_RETURN_IF_ERROR(AddBlockFunctions(module));
   NDBRIDGE_RETURN_IF_ERROR(AddAllocatorFunctions(module));
   NDBRIDGE_RETURN_IF_ERROR(AddSharingFunctions(module));
+  for (PyMethodDef* more :
+       {copy_functions, quantize_functions, block_functions, pickle_functions})
+    NDBRIDGE_RETURN_IF_ERROR(CheckedCode(PyModule_AddFunctions(module, more)));
   NDBRIDGE_RETURN_IF_ERROR(PublishExchangeTable());
   if (stats_type == nullptr) {
     stats_type = PyStructSequence_NewType(&stats_description);

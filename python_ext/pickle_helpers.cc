@@ -11,7 +11,6 @@
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/cpython/gil.h"
-#include "ndbridge/python/internal/numpy/flags.h"
 #include "python_ext/arguments.h"
 #include "python_ext/dtype_type.h"
 #include "python_ext/functions.h"
@@ -105,14 +104,10 @@ absl::StatusOr<PyRef> FromBytes(const Call& call) {
   return NewTensorObject(std::move(tensor));
 }
 
-PyMethodDef functions[] = {Method<ToBytes>("_to_bytes", nullptr),
-                           Method<FromBytes>("_from_bytes", nullptr),
-                           {}};
-
 }  // namespace
 
-absl::Status AddPickleHelpers(PyObject* module) {
-  return internal::CheckedCode(PyModule_AddFunctions(module, functions));
-}
+PyMethodDef pickle_functions[] = {Method<ToBytes>("_to_bytes", nullptr),
+                                  Method<FromBytes>("_from_bytes", nullptr),
+                                  {}};
 
 }  // namespace ndbridge::python_ext

@@ -16,7 +16,6 @@
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 #include "python_ext/arguments.h"
-#include "python_ext/dtype_type.h"
 #include "python_ext/functions.h"
 #include "python_ext/quantization_type.h"
 #include "python_ext/tensor_type.h"
@@ -134,7 +133,9 @@ absl::StatusOr<PyRef> FromRangeFunction(const Call& call) {
   return RangeObject(result);
 }
 
-PyMethodDef functions[] = {
+}  // namespace
+
+PyMethodDef quantize_functions[] = {
     Method<QuantizeFunction>(
         "quantize",
         R"(quantize(x, scale, zero_point=0, *, dtype=None, axis=None)
@@ -167,11 +168,5 @@ The Quantization for a range and mode of tf.quantization.quantize.
 
 It remembers `dtype`, and is refused for any other.)"),
     {}};
-
-}  // namespace
-
-absl::Status AddQuantizeFunctions(PyObject* module) {
-  return internal::CheckedCode(PyModule_AddFunctions(module, functions));
-}
 
 }  // namespace ndbridge::python_ext

@@ -67,8 +67,8 @@ absl::StatusOr<PyRef> Numpy(const Call& call) {
   static constinit Name names[] = {"copy", "tagged"};
   NDBRIDGE_ASSIGN_OR_RETURN(const auto values, Bind("numpy", call, names, {}));
   NDBRIDGE_ASSIGN_OR_RETURN(const Copy copy, ParseCopy(values[0]));
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto tagged, ParseFlag(values[1], "tagged"));
-  return ToNumpy(TensorOf(call.self), {.copy = copy, .tagged = tagged == true});
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool tagged, ParseBool(values[1], "tagged"));
+  return ToNumpy(TensorOf(call.self), {.copy = copy, .tagged = tagged});
 }
 
 absl::StatusOr<PyRef> Wait(PyObject* self) {
@@ -155,9 +155,6 @@ absl::StatusOr<PyRef> GetShared(const Tensor& t) {
 absl::StatusOr<PyRef> GetPacked(const Tensor& t) {
   return Checked(PyBool_FromLong(t.view().packed));
 }
-absl::StatusOr<PyRef> GetQuantization(const Tensor& t) {
-  return QuantizationOf(t);
-}
 absl::StatusOr<PyRef> GetDevice(const Tensor& t) {
   return Checked(PyUnicode_FromString(DeviceName(t.view().device).c_str()));
 }
@@ -176,7 +173,7 @@ PyGetSetDef properties[] = {
     Property<GetReadOnly>("readonly", "Whether writing is forbidden."),
     Property<GetPacked>("packed", "Whether sub-byte elements share bytes."),
     Property<GetShared>("shared", "Whether the elements are in shared memory."),
-    Property<GetQuantization>("quantization", "A Quantization, or None."),
+    Property<QuantizationOf>("quantization", "A Quantization, or None."),
     Property<GetDevice>("device", "Such as 'cpu' or 'cuda:0'."),
     Property<GetCopyReason>(
         "copy_reason", "Why this is a copy; None if it shares its source."),

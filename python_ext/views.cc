@@ -135,9 +135,9 @@ absl::StatusOr<PyRef> PieceMethod(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(const int64_t offset, ParseInteger(values[0]));
   NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ParseDType(values[1]));
   NDBRIDGE_ASSIGN_OR_RETURN(const Dims shape, ParseShape(values[2]));
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto packed, ParseFlag(values[3], "packed"));
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool packed, ParseBool(values[3], "packed"));
   return NewTensorObject(
-      Piece(TensorOf(call.self), offset, dtype, shape, packed == true));
+      Piece(TensorOf(call.self), offset, dtype, shape, packed));
 }
 
 }  // namespace ndbridge::python_ext

@@ -1,7 +1,5 @@
 #include "ndbridge/convert/copy.h"
 
-#include <cstddef>
-
 #include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/convert/internal/copy.h"
 #include "ndbridge/convert/internal/engine.h"

@@ -9,7 +9,6 @@
 #include <memory>
 #include <new>
 #include <string_view>
-#include <type_traits>
 #include <utility>
 
 #include "absl/status/statusor.h"

@@ -12,7 +12,6 @@
 #include <cstdint>
 #include <initializer_list>
 #include <new>
-#include <utility>
 
 #include "ndbridge/core/call_options.h"
 #include "ndbridge/ndb/internal/base.h"

@@ -18,8 +18,6 @@
 #ifndef NDBRIDGE_NDB_FLOATS_H_
 #define NDBRIDGE_NDB_FLOATS_H_
 
-#include <cstdint>
-
 #include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/internal/narrow_float.h"
 

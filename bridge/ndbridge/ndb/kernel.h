@@ -10,7 +10,6 @@
 
 #include <Python.h>  // Python must come before the standard headers.
 
-#include <type_traits>
 #include <utility>
 
 // IWYU pragma: begin_exports

@@ -10,7 +10,6 @@
 #ifndef NDBRIDGE_NDB_LOOPS_H_
 #define NDBRIDGE_NDB_LOOPS_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 #include <utility>

@@ -11,7 +11,6 @@
 #ifndef NDBRIDGE_NDB_VIEWS_H_
 #define NDBRIDGE_NDB_VIEWS_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>

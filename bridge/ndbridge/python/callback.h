@@ -6,7 +6,6 @@
 #include <Python.h>
 
 #include <memory>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"

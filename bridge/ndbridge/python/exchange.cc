@@ -1,7 +1,5 @@
 #include "ndbridge/python/exchange.h"
 
-#include <algorithm>
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>

@@ -6,7 +6,6 @@
 #include <Python.h>
 
 #include <new>
-#include <type_traits>
 #include <utility>
 
 #include "absl/functional/any_invocable.h"

@@ -113,11 +113,9 @@ void AddClassEntries(ndb_api& api) {
   };
   api.replace_borrowed = [](const ndb_tensor* tensor, const ndb_tensor* lender,
                             ndb_tensor** result) {
-    return TensorEntry(result, [&]() -> absl::StatusOr<Tensor> {
-      NDBRIDGE_RETURN_IF_ERROR(NotNull(tensor, "tensor"));
-      return lender != nullptr
-                 ? ViewOfLender(TensorOf(tensor), TensorOf(lender))
-                 : CopyOfBorrowed(TensorOf(tensor));
+    return TensorEntry(tensor, result, [&](Tensor own) {
+      return lender != nullptr ? ViewOfLender(std::move(own), TensorOf(lender))
+                               : CopyOfBorrowed(std::move(own));
     });
   };
   api.check_adopted = [](const ndb_tensor* tensor, const void* pointers,

@@ -9,7 +9,6 @@
 #include "ndbridge/c/internal/structs.h"
 #include "ndbridge/convert/conform.h"
 #include "ndbridge/convert/copy.h"
-#include "ndbridge/convert/internal/converter.h"
 #include "ndbridge/convert/quantize.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/validate.h"

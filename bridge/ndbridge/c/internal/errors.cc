@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <new>
 #include <string>
-#include <utility>
 
 #include "absl/status/status.h"
 #include "ndbridge/c/internal/entries.h"

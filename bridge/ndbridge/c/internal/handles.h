@@ -62,6 +62,16 @@ ndb_error* TensorEntry(ndb_tensor** result, Function function) {
   });
 }
 
+// The same for one that makes its result of the entry's argument `tensor`.
+template <class Function>
+ndb_error* TensorEntry(const ndb_tensor* tensor, ndb_tensor** result,
+                       Function function) {
+  return TensorEntry(result, [&]() -> absl::StatusOr<Tensor> {
+    NDBRIDGE_RETURN_IF_ERROR(NotNull(tensor, "tensor"));
+    return function(TensorOf(tensor));
+  });
+}
+
 }  // namespace ndbridge::inline v1::internal::c
 
 #endif  // NDBRIDGE_C_INTERNAL_HANDLES_H_

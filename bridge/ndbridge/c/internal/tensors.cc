@@ -193,10 +193,7 @@ void AddTensorEntries(ndb_api& api) {
   api.record_use = NoteStream<RecordUse>;
   api.mark_written = NoteStream<MarkWritten>;
   api.pin = [](const ndb_tensor* tensor, ndb_tensor** result) {
-    return TensorEntry(result, [&]() -> absl::StatusOr<Tensor> {
-      NDBRIDGE_RETURN_IF_ERROR(NotNull(tensor, "tensor"));
-      return Pin(TensorOf(tensor));
-    });
+    return TensorEntry(tensor, result, Pin);
   };
   api.allocate_like = AllocateTensorLike;
   api.allocate = AllocateTensor;

@@ -18,19 +18,9 @@ static_assert(NDB_OPEN == Index::kOpen &&
               NDB_INDEX_AT == static_cast<int>(Index::Kind::kAt) &&
               NDB_INDEX_ELLIPSIS == static_cast<int>(Index::Kind::kEllipsis));
 
-// The body of an entry, from a function of the parent.
-template <class Function>
-ndb_error* ViewEntry(const ndb_tensor* parent, ndb_tensor** result,
-                     Function function) {
-  return TensorEntry(result, [&]() -> absl::StatusOr<Tensor> {
-    NDBRIDGE_RETURN_IF_ERROR(NotNull(parent, "tensor"));
-    return function(TensorOf(parent));
-  });
-}
-
 ndb_error* SliceTensor(const ndb_tensor* tensor, const ndb_index* indices,
                        size_t count, ndb_tensor** result) {
-  return ViewEntry(
+  return TensorEntry(
       tensor, result, [&](const Tensor& parent) -> absl::StatusOr<Tensor> {
         if (count != 0) NDBRIDGE_RETURN_IF_ERROR(NotNull(indices, "indices"));
         // Every axis may be taken away, and as many added.
@@ -48,7 +38,7 @@ ndb_error* SliceTensor(const ndb_tensor* tensor, const ndb_index* indices,
 template <absl::StatusOr<Tensor> (*kView)(const Tensor&, const Dims&)>
 ndb_error* ArrangeTensor(const ndb_tensor* tensor, int32_t rank,
                          const int64_t* numbers, ndb_tensor** result) {
-  return ViewEntry(
+  return TensorEntry(
       tensor, result, [&](const Tensor& parent) -> absl::StatusOr<Tensor> {
         NDBRIDGE_ASSIGN_OR_RETURN(const Dims dims, ReadShape(rank, numbers));
         return kView(parent, dims);
@@ -59,13 +49,13 @@ ndb_error* TransposeTensor(const ndb_tensor* tensor, int32_t rank,
                            const int64_t* axes, ndb_tensor** result) {
   if (axes != nullptr)
     return ArrangeTensor<Transpose>(tensor, rank, axes, result);
-  return ViewEntry(tensor, result,
-                   [](const Tensor& parent) { return Transpose(parent); });
+  return TensorEntry(tensor, result,
+                     [](const Tensor& parent) { return Transpose(parent); });
 }
 
 ndb_error* BitCastTensor(const ndb_tensor* tensor, int32_t number,
                          int32_t packing, ndb_tensor** result) {
-  return ViewEntry(
+  return TensorEntry(
       tensor, result, [&](const Tensor& parent) -> absl::StatusOr<Tensor> {
         NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ReadDType(number));
         if (packing == NDB_SAME_PACKING) return BitCast(parent, dtype);
@@ -78,7 +68,7 @@ ndb_error* BitCastTensor(const ndb_tensor* tensor, int32_t number,
 ndb_error* CutPiece(const ndb_tensor* bytes, int64_t offset, int32_t number,
                     int32_t rank, const int64_t* lengths, int32_t packed,
                     ndb_tensor** result) {
-  return ViewEntry(
+  return TensorEntry(
       bytes, result, [&](const Tensor& parent) -> absl::StatusOr<Tensor> {
         NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ReadDType(number));
         NDBRIDGE_ASSIGN_OR_RETURN(const Dims shape, ReadShape(rank, lengths));
@@ -88,7 +78,7 @@ ndb_error* CutPiece(const ndb_tensor* bytes, int64_t offset, int32_t number,
 
 ndb_error* AttachScale(const ndb_tensor* tensor, const ndb_quantization* given,
                        ndb_tensor** result) {
-  return ViewEntry(
+  return TensorEntry(
       tensor, result, [&](const Tensor& parent) -> absl::StatusOr<Tensor> {
         NDBRIDGE_ASSIGN_OR_RETURN(const ndb_quantization c,
                                   ReadStruct(given, "quantization"));

@@ -6,7 +6,6 @@
 #define NDBRIDGE_NDB_INTERNAL_KEPT_H_
 
 #include <cstddef>
-#include <cstdint>
 #include <optional>
 #include <utility>
 

@@ -23,7 +23,6 @@
 #include "ndbridge/python/internal/kernels/overrides.h"
 #include "ndbridge/python/internal/kernels/results.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
-#include "ndbridge/python/to_numpy.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
