@@ -22,7 +22,7 @@ extern PyMethodDef pickle_functions[];
 absl::Status AddSharingFunctions(PyObject* module);
 
 // _keep_offers(unclaimed, parent, on_ready), which is all that the process of
-// ndbridge._heir does. It needs neither Initialize nor NumPy.
+// ndbridge._handover does. It needs neither Initialize nor NumPy.
 absl::StatusOr<PyRef> KeepOffers(const Call& call);
 
 }  // namespace ndbridge::python_ext

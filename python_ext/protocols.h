@@ -8,9 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "ndbridge/core/tensor.h"
 #include "ndbridge/python/py_ref.h"
-#include "python_ext/arguments.h"
 
 namespace ndbridge::python_ext {
 
@@ -24,19 +22,6 @@ absl::StatusOr<PyRef> CudaArrayInterface(PyObject* self);
 
 // Gives the Tensor type its `__dlpack_c_exchange_api__`.
 absl::Status PublishExchangeTable();
-
-// Adds the helpers of ndbridge/_pickle.py to `module`.
-absl::Status AddPickleHelpers(PyObject* module);
-
-// Adds the functions under ndbridge.BlockTensor.
-absl::Status AddBlockFunctions(PyObject* module);
-
-// Adds the functions behind ndbridge._sharing and ndbridge._worker.
-absl::Status AddSharingFunctions(PyObject* module);
-
-// _keep_offers(unclaimed, parent, on_ready), which is all that the process of
-// ndbridge._handover does. It needs neither Initialize nor NumPy.
-absl::StatusOr<PyRef> KeepOffers(const Call& call);
 
 }  // namespace ndbridge::python_ext
 

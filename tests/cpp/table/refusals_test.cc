@@ -280,11 +280,18 @@ def draw():
                            .shape = rank > 0 ? lengths : nullptr,
                            .rank = rank,
                            .flags = static_cast<uint32_t>(sometimes(3)),
-                           .alignment = size_t{1} << sometimes(5)};
+                           .alignment = size_t{1} << sometimes(5),
+                           .dtypes = sometimes(2) * NDB_DTYPE_BIT(NDB_INT8) |
+                                     sometimes(2) * NDB_DTYPE_BIT(NDB_FLOAT32),
+                           .min_rank = sometimes(3),
+                           .max_rank = sometimes(4)};
     Require require = {.order = static_cast<Order>(c.order),
                        .alignment = c.alignment,
                        .writable = c.writable != 0,
-                       .copy = Copy::kNever};
+                       .copy = Copy::kNever,
+                       .dtypes = DTypeSet::OfBits(c.dtypes >> 1),
+                       .min_rank = c.min_rank};
+    if (c.max_rank != 0) require.max_rank = c.max_rank;
     if (c.dtype != 0) require.dtype = DType::kFloat32;
     if (rank > 0) require.shape = absl::MakeSpan(lengths, rank);
     if (c.flags != 0) require.packed = c.flags == NDB_REQUIRE_PACKED;
@@ -292,6 +299,7 @@ def draw():
     PyObject* exact = PyTuple_GetItem(pair.get(), 0);
     const bool meets = FromPython(PyTuple_GetItem(pair.get(), 1), require).ok();
     ASSERT_EQ(FromPython(exact, require).ok(), meets) << round;
+    ASSERT_EQ(Borrow(exact, require).ok(), meets) << round;
     ASSERT_EQ(ndb::Error(&api, api.from_python(exact, &c, &out_, nullptr)).ok(),
               meets)
         << round;
