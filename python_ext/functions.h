@@ -14,11 +14,11 @@ namespace ndbridge::python_ext {
 extern PyMethodDef copy_functions[];
 extern PyMethodDef quantize_functions[];
 extern PyMethodDef block_functions[];
-
-// The helpers of `aligned_allocations`, of ndbridge._pickle, and of
-// ndbridge._sharing and ndbridge._worker.
-absl::Status AddAllocatorFunctions(PyObject* module);
 extern PyMethodDef pickle_functions[];
+
+// The helpers of `aligned_allocations`, and those of ndbridge._sharing and
+// ndbridge._worker.
+absl::Status AddAllocatorFunctions(PyObject* module);
 absl::Status AddSharingFunctions(PyObject* module);
 
 // _keep_offers(unclaimed, parent, on_ready), which is all that the process of

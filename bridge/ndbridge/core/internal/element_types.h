@@ -52,8 +52,9 @@ inline constexpr int32_t kBuiltInDType = RealDType<T>();
 
 // The floats of ndb/floats.h.
 template <class T>
-inline constexpr int32_t kBuiltInDType<T, std::void_t<decltype(T::kNdbDType)>> =
-    T::kNdbDType;
+inline constexpr int32_t
+    kBuiltInDType<T, std::enable_if_t<T::kNdbDType != NDB_ANY_DTYPE>> =
+        T::kNdbDType;
 
 // std::complex is known by its members, because <complex> takes longer to
 // compile than all of ndb.h.
