@@ -49,25 +49,30 @@ absl::Status NoteIfWritable(PyObject* object, const Require& require) {
   return WritesReachSource(require) ? NoteWrite(object) : absl::OkStatus();
 }
 
-NDBRIDGE_INLINE Tensor ShareIfPlain(PyObject* object, const ArrayNeeds& needs) {
+// Wraps a plain array that meets `needs`, and leaves all else to `otherwise`.
+template <class Otherwise>
+NDBRIDGE_INLINE absl::StatusOr<Tensor> ShareOr(PyObject* object,
+                                               const ArrayNeeds& needs,
+                                               Otherwise otherwise) {
   // No ndarray exists in a sub-interpreter or after a restart.
-  if (shared_state.load(std::memory_order_acquire) == nullptr ||
-      !IsExactArray(object)) [[unlikely]] {
-    return {};
+  if (shared_state.load(std::memory_order_acquire) != nullptr &&
+      IsExactArray(object)) [[likely]] {
+    RunShareOfReleases(Releases());
+    if (DType dtype{}; IsPlainArray(object, dtype) &&
+                       PlainArrayMeets(object, dtype, needs)) [[likely]] {
+      Tensor tensor = WrapArray(object, ViewOfArray(object, dtype));
+      if (!tensor) return NoMemory();
+      return tensor;
+    }
   }
-  RunShareOfReleases(Releases());
-  DType dtype{};
-  if (!IsPlainArray(object, dtype) || !PlainArrayMeets(object, dtype, needs))
-      [[unlikely]] {
-    return {};
-  }
-  return WrapArray(object, ViewOfArray(object, dtype));
+  return otherwise();
 }
 
 }  // namespace
 
-Tensor SharePlainArray(PyObject* object, const ArrayNeeds& needs) {
-  return ShareIfPlain(object, needs);
+absl::StatusOr<Tensor> SharePlainArray(PyObject* object,
+                                       const ArrayNeeds& needs) {
+  return ShareOr(object, needs, [] { return Tensor(); });
 }
 
 NDBRIDGE_NOINLINE absl::StatusOr<Tensor> ImportAnything(
@@ -91,13 +96,9 @@ absl::StatusOr<Tensor> ImportTentatively(PyObject* object,
 }
 
 absl::StatusOr<Tensor> ImportTensor(PyObject* object, const Require* require) {
-  if (Tensor tensor = require == nullptr
-                          ? ShareIfPlain(object, {})
-                          : ShareIfPlain(object, NeedsOf(*require)))
-      [[likely]] {
-    return tensor;
-  }
-  return ImportAnything(object, require);
+  const auto fully = [&] { return ImportAnything(object, require); };
+  return require == nullptr ? ShareOr(object, {}, fully)
+                            : ShareOr(object, NeedsOf(*require), fully);
 }
 
 absl::StatusOr<Tensor> ImportOnto(Device device, PyObject* object,

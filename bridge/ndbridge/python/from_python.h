@@ -48,7 +48,8 @@ NDBRIDGE_FLATTEN NDBRIDGE_INLINE Require CopyByFields(const Require& require) {
 
 // The two steps of ImportTensor. The first gives a null tensor unless `object`
 // is a plain ndarray that meets `needs`, and the second takes any object.
-Tensor SharePlainArray(PyObject* object, const ArrayNeeds& needs);
+absl::StatusOr<Tensor> SharePlainArray(PyObject* object,
+                                       const ArrayNeeds& needs);
 absl::StatusOr<Tensor> ImportAnything(PyObject* object, const Require* require);
 
 // The same steps at the caller, where a Require that is written out becomes a
@@ -56,14 +57,15 @@ absl::StatusOr<Tensor> ImportAnything(PyObject* object, const Require* require);
 NDBRIDGE_INLINE absl::StatusOr<Tensor> ImportInline(PyObject* object,
                                                     const Require& require) {
   int64_t lengths[kMaxRank];
-  if (Tensor tensor = SharePlainArray(object, NeedsOf(require, lengths)))
-      [[likely]] {
-    return tensor;
+  absl::StatusOr<Tensor> tensor =
+      SharePlainArray(object, NeedsOf(require, lengths));
+  if (tensor.ok() && !*tensor) [[unlikely]] {
+    tensor = CatchNoMemory([&]() NDBRIDGE_INLINE_LAMBDA {
+      const Require copy = CopyByFields(require);
+      return ImportAnything(object, &copy);
+    });
   }
-  return CatchNoMemory([&]() NDBRIDGE_INLINE_LAMBDA {
-    const Require copy = CopyByFields(require);
-    return ImportAnything(object, &copy);
-  });
+  return tensor;
 }
 
 // The default under stream order. It is as fast as null.
