@@ -53,20 +53,20 @@ void* Place(void* base, size_t size, size_t alignment) {
 }
 
 // NumPy's sizes are below 2^63, so adding an alignment cannot overflow.
-void* Malloc(void* context, size_t size) {
+void* AlignedMalloc(void* context, size_t size) {
   const size_t alignment = AlignmentOf(context);
   return Place(numpy->malloc(numpy->ctx, size + alignment), size, alignment);
 }
 
-void* Calloc(void* context, size_t count, size_t itemsize) {
+void* AlignedCalloc(void* context, size_t count, size_t itemsize) {
   const size_t alignment = AlignmentOf(context);
   ptrdiff_t size = 0;
   if (internal::MulOverflows(count, itemsize, &size)) return nullptr;
   return Place(numpy->calloc(numpy->ctx, size + alignment, 1), size, alignment);
 }
 
-void* Realloc(void* context, void* data, size_t size) {
-  if (data == nullptr) return Malloc(context, size);
+void* AlignedRealloc(void* context, void* data, size_t size) {
+  if (data == nullptr) return AlignedMalloc(context, size);
   const size_t alignment = AlignmentOf(context);
   const Header old = HeaderOf(data);
   auto* base = static_cast<char*>(numpy->realloc(
@@ -78,7 +78,7 @@ void* Realloc(void* context, void* data, size_t size) {
   return Place(base, size, alignment);
 }
 
-void Free(void* context, void* data, size_t /*size*/) {
+void AlignedFree(void* context, void* data, size_t /*size*/) {
   if (data == nullptr) return;
   const Header header = HeaderOf(data);
   numpy->free(numpy->ctx, static_cast<char*>(data) - header.offset,
@@ -116,7 +116,8 @@ absl::StatusOr<PyRef> SetAllocator(const Call& call) {
   return internal::Checked(PyDataMem_SetHandler(capsule.get()));
 }
 
-PyMethodDef functions[] = {Method<SetAllocator>("_set_allocator", nullptr), {}};
+PyMethodDef allocator_functions[] = {
+    Method<SetAllocator>("_set_allocator", nullptr), {}};
 
 }  // namespace
 
@@ -125,14 +126,16 @@ absl::Status AddAllocatorFunctions(PyObject* module) {
   if (handler == nullptr) return StatusFromPythonError();
   numpy = &static_cast<PyDataMem_Handler*>(handler)->allocator;
   for (size_t power = 0; power < handlers.size(); ++power) {
-    handlers[power] = {"ndbridge_aligned",
-                       1,
-                       {reinterpret_cast<void*>(size_t{1} << power), Malloc,
-                        Calloc, Realloc, Free}};
+    handlers[power] = {
+        "ndbridge_aligned",
+        1,
+        {reinterpret_cast<void*>(size_t{1} << power), AlignedMalloc,
+         AlignedCalloc, AlignedRealloc, AlignedFree}};
     pinned_handlers[power] = {"ndbridge_pinned", 1,
                               PinnedAllocator(size_t{1} << power)};
   }
-  return internal::CheckedCode(PyModule_AddFunctions(module, functions));
+  return internal::CheckedCode(
+      PyModule_AddFunctions(module, allocator_functions));
 }
 
 }  // namespace ndbridge::python_ext

@@ -54,7 +54,7 @@ Py_hash_t Hash(PyObject* self) {
   return name ? PyObject_Hash(name.get()) : -1;
 }
 
-absl::StatusOr<PyRef> Reduce(PyObject* self) {
+absl::StatusOr<PyRef> ReduceDType(PyObject* self) {
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef lookup,
                             internal::ImportAttribute("ndbridge", "dtype"));
   return Checked(Py_BuildValue("O(s)", lookup.get(), InfoOf(self).name));
@@ -69,7 +69,7 @@ absl::StatusOr<PyRef> Row(PyObject* self) {
       info.tensorflow, "onnx", info.onnx, "safetensors", info.safetensors));
 }
 
-PyGetSetDef properties[] = {
+PyGetSetDef dtype_properties[] = {
     {"name", [](PyObject* self, void*) { return GetName(self); }, nullptr,
      "The name, such as 'bfloat16'."},
     {"bits",
@@ -82,8 +82,9 @@ PyGetSetDef properties[] = {
      nullptr, "The np.dtype that arrays of this type have."},
     {}};
 
-PyMethodDef methods[] = {
-    Method<Reduce>("__reduce__", nullptr), Method<Row>("_row", nullptr), {}};
+PyMethodDef dtype_methods[] = {Method<ReduceDType>("__reduce__", nullptr),
+                               Method<Row>("_row", nullptr),
+                               {}};
 
 PyTypeObject type = {
     .ob_base = {PyObject_HEAD_INIT(nullptr) 0},
@@ -99,8 +100,8 @@ PyTypeObject type = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_doc = "An element type. Get one from ndbridge.dtype().",
     .tp_richcompare = Compare,
-    .tp_methods = methods,
-    .tp_getset = properties,
+    .tp_methods = dtype_methods,
+    .tp_getset = dtype_properties,
 };
 
 absl::StatusOr<PyRef> Lookup(const Call& call) {
@@ -125,7 +126,7 @@ absl::StatusOr<PyRef> All(PyObject* /*module*/) {
   return Checked(PyList_AsTuple(all.get()));
 }
 
-PyMethodDef functions[] = {
+PyMethodDef dtype_functions[] = {
     Method<Lookup>("dtype", R"(dtype(name_or_numpy_dtype)
 --
 
@@ -148,7 +149,7 @@ absl::Status AddDTypes(PyObject* module) {
     if (object == nullptr) return StatusFromPythonError();
     object->dtype = info.dtype;
   }
-  return CheckedCode(PyModule_AddFunctions(module, functions));
+  return CheckedCode(PyModule_AddFunctions(module, dtype_functions));
 }
 
 PyObject* DTypeObject(DType dtype) {

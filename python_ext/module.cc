@@ -172,7 +172,7 @@ absl::StatusOr<PyRef> GetStats(PyObject* /*module*/) {
                                        stats.copies, stats.bytes_copied));
 }
 
-PyMethodDef functions[] = {
+PyMethodDef module_functions[] = {
     Method<AsTensor>(
         "as_tensor",
         R"(as_tensor(obj, /, *, dtype=None, order=None, alignment=0, writable=False, packed=None, device=None, copy=None, stream=None, quantization=None,  shared=False, non_blocking=False)
@@ -295,7 +295,7 @@ PyModuleDef_Slot slots[] = {{Py_mod_exec, reinterpret_cast<void*>(Execute)},
 
 PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT,
                           .m_name = "ndbridge._core",
-                          .m_methods = functions,
+                          .m_methods = module_functions,
                           .m_slots = slots};
 
 }  // namespace
