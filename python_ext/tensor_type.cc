@@ -385,7 +385,8 @@ absl::StatusOr<Tensor> LendOnLegacyStream(PyObject* self) {
 
 absl::StatusOr<Tensor> Import(PyObject* object, Require require) {
   require.accept_scale = true;
-  if (!Py_IS_TYPE(object, &tensor_type)) return FromPython(object, require);
+  if (!Py_IS_TYPE(object, &tensor_type))
+    return internal::ImportTensor(object, &require);
   // Unlike FromPython, this does not wait for a tensor that it can share.
   return internal::ConformSource(Tensor(TensorOf(object)), require,
                                  {.protects_copy = true}, internal::WithoutGil);

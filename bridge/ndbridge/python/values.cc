@@ -68,7 +68,7 @@ class Reader : public Walk {
     if (PyTuple_Check(object)) return ReadItems<Tuple>(object, depth);
     if (PyList_Check(object)) return ReadItems<List>(object, depth);
     if (PyDict_Check(object)) return ReadDict(object, depth);
-    NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, FromPython(object, require_));
+    NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, ImportTensor(object, &require_));
     return Value(std::move(tensor));
   }
 

@@ -50,12 +50,13 @@ NDBRIDGE_INLINE ArrayNeeds NeedsOf(const Require& require,
                shape.size() <= kMaxRank && rank >= needs.min_rank &&
                rank <= needs.max_rank;
     needs.min_rank = needs.max_rank = rank;
-    needs.shape = room != nullptr ? room : shape.data();
-    if (possible && room != nullptr) {
+    if (room == nullptr) {
+      needs.shape = shape.data();
+    } else if (possible) {
       NDBRIDGE_UNROLL(4)
       for (int axis = 0; axis < rank; ++axis) {
         room[axis] = shape[axis];
-        NDBRIDGE_KEEP_LOOP_SCALAR();
+        if (shape[axis] != -1) needs.shape = room;
       }
     }
   }
