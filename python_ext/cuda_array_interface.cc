@@ -1,10 +1,10 @@
 #include <string>
 
-#include "ndbridge/convert/internal/placement.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/device/internal/gpu.h"
+#include "ndbridge/device/internal/order.h"
 #include "ndbridge/device/internal/table.h"
 #include "ndbridge/python/internal/numpy/dtypes.h"
 #include "python_ext/arguments.h"

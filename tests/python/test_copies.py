@@ -101,7 +101,9 @@ def test_a_large_widening_at_any_address(source):
 
 
 @pytest.mark.parametrize("name", ["int2", "uint4", "float6_e3m2fn"])
-@pytest.mark.parametrize("shape", [(200_001,), (3, 70_001), (7, 131, 257)])
+@pytest.mark.parametrize(
+    "shape", [(200_001,), (3, 70_001), (7, 131, 257), (2, 2, 65_537)]
+)
 @on_each_target
 def test_packed_data_in_several_slabs(name, shape):
     array = random_array(nb.dtype(name), shape[::-1]).T

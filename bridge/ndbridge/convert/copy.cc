@@ -50,12 +50,12 @@ absl::Status CheckOperands(const TensorView& destination,
   return absl::OkStatus();
 }
 
-absl::Status TransferAndWait(const TensorView& destination,
+// `stream` belongs to `device`, which is the GPU that does the copy.
+absl::Status TransferAndWait(Device device, const TensorView& destination,
                              const TensorView& source,
                              const Conversion& conversion, Stream stream) {
   NDBRIDGE_RETURN_IF_ERROR(CheckTransfer(destination, source, conversion));
-  NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu,
-                            GpuOfTransfer(destination.device, source.device));
+  NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu, GpuOf(device));
   NDBRIDGE_RETURN_IF_ERROR(gpu->CheckStream(stream));
   const bool returns_at_once = stream.ordered &&
                                IsGpuMemory(destination.device) &&
@@ -92,11 +92,11 @@ absl::Status CopyIntoView(const TensorView& destination,
   NDBRIDGE_RETURN_IF_ERROR(
       CheckCast(source.dtype, destination.dtype, conversion.round));
   if (IsTransfer(destination.device, source.device)) {
-    stream = ResolveStream(stream, IsGpuMemory(destination.device)
-                                       ? destination.device
-                                       : source.device);
+    const Device gpu =
+        IsGpuMemory(destination.device) ? destination.device : source.device;
+    stream = ResolveStream(stream, gpu);
     NDBRIDGE_RETURN_IF_ERROR(waiter([&] {
-      return TransferAndWait(destination, source, conversion, stream);
+      return TransferAndWait(gpu, destination, source, conversion, stream);
     }));
   } else if (Intersect(ExtentOf(destination), ExtentOf(source))) {
     NDBRIDGE_ASSIGN_OR_RETURN(

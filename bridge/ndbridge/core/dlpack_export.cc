@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "ndbridge/core/dlpack.h"
-#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/dlpack.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"

@@ -31,16 +31,15 @@ void AddAllAxes(ViewBuilder& view) {
   if (view.scaled_axis() >= 0) view.MoveScales(view.scaled_axis());
 }
 
-// Whether the bits of `tensor` may be seen as those of `dtype` at all.
-absl::Status CheckReinterpretable(const Tensor& tensor, DType dtype,
+// Whether the bits of `from` may be seen as those of `dtype` at all.
+absl::Status CheckReinterpretable(const TensorView& from, DType dtype,
                                   bool packed) {
-  const TensorView& from = tensor.view();
   NDBRIDGE_RETURN_IF_ERROR(CheckPacking({.dtype = dtype, .packed = packed}));
   const char* why = nullptr;
   if (Info(from.dtype).kind == DTypeKind::kOpaque ||
       Info(dtype).kind == DTypeKind::kOpaque) {
     why = "strings and resources are not numbers";
-  } else if (tensor.quantization() != nullptr) {
+  } else if (from.scaled) {
     why = "its scale would be lost";
   }
   if (why == nullptr) return absl::OkStatus();
@@ -91,13 +90,13 @@ absl::Status RegroupLastAxis(DType dtype, bool packed, ViewBuilder& view) {
   return absl::OkStatus();
 }
 
-absl::Status DescribeBitCast(const Tensor& tensor, DType dtype,
-                             std::optional<bool> packing, ViewBuilder& view) {
+absl::Status DescribeBitCast(DType dtype, std::optional<bool> packing,
+                             ViewBuilder& view) {
   const TensorView& from = view.from();
   NDBRIDGE_RETURN_IF_ERROR(CheckShape(dtype, {}));
   const bool packed = packing.value_or(from.packed && Info(dtype).sub_byte());
   if (Info(dtype).storage != Info(from.dtype).storage || packed != from.packed)
-    NDBRIDGE_RETURN_IF_ERROR(CheckReinterpretable(tensor, dtype, packed));
+    NDBRIDGE_RETURN_IF_ERROR(CheckReinterpretable(from, dtype, packed));
   if (Info(dtype).sub_byte() && Info(from.dtype).sub_byte() &&
       packed != from.packed) {
     return CopyRequiredError(
@@ -112,8 +111,8 @@ absl::Status DescribeBitCast(const Tensor& tensor, DType dtype,
   return absl::OkStatus();
 }
 
-absl::Status DescribePiece(const Tensor& bytes, int64_t offset, DType dtype,
-                           const Dims& shape, bool packed, ViewBuilder& view) {
+absl::Status DescribePiece(int64_t offset, DType dtype, const Dims& shape,
+                           bool packed, ViewBuilder& view) {
   const TensorView& from = view.from();
   if ((from.dtype != DType::kUInt8 && from.dtype != DType::kInt8) ||
       from.rank() != 1) {
@@ -130,7 +129,7 @@ absl::Status DescribePiece(const Tensor& bytes, int64_t offset, DType dtype,
   NDBRIDGE_ASSIGN_OR_RETURN(
       const TensorView piece,
       DenseView(dtype, shape, Order::kC, packed, strides));
-  NDBRIDGE_RETURN_IF_ERROR(CheckReinterpretable(bytes, dtype, packed));
+  NDBRIDGE_RETURN_IF_ERROR(CheckReinterpretable(from, dtype, packed));
   if (offset < 0 || piece.nbytes() > from.shape[0] - offset) {
     return ValueError(Summary(piece), " takes ", piece.nbytes(),
                       " bytes, which from offset ", offset,
@@ -148,14 +147,14 @@ absl::Status DescribePiece(const Tensor& bytes, int64_t offset, DType dtype,
 absl::StatusOr<Tensor> BitCast(const Tensor& tensor, DType dtype,
                                std::optional<bool> packed) {
   return internal::BuildView(tensor, [&](internal::ViewBuilder& view) {
-    return internal::DescribeBitCast(tensor, dtype, packed, view);
+    return internal::DescribeBitCast(dtype, packed, view);
   });
 }
 
 absl::StatusOr<Tensor> Piece(const Tensor& bytes, int64_t offset, DType dtype,
                              const Dims& shape, bool packed) {
   return internal::BuildView(bytes, [&](internal::ViewBuilder& view) {
-    return internal::DescribePiece(bytes, offset, dtype, shape, packed, view);
+    return internal::DescribePiece(offset, dtype, shape, packed, view);
   });
 }
 

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <numeric>
@@ -20,10 +19,8 @@
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/convert/internal/copy.h"
 #include "ndbridge/convert/internal/loops.h"
-#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/overlap.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/platform/internal/float_mode.h"

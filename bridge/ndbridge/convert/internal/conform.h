@@ -4,11 +4,11 @@
 #define NDBRIDGE_CONVERT_INTERNAL_CONFORM_H_
 
 #include "absl/status/statusor.h"
-#include "ndbridge/convert/internal/placement.h"
 #include "ndbridge/convert/internal/plan.h"
 #include "ndbridge/convert/require.h"
 #include "ndbridge/core/internal/waiter.h"
 #include "ndbridge/core/tensor.h"
+#include "ndbridge/device/internal/order.h"  // IWYU pragma: export
 
 namespace ndbridge::inline v1::internal {
 

@@ -19,11 +19,8 @@ HWY_BEFORE_NAMESPACE();
 namespace ndbridge::inline v1::internal::HWY_NAMESPACE {
 namespace {
 
-#define NDBRIDGE_TEXT(name) NDBRIDGE_TEXT_EXPANDED(name)
-#define NDBRIDGE_TEXT_EXPANDED(name) #name
-
 constexpr Loops kLoops = WithByteScales(WithCasts({
-    .target = NDBRIDGE_TEXT(HWY_NAMESPACE),
+    .target = HWY_STR(HWY_NAMESPACE),
     .level = HWY_TARGET == HWY_AVX3   ? VectorLevel::kAvx512
              : HWY_TARGET == HWY_AVX2 ? VectorLevel::kAvx2
              : HWY_TARGET == HWY_SSE4 ? VectorLevel::kSse4

@@ -7,7 +7,6 @@
 #include <cstring>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "ndbridge/convert/internal/loops.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
@@ -202,13 +201,6 @@ absl::Status Runs::Start(absl::Span<const Operand> operands) {
   return absl::OkStatus();
 }
 
-void Runs::Fill(size_t i) {
-  const Cursor& cursor = cursors_[i];
-  ActiveLoops().move(static_cast<int>(cursor.itemsize))(
-      {cursor.buffer, columns_ * cursor.itemsize, cursor.itemsize},
-      {cursor.tile, axes_[1].strides[i], axes_[0].strides[i]}, rows_, columns_);
-}
-
 void Runs::WriteBack() {
   for (size_t i = 0; i < count_ && row_ != 0; ++i) {
     const Cursor& cursor = cursors_[i];
@@ -240,7 +232,10 @@ bool Runs::NextTile() {
     // A broadcast tile may be in its buffer already.
     const bool same = std::exchange(cursor.tile, tile) == tile &&
                       before == std::pair(rows_, columns_) && !cursor.writes;
-    if (cursor.buffer != nullptr && cursor.reads && !same) Fill(i);
+    if (cursor.buffer == nullptr || !cursor.reads || same) continue;
+    ActiveLoops().move(static_cast<int>(cursor.itemsize))(
+        {cursor.buffer, columns_ * cursor.itemsize, cursor.itemsize},
+        {tile, axes_[1].strides[i], axes_[0].strides[i]}, rows_, columns_);
   }
   return true;
 }

@@ -61,7 +61,6 @@ class Runs {
   void Simplify(size_t leader);
   absl::Status PlanTiles();
   bool NextTile();
-  void Fill(size_t i);
   void WriteBack();
 
   size_t count_ = 0;

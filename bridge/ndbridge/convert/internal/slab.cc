@@ -68,10 +68,6 @@ Slab::Runs Slab::runs() const {
   return runs;
 }
 
-bool Slab::dense() const { return gpu().HasOrder(Order::kC); }
-
-bool Slab::alike() const { return dense() && other().HasOrder(Order::kC); }
-
 TensorView Slab::gpu() const { return With(gpu_, rank_, shape_, gpu_strides_); }
 
 TensorView Slab::other() const {

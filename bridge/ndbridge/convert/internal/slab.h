@@ -30,9 +30,9 @@ class Slab {
   Runs runs() const;
 
   // Whether the GPU's elements fill their bytes, each once.
-  bool dense() const;
+  bool dense() const { return gpu().HasOrder(Order::kC); }
   // Whether the other side's also lie in the same way.
-  bool alike() const;
+  bool alike() const { return dense() && other().HasOrder(Order::kC); }
 
   // Both point into this object.
   TensorView gpu() const;

@@ -6,7 +6,6 @@
 #include <cstdlib>
 #include <memory>
 #include <optional>
-#include <utility>
 
 #include "ndbridge/convert/internal/copy_pool.h"
 #include "ndbridge/convert/internal/loops.h"

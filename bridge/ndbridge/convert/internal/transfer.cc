@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "ndbridge/convert/internal/engine.h"
-#include "ndbridge/convert/internal/pitched.h"
 #include "ndbridge/convert/internal/slab.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
@@ -21,6 +20,96 @@ namespace ndbridge::inline v1::internal {
 namespace {
 
 bool OnGpu(const TensorView& view) { return IsGpuMemory(view.device); }
+
+// Copies strided elements as they are. One call to the driver copies runs of
+// bytes along one axis. Each index of the other axes takes a call of its own.
+class PitchedCopy {
+ public:
+  // For valid views of one shape and one size of element, neither empty nor
+  // packed. Each is on a GPU, or pinned.
+  PitchedCopy(const TensorView& destination, const TensorView& source)
+      : to_device_(destination.device),
+        from_device_(source.device),
+        width_(Info(destination.dtype).itemsize()) {
+    const Slab slab(destination, source);
+    const TensorView to = slab.gpu();
+    const TensorView from = slab.other();
+    to_ = to.data;
+    from_ = from.data;
+    for (size_t i = to.rank(); i-- > 0;) {
+      const Axis axis = {to.shape[i], to.byte_strides[i], from.byte_strides[i]};
+      Axis* inner = rank_ != 0 ? &others_[rank_ - 1] : nullptr;
+      if (axis.to == width_ && axis.from == width_) {
+        width_ *= axis.length;
+      } else if (inner != nullptr && axis.to % inner->length == 0 &&
+                 axis.to / inner->length == inner->to &&
+                 axis.from % inner->length == 0 &&
+                 axis.from / inner->length == inner->from) {
+        inner->length *= axis.length;
+      } else {
+        others_[rank_++] = axis;
+      }
+    }
+    Axis* longest = nullptr;
+    for (Axis& axis : absl::MakeSpan(others_, rank_)) {
+      if (std::min(axis.to, axis.from) >= width_ &&
+          std::max(axis.to, axis.from) <= kMaxPitch &&
+          (longest == nullptr || axis.length > longest->length)) {
+        longest = &axis;
+      }
+    }
+    if (longest != nullptr) rows_ = std::exchange(*longest, {});
+  }
+
+  int64_t calls() const {
+    int64_t count = 1;
+    for (size_t axis = 0; axis < rank_; ++axis) count *= others_[axis].length;
+    return count;
+  }
+
+  // Puts them all on `stream`.
+  absl::Status Run(Gpu& gpu, Stream stream) const {
+    const auto gpu_of = [](Device device) -> absl::StatusOr<Gpu*> {
+      return IsGpuMemory(device) ? GpuOf(device) : nullptr;
+    };
+    NDBRIDGE_ASSIGN_OR_RETURN(Gpu * to, gpu_of(to_device_));
+    NDBRIDGE_ASSIGN_OR_RETURN(Gpu * from, gpu_of(from_device_));
+    return RunFrom(0, {to, to_, static_cast<size_t>(rows_.to)},
+                   {from, from_, static_cast<size_t>(rows_.from)}, gpu, stream);
+  }
+
+ private:
+  struct Axis {
+    int64_t length = 1;
+    int64_t to = 0;
+    int64_t from = 0;
+  };
+
+  absl::Status RunFrom(size_t axis, Rows to, Rows from, Gpu& gpu,
+                       Stream stream) const {
+    if (axis == rank_) return gpu.Copy(to, from, width_, rows_.length, stream);
+    const Axis& along = others_[axis];
+    const auto moved = [](Rows rows, int64_t bytes) {
+      rows.data = static_cast<char*>(rows.data) + bytes;
+      return rows;
+    };
+    for (int64_t i = 0; i < along.length; ++i) {
+      NDBRIDGE_RETURN_IF_ERROR(RunFrom(axis + 1, moved(to, i * along.to),
+                                       moved(from, i * along.from), gpu,
+                                       stream));
+    }
+    return absl::OkStatus();
+  }
+
+  Device to_device_;
+  Device from_device_;
+  void* to_ = nullptr;
+  void* from_ = nullptr;
+  int64_t width_;
+  Axis rows_;
+  size_t rank_ = 0;
+  Axis others_[kMaxRank];
+};
 
 // Each call takes the driver some microseconds.
 constexpr int64_t kMostCalls = 1 << 16;
@@ -185,10 +274,6 @@ bool IsTransfer(Device destination, Device source) {
   const bool from_gpu = IsGpuMemory(source);
   return (to_gpu && (from_gpu || source.host_readable())) ||
          (from_gpu && destination.host_readable());
-}
-
-absl::StatusOr<Gpu*> GpuOfTransfer(Device destination, Device source) {
-  return GpuOf(IsGpuMemory(destination) ? destination : source);
 }
 
 bool DriverCanCopy(const TensorView& destination, const TensorView& source,

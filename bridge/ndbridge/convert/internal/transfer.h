@@ -14,9 +14,6 @@ namespace ndbridge::inline v1::internal {
 // Whether Transfer handles this pair of devices.
 bool IsTransfer(Device destination, Device source);
 
-// The GPU on whose stream it does so.
-absl::StatusOr<Gpu*> GpuOfTransfer(Device destination, Device source);
-
 // Whether the driver can copy between these two layouts as they are, in a
 // tolerable number of calls.
 bool DriverCanCopy(const TensorView& destination, const TensorView& source,

@@ -63,10 +63,10 @@ Tensor NewRep(size_t owner_size, size_t owner_alignment, size_t rank) {
   return TensorAccess::Adopt(rep);
 }
 
-absl::StatusOr<Tensor> FinishRep(Tensor block, const TensorSpec& spec) {
+absl::StatusOr<Tensor> FinishRep(Tensor fresh, const TensorSpec& spec) {
   return CatchNoMemory([&]() -> absl::StatusOr<Tensor> {
     NDBRIDGE_RETURN_IF_ERROR(CheckSpec(spec));
-    TensorRep* rep = TensorAccess::Get(block);
+    TensorRep* rep = TensorAccess::Get(fresh);
     if (spec.shape.span().size() != rep->rank) {
       return ValueError(
           "Describe gave another rank after the tensor was moved");
@@ -80,22 +80,22 @@ absl::StatusOr<Tensor> FinishRep(Tensor block, const TensorSpec& spec) {
       rep->SetScale(std::move(own));
     }
     rep->ready = spec.ready;
-    return block;
+    return fresh;
   });
 }
 
 absl::StatusOr<Tensor> Alias(const Tensor& parent, const TensorView& view) {
-  Tensor block = NewRep(sizeof(Tensor), alignof(Tensor), view.rank());
-  if (!block) return NoMemory();
+  Tensor fresh = NewRep(sizeof(Tensor), alignof(Tensor), view.rank());
+  if (!fresh) return NoMemory();
   TensorRep* parent_rep = TensorAccess::Get(parent);
   Tensor root = parent_rep->kind == OwnerKind::kAlias
                     ? *parent_rep->owner<Tensor>()
                     : parent;
-  EmplaceOwner(block, root);
-  TensorRep* rep = TensorAccess::Get(block);
+  EmplaceOwner(fresh, root);
+  TensorRep* rep = TensorAccess::Get(fresh);
   rep->kind = OwnerKind::kAlias;
   StoreView(rep, view);
-  return block;
+  return fresh;
 }
 
 absl::StatusOr<Tensor> ReadOnly(const Tensor& tensor) {

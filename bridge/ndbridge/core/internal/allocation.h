@@ -33,8 +33,8 @@ inline TensorRep* ConstructRep(void* memory, size_t rank) {
   return rep;
 }
 
-// A block with `tail_bytes` after its strides, or null. The caller sets
-// `release`, `destroy` and the view, and counts the block as live.
+// A TensorRep with `tail_bytes` after its strides, or null. The caller sets
+// `release`, `destroy` and the view, and counts it as live.
 inline TensorRep* AllocateRep(size_t rank, size_t tail_bytes) {
   void* memory =
       std::malloc(sizeof(TensorRep) + 2 * rank * sizeof(int64_t) + tail_bytes);
@@ -71,7 +71,7 @@ NDBRIDGE_INLINE TensorView ViewWithDimsAt(const TensorView& view,
   return copy;
 }
 
-// Records a valid view of the block's rank.
+// Records a valid view of the rank of `rep`.
 NDBRIDGE_INLINE void StoreView(TensorRep* rep, const TensorView& view) {
   CopyLayout(view, rep->dims(), rep->view);
 }
@@ -79,11 +79,11 @@ NDBRIDGE_INLINE void StoreView(TensorRep* rep, const TensorView& view) {
 // A tensor over a valid view, which `owner` keeps valid.
 template <class Owner>
 absl::StatusOr<Tensor> WrapView(Owner owner, const TensorView& view) {
-  Tensor block = NewRep(sizeof(Owner), alignof(Owner), view.rank());
-  if (!block) return NoMemory();
-  EmplaceOwner(block, owner);
-  StoreView(TensorAccess::Get(block), view);
-  return block;
+  Tensor fresh = NewRep(sizeof(Owner), alignof(Owner), view.rank());
+  if (!fresh) return NoMemory();
+  EmplaceOwner(fresh, owner);
+  StoreView(TensorAccess::Get(fresh), view);
+  return fresh;
 }
 
 // Another valid view of `parent`'s memory, with nothing but that view.
@@ -101,7 +101,7 @@ absl::StatusOr<Tensor> AllocateStrings(
     absl::Span<const std::string_view> values, const Dims& shape,
     const AllocateOptions& options);
 
-// Lets the Python layer see the blocks that hold their own elements.
+// Lets the Python layer see the tensors that hold their own elements.
 struct AllocationTracer {
   void (*allocated)(TensorRep* rep, size_t bytes);
   void (*free_traced)(TensorRep* rep);  // In place of FreeRep.

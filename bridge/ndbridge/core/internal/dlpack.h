@@ -10,7 +10,6 @@
 #include <type_traits>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "ndbridge/core/dims.h"
 #include "ndbridge/core/dlpack.h"
 #include "ndbridge/core/tensor_view.h"

@@ -2,15 +2,15 @@
 
 #include <cstddef>
 #include <iterator>
+#include <new>
 #include <string>
+#include <string_view>
 
 #include "absl/strings/cord.h"
+#include "ndbridge/core/python_error.h"
 
 namespace ndbridge::inline v1 {
 namespace {
-
-using internal::kCopyReasonKey;
-using internal::kExceptionKey;
 
 constexpr const char* kReasonNames[] = {
     "none",    "requested", "dtype",  "order",   "alignment", "byteorder",
@@ -18,7 +18,7 @@ constexpr const char* kReasonNames[] = {
 
 // For a code that several of Python's exceptions share.
 absl::Status Labelled(absl::Status status, const char* exception) {
-  internal::SetPayload(status, kExceptionKey, exception);
+  internal::SetPayload(status, internal::kExceptionKey, exception);
   return status;
 }
 
@@ -29,14 +29,34 @@ const char* CopyReasonName(CopyReason reason) {
 }
 
 CopyReason RequiredCopyReason(const absl::Status& status) {
-  const auto name = status.GetPayload(kCopyReasonKey);
+  const auto name = status.GetPayload(internal::kCopyReasonKey);
   for (size_t i = 0; name.has_value() && i < std::size(kReasonNames); ++i) {
     if (*name == kReasonNames[i]) return static_cast<CopyReason>(i);
   }
   return CopyReason::kNone;
 }
 
+bool IsPythonError(const absl::Status& status, std::string_view type) {
+  const auto classes = status.GetPayload(internal::kPythonClassesKey);
+  return classes.has_value() &&
+         std::string(*classes).find(
+             absl::StrCat(".", std::string(type), "\n")) != std::string::npos;
+}
+
 namespace internal {
+
+absl::Status NoMemory() {
+#ifdef ABSL_HAVE_EXCEPTIONS
+  try {
+    return absl::ResourceExhaustedError("out of memory");
+  } catch (const std::bad_alloc&) {
+    // A status without a message allocates nothing.
+    return absl::Status(absl::StatusCode::kResourceExhausted, "");
+  }
+#else
+  return absl::Status(absl::StatusCode::kResourceExhausted, "");
+#endif
+}
 
 absl::Status MakeError(ErrorKind kind, const std::string& message) {
   switch (kind) {

@@ -6,7 +6,6 @@
 #include <new>
 #include <stdexcept>
 
-#include "absl/base/attributes.h"
 #include "absl/base/config.h"
 #include "absl/status/status.h"
 #include "ndbridge/platform/internal/compiler.h"
