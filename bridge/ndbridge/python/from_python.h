@@ -36,6 +36,7 @@ NDBRIDGE_FLATTEN NDBRIDGE_INLINE Require CopyByFields(const Require& require) {
                stream, dtypes, min_rank, max_rank, any_pitch, shared,
                non_blocking, accept_scale] = require;
   using std::nullopt, std::optional;
+  // NOLINTBEGIN(bugprone-optional-value-conversion)
   // clang-format off
   return {dtype ? optional(*dtype) : nullopt,
           device ? optional(Device{device->type, device->index}) : nullopt,
@@ -44,6 +45,7 @@ NDBRIDGE_FLATTEN NDBRIDGE_INLINE Require CopyByFields(const Require& require) {
           {stream.handle, stream.ordered}, DTypeSet::OfBits(dtypes.bits()),
           min_rank, max_rank, any_pitch, shared, non_blocking, accept_scale};
   // clang-format on
+  // NOLINTEND(bugprone-optional-value-conversion)
 }
 
 // The two steps of ImportTensor. The first gives a null tensor unless `object`
