@@ -1,7 +1,8 @@
-// A NumPy memory handler whose arrays come out aligned.
+// NumPy memory handlers whose arrays come out aligned, or also pinned. Their
+// allocation functions need no GIL.
 //
-// It takes a little more from NumPy's default handler, and so keeps its cache
-// of small allocations, its lazy zeroing and its huge pages.
+// An aligned one takes a little more from NumPy's default handler, and so keeps
+// its cache of small allocations, its lazy zeroing and its huge pages.
 
 #include <algorithm>
 #include <array>
@@ -9,17 +10,23 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <new>
+#include <optional>
+#include <unordered_map>
+#include <utility>
 
 #include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/status_macros.h"
+#include "ndbridge/cuda/allocate.h"
+#include "ndbridge/device/internal/gpu.h"
 #include "ndbridge/device/internal/table.h"
 #include "ndbridge/platform/internal/arithmetic.h"
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/python/internal/cpython/gil.h"
+#include "ndbridge/python/internal/dlpack/torch_streams.h"
 #include "ndbridge/python/internal/numpy/api.h"
-#include "ndbridge/python/internal/numpy/flags.h"
 #include "python_ext/arguments.h"
 #include "python_ext/functions.h"
-#include "python_ext/pinned_allocator.h"
 
 namespace ndbridge::python_ext {
 namespace {
@@ -85,6 +92,62 @@ void AlignedFree(void* context, void* data, size_t /*size*/) {
               header.size + AlignmentOf(context));
 }
 
+// The tensor behind each pinned array. Not a header before the data: a forked
+// child, which frees its arrays too, may not be able to read pinned memory.
+struct PinnedTensors {
+  static PinnedTensors& Get() {
+    static PinnedTensors& pinned = *new PinnedTensors;
+    return pinned;
+  }
+
+  internal::Mutex mutex;
+  std::unordered_map<void*, Tensor> tensors ABSL_GUARDED_BY(mutex);
+};
+
+void* PinnedMalloc(void* context, size_t size) try {
+  absl::StatusOr<Tensor> tensor = [&] {
+    std::optional<internal::GilReleased> released;  // It may wait for the GPU.
+    if (internal::HoldsGil()) {
+      internal::LookForTorchStreams();
+      released.emplace();
+    }
+    return AllocateOn({DeviceType::kCudaHost}, DType::kUInt8, {size},
+                      {.alignment = AlignmentOf(context)});
+  }();
+  if (!tensor.ok()) return nullptr;
+  void* data = tensor->view().data;
+  PinnedTensors& pinned = PinnedTensors::Get();
+  const internal::MutexLock lock(pinned.mutex);
+  pinned.tensors.emplace(data, *std::move(tensor));
+  return data;
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
+
+void* PinnedCalloc(void* context, size_t count, size_t itemsize) {
+  size_t size = 0;
+  if (internal::MulOverflows(count, itemsize, &size)) return nullptr;
+  void* data = PinnedMalloc(context, size);
+  return data != nullptr ? std::memset(data, 0, size) : nullptr;
+}
+
+Tensor TakePinned(void* data) {
+  PinnedTensors& pinned = PinnedTensors::Get();
+  const internal::MutexLock lock(pinned.mutex);
+  return std::move(pinned.tensors.extract(data).mapped());
+}
+
+void* PinnedRealloc(void* context, void* data, size_t size) {
+  void* fresh = PinnedMalloc(context, size);
+  if (fresh == nullptr || data == nullptr) return fresh;
+  const Tensor old = TakePinned(data);
+  return std::memcpy(fresh, data, std::min<size_t>(size, old.view().size()));
+}
+
+void PinnedFree(void* /*context*/, void* data, size_t /*size*/) {
+  if (data != nullptr && !internal::DriverWasForked()) TakePinned(data);
+}
+
 // One for each power of two. Arrays keep their handler, so none is ever freed.
 using Handlers =
     std::array<PyDataMem_Handler, std::bit_width(internal::kMaxAlignment)>;
@@ -101,14 +164,14 @@ absl::StatusOr<PyRef> SetAllocator(const Call& call) {
     NDBRIDGE_ASSIGN_OR_RETURN(const size_t alignment,
                               ParseAlignment(values[0]));
     const int power = std::countr_zero(std::max(alignment, sizeof(Header)));
-    NDBRIDGE_ASSIGN_OR_RETURN(const auto pinned,
-                              ParseFlag(values[1], "pinned"));
-    if (pinned == true) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const bool pinned,
+                              ParseBool(values[1], "pinned"));
+    if (pinned) {
       // Later, NumPy could only say that memory ran out.
       NDBRIDGE_RETURN_IF_ERROR(
           internal::WithoutGil([] { return internal::GpuOf({}).status(); }));
     }
-    Handlers& chosen = pinned == true ? pinned_handlers : handlers;
+    Handlers& chosen = pinned ? pinned_handlers : handlers;
     NDBRIDGE_ASSIGN_OR_RETURN(
         capsule, internal::Checked(
                      PyCapsule_New(&chosen[power], kCapsuleName, nullptr)));
@@ -126,13 +189,15 @@ absl::Status AddAllocatorFunctions(PyObject* module) {
   if (handler == nullptr) return StatusFromPythonError();
   numpy = &static_cast<PyDataMem_Handler*>(handler)->allocator;
   for (size_t power = 0; power < handlers.size(); ++power) {
+    void* context = reinterpret_cast<void*>(size_t{1} << power);
     handlers[power] = {
         "ndbridge_aligned",
         1,
-        {reinterpret_cast<void*>(size_t{1} << power), AlignedMalloc,
-         AlignedCalloc, AlignedRealloc, AlignedFree}};
-    pinned_handlers[power] = {"ndbridge_pinned", 1,
-                              PinnedAllocator(size_t{1} << power)};
+        {context, AlignedMalloc, AlignedCalloc, AlignedRealloc, AlignedFree}};
+    pinned_handlers[power] = {
+        "ndbridge_pinned",
+        1,
+        {context, PinnedMalloc, PinnedCalloc, PinnedRealloc, PinnedFree}};
   }
   return internal::CheckedCode(
       PyModule_AddFunctions(module, allocator_functions));

@@ -16,7 +16,6 @@
 namespace ndbridge::python_ext {
 namespace {
 
-using internal::Checked;
 using internal::TypeError;
 using internal::TypeName;
 using internal::ValueError;
@@ -84,9 +83,7 @@ bool HasKeyword(const Call& call, const char* name) {
   const Py_ssize_t keywords =
       call.keywords == nullptr ? 0 : PyTuple_GET_SIZE(call.keywords);
   for (Py_ssize_t k = 0; k < keywords; ++k) {
-    if (PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(call.keywords, k),
-                                         name) == 0)
-      return true;
+    if (IsText(PyTuple_GET_ITEM(call.keywords, k), name)) return true;
   }
   return false;
 }
@@ -106,10 +103,8 @@ absl::StatusOr<bool> ParseBool(PyObject* value, const char* name) {
 
 absl::StatusOr<Order> ParseOrder(PyObject* value) {
   if (value == Py_None) return Order::kAny;
-  if (PyUnicode_Check(value)) {
-    if (PyUnicode_CompareWithASCIIString(value, "C") == 0) return Order::kC;
-    if (PyUnicode_CompareWithASCIIString(value, "F") == 0) return Order::kF;
-  }
+  if (IsText(value, "C")) return Order::kC;
+  if (IsText(value, "F")) return Order::kF;
   return ValueError("order must be 'C', 'F' or None, not ",
                     internal::Str(value));
 }
@@ -126,8 +121,7 @@ absl::StatusOr<size_t> ParseAlignment(PyObject* value) {
 
 absl::StatusOr<std::optional<DType>> ParseOptionalDType(PyObject* value) {
   if (value == Py_None) return std::optional<DType>();
-  NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ParseDType(value));
-  return std::optional(dtype);
+  return ParseDType(value);
 }
 
 absl::StatusOr<std::optional<Device>> ParseOptionalDevice(PyObject* value) {
@@ -165,9 +159,7 @@ absl::StatusOr<std::optional<Device>> ParseOptionalDevice(PyObject* value) {
 
 absl::StatusOr<Stream> ParseStream(PyObject* value) {
   if (value == Py_None) return Stream();
-  if (PyUnicode_Check(value) &&
-      PyUnicode_CompareWithASCIIString(value, "current") == 0)
-    return Stream::Current();
+  if (IsText(value, "current")) return Stream::Current();
   static constinit Name protocol("__cuda_stream__");
   static constinit Name native_handle("native_handle");  // As in torch.Stream.
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef method,

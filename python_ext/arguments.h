@@ -14,16 +14,20 @@
 #include "absl/types/span.h"
 #include "ndbridge/convert/require.h"
 #include "ndbridge/python/errors.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/numpy/flags.h"
 
 namespace ndbridge::python_ext {
 
+using internal::Checked;
+using internal::CheckedCode;
 using internal::Enter;
 using internal::Name;
 using internal::ParseCopy;
 using internal::ParseFlag;
 using internal::TupleOf;
+using internal::WithoutGil;
 
 // The arguments of a vectorcall.
 struct Call {
@@ -79,6 +83,22 @@ PyMethodDef Method(const char* name, const char* doc) {
             return Enter([&] { return kFunction(self); });
           },
           METH_NOARGS, doc};
+}
+
+// The same for a private function of the module with one argument.
+template <absl::StatusOr<PyRef> (*kFunction)(PyObject* argument)>
+PyMethodDef Unary(const char* name) {
+  return {name,
+          [](PyObject*, PyObject* argument) {
+            return Enter([&] { return kFunction(argument); });
+          },
+          METH_O, nullptr};
+}
+
+// Whether `value` is a str that equals the ASCII `text`.
+inline bool IsText(PyObject* value, const char* text) {
+  return PyUnicode_Check(value) &&
+         PyUnicode_CompareWithASCIIString(value, text) == 0;
 }
 
 // Each reads None as the argument's default.

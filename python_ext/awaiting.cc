@@ -10,7 +10,6 @@
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/release/owners.h"
 #include "python_ext/arguments.h"
-#include "python_ext/protocols.h"
 #include "python_ext/tensor_type.h"
 
 namespace ndbridge::python_ext {
@@ -18,9 +17,9 @@ namespace {
 
 // A runtime may notify under any lock, so the call of the Python function goes
 // through the decref cache.
-struct Wakening {
+struct Wakeup {
   static void Run(internal::ReleaseNode* node) {
-    const std::unique_ptr<Wakening> self(reinterpret_cast<Wakening*>(node));
+    const std::unique_ptr<Wakeup> self(reinterpret_cast<Wakeup*>(node));
     PyObject* result = self->notified ? PyObject_CallNoArgs(self->function)
                                       : Py_NewRef(Py_None);
     if (result == nullptr) PyErr_WriteUnraisable(self->function);
@@ -33,28 +32,28 @@ struct Wakening {
   bool notified = false;
 };
 
-// Sends its Wakening once: when it is notified, or else when it is dropped.
-class WakeningSlot {
+// Sends its Wakeup once: when it is notified, or else when it is dropped.
+class WakeupSlot {
  public:
-  explicit WakeningSlot(PyObject* function) : wakening_(new Wakening) {
-    wakening_.load()->function = Py_NewRef(function);
+  explicit WakeupSlot(PyObject* function) : wakeup_(new Wakeup) {
+    wakeup_.load()->function = Py_NewRef(function);
   }
-  ~WakeningSlot() { Send(/*notified=*/false); }
+  ~WakeupSlot() { Send(/*notified=*/false); }
 
   void Send(bool notified) {
-    if (Wakening* wakening = wakening_.exchange(nullptr)) {
-      wakening->notified = notified;
-      internal::RunLater(&wakening->node);
+    if (Wakeup* wakeup = wakeup_.exchange(nullptr)) {
+      wakeup->notified = notified;
+      internal::RunLater(&wakeup->node);
     }
   }
 
  private:
-  std::atomic<Wakening*> wakening_;
+  std::atomic<Wakeup*> wakeup_;
 };
 
 PyObject* CallWhenTensorIsReady(PyObject* self, PyObject* function) {
   return Enter([&]() -> absl::StatusOr<PyRef> {
-    const auto slot = std::make_shared<WakeningSlot>(function);
+    const auto slot = std::make_shared<WakeupSlot>(function);
     const Tensor tensor = TensorOf(self);  // See CollectableKeeper.
     NDBRIDGE_RETURN_IF_ERROR(internal::WithoutGil([&] {
       return tensor.WhenReady([slot] { slot->Send(/*notified=*/true); });

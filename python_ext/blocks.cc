@@ -18,15 +18,10 @@ namespace ndbridge::python_ext {
 namespace {
 
 using internal::BlocksOfFields;
-using internal::Checked;
 using internal::FieldsOfBlocks;
 
-absl::StatusOr<PyRef> CheckBlocks(const Call& call) {
-  static constinit Name names[] = {"fields"};
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
-                            Bind("_check_blocks", call, names, {1, 1, 1}));
-  NDBRIDGE_ASSIGN_OR_RETURN(const BlockTensor blocks,
-                            BlocksOfFields(values[0]));
+absl::StatusOr<PyRef> CheckBlocks(PyObject* fields) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const BlockTensor blocks, BlocksOfFields(fields));
   NDBRIDGE_RETURN_IF_ERROR(internal::CheckGroups(blocks));
   return FieldsOfBlocks(blocks);
 }
@@ -77,7 +72,7 @@ absl::StatusOr<PyRef> FormatNames(PyObject* /*module*/) {
 }  // namespace
 
 PyMethodDef block_functions[] = {
-    Method<CheckBlocks>("_check_blocks", nullptr),
+    Unary<CheckBlocks>("_check_blocks"),
     Method<BlockRows>("_block_rows", nullptr),
     Method<QuantizeToFields>("_quantize_blocks", nullptr),
     Method<FormatNames>("block_formats", R"(block_formats()

@@ -1,4 +1,3 @@
-
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
@@ -6,7 +5,6 @@
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/numpy/api.h"
-#include "python_ext/protocols.h"
 #include "python_ext/tensor_type.h"
 
 namespace ndbridge::python_ext {

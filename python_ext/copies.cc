@@ -19,7 +19,6 @@ namespace ndbridge::python_ext {
 namespace {
 
 using internal::Source;
-using internal::WithoutGil;
 
 absl::StatusOr<Source> OpenDestination(PyObject* object) {
   static const Require kInPlace = {.copy = Copy::kNever};
@@ -34,14 +33,9 @@ absl::StatusOr<Source> OpenDestination(PyObject* object) {
 
 absl::StatusOr<Rounding> ParseRounding(PyObject* value) {
   if (value == Py_None) return Rounding::kNone;
-  if (PyUnicode_Check(value)) {
-    if (PyUnicode_CompareWithASCIIString(value, "nearest") == 0)
-      return Rounding::kNearest;
-    if (PyUnicode_CompareWithASCIIString(value, "trunc") == 0)
-      return Rounding::kTrunc;
-    if (PyUnicode_CompareWithASCIIString(value, "up") == 0)
-      return Rounding::kUp;
-  }
+  if (IsText(value, "nearest")) return Rounding::kNearest;
+  if (IsText(value, "trunc")) return Rounding::kTrunc;
+  if (IsText(value, "up")) return Rounding::kUp;
   return internal::ValueError(
       "round must be 'nearest', 'trunc', 'up' or None, not ",
       internal::Str(value));

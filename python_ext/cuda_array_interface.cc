@@ -8,13 +8,11 @@
 #include "ndbridge/device/internal/table.h"
 #include "ndbridge/python/internal/numpy/dtypes.h"
 #include "python_ext/arguments.h"
-#include "python_ext/protocols.h"
 #include "python_ext/tensor_type.h"
 
 namespace ndbridge::python_ext {
 
 absl::StatusOr<PyRef> CudaArrayInterface(PyObject* self) {
-  using internal::Checked;
   const Tensor& tensor = TensorOf(self);
   const TensorView& view = tensor.view();
   // Consumers probe with hasattr, and then try DLPack.

@@ -10,9 +10,6 @@
 namespace ndbridge::python_ext {
 namespace {
 
-using internal::Checked;
-using internal::CheckedCode;
-
 struct Object {
   PyObject header;
   DType dtype;

@@ -12,7 +12,6 @@
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/exchange_table.h"
 #include "ndbridge/python/internal/dlpack/gpu_sources.h"
-#include "python_ext/protocols.h"
 #include "python_ext/tensor_type.h"
 
 namespace ndbridge::python_ext {

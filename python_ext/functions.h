@@ -15,11 +15,10 @@ extern PyMethodDef copy_functions[];
 extern PyMethodDef quantize_functions[];
 extern PyMethodDef block_functions[];
 extern PyMethodDef pickle_functions[];
+extern PyMethodDef sharing_functions[];
 
-// The helpers of `aligned_allocations`, and those of ndbridge._sharing and
-// ndbridge._worker.
+// The helpers of `aligned_allocations`.
 absl::Status AddAllocatorFunctions(PyObject* module);
-absl::Status AddSharingFunctions(PyObject* module);
 
 // _keep_offers(unclaimed, parent, on_ready), which is all that the process of
 // ndbridge._handover does. It needs neither Initialize nor NumPy.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ndbridge/c_api.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/waiter.h"
 #include "ndbridge/ndbridge.h"
@@ -17,15 +18,11 @@
 #include "python_ext/arguments.h"
 #include "python_ext/dtype_type.h"
 #include "python_ext/functions.h"
-#include "python_ext/protocols.h"
 #include "python_ext/quantization_type.h"
 #include "python_ext/tensor_type.h"
 
 namespace ndbridge::python_ext {
 namespace {
-
-using internal::Checked;
-using internal::CheckedCode;
 
 bool HasOnlyAnObject(const Call& call) {
   return call.positional == 1 && call.keywords == nullptr &&
@@ -61,6 +58,29 @@ absl::StatusOr<PyRef> AsTensor(const Call& call) {
   // It may be the first shared memory, of which `multiprocessing` must learn.
   if (require.shared) NDBRIDGE_RETURN_IF_ERROR(internal::EnsureInitialized());
   return NewTensorObject(std::move(tensor));
+}
+
+absl::StatusOr<PyRef> ImportToNumpy(PyObject* object, Require require) {
+  const bool asks_for_copy = require.copy == Copy::kAlways ||
+                             require.dtype.has_value() ||
+                             require.order != Order::kAny;
+  require.device = Device{};
+  require.packed = false;
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, Import(object, require));
+  if (tensor.view().dtype == DType::kString) {
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        PyRef array, ToNumpy(std::move(tensor), {.copy = require.copy}));
+    if (require.order != Order::kF) return array;
+    return Checked(PyObject_CallMethod(array.get(), "copy", "s", "F"));
+  }
+  if (const CopyReason reason = tensor.copy_reason();
+      !asks_for_copy &&
+      (reason == CopyReason::kDevice || reason == CopyReason::kPacking)) {
+    NDBRIDGE_ASSIGN_OR_RETURN(tensor, internal::ReadOnly(tensor));
+  }
+  const bool copies_again = tensor.view().dtype == DType::kResource;
+  return ToNumpy(std::move(tensor),
+                 {.copy = copies_again ? require.copy : Copy::kIfNeeded});
 }
 
 absl::StatusOr<PyRef> ToNumpyFunction(const Call& call) {
@@ -259,9 +279,8 @@ absl::Status SetUp(PyObject* module) {
   NDBRIDGE_RETURN_IF_ERROR(AddTensorType(module));
   NDBRIDGE_RETURN_IF_ERROR(AddQuantization(module));
   NDBRIDGE_RETURN_IF_ERROR(AddAllocatorFunctions(module));
-  NDBRIDGE_RETURN_IF_ERROR(AddSharingFunctions(module));
-  for (PyMethodDef* more :
-       {copy_functions, quantize_functions, block_functions, pickle_functions})
+  for (PyMethodDef* more : {copy_functions, quantize_functions, block_functions,
+                            pickle_functions, sharing_functions})
     NDBRIDGE_RETURN_IF_ERROR(CheckedCode(PyModule_AddFunctions(module, more)));
   NDBRIDGE_RETURN_IF_ERROR(PublishExchangeTable());
   if (stats_type == nullptr) {

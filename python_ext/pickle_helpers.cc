@@ -23,15 +23,9 @@ static_assert(std::endian::native == std::endian::little,
 namespace ndbridge::python_ext {
 namespace {
 
-using internal::TensorAccess;
-
 // The order, "C" or "F", and a uint8 tensor over the elements in that order.
-absl::StatusOr<PyRef> ToBytes(const Call& call) {
-  static constinit Name names[] = {"tensor"};
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
-                            Bind("_to_bytes", call, names, {1, 1, 1}));
-  NDBRIDGE_ASSIGN_OR_RETURN(Tensor dense,
-                            Import(values[0], {.device = Device{}}));
+absl::StatusOr<PyRef> ToBytes(PyObject* tensor) {
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor dense, Import(tensor, {.device = Device{}}));
   if (dense.view().dtype == DType::kString) {
     return internal::TypeError("strings have no plain bytes");
   }
@@ -100,14 +94,13 @@ absl::StatusOr<PyRef> FromBytes(const Call& call) {
   view.data = bytes.view().data;
   view.writable = !readonly && bytes.view().writable;
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, internal::Alias(bytes, view));
-  TensorAccess::Get(tensor)->SetScale(std::move(quantization));
+  internal::TensorAccess::Get(tensor)->SetScale(std::move(quantization));
   return NewTensorObject(std::move(tensor));
 }
 
 }  // namespace
 
-PyMethodDef pickle_functions[] = {Method<ToBytes>("_to_bytes", nullptr),
-                                  Method<FromBytes>("_from_bytes", nullptr),
-                                  {}};
+PyMethodDef pickle_functions[] = {
+    Unary<ToBytes>("_to_bytes"), Method<FromBytes>("_from_bytes", nullptr), {}};
 
 }  // namespace ndbridge::python_ext

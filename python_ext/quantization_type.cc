@@ -21,9 +21,6 @@
 namespace ndbridge::python_ext {
 namespace {
 
-using internal::Checked;
-using internal::CheckedCode;
-
 PyTypeObject* quantization_type = nullptr;
 
 PyStructSequence_Field quantization_fields[] = {
@@ -117,15 +114,11 @@ absl::StatusOr<PyRef> PlainNumbers(PyObject* value, const char* name) {
 
 newfunc new_from_sequence = nullptr;
 
-// Whether the arguments are those of a pickle: the fields, and a dict.
-bool AreFields(PyObject* arguments) {
-  return PyTuple_GET_SIZE(arguments) == 2 &&
-         PyDict_Check(PyTuple_GET_ITEM(arguments, 1));
-}
-
 absl::StatusOr<PyRef> Construct(PyTypeObject* type, PyObject* arguments,
                                 PyObject* keywords) {
-  if (AreFields(arguments))
+  // A pickle passes the fields, and a dict.
+  if (PyTuple_GET_SIZE(arguments) == 2 &&
+      PyDict_Check(PyTuple_GET_ITEM(arguments, 1)))
     return Checked(new_from_sequence(type, arguments, keywords));
   static const char* names[] = {"scale", "zero_point", "axis", nullptr};
   const PyRef zero = PyRef::Steal(PyLong_FromLong(0));
@@ -259,22 +252,6 @@ absl::StatusOr<Quantization> ParseQuantization(PyObject* scale,
   NDBRIDGE_RETURN_IF_ERROR(
       internal::CheckQuantization(result, view.dtype, view.shape));
   return result;
-}
-
-absl::StatusOr<Tensor> WithGivenScale(const Tensor& tensor, PyObject* scale,
-                                      PyObject* zero_point, PyObject* axis) {
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      Quantization given,
-      ParseQuantization(scale, zero_point, axis, tensor.view()));
-  if (tensor.quantization() == nullptr)
-    return WithQuantization(tensor, std::move(given));
-  Quantization own = *tensor.quantization();
-  own.zero_points.resize(own.scales.size());
-  if (own == given) return tensor;
-  return internal::ValueError(
-      "the tensor has a scale and a zero point of its own, which differ from "
-      "those given; leave them out, or pass the tensor's stored() to replace "
-      "its own");
 }
 
 absl::StatusOr<Tensor> ImportWithScale(PyObject* object, const Require& require,

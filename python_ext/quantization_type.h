@@ -31,10 +31,6 @@ absl::StatusOr<Quantization> ParseQuantization(PyObject* scale,
                                                PyObject* axis_object,
                                                const TensorView& view);
 
-// `tensor` with that scale. Fails if it has another one already.
-absl::StatusOr<Tensor> WithGivenScale(const Tensor& tensor, PyObject* scale,
-                                      PyObject* zero_point, PyObject* axis);
-
 // Import, with `scale`, an ndbridge.Quantization, attached to the result.
 absl::StatusOr<Tensor> ImportWithScale(PyObject* object, const Require& require,
                                        PyObject* scale);

@@ -11,6 +11,7 @@
 #include "ndbridge/blocks/internal/codec.h"
 #include "ndbridge/convert/internal/copy.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/views.h"
 #include "ndbridge/platform/internal/float_mode.h"
 #include "ndbridge/python/internal/block_fields.h"
 #include "ndbridge/python/internal/cpython/gil.h"
@@ -24,7 +25,6 @@ namespace ndbridge::python_ext {
 namespace {
 
 using internal::Source;
-using internal::WithoutGil;
 
 absl::StatusOr<PyRef> QuantizeFunction(const Call& call) {
   static constinit Name names[] = {"x", "scale", "zero_point", "dtype", "axis"};
@@ -65,6 +65,23 @@ absl::StatusOr<Tensor> DequantizeBlockObject(PyObject* object, DType dtype,
   NDBRIDGE_RETURN_IF_ERROR(
       internal::DecodeBlocksInto(out.view(), blocks, WithoutGil));
   return out;
+}
+
+// `tensor` with that scale. Fails if it has another one already.
+absl::StatusOr<Tensor> WithGivenScale(const Tensor& tensor, PyObject* scale,
+                                      PyObject* zero_point, PyObject* axis) {
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Quantization given,
+      ParseQuantization(scale, zero_point, axis, tensor.view()));
+  if (tensor.quantization() == nullptr)
+    return WithQuantization(tensor, std::move(given));
+  Quantization own = *tensor.quantization();
+  own.zero_points.resize(own.scales.size());
+  if (own == given) return tensor;
+  return internal::ValueError(
+      "the tensor has a scale and a zero point of its own, which differ from "
+      "those given; leave them out, or pass the tensor's stored() to replace "
+      "its own");
 }
 
 absl::StatusOr<PyRef> DequantizeFunction(const Call& call) {

@@ -23,18 +23,7 @@
 namespace ndbridge::python_ext {
 namespace {
 
-using internal::Checked;
 using internal::SharedHandle;
-using internal::WithoutGil;
-
-template <absl::StatusOr<PyRef> (*kFunction)(PyObject* argument)>
-PyMethodDef Unary(const char* name) {
-  return {name,
-          [](PyObject*, PyObject* argument) {
-            return Enter([&] { return kFunction(argument); });
-          },
-          METH_O, nullptr};
-}
 
 absl::StatusOr<std::string_view> ContentOf(PyObject* bytes) {
   if (!PyBytes_Check(bytes)) return internal::TypeError("expected bytes");
@@ -113,18 +102,14 @@ absl::StatusOr<PyRef> Serve(PyObject* prepare) {
   return PyRef::NewRef(Py_None);
 }
 
-PyMethodDef functions[] = {Unary<Offer>("_offer"),
-                           Unary<Claim>("_claim"),
-                           Unary<SharedSpan>("_shared_span"),
-                           Method<Unclaimed>("_unclaimed", nullptr),
-                           Unary<Serve>("_serve"),
-                           {}};
-
 }  // namespace
 
-absl::Status AddSharingFunctions(PyObject* module) {
-  return internal::CheckedCode(PyModule_AddFunctions(module, functions));
-}
+PyMethodDef sharing_functions[] = {Unary<Offer>("_offer"),
+                                   Unary<Claim>("_claim"),
+                                   Unary<SharedSpan>("_shared_span"),
+                                   Method<Unclaimed>("_unclaimed", nullptr),
+                                   Unary<Serve>("_serve"),
+                                   {}};
 
 absl::StatusOr<PyRef> KeepOffers(const Call& call) {
   if (call.positional != 3) return internal::TypeError("expected 3 arguments");

@@ -27,15 +27,10 @@
 #include "ndbridge/python/to_numpy.h"
 #include "python_ext/arguments.h"
 #include "python_ext/dtype_type.h"
-#include "python_ext/protocols.h"
 #include "python_ext/quantization_type.h"
-#include "python_ext/views.h"
 
 namespace ndbridge::python_ext {
 namespace {
-
-using internal::Checked;
-using internal::CheckedCode;
 
 absl::StatusOr<PyRef> Repr(const Tensor& tensor) {
   const TensorView& view = tensor.view();
@@ -402,29 +397,6 @@ absl::StatusOr<internal::Source> OpenAsItIs(PyObject* object,
   NDBRIDGE_RETURN_IF_ERROR(
       internal::AwaitReady(source->held.tensor, internal::WithoutGil));
   return source;
-}
-
-absl::StatusOr<PyRef> ImportToNumpy(PyObject* object, Require require) {
-  const bool asks_for_copy = require.copy == Copy::kAlways ||
-                             require.dtype.has_value() ||
-                             require.order != Order::kAny;
-  require.device = Device{};
-  require.packed = false;
-  NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, Import(object, require));
-  if (tensor.view().dtype == DType::kString) {
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        PyRef array, ToNumpy(std::move(tensor), {.copy = require.copy}));
-    if (require.order != Order::kF) return array;
-    return Checked(PyObject_CallMethod(array.get(), "copy", "s", "F"));
-  }
-  if (const CopyReason reason = tensor.copy_reason();
-      !asks_for_copy &&
-      (reason == CopyReason::kDevice || reason == CopyReason::kPacking)) {
-    NDBRIDGE_ASSIGN_OR_RETURN(tensor, internal::ReadOnly(tensor));
-  }
-  const bool copies_again = tensor.view().dtype == DType::kResource;
-  return ToNumpy(std::move(tensor),
-                 {.copy = copies_again ? require.copy : Copy::kIfNeeded});
 }
 
 }  // namespace ndbridge::python_ext

@@ -13,6 +13,7 @@
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/py_ref.h"
+#include "python_ext/arguments.h"
 
 namespace ndbridge::python_ext {
 
@@ -49,8 +50,27 @@ absl::StatusOr<Tensor> Import(PyObject* object, Require require);
 absl::StatusOr<internal::Source> OpenAsItIs(PyObject* object,
                                             const Require& require);
 
-// `ndbridge.to_numpy`, with its arguments read.
-absl::StatusOr<PyRef> ImportToNumpy(PyObject* object, Require require);
+// The slots and methods that make views.
+PyObject* GetItem(PyObject* self, PyObject* key);
+Py_ssize_t Length(PyObject* self);
+PyObject* Iterate(PyObject* self);
+absl::StatusOr<PyRef> ReshapeMethod(const Call& call);
+absl::StatusOr<PyRef> TransposeMethod(const Call& call);
+absl::StatusOr<PyRef> BroadcastMethod(const Call& call);
+absl::StatusOr<PyRef> ViewMethod(const Call& call);
+absl::StatusOr<PyRef> PieceMethod(const Call& call);
+
+// The `bf_getbuffer` slot.
+int GetBuffer(PyObject* self, Py_buffer* buffer, int flags);
+
+// The `am_await` slot.
+PyObject* AwaitTensor(PyObject* self);
+
+// The dict, or an AttributeError that says why this tensor has none.
+absl::StatusOr<PyRef> CudaArrayInterface(PyObject* self);
+
+// Gives the Tensor type its `__dlpack_c_exchange_api__`.
+absl::Status PublishExchangeTable();
 
 }  // namespace ndbridge::python_ext
 

@@ -1,11 +1,12 @@
-#include "python_ext/views.h"
+// The views of an ndbridge.Tensor.
+
+#include "ndbridge/core/views.h"
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/core/views.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "python_ext/dtype_type.h"
 #include "python_ext/tensor_type.h"

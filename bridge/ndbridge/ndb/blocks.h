@@ -61,6 +61,13 @@ struct PartList {
   int32_t count = 0;
 };
 
+inline ndb_blocks_spec Recipe(const char* format, const PartList& parts,
+                              const Dims& block_shape, int32_t dtype) {
+  return {sizeof(ndb_blocks_spec), format,      nullptr,
+          block_shape.data(),      parts.parts, 0,
+          block_shape.size(),      parts.count, dtype};
+}
+
 }  // namespace internal
 
 // A counted reference to immutable weights in a block format. It consists of
@@ -77,7 +84,13 @@ class BlockTensor
   // `block_shape` for the formats that do not fix the shape of a block.
   static Result<BlockTensor> Make(const char* format, const Dims& shape,
                                   const internal::PartList& parts,
-                                  const Dims& block_shape = {});
+                                  const Dims& block_shape = {}) {
+    ndb_blocks_spec spec =
+        internal::Recipe(format, parts, block_shape, NDB_ANY_DTYPE);
+    spec.shape = shape.data();
+    spec.rank = shape.size();
+    return internal::MakeBy<BlockTensor>(Api(), &ndb_api::blocks_new, &spec);
+  }
 
   // Makes a null BlockTensor.
   BlockTensor() = default;
@@ -117,7 +130,10 @@ class BlockTensor
 
   // Returns the slice `[start:stop]` of the first axis, without a copy. It
   // fails if the slice would cut through a block.
-  Result<BlockTensor> Rows(int64_t start, int64_t stop) const;
+  Result<BlockTensor> Rows(int64_t start, int64_t stop) const {
+    return internal::MakeBy<BlockTensor>(api(), &ndb_api::blocks_rows, handle_,
+                                         start, stop);
+  }
 };
 
 // Options for QuantizeBlocks.
@@ -131,35 +147,6 @@ struct BlockOptions {
   // computed. Give them in braces or in a container.
   internal::PartList parts = {};
 };
-
-namespace internal {
-
-inline ndb_blocks_spec Recipe(const char* format,
-                              const internal::PartList& parts,
-                              const Dims& block_shape, int32_t dtype) {
-  return {sizeof(ndb_blocks_spec), format,      nullptr,
-          block_shape.data(),      parts.parts, 0,
-          block_shape.size(),      parts.count, dtype};
-}
-
-}  // namespace internal
-
-inline Result<BlockTensor> BlockTensor::Make(const char* format,
-                                             const Dims& shape,
-                                             const internal::PartList& parts,
-                                             const Dims& block_shape) {
-  ndb_blocks_spec spec =
-      internal::Recipe(format, parts, block_shape, NDB_ANY_DTYPE);
-  spec.shape = shape.data();
-  spec.rank = shape.size();
-  return internal::MakeBy<BlockTensor>(Api(), &ndb_api::blocks_new, &spec);
-}
-
-inline Result<BlockTensor> BlockTensor::Rows(int64_t start,
-                                             int64_t stop) const {
-  return internal::MakeBy<BlockTensor>(api(), &ndb_api::blocks_rows, handle_,
-                                       start, stop);
-}
 
 // Encodes a tensor of floats on the CPU as a new BlockTensor in `format`.
 inline Result<BlockTensor> QuantizeBlocks(const Tensor& tensor,

@@ -28,7 +28,7 @@ template <class Function, class... Sets, uint32_t... kAccess,
           uint32_t... kFlags>
 Error ForEachItem(Function function,
                   const Operand<Sets, kAccess, kFlags>&... operands) {
-  return internal::WithElements(
+  return internal::PickElements(
       [&](auto elements) {
         return internal::WalkItems(elements, std::index_sequence_for<Sets...>(),
                                    function, operands...);
@@ -42,7 +42,7 @@ Error ForEachItem(Function function,
 // Arrays, and may have any strides. It fails as `begin_runs` in c_api.h does.
 template <class Function, class... Arrays>
 Error ForEachRun(Function function, const Arrays&... arrays) {
-  return internal::WithElements(
+  return internal::PickElements(
       [&](auto elements) {
         return internal::WalkRuns(elements,
                                   std::index_sequence_for<Arrays...>(),

@@ -40,20 +40,30 @@ class Tensor : private internal::Handle<ndb_tensor, &ndb_api::retain,
  public:
   // Allocates a writable tensor with uninitialized elements. By default it is
   // in C order on the CPU.
-  static Result<Tensor> Allocate(int32_t dtype, const Dims& shape,
-                                 const ndb_allocate_options* options = nullptr);
+  static Result<Tensor> Allocate(
+      int32_t dtype, const Dims& shape,
+      const ndb_allocate_options* options = nullptr) {
+    return internal::MakeBy<Tensor>(Api(), &ndb_api::allocate, dtype,
+                                    shape.size(), shape.data(), options);
+  }
 
   // Allocates a tensor that you will return with ToPythonLike. It is on the
   // device of `like`, and comes from the allocator of `like`'s framework if
   // that framework offers one. This function needs the GIL.
   static Result<Tensor> AllocateLike(
       PyObject* like, int32_t dtype, const Dims& shape,
-      const ndb_allocate_options* options = nullptr);
+      const ndb_allocate_options* options = nullptr) {
+    return internal::MakeBy<Tensor>(Api(), &ndb_api::allocate_like, like, dtype,
+                                    shape.size(), shape.data(), options);
+  }
 
   // Makes a read-only string tensor from a copy of `count` strings, which are
   // in C order and must fill `shape` exactly.
   static Result<Tensor> FromStrings(const ndb_string* strings, size_t count,
-                                    const Dims& shape);
+                                    const Dims& shape) {
+    return internal::MakeBy<Tensor>(Api(), &ndb_api::from_strings, strings,
+                                    count, shape.size(), shape.data());
+  }
 
   // Makes a tensor over your own memory, which `spec` describes and `owner`
   // keeps valid. The owner may be a std::vector, a smart pointer, or any other
@@ -236,29 +246,10 @@ inline bool Contains(const Tensor& tensor, const void* address) {
 
 }  // namespace internal
 
-inline Result<Tensor> Tensor::Allocate(int32_t dtype, const Dims& shape,
-                                       const ndb_allocate_options* options) {
-  return internal::MakeBy<Tensor>(Api(), &ndb_api::allocate, dtype,
-                                  shape.size(), shape.data(), options);
-}
-
-inline Result<Tensor> Tensor::AllocateLike(
-    PyObject* like, int32_t dtype, const Dims& shape,
-    const ndb_allocate_options* options) {
-  return internal::MakeBy<Tensor>(Api(), &ndb_api::allocate_like, like, dtype,
-                                  shape.size(), shape.data(), options);
-}
-
-inline Result<Tensor> Tensor::FromStrings(const ndb_string* strings,
-                                          size_t count, const Dims& shape) {
-  return internal::MakeBy<Tensor>(Api(), &ndb_api::from_strings, strings, count,
-                                  shape.size(), shape.data());
-}
-
 template <class Owner>
 Result<Tensor> Tensor::Wrap(Owner&& owner, const Spec& spec) {
   using Plain = std::decay_t<Owner>;
-  if constexpr (internal::kIsBindersObject<Plain>) {
+  if constexpr (::ndbridge::internal::kIsBindersObject<Plain>) {
     static_assert(sizeof(Plain) == sizeof(PyObject*),
                   "only the Python object of this owner would be kept; pass "
                   "that object alone, or an owner that has no ptr()");

@@ -111,12 +111,7 @@ inline ndb_require ToNdb(const Require& require) {
 }
 
 template <class T, ndb::internal::Form kItsForm>
-struct MarshallerOf {
-  using Plain = T;
-  static constexpr ndb::internal::Form kForm = kItsForm;
-  static constexpr ndb::internal::Annotation kAnnotation =
-      ndb::internal::kAnyTensor;
-
+struct MarshallerOf : ndb::internal::MarshallerBase<T, kItsForm> {
   static const ndb_api* Table() { return ndb_linked_api(); }
   static absl::StatusOr<T> Failed(ndb::Error error) {
     return c::StatusOf(
@@ -134,7 +129,6 @@ struct Marshaller : MarshallerOf<T, ndb::internal::Form::kClass> {
   using Parent = PyRef;
   static constexpr bool kMayBlock = DestructorMayBlock<T>;
   static constexpr bool kKeepsItsTensor = false;
-  static constexpr bool kHasOwnCopy = false;
   static constexpr bool kDescribes = Describable<T>;
 
   template <class Value, class Load>
@@ -196,8 +190,6 @@ struct Marshaller : MarshallerOf<T, ndb::internal::Form::kClass> {
 
 template <>
 struct Marshaller<Tensor> : MarshallerOf<Tensor, ndb::internal::Form::kTensor> {
-  static constexpr bool kReadOnly = false;
-
   template <class Value, class Load>
   static ndb::Error Import(Value& value, Load load, bool /*lent*/) {
     static constexpr ndb_require kDefault = [] {

@@ -28,10 +28,8 @@ ndb_error* ConformTensor(const ndb_tensor* tensor, const ndb_require* given,
   return TensorEntry(result, [&]() -> absl::StatusOr<Tensor> {
     NDBRIDGE_RETURN_IF_ERROR(NotNull(tensor, "tensor"));
     NDBRIDGE_ASSIGN_OR_RETURN(const FullRequire full, ReadRequire(given));
-    if (full.same_device) {
-      NDBRIDGE_RETURN_IF_ERROR(
-          CheckFlags(NDB_REQUIRE_SAME_DEVICE, 0, "require"));
-    }
+    if (full.same_device)
+      return CheckFlags(NDB_REQUIRE_SAME_DEVICE, 0, "require");
     return Conform(TensorOf(tensor), full.require);
   });
 }

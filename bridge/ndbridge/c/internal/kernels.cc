@@ -5,10 +5,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
-#include <new>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "ndbridge/c/internal/entries.h"
 #include "ndbridge/c/internal/handles.h"
 #include "ndbridge/c/internal/structs.h"
@@ -119,26 +118,15 @@ class GilTaken {
   PyGILState_STATE state_ = PyGILState_LOCKED;
 };
 
-// Only as many as the call has are ever constructed.
-class Operands {
- public:
-  Operands(const ndb_operand* given, size_t count) : count_(count) {
-    for (size_t i = 0; i < count; ++i) {
-      PyObject* argument = given[i].argument;
-      new (&all_[i]) KernelOperand{argument != Py_None ? argument : nullptr};
-    }
+using Operands = absl::InlinedVector<KernelOperand, NDB_MAX_OPERANDS>;
+
+Operands OperandsOf(const ndb_kernel* kernel, const ndb_operand* given) {
+  Operands operands(KernelOf(kernel).count);
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (IsGiven(given[i])) operands[i].argument = given[i].argument;
   }
-  Operands(const Operands&) = delete;
-  ~Operands() { std::destroy_n(all_, count_); }
-
-  absl::Span<KernelOperand> span() { return {all_, count_}; }
-
- private:
-  size_t count_;
-  union {
-    KernelOperand all_[NDB_MAX_OPERANDS];
-  };
-};
+  return operands;
+}
 
 // An operand's `reserved` owns the `destination` of its KernelOperand if it has
 // an argument, and otherwise its `made`.
@@ -151,10 +139,10 @@ ndb_error* BeginCall(const ndb_kernel* kernel, ndb_operand* given) {
     RunShareOfReleases(Releases());
     if (KernelOf(kernel).plain.Begin(given)) return absl::OkStatus();
     if (PyErr_Occurred() != nullptr) return StatusFromPythonError();
-    Operands operands(given, SignatureOf(kernel).parameters.size());
+    Operands operands = OperandsOf(kernel, given);
     NDBRIDGE_RETURN_IF_ERROR(
-        BeginKernelCall(SignatureOf(kernel), operands.span()));
-    for (KernelOperand& operand : operands.span()) {
+        BeginKernelCall(SignatureOf(kernel), absl::MakeSpan(operands)));
+    for (KernelOperand& operand : operands) {
       given->tensor = HandleOf(std::move(operand.tensor()));
       given->batch_rank = static_cast<int64_t>(operand.batch_rank);
       if (operand.argument != nullptr) {
@@ -176,10 +164,9 @@ NDBRIDGE_NOINLINE ndb_error* EndAnyCall(const ndb_kernel* kernel,
     NDBRIDGE_RETURN_IF_ERROR(NotNull(kernel, "kernel"));
     NDBRIDGE_RETURN_IF_ERROR(NotNull(given, "operands"));
     const GilTaken gil;
-    const auto& parameters = SignatureOf(kernel).parameters;
-    Operands operands(given, parameters.size());
+    Operands operands = OperandsOf(kernel, given);
     bool begun = true;
-    for (KernelOperand& operand : operands.span()) {
+    for (KernelOperand& operand : operands) {
       begun = begun && given->tensor != nullptr;
       operand.tensor() =
           TensorAccess::Adopt(RepOf(std::exchange(given->tensor, nullptr)));
@@ -197,11 +184,13 @@ NDBRIDGE_NOINLINE ndb_error* EndAnyCall(const ndb_kernel* kernel,
       ++given;
     }
     if (!begun) return ValueError("the call has not begun, or has ended");
-    NDBRIDGE_RETURN_IF_ERROR(WriteBack(SignatureOf(kernel), operands.span()));
+    NDBRIDGE_RETURN_IF_ERROR(
+        WriteBack(SignatureOf(kernel), absl::MakeSpan(operands)));
     if (result == nullptr) return absl::OkStatus();
     NDBRIDGE_ASSIGN_OR_RETURN(
-        PyRef outputs, FinishKernelCall(SignatureOf(kernel), operands.span(),
-                                        TensorOf(extra)));
+        PyRef outputs,
+        FinishKernelCall(SignatureOf(kernel), absl::MakeSpan(operands),
+                         TensorOf(extra)));
     *result = outputs.release();
     return absl::OkStatus();
   });

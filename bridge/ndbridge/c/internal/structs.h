@@ -17,7 +17,6 @@
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/core/tensor_spec.h"
 #include "ndbridge/core/tensor_view.h"
-#include "ndbridge/platform/internal/compiler.h"
 
 namespace ndbridge::inline v1::internal::c {
 

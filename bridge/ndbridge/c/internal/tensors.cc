@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -20,11 +21,11 @@
 namespace ndbridge::inline v1::internal::c {
 namespace {
 
-// `allocate` gets the dtype, the shape, and the options in both forms.
-template <class Allocate>
-ndb_error* AllocateBy(int32_t number, int32_t rank, const int64_t* lengths,
-                      const ndb_allocate_options* given, ndb_tensor** result,
-                      Allocate allocate) {
+// The entry `allocate_like`, or without a `like`, `allocate`.
+ndb_error* AllocateTensor(std::optional<PyObject*> like, int32_t number,
+                          int32_t rank, const int64_t* lengths,
+                          const ndb_allocate_options* given,
+                          ndb_tensor** result) {
   return TensorEntry(result, [&]() -> absl::StatusOr<Tensor> {
     NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ReadDType(number));
     NDBRIDGE_ASSIGN_OR_RETURN(const Dims shape, ReadShape(rank, lengths));
@@ -33,39 +34,18 @@ ndb_error* AllocateBy(int32_t number, int32_t rank, const int64_t* lengths,
     NDBRIDGE_ASSIGN_OR_RETURN(const Order order, ReadOrder(c.order));
     NDBRIDGE_RETURN_IF_ERROR(
         CheckFlags(c.flags, NDB_ALLOCATE_SHARED, "options"));
-    return allocate(dtype, shape,
-                    AllocateOptions{order, c.alignment, c.packed != 0,
-                                    (c.flags & NDB_ALLOCATE_SHARED) != 0},
-                    c);
+    const AllocateOptions options = {order, c.alignment, c.packed != 0,
+                                     (c.flags & NDB_ALLOCATE_SHARED) != 0};
+    if (!like.has_value()) {
+      NDBRIDGE_ASSIGN_OR_RETURN(const Device device, ReadDevice(c.device));
+      return AllocateOn(device, dtype, shape, options, ReadStream(c.stream));
+    }
+    if (c.device.type != 0 || c.device.index != 0 || c.stream != 0) {
+      return ValueError(
+          "`like` gives the device and the stream, so `options` cannot");
+    }
+    return AllocateLike(*like, dtype, shape, options);
   });
-}
-
-ndb_error* AllocateTensor(int32_t number, int32_t rank, const int64_t* lengths,
-                          const ndb_allocate_options* given,
-                          ndb_tensor** result) {
-  return AllocateBy(
-      number, rank, lengths, given, result,
-      [](DType dtype, const Dims& shape, const AllocateOptions& options,
-         const ndb_allocate_options& c) -> absl::StatusOr<Tensor> {
-        NDBRIDGE_ASSIGN_OR_RETURN(const Device device, ReadDevice(c.device));
-        return AllocateOn(device, dtype, shape, options, ReadStream(c.stream));
-      });
-}
-
-ndb_error* AllocateTensorLike(PyObject* like, int32_t number, int32_t rank,
-                              const int64_t* lengths,
-                              const ndb_allocate_options* given,
-                              ndb_tensor** result) {
-  return AllocateBy(
-      number, rank, lengths, given, result,
-      [like](DType dtype, const Dims& shape, const AllocateOptions& options,
-             const ndb_allocate_options& c) -> absl::StatusOr<Tensor> {
-        if (c.device.type != 0 || c.device.index != 0 || c.stream != 0) {
-          return ValueError(
-              "`like` gives the device and the stream, so `options` cannot");
-        }
-        return AllocateLike(like, dtype, shape, options);
-      });
 }
 
 template <absl::Status (*kNote)(const Tensor&, Stream)>
@@ -195,8 +175,12 @@ void AddTensorEntries(ndb_api& api) {
   api.pin = [](const ndb_tensor* tensor, ndb_tensor** result) {
     return TensorEntry(tensor, result, Pin);
   };
-  api.allocate_like = AllocateTensorLike;
-  api.allocate = AllocateTensor;
+  api.allocate_like = [](PyObject* like, auto... rest) {
+    return AllocateTensor(like, rest...);
+  };
+  api.allocate = [](auto... all) {
+    return AllocateTensor(std::nullopt, all...);
+  };
   api.from_strings = MakeStrings;
   api.read_strings = ReadStrings;
 }

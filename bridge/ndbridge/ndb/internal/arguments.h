@@ -27,22 +27,11 @@ class Argument {
 
  public:
   // Whether the value may point to memory that only its lender keeps valid.
-  static constexpr bool NeedsItsLender() {
-    if constexpr (kForm == Form::kClass) {
-      return !Marshaller::kKeepsItsTensor;
-    } else {
-      return false;
-    }
-  }
+  static constexpr bool kNeedsItsLender = !Marshaller::kKeepsItsTensor;
 
   // Whether only a `T&` or `T*` parameter says that the function writes.
-  static constexpr bool WritesByReference() {
-    if constexpr (kForm == Form::kClass) {
-      return !Marshaller::kKeepsItsTensor || Marshaller::kHasOwnCopy;
-    } else {
-      return kForm == Form::kTensor;
-    }
-  }
+  static constexpr bool kWritesByReference =
+      kForm == Form::kTensor || kNeedsItsLender || Marshaller::kHasOwnCopy;
 
   Argument() {}  // NOLINT(modernize-use-equals-default): not zeroed.
   Argument(Argument&& other) noexcept
@@ -106,11 +95,9 @@ class Argument {
     return *value_;  // NOLINT(bugprone-unchecked-optional-access)
   }
   T& UseToWrite() {
-    if constexpr (kForm == Form::kClass) {
-      static_assert(!Marshaller::kHasOwnCopy,
-                    "writes to this class would be lost, because it is a copy; "
-                    "take it by value or as `const T&`");
-    }
+    static_assert(!Marshaller::kHasOwnCopy,
+                  "writes to this class would be lost, because it is a copy; "
+                  "take it by value or as `const T&`");
     use_ |= NDB_ARGUMENT_WRITTEN;
     return Use();
   }
@@ -158,17 +145,15 @@ class Argument {
   // A class may let go of its tensor, and a function may do so before its
   // result is made.
   Error Keep(PyObject* object, const Tensor& tensor, Lifetime lifetime) {
-    if constexpr (kForm == Form::kClass) {
-      if (Marshaller::kHasOwnCopy) return {};
-    }
+    if (Marshaller::kHasOwnCopy) return {};
     OpenArguments& open = OpenArguments::Get();
-    if (!NeedsItsLender() && lifetime == Lifetime::kTheCall &&
+    if (!kNeedsItsLender && lifetime == Lifetime::kTheCall &&
         (state_ == nullptr || tensor.copy_reason() == NDB_REASON_NONE) &&
         open.AddArray(object)) {
       keeper_ = Py_NewRef(object);
       return {};
     }
-    keeper_ = open.NewLender(tensor, /*weak=*/!NeedsItsLender() &&
+    keeper_ = open.NewLender(tensor, /*weak=*/!kNeedsItsLender &&
                                          lifetime == Lifetime::kAtMostTheCall);
     if (keeper_ == nullptr) return {api_, api_->error_from_python()};
     lends_ = true;
@@ -177,7 +162,7 @@ class Argument {
 
   // Adopt may have copied the elements out of the tensor, which is lent.
   void RefuseWritesToACopy() {
-    if constexpr (Marshaller::kDescribes && !Marshaller::kKeepsItsTensor) {
+    if constexpr (Marshaller::kDescribes && kNeedsItsLender) {
       // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
       if (api_->contains(tensor_, Marshaller::DataOf(PlainIn(*value_))) == 0)
         can_be_written_ = false;
@@ -193,11 +178,7 @@ class Argument {
   }
 
   void Drop() {
-    if constexpr (kForm == Form::kClass) {
-      Reset<Marshaller::kMayBlock>(value_);
-    } else {
-      value_.reset();
-    }
+    Reset<Marshaller::kMayBlock>(value_);
     if (keeper_ != nullptr) {
       if (!lends_) OpenArguments::Get().RemoveArray(keeper_);
       Py_DECREF(std::exchange(keeper_, nullptr));

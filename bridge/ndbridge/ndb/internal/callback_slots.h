@@ -37,16 +37,11 @@ struct CallbackSlots {
     return stop;
   }
 
+  // The members are null before any finalizer runs.
   static int Clear(PyObject* self) {
-    if (auto* object = kFind(self)) (Release(object->*kMembers), ...);
+    if (auto* object = kFind(self))
+      (static_cast<void>(std::exchange(object->*kMembers, {})), ...);
     return 0;
-  }
-
- private:
-  // The member is null before any finalizer runs.
-  template <class Callback>
-  static void Release(Callback& member) {
-    const Callback dropped = std::move(member);
   }
 };
 

@@ -4,19 +4,18 @@
 // A caster is a library's shell around `Rules<T, Marshaller>`, which decide
 // what a parameter gets and what a result becomes. A `Marshaller` decides
 // nothing: it only converts one type `Plain` to and from an ndb::Tensor. It
-// has:
+// has the members of MarshallerBase in rules.h, and these:
 //
-//   Plain, kForm, kAnnotation   the type, its Form, and what it requires
 //   Table()                   its runtime, or null with an exception set
 //   Failed(error)             the interface's own result type, with an error
 //   Raise(result)             raises the error in one of those
 //   Import(value, load, lent) fills in an optional. It gets its tensor from
 //                             `load(require, tensor, view)`.
 //
-// A tensor also has `kReadOnly` and `TensorOf(value)`. A class has `Traits`,
-// `Parent`, `kMayBlock`, `kKeepsItsTensor`, `kHasOwnCopy`, `kDescribes`,
-// `DataOf(value)`, `ElementRangeOf(value)`, `Wrap(value)` and `Export(value)`,
-// which moves from it. A handle has only `Import(object)` and `Export(value)`.
+// A tensor also has `TensorOf(value)`. A class has `Traits`, `Parent`,
+// `kDescribes`, `DataOf(value)`, `ElementRangeOf(value)`, `Wrap(value)` and
+// `Export(value)`, which moves from it. A handle has only `Import(object)` and
+// `Export(value)`.
 
 #ifndef NDBRIDGE_NDB_INTERNAL_CASTING_H_
 #define NDBRIDGE_NDB_INTERNAL_CASTING_H_

@@ -89,12 +89,14 @@ Result<Tensor> WrapLent(Held& kept, Ownership ownership) {
                         tensor->get(), lender.get());
 }
 
-// What these two need of a class with Traits.
+// What KeepWithLender and WrapLent need of a class with Traits.
 template <class T>
 struct Described {
   using Traits = ndb::Traits<T>;
+  // The address of the elements, or null if Describe fails.
   static const void* DataOf(const T& object) {
-    return internal::DataOf(object);
+    const auto spec = Traits::Describe(object);
+    return ErrorOf(spec).ok() ? ValueOf(spec).data : nullptr;
   }
   static ElementRange ElementRangeOf(const T& object) {
     const auto described = Traits::Describe(object);

@@ -4,7 +4,6 @@
 #define NDBRIDGE_NDB_INTERNAL_KERNEL_CALL_H_
 
 #include <cstddef>
-#include <cstdint>
 #include <type_traits>
 #include <utility>
 
@@ -112,17 +111,9 @@ class BoundKernel<Function, R(P...)> {
   static_assert(kArrays >= 1 && kArrays <= NDB_MAX_OPERANDS,
                 "a kernel has from 1 to NDB_MAX_OPERANDS arrays");
 
-  template <class One>
-  static constexpr CompiledKernel::Declare DeclareOf() {
-    if constexpr (Parameter<One>::kIsOperand) {
-      return &Parameter<One>::Declare;
-    } else {
-      return nullptr;
-    }
-  }
-
   NDBRIDGE_HIDDEN static const CompiledKernel::Declare* Declarations() {
-    static constexpr CompiledKernel::Declare kAll[] = {DeclareOf<P>()...};
+    static constexpr CompiledKernel::Declare kAll[] = {
+        Parameter<P>::Declare...};
     return kAll;
   }
 

@@ -40,6 +40,8 @@ template <class P, class T = std::decay_t<P>, class = void>
 struct Parameter {
   using Given = P;
   static constexpr bool kIsOperand = false;
+  // NOLINTNEXTLINE(readability-identifier-naming): for an array, a function.
+  static constexpr uint32_t (*Declare)(Require&) = nullptr;
 
   struct Held {
     Held(const ndb_api* /*api*/, const ndb_operand* /*operand*/, P& given)

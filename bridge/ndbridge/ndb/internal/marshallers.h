@@ -32,11 +32,7 @@ inline constexpr bool kHasCaster =
     kDescribes<Plain>;
 
 template <class T, Form kItsForm>
-struct MarshallerOf {
-  using Plain = T;
-  static constexpr Form kForm = kItsForm;
-  static constexpr Annotation kAnnotation = kAnyTensor;
-
+struct MarshallerOf : MarshallerBase<T, kItsForm> {
   static const ndb_api* Table() {
     return ndb::Import() ? imported_table : nullptr;
   }
@@ -84,8 +80,6 @@ struct Marshaller : MarshallerOf<T, Form::kClass>, Described<T> {
 
 template <>
 struct Marshaller<Tensor> : MarshallerOf<Tensor, Form::kTensor> {
-  static constexpr bool kReadOnly = false;
-
   template <class Value, class Load>
   static Error Import(Value& value, Load load, bool /*lent*/) {
     return load(nullptr, Place(value), nullptr);

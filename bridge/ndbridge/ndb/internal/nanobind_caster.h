@@ -101,7 +101,7 @@ class ndb_caster {  // NOLINT(readability-identifier-naming)
       ::ndb::internal::Signature<descr, Rules,
                                  ::ndb::internal::SpellForNanobind>::Get();
   static constexpr bool kNdbWritesByReference =
-      Rules::Argument::WritesByReference();
+      Rules::Argument::kWritesByReference;
 
   template <class U>
   using Cast = ::ndb::internal::CastFor<U, T, T&&>;

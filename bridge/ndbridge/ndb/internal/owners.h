@@ -44,15 +44,6 @@ class PythonRef {
   PyObject* object_;
 };
 
-using ::ndbridge::internal::kIsBindersObject;
-
-// The address of an object's elements, or null if Describe fails.
-template <class T>
-const void* DataOf(const T& object) {
-  const auto spec = Traits<T>::Describe(object);
-  return ErrorOf(spec).ok() ? ValueOf(spec).data : nullptr;
-}
-
 // Whether `object`, which has `spec`, does not keep its elements valid.
 template <class T>
 bool IsBorrower(const T& object, const Spec& spec) {

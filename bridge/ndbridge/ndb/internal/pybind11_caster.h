@@ -5,7 +5,6 @@
 
 #include <pybind11/pybind11.h>
 
-#include <cstdint>
 #include <memory>
 #include <type_traits>
 #include <utility>
@@ -102,7 +101,7 @@ class ndb_caster : public ndb_caster_base {
       ::ndb::internal::Signature<descr, Rules,
                                  ::ndb::internal::SpellForPybind11>::Get();
   static constexpr bool kNdbWritesByReference =
-      Rules::Argument::WritesByReference();
+      Rules::Argument::kWritesByReference;
 
   template <class U>
   using cast_op_type = ::ndb::internal::CastFor<U, T, const T&>;
@@ -110,7 +109,7 @@ class ndb_caster : public ndb_caster_base {
   // pybind11 passes a temporary `convert` for a parameter, and for `cast`. Only
   // a class may need more of those than this caster's own life.
   bool load(handle source, bool&& convert) {
-    return Rules::Argument::NeedsItsLender()
+    return Rules::Argument::kNeedsItsLender
                ? load(source, convert)
                : source && Load(source, convert, Lifetime::kTheCall);
   }
@@ -121,7 +120,7 @@ class ndb_caster : public ndb_caster_base {
       return false;
     return argument_.lender() == nullptr ||
            KeepForTheCall(argument_.lender()) ||
-           !Rules::Argument::NeedsItsLender() ||
+           !Rules::Argument::kNeedsItsLender ||
            Load(source, convert, Lifetime::kAnyTime);
   }
 

@@ -140,6 +140,18 @@ class ClassResult {
   }
 };
 
+// The base of every Marshaller. The constants are those of a plain tensor.
+template <class T, Form kItsForm>
+struct MarshallerBase {
+  using Plain = T;
+  static constexpr Form kForm = kItsForm;
+  static constexpr Annotation kAnnotation = kAnyTensor;
+  static constexpr bool kReadOnly = false;
+  static constexpr bool kMayBlock = false;
+  static constexpr bool kKeepsItsTensor = true;
+  static constexpr bool kHasOwnCopy = false;
+};
+
 // What a library's caster needs for `T`, which is the Marshaller's type or a
 // result that holds one.
 template <class T, class Marshaller>

@@ -58,22 +58,17 @@ struct Left<Set, First, Picks...> {
                                   typename Left<Set, Picks...>::Type>;
 };
 
+// Calls `body` with a List of the arrays' element types.
 template <class... Picks, class Body>
-Error PickElements(Body& body) {
+Error PickElements(const Body& body) {
   return body(List<typename Picks::Element...>());
 }
 template <class... Picks, class Body, class A, class... Rest>
-Error PickElements(Body& body, const A& array, const Rest&... rest) {
+Error PickElements(const Body& body, const A& array, const Rest&... rest) {
   return Dispatch<typename Left<typename Walked<A>::Set, Picks...>::Type>(
       array.view().dtype, [&](auto zero) {
         return PickElements<Picks..., Pick<A, decltype(zero)>>(body, rest...);
       });
-}
-
-// Calls `body` with a List of the arrays' element types.
-template <class Body, class... Arrays>
-Error WithElements(Body body, const Arrays&... arrays) {
-  return PickElements<>(body, arrays...);
 }
 
 // The positions of "...". Every operand that has it has all of it.
