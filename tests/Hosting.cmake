@@ -4,6 +4,7 @@ add_compile_definitions(PYTHON="${Python_EXECUTABLE}")
 ndbridge_add_tests(python ndbridge::python Python::Python ${_ndbridge_host_link_options})
 ndbridge_add_tests(table ndbridge::runtime Python::Python ${_ndbridge_host_link_options})
 target_sources(table_test PRIVATE cpp/python/main.cc)
+ndbridge_add_tests(uninitialized ndbridge::runtime Python::Python ${_ndbridge_host_link_options})
 
 # It replaces malloc, which the sanitizers do too, which free-threaded Python does
 # not use, and which the linkers of macOS and MSVC cannot do.
