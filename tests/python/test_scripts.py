@@ -123,8 +123,9 @@ def test_a_pickle_of_the_path_has_only_strings(tmp_path, earlier):
 
 def test_children_import_from_one_temporary_file(tmp_path, earlier, monkeypatch):
     source = """
-        import multiprocessing, os, pathlib, utils
+        import multiprocessing, os, pathlib, time, utils
         context = multiprocessing.get_context("spawn")
+        time.time = lambda: 86400.0  # A clock that has not been set.
         def files(): return list(pathlib.Path(os.environ["TMPDIR"]).glob("*.zip"))
         def descend(levels):
             if levels == 0:

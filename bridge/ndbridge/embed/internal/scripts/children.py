@@ -57,12 +57,13 @@ def archive() -> str:
     import zipfile
     from multiprocessing.util import Finalize
 
-    # Its name has the words that embedded.cc explains.
+    # Its name has the words that embedded.h explains.
     descriptor, path = tempfile.mkstemp(".zip", "ndbridge-importlib._bootstrap-")
     Finalize(None, pathlib.Path(path).unlink, [True], exitpriority=-1)
     with open(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as zipped:
         for name, source in sources.items():
-            zipped.writestr(f"{__package__}/{name}.py", source)
+            # With a fixed date, since the format has none before 1980.
+            zipped.writestr(zipfile.ZipInfo(f"{__package__}/{name}.py"), source)
     archives.append((path, os.lstat(path).st_uid))
     return path
 
