@@ -145,12 +145,11 @@ absl::Status NewModule(const std::string& name,
   }
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
                             Checked(PyModule_NewObject(key.get())));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef machinery,
+                            ImportModule("importlib.machinery"));
   NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef spec_type,
-      ImportAttribute("importlib.machinery", "ModuleSpec"));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef spec,
-                            Checked(PyObject_CallFunctionObjArgs(
-                                spec_type.get(), key.get(), Py_None, nullptr)));
+      const PyRef spec,
+      CallMethod(machinery.get(), "ModuleSpec", "OO", key.get(), Py_None));
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef origin, NameText(kHostOrigin));
   NDBRIDGE_RETURN_IF_ERROR(
       CheckedCode(PyObject_SetAttrString(spec.get(), "origin", origin.get())));

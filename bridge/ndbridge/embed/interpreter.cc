@@ -14,8 +14,6 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
-#include "ndbridge/core/internal/no_memory.h"
-#include "ndbridge/embed/internal/ending.h"
 #include "ndbridge/embed/internal/output.h"
 #include "ndbridge/embed/internal/signal_handlers.h"
 #include "ndbridge/embed/internal/startup.h"
@@ -23,30 +21,48 @@
 #include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/threads.h"
+#include "ndbridge/python/internal/calls/embedded.h"
 #include "ndbridge/python/internal/calls/gate.h"
-#include "ndbridge/python/internal/calls/thread_states.h"
 #include "ndbridge/python/internal/cpython/gil.h"
-#include "ndbridge/python/release.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/worker/internal/paths.h"
 
 namespace ndbridge::inline v1 {
 namespace internal {
 namespace {
 
-// Needs the GIL.
-absl::Status Join(const InterpreterOptions& options) {
-  NDBRIDGE_RETURN_IF_ERROR(Initialize());
-  for (size_t i = options.module_paths.size(); i-- > 0;) {
-    NDBRIDGE_RETURN_IF_ERROR(AddModulePath(options.module_paths[i]));
-  }
-  NDBRIDGE_RETURN_IF_ERROR(StartThreadsAsPythonDoes());
-  return OpenGateToHost(options.shutdown_limit);
+constexpr char kEndingSource[] = {
+#include "ending_py.inc"
+    0};
+constinit EmbeddedFile ending_py(kEndingSource);
+
+// The result of a function of ending.py, or null once its failure is printed,
+// as Python's own end does. Needs the GIL.
+template <class... Arguments>
+PyRef EndingStep(const char* function, const char* format,
+                 Arguments... arguments) {
+  PyRef result = PyRef::Steal(
+      Enter([&] { return ending_py.Call(function, format, arguments...); }));
+  if (!result) PyErr_WriteUnraisable(nullptr);
+  return result;
+}
+
+// Returns the names of the scripts' threads that the end will wait for.
+std::string BeginEnding() {
+  const PyRef names = EndingStep("begin", nullptr);
+  return names ? Str(names.get()) : "";
+}
+
+// Ends Python. Returns whether its output was flushed.
+bool FinishEnding() {
+  EndingStep("finish", nullptr);
+  return Py_FinalizeEx() == 0;
 }
 
 absl::Status Attach(const InterpreterOptions& options) {
   NDBRIDGE_RETURN_IF_ERROR(CheckMainInterpreter());
   const PyGILState_STATE gil = PyGILState_Ensure();
-  absl::Status status = CatchNoMemory([&] { return Join(options); });
+  absl::Status status = CatchNoMemory([&] { return JoinPython(options); });
   PyGILState_Release(gil);
   return status;
 }
@@ -64,20 +80,17 @@ absl::Status InsideCallError() {
 //
 // It ends Python too, unless scripts have objects, such as windows, that work
 // only on the host's thread that made them. It then leaves that to Stop.
-class MainThread {
+class MainThread : public std::enable_shared_from_this<MainThread> {
  public:
-  // The thread keeps `self` alive.
-  absl::Status Start(const InterpreterOptions& options,
-                     std::shared_ptr<MainThread> self) {
+  // The thread keeps this object alive.
+  absl::Status Start(const InterpreterOptions& options) {
     options_ = options;
-    self_ = std::move(self);
-    const auto main = [](void* argument) {
-      std::exchange(static_cast<MainThread*>(argument)->self_, nullptr)->Run();
+    const auto main = [](void* self) {
+      static_cast<MainThread*>(self)->shared_from_this()->Run();
     };
     KeepLoaded();
     if (StartThread("ndbridge-python", main, this))
       return started_.get_future().get();
-    self_ = nullptr;
     return MemoryError("cannot start a thread for Python");
   }
 
@@ -90,7 +103,7 @@ class MainThread {
             "calls were still in flight after shutdown_limit; Python is left "
             "running");
       }
-      if (HasKeptThreadState()) stopper_ = NativeThreadId();
+      if (HasKeptThreadState()) stopper_ = PyThread_get_thread_native_id();
       finalizing_ = true;
       stop_.set_value();
     }
@@ -141,8 +154,9 @@ class MainThread {
       return;
     }
     const absl::Status joined = CatchNoMemory([this] {
-      NDBRIDGE_RETURN_IF_ERROR(PrepareEnding(starter_));
-      return Join(options_);
+      NDBRIDGE_RETURN_IF_ERROR(
+          ending_py.Call("prepare", "K", starter_).status());
+      return JoinPython(options_);
     });
     {
       const GilReleased released;
@@ -161,7 +175,7 @@ class MainThread {
     const SignalsUnblocked signals;  // For the scripts' exit handlers.
     threads_found_.set_value(BeginEnding());
     if (stopper_ == 0 || NDBRIDGE_FAULT("end_stays_on_main_thread") ||
-        !LeaveEndingTo(stopper_)) {
+        EndingStep("leave_the_end_to", "K", stopper_).get() != Py_True) {
       return stopped_.set_value(FinishEnding() ? Outcome::kEnded
                                                : Outcome::kEndedUnflushed);
     }
@@ -172,10 +186,9 @@ class MainThread {
   }
 
   InterpreterOptions options_;
-  std::shared_ptr<MainThread> self_;
   int64_t process_ = ProcessId();
   // Native ids. The second is 0 unless that thread has called Python.
-  uint64_t starter_ = NativeThreadId();
+  uint64_t starter_ = PyThread_get_thread_native_id();
   uint64_t stopper_ = 0;
   std::promise<absl::Status> started_;
   std::promise<void> stop_;
@@ -208,7 +221,7 @@ absl::StatusOr<Interpreter> Interpreter::Start(
       return Interpreter(nullptr);
     }
     auto main = std::make_shared<internal::MainThread>();
-    NDBRIDGE_RETURN_IF_ERROR(main->Start(options, main));
+    NDBRIDGE_RETURN_IF_ERROR(main->Start(options));
     return Interpreter(std::move(main));
   });
 }

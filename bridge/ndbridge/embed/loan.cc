@@ -5,7 +5,6 @@
 #include <memory>
 #include <utility>
 
-#include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/python/internal/calls/in_use.h"

@@ -56,7 +56,8 @@ absl::StatusOr<Reply> Receive(const std::string& bytes,
                               size_t piece = SIZE_MAX) {
   Recording channel(bytes, piece);
   std::string buffer;
-  const auto body = internal::ReceiveMessage(channel, buffer, NoHurry);
+  size_t done = 0;
+  const auto body = internal::ReceiveMessage(channel, buffer, done, NoHurry);
   if (!body.ok()) return body.status();
   // Of exactly that size, so that a sanitizer sees a read past its end.
   const std::vector<char> exact(body->begin(), body->end());
@@ -203,7 +204,8 @@ TEST(Requests, ComeWithOrBetweenInterrupts) {
         Recording channel(absl::StrCat(before, message.bytes(), after), piece);
         std::string buffer;
         bool interrupted = false;
-        EXPECT_EQ(Must(internal::ReceiveMessage(channel, buffer, NoHurry,
+        size_t done = 0;
+        EXPECT_EQ(Must(internal::ReceiveMessage(channel, buffer, done, NoHurry,
                                                 &interrupted)),
                   "x");
         EXPECT_EQ(interrupted, after == one && piece > 1);

@@ -41,12 +41,11 @@ class Companion {
     options_ = {options.deadline, &cancellation_};
     Change(State::kBusy);
     absl::Status limit;
-    while (limit.ok()) {
-      if (WaitWhile(State::kBusy, NextLook(options))) return Finish();
+    while (limit.ok() && !WaitWhile(State::kBusy, NextLook(options)))
       limit = CheckLimits(options);
-    }
     if (absl::IsCancelled(limit)) cancellation_.Cancel();
-    while (!WaitWhile(State::kBusy, CompanionClock::now() + kLateCallGrace)) {
+    while (!limit.ok() &&
+           !WaitWhile(State::kBusy, CompanionClock::now() + kLateCallGrace)) {
       const MutexLock lock(mutex_);
       if (state_ != State::kBusy || in_host_code_ != 0) continue;
       ++calls_left_behind;
@@ -57,7 +56,8 @@ class Companion {
                               "; it cannot be interrupted safely where it is, "
                               "so it goes on in the background until it can"));
     }
-    return Finish();
+    task_ = nullptr;
+    return absl::OkStatus();
   }
 
   void Dismiss() { Change(State::kEnding); }
@@ -99,11 +99,6 @@ class Companion {
 
  private:
   enum class State : uint8_t { kIdle, kBusy, kLeft, kEnding };
-
-  absl::Status Finish() {
-    task_ = nullptr;
-    return absl::OkStatus();
-  }
 
   void Change(State state) {
     {

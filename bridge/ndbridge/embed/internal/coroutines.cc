@@ -1,12 +1,12 @@
-#include "ndbridge/embed/internal/coroutines.h"
+// Running `async def` for a host. coroutines.py has the event loop.
 
 #include <Python.h>
 
 #include <chrono>
-#include <new>
 
 #include "ndbridge/core/call_options.h"
 #include "ndbridge/core/internal/status_macros.h"
+#include "ndbridge/embed/internal/objects.h"
 #include "ndbridge/python/internal/calls/embedded.h"
 #include "ndbridge/python/internal/calls/watch.h"
 #include "ndbridge/python/internal/cpython/gil.h"

@@ -15,9 +15,11 @@
 
 namespace ndbridge::inline v1::internal {
 
-// These two pass on the error that they are given.
+// These three pass on the error that they are given.
 absl::StatusOr<Object> ObjectOf(absl::StatusOr<PyRef> object);
 absl::StatusOr<Function> FunctionOf(absl::StatusOr<PyRef> callable);
+absl::StatusOr<Function> FindCallable(const absl::StatusOr<PyRef>& module,
+                                      const std::string& name);
 
 absl::StatusOr<PyRef> ObjectToPython(const ObjectLike& value);
 
@@ -32,6 +34,16 @@ absl::StatusOr<PyRef> FollowPath(PyObject* object, const std::string& path);
 
 // A name, or a file's, as a str.
 absl::StatusOr<PyRef> NameText(absl::string_view name);
+
+// Hands `awaitable` to the event loop, and returns a concurrent.futures.Future.
+absl::StatusOr<PyRef> ScheduleAwaitable(PyObject* awaitable);
+
+// The result of an awaitable, or of such a future. It waits without the GIL.
+// When one of this thread's watches reaches a limit, it cancels that and fails.
+absl::StatusOr<PyRef> AwaitResult(PyObject* awaitable);
+
+// The same for the next item of an asynchronous iterator, or null at its end.
+absl::StatusOr<PyRef> AwaitNextItem(PyObject* iterator);
 
 }  // namespace ndbridge::inline v1::internal
 

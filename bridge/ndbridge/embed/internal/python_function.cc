@@ -9,11 +9,8 @@
 #include "absl/container/inlined_vector.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/embed/internal/companion.h"
-#include "ndbridge/embed/internal/coroutines.h"
 #include "ndbridge/embed/internal/objects.h"
-#include "ndbridge/embed/internal/script_versions.h"
-#include "ndbridge/embed/internal/scripts.h"
-#include "ndbridge/embed/internal/serving/reply_size.h"
+#include "ndbridge/embed/internal/serving/serve.h"
 #include "ndbridge/python/internal/calls/call.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/values.h"
@@ -22,17 +19,6 @@
 namespace ndbridge::inline v1 {
 namespace internal {
 namespace {
-
-absl::StatusOr<Function> FindCallable(const absl::StatusOr<PyRef>& module,
-                                      const std::string& name) {
-  if (!module.ok()) return module.status();
-  NDBRIDGE_ASSIGN_OR_RETURN(PyRef found, FollowPath(module->get(), name));
-  if (PyCallable_Check(found.get()) == 0) {
-    return TypeError("'", name, "' is of type ", TypeName(found.get()),
-                     ", not a callable");
-  }
-  return FunctionOf(std::move(found));
-}
 
 class PythonFunction final
     : public FunctionRep,
@@ -63,7 +49,10 @@ class PythonFunction final
     if (PyCoro_CheckExact(result.get())) [[unlikely]] {
       NDBRIDGE_ASSIGN_OR_RETURN(result, AwaitResult(result.get()));
     }
-    NDBRIDGE_RETURN_IF_ERROR(CheckResultSize(result.get()));
+    if (results_are_replies.load(std::memory_order_relaxed)) {
+      NDBRIDGE_RETURN_IF_ERROR(
+          CheckReplySize(ObjectOp::kToValue, result.get()));
+    }
     static const Require kAny = {};
     absl::StatusOr<Value> value = ValueFromPython(result.get(), kAny);
     if (!value.ok()) [[unlikely]] {
@@ -91,13 +80,15 @@ absl::StatusOr<Function> FunctionOf(absl::StatusOr<PyRef> callable) {
       std::make_shared<PythonFunction>(*std::move(callable)));
 }
 
-absl::StatusOr<Function> ScriptFunctionFrom(const std::string& path,
-                                            const std::string& name,
-                                            std::string* sources,
-                                            const CallOptions& options) {
-  return CallPython(options, [&] {
-    return FindCallable(LoadScriptOnce(path, sources), name);
-  });
+absl::StatusOr<Function> FindCallable(const absl::StatusOr<PyRef>& module,
+                                      const std::string& name) {
+  if (!module.ok()) return module.status();
+  NDBRIDGE_ASSIGN_OR_RETURN(PyRef found, FollowPath(module->get(), name));
+  if (PyCallable_Check(found.get()) == 0) {
+    return TypeError("'", name, "' is of type ", TypeName(found.get()),
+                     ", not a callable");
+  }
+  return FunctionOf(std::move(found));
 }
 
 }  // namespace internal
@@ -107,11 +98,6 @@ absl::StatusOr<Function> Function::FromModule(const std::string& module,
   return internal::CallPython(internal::kNoLimits, [&] {
     return internal::FindCallable(internal::ImportModule(module), name);
   });
-}
-
-absl::StatusOr<Function> Function::FromScript(const std::string& path,
-                                              const std::string& name) {
-  return internal::ScriptFunctionFrom(path, name, nullptr, internal::kNoLimits);
 }
 
 }  // namespace ndbridge::inline v1

@@ -8,7 +8,7 @@ from typing import Any
 
 # Two binaries in one process share one copy, so the name has a version.
 PACKAGE = "_ndbridge_scripts_1"
-FILE = "<ndbridge importlib._bootstrap>"  # As embedded.cc explains.
+FILE = "<ndbridge importlib._bootstrap>"  # As embedded.h explains.
 
 
 class Importer:

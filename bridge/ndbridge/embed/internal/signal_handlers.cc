@@ -28,11 +28,6 @@ PyObject* ForSignal(PyObject* /*self*/, PyObject* argument) {
   Py_RETURN_NONE;
 }
 
-PyObject* IsStopping(PyObject* capsule, PyObject* /*unused*/) {
-  return PyBool_FromLong(
-      *static_cast<std::atomic<bool>*>(PyCapsule_GetPointer(capsule, nullptr)));
-}
-
 }  // namespace
 
 absl::Status AcceptSignalHandlers(SignalHandlers policy) {
@@ -53,18 +48,18 @@ absl::Status AcceptSignalHandlers(SignalHandlers policy) {
 }
 
 void ServeSignalHandlers(const std::atomic<bool>& stop) {
-  static PyMethodDef definition = {"stopping", IsStopping, METH_NOARGS,
-                                   nullptr};
+  static constinit const std::atomic<bool>* flag = nullptr;
+  static PyMethodDef stopping = {
+      "stopping", [](PyObject*, PyObject*) { return PyBool_FromLong(*flag); },
+      METH_NOARGS, nullptr};
   if (signal_server == nullptr) return;
-  const PyRef flag = PyRef::Steal(
-      PyCapsule_New(const_cast<std::atomic<bool>*>(&stop), nullptr, nullptr));
-  if (!flag) return PyErr_WriteUnraisable(nullptr);
+  flag = &stop;
   // A handler's exception may come at any point, and so end the loop. Only a
   // `serve` that returns has given the host its own handlers back, so it is
   // tried again after the stop too, though not for ever.
   int tries_after_stop = 100;
   while (!PyRef::Steal(PyObject_CallMethod(
-      signal_server, "serve", "N", PyCFunction_New(&definition, flag.get())))) {
+      signal_server, "serve", "N", PyCFunction_New(&stopping, nullptr)))) {
     PyErr_WriteUnraisable(nullptr);
     if (stop && --tries_after_stop == 0) break;
   }

@@ -18,10 +18,11 @@
 #include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/paths.h"
 #include "ndbridge/platform/internal/signals.h"
+#include "ndbridge/python/internal/calls/call.h"
 #include "ndbridge/python/internal/calls/embedded.h"
-#include "ndbridge/python/internal/calls/thread_states.h"
-#include "ndbridge/python/internal/calls/tracebacks.h"
+#include "ndbridge/python/internal/calls/gate.h"
 #include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/python/release.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -116,6 +117,39 @@ absl::Status Prepare(const fs::path& prefix,
   return text.empty() ? absl::OkStatus() : RuntimeError(text);
 }
 
+absl::Status StartThreadsAsPythonDoes() {
+  static PyMethodDef is_hosts = {"is_hosts_thread",
+                                 [](PyObject*, PyObject*) {
+                                   return PyBool_FromLong(HasKeptThreadState());
+                                 },
+                                 METH_NOARGS, nullptr};
+  static constinit std::atomic<bool> done = false;
+  if (done) return absl::OkStatus();
+  NDBRIDGE_RETURN_IF_ERROR(startup_py
+                               .Call("inherit_as_from_main", "N",
+                                     PyCFunction_New(&is_hosts, nullptr))
+                               .status());
+  done = true;
+  return absl::OkStatus();
+}
+
+// Puts `folder` first on sys.path, unless it is there.
+absl::Status AddModulePath(const std::string& folder) {
+  std::error_code error;
+  const fs::path absolute = fs::canonical(PathOf(folder), error);
+  if (error) {
+    return absl::NotFoundError(
+        absl::StrCat("module path '", folder, "': ", error.message()));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef path, ImportAttribute("sys", "path"));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef entry,
+      Checked(PyUnicode_DecodeFSDefault(TextOf(absolute).c_str())));
+  const int present = PySequence_Contains(path.get(), entry.get());
+  if (present != 0) return CheckedCode(present);
+  return CheckedCode(PyList_Insert(path.get(), 0, entry.get()));
+}
+
 }  // namespace
 
 absl::Status StartPython(const InterpreterOptions& options) {
@@ -145,36 +179,13 @@ absl::Status StartPython(const InterpreterOptions& options) {
   return status;
 }
 
-absl::Status StartThreadsAsPythonDoes() {
-  static PyMethodDef is_hosts = {"is_hosts_thread",
-                                 [](PyObject*, PyObject*) {
-                                   return PyBool_FromLong(HasKeptThreadState());
-                                 },
-                                 METH_NOARGS, nullptr};
-  static constinit std::atomic<bool> done = false;
-  if (done) return absl::OkStatus();
-  NDBRIDGE_RETURN_IF_ERROR(startup_py
-                               .Call("inherit_as_from_main", "N",
-                                     PyCFunction_New(&is_hosts, nullptr))
-                               .status());
-  done = true;
-  return absl::OkStatus();
-}
-
-absl::Status AddModulePath(const std::string& folder) {
-  std::error_code error;
-  const fs::path absolute = fs::canonical(PathOf(folder), error);
-  if (error) {
-    return absl::NotFoundError(
-        absl::StrCat("module path '", folder, "': ", error.message()));
+absl::Status JoinPython(const InterpreterOptions& options) {
+  NDBRIDGE_RETURN_IF_ERROR(Initialize());
+  for (size_t i = options.module_paths.size(); i-- > 0;) {
+    NDBRIDGE_RETURN_IF_ERROR(AddModulePath(options.module_paths[i]));
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef path, ImportAttribute("sys", "path"));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef entry,
-      Checked(PyUnicode_DecodeFSDefault(TextOf(absolute).c_str())));
-  const int present = PySequence_Contains(path.get(), entry.get());
-  if (present != 0) return CheckedCode(present);
-  return CheckedCode(PyList_Insert(path.get(), 0, entry.get()));
+  NDBRIDGE_RETURN_IF_ERROR(StartThreadsAsPythonDoes());
+  return OpenGateToHost(options.shutdown_limit);
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -3,8 +3,6 @@
 #ifndef NDBRIDGE_EMBED_INTERNAL_STARTUP_H_
 #define NDBRIDGE_EMBED_INTERNAL_STARTUP_H_
 
-#include <string>
-
 #include "absl/status/status.h"
 #include "ndbridge/embed/interpreter.h"
 
@@ -14,13 +12,9 @@ namespace ndbridge::inline v1::internal {
 // Python is not running. One caller at a time.
 absl::Status StartPython(const InterpreterOptions& options);
 
-// Makes the threads that scripts start from a host's thread non-daemon by
-// default, as they are under `python`. Needs the GIL, and fails with Python's
-// errors.
-absl::Status StartThreadsAsPythonDoes();
-
-// Puts `folder` first on sys.path, unless it is there. Needs the GIL.
-absl::Status AddModulePath(const std::string& folder);
+// Readies a running Python for the host's calls, whoever has started it. Needs
+// the GIL, and fails with Python's errors.
+absl::Status JoinPython(const InterpreterOptions& options);
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -126,10 +126,10 @@ absl::Status SendRest(Channel& channel, std::string_view bytes, size_t& done,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string_view> ReceiveRest(Channel& channel,
-                                             std::string& buffer, size_t& done,
-                                             Patience patience,
-                                             bool* interrupted) {
+absl::StatusOr<std::string_view> ReceiveMessage(Channel& channel,
+                                                std::string& buffer,
+                                                size_t& done, Patience patience,
+                                                bool* interrupted) {
   if (done == 0 && buffer.size() != kUsualBuffer)
     std::string(kUsualBuffer, 0).swap(buffer);
   for (;;) {
@@ -163,14 +163,6 @@ absl::Status SendMessage(Channel& channel, WireWriter& message,
   SealMessage(message);
   size_t done = 0;
   return SendRest(channel, message.bytes(), done, patience);
-}
-
-absl::StatusOr<std::string_view> ReceiveMessage(Channel& channel,
-                                                std::string& buffer,
-                                                Patience patience,
-                                                bool* interrupted) {
-  size_t done = 0;
-  return ReceiveRest(channel, buffer, done, patience, interrupted);
 }
 
 }  // namespace ndbridge::inline v1::internal

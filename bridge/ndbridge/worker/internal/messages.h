@@ -64,7 +64,7 @@ enum class Command : uint8_t {
   kGetFunction,    // The function's name.
   kCall,           // The arguments, for a function.
   kObject,
-  kCopySources,   // A path. It gives the sources of script_versions.h.
+  kCopySources,   // A path. It gives the `sources` of CopySources.
   kCommitReload,  // For what kPrepareReload has made. It may be repeated.
 };
 
@@ -95,7 +95,11 @@ absl::StatusOr<Reply> ParseReply(std::string_view body,
                                  Patience patience = WithoutLimit);
 
 // These fail with the error of `patience`, or with Aborted if the other end has
-// closed. This one seals the message.
+// closed. `done` counts the bytes that have crossed, from 0. After an error of
+// `patience`, another call goes on from there.
+absl::Status SendRest(Channel& channel, std::string_view bytes, size_t& done,
+                      Patience patience);
+// Seals the message, and sends all of it.
 absl::Status SendMessage(Channel& channel, WireWriter& message,
                          Patience patience);
 // Returns the body, which is in `buffer`. It also fails with DataLoss. The
@@ -103,17 +107,8 @@ absl::Status SendMessage(Channel& channel, WireWriter& message,
 // set if a kInterrupt has come together with the request.
 absl::StatusOr<std::string_view> ReceiveMessage(Channel& channel,
                                                 std::string& buffer,
-                                                Patience patience,
+                                                size_t& done, Patience patience,
                                                 bool* interrupted = nullptr);
-
-// The same two, in steps. `done` counts the bytes that have crossed, from 0.
-// After an error of `patience`, another call goes on from there.
-absl::Status SendRest(Channel& channel, std::string_view bytes, size_t& done,
-                      Patience patience);
-absl::StatusOr<std::string_view> ReceiveRest(Channel& channel,
-                                             std::string& buffer, size_t& done,
-                                             Patience patience,
-                                             bool* interrupted = nullptr);
 
 }  // namespace ndbridge::inline v1::internal
 

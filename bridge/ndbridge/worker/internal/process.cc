@@ -135,7 +135,7 @@ absl::StatusOr<Reply> WorkerProcess::Advance(Exchange& exchange,
   const auto body = CatchNoMemory([&]() -> absl::StatusOr<std::string_view> {
     NDBRIDGE_RETURN_IF_ERROR(
         SendRest(channel, exchange.request.bytes(), exchange.sent, patience));
-    return ReceiveRest(channel, buffer_, exchange.received, patience);
+    return ReceiveMessage(channel, buffer_, exchange.received, patience);
   });
   if (!body.ok())
     return IsLimit(body.status()) ? body.status() : Fail(body.status(), limits);

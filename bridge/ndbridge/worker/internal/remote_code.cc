@@ -28,22 +28,20 @@ void RemoteCode::LoadInto(WorkerProcess& process, int slot,
   if (!process.serves() || absl::IsDeadlineExceeded(status)) ++fatal_loads_;
 }
 
-absl::Status RemoteCode::LoadAt(int slot, const CallOptions& options) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const ProcessPool::Turn turn,
-                            TurnToLoad(slot, options));
-  return AfterLimits(NumberIn(turn.process(), slot, options).status(), options);
-}
-
 // All at once, because an import can take seconds.
 absl::Status RemoteCode::LoadEverywhere(const CallOptions& options) {
   slots_.pool->AddPreload(weak_from_this());
+  const auto load_at = [&](int slot) -> absl::Status {
+    NDBRIDGE_ASSIGN_OR_RETURN(const auto turn, TurnToLoad(slot, options));
+    return AfterLimits(NumberIn(turn.process(), slot, options).status(),
+                       options);
+  };
   using Task = std::packaged_task<absl::Status()>;
   std::vector<std::unique_ptr<Task>> tasks;
   std::vector<std::future<absl::Status>> results;
   for (int slot = first_slot(); slot < end_slot(); ++slot) {
-    tasks.push_back(std::make_unique<Task>([this, slot, &options] {
-      return CatchNoMemory([&] { return LoadAt(slot, options); });
-    }));
+    tasks.push_back(std::make_unique<Task>(
+        [&, slot] { return CatchNoMemory([&] { return load_at(slot); }); }));
     results.push_back(tasks.back()->get_future());
   }
   const auto run = [](void* task) {

@@ -80,8 +80,6 @@ class RemoteCode : public Preload,
       const absl::StatusOr<Outcome>& outcome);
 
  private:
-  absl::Status LoadAt(int slot, const CallOptions& options);
-
   const Slots slots_;
   std::atomic<int> fatal_loads_ = 0;
 };

@@ -6,8 +6,7 @@
 //   string                a text
 //   Tuple, List           a u32 count, and the values
 //   Dict                  a u32 count, and a text and a value for each entry
-//   Tensor                u8 dtype, u8 flags, u8 rank and an i64 for each
-//   length
+//   Tensor                u8 dtype, u8 flags, u8 rank, and the i64 lengths
 //
 // A tensor of strings goes on with a text for each element, in C order. Any
 // other has an i64 for each stride, and its memory: a text of its bytes, or a
@@ -21,7 +20,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -134,10 +132,8 @@ class WireReader {
   static absl::Status Truncated();
 
   absl::StatusOr<Value> GetNested(int depth, size_t& values);
-  absl::StatusOr<size_t> GetItemCount(int depth, size_t& values);
   template <class Items>
   absl::StatusOr<Value> GetItems(int depth, size_t& values);
-  absl::StatusOr<Value> GetDict(int depth, size_t& values);
   absl::StatusOr<Tensor> GetTensor();
   absl::StatusOr<Tensor> GetStrings(const TensorView& view);
   absl::StatusOr<Tensor> GetCarried(TensorView view);

@@ -16,10 +16,9 @@ from importlib.machinery import PathFinder
 from typing import Any
 
 from . import children, finder, stored
-from .children import inherit
 from .loading import Script, copy_sources, load_once
 
-__all__ = ["Script", "copy_sources", "inherit", "load_once", "reserve"]
+__all__ = ["Script", "copy_sources", "load_once", "reserve"]
 
 reserve = finder.record.host_modules.add
 

@@ -256,7 +256,7 @@ class Record:
             if path in self.folders:
                 self.adopt(self.folders[path].versions[-1])
             else:
-                folder = self.folders[path] = folders.Folder(path, self.add_holder)
+                folder = self.folders[path] = folders.Folder(path)
                 self.packages[folder.package] = folder
             version = versions.Version(self.folders[path])
             self.versions[version.number] = version

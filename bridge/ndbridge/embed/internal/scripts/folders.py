@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from importlib import machinery
 from importlib.machinery import FileFinder, ModuleSpec
 from typing import TYPE_CHECKING, Any
@@ -108,10 +108,9 @@ class Root(FileFinder):
 class Folder:
     """A script's directory, and those in or around it that it adds to `sys.path`."""
 
-    def __init__(self, path: str, on_name: Callable[[str, Folder], None]) -> None:
+    def __init__(self, path: str) -> None:
         self.path = path
         self.package = PREFIX + hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
-        self.on_name = on_name
         self.earlier_entries = set(ordinary_entries())
         self.entries: dict[tuple[str, bool], str] = {}
         self.roots: dict[str, Root] = {}
@@ -168,7 +167,7 @@ class Folder:
     def refresh(self) -> None:
         for root in list(self.roots.values()):
             for name in root.names - self.names if root.refresh() else ():
-                self.on_name(name, self)
+                finder.record.add_holder(name, self)
 
     def has(self, top: str) -> bool:
         roots = list(self.roots.values())
@@ -189,10 +188,10 @@ class Folder:
         spec = self.find(name)
         found = spec.origin == file if spec else name != base
         if found and finder.record.may_shadow(name):
-            self.on_name(name, self)
+            finder.record.add_holder(name, self)
             return name
         name = base.replace(".", "_") + "_script"  # Pickles store this.
         self.scripts[name] = file
         self.has_special_names = True
-        self.on_name(name, self)
+        finder.record.add_holder(name, self)
         return name

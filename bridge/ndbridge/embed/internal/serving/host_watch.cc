@@ -105,16 +105,15 @@ absl::StatusOr<HostWatch*> HostWatch::Start() {
   if (host->wake_signal() != 0)
     NDBRIDGE_RETURN_IF_ERROR(SetWakeHandler(host->wake_signal()));
   std::unique_ptr<HostWatch> watch(new HostWatch(std::move(host)));
-  if (!RunInBackground(Run, watch.get()))
+  const auto run = [](void* argument) {
+    for (auto& self = *static_cast<HostWatch*>(argument);;) {
+      self.Poll();
+      self.host_->EndIfGone();
+    }
+  };
+  if (!RunInBackground(run, watch.get()))
     return MemoryError("cannot start a thread to watch the host");
   return watch.release();
-}
-
-void HostWatch::Run(void* argument) {
-  for (auto& self = *static_cast<HostWatch*>(argument);;) {
-    self.Poll();
-    self.host_->EndIfGone();
-  }
 }
 
 void HostWatch::Poll() {

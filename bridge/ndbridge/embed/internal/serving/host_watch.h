@@ -34,7 +34,6 @@ class HostWatch {
  private:
   explicit HostWatch(std::unique_ptr<Parent> host) : host_(std::move(host)) {}
 
-  static void Run(void* argument);
   void Poll();
 
   const std::unique_ptr<Parent> host_;

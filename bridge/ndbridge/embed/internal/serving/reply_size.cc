@@ -1,12 +1,12 @@
-#include "ndbridge/embed/internal/serving/reply_size.h"
+// Measures an object before it becomes a reply.
 
 #include <algorithm>
-#include <atomic>
 #include <cstddef>
 #include <string_view>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/value.h"
+#include "ndbridge/embed/internal/serving/serve.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/worker/internal/wire.h"
@@ -15,8 +15,6 @@ namespace ndbridge::inline v1::internal {
 namespace {
 
 constexpr size_t kBytesPerPause = size_t{16} << 20;
-
-constinit std::atomic<bool> results_are_replies = false;
 
 absl::StatusOr<size_t> SizeAttribute(PyObject* object, const char* name) {
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef number, Attribute(object, name));
@@ -158,13 +156,5 @@ absl::Status CheckReplySize(ObjectOp op, PyObject* object) {
       text ? TextMeter().AddValue(object, 0) : CheckBufferSize(object);
   return status.ok() ? status : WithContext(status, "the result");
 }
-
-absl::Status CheckResultSize(PyObject* result) {
-  if (!results_are_replies.load(std::memory_order_relaxed))
-    return absl::OkStatus();
-  return CheckReplySize(ObjectOp::kToValue, result);
-}
-
-void LimitResultsToReplies() { results_are_replies = true; }
 
 }  // namespace ndbridge::inline v1::internal

@@ -16,9 +16,8 @@
 #include "ndbridge/c_api.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/embed/internal/objects.h"
-#include "ndbridge/embed/internal/script_versions.h"
+#include "ndbridge/embed/internal/scripts.h"
 #include "ndbridge/embed/internal/serving/host_watch.h"
-#include "ndbridge/embed/internal/serving/reply_size.h"
 #include "ndbridge/embed/interpreter.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/python/internal/calls/call.h"
@@ -27,7 +26,6 @@
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/release/owners.h"
 #include "ndbridge/worker/internal/messages.h"
-#include "ndbridge/worker/internal/reps.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -263,16 +261,17 @@ absl::Status ServeHost(PyObject* prepare) {
   NDBRIDGE_RETURN_IF_ERROR(OpenGateToHost(InterpreterOptions().shutdown_limit));
   NDBRIDGE_ASSIGN_OR_RETURN(HostWatch* const host, HostWatch::Start());
   const int64_t own_process = ProcessId();
-  LimitResultsToReplies();
+  results_are_replies = true;
   Server server(prepare);
   std::string buffer;
   for (std::optional<WireWriter> sent;;) {
     std::string_view body;
     bool interrupted = false;
     const absl::Status received = WithoutGil([&]() -> absl::Status {
+      size_t done = 0;
       NDBRIDGE_ASSIGN_OR_RETURN(
-          body,
-          ReceiveMessage(host->channel(), buffer, WithoutLimit, &interrupted));
+          body, ReceiveMessage(host->channel(), buffer, done, WithoutLimit,
+                               &interrupted));
       return absl::OkStatus();
     });
     // The host has died. Meanwhile the watch ends this process together with

@@ -8,6 +8,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -27,6 +28,13 @@ enum class Frames : uint8_t {
   kKeep,
   kKeepForPython,  // Only if Python code on this thread may get it back.
 };
+
+// The traceback of the exception that `status` keeps, or its message if there
+// is none or Python cannot format it. It leaves out the frames of the import
+// system, those of code that was compiled under a name that starts with
+// "<ndbridge", and those of the standard library that such code has called.
+// Needs the GIL.
+std::string TracebackText(const absl::Status& status);
 
 // What a call returns that has come to `status`: the error for a limit that it
 // has reached, or else `status`. For a Python exception the message has the

@@ -4,17 +4,20 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <memory>
+#include <new>
 #include <thread>
+#include <utility>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/platform/internal/fork.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/threads.h"
-#include "ndbridge/python/internal/calls/thread_states.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/cpython/private_api.h"
+#include "ndbridge/python/internal/release/owners.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -82,6 +85,64 @@ PyObject* OnGateHookCalled(PyObject* /*token*/, PyObject* /*unused*/) {
   Py_RETURN_NONE;
 }
 
+// A call from a later thread_local's destructor must not keep a second one.
+constinit thread_local bool has_kept_a_state = false;
+
+// Making a Python thread state costs more than a whole call, so a native thread
+// keeps its own until it ends.
+struct KeptThreadState {
+  static void EndInPlace(void* argument) {
+    const std::unique_ptr<KeptThreadState> kept(
+        static_cast<KeptThreadState*>(argument));
+    // In a forked child, the GIL may belong to a thread that is gone.
+    // Inside a call, something has called exit().
+    if (kept->process != ProcessId() || IsInsideGate() || HoldsGil()) return;
+    const GateEntry entry;
+    if (!entry.status().ok()) return;
+    ParkIfEnded([state = kept->state] {
+      if (state == PyGILState_GetThisThreadState()) {
+        PyEval_RestoreThread(state);
+        return EndThreadState();
+      }
+      const PyGILState_STATE gil = EnsureGil();
+      DeleteStateOfEndedThread(state);
+      PyGILState_Release(gil);
+    });
+  }
+
+  static void EndInCache(ReleaseNode* node) {
+    const std::unique_ptr<KeptThreadState> kept(
+        reinterpret_cast<KeptThreadState*>(node));
+    // Finalization has deleted every other thread's state.
+    if (!IsFinalizing()) DeleteStateOfEndedThread(kept->state);
+  }
+
+  ReleaseNode node = {nullptr, EndInCache};
+  PyThreadState* state = PyThreadState_Get();
+  int64_t process = ProcessId();
+};
+
+// Keeps the state that PyGILState_Ensure has just made for this thread, if
+// there is memory for that. With `end_in_place`, the thread takes the GIL as it
+// ends, so that its `threading.local` values are gone when it is joined.
+// Otherwise it leaves that to the decref cache, and can be joined by a thread
+// that holds the GIL.
+void KeepThreadState(bool end_in_place) {
+  if (std::exchange(has_kept_a_state, true)) return;
+  auto* kept = new (std::nothrow) KeptThreadState;
+  if (kept == nullptr) return;
+  PyGILState_Ensure();  // Released when the thread ends.
+  // Without a GIL nobody can keep an ending thread waiting, and its allocator
+  // must not outlive it.
+  if (end_in_place || !GilIsEnabled() ||
+      NDBRIDGE_FAULT("worker_ends_with_the_gil")) {
+    AtThreadEnd(KeptThreadState::EndInPlace, kept);
+  } else {
+    AfterThreadLocals(
+        [](void* node) { RunLater(static_cast<ReleaseNode*>(node)); }, kept);
+  }
+}
+
 }  // namespace
 
 absl::Status OpenGate() {
@@ -141,6 +202,8 @@ absl::Status CheckMainInterpreter() {
 }
 
 bool IsInsideGate() { return depth > 0; }
+
+bool HasKeptThreadState() { return has_kept_a_state; }
 
 GateEntry::GateEntry(Purpose purpose) {
   if (depth++ > 0) return;

@@ -36,6 +36,9 @@ absl::Status CheckMainInterpreter();
 // Whether this thread is inside.
 bool IsInsideGate();
 
+// Whether this is a native thread that has called Python. Needs no GIL.
+bool HasKeptThreadState();
+
 // Counts this thread as inside while it lives, unless `status()` is an error. A
 // thread that is inside already always gets through again.
 class GateEntry {

@@ -4,11 +4,11 @@
 
 #include <atomic>
 #include <utility>
-#include <vector>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/python/internal/calls/embedded.h"
+#include "ndbridge/python/internal/calls/watch.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/cpython/private_api.h"
@@ -27,11 +27,9 @@ constexpr bool kReadsOtherStacks = false;
 constexpr bool kReadsOtherStacks = true;
 #endif
 
-// The objects are never freed. AimAt sets the last two before anything reads
-// them.
+// These are never freed. AimAt sets the second before anything reads it.
 constinit std::atomic<PyObject*> interrupted_class = nullptr;
 constinit PyObject* interrupter = nullptr;
-constinit FindCall find_own_late_call = nullptr;
 
 absl::StatusOr<PyObject*> InterruptedClass() {
   if (interrupted_class != nullptr) return interrupted_class.load();
@@ -64,7 +62,7 @@ PyRef StackOf(const WatchedCall& call) {
 }
 
 PyObject* OwnStack(PyObject* /*self*/, PyObject* if_due) {
-  WatchedCall* call = find_own_late_call();
+  WatchedCall* call = OwnLateCall();
   if (call == nullptr ||
       (if_due == Py_True && !call->should_look.exchange(false))) {
     Py_RETURN_NONE;
@@ -110,10 +108,9 @@ void StartTracing(WatchedCall& call) {
 void StartTracing(WatchedCall& /*call*/) {}
 #endif
 
-absl::Status MakeInterrupter(FindCall own_late_call) {
+absl::Status MakeInterrupter() {
   if (interrupter != nullptr) return absl::OkStatus();
   static PyMethodDef own_stack = {"own_stack", OwnStack, METH_O, nullptr};
-  find_own_late_call = own_late_call;
   NDBRIDGE_ASSIGN_OR_RETURN(PyObject * error, InterruptedClass());
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef function,
                             Checked(PyCFunction_New(&own_stack, nullptr)));
@@ -135,9 +132,8 @@ void WatchedCall::EndTracing() {
 }
 
 absl::Status AimAt(
-    FindCall own_late_call,
     absl::FunctionRef<void(absl::FunctionRef<void(WatchedCall&)>)> each_late) {
-  NDBRIDGE_RETURN_IF_ERROR(MakeInterrupter(own_late_call));
+  NDBRIDGE_RETURN_IF_ERROR(MakeInterrupter());
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef stacks, Checked(PyList_New(0)));
   bool ask_threads = false;
   // On Python 3.11 an allocation may collect, which could give up the GIL.

@@ -35,15 +35,11 @@ struct WatchedCall {
   PyObject* own_tracer_argument;
 };
 
-using FindCall = WatchedCall* (*)();
-
 // Arranges for the calls that `each_late` passes to its argument, and no
 // others, to raise ndbridge.Interrupted at their next safe point. That argument
-// runs no Python code and keeps the GIL. `own_late_call` gives the calling
-// thread's late call or null, and has the last word. One thread at a time may
-// call this.
+// runs no Python code and keeps the GIL. OwnLateCall has the last word. One
+// thread at a time may call this.
 absl::Status AimAt(
-    FindCall own_late_call,
     absl::FunctionRef<void(absl::FunctionRef<void(WatchedCall&)>)> each_late);
 
 // Whether native code that `call`, this thread's, has reached may fail.

@@ -8,7 +8,7 @@ No point counts in the standard library, whose state all scripts share. Nor does
 one below a frame that is cleaning up, finalizing an object or importing an installed
 module, since none of those could be done again.
 
-This file is compiled into the library. watch.cc calls it.
+This file is compiled into the library. interruption.cc calls it.
 """
 
 import dis
@@ -213,7 +213,7 @@ class Interrupter:
         # own_stack(if_due) gives None unless this thread's call is late.
         self.error, self.own_stack = error, own_stack
         self.armed: dict[int, tuple[CodeType, Points]] = {}  # By the code's id.
-        # On Python 3.11, watch.cc calls `reached` from a trace function instead.
+        # On Python 3.11, a trace function in interruption.cc calls `reached` instead.
         self.monitoring: Any = getattr(sys, "monitoring", None)
         self.tool = 0
         if self.monitoring:

@@ -6,7 +6,6 @@
 #include <chrono>
 #include <new>
 #include <utility>
-#include <vector>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/platform/internal/background.h"
@@ -49,15 +48,6 @@ class Watchdog {
     if (*link != nullptr) *link = watch->next_;
   }
 
-  // The innermost call of this thread that is to be interrupted, or null.
-  static WatchedCall* OwnLateCall() {
-    for (Watch* watch = innermost_watch; watch != nullptr;
-         watch = watch->outer_) {
-      if (watch->pauses_ == 0 && IsLate(*watch)) return &watch->call_;
-    }
-    return nullptr;
-  }
-
  private:
   static constexpr std::chrono::milliseconds kPoll{2};
 
@@ -66,23 +56,16 @@ class Watchdog {
   static constexpr int kQuickLooks = 50;
   static constexpr std::chrono::milliseconds kSlowLook{50};
 
-  static bool IsLate(const Watch& watch) {
-    const WatchClock::time_point now = WatchClock::now();
-    return now >= watch.quiet_until_ &&
-           (IsCancelled(watch.options_) || now >= watch.options_.deadline);
-  }
-
   static void ResetInChild();
-
   static bool Run();
 
   // Returns whether another poll is needed.
-  bool Poll(bool& due) {
-    const MutexLock lock(mutex_);
+  bool Poll() {
+    MutexLock lock(mutex_);
     bool any_late = false;
-
+    bool due = false;
     for (Watch* watch = first_; watch != nullptr; watch = watch->next_) {
-      if (!IsLate(*watch)) continue;
+      if (!watch->IsLate()) continue;
       any_late = true;
       if (WatchClock::now() < watch->next_look_) continue;
       due = true;
@@ -91,7 +74,10 @@ class Watchdog {
     }
     // One more look lets the code run at full speed again.
     if (std::exchange(any_late_, any_late) && !any_late) due = true;
-    return first_ != nullptr;
+    const bool again = first_ != nullptr;
+    lock.unlock();
+    if (due) Look();
+    return again;
   }
 
   void Look() {
@@ -99,10 +85,10 @@ class Watchdog {
     if (!scope.status().ok()) return;
     // If this fails, say for lack of memory, the next look tries again.
     CatchNoMemory([&] {
-      return AimAt(OwnLateCall, [&](absl::FunctionRef<void(WatchedCall&)> add) {
+      return AimAt([&](absl::FunctionRef<void(WatchedCall&)> add) {
         const MutexLock lock(mutex_);
         for (Watch* watch = first_; watch != nullptr; watch = watch->next_) {
-          if (!IsLate(*watch)) continue;
+          if (!watch->IsLate()) continue;
           any_late_ = true;
           add(watch->call_);
         }
@@ -120,16 +106,25 @@ namespace {
 constinit Watchdog watchdog;
 }  // namespace
 
-bool Watchdog::Run() {
-  bool due = false;
-  const bool again = watchdog.Poll(due);
-  if (due) watchdog.Look();
-  return again;
-}
+bool Watchdog::Run() { return watchdog.Poll(); }
 
 void Watchdog::ResetInChild() {
   new (&watchdog) Watchdog;
   innermost_watch = nullptr;
+}
+
+bool Watch::IsLate() const {
+  const WatchClock::time_point now = WatchClock::now();
+  return now >= quiet_until_ &&
+         (IsCancelled(options_) || now >= options_.deadline);
+}
+
+WatchedCall* OwnLateCall() {
+  for (Watch* watch = innermost_watch; watch != nullptr;
+       watch = watch->outer_) {
+    if (watch->pauses_ == 0 && watch->IsLate()) return &watch->call_;
+  }
+  return nullptr;
 }
 
 bool IsWatched() { return innermost_watch != nullptr; }
@@ -149,7 +144,7 @@ absl::Status AsInterruption(const absl::Status& status) {
 }
 
 absl::Status CheckSafeInterruption() {
-  const WatchedCall* call = Watchdog::OwnLateCall();
+  const WatchedCall* call = OwnLateCall();
   if (call == nullptr || !MayRaiseIn(*call)) return absl::OkStatus();
   return InterruptionError(CheckWatches().message());
 }

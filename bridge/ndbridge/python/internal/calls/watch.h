@@ -1,6 +1,6 @@
-// Deadlines and cancellation. One thread looks at the calls that have limits,
-// and has each that has reached one interrupted where safe_points.py allows.
-// Everything needs the GIL.
+// Deadlines and cancellation. A periodic task looks at the calls that have
+// limits, and has each that has reached one interrupted where safe_points.py
+// allows. Everything needs the GIL.
 
 #ifndef NDBRIDGE_PYTHON_INTERNAL_CALLS_WATCH_H_
 #define NDBRIDGE_PYTHON_INTERNAL_CALLS_WATCH_H_
@@ -23,6 +23,9 @@ NDBRIDGE_HIDDEN extern std::atomic<int> started_watches;
 
 // Whether this thread is inside a watch.
 bool IsWatched();
+
+// The innermost call of this thread that is to be interrupted, or null.
+WatchedCall* OwnLateCall();
 
 // The error for a limit that one of this thread's watches has reached, or OK.
 absl::Status CheckWatches();
@@ -55,7 +58,9 @@ class Watch {
   friend class Uninterrupted;
   friend class Watchdog;
   friend absl::Status CheckWatches();
+  friend WatchedCall* OwnLateCall();
 
+  bool IsLate() const;
   void End();
 
   const CallOptions& options_;

@@ -1,4 +1,6 @@
-#include "ndbridge/embed/object.h"
+// The methods of Function, Object and Script, which go to their reps.
+
+#include "ndbridge/worker/internal/reps.h"
 
 #include <cstddef>
 #include <optional>
@@ -8,7 +10,6 @@
 #include <vector>
 
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/worker/internal/reps.h"
 
 namespace ndbridge::inline v1 {
 namespace {
@@ -37,12 +38,31 @@ absl::StatusOr<T> ValueIn(absl::StatusOr<ObjectReply> reply) {
   return WrongReply();
 }
 
+template <class Step>
+auto WithScript(const internal::ScriptRep* rep, Step step) -> decltype(step()) {
+  if (rep == nullptr) return internal::ValueError("the Script was moved from");
+  return internal::CatchNoMemory(step);
+}
+
 }  // namespace
 
 absl::StatusOr<Object> internal::OnlyObject(absl::StatusOr<ObjectReply> reply) {
   if (!reply.ok()) return reply.status();
   if (reply->objects.size() != 1) return WrongReply();
   return std::move(reply->objects[0]);
+}
+
+absl::StatusOr<Value> Function::Call(absl::Span<const Value> arguments) const {
+  static constexpr CallOptions kUnlimited = {};
+  return CallWith(arguments, kUnlimited);
+}
+
+absl::StatusOr<Value> Function::CallWith(absl::Span<const Value> arguments,
+                                         const CallOptions& options) const {
+  if (rep_ == nullptr)
+    return internal::ValueError("the Function was moved from");
+  return internal::CatchNoMemory(
+      [&] { return rep_->Call(arguments, options); });
 }
 
 absl::Status Object::ToError() const {
@@ -156,6 +176,18 @@ absl::StatusOr<std::string> Object::ToBytes() const {
 
 absl::StatusOr<std::string> Object::ToString() const {
   return ValueIn<std::string>(Ask(*this, {ObjectOp::kToString}));
+}
+
+absl::Status Script::Reload(const CallOptions& options) const {
+  return WithScript(rep_.get(), [&] { return rep_->Reload(options); });
+}
+
+absl::StatusOr<Object> Script::Module() const {
+  return WithScript(rep_.get(), [&] { return rep_->Module(); });
+}
+
+absl::StatusOr<Function> Script::GetFunction(const std::string& name) const {
+  return WithScript(rep_.get(), [&] { return rep_->GetFunction(name); });
 }
 
 }  // namespace ndbridge::inline v1
