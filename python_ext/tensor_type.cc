@@ -23,7 +23,6 @@
 #include "ndbridge/python/internal/numpy/flags.h"
 #include "ndbridge/python/internal/numpy/keepers.h"
 #include "ndbridge/python/internal/release/owners.h"
-#include "ndbridge/python/internal/release/spare_blocks.h"
 #include "ndbridge/python/to_numpy.h"
 #include "python_ext/arguments.h"
 #include "python_ext/dtype_type.h"
@@ -281,7 +280,7 @@ PyAsyncMethods async_methods = {.am_await = AwaitTensor};
 PyBufferProcs buffer_procs = {GetBuffer, nullptr};
 
 // The collector's allocator would be a fifth of the cost of a view.
-constinit internal::SpareBlocks spare_objects;
+constinit internal::SpareAllocations spare_objects;
 
 void Deallocate(PyObject* self) {
   auto* object = reinterpret_cast<TensorObject*>(self);

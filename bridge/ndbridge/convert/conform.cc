@@ -70,7 +70,7 @@ class Reading {
   bool needs_event() const { return !use_; }
   absl::Status End(const Event& done) const {
     if (NDBRIDGE_FAULT("upload_source_not_held")) return absl::OkStatus();
-    NDBRIDGE_RETURN_IF_ERROR(HoldUntil(gpu_, done, source_));
+    HoldUntil(gpu_, done, source_);
     // Or the producer could write to it again before it has been read.
     const StreamState* state = StreamState::Of(source_);
     if (state == nullptr || !state->home().has_value() ||

@@ -13,7 +13,7 @@
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/internal/shared_memory.h"
 #include "ndbridge/platform/internal/arithmetic.h"
-#include "ndbridge/platform/internal/pages.h"
+#include "ndbridge/platform/internal/process.h"
 
 namespace ndbridge::inline v1 {
 namespace {

@@ -28,7 +28,6 @@ class EventWaiters {
     OnFork(ForkStage::kReadyEvents, kHandlers);
     const MutexLock lock(mutex_);
     if (queue_ == nullptr) queue_ = new std::deque<Pending>;
-
     queue_->push_back({tensor, std::move(ready)});
     if (threads_ < kMaxThreads && RunInBackground(Serve, this)) ++threads_;
     if (threads_ != 0) return absl::OkStatus();

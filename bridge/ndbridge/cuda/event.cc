@@ -37,7 +37,7 @@ absl::Status NoteWork(const Tensor& tensor, Stream stream, bool writes) {
   NDBRIDGE_ASSIGN_OR_RETURN(Gpu * gpu, stream.handle > kPerThreadStream
                                            ? GpuOf({}, stream)
                                            : state->gpu_stream().gpu);
-  NDBRIDGE_RETURN_IF_ERROR(ExtendFence(*gpu, tensor));
+  ExtendFence(*gpu, tensor);
   if (state == nullptr) return absl::OkStatus();
   const GpuStream gpu_stream = {gpu, stream.handle};
   // Under stream order there is no fence to fall back on.

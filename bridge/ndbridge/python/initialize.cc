@@ -17,7 +17,6 @@
 #include "ndbridge/python/internal/frameworks/torch/lenders.h"
 #include "ndbridge/python/internal/numpy/dtypes.h"
 #include "ndbridge/python/internal/numpy/keepers.h"
-#include "ndbridge/python/internal/release/hooks.h"
 #include "ndbridge/python/internal/release/owners.h"
 #include "ndbridge/python/internal/release/releaser.h"
 #include "ndbridge/python/internal/release/releases.h"
@@ -121,7 +120,7 @@ absl::Status JoinOtherBinaries() {
 
   [[maybe_unused]] const SetUpLock lock;
   NDBRIDGE_ASSIGN_OR_RETURN(SharedState * state, FindSharedState());
-  NDBRIDGE_RETURN_IF_ERROR(ReadyReleaserType());
+  NDBRIDGE_RETURN_IF_ERROR(CheckedCode(PyType_Ready(&releaser_type)));
   NDBRIDGE_RETURN_IF_ERROR(ReadyExporterType());
   // The calls above may have let another thread in.
   if (shared_state != nullptr) return absl::OkStatus();
@@ -137,6 +136,12 @@ absl::Status JoinOtherBinaries() {
 }
 
 }  // namespace
+
+absl::Status SubInterpreterError() {
+  return RuntimeError(
+      "ndbridge cannot run in a sub-interpreter, because NumPy cannot; use the "
+      "main interpreter");
+}
 
 }  // namespace internal
 

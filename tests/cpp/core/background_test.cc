@@ -8,6 +8,10 @@
 #include "gtest/gtest.h"
 #include "ndbridge/platform/internal/atomic_stack.h"
 
+#ifdef __GLIBC__
+#include <pthread.h>
+#endif
+
 namespace ndbridge::internal {
 namespace {
 
@@ -70,6 +74,25 @@ TEST(Background, APeriodicTaskThatBlocksDelaysNoOther) {
   WaitUntil([] { return seen != 0; });
   EXPECT_EQ(seen, 5);
 }
+
+#ifdef __GLIBC__
+TEST(Background, APeriodicTaskRunsEvenIfThePoolGetsNoThread) {
+  static std::atomic<bool> ran = false;
+  // By then the pool's idle threads have ended.
+  static PeriodicTask task(std::chrono::milliseconds(200), [] {
+    ran = true;
+    return false;
+  });
+  ASSERT_TRUE(task.Schedule());
+  pthread_attr_t usual, impossible;
+  pthread_getattr_default_np(&usual);
+  pthread_attr_init(&impossible);
+  pthread_attr_setstacksize(&impossible, size_t{1} << 60);
+  ASSERT_EQ(pthread_setattr_default_np(&impossible), 0);
+  WaitUntil([] { return ran.load(); });
+  pthread_setattr_default_np(&usual);
+}
+#endif
 
 TEST(AtomicStack, LosesNoNodeBetweenThreads) {
   struct Node {

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "ndbridge/platform/internal/arithmetic.h"
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/platform/internal/paths.h"
 #include "ndbridge/platform/internal/plain_arithmetic.h"
-#include "ndbridge/platform/internal/semaphore.h"
 #include "ndbridge/platform/internal/threads.h"
 #include "tests/cpp/support.h"
 

@@ -11,8 +11,8 @@
 #include "ndbridge/convert/conform.h"
 #include "ndbridge/convert/copy.h"
 #include "ndbridge/convert/quantize.h"
-#include "ndbridge/platform/internal/cores.h"
-#include "ndbridge/platform/internal/shared_file.h"
+#include "ndbridge/platform/internal/process.h"
+#include "ndbridge/platform/internal/threads.h"
 #include "tests/cpp/support.h"
 #include "tests/platform/system.h"
 

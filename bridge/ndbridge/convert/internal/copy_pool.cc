@@ -12,10 +12,10 @@
 #include <utility>
 
 #include "ndbridge/convert/copy.h"
-#include "ndbridge/convert/internal/borrowed_threads.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
-#include "ndbridge/platform/internal/cores.h"
+#include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/platform/internal/float_mode.h"
 #include "ndbridge/platform/internal/fork.h"
 #include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/mutex.h"
@@ -69,6 +69,54 @@ struct Job {
   std::atomic<int64_t> next = 1;
   int core = CurrentCore();
 };
+
+// A job for a host's Executor. It is on the heap, because a helper may start
+// after the copy has ended. It then finds no task, and does not touch `task`.
+struct BorrowedJob {
+  static void Help(void* argument) {
+    auto* job = static_cast<BorrowedJob*>(argument);
+    const DefaultFloatMode float_mode;
+    job->Work();
+    job->Leave();
+  }
+
+  void Work() {
+    int64_t own = 0;
+    for (int64_t i = next++; i < count; i = next++, ++own) task(i);
+    if (own != 0 && (done += own) == count) finished.Post();
+  }
+
+  void Leave() {
+    if (--users == 0) delete this;
+  }
+
+  const absl::FunctionRef<void(int64_t)> task;
+  const int64_t count;
+  std::atomic<int> users;
+  std::atomic<int64_t> next = 0;
+  std::atomic<int64_t> done = 0;
+  Semaphore finished;
+};
+
+void RunOnExecutor(Executor& executor, int64_t count, int helpers,
+                   absl::FunctionRef<void(int64_t)> task) {
+  auto* job = new (std::nothrow) BorrowedJob{task, count, helpers + 1};
+  if (job == nullptr) {
+    for (int64_t i = 0; i < count; ++i) task(i);
+    return;
+  }
+  for (int i = 0; i < helpers; ++i) {
+    // The copy can do without a helper that there was no memory to queue.
+    const absl::Status queued = CatchNoMemory([&] {
+      executor.Schedule(BorrowedJob::Help, job);
+      return absl::OkStatus();
+    });
+    if (!queued.ok()) job->Leave();
+  }
+  job->Work();
+  job->finished.Wait();
+  job->Leave();
+}
 
 class Pool {
  public:

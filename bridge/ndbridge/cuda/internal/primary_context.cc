@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/cuda/internal/lookup.h"
+#include "ndbridge/device/internal/table.h"
 #include "ndbridge/platform/internal/mutex.h"
 
 namespace ndbridge::inline v1::internal {
@@ -61,7 +61,7 @@ std::vector<Gpu*> PrimaryContext::ActiveGpus() {
     int active = 0;
     cu_.DevicePrimaryCtxGetState(other, &flags, &active);
     if (active == 0) continue;  // Opening it would take much of its memory.
-    if (const auto gpu = CudaGpuOf({DeviceType::kCuda, other}, {}); gpu.ok())
+    if (const auto gpu = GpuOf({DeviceType::kCuda, other}); gpu.ok())
       gpus.push_back(*gpu);
   }
   return gpus;

@@ -33,12 +33,11 @@ class DevicePool final : public ReleaseTask {
   void Take(size_t bytes, Stream stream, std::list<PoolAllocation>& to) {
     const MutexLock lock(mutex_);
     const auto take = [&](auto is_free) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-      const auto found = std::find_if(allocations_.begin(), allocations_.end(),
-                                      [&](const PoolAllocation& allocation) {
-                                        return allocation.bytes == bytes &&
-                                               is_free(allocation);
-                                      });
-      if (found != allocations_.end()) Move(found, to);
+      const auto found = std::ranges::find_if(
+          kept_.list, [&](const PoolAllocation& allocation) {
+            return allocation.bytes == bytes && is_free(allocation);
+          });
+      if (found != kept_.list.end()) kept_.Give(found, to);
       return !to.empty();
     };
     if (take([&](const PoolAllocation& allocation) {
@@ -46,7 +45,7 @@ class DevicePool final : public ReleaseTask {
                  allocation.stream == stream.handle ||
                  NDBRIDGE_FAULT("memory_reused_on_any_stream");
         }) ||
-        std::ranges::count(allocations_, bytes, &PoolAllocation::bytes) == 0) {
+        std::ranges::count(kept_.list, bytes, &PoolAllocation::bytes) == 0) {
       return;
     }
     gpu_->BesideCaptures([&] {
@@ -94,13 +93,13 @@ class DevicePool final : public ReleaseTask {
   Outcome Run() override {
     std::list<PoolAllocation> freed;
     MutexLock lock(mutex_);
-    for (auto after = allocations_.end();
-         after != allocations_.begin() && HasTooMuch();) {
+    for (auto after = kept_.list.end();
+         after != kept_.list.begin() && HasTooMuch();) {
       const auto allocation = std::prev(after);
       if (allocation->done != nullptr && gpu_->IsPending(*allocation->done)) {
         --after;
       } else {
-        Move(allocation, freed);
+        kept_.Give(allocation, freed);
       }
     }
     const bool again = trimming_ = HasTooMuch();
@@ -112,8 +111,7 @@ class DevicePool final : public ReleaseTask {
 
   void FreeAll() {
     MutexLock lock(mutex_);
-    const std::list<PoolAllocation> freed = std::exchange(allocations_, {});
-    bytes_ = 0;
+    const std::list<PoolAllocation> freed = std::exchange(kept_, {}).list;
     lock.unlock();
     for (const PoolAllocation& allocation : freed) {
       if (allocation.done != nullptr) allocation.done->Wait().IgnoreError();
@@ -149,26 +147,17 @@ class DevicePool final : public ReleaseTask {
   }
   void KeepForAll(std::list<PoolAllocation>& from)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    for (const PoolAllocation& allocation : from) bytes_ += allocation.bytes;
-    allocations_.splice(allocations_.begin(), from);
+    kept_.TakeAll(from);
     if (HasTooMuch() && !std::exchange(trimming_, true)) RunUntilDone(this);
   }
   bool HasTooMuch() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    return bytes_ > most_bytes_ || allocations_.size() > kMostAllocations;
-  }
-  void Move(std::list<PoolAllocation>::iterator allocation,
-            std::list<PoolAllocation>& to)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    bytes_ -= allocation->bytes;
-    to.splice(to.end(), allocations_, allocation);
+    return kept_.bytes > most_bytes_ || kept_.list.size() > kMostAllocations;
   }
 
   Mutex mutex_;
   Gpu* gpu_ = nullptr;
   size_t most_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::list<PoolAllocation> allocations_
-      ABSL_GUARDED_BY(mutex_);  // The newest first.
-  size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  KeptAllocations kept_ ABSL_GUARDED_BY(mutex_);
   bool trimming_ ABSL_GUARDED_BY(mutex_) = false;
   std::list<Graph*> graphs_ ABSL_GUARDED_BY(mutex_);  // The newest first.
 };

@@ -81,7 +81,7 @@ const GuardOwner* GuardOf(const Tensor& tensor) {
 }
 
 absl::StatusOr<Tensor> NewGuard(Gpu& gpu, const Tensor& tensor,
-                                GuardOwner owner = {}) {
+                                GuardOwner owner) {
   const TensorRep& source = *TensorAccess::Get(tensor);
   Tensor allocation =
       NewRep(sizeof(GuardOwner), alignof(GuardOwner), source.rank);
@@ -155,30 +155,23 @@ absl::StatusOr<Tensor> Guard(const Tensor& tensor,
   return NewGuard(gpu, tensor, std::move(owner));
 }
 
-absl::StatusOr<Tensor> HoldFor(Gpu& gpu, const Tensor& tensor) {
-  return NewGuard(gpu, tensor);
-}
-
-absl::StatusOr<Tensor> HoldForAllGpus(Gpu& any, const Tensor& tensor) {
+absl::StatusOr<Tensor> HoldFor(Gpu& gpu, const Tensor& tensor, bool all_gpus) {
   GuardOwner owner;
-  owner.all_gpus.store(true);
-  return NewGuard(any, tensor, std::move(owner));
+  owner.all_gpus.store(all_gpus);
+  return NewGuard(gpu, tensor, std::move(owner));
 }
 
-absl::Status HoldUntil(Gpu& gpu, Event event, const Tensor& tensor) {
+void HoldUntil(Gpu& gpu, Event event, const Tensor& tensor) {
   RunUntilDone(new EventHold(gpu, std::move(event), tensor));
-  return absl::OkStatus();
 }
 
 absl::Status HoldForGraph(Gpu& gpu, Stream stream, const Tensor& tensor) {
   return RunAfterGraph(gpu, stream, new EventHold(gpu, nullptr, tensor));
 }
 
-absl::Status ExtendFence(Gpu& user, const Tensor& tensor) {
+void ExtendFence(Gpu& user, const Tensor& tensor) {
   const GuardOwner* guard = GuardOf(tensor);
-  if (guard == nullptr || guard->gpu == &user) return absl::OkStatus();
-  guard->all_gpus.store(true);
-  return absl::OkStatus();
+  if (guard != nullptr && guard->gpu != &user) guard->all_gpus.store(true);
 }
 
 bool IsGuarded(const Tensor& tensor) { return GuardOf(tensor) != nullptr; }

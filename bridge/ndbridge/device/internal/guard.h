@@ -3,7 +3,7 @@
 //
 // Under stream order every stream that uses the memory is known. When the guard
 // is dropped, the owner's stream waits for those, and the owner gets the memory
-// back at once. Otherwise it also stays behind the fence of releasers.h.
+// back at once. Otherwise it also stays behind the fence of release_tasks.h.
 //
 // Any thread.
 
@@ -39,16 +39,16 @@ absl::StatusOr<Tensor> Guard(const Tensor& tensor,
                              Recycler* recycler = nullptr);
 
 // The same tensor, with its event, behind the fence of `gpu`, or of every GPU.
-absl::StatusOr<Tensor> HoldFor(Gpu& gpu, const Tensor& tensor);
-absl::StatusOr<Tensor> HoldForAllGpus(Gpu& any, const Tensor& tensor);
+absl::StatusOr<Tensor> HoldFor(Gpu& gpu, const Tensor& tensor,
+                               bool all_gpus = false);
 
 // Keeps `tensor` until `event` has completed.
-absl::Status HoldUntil(Gpu& gpu, Event event, const Tensor& tensor);
+void HoldUntil(Gpu& gpu, Event event, const Tensor& tensor);
 // Keeps it for as long as the graph that `stream` is capturing can run.
 absl::Status HoldForGraph(Gpu& gpu, Stream stream, const Tensor& tensor);
 
 // `user` works on the tensor too, so its fence, if it has one, must cover that.
-absl::Status ExtendFence(Gpu& user, const Tensor& tensor);
+void ExtendFence(Gpu& user, const Tensor& tensor);
 
 // `tensor`, with a guard if it has streams and none yet. Where there is no GPU,
 // it passes through.

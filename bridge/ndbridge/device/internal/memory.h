@@ -4,7 +4,6 @@
 #define NDBRIDGE_DEVICE_INTERNAL_MEMORY_H_
 
 #include <cstddef>
-#include <memory>
 
 #include "absl/status/statusor.h"
 #include "ndbridge/core/tensor.h"

@@ -6,12 +6,13 @@
 #include <iterator>
 #include <list>
 #include <new>
+#include <utility>
 
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/device/internal/pools.h"
 #include "ndbridge/device/internal/release_tasks.h"
 #include "ndbridge/platform/internal/mutex.h"
-#include "ndbridge/platform/internal/shared_file.h"
+#include "ndbridge/platform/internal/process.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -19,23 +20,10 @@ namespace {
 constexpr size_t kMostPinnedBytes = size_t{256} << 20;
 constexpr size_t kMostPinnedAllocations = 128;
 
-struct PinnedAllocations {
-  void TakeAll(PinnedAllocations& other) {
-    bytes += std::exchange(other.bytes, 0);
-    list.splice(list.begin(), other.list);
-  }
-  void Give(std::list<PoolAllocation>::iterator allocation,
-            std::list<PoolAllocation>& to) {
-    bytes -= allocation->bytes;
-    to.splice(to.end(), list, allocation);
-  }
-  bool TooMany() const {
-    return bytes > kMostPinnedBytes || list.size() > kMostPinnedAllocations;
-  }
-
-  std::list<PoolAllocation> list;  // The newest first.
-  size_t bytes = 0;
-};
+bool IsTooMuch(const KeptAllocations& kept) {
+  return kept.bytes > kMostPinnedBytes ||
+         kept.list.size() > kMostPinnedAllocations;
+}
 
 // An allocation is dropped, then fenced, and then free.
 class PinnedPool {
@@ -59,9 +47,8 @@ class PinnedPool {
 
   void Drop(Gpu& gpu, std::list<PoolAllocation>& from) {
     const MutexLock lock(mutex_);
-    dropped_.bytes += from.front().bytes;
-    dropped_.list.splice(dropped_.list.begin(), from);
-    if (dropped_.TooMany()) FenceDropped(gpu);
+    dropped_.TakeAll(from);
+    if (IsTooMuch(dropped_)) FenceDropped(gpu);
   }
 
   void FreeAll(Gpu& gpu) {
@@ -69,9 +56,8 @@ class PinnedPool {
     FenceDropped(gpu);
     lock.unlock();
     DrainReleaseTasks();
-    PinnedAllocations freed;
     lock.lock();
-    freed.TakeAll(free_);
+    const KeptAllocations freed = std::exchange(free_, {});
     lock.unlock();
     for (const PoolAllocation& allocation : freed.list)
       gpu.FreePinned(allocation.memory);
@@ -86,8 +72,8 @@ class PinnedPool {
       std::list<PoolAllocation> freed;
       MutexLock lock(pool.mutex_);
       pool.fenced_bytes_ -= allocations.bytes;
-      pool.free_.TakeAll(allocations);
-      while (pool.free_.TooMany())
+      pool.free_.TakeAll(allocations.list);
+      while (IsTooMuch(pool.free_))
         pool.free_.Give(std::prev(pool.free_.list.end()), freed);
       lock.unlock();
       for (const PoolAllocation& allocation : freed)
@@ -97,7 +83,7 @@ class PinnedPool {
     }
 
     Gpu& gpu;
-    PinnedAllocations allocations;
+    KeptAllocations allocations;
   };
 
   void FenceDropped(Gpu& gpu) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -105,14 +91,14 @@ class PinnedPool {
         dropped_.list.empty() ? nullptr : new (std::nothrow) Batch(gpu);
     if (batch == nullptr) return;
     fenced_bytes_ += dropped_.bytes;
-    batch->allocations.TakeAll(dropped_);
+    batch->allocations = std::exchange(dropped_, {});
     RunBehindFenceOfAllGpus(gpu, batch);
   }
 
   Mutex mutex_;
-  PinnedAllocations dropped_ ABSL_GUARDED_BY(mutex_);
+  KeptAllocations dropped_ ABSL_GUARDED_BY(mutex_);
   size_t fenced_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  PinnedAllocations free_ ABSL_GUARDED_BY(mutex_);
+  KeptAllocations free_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

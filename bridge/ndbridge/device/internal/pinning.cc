@@ -115,7 +115,7 @@ absl::StatusOr<Tensor> PinInPlace(const Tensor& tensor) {
                             WrapView(std::move(owner), view));
   TensorAccess::Get(pinned)->SetScale(TensorAccess::Get(tensor)->quantization);
   TensorAccess::Get(pinned)->ready = TensorAccess::Get(tensor)->ready;
-  return HoldForAllGpus(*gpu, pinned);
+  return HoldFor(*gpu, pinned, /*all_gpus=*/true);
 }
 
 }  // namespace ndbridge::inline v1::internal

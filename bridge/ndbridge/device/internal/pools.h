@@ -24,6 +24,22 @@ struct PoolAllocation {
   uintptr_t stream = 0;
 };
 
+// The allocations that a pool keeps. Moving them allocates nothing.
+struct KeptAllocations {
+  void TakeAll(std::list<PoolAllocation>& from) {
+    for (const PoolAllocation& allocation : from) bytes += allocation.bytes;
+    list.splice(list.begin(), from);
+  }
+  void Give(std::list<PoolAllocation>::iterator allocation,
+            std::list<PoolAllocation>& to) {
+    bytes -= allocation->bytes;
+    to.splice(to.end(), list, allocation);
+  }
+
+  std::list<PoolAllocation> list;  // The newest first.
+  size_t bytes = 0;
+};
+
 // At most an eighth more than `bytes`, so that similar sizes share allocations.
 inline size_t RoundedSize(size_t bytes, size_t smallest) {
   const size_t step = std::max(std::bit_floor(bytes) / 8, smallest);

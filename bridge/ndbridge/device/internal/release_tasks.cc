@@ -13,7 +13,6 @@
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/device/internal/current.h"
 #include "ndbridge/platform/internal/background.h"
-#include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/platform/internal/threads.h"
 
@@ -214,7 +213,6 @@ void StopReleaseTasks() {
 }  // namespace
 
 void PrepareReleaseTasks(Gpu& gpu) {
-  KeepLoaded();
   std::atexit(StopReleaseTasks);
   queues[gpu.index()].Prepare(gpu, ReleaseTaskQueue::kOwnGpu);
   queues[kAllGpusQueue].Prepare(gpu, ReleaseTaskQueue::kAllGpus);

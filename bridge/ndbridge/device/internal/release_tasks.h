@@ -33,7 +33,7 @@ class ReleaseTask {
 };
 
 // Call this once the driver has opened `gpu`, before any function below.
-// One thread at a time.
+// One thread at a time, and after KeepLoaded.
 void PrepareReleaseTasks(Gpu& gpu);
 
 // Runs `task` about once a millisecond, until it is done. It must not block.

@@ -61,7 +61,6 @@ struct StagingBuffer::Pool {
   std::vector<Slot> slots;
   Mutex mutex;
   std::condition_variable_any returned;
-
   uint64_t turns ABSL_GUARDED_BY(mutex) = 0;
 };
 

@@ -98,7 +98,8 @@ void BackgroundPool::Serve(void* first) {
 
 }  // namespace
 
-// Its thread only hands tasks to the pool, so that none can delay another.
+// Its thread hands tasks to the pool, so that none can delay another. It runs
+// one itself only if the system refuses the pool a thread.
 class Timer {
  public:
   // The task stays on the list even if there is no thread for it.
@@ -149,7 +150,8 @@ class Timer {
       } else {
         PeriodicTask* task = std::exchange(first_, first_->next_);
         lock.unlock();
-        if (!background_pool.Run({PeriodicTask::Run, task})) Add(task);
+        if (!background_pool.Run({PeriodicTask::Run, task}))
+          PeriodicTask::Run(task);
         lock.lock();
       }
     }

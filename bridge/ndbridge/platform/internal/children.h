@@ -5,7 +5,6 @@
 
 #include <chrono>
 #include <cstddef>
-#include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
@@ -23,9 +22,6 @@ Environment CurrentEnvironment();
 
 // The spelling that a variable's name has in those.
 std::string VariableName(const std::string& name);
-
-// What stands between the folders in a variable such as PATH.
-char PathSeparator();
 
 // Writes to this process's standard error, and returns how many bytes it is
 // done with. If that is a full pipe it returns 0 after `wait`, as a rule, but

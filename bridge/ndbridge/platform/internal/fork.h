@@ -1,10 +1,13 @@
-// The library's one hook on `fork`. Windows has no fork, so nothing runs there.
+// The library's one hook on `fork`, and the ending threads that it waits for.
+// Windows has no fork, so no handler runs there.
 
 #ifndef NDBRIDGE_PLATFORM_INTERNAL_FORK_H_
 #define NDBRIDGE_PLATFORM_INTERNAL_FORK_H_
 
 #include <chrono>
 #include <cstdint>
+
+#include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -39,6 +42,11 @@ struct ForkHandlers {
 // part first takes a lock or starts a thread; a repeated call costs one load.
 // Any thread.
 void OnFork(ForkStage stage, const ForkHandlers& handlers);
+
+// The second waits until no thread that the first was told of exists, and
+// returns false if `deadline` came first. It never waits twice for one thread.
+void NoteThreadEnding(int64_t id = ThreadId());
+bool AwaitEndingThreads(std::chrono::steady_clock::time_point deadline);
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -1,10 +1,13 @@
-// The library's one mutex. Mark what it guards with ABSL_GUARDED_BY, and Clang
-// checks each use in `./dev lint`.
+// The library's one mutex, and its semaphore. Mark what a mutex guards with
+// ABSL_GUARDED_BY, and Clang checks each use in `./dev lint`.
 
 #ifndef NDBRIDGE_PLATFORM_INTERNAL_MUTEX_H_
 #define NDBRIDGE_PLATFORM_INTERNAL_MUTEX_H_
 
+#include <atomic>
+
 #include "absl/base/thread_annotations.h"  // IWYU pragma: export
+#include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/system.h"
 
 #if NDBRIDGE_POSIX
@@ -63,6 +66,25 @@ class ABSL_SCOPED_LOCKABLE MutexLock {
  private:
   Mutex& mutex_;
   bool held_ = true;
+};
+
+// Any thread may post, and one at a time may wait. It has no destructor, and
+// holds nothing of the system's, so it survives a fork and the exit.
+class Semaphore {
+ public:
+  void Post() {
+    ++count_;
+    // Some standard libraries take a lock here, which an ended waiter may hold.
+    if (!OtherThreadsWereEnded()) count_.notify_one();
+  }
+
+  void Wait() {
+    count_.wait(0);
+    --count_;
+  }
+
+ private:
+  std::atomic<int> count_ = 0;
 };
 
 }  // namespace ndbridge::inline v1::internal

@@ -1,8 +1,9 @@
-// This process. Any thread.
+// This process, and its memory. Any thread.
 
 #ifndef NDBRIDGE_PLATFORM_INTERNAL_PROCESS_H_
 #define NDBRIDGE_PLATFORM_INTERNAL_PROCESS_H_
 
+#include <cstddef>
 #include <cstdint>
 
 #include "ndbridge/platform/internal/system.h"
@@ -33,6 +34,15 @@ bool OtherThreadsWereEnded();
 #else
 inline bool OtherThreadsWereEnded() { return false; }
 #endif
+
+// Asks for huge pages under a large buffer, since filling it is otherwise
+// mostly page faults. It is only a hint, and cannot fail.
+void AdviseHugePages(char* data, size_t bytes);
+
+// The bytes that this process could still fill, by the system's and its
+// container's count. Outside Linux it is only an upper bound. It reads files
+// under `root`, which only tests change.
+size_t AvailableMemory(const char* root = "");
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -61,16 +61,11 @@ class SharedFile {
 
   FileSecret secret_;
   intptr_t handle_ = -1;
-  [[maybe_unused]] std::array<uint64_t, 2> identity_ =
-      {};  // Of the file that `handle_` had.
+  // Of the file that `handle_` had.
+  [[maybe_unused]] std::array<uint64_t, 2> identity_ = {};
   char* data_ = nullptr;
   size_t size_ = 0;
 };
-
-// The bytes that this process could still fill, by the system's and its
-// container's count. Outside Linux it is only an upper bound. It reads files
-// under `root`, which only tests change. Any thread.
-size_t AvailableMemory(const char* root = "");
 
 }  // namespace ndbridge::inline v1::internal
 

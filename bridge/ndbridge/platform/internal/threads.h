@@ -4,10 +4,16 @@
 #ifndef NDBRIDGE_PLATFORM_INTERNAL_THREADS_H_
 #define NDBRIDGE_PLATFORM_INTERNAL_THREADS_H_
 
-#include <chrono>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+
+#include "ndbridge/platform/internal/system.h"
+
+#if NDBRIDGE_MSVC
+#include <intrin.h>
+#endif
 
 namespace ndbridge::inline v1::internal {
 
@@ -27,6 +33,25 @@ bool StartThread(const char* name, void (*main)(void*), void* argument);
 // privileges, a thread cannot shed the priority of the one that started it, so
 // one of ours that is lowered ends when the work at hand is done.
 bool ThreadIsLowered();
+
+inline constexpr int kNoCoreLimit = INT_MAX;
+
+// The cores that this thread may run on, or kNoCoreLimit if that is unknown.
+int AllowedCores();
+
+// The core that this thread is on, or -1.
+int CurrentCore();
+
+// Moves this thread to another of its cores, if it is on `core`.
+void LeaveCore(int core);
+
+// The cores' worth of time that this process's container grants it, rounded up,
+// or kNoCoreLimit. It reads files under `root`, which only tests change.
+int CoreQuota(const char* root = "") noexcept;
+
+// Gives this thread normal priority and the cores of the process, as far as the
+// system allows. Only POSIX systems have it.
+void ResetScheduling();
 
 // Call this on a thread of the host's. A signal counts as reserved, for a host
 // that waits for it, if every thread that has called this blocks it.
@@ -61,17 +86,23 @@ int64_t ThreadId();
 // Python warns of it at a fork. Only Linux can tell; elsewhere this is false.
 bool ThreadExists(int64_t id);
 
-// The second waits until no thread that the first was told of exists, and
-// returns false if `deadline` came first. It never waits twice for one thread.
-void NoteThreadEnding(int64_t id = ThreadId());
-bool AwaitEndingThreads(std::chrono::steady_clock::time_point deadline);
-
 // Blocks the calling thread until the process ends.
 [[noreturn]] void ParkForever();
 
 // For a `catch (...)`: whether it has caught the unwinding by which the system
 // ends a thread. That is no C++ exception, and swallowing it aborts.
 inline bool CaughtThreadEnding() { return std::current_exception() == nullptr; }
+
+// How deep this thread's native stack is. It is the same for two calls that are
+// reached through the same functions. A local variable's address need not be,
+// under a sanitizer.
+inline uintptr_t StackPosition() {
+#if NDBRIDGE_MSVC
+  return reinterpret_cast<uintptr_t>(_AddressOfReturnAddress());
+#else
+  return reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+#endif
+}
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -9,11 +9,13 @@
 #include <cstdint>
 #include <thread>
 
-#include "ndbridge/platform/internal/cores.h"
-#include "ndbridge/platform/internal/pages.h"
-#include "ndbridge/platform/internal/posix/scheduling.h"
+#include "ndbridge/platform/internal/process.h"
+#include "ndbridge/platform/internal/shared_file.h"
 #include "ndbridge/platform/internal/threads.h"
 
+#if NDBRIDGE_POSIX
+#include <unistd.h>
+#endif
 #ifdef __APPLE__
 #include <pthread/qos.h>
 #endif
@@ -24,6 +26,10 @@ namespace ndbridge::inline v1::internal {
 int AllowedCores() {
   const unsigned cores = std::thread::hardware_concurrency();
   return cores != 0 ? static_cast<int>(cores) : kNoCoreLimit;
+}
+
+size_t AvailableMemory(const char* /*root*/) {
+  return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
 }
 
 void ResetScheduling() {
@@ -38,6 +44,13 @@ void LeaveCore(int /*core*/) {}
 int CoreQuota(const char* /*root*/) noexcept { return kNoCoreLimit; }
 
 void AdviseHugePages(char* /*data*/, size_t /*bytes*/) {}
+
+// On macOS it is ordinary memory, which no file system's size limits. On
+// Windows, Create has committed all of it, and no part can be given back.
+absl::Status SharedFile::Commit(size_t /*offset*/, size_t /*bytes*/) const {
+  return absl::OkStatus();
+}
+void SharedFile::Discard(size_t /*offset*/, size_t /*bytes*/) const {}
 
 bool ThreadIsLowered() { return false; }
 int64_t ThreadId() { return 0; }

@@ -1,8 +1,7 @@
 // One shared file, with many allocations in it, so that they take one
 // descriptor:
 //
-//   [Head, in the place of record 0][the other AllocationRecords][the
-//   allocations]
+//   [Head, in the place of record 0][the other records][the allocations]
 //
 // Only the process that made it allocates in it. Thread-compatible.
 

@@ -4,7 +4,6 @@
 #include <iterator>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <new>
 #include <optional>
 #include <random>
@@ -26,37 +25,28 @@ constexpr size_t kBytesBetweenChecks = size_t{16} << 20;
 // slowed by the number that other processes hold.
 constexpr size_t kLooksPerCall = 4;
 
-constinit SharingRegistry* the_registry = nullptr;
-// Nobody may take the registry's lock before this is set.
-constinit std::atomic<bool> has_fork_handlers = false;
-constinit std::atomic<void (*)()> on_new_arena = nullptr;
+// Set once it has its fork handlers. Nobody may take its lock before that.
+constinit std::atomic<SharingRegistry*> the_registry = nullptr;
 
 }  // namespace
 
 SharingRegistry& SharingRegistry::Get() {
-  if (has_fork_handlers) return *the_registry;
+  if (SharingRegistry* known = the_registry) return *known;
   KeepLoaded();
   static SharingRegistry* const registry = [] {
-    the_registry = new SharingRegistry;
+    auto* made = new SharingRegistry;
     static constexpr ForkHandlers kHandlers = {BeforeFork, AfterForkInChild,
                                                AfterForkInParent};
     OnFork(ForkStage::kSharing, kHandlers);
-    has_fork_handlers = true;
-    return the_registry;
+    return the_registry = made;
   }();
   return *registry;
 }
 
-SharingRegistry* SharingRegistry::IfUsed() {
-  return has_fork_handlers ? the_registry : nullptr;
-}
-
-void SharingRegistry::OnNewArena(void (*function)()) {
-  on_new_arena = function;
-}
+SharingRegistry* SharingRegistry::IfUsed() { return the_registry; }
 
 void SharingRegistry::Release(HeldAllocation* allocation) {
-  SharingRegistry& self = *the_registry;
+  SharingRegistry& self = Get();
   allocation->record().Leave(allocation->slot);
   self.released_.Push(allocation);
   self.TidySoon();
@@ -68,8 +58,9 @@ void SharingRegistry::TidySoon() {
 
 bool SharingRegistry::TidyInBackground() {
   const auto tidy = []() -> absl::StatusOr<bool> {
-    const MutexLock lock(the_registry->mutex);
-    return the_registry->Tidy(/*now=*/false);
+    SharingRegistry& self = Get();
+    const MutexLock lock(self.mutex);
+    return self.Tidy(/*now=*/false);
   };
   return CatchNoMemory(tidy).value_or(true);
 }
@@ -292,7 +283,7 @@ bool SharingRegistry::Tidy(bool now) {
 // A forked child has the parent's tensors, so it must be counted as a holder
 // before the parent can drop them.
 void SharingRegistry::BeforeFork() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  SharingRegistry& self = *the_registry;
+  SharingRegistry& self = Get();
   self.mutex.lock();
   if (NDBRIDGE_FAULT("forked_child_holds_nothing")) return;
   for (const auto& [address, allocation] : self.allocations_) {
@@ -303,14 +294,14 @@ void SharingRegistry::BeforeFork() ABSL_NO_THREAD_SAFETY_ANALYSIS {
 }
 
 void SharingRegistry::AfterForkInParent() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  SharingRegistry& self = *the_registry;
+  SharingRegistry& self = Get();
   for (const auto& [address, allocation] : self.allocations_)
     allocation->during_fork.reset();
   self.mutex.unlock();
 }
 
 void SharingRegistry::AfterForkInChild() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  SharingRegistry& self = *the_registry;
+  SharingRegistry& self = Get();
   self.in_forked_child_ = true;
   self.tidying_.ResetInChild();
   self.mark_ = ProcessMark();

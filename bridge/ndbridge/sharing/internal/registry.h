@@ -4,6 +4,7 @@
 #ifndef NDBRIDGE_SHARING_INTERNAL_REGISTRY_H_
 #define NDBRIDGE_SHARING_INTERNAL_REGISTRY_H_
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -18,6 +19,7 @@
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/platform/internal/atomic_stack.h"
 #include "ndbridge/platform/internal/background.h"
+#include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/sharing/internal/arena.h"
@@ -49,8 +51,9 @@ class SharingRegistry {
   static SharingRegistry& Get();
   static SharingRegistry* IfUsed();
 
-  // AddArena calls `function` from now on.
-  static void OnNewArena(void (*function)());
+  // AddArena calls it, unless it is null.
+  NDBRIDGE_HIDDEN static inline constinit std::atomic<void (*)()> on_new_arena =
+      nullptr;
 
   Mutex mutex;
 

@@ -64,8 +64,6 @@ absl::StatusOr<AllocationHold> JoinAllocation(
   return registry.Join(std::move(arena), handle.record, handle.generation);
 }
 
-}  // namespace
-
 absl::StatusOr<SharedHold> AllocateShared(size_t bytes) {
   constexpr size_t kGrain = Arena::kGrain;
   // Never 0, so that an allocation has an address of its own.
@@ -80,6 +78,8 @@ absl::StatusOr<SharedHold> AllocateShared(size_t bytes) {
       allocation->arena->file().Commit(allocation->place.offset, rounded));
   return SharedHold(std::move(allocation));
 }
+
+}  // namespace
 
 absl::StatusOr<Tensor> AllocateInSharedMemory(TensorView view,
                                               size_t alignment) {
@@ -199,10 +199,10 @@ bool FindOwnShared(Extent extent, FoundShared* found) {
   return CatchNoMemory(find).value_or(false);
 }
 
-void SetSharingHooks(SharedFinder others, void (*on_new_region)()) {
+void SetSharingHooks(SharedFinder others, void (*on_new_arena)()) {
   other_finder = others;
-  SharingRegistry::OnNewArena(on_new_region);
-  if (SharingRegistry::IfUsed() != nullptr) on_new_region();
+  SharingRegistry::on_new_arena = on_new_arena;
+  if (SharingRegistry::IfUsed() != nullptr) on_new_arena();
 }
 
 }  // namespace ndbridge::inline v1::internal

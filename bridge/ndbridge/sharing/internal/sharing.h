@@ -4,7 +4,6 @@
 #ifndef NDBRIDGE_SHARING_INTERNAL_SHARING_H_
 #define NDBRIDGE_SHARING_INTERNAL_SHARING_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -37,9 +36,6 @@ struct SharedHandle {
   uint32_t successor_key;
 };
 
-// At least `bytes`, aligned to 64. Fails with ResourceExhausted.
-absl::StatusOr<SharedHold> AllocateShared(size_t bytes);
-
 // How long an allocation stays valid for the receiver of its handle.
 enum class Lending : uint8_t {
   kWhileHeld,     // For as long as the sender keeps the hold.
@@ -55,7 +51,7 @@ struct SharedLoan {
 // For a view that IsShared. Fails with ResourceExhausted.
 absl::StatusOr<SharedLoan> LendShared(const TensorView& view, Lending lending);
 
-// `handle` may be any bytes. For the first allocation of a region it waits for
+// `handle` may be any bytes. For the first allocation of an arena it waits for
 // the sender, also for one that is stopped, and fails with the error of
 // `patience`. It also fails with NotFound if the allocation is gone, with
 // PermissionDenied if it is another user's, and with ResourceExhausted. A
@@ -89,9 +85,9 @@ using SharedFinder = bool (*)(Extent extent, FoundShared* found);
 bool FindOwnShared(Extent extent, FoundShared* found);
 
 // For the Python layer. `others` adds the allocations of the process's other
-// binaries. `on_new_region` is called on any thread before a region is first
+// binaries. `on_new_arena` is called on any thread before an arena is first
 // used, and at once if one may have been. It must not wait.
-void SetSharingHooks(SharedFinder others, void (*on_new_region)());
+void SetSharingHooks(SharedFinder others, void (*on_new_arena)());
 
 }  // namespace ndbridge::inline v1::internal
 

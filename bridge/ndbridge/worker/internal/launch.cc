@@ -39,7 +39,7 @@ absl::StatusOr<std::string> ChoosePython(const WorkerOptions& options) {
 // after `PYTHONPATH=$PYTHONPATH:folder`. A relative entry would mean another
 // folder once the host has moved.
 std::string SettledModulePath(const std::string& variable) {
-  const char separator = PathSeparator();
+  const char separator = kPathListSeparator;
   std::vector<std::string> folders =
       absl::StrSplit(variable, separator, absl::SkipEmpty());
   for (std::string& folder : folders) {

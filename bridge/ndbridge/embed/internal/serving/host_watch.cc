@@ -13,7 +13,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/platform/internal/background.h"
-#include "ndbridge/platform/internal/stack.h"
+#include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/calls/watch.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 

@@ -1,4 +1,4 @@
-// BorrowFile, of lender.h.
+// BorrowFile, of lending_socket.h.
 
 #include "ndbridge/platform/internal/system.h"
 
@@ -16,7 +16,6 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "ndbridge/platform/internal/posix/lender.h"
 #include "ndbridge/platform/internal/posix/lending_socket.h"
 #include "ndbridge/platform/internal/process.h"
 

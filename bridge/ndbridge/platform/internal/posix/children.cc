@@ -215,8 +215,6 @@ class PosixParent final : public Parent {
 
 std::string VariableName(const std::string& name) { return name; }
 
-char PathSeparator() { return ':'; }
-
 // Not through stdio, whose lock would make the host's `exit` wait too.
 size_t WriteToErrorOutput(const char* data, size_t size,
                           std::chrono::milliseconds wait) {

@@ -78,15 +78,6 @@ struct KnownDescriptor {
   Identity identity = {};
 };
 
-// Repeats a system call for as long as a signal interrupts it.
-template <class Call>
-auto Uninterruptibly(Call call) {
-  for (;;) {
-    const auto result = call();
-    if (result != -1 || errno != EINTR) return result;
-  }
-}
-
 inline std::string ErrorText(int number = errno) {
   return std::generic_category().message(number);
 }

@@ -22,7 +22,6 @@
 
 #include "ndbridge/platform/internal/background.h"
 #include "ndbridge/platform/internal/mutex.h"
-#include "ndbridge/platform/internal/posix/lender.h"
 #include "ndbridge/platform/internal/posix/lending_socket.h"
 
 namespace ndbridge::inline v1::internal {

@@ -16,6 +16,7 @@
 #include <cstdio>
 
 #include "ndbridge/platform/internal/posix/descriptors.h"
+#include "ndbridge/platform/internal/shared_file.h"
 #include "ndbridge/platform/internal/system.h"
 
 namespace ndbridge::inline v1::internal {
@@ -79,6 +80,16 @@ struct Parcel {
   alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
   msghdr message = {};
 };
+
+// These have the rules and the errors of SharedFile's Lend, destructor and
+// Open. `file` is borrowed until StopLending.
+absl::StatusOr<uint64_t> StartLending(const FileSecret& secret,
+                                      const KnownDescriptor& file,
+                                      uint64_t wanted);
+void StopLending(const FileSecret& secret, int file);
+absl::StatusOr<Descriptor> BorrowFile(const FileSecret& secret,
+                                      absl::Span<const uint64_t> lenders,
+                                      Patience patience);
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -3,7 +3,6 @@
 #if NDBRIDGE_POSIX
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

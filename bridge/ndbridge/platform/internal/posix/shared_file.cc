@@ -18,7 +18,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "ndbridge/platform/internal/posix/descriptors.h"
-#include "ndbridge/platform/internal/posix/lender.h"
+#include "ndbridge/platform/internal/posix/lending_socket.h"
 #include "ndbridge/platform/internal/shared_file.h"
 
 namespace ndbridge::inline v1::internal {
@@ -118,16 +118,14 @@ absl::StatusOr<uint64_t> SharedFile::Lend(uint64_t wanted) {
 
 #if NDBRIDGE_LINUX
 absl::Status SharedFile::Commit(size_t offset, size_t bytes) const {
-  // Older kernels undo the whole call at a signal, and a profiler's timer would
-  // never let a large one finish.
+  // An older Linux undoes the whole call at a signal, and a profiler's timer
+  // would never let a large one finish.
   constexpr size_t kStep = size_t{2} << 20;
   for (size_t done = 0; done < bytes; done += kStep) {
-    if (Uninterruptibly([&] {
-          return fallocate(static_cast<int>(handle_), 0,
-                           static_cast<off_t>(offset + done),
-                           static_cast<off_t>(std::min(kStep, bytes - done)));
-        }) != 0) {
-      return Refused("fallocate");
+    while (fallocate(static_cast<int>(handle_), 0,
+                     static_cast<off_t>(offset + done),
+                     static_cast<off_t>(std::min(kStep, bytes - done))) != 0) {
+      if (errno != EINTR) return Refused("fallocate");
     }
   }
   return absl::OkStatus();
@@ -139,16 +137,6 @@ void SharedFile::Discard(size_t offset, size_t bytes) const {
   const size_t end = (offset + bytes) / page * page;
   if (begin >= end) return;
   madvise(data_ + begin, end - begin, MADV_REMOVE);
-}
-#else
-// On macOS this is ordinary memory, which no file system's size limits.
-absl::Status SharedFile::Commit(size_t /*offset*/, size_t /*bytes*/) const {
-  return absl::OkStatus();
-}
-void SharedFile::Discard(size_t /*offset*/, size_t /*bytes*/) const {}
-
-size_t AvailableMemory(const char* /*root*/) {
-  return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
 }
 #endif
 

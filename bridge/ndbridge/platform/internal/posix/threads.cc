@@ -14,7 +14,6 @@
 #include <new>
 #include <utility>
 
-#include "ndbridge/platform/internal/posix/scheduling.h"
 #include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1::internal {

@@ -280,8 +280,6 @@ class WindowsParent final : public Parent {
 
 }  // namespace
 
-char PathSeparator() { return ';'; }
-
 // There is no way to ask whether this would block.
 size_t WriteToErrorOutput(const char* data, size_t size,
                           std::chrono::milliseconds /*wait*/) {

@@ -6,8 +6,8 @@
 #include <bit>
 #include <cstdint>
 
-#include "ndbridge/platform/internal/cores.h"
 #include "ndbridge/platform/internal/process.h"
+#include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/platform/internal/windows/api.h"
 
 namespace ndbridge::inline v1::internal {

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/shared_file.h"
 #include "ndbridge/platform/internal/windows/api.h"
 
@@ -84,12 +85,6 @@ absl::StatusOr<uint64_t> SharedFile::Lend(uint64_t /*wanted*/) {
 }
 
 void SharedFile::ForgetParentsLoans() {}
-
-// Create has committed all of it, and Windows takes no part of a section back.
-absl::Status SharedFile::Commit(size_t /*offset*/, size_t /*bytes*/) const {
-  return absl::OkStatus();
-}
-void SharedFile::Discard(size_t /*offset*/, size_t /*bytes*/) const {}
 
 // Wine would grant a section of any size.
 size_t AvailableMemory(const char* /*root*/) {

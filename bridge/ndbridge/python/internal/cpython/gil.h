@@ -94,7 +94,11 @@ inline void EndThreadState() {
 }
 
 // A Waiter for callers that hold the GIL.
-absl::Status WithoutGil(absl::FunctionRef<absl::Status()> work);
+NDBRIDGE_NOINLINE inline absl::Status WithoutGil(
+    absl::FunctionRef<absl::Status()> work) {
+  const GilReleased released;
+  return work();
+}
 
 }  // namespace ndbridge::inline v1::internal
 

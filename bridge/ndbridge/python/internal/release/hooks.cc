@@ -1,4 +1,4 @@
-#include "ndbridge/python/internal/release/hooks.h"
+// InstallReleaseHooks: what deferred release does when Python forks or exits.
 
 #include <atomic>
 #include <chrono>
@@ -16,10 +16,8 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-using std::chrono::milliseconds;
-
 // How long a stuck `__del__` can delay the exit.
-constexpr milliseconds kExitLimit{2000};
+constexpr std::chrono::seconds kExitLimit{2};
 constexpr std::chrono::hours kNoLimit{1};  // For fault points.
 
 constinit std::atomic<int64_t> registering_process = 0;
@@ -65,8 +63,7 @@ PyObject* BeforeFork(PyObject* /*self*/, PyObject* /*unused*/) {
   if (NDBRIDGE_FAULT("fork_does_not_join")) Py_RETURN_NONE;
   Reaper().Suspend();
   BlockingThreads().Suspend();
-  const milliseconds limit =
-      NDBRIDGE_FAULT("unbounded_fork") ? kNoLimit : kForkLimit;
+  const auto limit = NDBRIDGE_FAULT("unbounded_fork") ? kNoLimit : kForkLimit;
   if (Reaper().has_threads() || BlockingThreads().has_threads()) {
     const GilReleased released;
     Reaper().Join(limit);
@@ -85,15 +82,13 @@ PyObject* AfterFork(PyObject* /*self*/, PyObject* /*unused*/) {
 
 absl::Status RegisterExitHook() {
   static PyMethodDef hook = {"ndbridge_close", AtExit, METH_NOARGS, nullptr};
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef add,
-                            ImportAttribute("atexit", "register"));
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef token,
       Checked(PyCapsule_New(&registering_process, nullptr, nullptr)));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef function,
-                            Checked(PyCFunction_New(&hook, token.get())));
   NDBRIDGE_RETURN_IF_ERROR(
-      Checked(PyObject_CallOneArg(add.get(), function.get())).status());
+      CallImported("atexit", "register",
+                   Checked(PyCFunction_New(&hook, token.get())))
+          .status());
   registering_process = ProcessId();
   return CheckedCode(PyCapsule_SetDestructor(token.get(), OnExitHookDropped));
 }

@@ -21,7 +21,7 @@
 namespace ndbridge::inline v1 {
 namespace internal {
 
-constinit SpareBlocks spare_reps;
+constinit SpareAllocations spare_reps;
 
 namespace {
 

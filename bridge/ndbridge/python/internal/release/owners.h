@@ -11,12 +11,12 @@
 #include <new>
 #include <utility>
 
+#include "absl/base/config.h"
 #include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/internal/cpython/private_api.h"
 #include "ndbridge/python/internal/release/shared_state.h"
-#include "ndbridge/python/internal/release/spare_blocks.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -28,15 +28,42 @@ void AttachOwners(PyObject* (*quiet_exporter)(PyObject*));
 // that holds the GIL runs it at once.
 void RunLater(ReleaseNode* node);
 
-// The `release` of a block whose `destroy` needs the GIL.
+// The `release` of a TensorRep whose `destroy` needs the GIL.
 void ReleaseThroughCache(TensorRep* rep);
 
-// The `release` of a block that owns a PyObject*.
+// The `release` of a TensorRep that owns a PyObject*.
 void ReleaseObject(TensorRep* rep);
 
-// Blocks with an owner of one word and at most this rank have one size.
+// A few freed allocations of one size, kept for the next crossing: the
+// allocator is a quarter of its cost. Guarded by the GIL, so it keeps none
+// without one, nor under AddressSanitizer, which must see every free.
+class SpareAllocations {
+ public:
+  // An allocation, or null.
+  void* Take() { return count_ == 0 ? nullptr : kept_[--count_]; }
+
+  // Returns false if the caller must free `memory` itself.
+  bool Keep(void* memory) {
+    if (count_ == kLimit) return false;
+    kept_[count_++] = memory;
+    return true;
+  }
+
+ private:
+  static constexpr size_t kRoom = 8;
+#if defined(Py_GIL_DISABLED) || defined(ABSL_HAVE_ADDRESS_SANITIZER)
+  static constexpr size_t kLimit = 0;
+#else
+  static constexpr size_t kLimit = kRoom;
+#endif
+
+  size_t count_ = 0;
+  void* kept_[kRoom] = {};
+};
+
+// Tensors with an owner of one word and at most this rank have one size.
 inline constexpr size_t kSmallRank = 4;
-NDBRIDGE_HIDDEN extern SpareBlocks spare_reps;
+NDBRIDGE_HIDDEN extern SpareAllocations spare_reps;
 
 template <class Owner>
 NDBRIDGE_INLINE TensorRep* AllocatePythonRep(size_t rank) {
@@ -49,7 +76,7 @@ NDBRIDGE_INLINE TensorRep* AllocatePythonRep(size_t rank) {
                      sizeof(Owner) + 2 * (kSmallRank - rank) * sizeof(int64_t));
 }
 
-// Frees a block from AllocatePythonRep whose owner is gone.
+// Frees a TensorRep from AllocatePythonRep whose owner is gone.
 template <class Owner>
 void FreePythonRep(TensorRep* rep) {
   const bool is_small =
@@ -93,7 +120,7 @@ inline bool HasOtherReferences([[maybe_unused]] PyObject* object) {
 #endif
 }
 
-// The `destroy` of a block that owns a PyObject*.
+// The `destroy` of a TensorRep that owns a PyObject*.
 inline void DestroyObjectRep(TensorRep* rep) {
   PyObject* object = *rep->owner<PyObject*>();
   FreePythonRep<PyObject*>(rep);

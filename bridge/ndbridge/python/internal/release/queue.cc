@@ -10,7 +10,6 @@ namespace ndbridge::inline v1::internal {
 
 int64_t ReleaseQueue::Push(ReleaseNode* node) {
   const int64_t before = pending_.fetch_add(1, std::memory_order_relaxed);
-
   pushed_.Push(node);
   return before + 1;
 }

@@ -2,19 +2,19 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <new>
 #include <utility>
 
-#include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/python/internal/release/owners.h"
 #include "ndbridge/python/internal/release/shared_state.h"
-#include "ndbridge/python/internal/release/spare_blocks.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
-// Most owners fit in this, and their blocks are interchangeable.
+// Most owners fit in this, and their allocations are interchangeable.
 constexpr size_t kSmallOwner = 64;
-constinit SpareBlocks spare;
+constinit SpareAllocations spare;
 
 void Deallocate(PyObject* self) {
   auto* releaser = reinterpret_cast<Releaser*>(self);
@@ -48,10 +48,6 @@ PyTypeObject releaser_type = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_doc = "Keeps a runtime's memory alive under NumPy arrays.",
 };
-
-absl::Status ReadyReleaserType() {
-  return CheckedCode(PyType_Ready(&releaser_type));
-}
 
 Releaser* AllocateReleaser(size_t owner_bytes, void (*destroy)(Releaser*)) {
   const bool is_small = owner_bytes <= kSmallOwner;

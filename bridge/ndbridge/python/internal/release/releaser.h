@@ -8,10 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <new>
-#include <utility>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/platform/internal/compiler.h"
@@ -35,9 +32,7 @@ struct Releaser {
   bool is_small;
 };
 
-NDBRIDGE_HIDDEN extern PyTypeObject releaser_type;
-
-absl::Status ReadyReleaserType();
+NDBRIDGE_HIDDEN extern PyTypeObject releaser_type;  // Initialize readies it.
 
 // A new reference with `owner_bytes` of room, or null. The caller places the
 // owner before anything can drop it. Call EnsureInitialized first.

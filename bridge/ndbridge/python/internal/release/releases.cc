@@ -1,9 +1,7 @@
 #include "ndbridge/python/internal/release/releases.h"
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <thread>

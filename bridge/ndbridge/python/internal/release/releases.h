@@ -19,6 +19,10 @@ SharedState& OwnState();
 ReleaseThreads& Reaper();
 ReleaseThreads& BlockingThreads();
 
+// Readies this binary's release threads, and registers their exit and fork
+// hooks. Needs the GIL. Fails with Python's errors.
+absl::Status InstallReleaseHooks();
+
 // Python has begun to exit. Waits for the destructors that block, and makes
 // each later one that is dropped under the GIL wait too, so that they do not
 // race with Python's end. All these waits share one time limit.

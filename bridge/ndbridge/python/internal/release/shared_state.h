@@ -11,7 +11,6 @@
 #include <Python.h>
 
 #include <atomic>
-#include <cstddef>
 #include <cstdint>
 
 #include "absl/status/status.h"
@@ -89,7 +88,8 @@ struct SharedState {
 };
 
 // Null until Initialize has succeeded in this binary.
-NDBRIDGE_HIDDEN extern std::atomic<SharedState*> shared_state;
+NDBRIDGE_HIDDEN inline constinit std::atomic<SharedState*> shared_state =
+    nullptr;
 
 inline SharedState& Shared() {
   return *shared_state.load(std::memory_order_acquire);
@@ -138,7 +138,17 @@ struct Stats {
 };
 
 // The totals of all members. Any thread, after Initialize.
-Stats ReadStats();
+inline Stats ReadStats() {
+  Stats stats = {.pending = Releases().pending + Releases().pending_blocking};
+  for (const Member* member = Shared().members.top(); member != nullptr;
+       member = member->next) {
+    const Counters* c = member->counters;
+    stats.live += c->live + c->live_under_gil;
+    stats.copies += c->copies;
+    stats.bytes_copied += c->bytes_copied;
+  }
+  return stats;
+}
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -3,10 +3,12 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <thread>
 
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/platform/internal/background.h"
+#include "ndbridge/platform/internal/fork.h"
 #include "ndbridge/platform/internal/threads.h"
 
 namespace ndbridge::inline v1::internal {
@@ -195,7 +197,7 @@ void ReleaseThreads::ResetInChild(bool suspended) {
            (suspended ? kOneSuspension : 0) |
            (membership.threads == this ? membership.role : 0);
   last_start_ = 0;
-  wake_.Reset();
+  std::construct_at(&wake_);
   if (NDBRIDGE_FAULT("child_keeps_releases")) return;
   job_.queue->Forget();
 }

@@ -8,7 +8,7 @@
 #include <chrono>
 #include <cstdint>
 
-#include "ndbridge/platform/internal/semaphore.h"
+#include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/python/internal/release/queue.h"
 
 namespace ndbridge::inline v1::internal {
@@ -89,8 +89,7 @@ class ReleaseThreads {
   void Serve();
   void Help();
   void RunBatch();
-  bool AwaitWork(
-      int polls);  // Returns false if the thread is to be given back.
+  bool AwaitWork(int polls);  // False if the thread is to be given back.
   bool Launch(void (*main)(void*));
   void EndThread(uint32_t role);
   void AddHelper();

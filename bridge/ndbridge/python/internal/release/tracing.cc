@@ -11,8 +11,9 @@
 #include "ndbridge/python/internal/release/shared_state.h"
 
 namespace ndbridge::inline v1::internal {
-
 namespace {
+
+constexpr unsigned kTracemallocDomain = 0x6E6462;  // "ndb"
 
 // The memory is freed last, or its address could be traced again first.
 void UntraceAndFree(ReleaseNode* node) {
@@ -21,17 +22,17 @@ void UntraceAndFree(ReleaseNode* node) {
   FreeRep(reinterpret_cast<TensorRep*>(node));
 }
 
-constexpr AllocationTracer kTracer = {.allocated =
-                                          [](TensorRep* rep, size_t bytes) {
-                                            if (HoldsGil()) Trace(rep, bytes);
-                                          },
-                                      .free_traced =
-                                          [](TensorRep* rep) {
-                                            if (HoldsGil())
-                                              return UntraceAndFree(&rep->node);
-                                            rep->node.run = UntraceAndFree;
-                                            Releases().defer(&rep->node);
-                                          }};
+void TraceWithGil(TensorRep* rep, size_t bytes) {
+  if (HoldsGil()) Trace(rep, bytes);
+}
+
+void FreeTraced(TensorRep* rep) {
+  if (HoldsGil()) return UntraceAndFree(&rep->node);
+  rep->node.run = UntraceAndFree;
+  Releases().defer(&rep->node);
+}
+
+constexpr AllocationTracer kTracer = {TraceWithGil, FreeTraced};
 
 }  // namespace
 

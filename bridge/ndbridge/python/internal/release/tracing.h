@@ -14,8 +14,6 @@
 
 namespace ndbridge::inline v1::internal {
 
-inline constexpr unsigned kTracemallocDomain = 0x6E6462;  // "ndb"
-
 // A part of Initialize.
 void StartTracingAllocations();
 
