@@ -33,6 +33,15 @@ def test_astropys_units_are_not_dropped():
     assert kernels.add(metre.to_value("m"), kilometre.to_value("m")) == 1001
 
 
+def test_a_dask_array_is_refused_without_its_private_sample():
+    array = dask.array.from_array(GRID)
+    values = array.compute()
+    del array._meta
+    with pytest.raises(TypeError, match="cannot say whether an array has a unit"):
+        kernels.add(array, 1)
+    assert kernels.add(values, 1).tolist() == (GRID + 1).tolist()
+
+
 def test_pints_units_are_not_dropped():
     quantity = pint.Quantity
     metre, kilometre = quantity(np.ones(1), "m"), quantity(np.ones(1), "km")

@@ -21,8 +21,7 @@
 #include "ndbridge/python/internal/dlpack/exchange_table.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
-#include "ndbridge/python/internal/frameworks/package.h"
-#include "ndbridge/python/internal/frameworks/round_trips.h"
+#include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/kernels/results.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/release/tracing.h"
@@ -106,8 +105,27 @@ absl::StatusOr<PyRef> ToArrow(Tensor tensor, bool like_array) {
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef array, ToNumpy(std::move(dense)));
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef type,
                             ImportAttribute("pyarrow", "Tensor"));
-  return Checked(
-      PyObject_CallMethod(type.get(), "from_numpy", "O", array.get()));
+  return CallMethod(type.get(), "from_numpy", "O", array.get());
+}
+
+// For `module`, a namespace of the array API standard.
+absl::StatusOr<PyRef> ToNamespace(const Tensor& tensor, PyObject* module) {
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor safe, SuitTo(kOtherNamespace, tensor));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef exporter, NewExporter(std::move(safe)));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyRef array, CallMethod(module, "from_dlpack", "O", exporter.get()));
+  // A library that the table of consumers does not know may narrow as JAX does.
+  const DTypeInfo& info = Info(tensor.view().dtype);
+  if (info.bits < 64) return array;
+  static constinit Name name("itemsize");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef size,
+                            OptionalAttribute(array.get(), name));
+  if (int overflow = 0;
+      size && PyLong_Check(size.get()) &&
+      PyLong_AsLongAndOverflow(size.get(), &overflow) < info.itemsize()) {
+    return NarrowingError(TypeName(array.get()), info.dtype);
+  }
+  return array;
 }
 
 // No framework takes DLPack's device types for pinned memory.
@@ -189,7 +207,7 @@ absl::StatusOr<PyRef> ToFrameworkOf(PyTypeObject* type, PyObject* like,
   if (method) {
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef module,
                               Checked(PyObject_CallNoArgs(method.get())));
-    return GiveToNamespace(tensor, module.get());
+    return ToNamespace(tensor, module.get());
   }
   NDBRIDGE_ASSIGN_OR_RETURN(const bool is_data, IsArrayLike(like));
   return is_data ? ToNumpy(std::move(tensor)) : PyRef();
@@ -214,7 +232,7 @@ absl::StatusOr<PyRef> ToFramework(PyObject* like, Tensor tensor) {
   static constinit Name version("__array_api_version__");
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef standard,
                             OptionalAttribute(like, version));
-  return standard ? GiveToNamespace(tensor, like) : PyRef();
+  return standard ? ToNamespace(tensor, like) : PyRef();
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 // Initialize, which readies every layer and joins the process's other binaries.
 
-#include <atomic>
 #include <optional>
 
 #include "ndbridge/core/internal/errors.h"
@@ -14,7 +13,7 @@
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/torch_streams.h"
-#include "ndbridge/python/internal/frameworks/torch/lenders.h"
+#include "ndbridge/python/internal/frameworks/torch/memory.h"
 #include "ndbridge/python/internal/numpy/dtypes.h"
 #include "ndbridge/python/internal/numpy/keepers.h"
 #include "ndbridge/python/internal/release/owners.h"

@@ -4,6 +4,8 @@ No test relies on a kernel, because those do nothing on the double.
 """
 
 import contextlib
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -114,6 +116,30 @@ def test_a_drop_leaves_a_capture_alone(mode, make):
         result = gpu_operator.clone(source)
     graph.replay()
     assert result.tolist() == VALUES
+
+
+def test_a_drop_leaves_a_capture_alone_without_torchs_capture_stream():
+    script = f"""
+import sys, time
+sys.path[:] = {sys.path!r}
+import ndbridge as nb, torch
+del torch.cuda.graph.default_capture_stream
+source = torch.tensor([1.0, 2.0]).pin_memory().cuda()
+result, held = torch.empty_like(source), nb.as_tensor([0.0], device="cuda")
+torch.cuda.synchronize()
+nb.drain()
+live, graph = nb.stats().live, torch.cuda.CUDAGraph()
+with torch.cuda.stream(torch.cuda.Stream()):
+    graph.capture_begin()
+    del held
+    time.sleep(0.05)  # For a thread of ndbridge's to do harm.
+    result.copy_(source)
+    graph.capture_end()
+graph.replay()
+nb.drain()
+assert result.tolist() == [1, 2] and nb.stats().live < live
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -1,7 +1,5 @@
 #include "ndbridge/python/internal/cpython/exceptions.h"
 
-#include <Python.h>
-
 #include <cstdint>
 #include <new>
 #include <string>
@@ -80,9 +78,6 @@ void DropError() {
 }
 
 PyRef TakeException() {
-#if PY_VERSION_HEX >= 0x030C0000
-  return PyRef::Steal(PyErr_GetRaisedException());
-#else
   PyObject* type = nullptr;
   PyObject* value = nullptr;
   PyObject* traceback = nullptr;
@@ -93,7 +88,6 @@ PyRef TakeException() {
   Py_DECREF(type);
   Py_XDECREF(traceback);
   return PyRef::Steal(value);
-#endif
 }
 
 std::vector<PyRef> RelatedExceptions(PyObject* first) {

@@ -37,11 +37,9 @@ PyObject* Enter(Function function) {
 // The same for a function without a result. Returns 0 or -1.
 template <class Function>
 int EnterForCode(Function function) {
-  const PyRef done = PyRef::Steal(Enter([&]() -> absl::StatusOr<PyRef> {
-    if (absl::Status status = function(); !status.ok()) return status;
-    return PyRef::NewRef(Py_None);
-  }));
-  return done ? 0 : -1;
+  const absl::Status status = CatchNoMemory(function);
+  if (!status.ok()) Raise(status);
+  return status.ok() ? 0 : -1;
 }
 
 // Whether another way may be tried after `status`: it is no interrupt, exit or

@@ -129,8 +129,8 @@ absl::StatusOr<int> ParseMajorVersion(PyObject* value) {
   return major;
 }
 
-// Empty for -1. On other devices
-// than CUDA's the host waits, which suits every stream.
+// Empty for -1. On other devices than CUDA's the host waits, which suits every
+// stream.
 absl::StatusOr<std::optional<Stream>> ParseStream(PyObject* stream,
                                                   Device device,
                                                   const Tensor& tensor) {

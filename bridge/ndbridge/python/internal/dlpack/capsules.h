@@ -28,6 +28,10 @@ absl::StatusOr<Device> ParseDLPackDevice(PyObject* pair, const char* name);
 // Consumes a capsule of either kind.
 absl::StatusOr<Source> OpenCapsule(PyObject* capsule);
 
+// A capsule that FromPython may consume in place of `capsule`, or `capsule`
+// itself if it holds no tensor.
+absl::StatusOr<PyRef> ShareCapsule(PyObject* capsule);
+
 // What the object's `__dlpack_device__` says, or the CPU if it does not say.
 absl::StatusOr<Device> DeviceOfProducer(PyObject* object);
 

@@ -41,14 +41,12 @@ bool HasStrides(const TensorView& view, Strides strides) {
 absl::Status CheckWidth(const Consumer& consumer, DType dtype) {
   if (consumer.wide_setting == nullptr || Info(PartOf(dtype)).bits < 64)
     return absl::OkStatus();
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef config,
-                            ImportAttribute(consumer.module, "config"));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef wide,
-                            Attribute(config.get(), consumer.wide_setting));
-  const int enabled = PyObject_IsTrue(wide.get());
-  return enabled != 0
-             ? CheckedCode(enabled)
-             : NarrowingError(consumer.module, dtype, consumer.wide_setting);
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const bool wide,
+      IsTruthy(Attribute(ImportAttribute(consumer.module, "config"),
+                         consumer.wide_setting)));
+  if (wide) return absl::OkStatus();
+  return NarrowingError(consumer.module, dtype, consumer.wide_setting);
 }
 
 const Consumer& CallingConsumer(Device device) {

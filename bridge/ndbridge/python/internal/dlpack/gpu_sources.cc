@@ -55,11 +55,7 @@ absl::StatusOr<Dims> ReadDims(PyObject* value, const char* name) {
 
 absl::StatusOr<NumpyDType> ReadType(PyObject* typestr) {
   if (!PyUnicode_Check(typestr)) return TypeError("'typestr' must be a str");
-  PyArray_Descr* descriptor = nullptr;
-  if (PyArray_DescrConverter(typestr, &descriptor) == 0) {
-    return StatusFromPythonError();
-  }
-  const PyRef owned = PyRef::Steal(AsObject(descriptor));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef owned, ToDescriptor(typestr));
   NDBRIDGE_ASSIGN_OR_RETURN(const NumpyDType type, Classify(owned.get()));
   if (Info(type.dtype).kind != DTypeKind::kOpaque) return type;
   return TypeError("GPU memory holds numbers, not '", Str(typestr), "'");

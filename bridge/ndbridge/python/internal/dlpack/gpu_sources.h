@@ -7,7 +7,6 @@
 
 #include "absl/status/statusor.h"
 #include "ndbridge/core/device.h"
-#include "ndbridge/core/dlpack.h"
 #include "ndbridge/core/internal/dlpack.h"
 #include "ndbridge/python/internal/numpy/arrays.h"
 

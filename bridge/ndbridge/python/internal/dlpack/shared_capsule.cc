@@ -1,4 +1,9 @@
-#include "ndbridge/python/internal/dlpack/shared_capsule.h"
+// Reading a DLPack capsule without using it up. A caster cannot know whether
+// its overload will be called, so it must leave the capsule for the next one.
+//
+// DLPack has no way to do that. Merely holding the capsule is not enough, since
+// a later consumer may take the tensor out and delete it under us. So the
+// capsule is given a counted stand-in for its tensor.
 
 #include <atomic>
 #include <cstdint>
@@ -41,7 +46,6 @@ class SharedManaged {
   explicit SharedManaged(void* original)
       : stand_in_(*static_cast<Managed*>(original)),
         original_(static_cast<Managed*>(original)) {
-    original_deleter_ = stand_in_.deleter;
     stand_in_.manager_ctx = this;
     stand_in_.deleter = Release;
   }
@@ -49,9 +53,7 @@ class SharedManaged {
   static void Release(Managed* stand_in) {
     auto* self = reinterpret_cast<SharedManaged*>(stand_in);
     if (--self->users_ != 0) return;
-    if (self->original_deleter_ != nullptr) {
-      self->original_deleter_(self->original_);
-    }
+    if (const auto deleter = self->original_->deleter) deleter(self->original_);
     delete self;
   }
 
@@ -68,7 +70,6 @@ class SharedManaged {
 
   Managed stand_in_;  // First, so that its address is this object's.
   Managed* original_;
-  void (*original_deleter_)(Managed*);
   std::atomic<int64_t> users_ = 1;
 };
 

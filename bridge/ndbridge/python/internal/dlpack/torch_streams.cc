@@ -31,7 +31,10 @@ void LookForTable() {
   torch_was_seen = true;
 }
 
-// torch.cuda.graph makes it when it is first used.
+// torch.cuda.graph makes it when it is first used. The attribute is not
+// documented, but torch's functions tell only of the calling thread's capture.
+// Without it, the fence knows only of a capture on the thread that drops a
+// tensor, as it does for a capture on any other stream.
 void LookForCaptureStream() {
   static constinit Name graphs("torch.cuda.graphs");
   PyRef found = LoadedAttribute(graphs, "graph");

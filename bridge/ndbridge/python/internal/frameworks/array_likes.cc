@@ -24,9 +24,9 @@ absl::StatusOr<PyRef> ShareArray(PyObject* object) {
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef twin,
                               Checked(PyMemoryView_FromObject(object)));
     SetExporterToNone(twin.get());
-    return AnyToArray(twin.get(), nullptr, NPY_ARRAY_ENSURENOCOPY);
+    return AnyToArray(twin.get(), NPY_ARRAY_ENSURENOCOPY);
   }
-  return AnyToArray(object, nullptr, NPY_ARRAY_ENSURENOCOPY);
+  return AnyToArray(object, NPY_ARRAY_ENSURENOCOPY);
 }
 
 // Called directly, because NumPy would warn the user of our question.
@@ -99,7 +99,7 @@ absl::StatusOr<PyRef> CopyArray(PyObject* object, PyObject* method) {
     // It may know no such argument.
     if (!absl::IsInvalidArgument(array.status())) return array;
   }
-  return AnyToArray(object, nullptr);
+  return AnyToArray(object);
 }
 
 // NumPy wraps what it does not understand in an array of rank 0.

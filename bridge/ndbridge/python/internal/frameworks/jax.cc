@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
-#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/consumers.h"
@@ -100,7 +99,7 @@ absl::StatusOr<Source> OpenJaxArrayOnHost(PyObject* object,
                           : "JAX can give this array only through the host",
                       require);
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef array, AnyToArray(object, nullptr));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef array, AnyToArray(object));
   NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenArray(array.get(), require));
   if (gathered) {
     source.facts.copied = CopyReason::kDevice;

@@ -1,9 +1,9 @@
-#include "ndbridge/python/internal/frameworks/package.h"
+// ndbridge.Tensor, both ways. The package's own binary has the class at hand.
+// Any other binary, of whatever version, goes through the package's C table.
 
 #include <atomic>
 #include <cstdint>
 #include <cstring>
-#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -18,11 +18,11 @@
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/device/internal/guard.h"
 #include "ndbridge/device/internal/order.h"
-#include "ndbridge/device/internal/stream_state.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/gpu_sources.h"
+#include "ndbridge/python/internal/frameworks/frameworks.h"
 #include "ndbridge/python/internal/numpy/keepers.h"
 #include "ndbridge/python/internal/release/releaser.h"
 #include "ndbridge/python/internal/release/tensor_objects.h"

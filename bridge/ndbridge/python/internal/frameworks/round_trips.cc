@@ -1,4 +1,9 @@
-#include "ndbridge/python/internal/frameworks/round_trips.h"
+// Keeping a loop of round trips through JAX or Arrow from building a chain of
+// owners, in which each import holds the export of the one before it.
+//
+// Neither says whose memory an array has, and an address proves nothing, since
+// many owners may lend out one buffer. So only the arrays that ndbridge itself
+// made are recognized.
 
 #include <memory>
 #include <utility>
@@ -6,6 +11,7 @@
 #include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/python/internal/frameworks/frameworks.h"
 #include "ndbridge/python/internal/frameworks/kept_beside.h"
 
 namespace ndbridge::inline v1::internal {

@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <cstdint>
-#include <string>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -12,7 +11,6 @@
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/arrays.h"
-#include "ndbridge/python/internal/numpy/dtypes.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -30,7 +28,7 @@ bool MayHaveRounded(PyObject* array, const Require& require) {
 absl::StatusOr<bool> HasHugeValue(PyObject* array) {
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef dense,
-      AnyToArray(array, nullptr, NPY_ARRAY_CARRAY_RO | NPY_ARRAY_NOTSWAPPED));
+      AnyToArray(array, NPY_ARRAY_CARRAY_RO | NPY_ARRAY_NOTSWAPPED));
   for (const double value : absl::MakeSpan(
            static_cast<const double*>(PyArray_DATA(AsArray(dense.get()))),
            PyArray_NBYTES(AsArray(dense.get())) / sizeof(double))) {
@@ -77,9 +75,8 @@ absl::Status CheckValuesAreExact(PyObject* values, PyObject* array,
   if (!MayHaveRounded(array, require)) return absl::OkStatus();
   NDBRIDGE_ASSIGN_OR_RETURN(const bool huge, HasHugeValue(array));
   if (!huge) return absl::OkStatus();
-  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * objects, DescriptorOf(DType::kString));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef boxed,
-                            AnyToArray(values, objects, NPY_ARRAY_CARRAY));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef boxed, AnyToArray(values, NPY_ARRAY_CARRAY, DType::kString));
   for (PyObject* item : absl::MakeSpan(
            static_cast<PyObject**>(PyArray_DATA(AsArray(boxed.get()))),
            PyArray_SIZE(AsArray(boxed.get())))) {

@@ -22,7 +22,6 @@
 #include "ndbridge/python/internal/frameworks/rounding.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/numpy/api.h"
-#include "ndbridge/python/internal/numpy/dtypes.h"
 #include "ndbridge/python/internal/numpy/strings.h"
 #include "ndbridge/python/to_numpy.h"
 
@@ -283,7 +282,7 @@ absl::Status RefuseValues(PyObject* values, const Require& require) {
 
 // NumPy's array of numbers for surveyed values.
 absl::StatusOr<PyRef> BuildNumbers(PyObject* values, const Require& require) {
-  NDBRIDGE_ASSIGN_OR_RETURN(PyRef array, AnyToArray(values, nullptr));
+  NDBRIDGE_ASSIGN_OR_RETURN(PyRef array, AnyToArray(values));
   const int guess = PyArray_TYPE(AsArray(array.get()));
   const DTypeKind kind = Info(require.dtype.value_or(DType::kBool)).kind;
   const bool integers =
@@ -294,9 +293,8 @@ absl::StatusOr<PyRef> BuildNumbers(PyObject* values, const Require& require) {
     return array;
   }
   // These are also NumPy's guesses for integers beyond int64.
-  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * objects, DescriptorOf(DType::kString));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef boxed,
-                            AnyToArray(values, objects, NPY_ARRAY_CARRAY));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef boxed, AnyToArray(values, NPY_ARRAY_CARRAY, DType::kString));
   const auto items = absl::MakeSpan(
       static_cast<PyObject**>(PyArray_DATA(AsArray(boxed.get()))),
       PyArray_SIZE(AsArray(boxed.get())));
@@ -305,12 +303,10 @@ absl::StatusOr<PyRef> BuildNumbers(PyObject* values, const Require& require) {
       })) {
     return array;
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      PyObject * wide,
-      DescriptorOf(!integers                    ? DType::kFloat64
-                   : kind == DTypeKind::kSigned ? DType::kInt64
-                                                : DType::kUInt64));
-  return AnyToArray(values, wide);
+  return AnyToArray(values, 0,
+                    !integers                    ? DType::kFloat64
+                    : kind == DTypeKind::kSigned ? DType::kInt64
+                                                 : DType::kUInt64);
 }
 
 // The dtype of a sequence without items: NumPy's float64, unless that cannot be
@@ -351,11 +347,8 @@ absl::StatusOr<PyRef> BuildArray(PyObject* values, const Survey& survey,
     return BuildNumbers(values, require);
   // Fixed-width text would drop trailing NULs, and pad each item to the
   // longest.
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      PyObject * descriptor,
-      DescriptorOf(survey.has_text() ? DType::kString
-                                     : DTypeOfNothing(require)));
-  return AnyToArray(values, descriptor);
+  return AnyToArray(
+      values, 0, survey.has_text() ? DType::kString : DTypeOfNothing(require));
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include "ndbridge/python/internal/frameworks/sources.h"
 
 #include <algorithm>
-#include <cstdint>
 #include <string_view>
 #include <utility>
 
@@ -17,11 +16,8 @@
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/exchange_table.h"
 #include "ndbridge/python/internal/dlpack/gpu_sources.h"
-#include "ndbridge/python/internal/frameworks/arrow/import.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
-#include "ndbridge/python/internal/frameworks/package.h"
-#include "ndbridge/python/internal/frameworks/round_trips.h"
 #include "ndbridge/python/internal/frameworks/torch/tracers.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/strings.h"
@@ -63,13 +59,12 @@ absl::StatusOr<Source> OpenThroughDLPack(PyObject* object, PyObject* method,
   if (IsOrdinaryError(source.status()) && type == "pyarrow.lib.Tensor")
     source = OpenThroughNumpy(object, require);
   if (source.ok() &&
-
       (type.starts_with("jaxlib.") || type.starts_with("pyarrow."))) {
     HoldGivenInstead(object, source->held);
   }
   if (source.ok()) return DefinedOn(stream, std::move(source));
   if (!IsOrdinaryError(source.status())) return source;
-  if (IsJaxArray(object)) {
+  if (IsJaxType(Py_TYPE(object))) {
     return OpenJaxArrayOnHost(object, require, source.status());
   }
   // A library of the array API standard may have dtypes that only its
@@ -88,7 +83,8 @@ absl::StatusOr<Source> OpenThroughDLPack(PyObject* object, PyObject* method,
 absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
                                             const ExchangeTable& table,
                                             const Require& require) {
-  if (IsTensorFlowObject(object)) return OpenTensorFlowObject(object, require);
+  if (IsTensorFlowType(Py_TYPE(object)))
+    return OpenTensorFlowObject(object, require);
   // A quantity may offer every protocol of the array inside it.
   NDBRIDGE_RETURN_IF_ERROR(RefuseMaskOrUnit(object));
   if (absl::StatusOr<Source> column = OpenArrowColumn(object, require);

@@ -90,8 +90,8 @@ absl::StatusOr<bool> NullsMayBeNan(PyObject* dtype, const Require& require) {
 
 absl::Status RefuseNulls(PyObject* column) {
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef nulls, CallMethod(column, "isna"));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef flags, AnyToArray(nulls.get(), nullptr, NPY_ARRAY_CARRAY_RO));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef flags,
+                            AnyToArray(nulls.get(), NPY_ARRAY_CARRAY_RO));
   PyArrayObject* array = AsArray(flags.get());
   if (PyArray_TYPE(array) != NPY_BOOL)
     return TypeError(TypeName(column), ".isna() gave no booleans");

@@ -1,17 +1,15 @@
 // TensorFlow's Python tensors, both ways.
 
 #include <optional>
-#include <string_view>
-#include <utility>
 
 #include "absl/strings/match.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
-#include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/consumers.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
+#include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/strings.h"
 #include "ndbridge/python/to_numpy.h"
@@ -79,20 +77,17 @@ absl::StatusOr<Source> OpenEagerTensor(PyObject* object, DType dtype,
 // while it calls its function. Only the frame of a private function shows that
 // it is there. Without that function, a watched tensor is always refused.
 absl::StatusOr<bool> IsInCustomGradient() {
-  const auto as_object = [](auto* one) {
-    return reinterpret_cast<PyObject*>(one);
-  };
   static constinit Name module("tensorflow.python.ops.custom_gradient");
   const PyRef caller = LoadedAttribute(module, "_eager_mode_decorator");
   if (!caller) return false;
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef wanted,
                             Attribute(caller.get(), "__code__"));
-  PyRef frame = PyRef::NewRef(as_object(PyEval_GetFrame()));
+  PyRef frame = PyRef::NewRef(AsObject(PyEval_GetFrame()));
   while (frame) {
     auto* own = reinterpret_cast<PyFrameObject*>(frame.get());
-    const PyRef code = PyRef::Steal(as_object(PyFrame_GetCode(own)));
+    const PyRef code = PyRef::Steal(AsObject(PyFrame_GetCode(own)));
     if (code.get() == wanted.get()) return true;
-    frame = PyRef::Steal(as_object(PyFrame_GetBack(own)));
+    frame = PyRef::Steal(AsObject(PyFrame_GetBack(own)));
   }
   if (PyErr_Occurred() != nullptr) return StatusFromPythonError();
   return false;

@@ -8,7 +8,7 @@
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/cpython/private_api.h"
-#include "ndbridge/python/internal/dlpack/shared_capsule.h"
+#include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/frameworks/kept_beside.h"
 
 namespace ndbridge::inline v1::internal {

@@ -4,11 +4,9 @@
 #include <string>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/convert/internal/copy.h"
 #include "ndbridge/convert/internal/promotion.h"
-#include "ndbridge/convert/internal/runs.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/overlap.h"

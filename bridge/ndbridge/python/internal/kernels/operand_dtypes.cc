@@ -38,12 +38,12 @@ absl::StatusOr<Promotion> PromotionLike(PyObject* like) {
     NDBRIDGE_ASSIGN_OR_RETURN(const DType real, TorchsDefaultFloat());
     return Promotion{PromotesAs::kTorch, real};
   }
-  if (IsTensorFlowObject(like)) return Promotion{PromotesAs::kTensorFlow};
-  if (!IsJaxArray(like)) return Promotion();
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef config,
-                            ImportAttribute("jax", "config"));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef x64,
-                            Attribute(config.get(), "jax_enable_x64"));
+  if (IsTensorFlowType(Py_TYPE(like)))
+    return Promotion{PromotesAs::kTensorFlow};
+  if (!IsJaxType(Py_TYPE(like))) return Promotion();
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef x64,
+      Attribute(ImportAttribute("jax", "config"), "jax_enable_x64"));
   return Promotion{PromotesAs::kJax,
                    x64.get() == Py_True ? DType::kFloat64 : DType::kFloat32};
 }
@@ -154,7 +154,7 @@ absl::StatusOr<Values> OperandDTypes::ValuesOf(size_t i) {
   } else if (PyArray_IsScalar(argument, Generic)) {
     values.held = HeldIn::kNumpyScalar;
   } else if (KnownExchangeTable(Py_TYPE(argument)).torch == nullptr &&
-             IsJaxArray(argument)) {
+             IsJaxType(Py_TYPE(argument))) {
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef weak,
                               Attribute(argument, "weak_type"));
     if (weak.get() == Py_True) values.held = HeldIn::kWeakArray;

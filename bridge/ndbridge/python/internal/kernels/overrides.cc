@@ -46,12 +46,38 @@ absl::StatusOr<bool> LabelsDiffer(const PyRef& a, const PyRef& b,
                                   bool indexes) {
   if (!a || !b || a.get() == b.get()) return false;
   NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef equal,
-      Checked(indexes ? PyObject_CallMethod(a.get(), "equals", "(O)", b.get())
-                      : PyObject_RichCompare(a.get(), b.get(), Py_EQ)));
-  const int differ = PyObject_Not(equal.get());
-  if (differ < 0) return StatusFromPythonError();
-  return differ != 0;
+      const bool equal,
+      IsTruthy(indexes
+                   ? CallMethod(a.get(), "equals", "(O)", b.get())
+                   : Checked(PyObject_RichCompare(a.get(), b.get(), Py_EQ))));
+  return !equal;
+}
+
+absl::StatusOr<std::vector<AxisLabels>> AxesInPandas(PyObject* argument) {
+  static constinit Name name("axes");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef indexes, TupleIn(argument, name));
+  std::vector<AxisLabels> axes;
+  for (Py_ssize_t i = PyTuple_GET_SIZE(indexes.get()); i-- > 0;)
+    axes.push_back({{}, PyRef::NewRef(PyTuple_GET_ITEM(indexes.get(), i))});
+  return axes;
+}
+
+absl::StatusOr<std::vector<AxisLabels>> AxesInXarray(PyObject* argument) {
+  static constinit Name dims("dims");
+  static constinit Name indexes_name("indexes");
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef names, TupleIn(argument, dims));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef indexes,
+                            OptionalAttribute(argument, indexes_name));
+  std::vector<AxisLabels> axes;
+  for (Py_ssize_t i = PyTuple_GET_SIZE(names.get()); i-- > 0;) {
+    PyObject* name = PyTuple_GET_ITEM(names.get(), i);
+    axes.push_back({PyRef::NewRef(name), {}});
+    if (!indexes) continue;
+    NDBRIDGE_ASSIGN_OR_RETURN(PyRef index,
+                              CallMethod(indexes.get(), "get", "(O)", name));
+    if (index.get() != Py_None) axes.back().index = std::move(index);
+  }
+  return axes;
 }
 
 }  // namespace
@@ -71,9 +97,10 @@ absl::Status UfuncOverrides::Check(PyObject* argument) {
   // The others wrap an array, which may have a unit.
   static constinit Name in_pandas("array");
   static constinit Name in_xarray("data");
+  // Private, but Dask's only way to show its chunks' class without computing.
   static constinit Name in_dask("_meta");
   Name* wrapped = &in_dask;
-  std::vector<Axis> axes;
+  std::vector<AxisLabels> axes;
   if (library.starts_with("pandas.")) {
     wrapped = &in_pandas;
     NDBRIDGE_ASSIGN_OR_RETURN(axes, AxesInPandas(argument));
@@ -89,6 +116,11 @@ absl::Status UfuncOverrides::Check(PyObject* argument) {
   NDBRIDGE_RETURN_IF_ERROR(Align(argument, std::move(axes)));
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef inner,
                             OptionalAttribute(argument, *wrapped));
+  if (!inner && wrapped == &in_dask) {
+    return TypeError(
+        "this Dask cannot say whether an array has a unit; pass its "
+        ".compute()");
+  }
   // The labels of what is wrapped have no say.
   return inner && Py_TYPE(inner.get()) != Py_TYPE(argument)
              ? UfuncOverrides().Check(inner.get())
@@ -108,44 +140,15 @@ absl::Status UfuncOverrides::CheckItems(PyObject* sequence, size_t depth) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<UfuncOverrides::Axis>> UfuncOverrides::AxesInPandas(
-    PyObject* argument) {
-  static constinit Name name("axes");
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef indexes, TupleIn(argument, name));
-  std::vector<Axis> axes;
-  for (Py_ssize_t i = PyTuple_GET_SIZE(indexes.get()); i-- > 0;)
-    axes.push_back({{}, PyRef::NewRef(PyTuple_GET_ITEM(indexes.get(), i))});
-  return axes;
-}
-
-absl::StatusOr<std::vector<UfuncOverrides::Axis>> UfuncOverrides::AxesInXarray(
-    PyObject* argument) {
-  static constinit Name dims("dims");
-  static constinit Name indexes_name("indexes");
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef names, TupleIn(argument, dims));
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef indexes,
-                            OptionalAttribute(argument, indexes_name));
-  std::vector<Axis> axes;
-  for (Py_ssize_t i = PyTuple_GET_SIZE(names.get()); i-- > 0;) {
-    PyObject* name = PyTuple_GET_ITEM(names.get(), i);
-    axes.push_back({PyRef::NewRef(name), {}});
-    if (!indexes) continue;
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        PyRef index,
-        Checked(PyObject_CallMethod(indexes.get(), "get", "(O)", name)));
-    if (index.get() != Py_None) axes.back().index = std::move(index);
-  }
-  return axes;
-}
-
-absl::Status UfuncOverrides::Align(PyObject* argument, std::vector<Axis> axes) {
+absl::Status UfuncOverrides::Align(PyObject* argument,
+                                   std::vector<AxisLabels> axes) {
   if (axes_.size() < axes.size()) axes_.resize(axes.size());
   for (size_t i = 0; i < axes.size(); ++i) {
-    for (PyRef Axis::* label : {&Axis::name, &Axis::index}) {
+    for (PyRef AxisLabels::* label : {&AxisLabels::name, &AxisLabels::index}) {
       PyRef& known = axes_[i].*label;
       NDBRIDGE_ASSIGN_OR_RETURN(
           const bool differ,
-          LabelsDiffer(known, axes[i].*label, label == &Axis::index));
+          LabelsDiffer(known, axes[i].*label, label == &AxisLabels::index));
       if (differ) {
         return ValueError(
             "axis -", i + 1, " of this ", TypeName(argument),

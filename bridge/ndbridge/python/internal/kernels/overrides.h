@@ -10,10 +10,16 @@
 #include <cstddef>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::inline v1::internal {
+
+// Either member may be null.
+struct AxisLabels {
+  PyRef name;
+  PyRef index;
+};
 
 // Checks the arguments of one call, one after another.
 class UfuncOverrides {
@@ -28,17 +34,9 @@ class UfuncOverrides {
   absl::Status CheckItems(PyObject* sequence, size_t depth = 0);
 
  private:
-  // Either member may be null.
-  struct Axis {
-    PyRef name;
-    PyRef index;
-  };
+  absl::Status Align(PyObject* argument, std::vector<AxisLabels> axes);
 
-  static absl::StatusOr<std::vector<Axis>> AxesInPandas(PyObject* argument);
-  static absl::StatusOr<std::vector<Axis>> AxesInXarray(PyObject* argument);
-  absl::Status Align(PyObject* argument, std::vector<Axis> axes);
-
-  std::vector<Axis> axes_;  // The last comes first, as in broadcasting.
+  std::vector<AxisLabels> axes_;  // The last comes first, as in broadcasting.
 };
 
 }  // namespace ndbridge::inline v1::internal

@@ -12,6 +12,7 @@
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
+#include "ndbridge/python/internal/frameworks/torch/import.h"
 #include "ndbridge/python/internal/frameworks/torch/tracers.h"
 #include "ndbridge/python/internal/kernels/results.h"
 #include "ndbridge/python/internal/numpy/new_array.h"

@@ -15,8 +15,7 @@
 #include <vector>
 
 #include "ndbridge/c_api.h"
-#include "ndbridge/core/dtype_set.h"
-#include "ndbridge/python/internal/frameworks/torch/import.h"
+#include "ndbridge/python/internal/frameworks/torch/memory.h"
 #include "ndbridge/python/internal/kernels/signature.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 

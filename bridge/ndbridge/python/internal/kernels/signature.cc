@@ -10,6 +10,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "ndbridge/convert/internal/runs.h"
 #include "ndbridge/core/internal/errors.h"
 
@@ -18,7 +19,7 @@ namespace {
 
 class SignatureParser {
  public:
-  explicit SignatureParser(std::string_view text) : text_(text), rest_(text) {}
+  explicit SignatureParser(absl::string_view text) : text_(text), rest_(text) {}
 
   absl::StatusOr<KernelSignature> Parse() && {
     if (!Take("->")) {
@@ -32,16 +33,11 @@ class SignatureParser {
   }
 
  private:
-  void SkipSpaces() {
-    while (!rest_.empty() && absl::ascii_isspace(rest_[0]))
-      rest_.remove_prefix(1);
-  }
+  void SkipSpaces() { rest_ = absl::StripLeadingAsciiWhitespace(rest_); }
 
-  bool Take(std::string_view token) {
+  bool Take(absl::string_view token) {
     SkipSpaces();
-    if (!rest_.starts_with(token)) return false;
-    rest_.remove_prefix(token.size());
-    return true;
+    return absl::ConsumePrefix(&rest_, token);
   }
 
   std::string TakeWord() {
@@ -51,12 +47,13 @@ class SignatureParser {
            (absl::ascii_isalnum(rest_[size]) || rest_[size] == '_')) {
       ++size;
     }
-    return std::string(std::exchange(rest_, rest_.substr(size)), 0, size);
+    return std::string(
+        std::exchange(rest_, rest_.substr(size)).substr(0, size));
   }
 
   absl::Status Expected(const std::string& what) const {
-    return ValueError("the signature \"", std::string(text_), "\" needs ", what,
-                      " after ", text_.size() - rest_.size(), " characters");
+    return ValueError("the signature \"", text_, "\" needs ", what, " after ",
+                      text_.size() - rest_.size(), " characters");
   }
 
   absl::Status ParseList(bool outputs) {
@@ -65,13 +62,14 @@ class SignatureParser {
       if (all.size() == kMaxOperands)
         return Expected(absl::StrCat("at most ", kMaxOperands, " arrays"));
       SkipSpaces();
-      const std::string_view start = rest_;
+      const absl::string_view start = rest_;
       KernelParameter parameter = {.name = TakeWord(), .output = outputs};
       if (parameter.name.empty() ||
           std::ranges::count(all, parameter.name, &KernelParameter::name) != 0)
         return Expected("the name of a new array");
       if (Take("[")) NDBRIDGE_RETURN_IF_ERROR(ParseShape(parameter));
-      parameter.text = start.substr(0, start.size() - rest_.size());
+      parameter.text =
+          std::string(start.substr(0, start.size() - rest_.size()));
       all.push_back(std::move(parameter));
     } while (Take(","));
     return absl::OkStatus();
@@ -115,15 +113,15 @@ class SignatureParser {
     return dimension;
   }
 
-  std::string_view text_;
-  std::string_view rest_;
+  absl::string_view text_;
+  absl::string_view rest_;
   KernelSignature signature_;
 };
 
 }  // namespace
 
 absl::StatusOr<KernelSignature> ParseSignature(std::string_view text) {
-  return SignatureParser(text).Parse();
+  return SignatureParser({text.data(), text.size()}).Parse();
 }
 
 }  // namespace ndbridge::inline v1::internal

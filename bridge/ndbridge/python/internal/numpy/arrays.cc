@@ -10,8 +10,10 @@
 
 namespace ndbridge::inline v1::internal {
 
-absl::StatusOr<PyRef> AnyToArray(PyObject* object, PyObject* descriptor,
-                                 int flags) {
+absl::StatusOr<PyRef> AnyToArray(PyObject* object, int flags,
+                                 std::optional<DType> dtype) {
+  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * descriptor,
+                            dtype.has_value() ? DescriptorOf(*dtype) : nullptr);
   return Checked(PyArray_FromAny(object, AsDescr(Py_XNewRef(descriptor)), 0, 0,
                                  flags, nullptr));
 }

@@ -6,6 +6,8 @@
 
 #include <Python.h>
 
+#include <optional>
+
 #include "absl/status/statusor.h"
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/convert/require.h"
@@ -27,9 +29,10 @@ absl::StatusOr<Source> OpenArray(PyObject* array, const Require& require);
 // An error for an array with a mask or a unit, which NumPy would drop.
 absl::Status RefuseMaskOrUnit(PyObject* object);
 
-// NumPy's conversion of anything. `descriptor` is borrowed, and may be null.
-absl::StatusOr<PyRef> AnyToArray(PyObject* object, PyObject* descriptor,
-                                 int flags = 0);
+// NumPy's conversion of anything. Without a `dtype` it chooses one. kString
+// stands for Python objects.
+absl::StatusOr<PyRef> AnyToArray(PyObject* object, int flags = 0,
+                                 std::optional<DType> dtype = {});
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -33,32 +33,6 @@ absl::Status NotAString(PyObject* item, int64_t flat_index,
   return NotTextError(index, TypeName(item));
 }
 
-absl::StatusOr<Tensor> CopyStringsOf(PyObject* array) {
-  // NumPy decodes each of its text types. The private copy also keeps the
-  // items alive, whatever other threads do to `array`.
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef objects,
-      Checked(PyArray_FromArray(
-          AsArray(array), PyArray_DescrFromType(NPY_OBJECT),
-          NPY_ARRAY_CARRAY | NPY_ARRAY_ENSURECOPY | NPY_ARRAY_ENSUREARRAY)));
-  PyArrayObject* dense = AsArray(objects.get());
-  const absl::Span<const int64_t> shape = ShapeOf(dense);
-  auto* items = static_cast<PyObject**>(PyArray_DATA(dense));
-  std::vector<std::string_view> values;
-  values.reserve(PyArray_SIZE(dense));
-  for (int64_t i = 0, size = PyArray_SIZE(dense); i < size; ++i) {
-    PyObject* item = items[i] != nullptr ? items[i] : Py_None;
-    if (PyBytes_Check(item)) {
-      values.emplace_back(PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item));
-    } else if (PyUnicode_Check(item)) {
-      NDBRIDGE_ASSIGN_OR_RETURN(values.emplace_back(), Utf8(item));
-    } else {
-      return NotAString(item, i, shape);
-    }
-  }
-  return Tensor::FromStrings(values, shape);
-}
-
 }  // namespace
 
 absl::Status CheckStringsAllowed(const Require& require) {
@@ -100,18 +74,38 @@ absl::StatusOr<Tensor> StringsFromNumpy(PyObject* array,
                                         const Require& require) {
   // What the dtype or the first item rules out is refused before any work.
   PyArrayObject* given = AsArray(array);
-  const absl::Span<const int64_t> shape = ShapeOf(given);
   if (PyArray_TYPE(given) == NPY_OBJECT && PyArray_SIZE(given) != 0) {
     NDBRIDGE_ASSIGN_OR_RETURN(
         const PyRef first,
         Checked(PyArray_GETITEM(given, PyArray_BYTES(given))));
-    if (!IsText(first.get())) return NotAString(first.get(), 0, shape);
+    if (!IsText(first.get())) return NotAString(first.get(), 0, ShapeOf(given));
   }
   NDBRIDGE_RETURN_IF_ERROR(CheckStringsAllowed(require));
   if (require.dtype.has_value()) {
     NDBRIDGE_RETURN_IF_ERROR(CheckCast(DType::kString, *require.dtype));
   }
-  return CopyStringsOf(array);
+  // NumPy decodes each of its text types. The private copy also keeps the
+  // items alive, whatever other threads do to `array`.
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef objects,
+      Checked(PyArray_FromArray(
+          given, PyArray_DescrFromType(NPY_OBJECT),
+          NPY_ARRAY_CARRAY | NPY_ARRAY_ENSURECOPY | NPY_ARRAY_ENSUREARRAY)));
+  PyArrayObject* dense = AsArray(objects.get());
+  auto* items = static_cast<PyObject**>(PyArray_DATA(dense));
+  std::vector<std::string_view> values;
+  values.reserve(PyArray_SIZE(dense));
+  for (int64_t i = 0, size = PyArray_SIZE(dense); i < size; ++i) {
+    PyObject* item = items[i] != nullptr ? items[i] : Py_None;
+    if (PyBytes_Check(item)) {
+      values.emplace_back(PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item));
+    } else if (PyUnicode_Check(item)) {
+      NDBRIDGE_ASSIGN_OR_RETURN(values.emplace_back(), Utf8(item));
+    } else {
+      return NotAString(item, i, ShapeOf(dense));
+    }
+  }
+  return Tensor::FromStrings(values, ShapeOf(dense));
 }
 
 }  // namespace ndbridge::inline v1::internal

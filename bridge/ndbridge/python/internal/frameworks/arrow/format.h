@@ -4,11 +4,11 @@
 #ifndef NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_ARROW_FORMAT_H_
 #define NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_ARROW_FORMAT_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -86,8 +86,16 @@ absl::Status CheckRows(const ArrowChunk& chunk, int64_t first, int64_t count);
 
 // A frame is a struct of its columns.
 bool IsStruct(const ArrowType& type);
-// Empty unless the type is a list of a fixed size.
-std::optional<int64_t> ListSizeOf(const ArrowType& type);
+
+// The first null among `count` rows from `first`, counted from `first`. A row
+// is null if its own bit says so, and also if a field or an item of it is, or
+// the entry of a dictionary or the run that it stands for. Fails if the array
+// is malformed. It does not look into unions, or into lists whose lengths vary,
+// since those make no tensor.
+absl::StatusOr<std::optional<int64_t>> FindNullRow(const ArrowType& type,
+                                                   const ArrowChunk& chunk,
+                                                   int64_t first, int64_t count,
+                                                   size_t depth = 0);
 
 // A form in which rows only stand for values that are stored elsewhere: as
 // indices into a dictionary, or as the ends of runs of equal values.
@@ -95,15 +103,6 @@ struct Encoding {
   bool runs;
   DType integers;
 };
-std::optional<Encoding> EncodingOf(const ArrowType& type);
-// The values of a type that has an encoding, and of a chunk of that type.
-const ArrowType& EncodedType(const ArrowType& type);
-absl::StatusOr<const ArrowChunk*> EncodedValues(const ArrowChunk& chunk,
-                                                const Encoding& encoding);
-// The row of those values for a `position`, which includes the chunk's offset.
-// The chunk has passed EncodedValues.
-absl::StatusOr<int64_t> LookUp(const ArrowChunk& chunk,
-                               const Encoding& encoding, int64_t position);
 
 // A column's type, if a tensor can hold it.
 struct ColumnType {

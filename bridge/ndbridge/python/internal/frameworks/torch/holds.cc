@@ -28,7 +28,6 @@
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/platform/internal/fork.h"
 #include "ndbridge/platform/internal/libraries.h"
-#include "ndbridge/platform/internal/process.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/torch/hold_table.h"
@@ -119,18 +118,20 @@ StorageHold* FindHold(PyObject* storage)
   });
 }
 
+// Returns false if the hold took the context, and must now free it.
+bool GiveContextBack(const StorageHold& hold) {
+  if (hold.method != HoldMethod::kTakeContext) return true;
+  const DataPointer pointer(hold.storage, storage_layout);
+  return pointer.data() == hold.context &&
+         pointer.ReplaceContext(nullptr, hold.context);
+}
+
 void DropHold(StorageHold* hold) {
   holds_lock.lock();
   if (--hold->count != 0) return holds_lock.unlock();
   StorageHold ended = *hold;
   hold_table.Remove(hold);
-  if (ended.method == HoldMethod::kTakeContext) {
-    const DataPointer pointer(ended.storage, storage_layout);
-    if (pointer.data() != ended.context ||
-        !pointer.ReplaceContext(nullptr, ended.context)) {
-      ++ended.deletions;
-    }
-  }
+  if (!GiveContextBack(ended)) ++ended.deletions;
   holds_lock.unlock();
   for (; ended.deletions > 0; --ended.deletions) ended.deleter(ended.context);
   Py_DECREF(ended.storage);
@@ -142,13 +143,9 @@ bool DropHoldQuietly(StorageHold* hold) {
     --hold->count;
     return true;
   }
-  if (hold->deletions != 0 || !HasOtherReferences(hold->storage)) return false;
-  if (hold->method == HoldMethod::kTakeContext) {
-    const DataPointer pointer(hold->storage, storage_layout);
-    if (pointer.data() != hold->context ||
-        !pointer.ReplaceContext(nullptr, hold->context)) {
-      return false;
-    }
+  if (hold->deletions != 0 || !HasOtherReferences(hold->storage) ||
+      !GiveContextBack(*hold)) {
+    return false;
   }
   Py_DECREF(hold->storage);
   hold_table.Remove(hold);
@@ -178,10 +175,10 @@ class ExtraHold {
     ParkIfEnded([this] { DropHold(hold_); });
   }
 
-  // Changes to kIntercept, unless the memory is a mapping of the kind `kept`.
-  void Intercept(Mapping kept) {
+  // Changes `from` to kIntercept, unless the memory is a mapping of `kept`.
+  void Intercept(HoldMethod from, Mapping kept) {
     const HoldsLocked locked;
-    if (hold_ == nullptr || hold_->method == HoldMethod::kIntercept) return;
+    if (hold_ == nullptr || hold_->method != from) return;
     const KnownDeleter& known = *FindDeleter(hold_->deleter);
     const DataPointer pointer(hold_->storage, storage_layout);
     if ((kept != Mapping::kNone && known.mapping == kept) ||
@@ -216,11 +213,6 @@ class ExtraHold {
     Py_DECREF(before);
   }
 
-  bool is(HoldMethod method) const {
-    const HoldsLocked locked;
-    return hold_ != nullptr && hold_->method == method;
-  }
-
  private:
   StorageHold* hold_ = nullptr;
   HoldMethod earlier_ = HoldMethod::kIntercept;
@@ -238,7 +230,7 @@ template <HoldMethod kMethod, Mapping kKept = Mapping::kNone>
 PyObject* CallReplacing(PyObject* original, PyObject* arguments,
                         PyObject* keywords) {
   ExtraHold hold(ArgumentAt(arguments, 0));
-  if (hold.is(kMethod)) hold.Intercept(kKept);
+  hold.Intercept(kMethod, kKept);
   PyObject* result = PyObject_Call(original, arguments, keywords);
   hold.StopIntercepting();
   hold.Drop();

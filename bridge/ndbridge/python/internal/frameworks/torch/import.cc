@@ -1,6 +1,5 @@
 #include "ndbridge/python/internal/frameworks/torch/import.h"
 
-#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <optional>
@@ -12,12 +11,9 @@
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/from_python.h"
-#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/cpython/private_api.h"
-#include "ndbridge/python/internal/dlpack/exchange_table.h"
 #include "ndbridge/python/internal/frameworks/torch/abi.h"
-#include "ndbridge/python/internal/frameworks/torch/lenders.h"
 #include "ndbridge/python/internal/frameworks/torch/memory.h"
 #include "ndbridge/python/internal/frameworks/torch/refusals.h"
 
@@ -375,19 +371,6 @@ Tensor AllocateInTorch(const TorchMethods& torch, DType dtype,
                    .byte_strides = {byte_strides, shape.size()}});
   if (tensor) object = std::move(made);
   return tensor;
-}
-
-void HoldStorageInstead(TensorRep* rep, PyObject* object) {
-  if (rep->kind == OwnerKind::kAlias)
-    rep = TensorAccess::Get(*rep->owner<Tensor>());
-  if (NewTorchTensorIn(rep) != object) return;
-  const PendingErrorSaved saved;
-  ParkIfEnded([&] {
-    PyObject* storage = torch_methods.load()->untyped_storage(object);
-    if (storage == nullptr || !HoldStorageIn(rep, storage))
-      PyErr_WriteUnraisable(nullptr);
-    Py_XDECREF(storage);
-  });
 }
 
 absl::StatusOr<Source> CheckTorchExport(PyObject* object,

@@ -49,10 +49,6 @@ Tensor AllocateInTorch(const TorchMethods& torch, DType dtype,
                        absl::Span<const int64_t> shape, Order order,
                        PyRef& object);
 
-// For such a tensor that outlives the moment when Python gets `object`, which
-// could then be resized or given another storage. Otherwise it does nothing.
-void HoldStorageInstead(TensorRep* rep, PyObject* object);
-
 }  // namespace ndbridge::inline v1::internal
 
 #endif  // NDBRIDGE_PYTHON_INTERNAL_FRAMEWORKS_TORCH_IMPORT_H_

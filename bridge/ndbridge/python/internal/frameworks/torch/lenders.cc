@@ -1,9 +1,12 @@
+// Memory that torch has borrowed through `from_dlpack` or `from_numpy`, or has
+// lent to an ndarray. An import holds the real owner of such memory. It then
+// outlives a move of the storage, and a loop of round trips builds no chain of
+// owners.
+//
 // The context of a storage that borrows its memory is the memory's address and
 // a std::function, which has captured the ndarray or the DLPack tensor. Samples
 // show where that pointer lies, and which code the function has for each way of
 // borrowing. A storage that matches no sample is simply held.
-
-#include "ndbridge/python/internal/frameworks/torch/lenders.h"
 
 #include <algorithm>
 #include <atomic>

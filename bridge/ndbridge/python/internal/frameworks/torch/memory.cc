@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/internal/cpython/exceptions.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/release/owners.h"
 
@@ -75,23 +76,29 @@ Tensor WrapNewTorchTensor(PyObject* object, const TensorView& view) {
   return tensor;
 }
 
-PyObject* NewTorchTensorIn(TensorRep* rep) {
-  return rep->release == ReleaseNewTorchTensor ? *rep->owner<PyObject*>()
-                                               : nullptr;
-}
-
-bool HoldStorageIn(TensorRep* rep, PyObject* storage) {
-  StorageHolds::Taken taken;
-  const StorageHolds::Outcome outcome =
-      storage_holds.load()->take(storage, &taken);
-  if (outcome == StorageHolds::kUnsupported)
-    PyErr_SetString(PyExc_BufferError, "cannot hold this torch storage");
-  if (outcome == StorageHolds::kHeld) {
-    PyObject* object = *rep->owner<PyObject*>();
-    SetHold(rep, taken.hold);
-    Py_DECREF(object);
-  }
-  return outcome == StorageHolds::kHeld || outcome == StorageHolds::kUnowned;
+void HoldStorageInstead(TensorRep* rep, PyObject* object) {
+  if (rep->kind == OwnerKind::kAlias)
+    rep = TensorAccess::Get(*rep->owner<Tensor>());
+  if (rep->release != ReleaseNewTorchTensor ||
+      *rep->owner<PyObject*>() != object)
+    return;
+  const PendingErrorSaved saved;
+  ParkIfEnded([&] {
+    PyObject* storage = PyObject_CallMethod(object, "untyped_storage", nullptr);
+    StorageHolds::Taken taken;
+    const StorageHolds::Outcome outcome =
+        storage != nullptr ? storage_holds.load()->take(storage, &taken)
+                           : StorageHolds::kFailed;
+    if (outcome == StorageHolds::kHeld) {
+      SetHold(rep, taken.hold);
+      Py_DECREF(object);
+    } else if (outcome != StorageHolds::kUnowned) {
+      if (outcome == StorageHolds::kUnsupported)
+        PyErr_SetString(PyExc_BufferError, "cannot hold this torch storage");
+      PyErr_WriteUnraisable(nullptr);
+    }
+    Py_XDECREF(storage);
+  });
 }
 
 }  // namespace ndbridge::inline v1::internal

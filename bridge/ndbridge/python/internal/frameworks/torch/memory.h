@@ -6,8 +6,10 @@
 #include <Python.h>
 
 #include "absl/status/statusor.h"
+#include "ndbridge/core/internal/dlpack.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/python/internal/frameworks/torch/holds.h"
+#include "ndbridge/python/internal/release/owners.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -25,12 +27,23 @@ StorageHolds::Outcome WrapStorage(PyObject* storage, const TensorView& view,
 // reach, so that a reference to it is enough. Null if memory ran out.
 Tensor WrapNewTorchTensor(PyObject* object, const TensorView& view);
 
-// The object in a tensor from that function, borrowed. Otherwise null.
-PyObject* NewTorchTensorIn(TensorRep* rep);
+// For such a tensor that outlives the moment when Python gets `object`, which
+// could then be resized or given another storage. Otherwise it does nothing.
+void HoldStorageInstead(TensorRep* rep, PyObject* object);
 
-// Makes such a tensor hold the memory of `storage`, which is its object's.
-// Returns false, with an exception set, if it cannot.
-bool HoldStorageIn(TensorRep* rep, PyObject* storage);
+// `held` owns the hold in `taken`. If it is certain that the storage has its
+// memory from an export of ndbridge's, or from an ndarray that has itself
+// borrowed it, makes `held` own what that one owns. `api` is torch's. May run
+// Python code. On failure `held` is unchanged.
+absl::Status HoldLenderInstead(const DLPackExchangeAPI& api,
+                               const StorageHolds::Taken& taken,
+                               LocalTensor& held);
+
+// For AttachBaseHolder: holds the memory if `base` is a torch tensor.
+Tensor HoldTorchBase(PyObject* base, const TensorView& view);
+
+// This binary's entry in Member.
+PyObject* KeeperOfOwnExport(const void* managed, bool legacy);
 
 }  // namespace ndbridge::inline v1::internal
 

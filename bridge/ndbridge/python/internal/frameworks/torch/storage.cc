@@ -1,5 +1,6 @@
 #include "ndbridge/python/internal/frameworks/torch/storage.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -33,15 +34,6 @@ absl::StatusOr<void*> AddressFrom(PyObject* result) {
   return address;
 }
 
-// The position of `wanted` among the words from `first` up to `count`, or
-// `count`.
-size_t FindWord(const void* words, size_t first, size_t count,
-                const void* wanted) {
-  size_t i = first;
-  while (i < count && static_cast<void* const*>(words)[i] != wanted) ++i;
-  return i;
-}
-
 absl::StatusOr<std::optional<DataPointer::Layout>> InspectSample(
     PyObject* type) {
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef sample, Checked(PyObject_CallFunction(
@@ -53,16 +45,18 @@ absl::StatusOr<std::optional<DataPointer::Layout>> InspectSample(
                                             storage, "data_ptr", nullptr)));
   DataPointer::Layout layout = {};
   const size_t object_words = Py_TYPE(storage)->tp_basicsize / sizeof(void*);
-  layout.storage =
-      FindWord(storage, sizeof(PyObject) / sizeof(void*), object_words, inner);
+  auto* fields = reinterpret_cast<void* const*>(storage);
+  layout.storage = std::find(fields + sizeof(PyObject) / sizeof(void*),
+                             fields + object_words, inner) -
+                   fields;
   if (inner == nullptr || layout.storage == object_words) return std::nullopt;
 
   // The address, a std::unique_ptr of the context, the device, and the size.
   // The standard libraries differ in the order of the unique_ptr's two words.
-  layout.data = FindWord(inner, 0, kStorageWords, data);
+  auto* words = static_cast<void* const*>(inner);
+  layout.data = std::find(words, words + kStorageWords, data) - words;
   layout.device = layout.data + 3;
   if (layout.device + 1 >= kStorageWords) return std::nullopt;
-  auto* words = static_cast<void* const*>(inner);
   const bool context_first = words[layout.data + 1] == data;
   layout.context = layout.data + (context_first ? 1 : 2);
   layout.deleter = layout.data + (context_first ? 2 : 1);

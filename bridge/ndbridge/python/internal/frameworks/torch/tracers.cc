@@ -1,5 +1,6 @@
 #include "ndbridge/python/internal/frameworks/torch/tracers.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -24,11 +25,8 @@ struct TracerSigns {
   PyRef forward_mode;  // The globals of torch.autograd.forward_ad.
   PyRef level_name;
   PyRef no_level;
-  PyRef is_jit_tracing;
   PyRef dispatch_modes;
-  PyRef has_function_mode;  // make_fx sets one, also before dispatch.
-  // It answers for the last three in a fifth of their time. It may be null.
-  bool (*has_key)(uint16_t) = nullptr;
+  bool (*has_key)(uint16_t) = nullptr;  // Null if it is missing.
   uint16_t keys[std::size(kTracerKeys)] = {};
 };
 
@@ -72,10 +70,7 @@ NDBRIDGE_COLD NDBRIDGE_NOINLINE absl::Status FindTracerSigns() {
       signs.level_name, Checked(PyUnicode_InternFromString("_current_level")));
   NDBRIDGE_ASSIGN_OR_RETURN(signs.no_level, Checked(PyLong_FromLong(-1)));
   static constinit Name native("torch._C");
-  signs.is_jit_tracing = LoadedAttribute(native, "_is_tracing");
   signs.dispatch_modes = LoadedAttribute(native, "_len_torch_dispatch_stack");
-  signs.has_function_mode =
-      LoadedAttribute(native, "_is_torch_function_mode_enabled");
   if (absl::Status found = FindTracerKeys(signs);
       !found.ok() && !IsOrdinaryError(found)) {
     return found;
@@ -128,18 +123,8 @@ absl::StatusOr<bool> TorchRecordsNothing() {
                               signs.level_name.get()) != signs.no_level.get()) {
     return false;
   }
-  if (signs.has_key != nullptr) [[likely]] {
-    for (const uint16_t key : signs.keys) {
-      if (signs.has_key(key)) return false;
-    }
-    return true;
-  }
-  for (const PyRef* sign : {&signs.is_jit_tracing, &signs.dispatch_modes,
-                            &signs.has_function_mode}) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const bool shows, *sign ? AskTorch(*sign) : true);
-    if (shows) return false;
-  }
-  return true;
+  return signs.has_key != nullptr &&
+         std::ranges::none_of(signs.keys, signs.has_key);
 }
 
 absl::Status CheckNotTracedByTorch(PyObject* tensor) {
