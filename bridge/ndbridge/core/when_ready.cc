@@ -55,6 +55,8 @@ class EventWaiters {
   std::optional<Pending> Take() {
     const MutexLock lock(mutex_);
     std::optional<Pending> next;
+    if (queue_ == nullptr)
+      return next;  // A callback forked, and this is the child.
     if (queue_->empty()) {
       --threads_;
     } else {

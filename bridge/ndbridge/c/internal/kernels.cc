@@ -106,10 +106,7 @@ ndb_error* NewKernel(const char* text, const ndb_require* const* needs,
 class GilTaken {
  public:
   GilTaken() : taken_(!HoldsGil()) {
-    if (!taken_) return;
-    // The first call may be the one that initializes the runtime.
-    const auto ensure = shared_state != nullptr ? EnsureGil : PyGILState_Ensure;
-    ParkIfEnded([&] { state_ = ensure(); });
+    if (taken_) ParkIfEnded([this] { state_ = EnsureGil(); });
   }
   GilTaken(const GilTaken&) = delete;
   ~GilTaken() {

@@ -176,9 +176,10 @@ SharingRegistry::Hold SharingRegistry::Find(Extent extent) {
   for (auto next = allocations_.upper_bound(extent.begin);
        next != allocations_.begin();) {
     --next;
-    if (Hold allocation = next->second->self.lock())
+    if (Hold allocation = next->second->self.lock()) {
       return extent.end <= next->first + allocation->size() ? allocation
                                                             : nullptr;
+    }
   }
   return nullptr;
 }

@@ -42,7 +42,8 @@ absl::StatusOr<std::shared_ptr<WatchedChild>> WatchedChild::Start(
 
 void WatchedChild::Watch(absl::FunctionRef<void()> tick) {
   for (auto patience = kExitWait; !has_ended_; tick()) {
-    if (killed_ && (patience -= kWatchPause).count() < 0) {
+    if (killed_) patience -= kWatchPause;
+    if (patience.count() < 0) {
       // It is stuck in the system, and must still be reaped when it ends.
       const auto reap = [](void* argument) {
         const auto self = static_cast<WatchedChild*>(argument)->self_;

@@ -68,8 +68,10 @@ NDBRIDGE_NOINLINE void ParkIfEnded(Function function) {
   guard.returned = true;
 }
 
-// PyGILState_Ensure, for a thread that may be new to Python. After Initialize.
-inline PyGILState_STATE EnsureGil() { return Shared().ensure_gil(); }
+// PyGILState_Ensure, for a thread that may be new to Python.
+inline PyGILState_STATE EnsureGil() {
+  return shared_state != nullptr ? Shared().ensure_gil() : PyGILState_Ensure();
+}
 
 // Releases the GIL, which the caller holds, for its own lifetime.
 class GilReleased {

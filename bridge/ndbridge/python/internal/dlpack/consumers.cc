@@ -11,6 +11,7 @@
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/core/internal/dlpack.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/float_format.h"
 #include "ndbridge/device/internal/table.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
