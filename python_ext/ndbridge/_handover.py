@@ -32,7 +32,10 @@ importlib.util.module_from_spec(spec)._keep_offers(
 
 
 def arrange() -> None:
-    """Call it once. It holds for forked children too."""
+    """Call it once. It holds for forked children too.
+
+    Finalizers are undocumented, but only they can run after the queues are flushed.
+    """
 
     def add_finalizers(_: object) -> None:
         # Before and after the queues are flushed, which is at -5.
