@@ -83,7 +83,7 @@ struct BorrowedJob {
   void Work() {
     int64_t own = 0;
     for (int64_t i = next++; i < count; i = next++, ++own) task(i);
-    if (own != 0 && (done += own) == count) finished.Post();
+    if (own != 0 && done.fetch_add(own) + own == count) finished.Post();
   }
 
   void Leave() {

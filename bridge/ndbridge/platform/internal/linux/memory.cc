@@ -36,9 +36,10 @@ uint64_t LeftInGroup(const std::string& folder, const char* limit_file,
 size_t AvailableMemory(const char* root) {
   const std::string machine = absl::StrCat(root, "/proc/meminfo");
   uint64_t left = UINT64_MAX;
-  if (const auto kibibytes = NumberIn(machine.c_str(), "MemAvailable:"))
+  if (const auto kibibytes = NumberIn(machine.c_str(), "MemAvailable:")) {
     left = (*kibibytes + NumberIn(machine.c_str(), "SwapFree:").value_or(0)) *
            1024;
+  }
   ForEachGroup(root, "memory", [&](const char* group) {
     left = std::min(
         {left,
