@@ -54,6 +54,7 @@ absl::StatusOr<Tensor> SharePlainArray(PyObject* object,
                                        const ArrayNeeds& needs);
 absl::StatusOr<Tensor> ImportAnything(PyObject* object, const Require* require);
 
+NDBRIDGE_BEGIN_READING_OPTIONALS
 // The same steps at the caller, where a Require that is written out becomes a
 // few constants.
 NDBRIDGE_INLINE absl::StatusOr<Tensor> ImportInline(PyObject* object,
@@ -69,6 +70,7 @@ NDBRIDGE_INLINE absl::StatusOr<Tensor> ImportInline(PyObject* object,
   }
   return tensor;
 }
+NDBRIDGE_END_READING_OPTIONALS
 
 // The default under stream order. It is as fast as null.
 const Require& OrderedDefault();

@@ -54,6 +54,18 @@
 
 #endif
 
+// Around inlined code that reads a std::optional. With a sanitizer, GCC loses
+// track of the test for a value, and warns that there may be none.
+#if defined(__GNUC__) && !defined(__clang__)
+#define NDBRIDGE_BEGIN_READING_OPTIONALS \
+  NDBRIDGE_PRAGMA(GCC diagnostic push)   \
+  NDBRIDGE_PRAGMA(GCC diagnostic ignored "-Wmaybe-uninitialized")
+#define NDBRIDGE_END_READING_OPTIONALS NDBRIDGE_PRAGMA(GCC diagnostic pop)
+#else
+#define NDBRIDGE_BEGIN_READING_OPTIONALS
+#define NDBRIDGE_END_READING_OPTIONALS
+#endif
+
 // For a variable or function that each binary has its own of, whatever its
 // build's flags. On Windows that is so for every one.
 #if NDBRIDGE_WINDOWS
