@@ -35,7 +35,8 @@ def test_a_bare_loan_that_ends_in_use_stops_the_program(way, tmp_path):
     result = subprocess.run(
         [*host_program("tests/host"), f"--gtest_filter=BareLoan.{way}"],
         env=os.environ | {"VIRTUAL_ENV": ""},
-        cwd=tmp_path,
+        # For a core dump. Under Wine, the host's paths have no drive letter.
+        cwd=None if systems.WINDOWS else tmp_path,
         capture_output=True,
         text=True,
         timeout=200,

@@ -89,9 +89,10 @@ def run(code, stop_at):
         return trace if frame.f_code is job else None
 
     if monitoring := getattr(sys, "monitoring", None):
-        monitoring.use_tool_id(3, "test")
-        monitoring.register_callback(3, monitoring.events.INSTRUCTION, reached)
-        monitoring.set_local_events(3, job, monitoring.events.INSTRUCTION)
+        tool = next(n for n in range(6) if monitoring.get_tool(n) is None)
+        monitoring.use_tool_id(tool, "test")
+        monitoring.register_callback(tool, monitoring.events.INSTRUCTION, reached)
+        monitoring.set_local_events(tool, job, monitoring.events.INSTRUCTION)
     else:
         sys.settrace(trace)
     try:
@@ -99,7 +100,7 @@ def run(code, stop_at):
     except Stop:
         pass
     finally:
-        monitoring.free_tool_id(3) if monitoring else sys.settrace(None)
+        monitoring.free_tool_id(tool) if monitoring else sys.settrace(None)
     return state["points"], state["held"]
 
 
