@@ -58,9 +58,8 @@ void CALLBACK AfterThread(PTP_CALLBACK_INSTANCE instance, void* pointer,
 // A new thread inherits no priority, cores or floating-point mode here.
 bool StartThread(const char* name, void (*main)(void*), void* argument) {
   if (OtherThreadsWereEnded()) return false;
-  // MinGW's first atomic wait or notice calls atexit, which blocks for as long
-  // as
-  // another thread is inside exit. That thread may be waiting for the new one.
+  // MinGW's first use of atomic waits calls atexit, which blocks while another
+  // thread is inside exit. That thread may be waiting for the new one.
   static constinit std::atomic<int> first_use = 0;
   first_use.notify_one();
   auto* start = new (std::nothrow) ThreadStart{main, argument};
