@@ -5,6 +5,7 @@ import ctypes
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -13,7 +14,9 @@ from pathlib import Path
 WINDOWS = sys.platform == "win32"
 # `./dev test --ports` sets this. See tools/ports/ports.sh.
 PORT = os.environ.get("NDBRIDGE_PORT", "")
-EMULATOR = ["qemu-aarch64-static"] if PORT.startswith("linux-aarch64") else []
+# With its folder, since some tests empty PATH.
+QEMU = shutil.which("qemu-aarch64-static") or "qemu-aarch64-static"
+EMULATOR = [QEMU] if PORT.startswith("linux-aarch64") else []
 DRIVER = "nvcuda.dll" if WINDOWS else "libcuda.so.1"
 SLEEPER = [sys.executable, "-S", "-c", "import time; time.sleep(1000)"]
 

@@ -4,6 +4,7 @@
 
 #include <process.h>
 
+#include <atomic>
 #include <memory>
 #include <new>
 
