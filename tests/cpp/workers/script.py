@@ -237,10 +237,14 @@ def send_signal(process, name):
     os.kill(process, signal.Signals[name])
 
 
+# Each needs a new region, since the host asks the worker only for one that it lacks.
+region_sizes = iter(range(1 << 28, 1 << 30, 1 << 20))
+
+
 def stop_after_replying():
     last = np.zeros(1)
     weakref.finalize(last, os.kill, os.getpid(), signal.SIGSTOP)
-    return nb.empty(1 << 28, "u1", shared=True), last
+    return nb.empty(next(region_sizes), "u1", shared=True), last
 
 
 def crash(how):
