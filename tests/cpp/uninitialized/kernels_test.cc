@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include "../python/in_python.h"
 #include "ndbridge/c_api.h"
 
 namespace {
@@ -27,13 +28,5 @@ TEST(Uninitialized, AKernelBeginsWithoutTheGil) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  ::testing::InitGoogleTest(&argc, argv);
-  PyConfig config;
-  PyConfig_InitPythonConfig(&config);
-  PyConfig_SetBytesString(&config, &config.executable, PYTHON);
-  const PyStatus status = Py_InitializeFromConfig(&config);
-  PyConfig_Clear(&config);
-  if (PyStatus_Exception(status) != 0) Py_ExitStatusException(status);
-  const int result = RUN_ALL_TESTS();
-  return Py_FinalizeEx() == 0 ? result : 1;
+  return ndbridge::test::RunTestsInPython(argc, argv, [] { return true; });
 }
