@@ -9,8 +9,8 @@ option(NDBRIDGE_UNITY "Compile each target as one file, in half the time" ON)
 mark_as_advanced(NDBRIDGE_UNITY)
 
 function(_ndbridge_library folder)
-    file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${NDBRIDGE_INCLUDE_DIR}/ndbridge/${folder}/*.cc")
-set(target ndbridge_${folder})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${NDBRIDGE_INCLUDE_DIR}/ndbridge/${folder}/*.cc")
+  set(target ndbridge_${folder})
   add_library(${target} STATIC EXCLUDE_FROM_ALL ${sources})
   target_include_directories(${target} PUBLIC "${NDBRIDGE_INCLUDE_DIR}")
   target_compile_features(${target} PUBLIC cxx_std_20)
@@ -60,6 +60,7 @@ foreach(_ndbridge_target ndbridge_convert ndbridge_blocks)
     "$<TARGET_PROPERTY:${NDBRIDGE_HIGHWAY_TARGET},INTERFACE_INCLUDE_DIRECTORIES>")
 endforeach()
 
+_ndbridge_library(operators PUBLIC ndbridge_convert PRIVATE absl::inlined_vector)
 _ndbridge_library(worker PUBLIC ndbridge::convert PRIVATE absl::cord absl::inlined_vector)
 add_library(ndbridge::worker ALIAS ndbridge_worker)
 set(_ndbridge_python python3)
@@ -70,7 +71,7 @@ target_compile_definitions(ndbridge_worker PRIVATE NDBRIDGE_DEFAULT_PYTHON="${_n
 
 if(NDBRIDGE_PYTHON)
   _ndbridge_library(python
-    PUBLIC ndbridge::convert absl::any_invocable Python::Module
+    PUBLIC ndbridge::convert ndbridge_operators absl::any_invocable Python::Module
     PRIVATE Python::NumPy ndbridge_dlpack absl::cord absl::inlined_vector ${CMAKE_DL_LIBS})
   # The one file that defines NumPy's function table.
   set_source_files_properties(

@@ -18,6 +18,7 @@
 #include "python_ext/arguments.h"
 #include "python_ext/dtype_type.h"
 #include "python_ext/functions.h"
+#include "python_ext/operators/operator_type.h"
 #include "python_ext/quantization_type.h"
 #include "python_ext/tensor_type.h"
 
@@ -278,6 +279,7 @@ absl::Status SetUp(PyObject* module) {
   NDBRIDGE_RETURN_IF_ERROR(AddDTypes(module));
   NDBRIDGE_RETURN_IF_ERROR(AddTensorType(module));
   NDBRIDGE_RETURN_IF_ERROR(AddQuantization(module));
+  NDBRIDGE_RETURN_IF_ERROR(AddOperators(module));
   NDBRIDGE_RETURN_IF_ERROR(AddAllocatorFunctions(module));
   for (PyMethodDef* more : {copy_functions, quantize_functions, block_functions,
                             pickle_functions, sharing_functions})

@@ -65,6 +65,9 @@ target_compile_options(ndb_probe PRIVATE -fno-exceptions -fno-rtti -Wpedantic -W
 _ndbridge_add_table_module(kernel_probe modules/kernel_probe.cc)
 target_compile_options(kernel_probe PRIVATE -O1 -fno-exceptions -fno-rtti -Wpedantic -Wconversion -Wshadow)
 
+_ndbridge_add_table_module(operator_probe modules/operator_probe.cc)
+target_compile_options(operator_probe PRIVATE -O1 -fno-rtti -Wpedantic -Wshadow)
+
 _ndbridge_add_module(ndb_linked modules/ndb_probe.cc)
 target_compile_definitions(ndb_linked PRIVATE PROBE_INIT=PyInit_ndb_linked)
 target_link_libraries(ndb_linked PRIVATE ndbridge::runtime)

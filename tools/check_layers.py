@@ -21,6 +21,7 @@ LAYERS = [
     ["device/"],
     ["convert/"],
     ["blocks/", "convert/block_tensor.h"],
+    ["operators/"],
     ["cuda/"],
     # The manual shows these four headers under embed/, but they need no Python.
     [

@@ -112,6 +112,8 @@ typedef struct ndb_runs ndb_runs;
 typedef struct ndb_blocks ndb_blocks;
 // A counted reference to a Python callable.
 typedef struct ndb_callback ndb_callback;
+// A kernel with a name and a function. `operator_new` makes one.
+typedef struct ndb_operator ndb_operator;
 
 // The element types, which docs/dtypes.md describes. A later runtime may have
 // more of them, so structs and entries hold a dtype as a plain integer.
@@ -568,6 +570,63 @@ typedef struct ndb_operand {
   int64_t batch_rank;  // The number of leading axes that "..." stands for.
   void* reserved;      // For the runtime. Do not change it.
 } ndb_operand;
+
+// One parameter of an operator: an array, or a scalar.
+typedef struct ndb_parameter {
+  // For an array, what `kernel_new` takes as its `needs` and its `flags`.
+  const ndb_require* require;
+  uint32_t flags;
+  // Zero for an array. For a scalar it is NDB_BOOL, NDB_FLOAT64, or an integer
+  // dtype of 8 bits or more, which limits the values that it accepts.
+  int32_t scalar;
+} ndb_parameter;
+
+// The value of a scalar. A bool or an integer is in `integer`, and a float is
+// in `real`.
+typedef struct ndb_scalar {
+  int64_t integer;
+  double real;
+} ndb_scalar;
+
+// What an operator's function receives. It is all borrowed until the function
+// returns. Each list is in the order of the signature.
+typedef struct ndb_operator_call {
+  size_t struct_size;
+  // One view for each array. It meets the array's requirement. Its "..." has
+  // been broadcast, and may be only a part of what the caller passed.
+  const ndb_view* const* views;
+  // For each view, the number of leading axes that "..." stands for.
+  const int32_t* batch_ranks;
+  const ndb_scalar* scalars;
+  uintptr_t stream;  // For `run_cuda`: the stream on which to queue the work.
+} ndb_operator_call;
+
+// Describes an operator. docs/operators.md gives the rules for its functions.
+typedef struct ndb_operator_spec {
+  size_t struct_size;
+  // The operator must become the attribute `name` of the module `module`, since
+  // that is where a pickle looks for it.
+  const char* module;
+  const char* name;
+  const char* doc;  // It may be NULL.
+  // Such as "x[... d], w[d], eps=1e-6 -> out[... d]".
+  const char* signature;
+  // One item for each of the `count` names in the signature.
+  const ndb_parameter* parameters;
+  size_t count;
+  // Computes the outputs on the CPU, and returns NULL or an error from this
+  // table. Several threads may call it at once, without the GIL.
+  ndb_error* (*run)(void* context, const ndb_operator_call* call);
+  // NULL, or a function that queues the same work on a GPU. The tensors' device
+  // is the current one.
+  ndb_error* (*run_cuda)(void* context, const ndb_operator_call* call);
+  void* context;  // It must stay valid for ever.
+  // NULL, or the function that computes the gradients. Its signature follows
+  // from this one, so it needs only the fields from `parameters` to `context`.
+  // Its arrays are the inputs, the outputs' gradients, and then as outputs the
+  // inputs' gradients. Only arrays that can hold floats have gradients.
+  const struct ndb_operator_spec* vjp;
+} ndb_operator_spec;
 
 // One of the named tensors, such as "scales", in which a block format is
 // stored.
@@ -1094,6 +1153,31 @@ typedef struct ndb_api {
   int (*callback_traverse)(const ndb_callback* callback,
                            int (*visit)(PyObject* callable, void* argument),
                            void* argument);
+
+  // ---- Operators. These may be called on any thread.
+  // An operator is a kernel that also runs inside compiled models: see
+  // docs/operators.md. Such a model may refer to it at any time, so an operator
+  // is never freed.
+
+  // Makes an operator from a copy of `spec`.
+  ndb_error* (*operator_new)(const ndb_operator_spec* spec,
+                             const ndb_operator** result);
+  // Runs an operator on memory that it only borrows, and uses no Python.
+  // `views` has one view for each array, outputs included, which must overlap
+  // no other. `scalars` has a value for each scalar, or is NULL for their
+  // defaults. On the CPU, inputs are converted if necessary, and a large call
+  // uses several threads. On a GPU the work is queued on `stream`.
+  ndb_error* (*operator_run)(const ndb_operator* op,
+                             const ndb_view* const* views, size_t count,
+                             const ndb_scalar* scalars, uintptr_t stream);
+
+  // ---- These two need the GIL, and the table of ndb_import_package().
+
+  // Returns a new `ndbridge.Operator` that calls `op`.
+  PyObject* (*operator_to_python)(const ndb_operator* op);
+  // Finds the operator that an `ndbridge.Operator` calls.
+  ndb_error* (*operator_from_python)(PyObject* object,
+                                     const ndb_operator** result);
 } ndb_api;
 
 // Returns the table of the runtime that is linked into this binary. The

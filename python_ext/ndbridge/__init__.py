@@ -1,8 +1,10 @@
 """Share tensors between a C++ runtime and NumPy, without copies."""
 
 import contextlib as _contextlib
+import importlib as _importlib
 import os as _os
 from collections.abc import Iterator as _Iterator
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from ndbridge import _core
 from ndbridge._blocks import BlockTensor, as_blocks, quantize_blocks
@@ -30,10 +32,33 @@ from ndbridge._core import (
 )
 from ndbridge._core import __version__ as __version__
 
+# These are imported when they are first used.
+_LAZY = {
+    "ArraySpec": "_operators.tracing",
+    "Operator": "_operators.operator",
+    "register_operators": "_operators.routes",
+}
+if _TYPE_CHECKING:
+    from ndbridge._operators.operator import Operator
+    from ndbridge._operators.routes import register_operators
+    from ndbridge._operators.tracing import ArraySpec
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'ndbridge' has no attribute {name!r}")
+        return getattr(_importlib.import_module(f"ndbridge.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})
+
+
 __all__ = [
+    "ArraySpec",
     "BlockTensor",
     "CopyRequiredError",
     "DType",
+    "Operator",
     "Quantization",
     "Stats",
     "Tensor",
@@ -53,6 +78,7 @@ __all__ = [
     "quantization_from_range",
     "quantize",
     "quantize_blocks",
+    "register_operators",
     "set_num_threads",
     "stats",
     "to_framework",

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import (
     Any,
@@ -6,6 +6,7 @@ from typing import (
     Final,
     Literal,
     Protocol,
+    Self,
     SupportsIndex,
     TypeAlias,
     final,
@@ -292,3 +293,27 @@ def _block_rows(fields: object, start: int, stop: int, /) -> Any: ...
 def _quantize_blocks(
     x: object, format: str, dtype: object, block_shape: object, parts: object, /
 ) -> Any: ...
+
+class _OperatorBase:
+    def __new__(cls, id: int, /, *args: Any) -> Self: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    # A call's input arrays, its scalars, and None or an item for each output.
+    def _bind(
+        self, /, *args: Any, **kwargs: Any
+    ) -> tuple[tuple[Any, ...], dict[str, Any], tuple[Any, ...] | None]: ...
+    # Runs such a call at once, as a kernel would, unseen by any framework.
+    def _run(
+        self, inputs: tuple[Any, ...], scalars: Mapping[str, Any], out: Any = None, /
+    ) -> Any: ...
+    def _plan(
+        self, framework: str, inputs: tuple[Any, ...], scalars: Mapping[str, Any], /
+    ) -> tuple[tuple[Any, ...], tuple[Any, ...]]: ...
+    def _describe(self) -> dict[str, Any]: ...
+
+def _adopt_operator_class(
+    cls: type[_OperatorBase],
+    routes: dict[type, int],
+    route_of: Callable[[type], int],
+    handlers: list[Callable[..., Any] | None],
+    /,
+) -> None: ...

@@ -173,6 +173,7 @@ cdef extern from "ndbridge/c_api.h":
     ctypedef struct ndb_runs
     ctypedef struct ndb_blocks
     ctypedef struct ndb_callback
+    ctypedef struct ndb_operator
     ctypedef struct ndb_device:
         int32_t type
         int32_t index
@@ -269,6 +270,31 @@ cdef extern from "ndbridge/c_api.h":
         ndb_tensor* tensor
         int64_t batch_rank
         void* reserved
+    ctypedef struct ndb_parameter:
+        const ndb_require* require
+        uint32_t flags
+        int32_t scalar
+    ctypedef struct ndb_scalar:
+        int64_t integer
+        double real
+    ctypedef struct ndb_operator_call:
+        size_t struct_size
+        const ndb_view* const* views
+        const int32_t* batch_ranks
+        const ndb_scalar* scalars
+        uintptr_t stream
+    ctypedef struct ndb_operator_spec:
+        size_t struct_size
+        const char* module
+        const char* name
+        const char* doc
+        const char* signature
+        const ndb_parameter* parameters
+        size_t count
+        ndb_error* (*run)(void* context, const ndb_operator_call* call) noexcept nogil
+        ndb_error* (*run_cuda)(void* context, const ndb_operator_call* call) noexcept nogil
+        void* context
+        const ndb_operator_spec* vjp
     ctypedef struct ndb_block_part:
         const char* name
         ndb_tensor* tensor
@@ -386,5 +412,9 @@ cdef extern from "ndbridge/c_api.h":
         void (*report_lost_write)(uint64_t thread) noexcept nogil
         ndb_error* (*keep_alive)(const ndb_tensor* tensor, object parent, ndb_tensor** result) noexcept
         int (*callback_traverse)(const ndb_callback* callback, int (*visit)(object callable, void* argument), void* argument) noexcept
+        ndb_error* (*operator_new)(const ndb_operator_spec* spec, const ndb_operator** result) noexcept nogil
+        ndb_error* (*operator_run)(const ndb_operator* op, const ndb_view* const* views, size_t count, const ndb_scalar* scalars, uintptr_t stream) noexcept nogil
+        object (*operator_to_python)(const ndb_operator* op)
+        ndb_error* (*operator_from_python)(object obj, const ndb_operator** result) noexcept
     const ndb_api* ndb_import() except NULL
     const ndb_api* ndb_import_package() except NULL

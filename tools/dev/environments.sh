@@ -90,13 +90,13 @@ make_numpy() {
 # Beside the peers, whose packages it sees. ggml's base library needs no other.
 make_formats() {
   make_env build/envs/ggml --no-deps 'llama.cpp=*=cpu*'
-  build/envs/peers/bin/python -m venv --clear --without-pip --system-site-packages build/envs/formats
-  pip_install build/envs/formats --no-compile --group formats
+  make_beside_peers formats
 }
 
-make_serve() {
-  build/envs/peers/bin/python -m venv --clear --without-pip --system-site-packages build/envs/serve
-  pip_install build/envs/serve --no-compile --group serve
+# make_beside_peers GROUP
+make_beside_peers() {
+  build/envs/peers/bin/python -m venv --clear --without-pip --system-site-packages "build/envs/$1"
+  pip_install "build/envs/$1" --no-compile --group "$1"
 }
 
 make_oldest_peers() {

@@ -20,6 +20,7 @@ const ndb_api* ndb_linked_api() {
     c::AddViewEntries(api);
     c::AddRunEntries(api);
     c::AddKernelEntries(api);
+    c::AddOperatorEntries(api);
     c::AddBlockEntries(api);
     c::AddCallbackEntries(api);
     c::AddClassEntries(api);

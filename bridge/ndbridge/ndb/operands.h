@@ -15,6 +15,14 @@ NDB_BEGIN_NAMESPACE
 
 namespace internal {
 
+// One array of a call. A kernel has its tensor, and an operator only its view.
+struct Lent {
+  const ndb_api* api;
+  ndb_tensor* tensor;
+  const ndb_view* view;
+  int32_t batch_rank;
+};
+
 // Remembers that an item of one operand was given the wrong number of indices.
 // Such an access reaches `spare` instead of the array.
 struct IndexFault {
@@ -49,13 +57,19 @@ class Operand {
 
  public:
   // For ndbridge's own use.
-  Operand(internal::InPlace /*tag*/, const ndb_api* api,
-          const ndb_operand& operand, internal::IndexFault& fault)
-      : api_(api),
-        operand_(&operand),
+  Operand(internal::InPlace /*tag*/, const internal::Lent& lent,
+          internal::IndexFault& fault)
+      : api_(lent.api),
+        tensor_(lent.tensor),
         fault_(&fault),
+        batch_rank_(lent.batch_rank),
         view_(internal::Unset{}) {
-    api->view(operand.tensor, &view_);
+    if (lent.view == nullptr) {
+      api_->view(tensor_, &view_);
+    } else {
+      static_cast<ndb_view&>(view_) = *lent.view;
+      view_.struct_size = sizeof(ndb_view);
+    }
   }
   internal::IndexFault& fault(internal::InPlace /*tag*/) const {
     return *fault_;
@@ -69,19 +83,19 @@ class Operand {
     return view_.shape[axis < 0 ? axis + rank() : axis];
   }
   // The number of leading axes that "..." stands for.
-  int32_t batch_rank() const {
-    return static_cast<int32_t>(operand_->batch_rank);
-  }
+  int32_t batch_rank() const { return batch_rank_; }
   // The address, layout and dtype of the whole array.
   const View& view() const { return view_; }
 
-  // Returns a new reference to the array, which you may keep after the call.
-  Tensor tensor() const { return {api_, api_->retain(operand_->tensor)}; }
+  // Returns a new reference to the array, which you may keep after the call. An
+  // operator only borrows its arrays, so there the result is null.
+  Tensor tensor() const { return {api_, api_->retain(tensor_)}; }
 
  private:
   const ndb_api* api_;
-  const ndb_operand* operand_;
+  ndb_tensor* tensor_;
   internal::IndexFault* fault_;
+  int32_t batch_rank_;
   View view_;
 };
 

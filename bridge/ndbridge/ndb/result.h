@@ -163,7 +163,11 @@ struct ErrorAccess {
   static ndb_error* ReleaseTo(const ndb_api* api, Error error) {
     return error.ok() || api == error.api_
                ? error.release()
-               : api->error_new(NDB_RUNTIME_ERROR, error.message());
+               : api->error_new(error.kind() == NDB_COPY_REQUIRED_ERROR ||
+                                        error.kind() == NDB_INTERRUPT
+                                    ? NDB_RUNTIME_ERROR
+                                    : error.kind(),
+                                error.message());
   }
 };
 

@@ -18,6 +18,7 @@ void AddExportEntries(ndb_api& api);
 void AddViewEntries(ndb_api& api);
 void AddRunEntries(ndb_api& api);
 void AddKernelEntries(ndb_api& api);
+void AddOperatorEntries(ndb_api& api);
 void AddBlockEntries(ndb_api& api);
 void AddCallbackEntries(ndb_api& api);
 void AddClassEntries(ndb_api& api);

@@ -8,23 +8,11 @@
 #include "ndbridge/c/internal/entries.h"
 #include "ndbridge/c/internal/handles.h"
 #include "ndbridge/c/internal/structs.h"
-#include "ndbridge/core/internal/allocation.h"
-#include "ndbridge/core/internal/layout.h"
-#include "ndbridge/core/internal/validate.h"
 
 namespace ndbridge::inline v1::internal::c {
 namespace {
 
 static_assert(NDB_MAX_OPERANDS == kMaxOperands);
-
-// The result points into `dims`.
-absl::StatusOr<TensorView> ReadValidView(const ndb_view* given,
-                                         int64_t (&dims)[2 * kMaxRank]) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const TensorSpec spec, ReadView(given, "view"));
-  if (!IsSurelyValid(spec)) NDBRIDGE_RETURN_IF_ERROR(CheckSpec(spec));
-  int64_t strides[kMaxRank];
-  return ViewWithDimsAt(ViewOf(spec, strides), dims);
-}
 
 ndb_error* BeginRuns(const ndb_view* const* views, const uint32_t* access,
                      size_t count, ndb_runs** result) {

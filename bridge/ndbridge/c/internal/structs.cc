@@ -8,7 +8,9 @@
 
 #include "absl/types/span.h"
 #include "ndbridge/c/internal/handles.h"
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/validate.h"
 
 namespace ndbridge::inline v1::internal::c {
@@ -122,6 +124,14 @@ absl::StatusOr<TensorSpec> ReadView(const ndb_view* given, const char* name,
   spec.packed = view.packed != 0;
   NDBRIDGE_ASSIGN_OR_RETURN(spec.device, ReadDevice(view.device));
   return spec;
+}
+
+absl::StatusOr<TensorView> ReadValidView(const ndb_view* given,
+                                         int64_t (&dims)[2 * kMaxRank]) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const TensorSpec spec, ReadView(given, "view"));
+  if (!IsSurelyValid(spec)) NDBRIDGE_RETURN_IF_ERROR(CheckSpec(spec));
+  int64_t strides[kMaxRank];
+  return ViewWithDimsAt(ViewOf(spec, strides), dims);
 }
 
 absl::StatusOr<Quantization> ReadQuantization(const ndb_quantization* given) {

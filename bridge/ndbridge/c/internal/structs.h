@@ -17,6 +17,7 @@
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/core/tensor_spec.h"
 #include "ndbridge/core/tensor_view.h"
+#include "ndbridge/operators/internal/signature.h"
 
 namespace ndbridge::inline v1::internal::c {
 
@@ -84,6 +85,9 @@ inline Stream ReadStream(uintptr_t stream) {
 // refused, unless the caller keeps the scale in another way.
 absl::StatusOr<TensorSpec> ReadView(const ndb_view* given, const char* name,
                                     bool accept_scale = false);
+// A view that has been validated. The result points into `dims`.
+absl::StatusOr<TensorView> ReadValidView(const ndb_view* given,
+                                         int64_t (&dims)[2 * kMaxRank]);
 absl::StatusOr<Quantization> ReadQuantization(const ndb_quantization* given);
 
 struct FullRequire {
@@ -91,6 +95,10 @@ struct FullRequire {
   bool same_device = false;
 };
 absl::StatusOr<FullRequire> ReadRequire(const ndb_require* given);
+
+// Gives a parameter of the signature `text` its requirement and its flags.
+absl::Status ReadKernelParameter(const ndb_require* given, uint32_t flags,
+                                 const char* text, KernelParameter& parameter);
 
 // For a `destination` that is null, or has passed CheckOutput.
 void WriteView(ndb_view* destination, const TensorView& view);

@@ -99,13 +99,6 @@ class BoundKernel<Function, R(P...)> {
   }
 
  private:
-  // How many arrays come before a parameter.
-  static constexpr size_t ArraysBefore(size_t end) {
-    constexpr bool kAreArrays[] = {Parameter<P>::kIsOperand...};
-    size_t count = 0;
-    for (size_t i = 0; i < end; ++i) count += kAreArrays[i] ? 1 : 0;
-    return count;
-  }
   static constexpr size_t kArrays =
       (size_t{Parameter<P>::kIsOperand} + ... + 0);
   static_assert(kArrays >= 1 && kArrays <= NDB_MAX_OPERANDS,
@@ -132,37 +125,36 @@ class BoundKernel<Function, R(P...)> {
       return Error(api, error);
     CallInProgress call(api, kernel_.get(), operands);
     Tensor extra;
-    if (Error error =
-            Invoke(extra, operands,
-                   typename Parameter<P>::Held(
-                       api, operands + kArraysBefore<kIndices>, given)...);
+    const auto invoke = [&](auto&&... values) -> Error {
+      if constexpr (std::is_void_v<R> || std::is_same_v<R, Error>) {
+        return Run(function_, std::forward<decltype(values)>(values)...);
+      } else {
+        Result<Tensor> result =
+            TensorFor(function_(std::forward<decltype(values)>(values)...),
+                      operands, kArrays);
+        if (result) extra = *std::move(result);
+        return result.error();
+      }
+    };
+    if (Error error = CallWithHeld(
+            invoke, typename Parameter<P>::Held(
+                        LentAt<kIndices, P>(api, operands), given)...);
         !error.ok()) {
       return error;
     }
     return call.Finish(extra);
   }
 
-  template <size_t kIndex>
-  static constexpr size_t kArraysBefore = ArraysBefore(kIndex);
-
-  Error Invoke(Tensor& extra, [[maybe_unused]] const ndb_operand* operands,
-               typename Parameter<P>::Held&&... held) const {
-    Error error;
-    static_cast<void>(
-        ((held.error().ok() || (error = held.error()).ok()) && ...));
-    if (!error.ok()) return error;
-    if constexpr (std::is_void_v<R>) {
-      function_(held.get()...);
-    } else if constexpr (std::is_same_v<R, Error>) {
-      error = function_(held.get()...);
+  template <size_t kIndex, class Own>
+  static Lent LentAt(const ndb_api* api,
+                     [[maybe_unused]] const ndb_operand* operands) {
+    if constexpr (Parameter<Own>::kIsOperand) {
+      constexpr size_t kArray = ArraysBefore<P...>(kIndex);
+      return {api, operands[kArray].tensor, nullptr,
+              static_cast<int32_t>(operands[kArray].batch_rank)};
     } else {
-      Result<Tensor> result =
-          TensorFor(function_(held.get()...), operands, kArrays);
-      if (!result) return result.error();
-      extra = *std::move(result);
+      return {api, nullptr, nullptr, 0};
     }
-    static_cast<void>(error.ok() && ((error = held.Check()).ok() && ...));
-    return error;
   }
 
   CompiledKernel kernel_;

@@ -33,7 +33,7 @@ inline constexpr bool kByMutableReference =
 //
 //   Given      what the caller passes
 //   Declare    fills in the requirement, and returns the parameter's flags
-//   Held       holds the value during the call, and is made from the operand
+//   Held       holds the value during the call, and is made from the Lent
 //
 // This one is for what is no array.
 template <class P, class T = std::decay_t<P>, class = void>
@@ -44,8 +44,7 @@ struct Parameter {
   static constexpr uint32_t (*Declare)(Require&) = nullptr;
 
   struct Held {
-    Held(const ndb_api* /*api*/, const ndb_operand* /*operand*/, P& given)
-        : value(given) {}
+    Held(const Lent& /*lent*/, P& given) : value(given) {}
     Error error() const { return {}; }
     P&& get() { return static_cast<P&&>(value); }
     Error Check() const { return {}; }
@@ -70,8 +69,7 @@ struct Parameter<P, Operand<Set, kAccess, kFlags>> : ArrayParameter {
   }
 
   struct Held {
-    Held(const ndb_api* api, const ndb_operand* operand, Given /*given*/)
-        : value(InPlace(), api, *operand, fault) {}
+    Held(const Lent& lent, Given /*given*/) : value(InPlace(), lent, fault) {}
     Held(const Held&) = delete;
     Error error() const { return {}; }
     P&& get() { return static_cast<P&&>(value); }
@@ -95,13 +93,18 @@ struct Parameter<P, Operand<Set, kAccess, kFlags>> : ArrayParameter {
 // Holds a `T` that has the operand's tensor.
 template <class T>
 struct Adopted {
-  Adopted(const ndb_api* api, const ndb_operand* operand,
-          ArrayArgument /*given*/)
-      : value(Adopt(Tensor(api, api->retain(operand->tensor)))) {}
+  Adopted(const Lent& lent, ArrayArgument /*given*/) : value(Adopt(lent)) {}
   const Error& error() const { return value.error(); }
   Error Check() const { return {}; }
 
-  static Result<T> Adopt(Tensor tensor) {
+  static Result<T> Adopt(const Lent& lent) {
+    ndb_tensor* handle = lent.api->retain(lent.tensor);
+    if (handle == nullptr) {
+      if (ndb_error* error =
+              lent.api->wrap(lent.view, nullptr, nullptr, nullptr, &handle))
+        return Error(lent.api, error);
+    }
+    Tensor tensor(lent.api, handle);
     if constexpr (std::is_same_v<T, Tensor>) {
       return tensor;
     } else if constexpr (kIsArray<T>) {
@@ -177,6 +180,28 @@ struct Parameter<P, T, std::enable_if_t<kIsAdapted<T> && !kAdopts<T>>>
     }
   };
 };
+
+// How many of the parameters `P` before number `end` are arrays.
+template <class... P>
+constexpr size_t ArraysBefore(size_t end) {
+  constexpr bool kAreArrays[] = {Parameter<P>::kIsOperand...};
+  size_t count = 0;
+  for (size_t i = 0; i < end; ++i) count += kAreArrays[i] ? 1 : 0;
+  return count;
+}
+
+// Calls `function`, which returns nothing or an Error, with the values that are
+// held, unless one of those could not be made.
+template <class Function, class... Held>
+NDBRIDGE_INLINE Error CallWithHeld(Function& function, Held&&... held) {
+  Error error;
+  static_cast<void>(
+      ((held.error().ok() || (error = held.error()).ok()) && ...));
+  if (!error.ok()) return error;
+  error = Run(function, held.get()...);
+  static_cast<void>(error.ok() && ((error = held.Check()).ok() && ...));
+  return error;
+}
 
 // The tensor for what a kernel's function returns.
 template <class T>

@@ -6,11 +6,12 @@
 
 #include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/convert/internal/copy.h"
-#include "ndbridge/convert/internal/promotion.h"
+#include "ndbridge/convert/internal/runs.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/overlap.h"
 #include "ndbridge/core/views.h"
+#include "ndbridge/operators/internal/arguments.h"
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/cpython/gil.h"
@@ -38,31 +39,22 @@ PyObject* FirstArray(absl::Span<const KernelOperand> operands) {
   return nullptr;
 }
 
-NDBRIDGE_COLD absl::Status BlameArgument(const KernelParameter& parameter,
-                                         const absl::Status& status) {
-  const std::string argument = "argument '" + parameter.name + "'";
-  AddNote(status, "in " + argument);
-  return WithContext(status, argument);
-}
-
 class KernelCall {
  public:
-  KernelCall(const KernelSignature& signature,
+  KernelCall(const KernelSignature& signature, const ndb_scalar* scalars,
              absl::Span<KernelOperand> operands)
       : parameters_(signature.parameters),
         operands_(operands),
         like_(FirstArray(operands)),
-        shapes_(signature),
-        dtypes_(parameters_, operands, like_) {}
+        broadcasts_(!signature.is_operator),
+        shapes_(signature, scalars) {}
 
   absl::Status Begin() {
     NDBRIDGE_RETURN_IF_ERROR(ForEachGiven<&KernelCall::Open>());
     NDBRIDGE_RETURN_IF_ERROR(ForEachGiven<&KernelCall::MatchEmptyList>());
     NDBRIDGE_RETURN_IF_ERROR(ForEachGiven<&KernelCall::CheckWrittenShape>());
-    for (size_t i = 0; i < operands_.size(); ++i) {
-      if (absl::Status status = dtypes_.Choose(i); !status.ok())
-        return Blame(i, status);
-    }
+    NDBRIDGE_RETURN_IF_ERROR(
+        ChooseOperandDTypes(parameters_, operands_, like_, dtypes_));
     NDBRIDGE_RETURN_IF_ERROR(ForEachGiven<&KernelCall::Conform>());
     NDBRIDGE_RETURN_IF_ERROR(ForEachGiven<&KernelCall::Separate>());
     NDBRIDGE_RETURN_IF_ERROR(ForEachGiven<&KernelCall::Widen>());
@@ -140,23 +132,9 @@ class KernelCall {
   absl::Status CheckWrittenShape(size_t i) {
     const KernelParameter& own = parameters_[i];
     if (!Written(i)) return absl::OkStatus();
-    if (!own.any_shape || !own.output || parameters_[0].output)
-      return shapes_.CheckWhole(i, ViewAt(i).shape);
-    int64_t room[2 * kMaxRank];
-    const absl::Span<const int64_t> first =
-        parameters_[0].batched ? shapes_.ShapeOf(0, room) : ViewAt(0).shape;
-    if (ViewAt(i).shape == first) return absl::OkStatus();
-    return ValueError("argument '", own.name, "' has shape ",
-                      FormatDims(ViewAt(i).shape), ", but must have that of '",
-                      parameters_[0].name, "', ", FormatDims(first));
-  }
-
-  bool ItemsHaveTheirOrder(size_t i) const {
-    const KernelParameter& own = parameters_[i];
-    TensorView item = ViewAt(i);
-    item.shape = item.shape.last(own.dimensions.size());
-    item.byte_strides = item.byte_strides.last(own.dimensions.size());
-    return ViewAt(i).size() == 0 || HasRequiredOrder(item, own.require);
+    return own.output && !parameters_[0].output
+               ? shapes_.CheckOutput(i, ViewAt(i).shape, ViewAt(own.like).shape)
+               : shapes_.CheckWhole(i, ViewAt(i).shape);
   }
 
   // Whether the kernel writes to a copy of the argument in a wider dtype.
@@ -189,20 +167,9 @@ class KernelCall {
 
   NDBRIDGE_NOINLINE absl::Status Convert(size_t i, DType dtype, Copy copy) {
     KernelOperand& operand = operands_[i];
-    Require require = parameters_[i].require;
-    const TensorView& view = ViewAt(i);
-    // Where the set itself is the obstacle, the error names all of it.
-    if (require.dtypes.contains(view.dtype) ||
-        (view.scaled && !require.dtypes.empty()) ||
-        (!Written(i) &&
-         ChooseDType(require.dtypes,
-                     {{view.dtype, operand.source.facts.guessed_dtype}}))) {
-      require.dtype = dtype;
-    }
+    Require require = RequireAs(parameters_[i], dtype, ViewAt(i),
+                                operand.source.facts.guessed_dtype);
     require.copy = copy;
-    // A copy is in C order anyway.
-    if (parameters_[i].items && ItemsHaveTheirOrder(i))
-      require.order = Order::kAny;
     absl::StatusOr<Tensor> tensor =
         FinishOpened(operand.argument, operand.source, require);
     if (!tensor.ok()) return Blame(i, tensor.status());
@@ -237,12 +204,13 @@ class KernelCall {
   absl::Status Broadcast(size_t i) {
     const KernelParameter& own = parameters_[i];
     const absl::Span<const int64_t> shape = ViewAt(i).shape;
-    if (!own.batched ||
+    if (!own.batched || !broadcasts_ ||
         shape.first(shape.size() - own.dimensions.size()) == shapes_.batch()) {
       return absl::OkStatus();
     }
-    NDBRIDGE_ASSIGN_OR_RETURN(const Dims whole, shapes_.ShapeOf(i));
-    absl::StatusOr<Tensor> tensor = BroadcastTo(operands_[i].tensor(), whole);
+    CallShapes::Room room;
+    absl::StatusOr<Tensor> tensor =
+        BroadcastTo(operands_[i].tensor(), shapes_.ShapeOf(i, room));
     if (!tensor.ok()) return Blame(i, tensor.status());
     operands_[i].tensor() = *std::move(tensor);
     return own.items ? absl::OkStatus() : Conform(i);
@@ -252,14 +220,14 @@ class KernelCall {
     const KernelParameter& own = parameters_[i];
     if (own.any_shape && (i == 0 || parameters_[0].output))
       return TypeError("argument '", own.name, "' is missing");
-    const absl::StatusOr<Dims> shape =
-        own.any_shape ? Dims(ViewAt(0).shape) : shapes_.ShapeOf(i);
-    if (!shape.ok()) return shape.status();
+    NDBRIDGE_RETURN_IF_ERROR(shapes_.CheckLengthsAreGiven(i));
+    CallShapes::Room room;
+    const Dims shape = shapes_.OutputShape(i, ViewAt(own.like).shape, room);
     const AllocateOptions options = {
         own.require.order, own.require.alignment,
         own.require.packed == true && Info(dtypes_[i]).sub_byte()};
-    absl::StatusOr<Tensor> tensor = AllocateOnCpuLike(
-        like_, dtypes_[i], *shape, options, operands_[i].made);
+    absl::StatusOr<Tensor> tensor =
+        AllocateOnCpuLike(like_, dtypes_[i], shape, options, operands_[i].made);
     if (!tensor.ok()) return Blame(i, tensor.status());
     operands_[i].tensor() = *std::move(tensor);
     if (ViewAt(i).dtype == dtypes_[i] && Meets(ViewAt(i), own.require))
@@ -282,8 +250,9 @@ class KernelCall {
   absl::Span<const KernelParameter> parameters_;
   absl::Span<KernelOperand> operands_;
   PyObject* like_;
+  bool broadcasts_;
   CallShapes shapes_;
-  OperandDTypes dtypes_;
+  DType dtypes_[kMaxOperands];
   UfuncOverrides overrides_;
 };
 
@@ -296,7 +265,14 @@ absl::StatusOr<PyRef> ResultLike(PyObject* like, Tensor tensor) {
 
 }  // namespace
 
+absl::Status BlameArgument(const KernelParameter& parameter,
+                           const absl::Status& status) {
+  AddNote(status, "in argument '" + parameter.name + "'");
+  return InArgument(parameter.name, status);
+}
+
 absl::Status BeginKernelCall(const KernelSignature& signature,
+                             const ndb_scalar* scalars,
                              absl::Span<KernelOperand> operands) {
   for (size_t i = 0; i < operands.size(); ++i) {
     if (operands[i].argument == nullptr && !signature.parameters[i].output) {
@@ -304,7 +280,7 @@ absl::Status BeginKernelCall(const KernelSignature& signature,
                        "' must be an array, not None");
     }
   }
-  return KernelCall(signature, operands).Begin();
+  return KernelCall(signature, scalars, operands).Begin();
 }
 
 absl::Status WriteBack(const KernelSignature& signature,

@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "ndbridge/core/tensor.h"
-#include "ndbridge/python/internal/kernels/signature.h"
+#include "ndbridge/operators/internal/signature.h"
 #include "ndbridge/python/internal/numpy/arrays.h"
 #include "ndbridge/python/py_ref.h"
 
@@ -29,9 +29,15 @@ struct KernelOperand {
   Tensor& tensor() { return source.held.tensor; }
 };
 
+// `status`, as the fault of the argument for `parameter`.
+NDBRIDGE_COLD absl::Status BlameArgument(const KernelParameter& parameter,
+                                         const absl::Status& status);
+
 // Fills in the operands, one for each parameter, from their arguments. Every
-// shape is checked before anything is copied, and no element is written.
+// shape is checked before anything is copied, and no element is written. An
+// operator's inputs are not broadcast here, since running it does that.
 absl::Status BeginKernelCall(const KernelSignature& signature,
+                             const ndb_scalar* scalars,
                              absl::Span<KernelOperand> operands);
 
 // Stores in each operand's `destination` what the kernel has written.

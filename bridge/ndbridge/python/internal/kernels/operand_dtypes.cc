@@ -5,10 +5,11 @@
 #include <cstdint>
 #include <optional>
 
-#include "absl/container/inlined_vector.h"
+#include "ndbridge/convert/internal/runs.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/float_format.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/operators/internal/arguments.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
@@ -32,20 +33,12 @@ absl::StatusOr<DType> TorchsDefaultFloat() {
   return DType::kFloat64;
 }
 
-absl::StatusOr<Promotion> PromotionLike(PyObject* like) {
-  if (like == nullptr || PyArray_Check(like)) return Promotion();
-  if (BelongsToTorch(like)) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const DType real, TorchsDefaultFloat());
-    return Promotion{PromotesAs::kTorch, real};
-  }
-  if (IsTensorFlowType(Py_TYPE(like)))
-    return Promotion{PromotesAs::kTensorFlow};
-  if (!IsJaxType(Py_TYPE(like))) return Promotion();
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef x64,
-      Attribute(ImportAttribute("jax", "config"), "jax_enable_x64"));
-  return Promotion{PromotesAs::kJax,
-                   x64.get() == Py_True ? DType::kFloat64 : DType::kFloat32};
+PromotesAs FrameworkOf(PyObject* like) {
+  if (like == nullptr || PyArray_Check(like)) return PromotesAs::kNumpy;
+  return BelongsToTorch(like)              ? PromotesAs::kTorch
+         : IsTensorFlowType(Py_TYPE(like)) ? PromotesAs::kTensorFlow
+         : IsJaxType(Py_TYPE(like))        ? PromotesAs::kJax
+                                           : PromotesAs::kNumpy;
 }
 
 // Whether a sequence of that rank begins with one of Python's own numbers, or
@@ -75,75 +68,10 @@ std::optional<double> FirstBeyond(double limit, const TensorView& view) {
   return std::nullopt;
 }
 
-}  // namespace
-
-absl::Status OperandDTypes::Choose(size_t i) {
-  const KernelParameter& own = parameters_[i];
-  size_t leader = 0;
-  while (!own.SharesDType(parameters_[leader])) ++leader;
-  const bool given = operands_[i].argument != nullptr;
-  if (own.require.dtype.has_value()) {
-    dtypes_[i] = *own.require.dtype;
-  } else if (leader != i) {
-    dtypes_[i] = dtypes_[leader];
-  } else if (!own.require.dtypes.empty()) {
-    NDBRIDGE_ASSIGN_OR_RETURN(dtypes_[i], ChooseFromSet(i));
-  } else if (given || i != 0) {
-    dtypes_[i] = given ? operands_[i].tensor().view().dtype : dtypes_[0];
-  } else {
-    return ValueError("nothing gives its dtype");
-  }
-  return given && operands_[i].source.facts.guessed_dtype &&
-                 IsNarrowFloat(dtypes_[i])
-             ? CheckNumbersFit(i)
-             : absl::OkStatus();
-}
-
-absl::StatusOr<DType> OperandDTypes::ChooseFromSet(size_t i) {
-  const KernelParameter& own = parameters_[i];
-  const DTypeSet set = own.require.dtypes;
-  // An array that shares its dtype with no other is converted as any import.
-  Promotion promotion;
-  if (own.common_dtype) {
-    NDBRIDGE_ASSIGN_OR_RETURN(promotion, FrameworksPromotion());
-  }
-  absl::InlinedVector<Values, kMaxOperands> read;
-  absl::InlinedVector<Values, kMaxOperands + 1> to_hold;
-  for (size_t k = i; k < operands_.size(); ++k) {
-    const KernelParameter& other = parameters_[k];
-    if (!own.SharesDType(other) || operands_[k].argument == nullptr) continue;
-    NDBRIDGE_ASSIGN_OR_RETURN(Values values, ValuesOf(k));
-    // Its integers may go to an unsigned type, if their values fit.
-    if (IsWeak(values.held, promotion) && !other.require.writable)
-      values.guessed = operands_[k].source.facts.guessed_dtype = true;
-    if (!other.output) read.push_back(values);
-    if (other.require.writable && set.contains(values.dtype))
-      to_hold.push_back({values.dtype});
-  }
-  const auto is_integer = [](const Values& values) {
-    const DTypeKind kind = Info(values.dtype).kind;
-    return kind == DTypeKind::kSigned || kind == DTypeKind::kUnsigned;
-  };
-  // Python's integers are checked one by one, so they need no wider type.
-  if (!to_hold.empty() && is_integer(to_hold[0])) {
-    for (Values& values : read) {
-      if (values.guessed && is_integer(values)) values = to_hold[0];
-    }
-  }
-  if (read.empty() && to_hold.empty() && i != 0) read.push_back({dtypes_[0]});
-  if (const std::optional<DType> promoted =
-          read.empty() ? std::nullopt : PromoteInto(set, promotion, read)) {
-    to_hold.push_back({*promoted});
-  }
-  std::optional<DType> chosen = ChooseDType(set, to_hold);
-  if (!chosen.has_value()) chosen = ChooseDType(set, {});
-  return chosen.value_or(DType::kBool);
-}
-
-absl::StatusOr<Values> OperandDTypes::ValuesOf(size_t i) {
-  PyObject* argument = operands_[i].argument;
-  const TensorView& view = operands_[i].tensor().view();
-  Values values = {view.dtype, operands_[i].source.facts.guessed_dtype,
+absl::StatusOr<Values> ValuesOf(KernelOperand& operand) {
+  PyObject* argument = operand.argument;
+  const TensorView& view = operand.tensor().view();
+  Values values = {view.dtype, operand.source.facts.guessed_dtype,
                    view.rank() == 0 ? HeldIn::kRankZeroArray : HeldIn::kArray};
   if (IsExactArray(argument)) return values;
   if (values.guessed) {
@@ -165,9 +93,9 @@ absl::StatusOr<Values> OperandDTypes::ValuesOf(size_t i) {
 // Python's numbers must not become infinite in a narrow float, unless the
 // framework's own operations would make them so. Those round a lone number to
 // the array's dtype, except in torch, which keeps it in float32.
-absl::Status OperandDTypes::CheckNumbersFit(size_t i) {
-  const TensorView& view = operands_[i].tensor().view();
-  const FloatFormat format = FormatOf(dtypes_[i]);
+absl::Status CheckNumbersFit(const TensorView& view, DType dtype,
+                             PyObject* like) {
+  const FloatFormat format = FormatOf(dtype);
   const double limit = DecodeFloat(format, format.largest);
   const std::optional<double> beyond =
       !view.HasOrder(Order::kC) || !ElementsAreAligned(view) ? std::nullopt
@@ -177,18 +105,53 @@ absl::Status OperandDTypes::CheckNumbersFit(size_t i) {
       : view.dtype == DType::kUInt64  ? FirstBeyond<uint64_t>(limit, view)
                                       : std::nullopt;
   if (!beyond.has_value()) return absl::OkStatus();
-  NDBRIDGE_ASSIGN_OR_RETURN(const Promotion promotion, FrameworksPromotion());
-  if (view.rank() == 0 && promotion.framework != PromotesAs::kTorch)
+  if (view.rank() == 0 && FrameworkOf(like) != PromotesAs::kTorch)
     return absl::OkStatus();
-  return OverflowError(*beyond, " is too large for ", Info(dtypes_[i]).name,
+  return OverflowError(*beyond, " is too large for ", Info(dtype).name,
                        ", in which this call runs");
 }
 
-absl::StatusOr<Promotion> OperandDTypes::FrameworksPromotion() {
-  if (!promotion_.has_value()) {
-    NDBRIDGE_ASSIGN_OR_RETURN(promotion_, PromotionLike(like_));
+}  // namespace
+
+absl::StatusOr<Promotion> PromotionOf(PromotesAs framework) {
+  Promotion promotion = {framework};
+  if (framework == PromotesAs::kTorch) {
+    NDBRIDGE_ASSIGN_OR_RETURN(promotion.default_float, TorchsDefaultFloat());
+  } else if (framework == PromotesAs::kJax) {
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const PyRef x64,
+        Attribute(ImportAttribute("jax", "config"), "jax_enable_x64"));
+    if (x64.get() != Py_True) promotion.default_float = DType::kFloat32;
   }
-  return promotion_.value_or(Promotion());
+  return promotion;
+}
+
+absl::Status ChooseOperandDTypes(absl::Span<const KernelParameter> parameters,
+                                 absl::Span<KernelOperand> operands,
+                                 PyObject* like, DType* dtypes) {
+  std::optional<Values> given[kMaxOperands];
+  bool promotes = false;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    promotes = promotes || parameters[i].common_dtype;
+    if (operands[i].argument == nullptr) continue;
+    const absl::StatusOr<Values> values = ValuesOf(operands[i]);
+    if (!values.ok()) return BlameArgument(parameters[i], values.status());
+    given[i] = *values;
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const Promotion promotion,
+      PromotionOf(promotes ? FrameworkOf(like) : PromotesAs::kNumpy));
+  NDBRIDGE_RETURN_IF_ERROR(
+      ChooseDTypes(parameters, {given, operands.size()}, promotion, dtypes));
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (!given[i].value_or(Values()).guessed) continue;
+    operands[i].source.facts.guessed_dtype = true;
+    if (!IsNarrowFloat(dtypes[i])) continue;
+    const absl::Status fits =
+        CheckNumbersFit(operands[i].tensor().view(), dtypes[i], like);
+    if (!fits.ok()) return BlameArgument(parameters[i], fits);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -64,14 +64,6 @@ PlainCalls::PlainCalls(const KernelSignature& signature)
   parameters_ = std::move(parameters);
 }
 
-absl::Span<const int64_t> PlainCalls::OutputShape(
-    size_t index, absl::Span<const int64_t> first, const CallShapes& shapes,
-    int64_t (&lengths)[2 * kMaxRank]) const {
-  return signature_.parameters[index].any_shape
-             ? first
-             : shapes.ShapeOf(index, lengths);
-}
-
 NDBRIDGE_NOINLINE bool PlainCalls::MatchOutput(size_t index,
                                                const ndb_operand* operands,
                                                const CallShapes& shapes,
@@ -83,11 +75,15 @@ NDBRIDGE_NOINLINE bool PlainCalls::MatchOutput(size_t index,
       !PlainArrayMeets(array, dtype, parameters_[index].needs)) {
     return false;
   }
-  int64_t lengths[2 * kMaxRank];
+  CallShapes::Room room;
   const TensorView view = ViewOfArray(array, dtype);
   if (!PyArray_ISONESEGMENT(AsArray(array)) ||
-      view.shape != OutputShape(index, ShapeOf(AsArray(operands[0].argument)),
-                                shapes, lengths)) {
+      view.shape !=
+          shapes.OutputShape(
+              index,
+              ShapeOf(AsArray(
+                  operands[signature_.parameters[index].like].argument)),
+              room)) {
     return false;
   }
   // The arguments before it are plain arrays, or left out.
@@ -157,9 +153,9 @@ Tensor PlainCalls::MakeInTorch(size_t index, ndb_operand* operands,
   if (IsGiven(operand)) return {};
   const auto& [needs, named, leader] = parameters_[index];
   const DType dtype = named.value_or(dtypes[leader]);
-  int64_t lengths[2 * kMaxRank];
-  const absl::Span<const int64_t> shape =
-      OutputShape(index, ShapeOfOpened(operands[0]), shapes, lengths);
+  CallShapes::Room room;
+  const absl::Span<const int64_t> shape = shapes.OutputShape(
+      index, ShapeOfOpened(operands[signature_.parameters[index].like]), room);
   if (!CheckShape(dtype, shape).ok()) return {};
   PyRef made;
   Tensor tensor =
@@ -169,8 +165,9 @@ Tensor PlainCalls::MakeInTorch(size_t index, ndb_operand* operands,
   return tensor;
 }
 
-NDBRIDGE_NOINLINE bool PlainCalls::BeginInTorch(ndb_operand* operands) const {
-  CallShapes shapes(signature_);
+NDBRIDGE_NOINLINE bool PlainCalls::BeginInTorch(
+    ndb_operand* operands, const ndb_scalar* scalars) const {
+  CallShapes shapes(signature_, scalars);
   DType dtypes[kMaxOperands];
   for (size_t i = 0; i < parameters_.size(); ++i) {
     operands[i].reserved = nullptr;
@@ -189,13 +186,15 @@ NDBRIDGE_NOINLINE bool PlainCalls::BeginInTorch(ndb_operand* operands) const {
   return true;
 }
 
-NDBRIDGE_FLATTEN bool PlainCalls::Begin(ndb_operand* operands) const {
-  CallShapes shapes(signature_);
+NDBRIDGE_FLATTEN bool PlainCalls::Begin(ndb_operand* operands,
+                                        const ndb_scalar* scalars) const {
+  CallShapes shapes(signature_, scalars);
   DType dtypes[kMaxOperands];
   const size_t count = parameters_.size();
   if (count == 0) return false;
   if (!Match(operands, shapes, dtypes))
-    return !IsExactArray(operands[0].argument) && BeginInTorch(operands);
+    return !IsExactArray(operands[0].argument) &&
+           BeginInTorch(operands, scalars);
   // The inputs come first, and are wrapped before Python code can change them.
   size_t done = 0;
   for (; done < count; ++done) {
@@ -205,9 +204,9 @@ NDBRIDGE_FLATTEN bool PlainCalls::Begin(ndb_operand* operands) const {
     operand.reserved = nullptr;
     operand.batch_rank = own.batched ? std::ssize(shapes.batch()) : 0;
     if (own.output && !IsGiven(operand)) {
-      int64_t lengths[2 * kMaxRank];
+      CallShapes::Room room;
       const absl::Span<const int64_t> shape =
-          OutputShape(done, ShapeOfOpened(operands[0]), shapes, lengths);
+          shapes.OutputShape(done, ShapeOfOpened(operands[own.like]), room);
       // NumPy refuses a length that no argument gives, since that is negative.
       static_assert(CallShapes::kAbsent < 0);
       operand.reserved = array =

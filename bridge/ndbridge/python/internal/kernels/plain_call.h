@@ -15,8 +15,8 @@
 #include <vector>
 
 #include "ndbridge/c_api.h"
+#include "ndbridge/operators/internal/signature.h"
 #include "ndbridge/python/internal/frameworks/torch/memory.h"
-#include "ndbridge/python/internal/kernels/signature.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 
 namespace ndbridge::inline v1::internal {
@@ -32,7 +32,7 @@ class PlainCalls {
 
   // Does what BeginKernelCall would, or returns false with nothing changed. It
   // then leaves a Python exception set if the call must end, as on Ctrl-C.
-  bool Begin(ndb_operand* operands) const;
+  bool Begin(ndb_operand* operands, const ndb_scalar* scalars) const;
 
  private:
   struct Parameter {
@@ -41,16 +41,11 @@ class PlainCalls {
     size_t leader;  // The first parameter that has the same dtype.
   };
 
-  // `first` is the first input's shape. The result may point into `lengths`.
-  absl::Span<const int64_t> OutputShape(size_t index,
-                                        absl::Span<const int64_t> first,
-                                        const CallShapes& shapes,
-                                        int64_t (&lengths)[2 * kMaxRank]) const;
   bool Match(const ndb_operand* operands, CallShapes& shapes,
              DType* dtypes) const;
   bool MatchOutput(size_t index, const ndb_operand* operands,
                    const CallShapes& shapes, const DType* dtypes) const;
-  bool BeginInTorch(ndb_operand* operands) const;
+  bool BeginInTorch(ndb_operand* operands, const ndb_scalar* scalars) const;
   // For that. Each gives a null tensor if the call is not plain after all.
   Tensor OpenInTorch(size_t index, PyObject* argument, CallShapes& shapes,
                      DType* dtypes) const;

@@ -8,23 +8,50 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
-#include "ndbridge/python/internal/kernels/signature.h"
+#include "ndbridge/operators/internal/signature.h"
 
 namespace ndbridge::inline v1::internal {
+namespace {
+
+// FormatDims, with "?" for a symbol.
+std::string FormatSymbolic(absl::Span<const int64_t> shape) {
+  const auto append = [](std::string* text, int64_t length) {
+    absl::StrAppend(text, length < 0 ? "?" : absl::StrCat(length));
+  };
+  return absl::StrCat("(", absl::StrJoin(shape, ", ", append),
+                      shape.size() == 1 ? ",)" : ")");
+}
+
+}  // namespace
+
+void CallShapes::TakeLengths(const ndb_scalar* scalars) {
+  for (const ScalarParameter& scalar : signature_.scalars) {
+    const int64_t length = (scalars++)->integer;
+    if (scalar.dimension < 0) continue;
+    bound_ |= 1U << scalar.dimension;
+    lengths_[scalar.dimension] = length;
+    origins_[scalar.dimension] = kScalar;
+  }
+}
 
 absl::Status CallShapes::Mismatch(size_t parameter,
                                   absl::Span<const int64_t> shape,
                                   const std::string& dimension, int64_t length,
                                   int64_t expected, size_t origin) const {
   const auto state = [](int64_t value) {
-    return value == kAbsent ? "is absent" : absl::StrCat("has length ", value);
+    return value == kAbsent  ? "is absent"
+           : IsSymbol(value) ? "is present"
+                             : absl::StrCat("has length ", value);
   };
   return ValueError("argument '", signature_.parameters[parameter].name,
-                    "' has shape ", FormatDims(shape), ": ", dimension, " ",
-                    state(length), " there, but ", state(expected), " in '",
-                    signature_.parameters[origin].text, "'");
+                    "' has shape ", FormatSymbolic(shape), ": ", dimension, " ",
+                    state(length), " there, but ", state(expected),
+                    origin == kScalar
+                        ? " as the scalar of that name"
+                        : " in '" + signature_.parameters[origin].text + "'");
 }
 
 absl::Status CallShapes::MatchBatch(size_t parameter,
@@ -40,7 +67,8 @@ absl::Status CallShapes::MatchBatch(size_t parameter,
   for (size_t axis = 0; axis < batch_rank; ++axis) {
     const size_t slot = kMaxRank - batch_rank + axis;
     if (shape[axis] == batch_[slot] || shape[axis] == 1) continue;
-    if (batch_[slot] != 1) {
+    if (batch_[slot] != 1 && IsSymbol(shape[axis])) continue;
+    if (batch_[slot] != 1 && !IsSymbol(batch_[slot])) {
       return Mismatch(parameter, shape, absl::StrCat("axis ", axis),
                       shape[axis], batch_[slot], batch_origins_[slot]);
     }
@@ -56,9 +84,9 @@ absl::Status CallShapes::Match(size_t parameter,
   if (own.any_shape) return absl::OkStatus();
   const size_t most = own.dimensions.size();
   if (shape.size() < own.required || (!own.batched && shape.size() > most)) {
-    return ValueError("argument '", own.name, "' has shape ", FormatDims(shape),
-                      ", of rank ", shape.size(), ", but '", own.text,
-                      "' needs rank ", own.required,
+    return ValueError("argument '", own.name, "' has shape ",
+                      FormatSymbolic(shape), ", of rank ", shape.size(),
+                      ", but '", own.text, "' needs rank ", own.required,
                       own.batched            ? " or more"
                       : own.required != most ? absl::StrCat(" to ", most)
                                              : "");
@@ -69,15 +97,17 @@ absl::Status CallShapes::Match(size_t parameter,
     const int64_t length =
         first + i < shape.size() ? shape[first + i] : kAbsent;
     if (name < 0) {
-      if (length == fixed) continue;
+      if (length == fixed || IsSymbol(length)) continue;
       return Mismatch(parameter, shape, absl::StrCat("axis ", first + i),
                       length, fixed, parameter);
     }
-    if ((bound_ >> name & 1) == 0) {
+    if ((bound_ >> name & 1) == 0 ||
+        (IsSymbol(lengths_[name]) && length >= 0)) {
       bound_ |= 1U << name;
       lengths_[name] = length;
       origins_[name] = static_cast<uint8_t>(parameter);
-    } else if (lengths_[name] != length) {
+    } else if (lengths_[name] != length &&
+               !(IsSymbol(length) && lengths_[name] != kAbsent)) {
       return Mismatch(parameter, shape,
                       absl::StrCat("dimension '", signature_.names[name], "'"),
                       length, lengths_[name], origins_[name]);
@@ -135,8 +165,8 @@ absl::Status CallShapes::CheckWhole(size_t parameter,
   return absl::OkStatus();
 }
 
-absl::Span<const int64_t> CallShapes::ShapeOf(
-    size_t parameter, int64_t (&room)[2 * kMaxRank]) const {
+absl::Span<const int64_t> CallShapes::ShapeOf(size_t parameter,
+                                              Room& room) const {
   const KernelParameter& own = signature_.parameters[parameter];
   size_t rank = 0;
   for (; own.batched && rank < batch_rank_; ++rank) {
@@ -153,17 +183,31 @@ absl::Span<const int64_t> CallShapes::ShapeOf(
   return {room, rank};
 }
 
-absl::StatusOr<Dims> CallShapes::ShapeOf(size_t parameter) const {
+absl::Status CallShapes::CheckLengthsAreGiven(size_t parameter) const {
   const KernelParameter& own = signature_.parameters[parameter];
-  int64_t room[2 * kMaxRank];
-  const absl::Span<const int64_t> shape = ShapeOf(parameter, room);
   for (size_t i = 0; i < own.required; ++i) {
-    if (shape[(own.batched ? batch_rank_ : 0) + i] != kAbsent) continue;
+    const int name = own.dimensions[i].name;
+    if (name < 0 || ((bound_ >> name & 1) != 0 && lengths_[name] != kAbsent))
+      continue;
     return ValueError("no argument gives the length of dimension '",
-                      signature_.names[own.dimensions[i].name],
-                      "', so argument '", own.name, "' must be passed");
+                      signature_.names[name], "', so argument '", own.name,
+                      "' must be passed");
   }
-  return Dims(shape);
+  return absl::OkStatus();
+}
+
+absl::Status CallShapes::CheckOutput(size_t parameter,
+                                     absl::Span<const int64_t> shape,
+                                     absl::Span<const int64_t> like) const {
+  const KernelParameter& own = signature_.parameters[parameter];
+  if (!own.any_shape) return CheckWhole(parameter, shape);
+  Room room;
+  const absl::Span<const int64_t> wanted = OutputShape(parameter, like, room);
+  if (shape == wanted) return absl::OkStatus();
+  return ValueError("argument '", own.name, "' has shape ", FormatDims(shape),
+                    ", but must have that of '",
+                    signature_.parameters[own.like].name, "', ",
+                    FormatDims(wanted));
 }
 
 }  // namespace ndbridge::inline v1::internal
