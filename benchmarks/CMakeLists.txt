@@ -27,6 +27,9 @@ foreach(peer nanobind pybind11)
   target_compile_options(bench_kernels_${peer} PRIVATE -falign-loops=64)
 endforeach()
 
+_ndbridge_add_table_module(bench_operators EXCLUDE_FROM_ALL modules/operators.cc)
+target_compile_options(bench_operators PRIVATE -falign-loops=64)
+
 _ndbridge_add_table_module(bench_ndb EXCLUDE_FROM_ALL modules/ndb.cc)
 set_target_properties(bench_ndb PROPERTIES CXX_STANDARD 20)
 
@@ -54,4 +57,4 @@ target_link_libraries(bench_workers PRIVATE ndbridge::worker)
 add_custom_target(benchmarks
   DEPENDS bench_embed bench_workers bench_ndbridge bench_floor bench_nanobind bench_pybind11
           bench_nanobind_casters bench_pybind11_casters bench_ndb bench_split bench_tvm_ffi
-          bench_kernels_nanobind bench_kernels_pybind11 example_onnx)
+          bench_kernels_nanobind bench_kernels_pybind11 bench_operators example_onnx)

@@ -68,6 +68,28 @@ def faster(ratio: float, limit: float, what: str, digits: int = 1) -> str:
     return f"{ratio:,.{digits}f}x faster than {what} (target ≥ {limit:g}{missed})"
 
 
+def statement(code: str, number: int = 1000, **names: object) -> Callable[[], float]:
+    setup = f"{', '.join(names)}, = given"
+    timer = timeit.Timer(code, setup, globals={"given": names.values()})
+    return lambda: timer.timeit(number) / number * 1e9
+
+
+def row(
+    title: str,
+    ours: Callable[[], float],
+    rivals: dict[str, Callable[[], float]],
+    target: float,
+    lead: bool = True,
+    rounds: int = 3000,
+) -> list[object]:
+    """`target` is the least lead over the fastest rival, or else the most lag."""
+    times = race({"ours": ours, **rivals}, rounds)
+    name = min(rivals, key=lambda rival: times[rival].best)
+    ratio = times["ours"].best / times[name].best
+    result = faster(1 / ratio, target, name) if lead else at_most(ratio, target, name)
+    return [title, times["ours"], times[name], result]
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)

@@ -1,6 +1,5 @@
 """Kernels, the Eigen adapter, loops and views, beside their rivals."""
 
-import timeit
 from collections.abc import Callable
 
 import bench_kernels_nanobind as nanobind
@@ -8,28 +7,7 @@ import bench_kernels_pybind11 as pybind11
 import ndbridge as nb
 import numpy as np
 import torch
-from harness import at_most, faster, per_call, race, table
-
-
-def statement(code: str, number: int = 1000, **names: object) -> Callable[[], float]:
-    setup = f"{', '.join(names)}, = given"
-    timer = timeit.Timer(code, setup, globals={"given": names.values()})
-    return lambda: timer.timeit(number) / number * 1e9
-
-
-def row(
-    title: str,
-    ours: Callable[[], float],
-    rivals: dict[str, Callable[[], float]],
-    target: float,
-    lead: bool = True,
-) -> list[object]:
-    """`target` is the least lead over the fastest rival, or else the most lag."""
-    times = race({"ours": ours, **rivals}, 3000)
-    name = min(rivals, key=lambda rival: times[rival].best)
-    ratio = times["ours"].best / times[name].best
-    result = faster(1 / ratio, target, name) if lead else at_most(ratio, target, name)
-    return [title, times["ours"], times[name], result]
+from harness import per_call, race, row, statement, table
 
 
 def calls() -> list[list[object]]:

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "benchmarks/modules/eigen.h"
+#include "benchmarks/modules/scale.h"
 #include "ndbridge/ndb/nanobind.h"
 
 namespace nb = nanobind;
@@ -15,17 +16,6 @@ namespace nb = nanobind;
 namespace {
 
 using ndb::In, ndb::Out;
-
-ndb::Error Scale(In<float> x, In<float> gain, Out<float> out) {
-  return ndb::ForEachItem(
-      [](auto rows, auto weights, auto result) {
-        for (int64_t i = 0; i < rows.length(0); ++i) {
-          for (int64_t j = 0; j < rows.length(1); ++j)
-            result(i, j) = rows(i, j) * weights(j);
-        }
-      },
-      x, gain, out);
-}
 
 template <size_t kRank>
 using Input =
@@ -68,7 +58,7 @@ void RawAdd(const Dense<const float>& a, const Dense<const float>& b,
 
 NB_MODULE(bench_kernels_nanobind, m) {
   using nb::arg;
-  m.def("scale", ndb::Kernel("x[n d], gain[d] -> out[n d]", Scale), arg("x"),
+  m.def("scale", ndb::Kernel(bench::kScaleSignature, bench::Scale), arg("x"),
         arg("gain"), arg("out") = nb::none());
   m.def("own_scale", OwnScale<nb::numpy>, arg("x"), arg("gain"));
   m.def("own_scale_torch", OwnScale<nb::pytorch>, arg("x"), arg("gain"));
