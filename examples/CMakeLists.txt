@@ -17,3 +17,4 @@ _ndbridge_add_module(scaling EXCLUDE_FROM_ALL project/scaling.cc)
 # For clang-tidy: the tests build these as outsiders do.
 _ndbridge_add_table_module(twice_c EXCLUDE_FROM_ALL minimal/twice.c)
 _ndbridge_add_table_module(twice_cc EXCLUDE_FROM_ALL minimal/twice.cc)
+_ndbridge_add_table_module(example_norms EXCLUDE_FROM_ALL operators/norms.cc)

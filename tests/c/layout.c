@@ -125,6 +125,35 @@ AT(ndb_executor, context, 8);
 AT(ndb_executor, schedule, 16);
 AT(ndb_executor, release, 24);
 
+SIZE(ndb_parameter, 16);
+AT(ndb_parameter, require, 0);
+AT(ndb_parameter, flags, 8);
+AT(ndb_parameter, scalar, 12);
+
+SIZE(ndb_scalar, 16);
+AT(ndb_scalar, integer, 0);
+AT(ndb_scalar, real, 8);
+
+SIZE(ndb_operator_call, 40);
+AT(ndb_operator_call, struct_size, 0);
+AT(ndb_operator_call, views, 8);
+AT(ndb_operator_call, batch_ranks, 16);
+AT(ndb_operator_call, scalars, 24);
+AT(ndb_operator_call, stream, 32);
+
+SIZE(ndb_operator_spec, 88);
+AT(ndb_operator_spec, struct_size, 0);
+AT(ndb_operator_spec, module, 8);
+AT(ndb_operator_spec, name, 16);
+AT(ndb_operator_spec, doc, 24);
+AT(ndb_operator_spec, signature, 32);
+AT(ndb_operator_spec, parameters, 40);
+AT(ndb_operator_spec, count, 48);
+AT(ndb_operator_spec, run, 56);
+AT(ndb_operator_spec, run_cuda, 64);
+AT(ndb_operator_spec, context, 72);
+AT(ndb_operator_spec, vjp, 80);
+
 SIZE(ndb_block_part, 16);
 AT(ndb_block_part, name, 0);
 AT(ndb_block_part, tensor, 8);
@@ -240,6 +269,10 @@ AT(ndb_api, check_adopted, 752);
 AT(ndb_api, report_lost_write, 760);
 AT(ndb_api, keep_alive, 768);
 AT(ndb_api, callback_traverse, 776);
+AT(ndb_api, operator_new, 784);
+AT(ndb_api, operator_run, 792);
+AT(ndb_api, operator_to_python, 800);
+AT(ndb_api, operator_from_python, 808);
 
 IS(NDB_MAX_RANK, 64);
 IS(NDB_MAX_OPERANDS, 16);

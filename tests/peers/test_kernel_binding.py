@@ -1,26 +1,37 @@
 """Kernels under both binding libraries, as a module is imported and at exit."""
 
 import importlib
+import pickle
 
 import pytest
+from frameworks import jax
 from support import run_python
 
 pytestmark = pytest.mark.parametrize("binder", ["nanobind", "pybind11"])
 
 
 @pytest.mark.parametrize("before", ["", "import probe_kernels_{binder}"])
-def test_a_malformed_signature_fails_the_import(binder, before):
+@pytest.mark.parametrize("module", ["malformed", "malformed_operator"])
+def test_a_malformed_signature_fails_the_import(binder, before, module):
     script = f"""
 import importlib.util as util
 {before.format(binder=binder)}
 path = util.find_spec("probe_kernels_{binder}").origin
-spec = util.spec_from_file_location("malformed_{binder}", path)
+spec = util.spec_from_file_location("{module}_{binder}", path)
 try:
     spec.loader.exec_module(util.module_from_spec(spec))
 except ImportError as error:
     print(error)
 """
     assert '"x[n -> out" needs a dimension' in run_python("-c", script)
+
+
+def test_an_operator_is_the_same_under_a_binder(binder):
+    times = importlib.import_module(f"probe_kernels_{binder}").times
+    assert times([1, 2]).tolist() == [2, 4]
+    assert pickle.loads(pickle.dumps(times)) is times
+    x = jax.numpy.ones((2, 1), "float32")
+    assert jax.jit(jax.vmap(lambda x: times(x, factor=3)))(x).tolist() == [[3], [3]]
 
 
 def test_an_empty_list_is_no_points(binder):

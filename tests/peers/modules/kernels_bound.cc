@@ -1,7 +1,9 @@
-// Two modules under one binding library: one of kernels and of functions that
-// run Python code, and one with a malformed kernel. Neither calls ndb::Import.
+// Modules under one binding library: one of kernels, an operator, and functions
+// that run Python code, and two that are malformed. None calls ndb::Import.
 
 #include <string>
+
+#include "ndbridge/ndb/module.h"
 
 #ifdef PROBE_nanobind
 #include "ndbridge/ndb/nanobind.h"
@@ -17,6 +19,11 @@ namespace {
 
 ndb::Error Copy(ndb::In<float> x, ndb::Out<float> out) {
   return ndb::CopyInto(out.view(), x.tensor());
+}
+
+ndb::Error Times(ndb::In<float> xs, float factor, ndb::Out<float> outs) {
+  return ndb::ForEach([factor](float x, float& out) { out = x * factor; }, xs,
+                      outs);
 }
 
 }  // namespace
@@ -41,6 +48,15 @@ PROBE_MODULE(probe_kernels, m) {
   m.def("export_like", [](lib::handle like, const ndb::Tensor& x) {
     return ndb::ValueOrThrow(ndb::ToPythonLike(like.ptr(), x));
   });
+  ndb::ThrowIfError(ndb::AddOperators(m.ptr(), [](ndb::Module& operators) {
+    operators.Operator("times", "x[...], factor=2 -> out[...]", Times);
+  }));
 }
 
 PROBE_MODULE(malformed, m) { m.def("copy", ndb::Kernel("x[n -> out", Copy)); }
+
+PROBE_MODULE(malformed_operator, m) {
+  ndb::ThrowIfError(ndb::AddOperators(m.ptr(), [](ndb::Module& operators) {
+    operators.Operator("times", "x[n -> out", Times);
+  }));
+}
