@@ -17,6 +17,8 @@ SECTIONS = (
     "torch_crossings",
     "casters",
     "kernel_calls",
+    "operators",
+    "rms_norm",
     "onnx_model",
     "releases",
     "backlogs",
@@ -36,6 +38,11 @@ PACKAGES = (
     "torch",
     "jax",
 )
+# Sections whose rivals need more packages: the environment, and how the table starts.
+OWN_ENVIRONMENTS = {
+    "blocks": ("formats", "| With"),
+    "operators": ("operators", "| Nano"),
+}
 MANUAL = Path(__file__).parents[1] / "docs" / "performance.md"
 
 
@@ -53,11 +60,12 @@ def machine() -> str:
 def measure(section: str, charts: bool) -> str:
     if section == "machine":
         return machine()
-    if section == "blocks":  # Its rivals need other versions of some packages.
-        script = Path(__file__).with_name("blocks.py")
-        command = [os.environ["NDBRIDGE_FORMATS_PYTHON"], str(script)]
-        output = subprocess.check_output(command, encoding="utf-8")
-        return output[output.index("| With") :].rstrip()  # GPTQModel has a banner.
+    if section in OWN_ENVIRONMENTS:
+        name, start = OWN_ENVIRONMENTS[section]
+        python = Path(__file__).parents[1] / "build" / "envs" / name / "bin" / "python"
+        script = Path(__file__).with_name(f"{section}.py")
+        output = subprocess.check_output([python, script], encoding="utf-8")
+        return output[output.index(start) :].rstrip()  # After any banner.
     run = importlib.import_module(section).measure
     if charts and section == "copy_tables":
         return str(run(MANUAL.with_name("copies.png")))

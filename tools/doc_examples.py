@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
-PEERS = ("pybind11", "nanobind", "tensorflow", "onnxruntime")
+# The last is ndb/module.h, whose operators are shown in each framework.
+PEERS = ("pybind11", "nanobind", "tensorflow", "onnxruntime", "module")
 
 
 class Example(NamedTuple):

@@ -13,8 +13,11 @@ foreach(peer pybind11 nanobind tensorflow onnxruntime)
   _ndbridge_add_module(probe_${peer} modules/${peer}.cc)
   target_link_libraries(probe_${peer} PRIVATE peer_${peer})
   add_dependencies(peer_tests probe_${peer})
+endforeach()
 
-  # The docs' C++ blocks that include this adapter. Programs get no Python.
+# The docs' C++ blocks that include each adapter, or ndb/module.h. Programs get no Python.
+add_library(peer_module INTERFACE)
+foreach(peer pybind11 nanobind tensorflow onnxruntime module)
   execute_process(
     COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/tools/doc_examples.py"
             "${CMAKE_CURRENT_BINARY_DIR}/docs" ${peer}

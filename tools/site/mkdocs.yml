@@ -19,6 +19,7 @@ nav:
   - index.md
   - installing.md
   - Tutorials:
+      - tutorial-operator.md
       - tutorial-extension.md
       - tutorial-runtime.md
       - tutorial-host.md
@@ -27,6 +28,7 @@ nav:
       - c.md
       - bindings.md
       - kernels.md
+      - operators.md
       - adapters.md
       - moving.md
   - Writing a runtime:
