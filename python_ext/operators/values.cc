@@ -140,11 +140,17 @@ absl::StatusOr<ndb_scalar> ParseScalar(const ScalarParameter& scalar,
   } else if (internal::IsInteger(scalar.dtype) && is_integer) {
     result.integer = PyLong_AsLongLong(value);
   } else {
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef shape,
+                              internal::OptionalAttribute(value, shape_name));
     return internal::TypeError("argument '", scalar.name, "' must be ",
                                scalar.dtype == DType::kBool      ? "a bool"
                                : scalar.dtype == DType::kFloat64 ? "a float"
                                                                  : "an int",
-                               ", not a ", internal::TypeName(value));
+                               ", not a ", internal::TypeName(value),
+                               shape && !PyArray_IsScalar(value, Generic)
+                                   ? "; scalars are static, so one cannot be "
+                                     "an array or a traced value"
+                                   : "");
   }
   if (PyErr_Occurred() != nullptr)
     return internal::InArgument(scalar.name, StatusFromPythonError());
