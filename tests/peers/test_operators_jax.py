@@ -298,10 +298,10 @@ def test_the_handler_checks_its_call(message, result, inputs, scalars):
 
 def test_the_handler_knows_each_dtype():
     dtypes = [one.numpy for one in PLAIN if one.bits >= 8 and hasattr(jnp, one.name)]
+    dtypes = [one for one in dtypes if "complex32" not in one.name]  # XLA lacks it.
     assert len(dtypes) >= 23
-    inputs = [
-        np.array([1, 2, 8], "f").astype(one) * np.ones((), one) for one in dtypes
-    ] + [np.array([-1, -2, -3], one) for one in dtypes if one.kind == "i"]
+    inputs = [np.array([1, 2, 8], "f").astype(one) for one in dtypes]
+    inputs += [np.array([-1, -2, -3], one) for one in dtypes if one.kind == "i"]
     like = np.empty(3, complex)
     squares = jit(lambda xs: [raw_call(probe.multiply_complex, like, x, x) for x in xs])
     assert_same(squares(inputs), [x.astype(complex) ** 2 for x in inputs])

@@ -136,7 +136,7 @@ def _alike(arrays: Sequence[Any]) -> list[Any]:
                 "an operator cannot take an unreduced array; psum it first"
             )
         sharding = jax.typeof(array).sharding
-        if sharding.spec.unreduced or any(sharding.spec.partitions):
+        if sharding.spec.unreduced or sharding.spec.reduced or any(sharding.spec):
             array = jax.sharding.reshard(array, _whole(sharding))
         if lacking := axes - _manual_axes(array, "varying"):
             array = jax.lax.pcast(array, tuple(sorted(lacking, key=str)), to="varying")
