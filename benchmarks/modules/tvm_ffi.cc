@@ -35,6 +35,25 @@ void OwnChecked(const ffi::Tensor& tensor) {
 
 void Borrow(ffi::TensorView view) { bench::Use(view); }
 
+// The kernel of scale.h, with the checks that its signature stands for.
+void Scale(ffi::TensorView x, ffi::TensorView gain, ffi::TensorView out) {
+  for (const ffi::TensorView& one : {x, gain, out})
+    TVM_FFI_CHECK(one.dtype() == kFloat32 && one.IsContiguous(), TypeError);
+  TVM_FFI_CHECK(x.ndim() == 2 && gain.ndim() == 1 && out.ndim() == 2,
+                ValueError);
+  const int64_t n = x.size(0);
+  const int64_t d = x.size(1);
+  TVM_FFI_CHECK(gain.size(0) == d && out.size(0) == n && out.size(1) == d,
+                ValueError);
+  const auto* rows = static_cast<const float*>(x.data_ptr());
+  const auto* weights = static_cast<const float*>(gain.data_ptr());
+  auto* result = static_cast<float*>(out.data_ptr());
+  for (int64_t i = 0; i < n; ++i) {
+    for (int64_t j = 0; j < d; ++j)
+      result[i * d + j] = rows[i * d + j] * weights[j];
+  }
+}
+
 }  // namespace
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
@@ -42,4 +61,5 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(export_tensor, Export)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(own, Own)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(own_checked, OwnChecked)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(borrow, Borrow)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(scale, Scale)
 // NOLINTEND(bugprone-reserved-identifier)
