@@ -11,6 +11,7 @@ namespace {
 
 using ndb::Error, ndb::Floats, ndb::In, ndb::Out;
 using Reals = ndb::Types<float, double>;
+using Unsigned = ndb::Types<uint8_t, uint16_t>;
 using Complex = std::complex<double>;
 
 template <class Row>
@@ -180,6 +181,13 @@ Error PieceSize(In<float> xs, Out<float> outs) {
   return ndb::ForEach([size](auto& out) { out = size; }, outs);
 }
 
+// Its inputs have dtypes that JAX's numbers lack by default.
+Error ShiftRight(In<Unsigned> xs, In<int64_t> bitss, Out<Unsigned> outs) {
+  return ndb::ForEach(
+      [](auto x, auto bits, auto& out) { out = x >> (bits & 7); }, xs, bitss,
+      outs);
+}
+
 }  // namespace
 
 NDB_MODULE(operator_probe, m) {
@@ -203,5 +211,6 @@ NDB_MODULE(operator_probe, m) {
              Affine);
   m.Operator("root", "x[...], throws=False -> out[...]", Root);
   m.Operator("add_columns", "a[... d], b[... d] -> out[... d]", AddColumns);
+  m.Operator("shift_right", elementwise, ShiftRight);
   m.Operator("piece_size", "x[...] -> out[...]", PieceSize);
 }
