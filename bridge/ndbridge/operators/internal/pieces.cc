@@ -19,7 +19,6 @@
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/operators/internal/arguments.h"
 #include "ndbridge/operators/internal/sum.h"
-#include "ndbridge/platform/internal/float_mode.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -40,32 +39,6 @@ int64_t Product(absl::Span<const int64_t> lengths) {
   for (const int64_t length : lengths) product *= length;
   return product;
 }
-
-// The arguments of one call of the function.
-struct Arguments {
-  Arguments() {}  // NOLINT(modernize-use-equals-default): not zeroed.
-
-  void Set(size_t i, const TensorView& view, size_t batch_rank) {
-    views[i].struct_size = sizeof(ndb_view);
-    FillView(views[i], view);
-    pointers[i] = &views[i];
-    batch_ranks[i] = static_cast<int32_t>(batch_rank);
-  }
-
-  absl::Status CallWith(const Operator& op, Operator::Function function,
-                        const ndb_scalar* scalars, uintptr_t stream = 0) const {
-    const ndb_operator_call call = {sizeof call, pointers, batch_ranks, scalars,
-                                    stream};
-    // XLA's and TensorFlow's threads flush subnormals, which ours do not.
-    const DefaultFloatMode float_mode;
-    ndb_error* error = function(op.context, &call);
-    return error == nullptr ? absl::OkStatus() : op.take_error(error);
-  }
-
-  ndb_view views[kMaxOperands];
-  const ndb_view* pointers[kMaxOperands];
-  int32_t batch_ranks[kMaxOperands];
-};
 
 class Pieces {
  public:
@@ -98,7 +71,7 @@ class Pieces {
   }
 
   absl::Status RunWhole(Operator::Function function, uintptr_t stream) const {
-    Arguments arguments;
+    FunctionArguments arguments;
     for (size_t i = 0; i < parameters_.size(); ++i)
       arguments.Set(i, whole_[i], Varies(i) ? batch_.size() : 0);
     return arguments.CallWith(op_, function, scalars_, stream);
@@ -244,7 +217,7 @@ class Pieces {
       lengths[axis] = std::min(step, batch_[axis] - first[axis]);
       piece /= count;
     }
-    Arguments arguments;
+    FunctionArguments arguments;
     int64_t dims[kMaxOperands][2 * kMaxRank];
     for (size_t i = 0; i < parameters_.size(); ++i) {
       TensorView view = ViewWithDimsAt(whole_[i], dims[i]);
@@ -304,10 +277,8 @@ size_t ItemRank(const Operator& op, size_t i, size_t rank) {
   return model.batched ? model.dimensions.size() : rank;
 }
 
-absl::Status RunMatched(const Operator& op, const TensorView* const* views,
-                        const ndb_scalar* scalars, const RunOptions& options) {
-  // A small call with nothing to broadcast or to sum is made at once.
-  Arguments arguments;
+bool ArrangeSmallCall(const Operator& op, const TensorView* const* views,
+                      FunctionArguments& arguments) {
   std::optional<absl::Span<const int64_t>> batch;
   int64_t varying = 0;
   int64_t fixed = 0;
@@ -324,15 +295,20 @@ absl::Status RunMatched(const Operator& op, const TensorView* const* views,
     }
     const absl::Span<const int64_t> own_batch =
         view.shape.first(view.rank() - ItemRank(op, i, view.rank()));
-    if (batch.value_or(own_batch) != own_batch)
-      return RunInPieces(op, views, scalars, options);
+    if (batch.value_or(own_batch) != own_batch) return false;
     batch = own_batch;
     varying += bytes;
     arguments.Set(i, view, own_batch.size());
   }
   const int64_t items =
       batch.has_value() ? std::min<int64_t>(Product(*batch), kWorkToWait) : 1;
-  return varying + fixed * items < static_cast<int64_t>(kWorkToWait)
+  return varying + fixed * items < static_cast<int64_t>(kWorkToWait);
+}
+
+absl::Status RunMatched(const Operator& op, const TensorView* const* views,
+                        const ndb_scalar* scalars, const RunOptions& options) {
+  FunctionArguments arguments;
+  return ArrangeSmallCall(op, views, arguments)
              ? arguments.CallWith(op, op.on_cpu, scalars)
              : RunInPieces(op, views, scalars, options);
 }

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
+#include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/convert/internal/copy.h"
 #include "ndbridge/convert/internal/plan.h"
@@ -27,6 +28,12 @@ bool Suits(const KernelParameter& own, DType dtype, const TensorView& view) {
   if (view.dtype != dtype) return false;
   return Meets(view, own.require) ||
          (own.items && Meets(view, RequireAs(own, dtype, view, false)));
+}
+
+// Whether Suits looks at no more of the memory than its elements' alignment.
+bool TakesAnyMemory(const KernelParameter& own, DType dtype) {
+  return dtype != DType::kBool && !own.require.shared &&
+         own.require.alignment == 0;
 }
 
 class ViewCall {
@@ -86,6 +93,18 @@ class ViewCall {
         return ConvertAndRun(i);
     }
     return RunAsItIs();
+  }
+
+  absl::StatusOr<bool> RunPlanned(FunctionArguments& kept) {
+    planned_ = true;
+    bool repeatable = !OnGpu() && ArrangeSmallCall(op_, views_, kept);
+    for (size_t i = 0; repeatable && i < parameters_.size(); ++i) {
+      repeatable = TakesAnyMemory(parameters_[i], dtypes_[i]) &&
+                   Suits(parameters_[i], dtypes_[i], *views_[i]);
+    }
+    NDBRIDGE_RETURN_IF_ERROR(
+        repeatable ? kept.CallWith(op_, op_.on_cpu, scalars_) : Run());
+    return repeatable;
   }
 
  private:
@@ -159,7 +178,8 @@ class ViewCall {
   absl::StatusOr<Tensor> StandInFor(size_t i) const {
     const KernelParameter& own = parameters_[i];
     const TensorView& view = *views_[i];
-    Require require = RequireAs(own, dtypes_[i], view, false);
+    const bool guessed = planned_ && IsInteger(view.dtype);
+    Require require = RequireAs(own, dtypes_[i], view, guessed);
     if (OnGpu()) {
       require.copy = Copy::kNever;
     } else if (own.output) {
@@ -170,7 +190,8 @@ class ViewCall {
       require.copy = Copy::kAlways;
     }
     NDBRIDGE_ASSIGN_OR_RETURN(const Tensor borrowed, WrapView(0, view));
-    return ConformSource(borrowed, require, {}, options_.waiter);
+    return ConformSource(borrowed, require, {.guessed_dtype = guessed},
+                         options_.waiter);
   }
 
   NDBRIDGE_NOINLINE absl::Status ConvertAndRun(size_t first) {
@@ -199,6 +220,7 @@ class ViewCall {
   const RunOptions& options_;
   CallShapes shapes_;
   Device device_;
+  bool planned_ = false;
   const TensorView* views_[kMaxOperands];
   DType dtypes_[kMaxOperands];
   absl::InlinedVector<TensorView, kMaxOperands> made_;
@@ -268,6 +290,16 @@ absl::Status RunOperator(const Operator& op, absl::Span<const TensorView> views,
   ViewCall call(op, scalars, options);
   NDBRIDGE_RETURN_IF_ERROR(call.Match(views, Promotion()));
   return call.Run();
+}
+
+absl::StatusOr<bool> RunPlanned(const Operator& op,
+                                absl::Span<const TensorView> views,
+                                const ndb_scalar* scalars,
+                                FunctionArguments& kept) {
+  const RunOptions options;
+  ViewCall call(op, scalars, options);
+  NDBRIDGE_RETURN_IF_ERROR(call.Match(views, Promotion()));
+  return call.RunPlanned(kept);
 }
 
 absl::Status RunOperator(const Operator& op,

@@ -48,6 +48,15 @@ absl::Status RunOperator(const Operator& op, absl::Span<const TensorView> views,
                          const ndb_scalar* scalars,
                          const RunOptions& options = {});
 
+// RunOperator for a call that PlanCall has accepted, whose integers therefore
+// only have to fit. The result is true if `kept` can repeat the call without
+// checks, with the same layouts and integer scalars, on any other memory that
+// is aligned for its dtype. `kept` borrows the shapes and strides.
+absl::StatusOr<bool> RunPlanned(const Operator& op,
+                                absl::Span<const TensorView> views,
+                                const ndb_scalar* scalars,
+                                FunctionArguments& kept);
+
 // Makes output `index` of a call, which counts from the first input. The view
 // must stay valid until the call has returned.
 using OutputMaker = absl::FunctionRef<absl::StatusOr<TensorView>(
