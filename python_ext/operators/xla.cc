@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -14,6 +15,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/container/inlined_vector.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
@@ -28,6 +30,7 @@ namespace ndbridge::python_ext {
 namespace xla {
 namespace {
 
+using internal::kMaxOperands;
 using internal::Operator;
 
 // A call's attributes are these two, and each scalar under its own name, as an
@@ -76,8 +79,8 @@ std::optional<DType> DTypeOf(int number) {
 std::string_view ViewOf(const Text& text) { return {text.data, text.size}; }
 
 // Null unless there is one of that name and kind.
-const void* FindAttribute(const Attributes& all, std::string_view name,
-                          int kind) {
+NDBRIDGE_INLINE const void* FindAttribute(const Attributes& all,
+                                          std::string_view name, int kind) {
   for (int64_t i = 0; i < all.count; ++i) {
     if (all.kinds[i] == kind && ViewOf(*all.names[i]) == name)
       return all.values[i];
@@ -85,8 +88,8 @@ const void* FindAttribute(const Attributes& all, std::string_view name,
   return nullptr;
 }
 
-bool ReadNumber(const Attributes& all, std::string_view name, DType dtype,
-                ndb_scalar& number) {
+NDBRIDGE_INLINE bool ReadNumber(const Attributes& all, std::string_view name,
+                                DType dtype, ndb_scalar& number) {
   const auto* found =
       static_cast<const Scalar*>(FindAttribute(all, name, kScalarAttribute));
   if (found == nullptr || DTypeOf(found->dtype) != dtype) return false;
@@ -99,7 +102,8 @@ bool ReadNumber(const Attributes& all, std::string_view name, DType dtype,
   return true;
 }
 
-absl::Status NotImported(const Attributes& all) {
+NDBRIDGE_COLD NDBRIDGE_NOINLINE absl::Status NotImported(
+    const Attributes& all) {
   const auto* key = static_cast<const Text*>(
       FindAttribute(all, kKeyAttribute, kStringAttribute));
   if (key == nullptr)
@@ -108,11 +112,22 @@ absl::Status NotImported(const Attributes& all) {
                                 " is not defined; import its module first");
 }
 
-absl::Status ReadBuffer(const Items& items, size_t i, TensorView& view,
-                        int64_t* strides) {
-  const auto* buffer = static_cast<const Buffer*>(items.values[i]);
-  if (items.kinds[i] != kBufferItem || buffer->header.size < sizeof(Buffer) ||
-      static_cast<uint64_t>(buffer->rank) > kMaxRank) {
+// Array `i` of a call, which counts from the first input. Null if it is no
+// array.
+NDBRIDGE_INLINE const Buffer* BufferAt(const Frame& frame, size_t i) {
+  const auto inputs = static_cast<size_t>(frame.inputs.count);
+  const Items& items = i < inputs ? frame.inputs : frame.outputs;
+  const size_t index = i < inputs ? i : i - inputs;
+  const auto* buffer = static_cast<const Buffer*>(items.values[index]);
+  return items.kinds[index] == kBufferItem &&
+                 buffer->header.size >= sizeof(Buffer)
+             ? buffer
+             : nullptr;
+}
+
+// The view's shape and strides are put in `dims`.
+absl::Status ReadBuffer(const Buffer* buffer, TensorView& view, int64_t* dims) {
+  if (buffer == nullptr || static_cast<uint64_t>(buffer->rank) > kMaxRank) {
     return internal::TypeError("it must be an array of at most ", kMaxRank,
                                " axes");
   }
@@ -121,10 +136,12 @@ absl::Status ReadBuffer(const Items& items, size_t i, TensorView& view,
     return internal::TypeError("an operator cannot take XLA's type number ",
                                buffer->dtype);
   }
+  const auto rank = static_cast<size_t>(buffer->rank);
+  int64_t* strides = std::copy_n(buffer->shape, rank, dims);
   view.data = buffer->data;
   view.dtype = *dtype;
-  view.shape = {buffer->shape, static_cast<size_t>(buffer->rank)};
-  view.byte_strides = {strides, view.rank()};
+  view.shape = {dims, rank};
+  view.byte_strides = {strides, rank};
   const bool valid = internal::IsSurelyValid(view.data, view.shape, {});
   if (!valid)
     NDBRIDGE_RETURN_IF_ERROR(internal::CheckShape(*dtype, view.shape));
@@ -133,8 +150,98 @@ absl::Status ReadBuffer(const Items& items, size_t i, TensorView& view,
   return valid ? absl::OkStatus() : internal::CheckMemory(view);
 }
 
+// What was learnt from the last call at one place in a program. Checking a
+// small call takes longer than making it, and a loop makes the same one many
+// times.
+struct Site {
+  // Whether the call differs from the last only in its memory and its floats.
+  // If so, `arguments` are now its own.
+  NDBRIDGE_INLINE bool Repeats(const Operator& called, const Frame& frame,
+                               const ndb_scalar* scalars) {
+    if (op != &called) return false;
+    for (size_t i = 0; i < called.signature.scalars.size(); ++i) {
+      if (scalars[i].integer != integers[i]) return false;
+    }
+    const auto count =
+        static_cast<size_t>(frame.inputs.count + frame.outputs.count);
+    for (size_t i = 0; i < count; ++i) {
+      const Buffer* buffer = BufferAt(frame, i);
+      ndb_view& view = arguments.views[i];
+      if (buffer == nullptr || buffer->dtype != dtypes[i] ||
+          buffer->rank != view.rank || buffer->data == nullptr ||
+          reinterpret_cast<uintptr_t>(buffer->data) % 8 != 0) {
+        return false;
+      }
+      for (int32_t axis = 0; axis < view.rank; ++axis) {
+        if (buffer->shape[axis] != view.shape[axis]) return false;
+      }
+      view.data = buffer->data;
+    }
+    return true;
+  }
+
+  NDBRIDGE_NOINLINE absl::Status CheckAndRun(const Operator& called,
+                                             const Frame& frame,
+                                             const ndb_scalar* scalars) {
+    op = nullptr;
+    const internal::KernelSignature& signature = called.signature;
+    for (size_t i = 0; i < signature.scalars.size(); ++i)
+      integers[i] = scalars[i].integer;
+    absl::InlinedVector<TensorView, kMaxOperands> views(
+        signature.parameters.size());
+    for (size_t i = 0; i < views.size(); ++i) {
+      const Buffer* buffer = BufferAt(frame, i);
+      views[i].writable = i >= signature.inputs;
+      if (absl::Status status = ReadBuffer(buffer, views[i], dims[i]);
+          !status.ok())
+        return internal::InArgument(signature.parameters[i].name, status);
+      dtypes[i] = buffer->dtype;
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const bool repeatable,
+        internal::RunPlanned(called, views, scalars, arguments));
+    if (repeatable) op = &called;
+    return absl::OkStatus();
+  }
+
+  const Operator* op;  // Null unless the call can be repeated.
+  int dtypes[kMaxOperands];
+  int64_t integers[internal::kMaxScalars];
+  internal::FunctionArguments arguments;
+  int64_t dims[kMaxOperands][2 * kMaxRank];
+};
+
+struct SharedSite {
+  std::atomic<bool> taken;
+  Site site;
+};
+constinit SharedSite sites[61] = {};
+
+// For a call whose SharedSite another thread has. It does not wait.
+NDBRIDGE_NOINLINE absl::Status RunAside(const Operator& op, const Frame& frame,
+                                        const ndb_scalar* scalars) {
+  Site own;
+  return own.CheckAndRun(op, frame, scalars);
+}
+
+NDBRIDGE_INLINE absl::Status RunAtSite(const Operator& op, const Frame& frame,
+                                       const ndb_scalar* scalars) {
+  // Each place has attributes of its own. Their address is only a hint.
+  auto& [taken, site] =
+      sites[reinterpret_cast<uintptr_t>(frame.attributes.values) %
+            std::size(sites)];
+  if (taken.exchange(true, std::memory_order_acquire))
+    return RunAside(op, frame, scalars);
+  const absl::Cleanup leave = [&flag = taken] {
+    flag.store(false, std::memory_order_release);
+  };
+  return site.Repeats(op, frame, scalars)
+             ? site.arguments.CallWith(op, op.on_cpu, scalars)
+             : site.CheckAndRun(op, frame, scalars);
+}
+
 // A saved program may be older than the operator, so nothing is taken on trust.
-absl::Status Run(const Operator& op, const Frame& frame) {
+NDBRIDGE_INLINE absl::Status Run(const Operator& op, const Frame& frame) {
   const internal::KernelSignature& signature = op.signature;
   const size_t inputs = signature.inputs;
   const size_t count = signature.parameters.size();
@@ -155,20 +262,10 @@ absl::Status Run(const Operator& op, const Frame& frame) {
     }
     NDBRIDGE_RETURN_IF_ERROR(internal::CheckScalar(own, *next++));
   }
-  absl::InlinedVector<TensorView, internal::kMaxOperands> views(count);
-  int64_t strides[internal::kMaxOperands][kMaxRank];
-  for (size_t i = 0; i < count; ++i) {
-    const bool output = views[i].writable = i >= inputs;
-    const absl::Status status =
-        ReadBuffer(output ? frame.outputs : frame.inputs,
-                   output ? i - inputs : i, views[i], strides[i]);
-    if (!status.ok())
-      return internal::InArgument(signature.parameters[i].name, status);
-  }
-  return internal::RunOperator(op, views, scalars);
+  return RunAtSite(op, frame, scalars);
 }
 
-absl::Status Execute(const Frame& frame) {
+NDBRIDGE_INLINE absl::Status Execute(const Frame& frame) {
   if (frame.header.size < sizeof(Frame) || frame.stage != kExecuteStage)
     return internal::RuntimeError("ndbridge cannot read this jaxlib's calls");
   ndb_scalar id;
@@ -178,7 +275,8 @@ absl::Status Execute(const Frame& frame) {
           : nullptr;
   if (op == nullptr) return NotImported(frame.attributes);
   const absl::Status status = Run(*op, frame);
-  return status.ok() ? status : internal::WithContext(status, op->key);
+  return status.ok() ? absl::OkStatus()
+                     : internal::WithContext(status, op->key);
 }
 
 // XLA refuses a handler that claims a later version than its own.
@@ -191,7 +289,8 @@ void Answer(const Frame& frame, Metadata& answer) {
   answer.traits = 0;
 }
 
-NDBRIDGE_COLD Error* ErrorFrom(const Api& api, const absl::Status& status) {
+NDBRIDGE_COLD NDBRIDGE_NOINLINE Error* ErrorFrom(const Api& api,
+                                                 const absl::Status& status) {
   // The message needs a terminator, and there may be no memory to allocate.
   char message[2048] = {};
   std::copy_n(status.message().data(),

@@ -167,6 +167,14 @@ def test_nothing_is_narrowed_without_x64():
             jit(lambda a: probe.multiply_complex(a, 1j))(a)
 
 
+def test_the_runtime_makes_casts_that_jax_cannot():
+    with jax.enable_x64(False):
+        traced = jit(probe.shift_right)
+        assert traced(200, np.int32([0, 3])).tolist() == [200, 25]
+        with pytest.raises(Failure, match="'a'.* does not fit"):
+            traced(-1, np.int32([0, 3])).block_until_ready()
+
+
 def test_a_dtype_of_few_bits_is_widened():
     (x,) = put(np.array([1, -2, 7], jnp.int4))
     assert_same(probe.multiply_integers(x, x), np.array([1, 4, 49], np.int8))
@@ -351,6 +359,23 @@ def test_the_declarations_fit_jaxlibs_header():
         using namespace ndbridge::python_ext::xla;
     """ + "".join(f"static_assert({fact});\n" for fact in facts)
     assert not test_compiling.errors(source, f"-I{ROOT}", f"-I{jax.ffi.include_dir()}")
+
+
+def test_no_call_is_taken_for_an_earlier_one():
+    """There are more places in the program than the handler remembers."""
+    shapes = [(2, 3), (3, 2), (3,), (1, 3), (6,), (0, 3), ()]
+    inputs = [normal(*shape, dtype=one) for shape in shapes for one in "fd"]
+
+    def calls(inputs):
+        return [
+            (probe.affine(i, x, i % 2), probe.multiply(x, x * 2**i))
+            for x in inputs
+            for i in range(5)
+        ]
+
+    function = jit(calls, compiler_options=QUICKLY)
+    for given in (inputs, [np.asarray(-x) for x in inputs]):
+        assert_same(function(given), calls(given), 0)
 
 
 def test_large_calls_at_once_share_the_threads():
@@ -649,7 +674,8 @@ def test_a_saved_program_runs_in_another_process(tmp_path):
     script = """if True:
         import sys, pathlib, jax, ndbridge, numpy as np
         ndbridge.register_operators("jax")
-        saved = jax.export.deserialize(bytearray(pathlib.Path(sys.argv[1]).read_bytes()))
+        data = pathlib.Path(sys.argv[1]).read_bytes()
+        saved = jax.export.deserialize(bytearray(data))
         x, w = np.full((3, 2), 1e6), np.array([2.0, 3.0])
         try:
             saved.call(x, w).block_until_ready()
