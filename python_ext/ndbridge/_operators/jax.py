@@ -39,7 +39,7 @@ def register(op: Operator) -> None:
 
 def describe(value: Any) -> tracing.Described:
     aval = jax.typeof(value)
-    return aval.shape, aval.dtype.name, "weak" if aval.weak_type else "array"
+    return aval.shape, aval.dtype, "weak" if aval.weak_type else "array"
 
 
 def call(
@@ -52,9 +52,19 @@ def call(
     packed = marshal.dumps(scalars, 2)
     for value in inputs:
         if not _is_concrete(type(value)):
-            # Under a `jit` of ours, a Python vjp would be traced and cached.
-            return _trace(op, packed, *inputs)
-    return _compiled(op._base or op, packed)(*inputs)
+            break
+    else:
+        return _compiled(op._base or op, packed, None)(*inputs)
+    plan = tracing.plan(op, inputs, scalars)
+    arrays = list(inputs)
+    for index, (value, cast) in enumerate(zip(inputs, plan.inputs, strict=True)):
+        if not isinstance(value, jax.Array | jax.core.Tracer):
+            _passable(op._inputs[index].name, cast.dtype.numpy)
+            arrays[index] = tracing.constant(op, index, value, cast)
+    if any(isinstance(value, jax.core.Tracer) for value in inputs):
+        # Under a `jit` of ours, a Python vjp would be traced and cached.
+        return _trace(op, packed, plan, arrays)
+    return _compiled(op._base or op, packed, plan)(*arrays)
 
 
 @functools.lru_cache(maxsize=64)
@@ -63,19 +73,23 @@ def _is_concrete(kind: type) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled(op: Operator, packed: bytes) -> Any:
+def _compiled(op: Operator, packed: bytes, plan: tracing.Plan | None) -> Any:
+    """`plan` is None if the inputs are all JAX's own, and so are enough to make it."""
+
     def function(*inputs: Any) -> Any:
-        return _trace(op, packed, *inputs)
+        own = plan or tracing.plan(op, inputs, marshal.loads(packed))
+        return _trace(op, packed, own, inputs)
 
     function.__name__ = op.__name__
     return jax.jit(function, inline=True)
 
 
-def _trace(op: Operator, packed: bytes, *inputs: Any) -> Any:
-    plan = tracing.plan(op, inputs, marshal.loads(packed))
+def _trace(
+    op: Operator, packed: bytes, plan: tracing.Plan, inputs: Sequence[Any]
+) -> Any:
     arrays = [
-        _cast(op, index, value, cast)
-        for index, (value, cast) in enumerate(zip(inputs, plan.inputs, strict=True))
+        _cast(one.name, value, cast)
+        for one, value, cast in zip(op._inputs, inputs, plan.inputs, strict=True)
     ]
     results = tuple(
         ArraySpec(shape, _passable(one.name, dtype.numpy))
@@ -100,21 +114,21 @@ def _passable(name: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
     raise TypeError(f"argument '{name}': the call needs {dtype.name}, {why}")
 
 
-def _cast(op: Operator, index: int, value: Any, cast: tracing.Cast) -> Any:
-    name = op._inputs[index].name
-    if not isinstance(value, jax.Array | jax.core.Tracer):
-        _passable(name, cast.dtype.numpy)
-        return tracing.constant(op, index, value, cast)
+def _cast(name: str, value: Any, cast: tracing.Cast) -> Any:
     # The runtime also widens an array to a dtype that JAX lacks without x64.
     left = cast.checked or _narrows(cast.dtype.numpy)
     dtype = _passable(name, value.dtype if left else cast.dtype.numpy)
-    return value if left else jax.lax.convert_element_type(value, dtype)
+    return (
+        value
+        if left or isinstance(value, np.ndarray)
+        else jax.lax.convert_element_type(value, dtype)
+    )
 
 
 def _manual_axes(value: Any, how: str) -> frozenset[Any]:
     """The axes of `shard_map` along which a value is "varying" or "unreduced"."""
     aval = jax.typeof(value)
-    if hasattr(aval, "manual_axis_type"):
+    if hasattr(aval, "manual_axis_type"):  # JAX 0.9 lacks it.
         return frozenset(getattr(aval.manual_axis_type, how))
     return frozenset(aval.vma if how == "varying" else aval.sharding.spec.unreduced)
 
