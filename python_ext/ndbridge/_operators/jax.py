@@ -51,7 +51,8 @@ def call(
     # depends on nothing but the values.
     packed = marshal.dumps(scalars, 2)
     for value in inputs:
-        if not _is_concrete(type(value)):
+        kind: type = type(value)
+        if not _is_concrete(kind):
             break
     else:
         return _compiled(op._base or op, packed, None)(*inputs)
