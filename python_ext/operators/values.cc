@@ -98,9 +98,14 @@ absl::Status ReadTracedInput(PyObject* given, Lengths& lengths,
   PyObject* axes = nullptr;
   PyObject* dtype = nullptr;
   PyObject* held = nullptr;
-  if (PyArg_Parse(given, "(O!OU)", &PyTuple_Type, &axes, &dtype, &held) == 0)
+  if (PyArg_Parse(given, "(OOU)", &axes, &dtype, &held) == 0)
     return StatusFromPythonError();
-  NDBRIDGE_ASSIGN_OR_RETURN(shape, lengths.Read(axes));
+  input.has_rank = axes != Py_None;
+  if (input.has_rank) {
+    if (!PyTuple_Check(axes))
+      return internal::TypeError("a shape must be a tuple or None");
+    NDBRIDGE_ASSIGN_OR_RETURN(shape, lengths.Read(axes));
+  }
   input.shape = shape;
   using internal::HeldIn;
   internal::Values& values = input.values;
@@ -108,7 +113,7 @@ absl::Status ReadTracedInput(PyObject* given, Lengths& lengths,
   NDBRIDGE_ASSIGN_OR_RETURN(
       values.held, ParseName<HeldIn>(held, {"array", "rank zero", "weak",
                                             "numpy scalar", "list", "number"}));
-  if (values.held == HeldIn::kArray && shape.empty())
+  if (values.held == HeldIn::kArray && input.has_rank && shape.empty())
     values.held = HeldIn::kRankZeroArray;
   values.guessed = values.held >= HeldIn::kList;
   return absl::OkStatus();
@@ -256,8 +261,13 @@ absl::StatusOr<PyRef> Plan(const Operator& op, PyObject* framework,
                          BoolObject(internal::CanOverflow(
                              traced[i].values.dtype, plan.dtypes[i])));
   };
+  const bool has_shapes = std::ranges::all_of(traced, traced + count,
+                                              &internal::TracedInput::has_rank);
   const auto output = [&](size_t i) {
-    return Py_BuildValue("(NO)", lengths.Write(plan.shapes[count + i].span()),
+    return Py_BuildValue("(NO)",
+                         has_shapes
+                             ? lengths.Write(plan.shapes[count + i].span())
+                             : Py_NewRef(Py_None),
                          DTypeObject(plan.dtypes[count + i]));
   };
   return Checked(Py_BuildValue("(NN)", TupleFrom(count, input),

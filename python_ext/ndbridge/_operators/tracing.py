@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from ndbridge._operators.operator import Operator
 
 # A shape, a dtype, and what holds the values, which decides their weight when
-# dtypes are promoted: "array", "weak", "numpy scalar", "list" or "number".
-Described = tuple[tuple[Any, ...], Any, str]
+# dtypes are promoted: "array", "weak", "numpy scalar", "list" or "number". The
+# shape is None if even its rank is unknown, and so then is that of each output.
+Described = tuple[tuple[Any, ...] | None, Any, str]
 _FRAMEWORKS = (Route.TORCH, Route.JAX, Route.TENSORFLOW)
 
 

@@ -226,19 +226,24 @@ class ViewCall {
   absl::InlinedVector<TensorView, kMaxOperands> made_;
 };
 
-// Fails as converting an array with these values and this shape would.
+// Fails as converting such an input would.
 absl::Status CheckConvertible(const KernelParameter& own, DType dtype,
-                              const Values& values,
-                              absl::Span<const int64_t> shape) {
+                              const TracedInput& input) {
+  const Values& values = input.values;
   const absl::Span<const int64_t> fixed = own.require.shape.has_value()
                                               ? own.require.shape->span()
                                               : absl::Span<const int64_t>();
+  const size_t rank =
+      input.has_rank ? input.shape.size()
+                     : std::max({fixed.size(), own.required,
+                                 static_cast<size_t>(own.require.min_rank)});
   int64_t lengths[kMaxRank];
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const int64_t given = input.has_rank ? input.shape[axis] : -1;
     const bool is_fixed = axis < fixed.size() && fixed[axis] >= 0;
-    lengths[axis] = shape[axis] >= 0 ? shape[axis] : is_fixed ? fixed[axis] : 1;
+    lengths[axis] = given >= 0 ? given : is_fixed ? fixed[axis] : 1;
   }
-  const Dims known = absl::MakeConstSpan(lengths, shape.size());
+  const Dims known = absl::MakeConstSpan(lengths, rank);
   int64_t strides[kMaxRank];
   NDBRIDGE_ASSIGN_OR_RETURN(
       const TensorView view,
@@ -267,16 +272,19 @@ absl::Status PlanCall(const Operator& op, absl::Span<const TracedInput> inputs,
     if (inputs[i].shape.size() > kMaxRank)
       return InArgument(all[i].name,
                         ValueError("it has more than ", kMaxRank, " axes"));
-    NDBRIDGE_RETURN_IF_ERROR(shapes.Match(i, inputs[i].shape));
+    if (inputs[i].has_rank)
+      NDBRIDGE_RETURN_IF_ERROR(shapes.Match(i, inputs[i].shape));
     given[i] = inputs[i].values;
   }
   NDBRIDGE_RETURN_IF_ERROR(
       ChooseDTypes(all, {given, all.size()}, promotion, plan.dtypes));
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const absl::Status status = CheckConvertible(
-        all[i], plan.dtypes[i], given[i].value_or(Values()), inputs[i].shape);
+    const absl::Status status =
+        CheckConvertible(all[i], plan.dtypes[i], inputs[i]);
     if (!status.ok()) return InArgument(all[i].name, status);
   }
+  if (!std::ranges::all_of(inputs, &TracedInput::has_rank))
+    return absl::OkStatus();
   for (size_t i = inputs.size(); i < all.size(); ++i) {
     NDBRIDGE_RETURN_IF_ERROR(shapes.CheckLengthsAreGiven(i));
     CallShapes::Room room;

@@ -31,6 +31,7 @@ struct CallPlan {
 struct TracedInput {
   Values values;
   absl::Span<const int64_t> shape;
+  bool has_rank = true;  // If an input has none, no output gets a shape.
 };
 
 // Fails as a call with such inputs would. Here and below, `scalars` have passed
