@@ -64,6 +64,9 @@ def _find_route(kind: type) -> Route:
     for route, paths in _CLASSES.items():
         if any(_derives(kind, path) for path in paths):
             return route
+    # Such as a variable of Keras, whose gradient would be lost as a constant.
+    if hasattr(kind, "__tf_tensor__") and "tensorflow" in sys.modules:
+        return Route.TENSORFLOW
     override = getattr(kind, "__array_ufunc__", None)
     overrides = override is not None and override is not np.ndarray.__array_ufunc__
     return Route.OVERRIDES if overrides else Route.DIRECT
