@@ -14,9 +14,7 @@
 #include "ndbridge/operators/internal/signature.h"
 
 namespace ndbridge::inline v1::internal {
-namespace {
 
-// FormatDims, with "?" for a symbol.
 std::string FormatSymbolic(absl::Span<const int64_t> shape) {
   const auto append = [](std::string* text, int64_t length) {
     absl::StrAppend(text, length < 0 ? "?" : absl::StrCat(length));
@@ -24,8 +22,6 @@ std::string FormatSymbolic(absl::Span<const int64_t> shape) {
   return absl::StrCat("(", absl::StrJoin(shape, ", ", append),
                       shape.size() == 1 ? ",)" : ")");
 }
-
-}  // namespace
 
 void CallShapes::TakeLengths(const ndb_scalar* scalars) {
   for (const ScalarParameter& scalar : signature_.scalars) {

@@ -11,6 +11,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "ndbridge/convert/internal/cast_rules.h"
+#include "absl/strings/str_replace.h"
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/convert/internal/copy.h"
 #include "ndbridge/convert/internal/plan.h"
@@ -250,8 +251,17 @@ absl::Status CheckConvertible(const KernelParameter& own, DType dtype,
       DenseView(values.dtype, known, Order::kC, false, strides));
   Require require = RequireAs(own, dtype, view, values.guessed);
   require.copy = Copy::kAlways;
-  return MakePlan(view, nullptr, require, {.guessed_dtype = values.guessed})
-      .status();
+  const absl::Status status =
+      MakePlan(view, nullptr, require, {.guessed_dtype = values.guessed})
+          .status();
+  if (status.ok()) return status;
+  // The error must not show the lengths that were made up.
+  const std::string shown =
+      input.has_rank ? " of shape " + FormatSymbolic(input.shape) : "";
+  return WithMessage(
+      status,
+      absl::StrReplaceAll(status.message(),
+                          {{" of shape " + FormatDims(view.shape), shown}}));
 }
 
 }  // namespace

@@ -91,6 +91,9 @@ absl::StatusOr<KernelSignature> ParseSignature(
 // Fails unless `value` is one that the scalar accepts.
 absl::Status CheckScalar(const ScalarParameter& scalar, ndb_scalar value);
 
+// FormatDims, with "?" for a symbol.
+std::string FormatSymbolic(absl::Span<const int64_t> shape);
+
 // The lengths that one call has given to a signature. An error names the
 // argument, the dimension and both lengths.
 //
