@@ -5,7 +5,6 @@ import gc
 import itertools
 import math
 import os
-import re
 import sys
 import time
 import weakref
@@ -20,6 +19,7 @@ from frameworks import tf
 from ndbridge._operators import tensorflow as glue
 from numpy.testing import assert_allclose
 from support import run_python
+from tensorflow.python.ops.parallel_for import pfor
 
 REFUSED = NotImplementedError, tf.errors.UnimplementedError
 
@@ -146,7 +146,9 @@ def test_scalars_are_exact_and_keep_equal_nodes_apart(mode):
 
     assert_same(mode(call_all)(tf.constant(x)), call_all(x))
     assert not np.array_equal(call_all(x)[0], call_all(x)[2])
-    signs = [np.signbit(glue._eager_scalar(x, math.copysign(1, x))) for x in (0.0, -0.0)]
+    signs = [
+        np.signbit(glue._eager_scalar(x, math.copysign(1, x))) for x in (0.0, -0.0)
+    ]
     assert signs == [False, True]
 
 
@@ -268,40 +270,42 @@ def test_out_is_refused():
             ops.multiply(a, a, out=out)
 
 
-WRONG_SHAPES = [
+WRONG = [
     (ops.rms_norm, [normal(2, 3), normal(4)]),
     (ops.multiply, [normal(2, 3), normal(2)]),
     (ops.take, [normal(2, 3), np.int32([0])]),
     (ops.add_columns, [normal(3, dtype="float32")] * 2),
+    (ops.multiply, [normal(3) * 1j, normal(3)]),
+    (ops.take, [normal(3), normal(3)]),
 ]
 
 
-@each_mode
-@pytest.mark.parametrize(("op", "inputs"), WRONG_SHAPES)
-def test_a_wrong_shape_gets_the_message_that_ndarrays_get(mode, op, inputs):
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("op", "inputs"), WRONG)
+def test_a_wrong_shape_or_dtype_gets_the_message_that_ndarrays_get(mode, op, inputs):
     with pytest.raises((ValueError, TypeError)) as expected:
         op(*inputs)
     with pytest.raises((expected.type, tf.errors.InvalidArgumentError)) as found:
-        mode(op)(*tensors(*inputs))
-    # While it is traced, a length that is not known shows as "?".
-    message = str(found.value)
-    if "?" in message and found.type is expected.type:
-        assert re.fullmatch(re.escape(message).replace(r"\?", r"\d"), str(expected.value))
+        MODES[mode](op)(*tensors(*inputs))
+    message = str(expected.value)
+    if found.type is not expected.type:  # Only the run could see it.
+        assert (mode.split()[0], expected.type) == ("unknown", ValueError)
+        assert f"{op._key}: {message}" in found.value.message
+    elif mode == "unknown lengths":
+        assert str(found.value) == message.replace("(2, 3)", "(?, ?)").replace(
+            "(3,)", "(?,)"
+        )
+    elif mode == "unknown rank":
+        assert str(found.value) == message.replace(" of shape (3,)", "")
     else:
-        assert str(expected.value) in message
+        assert str(found.value) == message
 
 
 @each_mode
-def test_a_wrong_dtype_is_refused_before_anything_runs(mode):
-    for op, inputs in [
-        (ops.multiply, [normal(3) * 1j, normal(3)]),
-        (ops.take, [normal(3), normal(3)]),
-    ]:
-        with pytest.raises(TypeError) as expected:
-            op(*inputs)
-        with pytest.raises(TypeError, match=re.escape(str(expected.value))):
-            mode(op)(*tensors(*inputs))
-    with pytest.raises(TypeError, match=r"argument 'b'.* must hold numbers, not string"):
+def test_strings_are_refused(mode):
+    with pytest.raises(
+        TypeError, match=r"argument 'b'.* must hold numbers, not string"
+    ):
         mode(ops.multiply)(*tensors(1.0, "text"))
 
 
@@ -315,7 +319,7 @@ def test_errors_of_a_run_are_tensorflows(mode):
     check("thrown at a", lambda x: ops.root(x, True), -1.0, kind=tf.errors.OpError)
     # These two are not OutOfRangeError, which would end a loop over a dataset.
     check("an id is outside the table", ops.take, [1.0], [1])
-    check(r"argument 'ids'.*4294967296", ops.take, [1.0], [2**32])
+    check(r"argument 'ids'.* does not fit in int32", ops.take, [1.0], [2**32])
     # TensorFlow would abort at such a shape.
     huge = [tf.zeros([2**40, 1, 0]), tf.zeros([2**40, 0])]
     with pytest.raises(tf.errors.InvalidArgumentError, match="overflows"):
@@ -371,7 +375,12 @@ def top_of(x):
 
 
 DIFFERENTIABLE = [
-    (lambda x, w: ops.rms_norm(x, w, 0.1), lambda x, w: rms_norm(x, w, 0.1), (2, 3, 4), (4,)),
+    (
+        lambda x, w: ops.rms_norm(x, w, 0.1),
+        lambda x, w: rms_norm(x, w, 0.1),
+        (2, 3, 4),
+        (4,),
+    ),
     (ops.multiply, tf.multiply, (2, 1, 3), (4, 1)),
     (ops.multiply, tf.multiply, (0, 3), ()),
     (python_multiply, tf.multiply, (2, 1, 3), (4, 1)),
@@ -413,8 +422,11 @@ def test_gradients_of_mixed_and_complex_dtypes(mode):
         return z * w, mixed, mixed, tf.gather(single, ids)
 
     inputs = tensors(
-        normal(2, 3) + 0.5j, normal(3) * 1j, normal(2, 1, dtype="float16"),
-        normal(3, dtype="float32"), np.int64([2, 2]),
+        normal(2, 3) + 0.5j,
+        normal(3) * 1j,
+        normal(2, 1, dtype="float16"),
+        normal(3, dtype="float32"),
+        np.int64([2, 2]),
     )
     assert_same(mode(gradient_of(ours))(*inputs), gradient_of(theirs)(*inputs), 2e-3)
 
@@ -452,7 +464,9 @@ def test_a_python_vjp_gets_the_scalars_and_is_summed_in_float32(mode):
 
 def test_operators_with_one_function_keep_their_own_gradients():
     def both(x):
-        others = [ops.multiply.with_vjp(lambda a, b, g, k=k: (k * g, g)) for k in (3, 5)]
+        others = [
+            ops.multiply.with_vjp(lambda a, b, g, k=k: (k * g, g)) for k in (3, 5)
+        ]
         results = [op(x, 1.0) for op in (ops.multiply, *others)]
         gc.collect(0)
         return results
@@ -521,35 +535,50 @@ def test_a_keras_layer_trains():
 
 @pytest.mark.parametrize("op", [ops.multiply, python_multiply])
 def test_jacobians(op):
-    def jacobian(function, pfor):
+    def jacobian(function, at_once):
         inputs = tensors(normal(2, 3), normal(3))
         with tf.GradientTape(persistent=True) as tape:
             tape.watch(inputs)
             y = function(*inputs)
-        return tape.jacobian(y, inputs, experimental_use_pfor=pfor)
+        return tape.jacobian(y, inputs, experimental_use_pfor=at_once)
 
-    for pfor in (True, False):
-        assert_same(jacobian(op, pfor), jacobian(tf.multiply, False), 1e-12)
+    for at_once in (True, False):
+        assert_same(jacobian(op, at_once), jacobian(tf.multiply, False), 1e-12)
 
 
-@pytest.mark.parametrize("count", [3, 0])
-def test_vectorized_map(count):
-    x, w, ws = normal(count, 2, 4), normal(4), normal(count, 4)
-
-    def each(norm, total, multiply, x, w, row):
-        return norm(x, w), norm(x, row), total(x), multiply(row, normal(5, 1, 4))
+@pytest.mark.parametrize(("count", "rule"), [(3, True), (0, True), (2, False)])
+def test_vectorized_map(monkeypatch, count, rule):
+    if not rule:
+        monkeypatch.delitem(pfor._pfor_converter_registry, "NdbridgeOperator")
+    other = tf.constant(normal(3, 1, 4))
 
     def ours(x, w, ws):
-        functions = ops.rms_norm, ops.total, python_multiply
-        return tf.vectorized_map(lambda p: each(*functions, p[0], w, p[1]), (x, ws))
+        def each(pair):
+            x, row = pair
+            norms = ops.rms_norm(x, w), ops.rms_norm(x, row)
+            gradients = map(tf.stop_gradient, gradient_of(ops.multiply)(row, other))
+            return *norms, ops.total(x), python_multiply(row, other), *gradients
+
+        return tf.vectorized_map(each, (x, ws), fallback_to_while_loop=not rule)
 
     def theirs(x, w, ws):
-        product = ws[:, None, None] * normal(5, 1, 4)
-        return rms_norm(x, w), rms_norm(x, ws[:, None]), tf.reduce_sum(x, 1), product
+        norms = rms_norm(x, w), rms_norm(x, ws[:, None])
+        rows = ws[:, None, None]
+        g = tf.cos(rows * other)
+        gradients = map(tf.stop_gradient, [tf.reduce_sum(g * other, (1, 2)), g * rows])
+        return *norms, tf.reduce_sum(x, 1), rows * other, *gradients
 
-    inputs = tensors(x, w, ws)
+    inputs = tensors(normal(count, 2, 4), normal(4), normal(count, 4))
     assert_same(ours(*inputs), theirs(*inputs), 1e-12)
     assert_same(gradient_of(ours)(*inputs), gradient_of(theirs)(*inputs), 1e-12)
+
+
+def test_vectorized_map_makes_one_call_if_it_can():
+    def sizes(x):
+        return tf.vectorized_map(ops.piece_size, x, fallback_to_while_loop=False)
+
+    for name in ("eager", "unknown lengths"):
+        assert_same(MODES[name](sizes)(tf.ones([2, 3])), np.full((2, 3), 6, "f4"))
 
 
 # ---- Derivatives that were not given.
@@ -599,6 +628,15 @@ def test_a_missing_gradient_is_refused(place):
     assert_same(found, 3 * tf.cos(6.0), 1e-6)
 
 
+def test_a_missing_gradient_is_refused_in_a_jacobian():
+    x = tf.ones(2)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = ops.multiply_no_vjp(x, x)
+    with pytest.raises(REFUSED, match="multiply_no_vjp was given no gradient"):
+        tape.jacobian(y, x)
+
+
 def test_a_missing_derivative_is_not_refused_until_it_is_asked_for():
     x = tf.constant(3.0)
     with tf.GradientTape(persistent=True) as tape:
@@ -607,10 +645,9 @@ def test_a_missing_derivative_is_not_refused_until_it_is_asked_for():
         y = traced(ops.multiply)(x, x)
         stopped = traced(lambda x: x * tf.stop_gradient(ops.multiply_no_vjp(x, x)))(x)
         counts = tf.cast(ops.summarize(x[None])[1], x.dtype)
-        with tf.GradientTape() as outer:
-            outer.watch(x)
-            with tape.stop_recording():
-                assert tape.gradient(y, x) == 6
+    with tf.GradientTape() as outer:  # It makes TensorFlow build the second order.
+        outer.watch(x)
+        assert tape.gradient(y, x) == 6
     assert tape.gradient(stopped, x) == 9
     assert tape.gradient(counts, x) is None
 
@@ -672,8 +709,9 @@ assert model.python(x).numpy().tolist() == [[3, 8]]
 assert "had its gradient from with_vjp" in error_of(gradient, model.python)
 
 copy = shutil.copy(nb._core.__file__, sys.argv[1])
-other = importlib.util.module_from_spec(importlib.util.spec_from_file_location("_core", copy))
-other.__spec__.loader.exec_module(other)
+spec = importlib.util.spec_from_file_location("_core", copy)
+other = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(other)
 register = other._register_tensorflow_op
 assert "another copy of ndbridge" in error_of(register, tf.__internal__.EagerTensor)
 """

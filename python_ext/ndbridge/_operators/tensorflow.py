@@ -29,6 +29,12 @@ try:
     from tensorflow.python.eager.execute import execute as _execute
 except ImportError:
     _execute = None
+try:
+    # Private: nothing public teaches tf.vectorized_map an op. Without it, that
+    # function logs a warning and loops.
+    from tensorflow.python.ops.parallel_for.pfor import RegisterPFor, wrap
+except ImportError:
+    RegisterPFor = None
 
 _OP = "NdbridgeOperator"
 _SCALAR_DTYPES = {bool: np.bool_, int: np.int64, float: np.float64}
@@ -39,7 +45,7 @@ def _internal(name: str) -> Any:
     found = getattr(getattr(tf, "__internal__", None), name, None)
     if found is None:
         raise RuntimeError(
-            f"this TensorFlow cannot run operators, since it lacks tf.__internal__.{name}"
+            f"this TensorFlow cannot run operators: it lacks tf.__internal__.{name}"
         )
     return found
 
@@ -198,6 +204,7 @@ _names: weakref.WeakKeyDictionary[Operator, str] = weakref.WeakKeyDictionary()
 _named: weakref.WeakValueDictionary[str, Operator] = weakref.WeakValueDictionary()
 # TensorFlow copies and rebuilds graphs, so nothing shows when the last one is gone.
 _traced: set[Operator] = set()
+_make_native = functools.cache(Operator)
 
 
 class _Note(str):
@@ -216,9 +223,12 @@ class _Note(str):
         return note
 
 
-@functools.cache
-def _native(id: int) -> Operator:
-    return Operator(id, None, None)
+def _native(id: int) -> Operator | None:
+    """None if its module has not been imported."""
+    try:
+        return _make_native(id, None, None)
+    except TypeError:
+        return None
 
 
 def _recall(node: Any) -> tuple[Operator, dict[str, Any]]:
@@ -226,16 +236,15 @@ def _recall(node: Any) -> tuple[Operator, dict[str, Any]]:
     if refusal := node.get_attr("refusal"):
         raise NotImplementedError(refusal.decode())
     name, *values = json.loads(node.get_attr("gradient"))
-    try:
-        op = _native(node.get_attr("id")) if name is None else _named[name]
-    except (TypeError, KeyError):
+    op = _native(node.get_attr("id")) if name is None else _named.get(name)
+    if op is None:
         cause = (
             "is not in this process; import its module first"
             if name is None
             else "had its gradient from with_vjp, which a saved graph does not hold"
         )
         key = node.get_attr("key").decode()
-        raise NotImplementedError(f"the operator {key} {cause}") from None
+        raise NotImplementedError(f"the operator {key} {cause}")
     return op, dict(zip((one.name for one in op._scalars), values, strict=True))
 
 
@@ -316,7 +325,58 @@ def _fit(op: Operator, index: int, gradient: Any, tensor: Any) -> Any:
     return gradient
 
 
+def _vectorize(given: Any) -> list[Any]:
+    """A node under tf.vectorized_map. A stacked input has the mapped axis first."""
+    id = given.get_attr("id")
+    texts = [given.get_attr(name).decode() for name in ("key", "refusal", "gradient")]
+
+    def add(tensors: Sequence[Any], specs: Sequence[Any]) -> Any:
+        return _add_node(id, texts[0], tensors, specs, *texts[1:])
+
+    inputs = [one.t for one in given.inputs]
+    mapped = {i: one.t for i, one in enumerate(given.inputs) if one.is_stacked}
+    op = _native(id)
+    ranks = {} if op is None else _batch_ranks(op, given.op.inputs)
+    if op is None or not mapped.keys() <= ranks.keys():
+        specs = [(y.shape, y.dtype) for y in given.outputs]
+        results = tf.map_fn(
+            lambda items: add([items.get(i, x) for i, x in enumerate(inputs)], specs),
+            mapped,
+            fn_output_signature=[tf.TensorSpec(*spec) for spec in specs],
+        )
+        return [wrap(y, True) for y in results]
+
+    sources = [one.gradient_of for one in op._outputs]
+    padding = {i: range(1, 1 + max(ranks.values()) - ranks[i]) for i in ranks}
+    for index in ranks if sources[0] is not None else mapped:
+        if index not in mapped:  # Or its gradient would be summed over the mapped axis.
+            count = given.pfor.loop_len_vector[0]
+            inputs[index] = tf.repeat(inputs[index][None], count, 0)
+        for axis in padding[index]:
+            inputs[index] = tf.expand_dims(inputs[index], axis)
+    results = add(inputs, [(None, y.dtype) for y in given.outputs])
+    return [
+        wrap(
+            tf.squeeze(y, list(padding[i])) if i is not None and padding[i] else y, True
+        )
+        for y, i in zip(results, sources, strict=True)
+    ]
+
+
+def _batch_ranks(op: Operator, inputs: Sequence[Any]) -> dict[int, int]:
+    """The rank of "..." in each input, if a mapped axis can become a part of it."""
+    if not op._maps_by_batch or any(x.shape.rank is None for x in inputs):
+        return {}
+    return {
+        index: inputs[index].shape.rank - len(one.dimensions or ())
+        for index, one in enumerate(op._inputs)
+        if one.batched
+    }
+
+
 # Private: the class shows where TensorFlow's C functions are. Making a tensor to get
 # it would start the runtime, after which tf.config refuses changes.
 if _core._register_tensorflow_op(_internal("EagerTensor")):
     tf.RegisterGradient(_OP)(_differentiate)
+    if RegisterPFor is not None:
+        RegisterPFor(_OP)(_vectorize)
