@@ -7,7 +7,7 @@ import bench_kernels_nanobind
 import bench_operators
 import numpy as np
 import tensorflow as tf
-from harness import per_call, row
+from harness import per_call, race, row
 
 STEPS = 500
 
@@ -37,16 +37,12 @@ def rows() -> list[list[object]]:
     def eagerly(step: Callable[[Any, Any], Any]) -> Callable[[], float]:
         return per_call(lambda: step(x, gain), number=20)
 
+    ours = bench_operators.scale
+    rivals = {"`tf.numpy_function`": in_graph(through_python)}
+    # Eagerly, tf.numpy_function only calls its function, and is no op.
+    eager = race({"ours": eagerly(ours), "native": eagerly(tf.multiply)}, 1000)
+    lag = eager["ours"].best / eager["native"].best
     return [
-        row(
-            title,
-            timed(bench_operators.scale),
-            {"`tf.numpy_function`": timed(through_python)},
-            target,
-            rounds=300,
-        )
-        for title, timed, target in [
-            ("In a TensorFlow graph", in_graph, 15),
-            ("Eager, TensorFlow", eagerly, 1),
-        ]
+        row("In a TensorFlow graph", in_graph(ours), rivals, 15, rounds=300),
+        ["Eager, TensorFlow", *eager.values(), f"{lag:.2f}x `tf.multiply` (no target)"],
     ]

@@ -130,6 +130,17 @@ def test_dtypes_and_other_arguments_are_those_of_a_kernels_call(mode):
     assert_same(found, call_all(lambda *x: ops.multiply._run(x, {}), values))
 
 
+def test_a_remembered_plan_serves_only_its_own_call(monkeypatch):
+    monkeypatch.setattr(glue, "_MOST_KEPT", 4)
+    for dtype, length, bins in itertools.product(["i4", "i1"], [2, 3], [1, 5, 1]):
+        x = np.arange(length, dtype=dtype)
+        assert_same(ops.histogram(tf.constant(x), bins), ops.histogram(x, bins))
+        assert_same(ops.multiply_integers(*tensors(x, x)), x * x)
+    assert len(glue._plans) <= 4
+    with pytest.raises(ValueError, match="axis 0 has length 2"):
+        ops.multiply_integers(*tensors(x, x[:2]))
+
+
 def test_a_large_call_is_shared_among_threads_and_right():
     x, w = normal(1024, 512, dtype="float32"), normal(512, dtype="float32")
     assert_same(ops.rms_norm(*tensors(x, w)), ops.rms_norm(x, w))
@@ -222,6 +233,7 @@ def test_a_dataset_maps_in_parallel():
     assert_same(tf.concat(list(rows), 0), ops.rms_norm(x, w))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it calls POSIX functions")
 def test_a_dataset_runs_while_another_thread_holds_the_gil(tmp_path):
     """The graph waits for the file "go", maps its rows, and writes "done"."""
     paths = {name: str(tmp_path / name) for name in ("ready", "go", "done")}

@@ -38,6 +38,8 @@ except ImportError:
 
 _OP = "NdbridgeOperator"
 _SCALAR_DTYPES = {bool: np.bool_, int: np.int64, float: np.float64}
+_MOST_KEPT = 256  # Of plans, and of scalars as tensors.
+_plans: dict[tuple[Any, ...], tracing.Plan] = {}
 
 
 def _internal(name: str) -> Any:
@@ -50,6 +52,9 @@ def _internal(name: str) -> Any:
     return found
 
 
+# Private: the class shows where TensorFlow's C functions are. Making a tensor to get
+# it would start the runtime, after which tf.config refuses changes.
+_EagerTensor = _internal("EagerTensor")
 # Private: a tape sees only the ops that it is told of.
 _record_gradient = _internal("record_gradient")
 # Private: nothing public says that a trace is for XLA. Without it the error is
@@ -91,6 +96,21 @@ def describe(value: Any) -> tracing.Described:
     return _lengths(value), _dtype_of(value.dtype), "array"
 
 
+def _plan(op: Operator, inputs: Sequence[Any], scalars: Mapping[str, Any]) -> tracing.Plan:
+    """tracing.plan, remembered, since it would be a third of a small eager call."""
+    key: list[Any] = [op._id, *scalars.values()]
+    for value in inputs:
+        if type(value) is not _EagerTensor:
+            return tracing.plan(op, inputs, scalars)
+        key.append((value.dtype.as_datatype_enum, *value.shape.as_list()))
+    plan = _plans.get(tuple(key))
+    if plan is None:
+        if len(_plans) >= _MOST_KEPT:
+            _plans.clear()
+        plan = _plans[tuple(key)] = tracing.plan(op, inputs, scalars)
+    return plan
+
+
 def call(
     op: Operator, inputs: Sequence[Any], scalars: Mapping[str, Any], out: Any
 ) -> Any:
@@ -107,7 +127,7 @@ def call(
         else value
         for value in inputs
     ]
-    plan = tracing.plan(op, inputs, scalars)
+    plan = _plan(op, inputs, scalars)
     tensors = []
     for index, (value, cast) in enumerate(zip(inputs, plan.inputs, strict=True)):
         dtype = _dtype_for(cast.dtype)
@@ -131,7 +151,7 @@ def _scalar(value: float) -> Any:
     return tf.constant(np.array(value, _SCALAR_DTYPES[type(value)]))
 
 
-@functools.lru_cache(maxsize=256, typed=True)
+@functools.lru_cache(maxsize=_MOST_KEPT, typed=True)
 def _eager_scalar(value: float, sign: float) -> Any:
     """`sign` keeps the two zeros apart."""
     return _scalar(value)
@@ -374,9 +394,7 @@ def _batch_ranks(op: Operator, inputs: Sequence[Any]) -> dict[int, int]:
     }
 
 
-# Private: the class shows where TensorFlow's C functions are. Making a tensor to get
-# it would start the runtime, after which tf.config refuses changes.
-if _core._register_tensorflow_op(_internal("EagerTensor")):
+if _core._register_tensorflow_op(_EagerTensor):
     tf.RegisterGradient(_OP)(_differentiate)
     if RegisterPFor is not None:
         RegisterPFor(_OP)(_vectorize)
