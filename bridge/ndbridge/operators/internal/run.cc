@@ -251,7 +251,7 @@ absl::Status CheckConvertible(const KernelParameter& own, DType dtype,
       DenseView(values.dtype, known, Order::kC, false, strides));
   Require require = RequireAs(own, dtype, view, values.guessed);
   require.copy = Copy::kAlways;
-  const absl::Status status =
+  absl::Status status =
       MakePlan(view, nullptr, require, {.guessed_dtype = values.guessed})
           .status();
   if (status.ok()) return status;
@@ -279,11 +279,13 @@ absl::Status PlanCall(const Operator& op, absl::Span<const TracedInput> inputs,
   CallShapes shapes(op.signature, scalars);
   std::optional<Values> given[kMaxOperands];
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].shape.size() > kMaxRank)
+    if (inputs[i].shape.size() > kMaxRank) {
       return InArgument(all[i].name,
                         ValueError("it has more than ", kMaxRank, " axes"));
-    if (inputs[i].has_rank)
+    }
+    if (inputs[i].has_rank) {
       NDBRIDGE_RETURN_IF_ERROR(shapes.Match(i, inputs[i].shape));
+    }
     given[i] = inputs[i].values;
   }
   NDBRIDGE_RETURN_IF_ERROR(
