@@ -272,12 +272,13 @@ class NodeCall {
                                  info.name);
     }
     const void* data = api.TensorData(value.get());
+    scalars_[i] = {};
     if (own.dtype == DType::kFloat64) {
-      scalars_[i] = {.real = *static_cast<const double*>(data)};
+      scalars_[i].real = *static_cast<const double*>(data);
     } else if (is_integer) {
-      scalars_[i] = {.integer = *static_cast<const int64_t*>(data)};
+      scalars_[i].integer = *static_cast<const int64_t*>(data);
     } else {
-      scalars_[i] = {.integer = *static_cast<const char*>(data) != 0 ? 1 : 0};
+      scalars_[i].integer = *static_cast<const char*>(data) != 0 ? 1 : 0;
     }
     return internal::CheckScalar(own, scalars_[i]);
   }

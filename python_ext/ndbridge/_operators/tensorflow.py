@@ -96,7 +96,9 @@ def describe(value: Any) -> tracing.Described:
     return _lengths(value), _dtype_of(value.dtype), "array"
 
 
-def _plan(op: Operator, inputs: Sequence[Any], scalars: Mapping[str, Any]) -> tracing.Plan:
+def _plan(
+    op: Operator, inputs: Sequence[Any], scalars: Mapping[str, Any]
+) -> tracing.Plan:
     """tracing.plan, remembered, since it would be a third of a small eager call."""
     key: list[Any] = [op._id, *scalars.values()]
     for value in inputs:
