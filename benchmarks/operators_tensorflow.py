@@ -32,7 +32,9 @@ def rows() -> list[list[object]]:
         graph = tf.function(chain, autograph=False).get_concrete_function(x, gain)
         np.testing.assert_array_equal(graph(x, gain), x)
         timer = per_call(lambda: graph(x, gain), number=1)
-        return lambda: timer() / STEPS
+        # The first run finds the caches filled, and the threads asleep, after the other
+        # side's turn.
+        return lambda: min(timer(), timer(), timer()) / STEPS
 
     def eagerly(step: Callable[[Any, Any], Any]) -> Callable[[], float]:
         return per_call(lambda: step(x, gain), number=20)
@@ -43,6 +45,6 @@ def rows() -> list[list[object]]:
     eager = race({"ours": eagerly(ours), "native": eagerly(tf.multiply)}, 1000)
     lag = eager["ours"].best / eager["native"].best
     return [
-        row("In a TensorFlow graph", in_graph(ours), rivals, 15, rounds=300),
+        row("In a TensorFlow graph", in_graph(ours), rivals, 15, rounds=150),
         ["Eager, TensorFlow", *eager.values(), f"{lag:.2f}x `tf.multiply` (no target)"],
     ]
