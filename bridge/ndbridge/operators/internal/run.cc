@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
-#include "ndbridge/convert/internal/cast_rules.h"
 #include "absl/strings/str_replace.h"
+#include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/convert/internal/copy.h"
 #include "ndbridge/convert/internal/plan.h"
