@@ -66,7 +66,7 @@ def measure() -> str:
     random = np.random.default_rng(0)
     values = [
         random.standard_normal(shape, np.float32)
-        for shape in [(SIZE, SIZE), SIZE, (SIZE, SIZE)]
+        for shape in [(SIZE, SIZE), (SIZE,), (SIZE, SIZE)]
     ]
 
     def ours(x: Any, w: Any) -> Any:
