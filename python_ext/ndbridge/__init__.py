@@ -36,9 +36,12 @@ from ndbridge._core import __version__ as __version__
 _LAZY = {
     "ArraySpec": "_operators.tracing",
     "Operator": "_operators.operator",
+    "load": "_loading",
+    "load_inline": "_loading",
     "register_operators": "_operators.routes",
 }
 if _TYPE_CHECKING:
+    from ndbridge._loading import load, load_inline
     from ndbridge._operators.operator import Operator
     from ndbridge._operators.routes import register_operators
     from ndbridge._operators.tracing import ArraySpec
@@ -74,6 +77,8 @@ __all__ = [
     "dtypes",
     "empty",
     "get_include",
+    "load",
+    "load_inline",
     "pin",
     "quantization_from_range",
     "quantize",
