@@ -14,6 +14,7 @@
 
 // IWYU pragma: begin_exports
 #include "ndbridge/ndb.h"
+#include "ndbridge/ndb/as.h"
 #include "ndbridge/ndb/dispatch.h"
 #include "ndbridge/ndb/loops.h"
 #include "ndbridge/ndb/operands.h"

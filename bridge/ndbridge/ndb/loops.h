@@ -14,7 +14,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "ndbridge/ndb.h"
+#include "ndbridge/ndb/internal/arrays.h"
 #include "ndbridge/ndb/internal/walks.h"
 #include "ndbridge/ndb/operands.h"
 

@@ -21,8 +21,13 @@
 #include <cstring>
 #include <utility>
 
+// IWYU pragma: begin_exports
+#include "ndbridge/ndb/dispatch.h"
+#include "ndbridge/ndb/internal/arrays.h"
+#include "ndbridge/ndb/loops.h"
+#include "ndbridge/ndb/operands.h"
+// IWYU pragma: end_exports
 #include "ndbridge/ndb/internal/operator_call.h"
-#include "ndbridge/ndb/kernel.h"  // IWYU pragma: export
 
 NDB_BEGIN_NAMESPACE
 
@@ -85,7 +90,7 @@ class OperatorDefinition {
     for (const char* text : {name_, signature_, doc_}) delete[] text;
   }
 
-  static char* CopyOf(const char* text) {
+  NDBRIDGE_COLD static char* CopyOf(const char* text) {
     if (text == nullptr) return nullptr;
     const size_t size = std::strlen(text) + 1;
     return static_cast<char*>(std::memcpy(new char[size], text, size));
@@ -102,8 +107,8 @@ class OperatorDefinition {
     return *this;
   }
 
-  Error Make(const ndb_api* api, const char* module,
-             const ndb_operator*& made) {
+  NDBRIDGE_COLD Error Make(const ndb_api* api, const char* module,
+                           const ndb_operator*& made) {
     for (const internal::OperatorFunctions* each : {&own_, &vjp_}) {
       if (each->on_cuda == nullptr ||
           (each->on_cpu != nullptr &&
@@ -164,12 +169,12 @@ class Module {
   friend Error AddOperators(PyObject* module, Define define);
 
   Module() = default;
-  ~Module() {
+  NDBRIDGE_COLD ~Module() {
     while (first_ != nullptr) delete std::exchange(first_, first_->next_);
   }
 
   // Returns false with a Python exception set.
-  bool AddTo(PyObject* module) {
+  NDBRIDGE_COLD bool AddTo(PyObject* module) {
     const ndb_api* api = ndb_import_package();
     const char* module_name =
         api != nullptr ? PyModule_GetName(module) : nullptr;
@@ -251,11 +256,11 @@ NDB_END_NAMESPACE
 // that follows adds them to the ndb::Module `variable`, when Python imports the
 // module.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define NDB_MODULE(name, variable)                               \
-  static void NdbDefine_##name(::ndb::Module& variable);         \
-  PyMODINIT_FUNC PyInit_##name() {                               \
-    return ::ndb::internal::InitModule<NdbDefine_##name>(#name); \
-  }                                                              \
+#define NDB_MODULE(name, variable)                                     \
+  NDBRIDGE_COLD static void NdbDefine_##name(::ndb::Module& variable); \
+  PyMODINIT_FUNC PyInit_##name() {                                     \
+    return ::ndb::internal::InitModule<NdbDefine_##name>(#name);       \
+  }                                                                    \
   static void NdbDefine_##name(::ndb::Module& variable)
 // NOLINTEND(bugprone-macro-parentheses)
 

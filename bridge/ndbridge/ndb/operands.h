@@ -8,8 +8,8 @@
 #include <new>
 #include <type_traits>
 
-#include "ndbridge/ndb.h"
 #include "ndbridge/ndb/dispatch.h"
+#include "ndbridge/ndb/internal/arrays.h"
 
 NDB_BEGIN_NAMESPACE
 

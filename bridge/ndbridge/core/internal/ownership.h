@@ -8,9 +8,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <memory>
 #include <type_traits>
 #include <utility>
+
+#include "ndbridge/platform/internal/compiler.h"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
 struct _object;  // PyObject.
@@ -58,7 +59,7 @@ bool Borrows([[maybe_unused]] const T& object, [[maybe_unused]] Data data) {
     return !Traits::OwnsMemory(object);
   } else if constexpr (std::is_trivially_destructible_v<T>) {
     return reinterpret_cast<uintptr_t>(data()) -
-               reinterpret_cast<uintptr_t>(std::addressof(object)) >=
+               reinterpret_cast<uintptr_t>(NDBRIDGE_ADDRESS_OF(object)) >=
            sizeof(T);
   } else {
     return false;
@@ -133,7 +134,7 @@ enum class Ownership : uint8_t { kOwns, kUnknown, kBorrows };
 template <class T>
 class MoveWatch {
  public:
-  explicit MoveWatch(const T& object) : object_(std::addressof(object)) {
+  explicit MoveWatch(const T& object) : object_(NDBRIDGE_ADDRESS_OF(object)) {
     if constexpr (kIsWatched) std::memcpy(before_, object_, sizeof before_);
   }
 
@@ -142,7 +143,8 @@ class MoveWatch {
   Ownership Infer(const T& moved_to, const ElementRange& range) const {
     const auto data = reinterpret_cast<uintptr_t>(range.first);
     const auto last = reinterpret_cast<uintptr_t>(range.last);
-    const auto place = reinterpret_cast<uintptr_t>(std::addressof(moved_to));
+    const auto place =
+        reinterpret_cast<uintptr_t>(NDBRIDGE_ADDRESS_OF(moved_to));
     // The plain pointer may be a base that Describe adds an offset to.
     if (data == 0 || data - place < sizeof(T) ||
         !HasAddress(object_, sizeof(T), data / 2, last)) {

@@ -8,7 +8,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "ndbridge/ndb.h"
+#include "ndbridge/ndb/internal/arrays.h"
 
 NDB_BEGIN_NAMESPACE
 

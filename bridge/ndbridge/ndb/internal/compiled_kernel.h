@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "ndbridge/ndb.h"
+#include "ndbridge/ndb/internal/arrays.h"
 
 NDB_BEGIN_NAMESPACE
 

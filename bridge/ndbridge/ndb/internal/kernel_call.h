@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "ndbridge/ndb.h"
+#include "ndbridge/ndb/internal/arrays.h"
 #include "ndbridge/ndb/internal/compiled_kernel.h"
 #include "ndbridge/ndb/internal/kernel_parameters.h"
 

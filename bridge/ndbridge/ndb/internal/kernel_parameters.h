@@ -7,12 +7,15 @@
 #include <type_traits>
 #include <utility>
 
-#include "ndbridge/ndb.h"
-#include "ndbridge/ndb/as.h"
+#include "ndbridge/ndb/internal/adapter.h"
+#include "ndbridge/ndb/internal/arrays.h"
 #include "ndbridge/ndb/internal/kept.h"
 #include "ndbridge/ndb/operands.h"
 
 NDB_BEGIN_NAMESPACE
+
+template <class T>
+class As;  // Each adapter's header defines it.
 
 namespace internal {
 

@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "ndbridge/ndb.h"
+#include "ndbridge/ndb/internal/arrays.h"
 #include "ndbridge/ndb/internal/kernel_call.h"
 #include "ndbridge/ndb/internal/kernel_parameters.h"
 
@@ -20,12 +20,11 @@ struct CudaStream;
 
 namespace internal {
 
-// Calls a function that returns an Error, for a caller that is written in C.
-template <class Function>
-Error CatchAll(Function function) {
 #if defined(__cpp_exceptions) || defined(_CPPUNWIND)
+// The Error for the exception that is being handled.
+NDBRIDGE_COLD NDBRIDGE_NOINLINE inline Error CaughtError() {
   try {
-    return function();
+    throw;
   } catch (const std::bad_alloc&) {
     return {NDB_MEMORY_ERROR, "out of memory"};
   } catch (const std::exception& exception) {
@@ -33,9 +32,28 @@ Error CatchAll(Function function) {
   } catch (...) {
     return {NDB_RUNTIME_ERROR, "C++ threw what is no std::exception"};
   }
+}
+
+// Calls a function that returns an Error, for a caller that is written in C.
+template <class Function>
+Error CatchAll(Function function) {
+  try {
+    return function();
+  } catch (...) {
+    return CaughtError();
+  }
+}
 #else
+template <class Function>
+Error CatchAll(Function function) {
   return function();
+}
 #endif
+
+NDBRIDGE_COLD
+NDBRIDGE_NOINLINE inline ndb_error* ReleaseFailure(const ndb_api* api,
+                                                   Error& error) {
+  return ErrorAccess::ReleaseTo(api, std::move(error));
 }
 
 // One function of an operator, with its parameters.
@@ -46,8 +64,8 @@ class OperatorFunction {
   virtual ~OperatorFunction() = default;
 
   // `api` is the package's table.
-  virtual Error Call(const ndb_api* api,
-                     const ndb_operator_call& call) const = 0;
+  virtual ndb_error* Call(const ndb_api* api,
+                          const ndb_operator_call& call) const = 0;
 
   // A CudaStream does not count as a parameter.
   static constexpr size_t kMaxParameters = 2 * NDB_MAX_OPERANDS;
@@ -101,9 +119,11 @@ class TypedOperatorFunction<Function, R(P...)> final : public OperatorFunction {
     (Add<P>(), ...);
   }
 
-  Error Call(const ndb_api* api, const ndb_operator_call& call) const override {
-    return CatchAll(
+  ndb_error* Call(const ndb_api* api,
+                  const ndb_operator_call& call) const override {
+    Error error = CatchAll(
         [&] { return CallWith(api, call, std::index_sequence_for<P...>()); });
+    return error.ok() ? nullptr : ReleaseFailure(api, error);
   }
 
  private:
@@ -182,7 +202,7 @@ struct OperatorFunctions {
   template <const OperatorFunction* OperatorFunctions::* kWhich>
   static ndb_error* Run(void* context, const ndb_operator_call* call) {
     const auto& own = *static_cast<const OperatorFunctions*>(context);
-    return ErrorAccess::ReleaseTo(own.api, (own.*kWhich)->Call(own.api, *call));
+    return (own.*kWhich)->Call(own.api, *call);
   }
 
   const ndb_api* api = nullptr;

@@ -9,8 +9,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "ndbridge/ndb.h"
 #include "ndbridge/ndb/dispatch.h"
+#include "ndbridge/ndb/internal/arrays.h"
 #include "ndbridge/ndb/operands.h"
 
 NDB_BEGIN_NAMESPACE

@@ -54,6 +54,10 @@
 
 #endif
 
+// std::addressof without <memory>, which takes long to compile. MSVC has it
+// too.
+#define NDBRIDGE_ADDRESS_OF(object) __builtin_addressof(object)
+
 // Around inlined code that reads a std::optional. With a sanitizer, GCC loses
 // track of the test for a value, and warns that there may be none.
 #if defined(__GNUC__) && !defined(__clang__)
