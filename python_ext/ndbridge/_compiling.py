@@ -2,6 +2,7 @@
 
 import functools
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -90,9 +91,11 @@ class Compiler:
             return [*options, "-shared", "-static"]
         # Two versions of a source would otherwise share their inline variables.
         options += ["-fvisibility=hidden", "-fPIC", "-pipe"]
+        machine = os.uname().machine
         if sys.platform == "darwin":
+            options += ["-arch", machine]  # Under Rosetta, the default is another.
             return [*options, "-bundle", "-undefined", "dynamic_lookup"]
-        if os.uname().machine == "x86_64" and _processor():
+        if machine == "x86_64" and _processor():
             options.append("-march=native")
         return [*options, "-shared"]
 
@@ -106,8 +109,6 @@ class Compiler:
             [os.environ.get(name) for name in _VARIABLES.split()],
         ]
         if any(word.endswith("=native") for word in command):
-            import platform
-
             facts.append(_processor() or platform.node())
         return facts
 
