@@ -1,7 +1,10 @@
-"""Tells a build where ndbridge's C and C++ files are."""
+"""Tells a build where ndbridge's C and C++ files are, or writes a stub for it."""
 
 import argparse
+import contextlib
+import importlib
 import os
+import sys
 
 import ndbridge
 
@@ -19,7 +22,22 @@ def _main() -> None:
         choice.add_argument(
             flag, dest="answer", action="store_const", const=answer, help=text
         )
-    print(parser.parse_args().answer)
+    choice.add_argument(
+        "--stub", metavar="MODULE", help="print the .pyi of a module of operators"
+    )
+    arguments = parser.parse_args()
+    if arguments.stub is None:
+        print(arguments.answer)
+        return
+    from ndbridge._stubs import stub
+
+    try:
+        # What the module prints is no part of its stub.
+        with contextlib.redirect_stdout(sys.stderr):
+            text = stub(importlib.import_module(arguments.stub))
+    except (ImportError, ValueError) as error:
+        parser.exit(1, f"no stub for {arguments.stub!r}: {error}\n")
+    sys.stdout.buffer.write(text.encode())  # A .pyi is UTF-8 in every locale.
 
 
 if __name__ == "__main__":
