@@ -137,8 +137,7 @@ class Compiler:
             command += [f"/LIBPATH:{libraries}", f"/IMPLIB:{output}.lib", "/Brepro"]
         else:
             command += ["-MD", "-MF", listing, "-MT", "module", "-o", output]
-            command += [f"-ffile-prefix-map={hidden}{os.sep}="]
-            command += ["-x", "c++", source, "-x", "none", *self._flags]
+            command += [f"-ffile-prefix-map={hidden}{os.sep}=", source, *self._flags]
             if _WINDOWS:
                 version = sysconfig.get_config_var("py_version_nodot")
                 version += "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from ndbridge import _build_cache, _compiling, _core
 
+_SUFFIXES = ".cc", ".cpp", ".cxx"
 _QUOTED_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE)
 
 
@@ -92,6 +93,11 @@ def load(path: str | os.PathLike[str], *, flags: Iterable[str] = ()) -> ModuleTy
     source, and so a pickle holds them too.
     """
     path = os.path.abspath(path)
+    if not path.endswith(_SUFFIXES):
+        raise ValueError(
+            f"a C++ file's name ends in one of {_SUFFIXES}, unlike {path[-100:]!r}; "
+            "ndbridge.load_inline takes text"
+        )
     return _load(_read_source(path, _checked(flags)), path)
 
 
@@ -103,7 +109,7 @@ def _checked(flags: Iterable[str]) -> tuple[str, ...]:
         if not isinstance(flag, str):
             raise TypeError(f"a flag must be a str, not a {type(flag).__name__}")
         # The compiler would list the headers of only one source.
-        if re.fullmatch(r"[^-].*\.(c|cc|cpp|cxx)", flag):
+        if flag.endswith((".c", *_SUFFIXES)) and not flag.startswith("-"):
             raise ValueError(f"a module has one source, so #include {flag!r} in it")
     return checked
 

@@ -251,7 +251,7 @@ def test_threads_and_processes_build_at_once(cache, builds):
         modules = set(pool.map(nb.load_inline, [SEVEN] * 4))
     assert [output.result() for output in outputs] == ["7\n"] * 3
     assert [module.value for module in modules] == [7]
-    assert len(builds) <= 3 + 1
+    assert len(builds) <= 3 + 1  # The three processes, and one compiler.
     assert len(list(cache.iterdir())) == 2
 
 
@@ -374,6 +374,7 @@ def test_default_flags_round_as_numpy_does():
         (lambda: nb.load_inline("", flags="-O2 -g"), TypeError, r"\['-O2', '-g'\]"),
         (lambda: nb.load_inline("", flags=[2]), TypeError, "a flag must be a str"),
         (lambda: nb.load_inline("", flags=["b.cc"]), ValueError, "one source"),
+        (lambda: nb.load(SEVEN), ValueError, "load_inline takes text"),
         (lambda: nb.load("absent.cc"), FileNotFoundError, "absent.cc"),
     ],
 )

@@ -98,6 +98,14 @@ def test_any_docstring_stays_text(text):
     assert set(texts) == {text, ...}
 
 
+def test_an_input_named_self_and_an_infinite_default():
+    op = probe.rms_norm.with_vjp(print)
+    op._scalars = (op._scalars[0]._replace(name="self", default=float("inf")),)
+    text = stub(module_of(op=op))
+    assert "self: _builtins.float = ..." in text
+    compile(text, "odd.pyi", "exec")  # It refuses two parameters of one name.
+
+
 def test_it_is_utf8_and_alone_on_stdout(tmp_path):
     (tmp_path / "loud.py").write_text(
         "from operator_probe import root\nroot.__doc__ = '\\u221a'\nprint('hello')"
