@@ -132,8 +132,9 @@ class BoundKernel<Function, R(P...)> {
         Result<Tensor> result =
             TensorFor(function_(std::forward<decltype(values)>(values)...),
                       operands, kArrays);
-        if (result) extra = *std::move(result);
-        return result.error();
+        if (!result) return result.error();
+        extra = *std::move(result);
+        return {};
       }
     };
     if (Error error = CallWithHeld(
