@@ -69,6 +69,8 @@ def _find_route(kind: type) -> Route:
         return Route.TENSORFLOW
     override = getattr(kind, "__array_ufunc__", None)
     overrides = override is not None and override is not np.ndarray.__array_ufunc__
+    # CuPy overrides only to stay on its device.
+    overrides = overrides and not _derives(kind, "cupy.ndarray")
     return Route.OVERRIDES if overrides else Route.DIRECT
 
 
