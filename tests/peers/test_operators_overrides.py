@@ -1,6 +1,5 @@
 """Operators on objects that override `__array_ufunc__`."""
 
-import os
 import pickle
 import sys
 import types
@@ -30,6 +29,13 @@ using Out = ndb::Out<double>;
 
 ndb::Error Same(In xs, Out outs) {
   return ndb::ForEach([](auto x, auto& out) { out = x; }, xs, outs);
+}
+ndb::Error BelowOne(In xs, Out outs) {
+  return ndb::ForEach([](auto x, auto& out) -> ndb::Error {
+    if (x <= 0 || x >= 1) return {NDB_VALUE_ERROR, "it is no probability"};
+    out = x;
+    return {};
+  }, xs, outs);
 }
 ndb::Error Apply(In xs, In ms, Out outs) {
   return ndb::ForEachItem([](auto x, auto m, auto out) {
@@ -61,6 +67,7 @@ void Four(const ndb::Array<const double, ndb::Shape<4>, NDB_C_ORDER>& x,
 NDB_MODULE(forms, m) {
   m.Operator("apply", "x[... k], m[n k] -> out[... n]", Apply);
   m.Operator("rotate", "x[... 3], m[3 3] -> out[... 3]", Apply);
+  m.Operator("below_one", "x[...] -> out[...]", BelowOne);
   m.Operator("dot", "a[... d], b[... d] -> out[...]", Dot);
   m.Operator("image", "x[h w c?] -> out[h w c?]", Same);
   m.Operator("center", "x -> out", Center);
@@ -351,7 +358,7 @@ def test_dask_gives_what_numpy_does_however_it_is_chunked(forms, call):
     name, *plain = call
     op = getattr(ops, name, None) or getattr(forms, name)
 
-    @settings(max_examples=int(os.environ.get("EXAMPLES", 6)))
+    @settings(max_examples=8)
     @given(st.tuples(*map(chunked, plain)), st.integers(0, 3))
     def check(lazy, kept):
         lazy = list(lazy)
@@ -407,9 +414,8 @@ def test_dask_with_unknown_lengths():
         ops.multiply(rows, x)
 
 
-def test_dask_runs_nothing_on_dummy_data_and_reports_a_real_error():
-    # On zeros or on ones, this table would be too short.
-    assert ops.take(da.zeros(0), da.zeros(0, dtype="i4")).compute().shape == (0,)
+def test_dask_runs_nothing_on_dummy_data_and_reports_a_real_error(forms):
+    assert_same(forms.below_one(da.from_array(W, 2)).compute(), W)
     result = ops.root(da.from_array(-W, 1))
     with pytest.raises(ValueError, match="a negative number has no root"):
         result.compute()
@@ -434,7 +440,7 @@ def test_dask_names_a_result_by_what_decides_it():
         assert ops.affine(0.0, x).name == names[0]
 
 
-def test_a_dask_dataframe_takes_an_elementwise_operator():
+def test_a_dask_dataframe_takes_an_elementwise_operator(forms):
     pytest.importorskip("pyarrow")
     import dask.dataframe as dd
 
@@ -443,8 +449,13 @@ def test_a_dask_dataframe_takes_an_elementwise_operator():
     pd.testing.assert_frame_equal(ops.affine(2.0, lazy).compute(), frame * 2)
     result = ops.multiply(lazy["a"], lazy["b"]).compute()
     pd.testing.assert_series_equal(result, frame["a"] * frame["b"])
-    with pytest.raises(TypeError, match="not implemented for"):
+    with pytest.raises(TypeError, match="to_dask_array"):
         ops.total(lazy)
+    # It refuses the ones that Dask would try it on.
+    pd.testing.assert_frame_equal(forms.below_one(lazy).compute(), frame)
+    other = dd.from_pandas(frame["b"][1:], 3)
+    result = ops.multiply(lazy["a"], other).compute()
+    pd.testing.assert_series_equal(result, frame["a"] * frame["b"][1:])
 
 
 CLUSTER = """
@@ -632,10 +643,14 @@ def test_polars_keeps_nulls():
             ops.total(column)
 
 
-def test_polars_expressions():
+def test_polars_expressions(forms):
     frame = pl.DataFrame({"a": [1.0, None, 3.0], "b": [2.0, 2.0, 4.0]})
     result = frame.select(product=ops.multiply(pl.col("a"), pl.col("b")))
     assert result["product"].to_list() == [2, None, 12]
+    frame = pl.DataFrame({"w": W})
+    # With a dtype, polars does not try the function on made-up values.
+    column = pl.col("w").map_batches(forms.below_one, return_dtype=pl.Float64)
+    assert frame.select(column).equals(frame)
 
 
 # xarray.

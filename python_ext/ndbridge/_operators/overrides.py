@@ -1,7 +1,7 @@
 """Calls with an argument that overrides `__array_ufunc__`.
 
-Each such argument is offered the call, in NumPy's order. The methods of Dask's
-arrays, pandas, polars and xarray would refuse many operators, or cut their arrays in
+Each such argument is offered the call, in NumPy's order. The methods of Dask,
+pandas, polars and xarray would refuse many operators, or cut their arrays in
 the wrong places, so a module for each of those answers in their stead.
 """
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 # By where a class has its method from, so that a subclass's own one is called.
 _LIBRARIES = {
     "dask.array.": "dask",
+    "dask.dataframe.": "dask_frames",
     "pandas.": "pandas",
     "polars.series.": "polars",
     "xarray.": "xarray",
@@ -158,13 +159,14 @@ def call(
             if not all(map(module.accepts, candidates)):
                 continue
             _check_for_library(op, value, inputs, out)
-            return module.call(ufunc, inputs)
+            result = module.call(ufunc, inputs)
         # Its method may end in pandas' own, which hands over each block transposed.
-        if ufunc.signature and routes._derives(type(value), "pandas.DataFrame"):
+        elif ufunc.signature and routes._derives(type(value), "pandas.DataFrame"):
             continue
-        keywords = {} if out is None else {"out": out}
-        method = type(value).__array_ufunc__
-        result = method(value, ufunc, "__call__", *inputs, **keywords)
+        else:
+            keywords = {} if out is None else {"out": out}
+            method = type(value).__array_ufunc__
+            result = method(value, ufunc, "__call__", *inputs, **keywords)
         if result is not NotImplemented:
             return result
     raise TypeError(
