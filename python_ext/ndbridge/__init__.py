@@ -41,6 +41,7 @@ _LAZY = {
     "register_operators": "_operators.routes",
 }
 if _TYPE_CHECKING:
+    from ndbridge import testing as testing
     from ndbridge._loading import load, load_inline
     from ndbridge._operators.operator import Operator
     from ndbridge._operators.routes import register_operators
@@ -48,12 +49,14 @@ if _TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "testing":
+            return _importlib.import_module("ndbridge.testing")
         if name not in _LAZY:
             raise AttributeError(f"module 'ndbridge' has no attribute {name!r}")
         return getattr(_importlib.import_module(f"ndbridge.{_LAZY[name]}"), name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_LAZY})
+        return sorted({*globals(), *_LAZY, "testing"})
 
 
 __all__ = [
