@@ -288,7 +288,7 @@ def test_no_unit_is_dropped():
 
 
 def test_no_mask_is_dropped():
-    hidden = X == X[1, 2]
+    hidden = X[1, 2] == X
     masked = np.ma.array(X, mask=hidden)
     for value in masked, da.from_array(masked, asarray=False):
         with pytest.raises(TypeError, match="argument 'x'.* would lose its mask"):
