@@ -713,6 +713,12 @@ def test_xarray_broadcasts_the_batch_by_name(forms):
         xr.testing.assert_allclose(forms.dot(b, a), xr.dot(b, a, dim="d"))
 
 
+def test_xarray_keeps_the_order_of_an_item_under_any_join():
+    x, w = ARRAY[:, ::-1], xr.DataArray(W, {"band": list("abc")})
+    with xr.set_options(arithmetic_join="outer"):
+        assert_same(ops.rms_norm(x, w).values, ops.rms_norm(X[:, ::-1], W[::-1]))
+
+
 def test_xarray_refuses_what_it_would_pair_wrongly():
     w = xr.DataArray(W, {"band": list("abc")})
     with pytest.raises(ValueError, match="transpose or rename"):

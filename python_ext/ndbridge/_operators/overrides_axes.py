@@ -49,7 +49,7 @@ def axes_of(op: Operator, ranks: Sequence[int]) -> Axes:
     given = {axis for axes in inputs for axis in axes}
     batch = tuple(sorted(axis for axis in given if isinstance(axis, int)))
     given.update(scalar.name for scalar in op._scalars)
-    outputs = []
+    outputs: list[tuple[Axis, ...]] = []
     for one in op._outputs:
         if one.dimensions is None:
             named = [axis for axis in inputs[0] if isinstance(axis, str)]

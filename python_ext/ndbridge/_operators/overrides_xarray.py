@@ -82,20 +82,21 @@ def _output_dims(
     return tuple(dims)
 
 
-def _check_labels(
+def _align_items(
     ufunc: Ufunc, inputs: Sequence[Any], batch: Sequence[Hashable]
-) -> None:
-    """Aligning must not add to an item or take from it, which would change the rest."""
+) -> list[Any]:
+    """Orders each named dimension as its first array does, which a join might not."""
     seen: dict[Hashable, Any] = {}
+    aligned = []
     for one, value in zip(ufunc.operator._inputs, inputs, strict=True):
         for dim in value.dims if isinstance(value, xr.DataArray) else ():
             if dim not in batch and dim in value.indexes:
-                overrides_axes.check_same_labels(
-                    one.name,
-                    dim,
-                    seen.setdefault(dim, value.indexes[dim]),
-                    value.indexes[dim],
-                )
+                own = value.indexes[dim]
+                if not (first := seen.setdefault(dim, own)).equals(own):
+                    overrides_axes.check_same_labels(one.name, dim, first, own)
+                    value = value.isel({dim: own.get_indexer(first)})
+        aligned.append(value)
+    return aligned
 
 
 def call(ufunc: Ufunc, inputs: Sequence[Any]) -> Any:
@@ -114,7 +115,7 @@ def call(ufunc: Ufunc, inputs: Sequence[Any]) -> Any:
     axes = overrides_axes.axes_of(op, [overrides_axes.rank_of(one) for one in inputs])
     known = _dims_by_axis(ufunc, dims, axes)
     batch = known["..."]
-    _check_labels(ufunc, inputs, batch)
+    inputs = _align_items(ufunc, inputs, batch)
     # To xarray every dim is a core dim, since an output need not have "...". So it
     # only transposes, and the axes to broadcast along are added here.
     core: list[Dims] = [()] * len(inputs)
