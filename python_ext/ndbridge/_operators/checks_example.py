@@ -28,7 +28,7 @@ def is_inexact(array: Any) -> bool:
 
 
 def epsilon(array: Any) -> float:
-    return float(ml_dtypes.finfo(array.dtype).eps)
+    return float(ml_dtypes.finfo(array.dtype).eps)  # type: ignore[no-untyped-call]
 
 
 def widened(array: Any) -> Any:

@@ -179,7 +179,7 @@ def _compare_with_differences(
                 rounding += 8 * epsilon(old) * float(np.linalg.norm(near))
         return total, rounding
 
-    faults = []
+    faults: list[tuple[float, float, float, str]] = []
     for where, move in _moves(x):
         if not (length := np.abs(move).max()):
             continue
@@ -194,8 +194,8 @@ def _compare_with_differences(
         allowed += 16 * example.tolerance_of(x) * terms
         gap = abs(claimed - (up - down))
         if np.isfinite(up - down) and not gap <= allowed:
-            slopes = (one / (2 * length) for one in (gap, claimed, up - down))
-            faults.append((*slopes, where))
+            width = 2 * length
+            faults.append((gap / width, claimed / width, (up - down) / width, where))
     if faults:
         gap, claimed, measured, where = max(faults)
         raise Mismatch(

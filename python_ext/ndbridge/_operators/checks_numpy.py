@@ -72,17 +72,16 @@ def _outputs_are_written(example: Example) -> None:
 def _layouts(array: Any) -> Iterator[Any]:
     """Copies in so much memory that a function which ignores strides stays in it."""
     rank = array.ndim
-    others = slice(None, None, 2)
+    others, back = slice(None, None, 2), slice(None, None, -1)
     doubled = [2 * length for length in array.shape]
-    rows = (*[others] * (rank - 1), *map(slice, array.shape[-1:]))
-    for view in (
-        np.ones(doubled, array.dtype)[(*rows, ...)],
-        np.ones(doubled, array.dtype)[(*[others] * rank, ...)],
-        np.ones((2, *array.shape), array.dtype)[
-            (0, *[slice(None, None, -1)] * rank, ...)
-        ],
-        np.ones(array.shape, array.dtype, "F"),
-    ):
+    choices: list[tuple[Any, Any, Any]] = [
+        (doubled, "C", [others] * (rank - 1) + [slice(n) for n in array.shape[-1:]]),
+        (doubled, "C", [others] * rank),
+        ((2, *array.shape), "C", [0, *[back] * rank]),
+        (array.shape, "F", []),
+    ]
+    for shape, order, key in choices:
+        view = np.ones(shape, array.dtype, order)[(*key, ...)]
         view[...] = array
         yield view
 
