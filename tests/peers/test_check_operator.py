@@ -267,6 +267,14 @@ def test_it_finds_a_vjp_that_is_wrong_only_in_a_framework(framework):
         check_operator(ops.multiply.with_vjp(vjp), (X, W), frameworks=[framework])
 
 
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_it_finds_a_result_that_mapping_changes(framework):
+    # One item cannot be cut, but a map makes three of it.
+    text = f"{framework}, mapped: mapped over 'x', 'out' differs in 3 of 3 elements"
+    with pytest.raises(AssertionError, match=text):
+        check_operator(ops.piece_size, (1.0,), frameworks=[framework])
+
+
 def test_a_vjp_may_be_written_for_one_framework():
     def written(factor):
         return ops.multiply.with_vjp(lambda a, b, g: (g.mul(b), g.mul(a) * factor))
