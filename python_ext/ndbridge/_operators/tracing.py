@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -63,7 +64,9 @@ def describe(value: Any) -> Described:
         # The dtypes of torch and TensorFlow show their names.
         dtype = value.dtype
         name = getattr(dtype, "name", str(dtype).removeprefix("torch."))
-        return tuple(value.shape), name, "array"
+        # Any other kind of dtype is left to the import, and to its error.
+        with contextlib.suppress(TypeError):
+            return tuple(value.shape), _core.dtype(name), "array"
     tensor, first = _core.as_tensor(value), value
     while isinstance(first, list | tuple) and first:
         first = first[0]
