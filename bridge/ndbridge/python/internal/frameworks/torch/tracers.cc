@@ -16,8 +16,12 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-// A tracer shows in one of these keys of the thread's dispatcher.
-constexpr const char* kTracerKeys[] = {"Tracer", "Python", "PreDispatch"};
+// A tracer shows in one of the first keys of the thread's dispatcher, and a
+// transform in one of the rest.
+constexpr const char* kTracerKeys[] = {"Tracer", "Python", "PreDispatch",
+                                       "FuncTorchDynamicLayerFrontMode",
+                                       "VmapMode"};
+constexpr size_t kFirstTransformKey = 3;
 
 // The private parts of torch that tell quickly that no tracer runs, kept for
 // ever. If one is missing, each import asks torch's public functions instead.
@@ -124,7 +128,16 @@ absl::StatusOr<bool> TorchRecordsNothing() {
     return false;
   }
   return signs.has_key != nullptr &&
-         std::ranges::none_of(signs.keys, signs.has_key);
+         std::none_of(signs.keys, signs.keys + kFirstTransformKey,
+                      signs.has_key);
+}
+
+absl::StatusOr<bool> TorchTransformsNothing() {
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool nothing, TorchRecordsNothing());
+  if (!nothing) return false;
+  const TracerSigns& signs = *tracer_signs.load(std::memory_order_acquire);
+  return std::none_of(signs.keys + kFirstTransformKey, std::end(signs.keys),
+                      signs.has_key);
 }
 
 absl::Status CheckNotTracedByTorch(PyObject* tensor) {

@@ -18,6 +18,9 @@ bool BelongsToTorch(PyObject* object);
 // few nanoseconds. torch must be loaded, as for those.
 absl::StatusOr<bool> TorchRecordsNothing();
 
+// The same, if no transform such as vmap or torch.func.grad is running either.
+absl::StatusOr<bool> TorchTransformsNothing();
+
 // Fails while torch traces a graph on this thread, or if the torch tensor
 // `tensor` has a tangent.
 absl::Status CheckNotTracedByTorch(PyObject* tensor);
