@@ -143,8 +143,14 @@ class Arguments {
 
   // Runs the operator now, as a kernel would run.
   absl::StatusOr<PyRef> Run(const internal::RunOptions& options) {
+    NDBRIDGE_RETURN_IF_ERROR(Begin());
+    return Finish(options);
+  }
+
+  // The two halves of Run. The first opens the arrays, or changes nothing.
+  absl::Status Begin() { return compiled_.kernel.Begin(operands_, scalars_); }
+  absl::StatusOr<PyRef> Finish(const internal::RunOptions& options) {
     const internal::CompiledKernel& kernel = compiled_.kernel;
-    NDBRIDGE_RETURN_IF_ERROR(kernel.Begin(operands_, scalars_));
     const TensorView* views[kMaxOperands];
     for (size_t i = 0; i < count_; ++i)
       views[i] =
@@ -238,7 +244,13 @@ absl::StatusOr<PyRef> CallOperator(const Call& call) {
   if (route == kTorch) {
     NDBRIDGE_ASSIGN_OR_RETURN(const bool unseen,
                               TorchNeedNotSee(arguments.operands()));
-    if (unseen) return arguments.Run(OptionsInTorch());
+    if (unseen) {
+      // torch may still compute with what a kernel refuses, such as a lazily
+      // conjugated tensor.
+      const absl::Status begun = arguments.Begin();
+      if (begun.ok()) return arguments.Finish(OptionsInTorch());
+      if (!internal::IsOrdinaryError(begun)) return begun;
+    }
   }
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef handler,
