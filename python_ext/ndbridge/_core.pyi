@@ -312,6 +312,19 @@ class _OperatorBase:
 
 def _xla_handler() -> object: ...
 def _register_tensorflow_op(native_class: type, /) -> bool: ...
+def _is_plain_in_torch(inputs: tuple[Any, ...], /) -> bool: ...
+def _kernel_types(op: _OperatorBase, /) -> str: ...
+def _add_torch_kernel(op: _OperatorBase, name: str, /) -> bool: ...
+
+# Each array is an address, a dtype and a shape, and is in C order.
+def _run_on_cuda(
+    op: _OperatorBase,
+    arrays: tuple[tuple[int, DType, tuple[int, ...]], ...],
+    scalars: Mapping[str, Any],
+    device: int,
+    stream: int,
+    /,
+) -> None: ...
 def _adopt_operator_class(
     cls: type[_OperatorBase],
     routes: dict[type, int],

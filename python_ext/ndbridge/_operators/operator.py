@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import keyword
 import sys
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from ndbridge._operators import routes, tracing
 
 if TYPE_CHECKING:
     import inspect
+
+_serials = itertools.count()
 
 
 class ArrayParameter(NamedTuple):
@@ -79,6 +82,8 @@ class Operator(_core._OperatorBase):
         self._base = base  # The operator that `with_vjp` made this one from.
         # The same in every process, and no other native operator has it.
         self._key: str = facts["key"]
+        # No other object has it. It is text, which torch.compile keeps constant.
+        self._serial = str(next(_serials))
         self._vjp = vjp
         if vjp is None and facts["vjp"] is not None:
             self._vjp = Operator(facts["vjp"], None, None)
@@ -93,6 +98,12 @@ class Operator(_core._OperatorBase):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # The interpreter skips this method, but torch.compile reads it.
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            from ndbridge._operators import torch_dynamo
+
+            if torch_dynamo.has_tensor(*args, *kwargs.values()):
+                return torch_dynamo.call_operator(self._serial, args, kwargs)
         return _core._OperatorBase.__call__(self, *args, **kwargs)
 
     def infer(self, /, *args: Any, **kwargs: Any) -> Any:
