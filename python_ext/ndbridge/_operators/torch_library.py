@@ -1,0 +1,173 @@
+"""Operators as ops of torch's dispatcher, in the namespace `torch.ops.ndbridge`.
+
+Each has two, which take its input arrays, its scalars and its id. Modes, subclasses
+and saved graphs see the public one. The bare one has no rule for autograd, which
+would run Python at each call, and serves torch.compile once that has the gradient.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import re
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from ndbridge import _core
+from ndbridge._operators import routes, torch_cuda
+from ndbridge._operators import torch_shapes as shapes
+from ndbridge._operators.torch_autograd import (
+    NdbridgeOperator,
+    NdbridgeTransformedOperator,
+    Scalars,
+)
+
+if TYPE_CHECKING:
+    from ndbridge._operators.operator import Operator
+
+
+class Ops(NamedTuple):
+    public: Any
+    bare: Any
+
+
+_library = torch.library.Library("ndbridge", "FRAGMENT")
+_lock = threading.RLock()
+_defined: dict[str, tuple[Operator, Any]] = {}  # By name. torch keeps them for ever.
+_registered: dict[str, Ops] = {}  # By the operator's serial.
+
+# Private, since torch has no public way to ask whether it compiles on this thread.
+# Without it, compiled code calls the public op, which is slower.
+_compile_context = getattr(getattr(torch, "_guards", None), "CompileContext", None)
+# Private, and what torch.library's own rules for autograd use. Without it, the
+# public op is recorded as the bare one by make_fx, whose graph then has no gradient.
+_below_autograd = getattr(torch._C, "_AutoDispatchBelowAutograd", None)
+
+
+def _is_compiling() -> bool:
+    current = getattr(_compile_context, "try_get", lambda: None)()
+    return current is not None and not torch.compiler.is_exporting()
+
+
+def dispatch(op: Operator, inputs: Sequence[Any], scalars: Scalars) -> Any:
+    """Calls the operator where all of torch can see it."""
+    public, bare = register(op)
+    chosen = bare if torch.is_inference_mode_enabled() and _is_compiling() else public
+    return chosen(*inputs, *scalars.values())
+
+
+def _past_autograd(op: Operator, inputs: Sequence[Any], scalars: Scalars) -> Any:
+    public, bare = register(op)
+    if _below_autograd is None or _is_compiling():
+        return bare(*inputs, *scalars.values())
+    with _below_autograd():
+        return public(*inputs, *scalars.values())
+
+
+def _differentiate(op: Operator, inputs: Sequence[Any], scalars: Scalars) -> Any:
+    return NdbridgeOperator.apply((_past_autograd, op, scalars), *inputs)
+
+
+def _transform(op: Operator, inputs: Sequence[Any], scalars: Scalars) -> Any:
+    return NdbridgeTransformedOperator.apply((dispatch, op, scalars), *inputs)
+
+
+def _fake(op: Operator, inputs: Sequence[Any], scalars: Scalars) -> Any:
+    shapes.device_of(op, inputs)
+    planned = shapes.plan(op, inputs, scalars)
+    return shapes.as_result(shapes.empty_outputs(inputs[0], planned))
+
+
+def _compute(op: Operator, inputs: Sequence[Any], scalars: Scalars) -> Any:
+    """The kernel of every device. The CPU has a native one, if torch allows."""
+    inputs, planned = shapes.prepare(op, inputs, scalars)
+    if inputs[0].is_cuda:
+        return shapes.as_result(torch_cuda.run(op, inputs, scalars, planned))
+    result = op._run(tuple(value.detach() for value in inputs), scalars)
+    return shapes.as_result([one.contiguous() for one in shapes.as_outputs(result)])
+
+
+def _define(op: Operator, name: str, is_public: bool) -> Any:
+    count, names = len(op._inputs), [one.name for one in op._scalars]
+
+    def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+        def unpack(*args: Any) -> Any:
+            given, last = args[count:], args[count + len(names) :]
+            if last not in ((), (op._id,)):
+                raise ValueError(f"the id of the operator {op._key} is not {last[0]}")
+            return function(op, args[:count], dict(zip(names, given, strict=False)))
+
+        return unpack
+
+    parameters = [
+        *(f"Tensor array{i}" for i in range(count)),
+        *(f"{one.type.__name__} scalar{i}" for i, one in enumerate(op._scalars)),
+        f"int id={op._id}",
+    ]
+    results = ", ".join("Tensor" for _ in op._outputs)
+    _library.define(
+        f"{name}({', '.join(parameters)}) -> ({results})",
+        tags=(torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout),
+    )
+    _library.impl(name, kernel(_compute), "CompositeExplicitAutograd")
+    _core._add_torch_kernel(op, name)
+    torch.library.register_fake(f"ndbridge::{name}", kernel(_fake), lib=_library)
+    # This key comes before every transform of torch.func, whose rules only a
+    # Function can give.
+    _library.impl(name, kernel(_transform), "FuncTorchDynamicLayerFrontMode")
+    if is_public:
+        _library.impl(name, kernel(_differentiate), "Autograd")
+    return getattr(torch.ops.ndbridge, name).default
+
+
+def _name(op: Operator, *details: object) -> str:
+    digest = hashlib.sha256(ascii((op._key, *details)).encode()).hexdigest()
+    return f"{re.sub('[^0-9A-Za-z]', '_', op._key)}_{digest[:12]}"
+
+
+def _vjp_name(op: Operator) -> str:
+    """Where the function given to `with_vjp` is defined, if there is one."""
+    if op._base is None:
+        return ""
+    vjp: Any = op._vjp
+    while isinstance(vjp, functools.partial):
+        vjp = vjp.func
+    named = vjp if hasattr(vjp, "__qualname__") else type(vjp)
+    name = f"{named.__module__}.{named.__qualname__}"
+    return f"{name}{vjp.__code__.co_firstlineno}" if name.endswith("<lambda>") else name
+
+
+def _define_public(op: Operator) -> Any:
+    """Saved graphs hold its name, so the way to choose that must never change.
+
+    Functions of one name, such as closures, are numbered in the order in which
+    their operators were made.
+    """
+    vjp_name = _vjp_name(op)
+    number = 0
+    while (name := _name(op, vjp_name, number)) in _defined:
+        owner, defined = _defined[name]
+        if op._base is None or owner._vjp is op._vjp:
+            return defined
+        number += 1
+    _defined[name] = op, _define(op, name, is_public=True)
+    return _defined[name][1]
+
+
+def register(op: Operator) -> Ops:
+    if (found := _registered.get(op._serial)) is not None:
+        return found
+    with _lock:
+        # Inductor's cache on disk knows an op only by its name.
+        name = "bare_" + _name(op, _core._kernel_types(op))
+        if name not in _defined:
+            _defined[name] = op, _define(op, name, is_public=False)
+        for reference in list(routes._operators):
+            other = reference()
+            if other and other._id == op._id and _vjp_name(other) == _vjp_name(op):
+                ops = Ops(_define_public(other), _defined[name][1])
+                _registered[other._serial] = ops
+        return _registered[op._serial]

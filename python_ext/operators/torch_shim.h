@@ -1,0 +1,30 @@
+// The stable C functions of libtorch that operators use, and the kernel that
+// torch's dispatcher calls.
+
+#ifndef PYTHON_EXT_OPERATORS_TORCH_SHIM_H_
+#define PYTHON_EXT_OPERATORS_TORCH_SHIM_H_
+
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "ndbridge/operators/internal/operator.h"
+
+namespace ndbridge::python_ext::torch_shim {
+
+// Finds the functions, given an address in torch's Python library. Call it
+// before the rest. Any thread.
+void Find(const void* address);
+
+// These two are torch's threads, or ours if torch does not lend them.
+int ThreadCount();
+void ParallelFor(int64_t count, int threads,
+                 absl::FunctionRef<void(int64_t)> task);
+
+// Makes `op` the CPU's kernel of the torch op "ndbridge::`name`", whose
+// arguments must be the input arrays, the scalars, and `op.id`. Returns false
+// if torch lacks the means.
+bool AddKernel(const internal::Operator& op, const char* name);
+
+}  // namespace ndbridge::python_ext::torch_shim
+
+#endif  // PYTHON_EXT_OPERATORS_TORCH_SHIM_H_
