@@ -87,11 +87,16 @@ TEST_EXPORT int cudaGetDevice(int* out) {
   return 0;
 }
 TEST_EXPORT int cudaSetDevice(int device) { return SetDevice(device); }
-// The offsets are those of CUDA 13: its memory, and its major version.
+// The offsets are those of CUDA 13: its memory, its major version, and the
+// sizes by which torch's reductions divide their work.
 TEST_EXPORT int cudaGetDeviceProperties(char* out, int /*device*/) {
-  std::memset(out, 0, 512);
+  std::memset(out, 0, 608);
   std::memcpy(out + 288, &kDeviceBytes, sizeof kDeviceBytes);
   out[360] = 9;
+  for (const int offset : {308, 320, 336, 340, 344, 384, 604}) {
+    const int size = offset == 308 ? 32 : 1024;
+    std::memcpy(out + offset, &size, sizeof size);
+  }
   return 0;
 }
 TEST_EXPORT int cudaDeviceCanAccessPeer(int* out, int /*device*/,
