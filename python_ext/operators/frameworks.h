@@ -6,9 +6,12 @@
 
 #include <Python.h>
 
+#include <cstdint>
+
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "ndbridge/operators/internal/pieces.h"
+#include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::python_ext {
 
@@ -17,12 +20,18 @@ extern PyMethodDef torch_operator_functions[];
 extern PyMethodDef xla_operator_functions[];
 extern PyMethodDef tensorflow_operator_functions[];
 
-// Whether a call with these arguments, of which at least one is torch's, can
-// run at once because nothing in torch has to see it. An output that was left
-// out is null.
-absl::StatusOr<bool> TorchNeedNotSee(absl::Span<const ndb_operand> operands);
+// What in torch has to see a call with these arguments, of which at least one
+// is torch's. An output that was left out is null.
+enum class SeenInTorch : uint8_t { kByNothing, kByAutograd, kByAll };
+absl::StatusOr<SeenInTorch> WhoSeesInTorch(
+    absl::Span<const ndb_operand> operands);
 
-// The options of such a call, which shares torch's threads.
+// Tells autograd that the Operator `op` made `result`, and returns that.
+absl::StatusOr<PyRef> RecordInTorch(PyObject* result, PyObject* op,
+                                    PyObject* scalars,
+                                    absl::Span<const ndb_operand> inputs);
+
+// The options of a call on torch's tensors, which shares torch's threads.
 const internal::RunOptions& OptionsInTorch();
 
 }  // namespace ndbridge::python_ext

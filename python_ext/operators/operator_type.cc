@@ -14,6 +14,7 @@
 #include "ndbridge/python/internal/numpy/array_view.h"
 #include "python_ext/arguments.h"
 #include "python_ext/operators/frameworks.h"
+#include "python_ext/operators/torch_shim.h"
 #include "python_ext/operators/values.h"
 
 namespace ndbridge::python_ext {
@@ -143,12 +144,35 @@ class Arguments {
 
   // Runs the operator now, as a kernel would run.
   absl::StatusOr<PyRef> Run(const internal::RunOptions& options) {
-    NDBRIDGE_RETURN_IF_ERROR(Begin());
+    NDBRIDGE_RETURN_IF_ERROR(compiled_.kernel.Begin(operands_, scalars_));
     return Finish(options);
   }
 
-  // The two halves of Run. The first opens the arrays, or changes nothing.
-  absl::Status Begin() { return compiled_.kernel.Begin(operands_, scalars_); }
+  // The same for a call of `self` in torch. Null if torch has to make it.
+  absl::StatusOr<PyRef> RunInTorch(PyObject* self) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const SeenInTorch seen,
+                              WhoSeesInTorch(operands()));
+    if (seen == SeenInTorch::kByAll) return PyRef();
+    const auto inputs = operands().first(op_.signature.inputs);
+    absl::StatusOr<PyRef> result =
+        has_out_ ? PyRef() : torch_shim::RunIfSmall(op_, inputs, scalars_);
+    if (!result.ok()) return result;
+    if (seen == SeenInTorch::kByAutograd && *result) {
+      NDBRIDGE_ASSIGN_OR_RETURN(
+          const PyRef scalars,
+          ScalarsAsDict(op_, absl::MakeSpan(compiled_.names), scalars_));
+      return RecordInTorch(result->get(), self, scalars.get(), inputs);
+    }
+    if (seen == SeenInTorch::kByAutograd || *result) return result;
+    // torch may still compute with what a kernel refuses, such as a lazily
+    // conjugated tensor.
+    const absl::Status begun = compiled_.kernel.Begin(operands_, scalars_);
+    if (begun.ok()) return Finish(OptionsInTorch());
+    if (internal::IsOrdinaryError(begun)) return PyRef();
+    return begun;
+  }
+
+ private:
   absl::StatusOr<PyRef> Finish(const internal::RunOptions& options) {
     const internal::CompiledKernel& kernel = compiled_.kernel;
     const TensorView* views[kMaxOperands];
@@ -165,7 +189,6 @@ class Arguments {
     return PyRef::Steal(result);
   }
 
- private:
   absl::Status TakeOutputs(PyObject* out) {
     const size_t first = op_.signature.inputs;
     const bool is_tuple = PyTuple_Check(out);
@@ -242,15 +265,8 @@ absl::StatusOr<PyRef> CallOperator(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(const int64_t route, RouteOf(arguments.operands()));
   if (route == kDirect) return arguments.Run(kUnderGil);
   if (route == kTorch) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const bool unseen,
-                              TorchNeedNotSee(arguments.operands()));
-    if (unseen) {
-      // torch may still compute with what a kernel refuses, such as a lazily
-      // conjugated tensor.
-      const absl::Status begun = arguments.Begin();
-      if (begun.ok()) return arguments.Finish(OptionsInTorch());
-      if (!internal::IsOrdinaryError(begun)) return begun;
-    }
+    absl::StatusOr<PyRef> result = arguments.RunInTorch(call.self);
+    if (!result.ok() || *result) return result;
   }
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef handler,

@@ -23,7 +23,7 @@
 namespace ndbridge::python_ext {
 namespace {
 
-// Public attributes of torch, kept for ever.
+// Public attributes of torch, and one of ours, kept for ever.
 struct TorchFront {
   bool IsPlainType(PyObject* object) const {
     const auto* type = reinterpret_cast<PyObject*>(Py_TYPE(object));
@@ -36,6 +36,7 @@ struct TorchFront {
   PyRef requires_grad;
   PyRef is_grad_enabled;
   PyRef has_torch_function;
+  PyRef record;
 };
 
 constinit std::atomic<const TorchFront*> torch_front = nullptr;
@@ -58,6 +59,9 @@ NDBRIDGE_COLD NDBRIDGE_NOINLINE absl::Status FindTorchFront() {
   NDBRIDGE_ASSIGN_OR_RETURN(
       torch.has_torch_function,
       ImportAttribute("torch.overrides", "has_torch_function_unary"));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      torch.record,
+      ImportAttribute("ndbridge._operators.torch_autograd", "record"));
   PyObject* native = torch.has_torch_function.get();
   torch_shim::Find(
       PyCFunction_Check(native)
@@ -181,9 +185,10 @@ PyMethodDef torch_operator_functions[] = {
     Method<RunOnCudaInTorch>("_run_on_cuda", nullptr),
     {}};
 
-absl::StatusOr<bool> TorchNeedNotSee(absl::Span<const ndb_operand> operands) {
+absl::StatusOr<SeenInTorch> WhoSeesInTorch(
+    absl::Span<const ndb_operand> operands) {
   NDBRIDGE_ASSIGN_OR_RETURN(const TorchFront* torch, TorchIfEager());
-  if (torch == nullptr) return false;
+  if (torch == nullptr) return SeenInTorch::kByAll;
   int tracked = 0;
   for (const ndb_operand& operand : operands) {
     PyObject* argument = operand.argument;
@@ -191,10 +196,10 @@ absl::StatusOr<bool> TorchNeedNotSee(absl::Span<const ndb_operand> operands) {
     if (!torch->IsPlainType(argument)) {
       // Another kind of array would make a kernel's result one of that kind.
       if (PyFloat_CheckExact(argument) || PyLong_CheckExact(argument)) continue;
-      return false;
+      return SeenInTorch::kByAll;
     }
     const int on_cpu = TorchSays(torch->is_cpu, argument);
-    if (on_cpu == 0) return false;
+    if (on_cpu == 0) return SeenInTorch::kByAll;
     if (on_cpu > 0 && tracked == 0)
       tracked = TorchSays(torch->requires_grad, argument);
     if (on_cpu < 0 || tracked < 0) return StatusFromPythonError();
@@ -202,7 +207,19 @@ absl::StatusOr<bool> TorchNeedNotSee(absl::Span<const ndb_operand> operands) {
   if (tracked > 0)
     tracked = TorchSays(PyObject_CallNoArgs(torch->is_grad_enabled.get()));
   if (tracked < 0) return StatusFromPythonError();
-  return tracked == 0;
+  return tracked > 0 ? SeenInTorch::kByAutograd : SeenInTorch::kByNothing;
+}
+
+absl::StatusOr<PyRef> RecordInTorch(PyObject* result, PyObject* op,
+                                    PyObject* scalars,
+                                    absl::Span<const ndb_operand> inputs) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef call,
+                            Checked(PyTuple_Pack(3, result, op, scalars)));
+  PyObject* arguments[1 + internal::kMaxOperands] = {call.get()};
+  for (size_t i = 0; i < inputs.size(); ++i)
+    arguments[1 + i] = inputs[i].argument;
+  return Checked(PyObject_Vectorcall(torch_front.load()->record.get(),
+                                     arguments, 1 + inputs.size(), nullptr));
 }
 
 const internal::RunOptions& OptionsInTorch() {

@@ -11,12 +11,14 @@
 #include <string>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/operators/internal/arguments.h"
 #include "ndbridge/operators/internal/run.h"
 #include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/python/internal/cpython/objects.h"
 
 namespace ndbridge::python_ext::torch_shim {
 namespace {
@@ -52,32 +54,41 @@ struct Shim {
   Getter<int64_t> offset = nullptr;
   Getter<int64_t> storage_bytes = nullptr;
   Getter<void*> data = nullptr;
-  std::optional<int32_t>
-      numbers[internal::kDTypeCount];  // torch's, for each dtype.
-  std::optional<DType> dtypes[64];     // The reverse.
+
+  bool has_objects = false;
+  int32_t (*open)(void* object, void** tensor) = nullptr;
+  int32_t (*wrap)(void* tensor, void* type, void** object) = nullptr;
+  Getter<bool> has_storage = nullptr;
+  Getter<bool> is_conj = nullptr;
+  Getter<bool> is_neg = nullptr;
+
+  // torch's number for each dtype.
+  std::optional<int32_t> numbers[internal::kDTypeCount];
+  std::optional<DType> dtypes[64];  // The reverse.
 };
 
 constinit std::atomic<const Shim*> found_shim = nullptr;
 
-// One call from the dispatcher, which does not hold the GIL.
-class BoxedCall {
+// One call on torch's handles, which it owns until they are taken.
+class HandleCall {
  public:
-  BoxedCall(uint64_t* stack, size_t inputs)
-      : shim_(*found_shim.load()), stack_(stack), inputs_(inputs) {
-    std::fill_n(tensors_, internal::kMaxOperands, nullptr);
-    for (size_t i = 0; i < inputs; ++i)
-      tensors_[i] = reinterpret_cast<void*>(stack[i]);
-  }
-  BoxedCall(const BoxedCall&) = delete;
-  ~BoxedCall() {
-    for (void* tensor : tensors_) {
-      if (tensor != nullptr) shim_.drop(tensor);
+  explicit HandleCall(size_t inputs)
+      : shim_(*found_shim.load()), inputs_(inputs) {}
+  HandleCall(const HandleCall&) = delete;
+  ~HandleCall() {
+    for (size_t i = 0; i < count_; ++i) {
+      if (tensors_[i] != nullptr) shim_.drop(tensors_[i]);
     }
   }
 
-  absl::Status Run(size_t arguments, size_t results) {
+  // For the dispatcher, which does not hold the GIL. It sends only strided
+  // tensors of the CPU, and has made those dense that were lazily conjugated,
+  // negated or zero.
+  absl::Status RunOnStack(uint64_t* stack, size_t arguments, size_t results) {
+    for (; count_ < inputs_; ++count_)
+      tensors_[count_] = reinterpret_cast<void*>(stack[count_]);
     // A caller can pass any number in place of the schema's default.
-    const auto id = static_cast<int64_t>(stack_[arguments - 1]);
+    const auto id = static_cast<int64_t>(stack[arguments - 1]);
     const internal::Operator* op = internal::FindOperator(id);
     if (op == nullptr || op->signature.inputs != inputs_ ||
         op->signature.scalars.size() != arguments - inputs_ - 1 ||
@@ -88,33 +99,88 @@ class BoxedCall {
     ndb_scalar scalars[internal::kMaxScalars];
     for (size_t i = 0; i < op->signature.scalars.size(); ++i) {
       const internal::ScalarParameter& own = op->signature.scalars[i];
-      const uint64_t word = stack_[inputs_ + i];
+      const uint64_t word = stack[inputs_ + i];
       scalars[i] = own.dtype == DType::kFloat64
                        ? ndb_scalar{.real = std::bit_cast<double>(word)}
                        : ndb_scalar{.integer = static_cast<int64_t>(word)};
       NDBRIDGE_RETURN_IF_ERROR(internal::CheckScalar(own, scalars[i]));
     }
-    TensorView views[internal::kMaxOperands];
     for (size_t i = 0; i < inputs_; ++i) {
-      if (const absl::Status status = Read(i, views[i]); !status.ok())
+      if (const absl::Status status = Read(i, views_.emplace_back());
+          !status.ok())
         return internal::InArgument(op->signature.parameters[i].name, status);
     }
-    NDBRIDGE_RETURN_IF_ERROR(internal::RunOperator(
-        *op, {views, inputs_}, scalars,
-        {internal::PromotesAs::kTorch, DType::kFloat32},
-        [this](size_t i, DType dtype, absl::Span<const int64_t> shape) {
-          return Make(i, dtype, shape);
-        },
-        {.thread_count = ThreadCount, .parallel_for = ParallelFor}));
+    NDBRIDGE_RETURN_IF_ERROR(
+        Run(*op, scalars,
+            {.thread_count = ThreadCount, .parallel_for = ParallelFor}));
     for (size_t i = 0; i < results; ++i)
-      stack_[i] = reinterpret_cast<uintptr_t>(
+      stack[i] = reinterpret_cast<uintptr_t>(
           std::exchange(tensors_[inputs_ + i], nullptr));
     return absl::OkStatus();
   }
 
+  absl::StatusOr<PyRef> RunIfSmall(const internal::Operator& op,
+                                   absl::Span<const ndb_operand> inputs,
+                                   const ndb_scalar* scalars) {
+    for (size_t i = 0; i < inputs_; ++i) {
+      if (!Open(inputs[i].argument, op.signature.parameters[i])) return PyRef();
+    }
+    const absl::Status status =
+        Run(op, scalars, {.waiter = [](absl::FunctionRef<absl::Status()>) {
+              return absl::CancelledError();
+            }});
+    if (count_ < op.signature.parameters.size() ||
+        (!status.ok() && absl::IsCancelled(status)))
+      return PyRef();
+    NDBRIDGE_RETURN_IF_ERROR(status);
+    if (count_ == inputs_ + 1) return Wrap(inputs_);
+    NDBRIDGE_ASSIGN_OR_RETURN(PyRef results,
+                              internal::Checked(PyTuple_New(
+                                  static_cast<Py_ssize_t>(count_ - inputs_))));
+    for (size_t i = inputs_; i < count_; ++i) {
+      NDBRIDGE_ASSIGN_OR_RETURN(PyRef one, Wrap(i));
+      PyTuple_SET_ITEM(results.get(), static_cast<Py_ssize_t>(i - inputs_),
+                       one.release());
+    }
+    return results;
+  }
+
  private:
-  // The dispatcher sends only strided tensors of the CPU here, and has made
-  // those dense that were lazily conjugated, negated or zero.
+  // Takes the next input, and says whether it is small and needs no cast.
+  bool Open(PyObject* object, const internal::KernelParameter& own) {
+    constexpr int64_t kLargeSize = 8 << 10;
+    if (PyFloat_CheckExact(object) || PyLong_CheckExact(object) ||
+        shim_.open(object, &tensors_[count_]) != 0)
+      return false;
+    void* tensor = tensors_[count_++];
+    const auto is = [tensor](Shim::Getter<bool> ask, bool wanted) {
+      bool answer = !wanted;
+      return ask(tensor, &answer) == 0 && answer == wanted;
+    };
+    TensorView& view = views_.emplace_back();
+    return is(shim_.has_storage, true) && is(shim_.is_conj, false) &&
+           is(shim_.is_neg, false) && Read(count_ - 1, view).ok() &&
+           view.size() < kLargeSize && own.dtypes().contains(view.dtype);
+  }
+
+  absl::StatusOr<PyRef> Wrap(size_t i) const {
+    void* object = nullptr;
+    if (shim_.wrap(tensors_[i], nullptr, &object) == 0)
+      return PyRef::Steal(static_cast<PyObject*>(object));
+    PyErr_Clear();
+    return internal::MemoryError("torch could not allocate a result");
+  }
+
+  absl::Status Run(const internal::Operator& op, const ndb_scalar* scalars,
+                   const internal::RunOptions& options) {
+    return internal::RunOperator(
+        op, views_, scalars, {internal::PromotesAs::kTorch, DType::kFloat32},
+        [this](size_t i, DType dtype, absl::Span<const int64_t> shape) {
+          return Make(i, dtype, shape);
+        },
+        options);
+  }
+
   absl::Status Read(size_t i, TensorView& view) {
     void* tensor = tensors_[i];
     int32_t number = 0;
@@ -145,7 +211,11 @@ class BoxedCall {
     view.dtype = *dtype;
     view.shape = {shape, static_cast<size_t>(rank)};
     view.byte_strides = {strides_[i], view.rank()};
-    // A storage can be shrunk under its tensor.
+    // A storage can be shrunk under its tensor, or be at address 0.
+    if (std::cmp_equal(reinterpret_cast<uintptr_t>(view.data),
+                       offset * itemsize) ||
+        view.data == nullptr)
+      bytes = 0;
     const auto [begin, end] = internal::ExtentOf(view);
     if (begin == end ||
         std::cmp_less_equal(end - begin, bytes - offset * itemsize))
@@ -169,9 +239,10 @@ class BoxedCall {
     }
     TensorView view = {.dtype = dtype, .writable = true};
     int64_t* lengths = nullptr;
-    if (shim_.empty(std::ssize(shape), shape.data(), strides, *number,
-                    shim_.cpu(), 0, &tensors_[i]) != 0 ||
-        shim_.shape(tensors_[i], &lengths) != 0 ||
+    const bool made = shim_.empty(std::ssize(shape), shape.data(), strides,
+                                  *number, shim_.cpu(), 0, &tensors_[i]) == 0;
+    if (made) ++count_;
+    if (!made || shim_.shape(tensors_[i], &lengths) != 0 ||
         shim_.data(tensors_[i], &view.data) != 0) {
       return internal::MemoryError("torch could not allocate a result");
     }
@@ -183,16 +254,18 @@ class BoxedCall {
   }
 
   const Shim& shim_;
-  uint64_t* stack_;
   size_t inputs_;
+  size_t count_ = 0;  // Of the tensors.
   void* tensors_[internal::kMaxOperands];
+  absl::InlinedVector<TensorView, internal::kMaxOperands> views_;
   int64_t strides_[internal::kMaxOperands][kMaxRank];
 };
 
 // The dispatcher takes errors only as exceptions.
 NDBRIDGE_NOINLINE void RunBoxed(uint64_t* stack, size_t inputs,
                                 size_t arguments, size_t results) {
-  const absl::Status status = BoxedCall(stack, inputs).Run(arguments, results);
+  const absl::Status status =
+      HandleCall(inputs).RunOnStack(stack, arguments, results);
   if (!status.ok()) throw std::runtime_error(std::string(status.message()));
 }
 
@@ -228,6 +301,11 @@ void Find(const void* address) {
                      find(shim.offset, "aoti_torch_get_storage_offset") &&
                      find(shim.storage_bytes, "aoti_torch_get_storage_size") &&
                      find(shim.data, "torch_get_const_data_ptr");
+  shim.has_objects =
+      shim.has_kernels && find(shim.open, "torch_tensor_from_pyobject") &&
+      find(shim.wrap, "torch_tensor_to_pyobject") &&
+      find(shim.has_storage, "torch_has_storage") &&
+      find(shim.is_conj, "torch_is_conj") && find(shim.is_neg, "torch_is_neg");
   for (const DTypeInfo& info : AllDTypes()) {
     int32_t (*number)() = nullptr;
     if (!info.sub_byte() &&
@@ -287,6 +365,13 @@ bool AddKernel(const internal::Operator& op, const char* name) {
              0 &&
          shim.add_kernel(library->handle, name,
                          kKernels[op.signature.inputs]) == 0;
+}
+
+absl::StatusOr<PyRef> RunIfSmall(const internal::Operator& op,
+                                 absl::Span<const ndb_operand> inputs,
+                                 const ndb_scalar* scalars) {
+  if (!found_shim.load()->has_objects) return PyRef();
+  return HandleCall(inputs.size()).RunIfSmall(op, inputs, scalars);
 }
 
 }  // namespace ndbridge::python_ext::torch_shim

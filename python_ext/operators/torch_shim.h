@@ -4,10 +4,15 @@
 #ifndef PYTHON_EXT_OPERATORS_TORCH_SHIM_H_
 #define PYTHON_EXT_OPERATORS_TORCH_SHIM_H_
 
+#include <Python.h>
+
 #include <cstdint>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "ndbridge/operators/internal/operator.h"
+#include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::python_ext::torch_shim {
 
@@ -24,6 +29,13 @@ void ParallelFor(int64_t count, int threads,
 // arguments must be the input arrays, the scalars, and `op.id`. Returns false
 // if torch lacks the means.
 bool AddKernel(const internal::Operator& op, const char* name);
+
+// Runs that kernel on plain tensors of the CPU, if the call
+// is the usual one, and so short that it keeps the GIL. Nothing then has to
+// hold the tensors' memory. Returns null for any other call. It needs the GIL.
+absl::StatusOr<PyRef> RunIfSmall(const internal::Operator& op,
+                                 absl::Span<const ndb_operand> inputs,
+                                 const ndb_scalar* scalars);
 
 }  // namespace ndbridge::python_ext::torch_shim
 

@@ -10,10 +10,12 @@ import numpy as np
 import operator_probe as probe
 import pytest
 import torch
+import torch._inductor.config
 import torch.autograd.forward_ad as forward_ad
 from ndbridge import _core
-from ndbridge._operators import torch_library
+from ndbridge._operators import torch_autograd, torch_library
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._dynamo.utils import counters
 from torch._subclasses import FakeTensorMode
 from torch.func import grad, jacrev, vmap
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -59,7 +61,7 @@ def compiled(function, **options):
 
 
 def message_of(function, *args, **kwargs):
-    with pytest.raises((TypeError, ValueError, BufferError)) as caught:
+    with pytest.raises((TypeError, ValueError, BufferError, OverflowError)) as caught:
         function(*args, **kwargs)
     return str(caught.value)
 
@@ -127,8 +129,9 @@ def test_the_dispatcher_and_its_fake_rule_agree_with_a_kernel(index):
     assert specs(op(*metas, **scalars)) == specs(seen)
 
 
-def test_plain_tensors_never_reach_python():
-    x, w, entered = rand(2, 3), torch.nn.Parameter(rand(3)), []
+@pytest.mark.parametrize("rows", [2, 20_000])
+def test_plain_tensors_never_reach_python(rows):
+    x, w, entered = rand(rows, 3), torch.nn.Parameter(rand(3)), []
     probe.rms_norm(x, w)
     with torch.no_grad():
         sys.setprofile(lambda frame, event, _: entered.append(event))
@@ -136,6 +139,12 @@ def test_plain_tensors_never_reach_python():
         sys.setprofile(None)
     assert "call" not in entered
     assert_close(result, rms(x, w))
+
+
+def test_a_call_of_small_arrays_can_be_large():
+    args = rand(400, 1), rand(400)
+    ours, theirs = gradients(probe.multiply, *args), gradients(torch.mul, *args)
+    assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
 
 
 def test_a_tensor_among_the_arguments_makes_the_result_a_tensor():
@@ -467,6 +476,15 @@ def test_errors_read_the_same_everywhere(op, args):
     assert text in str(caught.value).replace("\\", "")
 
 
+def test_a_number_that_does_not_fit_is_refused():
+    for op, x in [
+        (probe.multiply, rand(3, dtype=torch.half)),
+        (probe.multiply_integers, torch.ones(3, dtype=torch.int8)),
+    ]:
+        text = message_of(op._run, (x, 70000), {})
+        assert message_of(op, x, 70000) == message_of(op, x.to("meta"), 70000) == text
+
+
 def test_other_devices_are_refused_by_name():
     x = rand(3)
     assert message_of(probe.multiply, x, x.to("meta")) == (
@@ -503,29 +521,55 @@ def test_out():
 # ---- torch.compile and torch.export.
 
 
+@torch._inductor.config.patch({"cpp.vec_isa_ok": False})  # It would try a compiler.
 def test_inductor_with_dynamic_shapes_and_a_first_use_inside():
     def vjp(a, b, g):
-        return probe.multiply(g, b), g * a
+        return probe.multiply(g, b), probe.multiply(g, a)
 
     model, new = Norm(), probe.multiply_no_vjp.with_vjp(vjp)
 
     def step(x, y):
         return probe.total(new(model(x.T), y))
 
+    def reference(x, y):
+        return (rms(x.T, model.w) * y).sum(0)
+
     counter = CompileCounterWithBackend("inductor")
     run = torch.compile(step, fullgraph=True, dynamic=True, backend=counter)
+    counters["aot_autograd"].clear()
     for count in (4, 7):
-        args = rand(3, count), rand(count, 1)
-        found = gradients(run, *args)
-        assert_close(
-            found, gradients(lambda x, y: (rms(x.T, model.w) * y).sum(0), *args)
-        )
+        args = rand(3, count), rand(count, 3)
+        assert_close(gradients(run, *args), gradients(reference, *args))
     assert counter.frame_count == 1
+    # A derivative that was kept on disk would outlive an edit of `vjp`.
+    assert not counters["aot_autograd"]["autograd_cache_saved"]
     with torch.profiler.profile(acc_events=True) as profile:
         gradients(run, *args)
     names = {event.name for event in profile.events() if "ndbridge::" in event.name}
     assert len(names) == 6
     assert all(name.startswith("ndbridge::bare_") for name in names)
+
+
+def test_compile_raises_for_a_missing_gradient_only_when_it_is_asked_for():
+    x = rand(3, grad=True)
+    for function, values in [
+        (lambda x: probe.multiply_no_vjp(x, x), x * x),
+        (grad(lambda x: probe.multiply(x, x).sum()), 2 * x),
+    ]:
+        result = compiled(function)(x)
+        assert_close(result, values)
+        with pytest.raises(NotImplementedError, match="was given no"):
+            result.sum().backward()
+
+
+@pytest.mark.filterwarnings("ignore:The .grad attribute")
+def test_a_call_from_a_frame_that_is_not_compiled():
+    @torch.compiler.disable(recursive=False)
+    def skipped(x):
+        return probe.multiply(probe.multiply(x, x), [1, 2, 3])
+
+    run, x = torch.compile(lambda x: skipped(x), backend="eager"), rand(3)
+    assert_close(gradients(run, x), gradients(skipped, x))
 
 
 def test_compile_takes_every_form_of_call():
@@ -625,7 +669,7 @@ def test_threads_register_once():
 
 
 def test_a_torch_without_the_private_parts_or_a_native_kernel(monkeypatch):
-    monkeypatch.setattr(torch_library, "_compile_context", None)
+    monkeypatch.setattr(torch_autograd, "_compile_context", None)
     monkeypatch.setattr(_core, "_add_torch_kernel", lambda op, name: False)
     op = probe.multiply.with_vjp(lambda a, b, g: (g * b, g * a))
     args = rand(3, 2).T, rand(3)

@@ -22,6 +22,11 @@ __all__ = ["call", "describe", "register"]
 def call(
     op: Operator, inputs: tuple[Any, ...], scalars: Scalars, out: tuple[Any, ...] | None
 ) -> Any:
+    if torch.compiler.is_dynamo_compiling():
+        # It gave up on the caller's frame, and now tries this one.
+        from ndbridge._operators import torch_dynamo
+
+        return torch_dynamo.call_unseen(op, inputs, scalars, out)
     if out is None and _is_plain_in_torch(inputs):
         return NdbridgeOperator.apply((_run_plainly, op, scalars), *inputs)
     for value in (*inputs, *(out or ())):

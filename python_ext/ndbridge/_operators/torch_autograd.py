@@ -18,28 +18,64 @@ Scalars = Mapping[str, Any]
 Run = Callable[["Operator", Sequence[Any], Scalars], Any]
 
 
+# Private, since torch has no public way to ask whether it compiles on this thread.
+# Without it, compiled code is slower, and a missing gradient fails the compilation.
+_compile_context = getattr(getattr(torch, "_guards", None), "CompileContext", None)
+
+
+def is_compiling() -> bool:
+    current = getattr(_compile_context, "try_get", lambda: None)()
+    return current is not None and not torch.compiler.is_exporting()
+
+
+def _refuse(like: Any, gradients: Any, message: str) -> Any:
+    raise NotImplementedError(message)
+
+
+library = torch.library.Library("ndbridge", "FRAGMENT")
+library.define("refuse(Tensor like, Tensor[] gradients, str message) -> Tensor")
+library.impl("refuse", _refuse, "CompositeExplicitAutograd")
+torch.library.register_fake(
+    "ndbridge::refuse", lambda like, *_: like.new_empty(like.shape), lib=library
+)
+
+
 class _Rules(torch.autograd.Function):  # type: ignore[misc]
-    """Its arguments are `(run, op, scalars)`, and then the inputs."""
+    """Its arguments are a tuple that ends in `op, scalars`, and then the inputs."""
 
     @staticmethod
     def backward(ctx: Any, *given: Any) -> tuple[Any, ...]:
-        _, op, scalars = ctx.call
-        inputs = ctx.saved_tensors
-        if isinstance(op._vjp, type(op)) or op._vjp is None:
-            found = tracing.gradients(op, inputs, given, scalars)
-        else:
-            # torch.compile would trace it under the autocast of the forward pass.
-            kind = inputs[0].device.type
-            with torch.autocast("cpu" if kind == "meta" else kind, enabled=False):
-                cast, _ = shapes.prepare(op, inputs, scalars)
-                found = tracing.gradients(op, cast, given, scalars)
-        for i, needed in enumerate(ctx.needs_input_grad[1:]):
-            found[i] = _fitted(op, i, found[i], inputs[i]) if needed else None
-        return None, *found
+        inputs, needs = ctx.saved_tensors, ctx.needs_input_grad[1:]
+        try:
+            found = _gradients(ctx.op, inputs, given, ctx.scalars)
+            return None, *(
+                _fitted(ctx.op, i, found[i], inputs[i]) if needed else None
+                for i, needed in enumerate(needs)
+            )
+        except NotImplementedError as error:
+            if not is_compiling():
+                raise
+            # torch.compile traces a backward pass that may never be asked for.
+            after = [one for one in given if one is not None]
+            return None, *[
+                torch.ops.ndbridge.refuse(value, after, str(error)) if needed else None
+                for value, needed in zip(inputs, needs, strict=True)
+            ]
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        raise tracing.no_derivative(ctx.call[1], "forward-mode derivative")
+        raise tracing.no_derivative(ctx.op, "forward-mode derivative")
+
+
+def _gradients(
+    op: Operator, inputs: Sequence[Any], given: Sequence[Any], scalars: Scalars
+) -> list[Any]:
+    if op._base is None:
+        return tracing.gradients(op, inputs, given, scalars)
+    # torch.compile would trace a Python vjp under the autocast of the forward pass.
+    with torch.autocast("cuda" if inputs[0].is_cuda else "cpu", enabled=False):
+        cast, _ = shapes.prepare(op, inputs, scalars)
+        return tracing.gradients(op, cast, given, scalars)
 
 
 def _fitted(op: Operator, index: int, gradient: Any, value: Any) -> Any:
@@ -52,7 +88,7 @@ def _fitted(op: Operator, index: int, gradient: Any, value: Any) -> Any:
             f"the vjp of {op._key} gave a {type(gradient).__name__} for '{name}', "
             "not a tensor"
         )
-    if gradient.dtype == value.dtype and isinstance(op._vjp, type(op)):
+    if gradient.dtype == value.dtype and op._base is None:
         return gradient
     if gradient.is_complex() and not value.is_complex():
         gradient = gradient.real
@@ -65,9 +101,22 @@ class NdbridgeOperator(_Rules):
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Run, Operator, Scalars], *inputs: Any) -> Any:
-        run, op, scalars = ctx.call = call
+        run, ctx.op, ctx.scalars = call
         ctx.save_for_backward(*inputs)
-        return run(op, inputs, scalars)
+        return run(ctx.op, inputs, ctx.scalars)
+
+
+class NdbridgeSmallOperator(_Rules):
+    """The same for a result that native code has already computed."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, Operator, Scalars], *inputs: Any) -> Any:
+        result, ctx.op, ctx.scalars = call
+        ctx.save_for_backward(*inputs)
+        return result
+
+
+record = NdbridgeSmallOperator.apply  # Native code calls it.
 
 
 class NdbridgeTransformedOperator(_Rules):
@@ -80,7 +129,7 @@ class NdbridgeTransformedOperator(_Rules):
 
     @staticmethod
     def setup_context(ctx: Any, arguments: tuple[Any, ...], output: Any) -> None:
-        ctx.call = arguments[0]
+        _, ctx.op, ctx.scalars = arguments[0]
         ctx.save_for_backward(*arguments[1:])
 
     @staticmethod
@@ -139,8 +188,8 @@ def _map_in_loop(
         items = [x.new_empty(x.shape[1:]) if maps else x for x, maps in pairs]
         empty = shapes.empty_outputs(items[0], shapes.plan(op, items, scalars), (0,))
         # Adding to nothing keeps the inputs in autograd's graph.
-        link = sum(x.sum().real for x in inputs)
-        return [one + link.to(one.dtype) for one in empty]  # type: ignore[attr-defined]
+        link: Any = sum(x.sum().real for x in inputs)
+        return [one + link.to(one.dtype) for one in empty]
     columns = [x.unbind() if maps else [x] * int(count) for x, maps in pairs]
     rows = (run(op, items, scalars) for items in zip(*columns, strict=True))
     return [torch.stack(one) for one in zip(*map(shapes.as_outputs, rows), strict=True)]

@@ -9,10 +9,10 @@ import torch
 
 from ndbridge import _core
 from ndbridge._operators import torch_shapes as shapes
-from ndbridge._operators.tracing import Plan
 
 if TYPE_CHECKING:
     from ndbridge._operators.operator import Operator
+    from ndbridge._operators.tracing import Plan
 
 _LEGACY_STREAM = 1  # What 0 means depends on how the function was compiled.
 
@@ -28,18 +28,17 @@ def run(
     batch = shapes.batch_of(op, [value.shape for value in inputs])
     arrays = []
     for one, value in zip(op._inputs, inputs, strict=True):
-        if one.batched:
-            value = value.expand(batch + shapes.split(one, value.shape)[1])
-        arrays.append(value.contiguous())
-        if not _lies_in_its_storage(arrays[-1]):
-            raise BufferError(f"argument '{one.name}': it lies outside its storage")
+        whole = batch + shapes.split(one, value.shape)[1]
+        # Unlike `contiguous`, `expand` refuses a tensor whose storage has shrunk.
+        arrays.append(value.expand(whole if one.batched else value.shape).contiguous())
     for one, (shape, dtype) in zip(op._outputs, planned.outputs, strict=True):
         if one.gradient_of is not None and one.summed:
             shape = batch + shapes.split(op._inputs[one.gradient_of], shape)[1]
         elif one.summed:
             shape = batch + shape
         arrays.append(torch.empty(shape, dtype=shapes.in_torch(dtype), device=device))
-    dtypes = [one.dtype for one in (*planned.inputs, *planned.outputs)]
+    dtypes = [one.dtype for one in planned.inputs]
+    dtypes += [one.dtype for one in planned.outputs]
     views = tuple(
         (array.data_ptr(), dtype, tuple(array.shape))
         for array, dtype in zip(arrays, dtypes, strict=True)
@@ -54,8 +53,3 @@ def run(
             arrays[len(inputs) :], planned.outputs, strict=True
         )
     ]
-
-
-def _lies_in_its_storage(dense: Any) -> bool:
-    end = (dense.storage_offset() + dense.numel()) * dense.element_size()
-    return bool(dense.numel() == 0 or end <= dense.untyped_storage().nbytes())

@@ -1,4 +1,4 @@
-"""What torch.compile finds in Operator.__call__, which imports this module."""
+"""What torch.compile finds in Operator.__call__. Only it imports this module."""
 
 from __future__ import annotations
 
@@ -44,3 +44,4 @@ def call_operator(serial: str, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 
 torch.compiler.allow_in_graph(call_operator)
+call_unseen = torch.compiler.disable(routes.module_of(routes.Route.TORCH).call)

@@ -23,6 +23,8 @@ from ndbridge._operators.torch_autograd import (
     NdbridgeOperator,
     NdbridgeTransformedOperator,
     Scalars,
+    is_compiling,
+    library,
 )
 
 if TYPE_CHECKING:
@@ -34,34 +36,25 @@ class Ops(NamedTuple):
     bare: Any
 
 
-_library = torch.library.Library("ndbridge", "FRAGMENT")
 _lock = threading.RLock()
 _defined: dict[str, tuple[Operator, Any]] = {}  # By name. torch keeps them for ever.
 _registered: dict[str, Ops] = {}  # By the operator's serial.
 
-# Private, since torch has no public way to ask whether it compiles on this thread.
-# Without it, compiled code calls the public op, which is slower.
-_compile_context = getattr(getattr(torch, "_guards", None), "CompileContext", None)
 # Private, and what torch.library's own rules for autograd use. Without it, the
 # public op is recorded as the bare one by make_fx, whose graph then has no gradient.
 _below_autograd = getattr(torch._C, "_AutoDispatchBelowAutograd", None)
 
 
-def _is_compiling() -> bool:
-    current = getattr(_compile_context, "try_get", lambda: None)()
-    return current is not None and not torch.compiler.is_exporting()
-
-
 def dispatch(op: Operator, inputs: Sequence[Any], scalars: Scalars) -> Any:
     """Calls the operator where all of torch can see it."""
     public, bare = register(op)
-    chosen = bare if torch.is_inference_mode_enabled() and _is_compiling() else public
+    chosen = bare if torch.is_inference_mode_enabled() and is_compiling() else public
     return chosen(*inputs, *scalars.values())
 
 
 def _past_autograd(op: Operator, inputs: Sequence[Any], scalars: Scalars) -> Any:
     public, bare = register(op)
-    if _below_autograd is None or _is_compiling():
+    if _below_autograd is None or is_compiling():
         return bare(*inputs, *scalars.values())
     with _below_autograd():
         return public(*inputs, *scalars.values())
@@ -108,18 +101,18 @@ def _define(op: Operator, name: str, is_public: bool) -> Any:
         f"int id={op._id}",
     ]
     results = ", ".join("Tensor" for _ in op._outputs)
-    _library.define(
+    library.define(
         f"{name}({', '.join(parameters)}) -> ({results})",
         tags=(torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout),
     )
-    _library.impl(name, kernel(_compute), "CompositeExplicitAutograd")
+    library.impl(name, kernel(_compute), "CompositeExplicitAutograd")
     _core._add_torch_kernel(op, name)
-    torch.library.register_fake(f"ndbridge::{name}", kernel(_fake), lib=_library)
+    torch.library.register_fake(f"ndbridge::{name}", kernel(_fake), lib=library)
     # This key comes before every transform of torch.func, whose rules only a
     # Function can give.
-    _library.impl(name, kernel(_transform), "FuncTorchDynamicLayerFrontMode")
+    library.impl(name, kernel(_transform), "FuncTorchDynamicLayerFrontMode")
     if is_public:
-        _library.impl(name, kernel(_differentiate), "Autograd")
+        library.impl(name, kernel(_differentiate), "Autograd")
     return getattr(torch.ops.ndbridge, name).default
 
 

@@ -81,7 +81,8 @@ def plan(
     shapes = [shape for shape, _, _ in described]
 
     def plan_for(shapes: Sequence[tuple[Any, ...]]) -> tracing.Plan:
-        given = [(new, *old[1:]) for new, old in zip(shapes, described, strict=True)]
+        pairs = zip(shapes, described, strict=True)
+        given = [(shape, dtype, held) for shape, (_, dtype, held) in pairs]
         return tracing.plan_described(op, "torch", given, scalars)
 
     if all(type(length) is int for shape in shapes for length in shape):
@@ -99,12 +100,25 @@ def plan(
     return plan_for(whole if op._outputs[0].gradient_of is None else shapes)
 
 
+def _check_numbers_fit(value: Any, dtype: Any) -> None:
+    """As in a kernel, Python's numbers must not become infinite in a narrow float."""
+    narrow = dtype.is_floating_point and dtype.itemsize < 4
+    if narrow and tracing.describe(value)[2] in ("number", "list"):
+        numbers = np.array(value, np.float64, ndmin=1)
+        beyond = numbers[np.isfinite(numbers) & (abs(numbers) > torch.finfo(dtype).max)]
+        if beyond.size:
+            name = str(dtype).removeprefix("torch.")
+            raise OverflowError(
+                f"{beyond[0]:g} is too large for {name}, in which this call runs"
+            )
+
+
 def _constant(array: Any, dtype: Any, device: Any) -> Any:
     if array.dtype.type.__module__ != "numpy":  # torch cannot read ml_dtypes.
         array = array.astype(np.float32)
     if array.ndim == 0:  # This needs no upload, so a CUDA graph can capture it.
         return torch.full((), array.item(), dtype=dtype, device=device)
-    return torch.as_tensor(np.array(array, order="C")).to(device, dtype)
+    return torch.as_tensor(np.array(array, order="C"), dtype=dtype, device=device)
 
 
 def prepare(
@@ -116,6 +130,7 @@ def prepare(
     for index, (value, cast) in enumerate(zip(inputs, planned.inputs, strict=True)):
         dtype = in_torch(cast.dtype)
         if not isinstance(value, torch.Tensor):
+            tracing.blamed(op._inputs[index].name, _check_numbers_fit, value, dtype)
             value = _constant(tracing.constant(op, index, value, cast), dtype, device)
         elif cast.checked and device.type == "cuda":
             raise TypeError(
