@@ -21,6 +21,7 @@ endif()
 
 _ndbridge_add_module(gpu_probe gpu_probe.cc)
 _ndbridge_add_table_module(gpu_operator gpu_operator.cc)
+_ndbridge_add_table_module(gpu_operator_cuda gpu_operator_cuda.cc)
 
 add_executable(gpu_test gpu_test.cc)
 target_link_libraries(gpu_test PRIVATE ndbridge::convert GTest::gmock GTest::gtest_main)
