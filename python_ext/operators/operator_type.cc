@@ -118,9 +118,10 @@ class Arguments {
     if (!PyTuple_Check(inputs) ||
         std::cmp_not_equal(PyTuple_GET_SIZE(inputs), count))
       return internal::TypeError("the inputs must be a tuple of ", count);
-    for (size_t i = 0; i < count; ++i)
+    for (size_t i = 0; i < count; ++i) {
       operands_[i].argument =
           PyTuple_GET_ITEM(inputs, static_cast<Py_ssize_t>(i));
+    }
     NDBRIDGE_RETURN_IF_ERROR(ParseScalars(op_, scalars, scalars_));
     return TakeOutputs(out);
   }
@@ -166,7 +167,7 @@ class Arguments {
     if (seen == SeenInTorch::kByAutograd || *result) return result;
     // torch may still compute with what a kernel refuses, such as a lazily
     // conjugated tensor.
-    const absl::Status begun = compiled_.kernel.Begin(operands_, scalars_);
+    absl::Status begun = compiled_.kernel.Begin(operands_, scalars_);
     if (begun.ok()) return Finish(OptionsInTorch());
     if (internal::IsOrdinaryError(begun)) return PyRef();
     return begun;
@@ -176,9 +177,10 @@ class Arguments {
   absl::StatusOr<PyRef> Finish(const internal::RunOptions& options) {
     const internal::CompiledKernel& kernel = compiled_.kernel;
     const TensorView* views[kMaxOperands];
-    for (size_t i = 0; i < count_; ++i)
+    for (size_t i = 0; i < count_; ++i) {
       views[i] =
           &reinterpret_cast<internal::TensorRep*>(operands_[i].tensor)->view;
+    }
     const absl::Status ran = internal::CatchNoMemory(
         [&] { return RunMatched(op_, views, scalars_, options); });
     PyObject* result = nullptr;

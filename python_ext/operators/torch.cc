@@ -115,9 +115,10 @@ absl::StatusOr<PyRef> IsPlainInTorch(PyObject* inputs) {
 absl::StatusOr<PyRef> KernelTypes(PyObject* object) {
   NDBRIDGE_ASSIGN_OR_RETURN(const internal::Operator* op, OperatorIn(object));
   std::string text = op->text;
-  for (const internal::KernelParameter& own : op->signature.parameters)
+  for (const internal::KernelParameter& own : op->signature.parameters) {
     absl::StrAppend(&text, own.common_dtype ? "=" : ";",
                     internal::DescribeDTypes(own.dtypes()));
+  }
   return Checked(PyUnicode_FromString(text.c_str()));
 }
 

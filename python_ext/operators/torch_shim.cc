@@ -113,9 +113,10 @@ class HandleCall {
     NDBRIDGE_RETURN_IF_ERROR(
         Run(*op, scalars,
             {.thread_count = ThreadCount, .parallel_for = ParallelFor}));
-    for (size_t i = 0; i < results; ++i)
+    for (size_t i = 0; i < results; ++i) {
       stack[i] = reinterpret_cast<uintptr_t>(
           std::exchange(tensors_[inputs_ + i], nullptr));
+    }
     return absl::OkStatus();
   }
 
@@ -228,9 +229,10 @@ class HandleCall {
                                   absl::Span<const int64_t> shape) {
     const std::optional<int32_t> number =
         shim_.numbers[static_cast<int>(dtype)];
-    if (!number.has_value())
+    if (!number.has_value()) {
       return internal::TypeError("torch cannot take a result of ",
                                  Info(dtype).name, " from an operator");
+    }
     int64_t* strides = strides_[i];
     int64_t step = 1;  // As in torch.empty, which the rule for tracing calls.
     for (size_t axis = shape.size(); axis-- > 0;) {

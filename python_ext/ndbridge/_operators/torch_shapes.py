@@ -78,7 +78,7 @@ def plan(
         tracing.blamed(one.name, tracing.describe, value)
         for one, value in zip(op._inputs, inputs, strict=True)
     ]
-    shapes = [shape for shape, _, _ in described]
+    shapes = [shape or () for shape, _, _ in described]
 
     def plan_for(shapes: Sequence[tuple[Any, ...]]) -> tracing.Plan:
         pairs = zip(shapes, described, strict=True)
