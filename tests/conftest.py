@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from ndbridge import _core
-from support import ROOT, wait_until
+from support import BUILD, ROOT, wait_until
 
 # So that the programs that the tests start can import systems.py.
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests/python")])
 )
+
+# What the tests compile on the fly stays out of the user's own cache.
+os.environ["NDBRIDGE_CACHE_DIR"] = str(BUILD / "cache")
 
 settings.register_profile(
     "seeded",

@@ -325,6 +325,7 @@ def _run_on_cuda(
     stream: int,
     /,
 ) -> None: ...
+def _check_constant(value: object, dtype: DType, framework: str, /) -> None: ...
 def _adopt_operator_class(
     cls: type[_OperatorBase],
     routes: dict[type, int],

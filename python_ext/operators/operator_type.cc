@@ -380,7 +380,9 @@ absl::StatusOr<PyRef> AdoptOperatorClass(const Call& call) {
 }
 
 PyMethodDef operator_functions[] = {
-    Method<AdoptOperatorClass>("_adopt_operator_class", nullptr), {}};
+    Method<AdoptOperatorClass>("_adopt_operator_class", nullptr),
+    Method<CheckConstant>("_check_constant", nullptr),
+    {}};
 
 }  // namespace
 

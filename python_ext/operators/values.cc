@@ -59,6 +59,11 @@ absl::StatusOr<Enum> ParseName(PyObject* text,
   return internal::ValueError("unknown name ", internal::Str(text));
 }
 
+absl::StatusOr<internal::PromotesAs> ParseFramework(PyObject* name) {
+  return ParseName<internal::PromotesAs>(
+      name, {"numpy", "torch", "jax", "tensorflow"});
+}
+
 // The lengths of a traced call. Each that is no int becomes a symbol.
 class Lengths {
  public:
@@ -187,6 +192,17 @@ absl::StatusOr<PyRef> ScalarsAsDict(const Operator& op, absl::Span<Name> names,
   return dict;
 }
 
+absl::StatusOr<PyRef> CheckConstant(const Call& call) {
+  static constinit Name names[] = {"value", "dtype", "framework"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("_check_constant", call, names, {3, 3, 3}));
+  NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ParseDType(values[1]));
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto framework, ParseFramework(values[2]));
+  NDBRIDGE_RETURN_IF_ERROR(
+      internal::CheckConstant(values[0], dtype, framework));
+  return PyRef::NewRef(Py_None);
+}
+
 absl::StatusOr<PyRef> Describe(const Operator& op) {
   const auto& arrays = op.signature.parameters;
   const auto& scalars = op.signature.scalars;
@@ -238,10 +254,7 @@ absl::StatusOr<PyRef> Plan(const Operator& op, PyObject* framework,
     return internal::TypeError("the inputs must be a tuple of ", count);
   ndb_scalar values[internal::kMaxScalars];
   NDBRIDGE_RETURN_IF_ERROR(ParseScalars(op, scalars, values));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const auto promotes_as,
-      ParseName<internal::PromotesAs>(framework,
-                                      {"numpy", "torch", "jax", "tensorflow"}));
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto promotes_as, ParseFramework(framework));
   NDBRIDGE_ASSIGN_OR_RETURN(const internal::Promotion promotion,
                             internal::PromotionOf(promotes_as));
   Lengths lengths;

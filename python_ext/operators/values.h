@@ -12,6 +12,7 @@
 #include "ndbridge/operators/internal/operator.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/py_ref.h"
+#include "python_ext/arguments.h"
 
 namespace ndbridge::python_ext {
 
@@ -28,7 +29,8 @@ absl::StatusOr<PyRef> ScalarsAsDict(const internal::Operator& op,
                                     absl::Span<internal::Name> names,
                                     const ndb_scalar* values);
 
-// These two are `_describe` and `_plan` in _core.pyi.
+// These are `_check_constant`, `_describe` and `_plan` in _core.pyi.
+absl::StatusOr<PyRef> CheckConstant(const Call& call);
 absl::StatusOr<PyRef> Describe(const internal::Operator& op);
 absl::StatusOr<PyRef> Plan(const internal::Operator& op, PyObject* framework,
                            PyObject* inputs, PyObject* scalars);

@@ -29,6 +29,7 @@ nav:
       - bindings.md
       - kernels.md
       - operators.md
+      - frameworks.md
       - adapters.md
       - moving.md
   - Writing a runtime:

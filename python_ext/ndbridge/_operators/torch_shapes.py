@@ -100,19 +100,6 @@ def plan(
     return plan_for(whole if op._outputs[0].gradient_of is None else shapes)
 
 
-def _check_numbers_fit(value: Any, dtype: Any) -> None:
-    """As in a kernel, Python's numbers must not become infinite in a narrow float."""
-    narrow = dtype.is_floating_point and dtype.itemsize < 4
-    if narrow and tracing.describe(value)[2] in ("number", "list"):
-        numbers = np.array(value, np.float64, ndmin=1)
-        beyond = numbers[np.isfinite(numbers) & (abs(numbers) > torch.finfo(dtype).max)]
-        if beyond.size:
-            name = str(dtype).removeprefix("torch.")
-            raise OverflowError(
-                f"{beyond[0]:g} is too large for {name}, in which this call runs"
-            )
-
-
 def _constant(array: Any, dtype: Any, device: Any) -> Any:
     if array.dtype.type.__module__ != "numpy":  # torch cannot read ml_dtypes.
         array = array.astype(np.float32)
@@ -130,8 +117,8 @@ def prepare(
     for index, (value, cast) in enumerate(zip(inputs, planned.inputs, strict=True)):
         dtype = in_torch(cast.dtype)
         if not isinstance(value, torch.Tensor):
-            tracing.blamed(op._inputs[index].name, _check_numbers_fit, value, dtype)
-            value = _constant(tracing.constant(op, index, value, cast), dtype, device)
+            array = tracing.constant(op, index, value, cast, "torch")
+            value = _constant(array, dtype, device)
         elif cast.checked and device.type == "cuda":
             raise TypeError(
                 f"argument '{op._inputs[index].name}': its values cannot be checked "

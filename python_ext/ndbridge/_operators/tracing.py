@@ -101,9 +101,14 @@ def plan(op: Operator, inputs: Sequence[Any], scalars: Mapping[str, Any]) -> Pla
     return plan_described(op, next(names, "numpy"), described, scalars)
 
 
-def constant(op: Operator, index: int, value: Any, cast: Cast) -> Any:
+def constant(
+    op: Operator, index: int, value: Any, cast: Cast, framework: str = "numpy"
+) -> Any:
     """An input that is not the tracing framework's, as an ndarray of the call."""
-    return blamed(op._inputs[index].name, _core.to_numpy, value, dtype=cast.dtype)
+    name = op._inputs[index].name
+    if isinstance(value, int | float | list | tuple):
+        blamed(name, _core._check_constant, value, cast.dtype, framework)
+    return blamed(name, _core.to_numpy, value, dtype=cast.dtype)
 
 
 def no_derivative(op: Operator, what: str) -> NotImplementedError:

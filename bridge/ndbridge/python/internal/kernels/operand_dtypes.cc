@@ -13,7 +13,9 @@
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
+#include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/frameworks/torch/tracers.h"
+#include "ndbridge/python/internal/kernels/overrides.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 
 namespace ndbridge::inline v1::internal {
@@ -94,7 +96,8 @@ absl::StatusOr<Values> ValuesOf(KernelOperand& operand) {
 // framework's own operations would make them so. Those round a lone number to
 // the array's dtype, except in torch, which keeps it in float32.
 absl::Status CheckNumbersFit(const TensorView& view, DType dtype,
-                             PyObject* like) {
+                             PromotesAs framework) {
+  if (!IsNarrowFloat(dtype)) return absl::OkStatus();
   const FloatFormat format = FormatOf(dtype);
   const double limit = DecodeFloat(format, format.largest);
   const std::optional<double> beyond =
@@ -105,7 +108,7 @@ absl::Status CheckNumbersFit(const TensorView& view, DType dtype,
       : view.dtype == DType::kUInt64  ? FirstBeyond<uint64_t>(limit, view)
                                       : std::nullopt;
   if (!beyond.has_value()) return absl::OkStatus();
-  if (view.rank() == 0 && FrameworkOf(like) != PromotesAs::kTorch)
+  if (view.rank() == 0 && framework != PromotesAs::kTorch)
     return absl::OkStatus();
   return OverflowError(*beyond, " is too large for ", Info(dtype).name,
                        ", in which this call runs");
@@ -124,6 +127,14 @@ absl::StatusOr<Promotion> PromotionOf(PromotesAs framework) {
     if (x64.get() != Py_True) promotion.default_float = DType::kFloat32;
   }
   return promotion;
+}
+
+absl::Status CheckConstant(PyObject* argument, DType dtype,
+                           PromotesAs framework) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const Source source, OpenSource(argument, {}));
+  if (!source.facts.guessed_dtype) return absl::OkStatus();
+  NDBRIDGE_RETURN_IF_ERROR(UfuncOverrides().CheckItems(argument));
+  return CheckNumbersFit(source.held.tensor.view(), dtype, framework);
 }
 
 absl::Status ChooseOperandDTypes(absl::Span<const KernelParameter> parameters,
@@ -147,8 +158,8 @@ absl::Status ChooseOperandDTypes(absl::Span<const KernelParameter> parameters,
     if (!given[i].value_or(Values()).guessed) continue;
     operands[i].source.facts.guessed_dtype = true;
     if (!IsNarrowFloat(dtypes[i])) continue;
-    const absl::Status fits =
-        CheckNumbersFit(operands[i].tensor().view(), dtypes[i], like);
+    const absl::Status fits = CheckNumbersFit(operands[i].tensor().view(),
+                                              dtypes[i], FrameworkOf(like));
     if (!fits.ok()) return BlameArgument(parameters[i], fits);
   }
   return absl::OkStatus();

@@ -16,6 +16,11 @@ namespace ndbridge::inline v1::internal {
 // How a framework promotes with its present settings.
 absl::StatusOr<Promotion> PromotionOf(PromotesAs framework);
 
+// Fails as a kernel's call in `dtype` would for a number or a list, which
+// something else is about to convert.
+absl::Status CheckConstant(PyObject* argument, DType dtype,
+                           PromotesAs framework);
+
 // ChooseDTypes, for operands that have been opened. The framework of `like`
 // sets the rules of promotion, and null stands for NumPy.
 absl::Status ChooseOperandDTypes(absl::Span<const KernelParameter> parameters,

@@ -84,9 +84,10 @@ NDBRIDGE_COLD NDBRIDGE_NOINLINE absl::Status FindTracerSigns() {
 }
 
 NDBRIDGE_COLD absl::Status RefuseGraph(const char* tracer) {
-  return BufferError("cannot share a torch tensor while ", tracer,
-                     " traces a graph, which would keep the result as a "
-                     "constant; make the call in a torch.library.custom_op");
+  return BufferError(
+      "cannot share a torch tensor while ", tracer,
+      " traces a graph, which would keep the result as a "
+      "constant; use an ndbridge operator, or a torch.library.custom_op");
 }
 
 NDBRIDGE_NOINLINE absl::Status AskEachTracer(PyObject* tensor) {
@@ -158,8 +159,8 @@ absl::Status CheckNoDispatchMode() {
   NDBRIDGE_ASSIGN_OR_RETURN(const bool active, AskTorch(modes));
   if (!active) return absl::OkStatus();
   return BufferError(
-      "a TorchDispatchMode is active, and would not see the kernel run; make "
-      "the call in a torch.library.custom_op");
+      "a TorchDispatchMode is active, and would not see the kernel run; use "
+      "an ndbridge operator, or a torch.library.custom_op");
 }
 
 }  // namespace ndbridge::inline v1::internal
