@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from ndbridge import _core
-from support import BUILD, ROOT, wait_until
+from support import ROOT, wait_until
 
 # So that the programs that the tests start can import systems.py.
 os.environ["PYTHONPATH"] = os.pathsep.join(
@@ -15,7 +15,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 )
 
 # What the tests compile on the fly stays out of the user's own cache.
-os.environ["NDBRIDGE_CACHE_DIR"] = str(BUILD / "cache")
+os.environ["NDBRIDGE_CACHE_DIR"] = str(ROOT / "build" / "cache")
 
 settings.register_profile(
     "seeded",
