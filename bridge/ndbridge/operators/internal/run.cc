@@ -59,20 +59,20 @@ class ViewCall {
                                            : MatchOutput(i));
     }
     if (KeepsDTypes(views)) return absl::OkStatus();
-    std::optional<Values> given[kMaxOperands];
+    absl::InlinedVector<std::optional<Values>, kMaxOperands> given(
+        parameters_.size());
+    const auto outputs = parameters_.subspan(inputs_, views.size() - inputs_);
     for (size_t i = 0; i < views.size(); ++i) {
+      // An output that is given decides the dtype of the inputs that share it.
+      const auto shares = [&](auto& output) {
+        return parameters_[i].SharesDType(output);
+      };
+      if (i < inputs_ && std::ranges::any_of(outputs, shares)) continue;
       given[i] = {
           views[i].dtype, false,
           views[i].rank() == 0 ? HeldIn::kRankZeroArray : HeldIn::kArray};
     }
-    // An output that is given decides the dtype of those that share it.
-    for (size_t i = 0; i < inputs_; ++i) {
-      for (size_t k = inputs_; k < views.size(); ++k) {
-        if (parameters_[i].SharesDType(parameters_[k])) given[i].reset();
-      }
-    }
-    return ChooseDTypes(parameters_, {given, parameters_.size()}, promotion,
-                        dtypes_);
+    return ChooseDTypes(parameters_, absl::MakeSpan(given), promotion, dtypes_);
   }
 
   absl::Status MakeOutputs(OutputMaker make) {
