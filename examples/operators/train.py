@@ -20,7 +20,7 @@ from sklearn.datasets import load_digits
 
 EPOCHS, BATCH, WIDTH, RATE, EPS = 8, 64, 128, 0.05, 1e-6
 TRAINING = 1472  # The other digits are kept for the test.
-TOLERANCE = 1e-3  # Rounding differs between the norms, and training adds it up.
+TOLERANCE = 1e-4  # Rounding differs between the norms, and training adds it up.
 
 Weights = dict[str, Any]
 Norm = Callable[[Any, Any], Any]

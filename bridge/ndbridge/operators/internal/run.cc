@@ -76,6 +76,7 @@ class ViewCall {
   }
 
   absl::Status MakeOutputs(OutputMaker make) {
+    planned_ = true;
     for (size_t i = inputs_; i < parameters_.size(); ++i) {
       NDBRIDGE_RETURN_IF_ERROR(shapes_.CheckLengthsAreGiven(i));
       CallShapes::Room room;
@@ -221,6 +222,7 @@ class ViewCall {
   const RunOptions& options_;
   CallShapes shapes_;
   Device device_;
+  // PlanCall has allowed the casts, and so also those of weak integers.
   bool planned_ = false;
   const TensorView* views_[kMaxOperands];
   DType dtypes_[kMaxOperands];
@@ -291,8 +293,9 @@ absl::Status PlanCall(const Operator& op, absl::Span<const TracedInput> inputs,
   NDBRIDGE_RETURN_IF_ERROR(
       ChooseDTypes(all, {given, all.size()}, promotion, plan.dtypes));
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const absl::Status status =
-        CheckConvertible(all[i], plan.dtypes[i], inputs[i]);
+    TracedInput input = inputs[i];
+    input.values = given[i].value_or(input.values);  // It may now be guessed.
+    const absl::Status status = CheckConvertible(all[i], plan.dtypes[i], input);
     if (!status.ok()) return InArgument(all[i].name, status);
   }
   if (!std::ranges::all_of(inputs, &TracedInput::has_rank))
