@@ -46,7 +46,7 @@ PyObject* BoolObject(bool value) { return value ? Py_True : Py_False; }
 // Whether more axes can be put before those of "...".
 bool TakesAnyRank(const KernelParameter& own) {
   return !(own.batched || own.summed) ||
-         (!own.require.shape.has_value() && own.require.max_rank == kMaxRank);
+         (!own.seen().shape.has_value() && own.seen().max_rank == kMaxRank);
 }
 
 // The position of `text` among `names`.
@@ -270,9 +270,12 @@ absl::StatusOr<PyRef> Plan(const Operator& op, PyObject* framework,
   NDBRIDGE_RETURN_IF_ERROR(
       internal::PlanCall(op, {traced, count}, values, promotion, plan));
   const auto input = [&](size_t i) {
-    return Py_BuildValue("(OO)", DTypeObject(plan.dtypes[i]),
+    return Py_BuildValue("(OON)", DTypeObject(plan.dtypes[i]),
                          BoolObject(internal::CanOverflow(
-                             traced[i].values.dtype, plan.dtypes[i])));
+                             traced[i].values.dtype, plan.dtypes[i])),
+                         plan.shapes[i].span() == traced[i].shape
+                             ? Py_NewRef(Py_None)
+                             : lengths.Write(plan.shapes[i].span()));
   };
   const bool has_shapes = std::ranges::all_of(traced, traced + count,
                                               &internal::TracedInput::has_rank);

@@ -175,6 +175,32 @@ void AddColumns(const ndb::Array<const float, ndb::Rank<2>, NDB_F_ORDER>& a,
     out.data()[i] = a.data()[i] + b.data()[i];
 }
 
+// One output has no "...", so the items are not independent.
+Error ScaleAndCount(In<float> xs, In<float> ws, Out<float> outs,
+                    Out<int32_t> count) {
+  *static_cast<int32_t*>(count.view().data) =
+      static_cast<int32_t>(xs.view().size());
+  return Multiply<float>(xs, ws, outs);
+}
+
+Error ScaleVjp(In<float> xs, In<float> ws, In<float> gs, Out<float> dxs,
+               Out<float> dws) {
+  if (Error error = Multiply<float>(gs, ws, dxs); !error.ok()) return error;
+  return Multiply<float>(gs, xs, dws);
+}
+
+// Its terms must be a matrix.
+void CopyRows(const ndb::Array<const float, ndb::AnyShape, NDB_C_ORDER>& x,
+              const ndb::Array<float, ndb::Rank<2>, NDB_C_ORDER>& terms) {
+  for (int64_t i = 0; i < x.size(); ++i) terms.data()[i] = x.data()[i];
+}
+
+Error AddWide(In<float> xs, In<int64_t> ns, Out<float> outs) {
+  return ndb::ForEach(
+      [](float x, int64_t n, float& out) { out = x + static_cast<float>(n); },
+      xs, ns, outs);
+}
+
 // Each output element says how many items the call that wrote it was given.
 Error PieceSize(In<float> xs, Out<float> outs) {
   const auto size = static_cast<float>(xs.view().size());
@@ -212,5 +238,12 @@ NDB_MODULE(operator_probe, m) {
   m.Operator("root", "x[...], throws=False -> out[...]", Root);
   m.Operator("add_columns", "a[... d], b[... d] -> out[... d]", AddColumns);
   m.Operator("shift_right", elementwise, ShiftRight);
+  m.Operator("scale_and_count", "x[... d], w[d] -> out[... d], count[]",
+             ScaleAndCount)
+      .Vjp(ScaleVjp);
+  m.Operator("total_of_rows", "x[... d] -> total[+ d]", CopyRows);
+  m.Operator("total_of_integers", "x[...] -> total[+]",
+             Copy<ndb::Types<int64_t, uint64_t>>);
+  m.Operator("add_wide", "x[...], n[] -> out[...]", AddWide);
   m.Operator("piece_size", "x[...] -> out[...]", PieceSize);
 }

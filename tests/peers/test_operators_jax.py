@@ -163,7 +163,7 @@ def test_nothing_is_narrowed_without_x64():
         (a,) = put(np.ones(2, np.complex64))
         with pytest.raises(TypeError, match="'out'.*complex128.*jax_enable_x64"):
             probe.multiply_complex(a, a)
-        with pytest.raises(TypeError, match="'b'.*complex128.*jax_enable_x64"):
+        with pytest.raises(TypeError, match="'out'.*complex128.*jax_enable_x64"):
             jit(lambda a: probe.multiply_complex(a, 1j))(a)
 
 

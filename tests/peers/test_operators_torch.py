@@ -1,9 +1,11 @@
 """Operators in torch: eager, differentiated, mapped, traced and compiled."""
 
 import functools
+import gc
 import itertools
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -120,7 +122,7 @@ def test_the_dispatcher_and_its_fake_rule_agree_with_a_kernel(index):
     assert_close(op(*args, **scalars), direct, rtol=0, atol=0)
     with Dispatched() as mode:
         seen = op(*args, **scalars)
-    assert torch_library.register(op).public in mode.seen
+    assert torch_library.ops_of(op).public in mode.seen
     assert_close(seen, direct, rtol=0, atol=0)
     with FakeTensorMode() as fake:
         fakes = [fake.from_tensor(x) if torch.is_tensor(x) else x for x in args]
@@ -181,7 +183,7 @@ def test_tensors_that_are_not_dense_are_refused():
 
 def test_large_calls_use_torchs_threads():
     x, before = torch.zeros(1 << 20), torch.get_num_threads()
-    public = torch_library.register(probe.piece_size).public
+    public = torch_library.ops_of(probe.piece_size).public
     try:
         for threads, run in itertools.product([1, 2], [probe.piece_size, public]):
             torch.set_num_threads(threads)
@@ -194,7 +196,7 @@ def test_large_calls_use_torchs_threads():
 
 def test_an_error_in_the_function_is_raised_and_leaks_nothing():
     x = -torch.ones(3)
-    public = torch_library.register(probe.root).public
+    public = torch_library.ops_of(probe.root).public
     with pytest.raises(ValueError, match="a negative number has no root"):
         probe.root(x)
     for throws, text in [(False, "has no root"), (True, "thrown at a negative")]:
@@ -212,10 +214,10 @@ def test_a_wrong_id_is_refused():
     # The second has as many arguments, but two of them are tensors.
     for wrong in (0, probe.multiply._id, probe.rms_norm._id, probe.summarize._id):
         with pytest.raises(RuntimeError, match="no operator with these arguments"):
-            torch_library.register(probe.root).bare(x, True, wrong)
+            torch_library.ops_of(probe.root).bare(x, True, wrong)
     assert x._use_count() == 1
     with pytest.raises(RuntimeError, match="'shift'"):
-        torch_library.register(probe.affine).bare(x, 1.0, 1000, False)
+        torch_library.ops_of(probe.affine).bare(x, 1.0, 1000, False)
 
 
 # ---- Gradients.
@@ -248,7 +250,7 @@ def test_gradcheck(index):
 def test_opcheck():
     x, w = rand(2, 3, grad=True), rand(3, grad=True)
     for op, args in [(probe.rms_norm, (x, w, 0.1)), (probe.summarize, (x,))]:
-        report = torch.library.opcheck(torch_library.register(op).public, args)
+        report = torch.library.opcheck(torch_library.ops_of(op).public, args)
         assert set(report.values()) == {"SUCCESS"}
 
 
@@ -410,9 +412,7 @@ def test_modes_see_the_op_and_its_gradient():
             return function(*args, **kwargs or {})
 
     x, w, seen = rand(2, 3), rand(3, grad=True), []
-    ops = [
-        torch_library.register(op)[0] for op in (probe.rms_norm, probe.rms_norm._vjp)
-    ]
+    ops = [torch_library.ops_of(op)[0] for op in (probe.rms_norm, probe.rms_norm._vjp)]
     with Functions():
         probe.rms_norm(x, x[0])
     assert ops[0] in seen
@@ -627,11 +627,11 @@ def test_an_exported_program_keeps_its_gradient(strict):
 
 VARIANTS = """
 import operator_probe as probe
-def scaled(factor):
-    def vjp(a, b, g):
-        return factor * g * b, g * a
-    return probe.multiply.with_vjp(vjp)
-twice, thrice = scaled(2), scaled(3)
+import functools
+def vjp(a, b, g, factor=3):
+    return factor * g * b, g * a
+twice = probe.multiply.with_vjp(functools.partial(vjp, factor=2))
+thrice = probe.multiply.with_vjp(vjp)
 """
 LOAD = """
 import sys
@@ -642,30 +642,54 @@ import torch_variants
 x = torch.ones(3, requires_grad=True)
 torch.export.load(sys.path[0] + "/saved.pt2").module()(x).sum().backward()
 print(x.grad.tolist())
+try:
+    torch.export.load(sys.path[0] + "/unnamed.pt2")
+except RuntimeError:
+    print("refused")
 """
 
 
 def test_a_saved_program_loads_in_a_new_process(tmp_path, monkeypatch):
     (tmp_path / "torch_variants.py").write_text(VARIANTS)
     monkeypatch.syspath_prepend(tmp_path)
-    from torch_variants import thrice
+    from torch_variants import thrice, twice
 
     model = torch.nn.Sequential(Norm(thrice), Norm(probe.multiply))
     torch.export.save(torch.export.export(model, (rand(3),)), tmp_path / "saved.pt2")
+    unnamed = torch.export.export(Norm(twice), (rand(3),))
+    torch.export.save(unnamed, tmp_path / "unnamed.pt2")
     command = [sys.executable, "-c", LOAD, *sys.path]
     printed = subprocess.check_output(command, text=True, timeout=300)
-    assert printed.strip() == "[3.0, 12.0, 27.0]"
+    assert printed.splitlines() == ["[3.0, 12.0, 27.0]", "refused"]
+
+
+def test_a_closure_is_kept_only_for_a_graph():
+    def vjp(a, b, g):
+        return 2 * g * b, g * a
+
+    op, x = probe.multiply.with_vjp(vjp), rand(4, 3)
+    assert_close(
+        vmap(torch.func.grad(lambda row, op=op: op(row, x[0]).sum()))(x),
+        2 * x[:1].expand(4, 3),
+    )
+    alive = weakref.ref(op)
+    del op
+    gc.collect()
+    assert alive() is None
+    graph = make_fx(lambda a, b: probe.multiply.with_vjp(vjp)(a, b))(x, x + 1)
+    gc.collect()
+    assert_close(gradients(graph, x, x)[1], 2 * gradients(torch.mul, x, x)[1])
 
 
 def test_saved_names_never_change():
-    name = torch_library.register(probe.rms_norm).public.name()
+    name = torch_library.ops_of(probe.rms_norm).public.name()
     assert name == "ndbridge::operator_probe_rms_norm_1831975dbb32"
 
 
 def test_threads_register_once():
     op = probe.root.with_vjp(lambda x, g, throws: g)
     with ThreadPoolExecutor(4) as pool:
-        assert len(set(pool.map(torch_library.register, [op] * 8))) == 1
+        assert len(set(pool.map(torch_library.ops_of, [op] * 8))) == 1
 
 
 def test_a_torch_without_the_private_parts_or_a_native_kernel(monkeypatch):

@@ -194,6 +194,31 @@ def test_a_sum_has_a_wide_accumulator(dtype):
     assert ops.total(x[:0]).tolist() == [0, 0]
 
 
+def test_a_sum_of_integers_does_not_wrap():
+    assert ops.total_of_integers([2**62, -(2**62), 2**62]) == 2**62
+    assert ops.total_of_integers(np.uint64([2**63, 2**62])) == 3 * 2**62
+    for terms in (
+        [2**62] * 4,
+        [-(2**62)] * 3,
+        np.uint64([2**63] * 2),
+        np.full(1 << 19, 2**44),
+    ):
+        with pytest.raises(OverflowError, match="'total': the sum does not fit"):
+            ops.total_of_integers(terms)
+
+
+def test_a_type_limits_the_terms_and_not_the_sum():
+    x = small_integers((300, 2000), np.float32)
+    assert np.array_equal(ops.total_of_rows(x), x.sum(0))
+    for wrong in x[0, :3], x[None]:
+        with pytest.raises(ValueError, match="'total': it is summed, so its type must"):
+            ops.total_of_rows(wrong)
+
+
+def test_an_empty_batch_needs_no_terms():
+    assert ops.total(np.ones((0, 10**6, 10**6))).shape == (10**6,)
+
+
 def test_a_sum_does_not_depend_on_the_threads(threads):
     x = np.random.default_rng(0).standard_normal((3000, 257))
     results = []
@@ -310,8 +335,10 @@ def test_infer_agrees_with_a_call(op):
             return type(error), str(error)
         return result.shape, nb.dtype(result.dtype)
 
-    for a in ARGUMENTS:
-        for b in ARGUMENTS:
+    # These two fail on an empty list for reasons of their own.
+    arguments = ARGUMENTS if op in (ops.take, ops.add_columns) else [*ARGUMENTS, []]
+    for a in arguments:
+        for b in arguments:
             assert outcome(op.infer, a, b) == outcome(op, a, b), (a, b)
 
 

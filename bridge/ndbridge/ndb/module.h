@@ -61,8 +61,8 @@ class OperatorDefinition {
   // Arrays that can hold only integers or bools have no gradient. The scalars
   // may be anywhere among those, in their own order.
   //
-  // Write each gradient item by item, as if every input had "...". The runtime
-  // sums over the axes along which an input was broadcast.
+  // If any input has "...", so does each gradient: write it item by item. The
+  // runtime sums over the axes that the input lacks, or is broadcast along.
   template <class Function>
   OperatorDefinition& Vjp(Function function) {
     return Set<false>(vjp_.on_cpu, std::move(function));

@@ -60,8 +60,8 @@ def call(
     arrays = list(inputs)
     for index, (value, cast) in enumerate(zip(inputs, plan.inputs, strict=True)):
         if not isinstance(value, jax.Array | jax.core.Tracer):
-            _passable(op._inputs[index].name, cast.dtype.numpy)
-            arrays[index] = tracing.constant(op, index, value, cast)
+            array = tracing.constant(op, index, value, cast)
+            arrays[index] = _passed(op._inputs[index].name, array)
     if any(isinstance(value, jax.core.Tracer) for value in inputs):
         # Under a `jit` of ours, a Python vjp would be traced and cached.
         return _trace(op, packed, plan, arrays)
@@ -113,6 +113,15 @@ def _passable(name: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
     else:
         return dtype
     raise TypeError(f"argument '{name}': the call needs {dtype.name}, {why}")
+
+
+def _passed(name: str, array: Any) -> Any:
+    """A constant in a dtype that JAX has. The runtime widens it again."""
+    with np.errstate(over="ignore"):
+        narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+    exact = narrow is array or np.array_equal(narrow, array, equal_nan=True)
+    _passable(name, (narrow if exact else array).dtype)
+    return narrow
 
 
 def _cast(name: str, value: Any, cast: tracing.Cast) -> Any:

@@ -36,7 +36,12 @@ class Route(enum.IntEnum):
 _CLASSES = {
     Route.TORCH: ["torch.Tensor", "torch.fx.Proxy"],
     Route.JAX: ["jax.Array", "jax.core.Tracer"],
-    Route.TENSORFLOW: ["tensorflow.Tensor", "tensorflow.Variable"],
+    Route.TENSORFLOW: [
+        "tensorflow.Tensor",
+        "tensorflow.Variable",
+        "tensorflow.RaggedTensor",
+        "tensorflow.SparseTensor",
+    ],
 }
 _MOST_KNOWN = 256  # The dict keeps its classes alive.
 

@@ -121,6 +121,14 @@ def call(
             f"{op.__name__}() takes no `out` with TensorFlow's tensors, which cannot "
             "be written"
         )
+    for one, value in zip(op._inputs, inputs, strict=True):
+        if type(value) is not _EagerTensor and isinstance(
+            value, tf.RaggedTensor | tf.SparseTensor
+        ):
+            raise TypeError(
+                f"argument '{one.name}': it is a {type(value).__name__}, and an "
+                "operator takes only dense tensors"
+            )
     # A variable is read first, since under Keras that may change its dtype.
     inputs = [
         tf.convert_to_tensor(value)

@@ -150,6 +150,15 @@ class NdbridgeTransformedOperator(_Rules):
         return shapes.as_result(outputs), 0
 
 
+class NdbridgeUnnamedOperator(NdbridgeTransformedOperator):
+    """For an operator from `with_vjp` that has no op, and so uses that of its base."""
+
+    @staticmethod
+    def forward(call: tuple[Run, Operator, Scalars], *inputs: Any) -> Any:
+        run, op, scalars = call
+        return run(op._base or op, inputs, scalars)
+
+
 def _map_as_batch(
     run: Run,
     op: Operator,

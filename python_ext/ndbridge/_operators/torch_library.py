@@ -7,9 +7,10 @@ would run Python at each call, and serves torch.compile once that has the gradie
 
 from __future__ import annotations
 
-import functools
 import hashlib
+import os
 import re
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,11 +18,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from ndbridge import _core
-from ndbridge._operators import routes, torch_cuda
+from ndbridge._operators import torch_cuda
 from ndbridge._operators import torch_shapes as shapes
 from ndbridge._operators.torch_autograd import (
     NdbridgeOperator,
     NdbridgeTransformedOperator,
+    NdbridgeUnnamedOperator,
     Scalars,
     is_compiling,
     library,
@@ -45,15 +47,27 @@ _registered: dict[str, Ops] = {}  # By the operator's serial.
 _below_autograd = getattr(torch._C, "_AutoDispatchBelowAutograd", None)
 
 
+def _builds_graph() -> bool:
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return bool(
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or (proxies is not None and proxies.get_proxy_mode() is not None)
+    )
+
+
 def dispatch(op: Operator, inputs: Sequence[Any], scalars: Scalars) -> Any:
     """Calls the operator where all of torch can see it."""
-    public, bare = register(op)
+    # torch would keep an op for each closure for ever, which only a graph needs.
+    if _vjp_name(op) is None and not (is_compiling() or _builds_graph()):
+        return NdbridgeUnnamedOperator.apply((dispatch, op, scalars), *inputs)
+    public, bare = ops_of(op)
     chosen = bare if torch.is_inference_mode_enabled() and is_compiling() else public
     return chosen(*inputs, *scalars.values())
 
 
 def _past_autograd(op: Operator, inputs: Sequence[Any], scalars: Scalars) -> Any:
-    public, bare = register(op)
+    public, bare = ops_of(op)
     if _below_autograd is None or is_compiling():
         return bare(*inputs, *scalars.values())
     with _below_autograd():
@@ -121,46 +135,43 @@ def _name(op: Operator, *details: object) -> str:
     return f"{re.sub('[^0-9A-Za-z]', '_', op._key)}_{digest[:12]}"
 
 
-def _vjp_name(op: Operator) -> str:
-    """Where the function given to `with_vjp` is defined, if there is one."""
+def _vjp_name(op: Operator) -> str | None:
+    """Where another process finds the function given to `with_vjp`, if it can."""
     if op._base is None:
         return ""
-    vjp: Any = op._vjp
-    while isinstance(vjp, functools.partial):
-        vjp = vjp.func
-    named = vjp if hasattr(vjp, "__qualname__") else type(vjp)
-    name = f"{named.__module__}.{named.__qualname__}"
-    return f"{name}{vjp.__code__.co_firstlineno}" if name.endswith("<lambda>") else name
+    module, name = (getattr(op._vjp, a, "") for a in ("__module__", "__qualname__"))
+    found = getattr(sys.modules.get(module), name, None)
+    return f"{module}.{name}" if found is op._vjp else None
 
 
 def _define_public(op: Operator) -> Any:
-    """Saved graphs hold its name, so the way to choose that must never change.
-
-    Functions of one name, such as closures, are numbered in the order in which
-    their operators were made.
-    """
+    """Saved graphs hold its name, so the way to choose that must never change."""
     vjp_name = _vjp_name(op)
-    number = 0
-    while (name := _name(op, vjp_name, number)) in _defined:
-        owner, defined = _defined[name]
-        if op._base is None or owner._vjp is op._vjp:
-            return defined
-        number += 1
-    _defined[name] = op, _define(op, name, is_public=True)
-    return _defined[name][1]
+    name = _name(op, vjp_name, 0)
+    owner, defined = _defined.get(name, (op, None))
+    if vjp_name is None or (op._base is not None and owner._vjp is not op._vjp):
+        # No other process has this name, and so none can take another vjp for it.
+        name, defined = _name(op, os.urandom(16)), None
+    if defined is None:
+        defined = _define(op, name, is_public=True)
+        _defined[name] = op, defined
+    return defined
 
 
-def register(op: Operator) -> Ops:
+def ops_of(op: Operator) -> Ops:
     if (found := _registered.get(op._serial)) is not None:
         return found
     with _lock:
-        # Inductor's cache on disk knows an op only by its name.
-        name = "bare_" + _name(op, _core._kernel_types(op))
-        if name not in _defined:
-            _defined[name] = op, _define(op, name, is_public=False)
-        for reference in list(routes._operators):
-            other = reference()
-            if other and other._id == op._id and _vjp_name(other) == _vjp_name(op):
-                ops = Ops(_define_public(other), _defined[name][1])
-                _registered[other._serial] = ops
+        if op._serial not in _registered:
+            # Inductor's cache on disk knows an op only by its name.
+            name = "bare_" + _name(op, _core._kernel_types(op))
+            if name not in _defined:
+                base = op._base or op
+                _defined[name] = base, _define(base, name, is_public=False)
+            _registered[op._serial] = Ops(_define_public(op), _defined[name][1])
         return _registered[op._serial]
+
+
+def register(op: Operator) -> None:
+    if _vjp_name(op) is not None:
+        ops_of(op)

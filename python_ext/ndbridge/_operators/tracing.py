@@ -36,6 +36,7 @@ class Cast(NamedTuple):
     dtype: _core.DType  # In which the function sees an input.
     # The runtime must make this cast, since a framework would let integers wrap.
     checked: bool
+    shape: tuple[int, ...] | None  # For an empty list, which cannot show all its axes.
 
 
 class Plan(NamedTuple):
@@ -106,6 +107,8 @@ def constant(
 ) -> Any:
     """An input that is not the tracing framework's, as an ndarray of the call."""
     name = op._inputs[index].name
+    if cast.shape is not None:
+        return np.empty(cast.shape, cast.dtype.numpy)
     if isinstance(value, int | float | list | tuple):
         blamed(name, _core._check_constant, value, cast.dtype, framework)
     return blamed(name, _core.to_numpy, value, dtype=cast.dtype)

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "ndbridge/c/internal/entries.h"
@@ -34,6 +35,13 @@ absl::Status ReadParameter(const ndb_require* given, uint32_t flags,
   NDBRIDGE_RETURN_IF_ERROR(CheckAlignment(require.alignment));
   if (require.device.value_or(Device{}) != Device{})
     return ValueError("a kernel runs on the CPU");
+  if (parameter.summed && (require.shape.has_value() || require.min_rank != 0 ||
+                           std::cmp_not_equal(require.max_rank, kMaxRank))) {
+    parameter.terms = {.shape = std::exchange(require.shape, std::nullopt),
+                       .copy = Copy::kAlways,
+                       .min_rank = std::exchange(require.min_rank, 0),
+                       .max_rank = std::exchange(require.max_rank, kMaxRank)};
+  }
   if (require.shape.has_value() && !parameter.any_shape) {
     const size_t rank = require.shape->span().size();
     if (rank < parameter.required ||

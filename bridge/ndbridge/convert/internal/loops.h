@@ -74,8 +74,9 @@ struct Loops {
 
   Move (*move)(int itemsize);
   // Adds each of `rows` dense rows to the one row of `totals`. The terms are
-  // float32, or a type of 64 bits. The totals have 64 bits, and integers wrap.
-  void (*add_rows)(DType term, char* totals, const char* terms, int64_t rows,
+  // float32, or a type of 64 bits. The totals have 64 bits. Returns false if an
+  // integer overflows.
+  bool (*add_rows)(DType term, char* totals, const char* terms, int64_t rows,
                    int64_t columns);
   // memcpy past the caches. Call `fence` before the result is used.
   void (*stream)(char* destination, const char* source, size_t bytes);

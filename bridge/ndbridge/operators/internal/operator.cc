@@ -75,7 +75,8 @@ bool AcceptsParts(const KernelParameter& parameter) {
   return !(parameter.batched || parameter.summed) ||
          (require.order != Order::kF && require.alignment == 0 &&
           require.packed != true &&
-          std::ranges::all_of(require.shape.value_or(Dims()).span(), is_open));
+          std::ranges::all_of(parameter.seen().shape.value_or(Dims()).span(),
+                              is_open));
 }
 
 absl::Status CheckOutput(const KernelSignature& signature,
@@ -174,12 +175,13 @@ KernelSignature GradientSignature(const KernelSignature& signature) {
   for (size_t i = 0; i < signature.inputs; ++i) {
     if (!IsDifferentiable(forward[i])) continue;
     const std::string name = name_for(forward[i]);
-    all.push_back({.name = name,
-                   .text = name,
-                   .output = true,
-                   .summed = forward[i].batched || IsSeparable(signature),
-                   .like = i,
-                   .gradient = true});
+    all.push_back(
+        {.name = name,
+         .text = name,
+         .output = true,
+         .summed = std::ranges::any_of(forward, &KernelParameter::batched),
+         .like = i,
+         .gradient = true});
   }
   for (size_t i = 0; i < result.scalars.size(); ++i)
     result.scalars[i].position = result.inputs + i;

@@ -125,8 +125,15 @@ class Pieces {
     TensorView& whole = whole_[i];
     whole.shape = {shape, rank};
     whole.byte_strides = {strides, rank};
-    if (!repeats && added == 0) return absl::OkStatus();
+    if (!repeats && added == 0 && !own.terms.has_value())
+      return absl::OkStatus();
     NDBRIDGE_RETURN_IF_ERROR(CheckShape(whole.dtype, whole.shape));
+    if (own.terms.has_value()) {
+      if (const auto fits = MakePlan(whole, nullptr, *own.terms); !fits.ok())
+        return WithContext(fits.status(),
+                           "it is summed, so its type must fit the terms, "
+                           "which have '...' before them");
+    }
     if (own.summed) {
       if (repeats) sums_.push_back({i, Sum(given, whole.shape, batch_.size())});
     } else if (!own.items && !Meets(whole, own.require)) {
@@ -187,8 +194,10 @@ class Pieces {
   }
 
   absl::Status RunTask(int64_t task) {
-    const int64_t items =
-        batch_.empty() ? 1 : step_ * Product(batch_.subspan(axis_ + 1));
+    const int64_t items = pieces_ == 0 ? 0
+                          : batch_.empty()
+                              ? 1
+                              : step_ * Product(batch_.subspan(axis_ + 1));
     Tensor terms[kMaxOperands];
     for (Summed& summed : sums_) {
       NDBRIDGE_ASSIGN_OR_RETURN(
@@ -235,9 +244,12 @@ class Pieces {
       arguments.Set(i, view, batch_rank);
     }
     NDBRIDGE_RETURN_IF_ERROR(arguments.CallWith(op_, op_.on_cpu, scalars_));
-    for (Summed& summed : sums_)
-      NDBRIDGE_RETURN_IF_ERROR(
-          summed.sum.Add(task, first, ViewOfC(arguments.views[summed.index])));
+    for (Summed& summed : sums_) {
+      const absl::Status status =
+          summed.sum.Add(task, first, ViewOfC(arguments.views[summed.index]));
+      if (!status.ok())
+        return InArgument(parameters_[summed.index].name, status);
+    }
     return absl::OkStatus();
   }
 
@@ -295,7 +307,8 @@ bool ArrangeSmallCall(const Operator& op, const TensorView* const* views,
     }
     const absl::Span<const int64_t> own_batch =
         view.shape.first(view.rank() - ItemRank(op, i, view.rank()));
-    if (batch.value_or(own_batch) != own_batch) return false;
+    if (batch.value_or(own_batch) != own_batch || own.terms.has_value())
+      return false;
     batch = own_batch;
     varying += bytes;
     arguments.Set(i, view, own_batch.size());

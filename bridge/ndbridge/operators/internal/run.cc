@@ -229,6 +229,11 @@ class ViewCall {
   absl::InlinedVector<TensorView, kMaxOperands> made_;
 };
 
+bool IsEmptyList(const TracedInput& input) {
+  return input.values.guessed && !input.shape.empty() &&
+         input.shape.back() == 0;
+}
+
 // Fails as converting such an input would.
 absl::Status CheckConvertible(const KernelParameter& own, DType dtype,
                               const TracedInput& input) {
@@ -285,15 +290,26 @@ absl::Status PlanCall(const Operator& op, absl::Span<const TracedInput> inputs,
       return InArgument(all[i].name,
                         ValueError("it has more than ", kMaxRank, " axes"));
     }
-    if (inputs[i].has_rank) {
-      NDBRIDGE_RETURN_IF_ERROR(shapes.Match(i, inputs[i].shape));
-    }
+    plan.shapes[i] = inputs[i].shape;
     given[i] = inputs[i].values;
+    if (inputs[i].has_rank && !IsEmptyList(inputs[i]))
+      NDBRIDGE_RETURN_IF_ERROR(shapes.Match(i, inputs[i].shape));
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!IsEmptyList(inputs[i])) continue;
+    plan.shapes[i] = shapes.CompleteEmpty(i, inputs[i].shape);
+    NDBRIDGE_RETURN_IF_ERROR(shapes.Match(i, plan.shapes[i].span()));
+    // It fits any dtype.
+    if (const DTypeSet set = all[i].dtypes();
+        !set.empty() && !ChooseDType(set, {inputs[i].values}))
+      given[i] = Values{ChooseDType(set, {}).value_or(DType::kBool),
+                        /*guessed=*/true, HeldIn::kList};
   }
   NDBRIDGE_RETURN_IF_ERROR(
       ChooseDTypes(all, {given, all.size()}, promotion, plan.dtypes));
   for (size_t i = 0; i < inputs.size(); ++i) {
     TracedInput input = inputs[i];
+    input.shape = plan.shapes[i].span();
     input.values = given[i].value_or(input.values);  // It may now be guessed.
     const absl::Status status = CheckConvertible(all[i], plan.dtypes[i], input);
     if (!status.ok()) return InArgument(all[i].name, status);
@@ -303,7 +319,8 @@ absl::Status PlanCall(const Operator& op, absl::Span<const TracedInput> inputs,
   for (size_t i = inputs.size(); i < all.size(); ++i) {
     NDBRIDGE_RETURN_IF_ERROR(shapes.CheckLengthsAreGiven(i));
     CallShapes::Room room;
-    plan.shapes[i] = shapes.OutputShape(i, inputs[all[i].like].shape, room);
+    plan.shapes[i] =
+        shapes.OutputShape(i, plan.shapes[all[i].like].span(), room);
   }
   return absl::OkStatus();
 }

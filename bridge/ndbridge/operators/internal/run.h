@@ -23,7 +23,7 @@ namespace ndbridge::inline v1::internal {
 // What a call is known to be before its inputs have memory.
 struct CallPlan {
   DType dtypes[kMaxOperands];  // In which the function sees each array.
-  Dims shapes[kMaxOperands];   // Of the outputs only, at their own indices.
+  Dims shapes[kMaxOperands];  // An empty list has the axes that it cannot show.
 };
 
 // An input of a call that is being traced. Its lengths may be symbols, as

@@ -44,6 +44,9 @@ struct KernelParameter {
                                      : require.dtypes;
   }
 
+  // The requirement that limits the shape which the function sees.
+  const Require& seen() const { return terms.has_value() ? *terms : require; }
+
   std::string name;
   std::string text;  // Its part of the signature.
   bool output = false;
@@ -61,6 +64,9 @@ struct KernelParameter {
 
   // The text does not give these.
   Require require;
+  // The limits that a summed output's type puts on the shape. They are not in
+  // `require`, since they apply to the terms and not to the sum.
+  std::optional<Require> terms;
   bool in_place = false;
   bool common_dtype = false;
   bool items = false;  // The order is required only of the named dimensions.

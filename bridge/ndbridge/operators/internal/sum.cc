@@ -31,10 +31,13 @@ DType TermFor(DType dtype) {
   }
 }
 
-void AddTerms(DType term, char* totals, const char* terms, int64_t rows,
-              int64_t columns) {
+absl::Status AddTerms(DType term, char* totals, const char* terms, int64_t rows,
+                      int64_t columns) {
   const int64_t parts = Info(term).kind == DTypeKind::kComplex ? 2 : 1;
-  ActiveLoops().add_rows(PartOf(term), totals, terms, rows, columns * parts);
+  return ActiveLoops().add_rows(PartOf(term), totals, terms, rows,
+                                columns * parts)
+             ? absl::OkStatus()
+             : OverflowError("the sum does not fit ", Info(term).name);
 }
 
 }  // namespace
@@ -68,8 +71,8 @@ absl::StatusOr<Tensor> Sum::BeginTask(int64_t task, int64_t items,
                           {.alignment = alignment});
 }
 
-void Sum::AddRows(char* totals, const char* terms, int64_t rows,
-                  int64_t columns) const {
+absl::Status Sum::AddRows(char* totals, const char* terms, int64_t rows,
+                          int64_t columns) const {
   const Converter converter(output_->dtype, term_, {});
   if (converter.is_identity())
     return AddTerms(term_, totals, terms, rows, columns);
@@ -88,10 +91,12 @@ void Sum::AddRows(char* totals, const char* terms, int64_t rows,
                       tile + i * count * Info(term_).itemsize(),
                       count * height / runs, 0, 0);
       }
-      AddTerms(term_, totals + column * Info(total_).itemsize(), tile, height,
-               count);
+      NDBRIDGE_RETURN_IF_ERROR(
+          AddTerms(term_, totals + column * Info(total_).itemsize(), tile,
+                   height, count));
     }
   }
+  return absl::OkStatus();
 }
 
 absl::Status Sum::Add(int64_t task, const int64_t* first,
@@ -125,7 +130,7 @@ absl::Status Sum::Add(int64_t task, const int64_t* first,
     int64_t rest = group;
     for (size_t axis = outer; axis-- > 0; rest /= terms.shape[axis])
       totals += rest % terms.shape[axis] * strides_[axis];
-    AddRows(totals, next, rows, columns);
+    NDBRIDGE_RETURN_IF_ERROR(AddRows(totals, next, rows, columns));
     next += rows * columns * Info(terms.dtype).itemsize();
   }
   return absl::OkStatus();
@@ -135,8 +140,9 @@ absl::Status Sum::Finish() {
   const DefaultFloatMode float_mode;
   const TensorView& all = totals_[0].view();
   for (const Tensor& more : absl::MakeSpan(totals_).subspan(1)) {
-    AddTerms(total_, static_cast<char*>(all.data),
-             static_cast<const char*>(more.view().data), 1, all.size());
+    NDBRIDGE_RETURN_IF_ERROR(
+        AddTerms(total_, static_cast<char*>(all.data),
+                 static_cast<const char*>(more.view().data), 1, all.size()));
   }
   return CopyIntoView(*output_, all, {}, RunDirectly);
 }

@@ -35,7 +35,8 @@ class Sum {
   absl::StatusOr<Tensor> BeginTask(int64_t task, int64_t items,
                                    size_t alignment);
 
-  // Adds the `terms` of the piece that begins at position `first`.
+  // Adds the `terms` of the piece that begins at position `first`. It fails if
+  // an integer overflows.
   absl::Status Add(int64_t task, const int64_t* first, const TensorView& terms);
 
   // Stores the sum of every task's totals in the output. It fails if an integer
@@ -44,8 +45,8 @@ class Sum {
 
  private:
   // Adds dense terms of the output's dtype, as Loops::add_rows does.
-  void AddRows(char* totals, const char* terms, int64_t rows,
-               int64_t columns) const;
+  absl::Status AddRows(char* totals, const char* terms, int64_t rows,
+                       int64_t columns) const;
 
   const TensorView* output_;
   size_t batch_rank_;
