@@ -61,6 +61,7 @@ foreach(_ndbridge_target ndbridge_convert ndbridge_blocks)
 endforeach()
 
 _ndbridge_library(operators PUBLIC ndbridge_convert PRIVATE absl::inlined_vector)
+target_compile_options(ndbridge_operators PRIVATE ${_ndbridge_scalar_options})  # As for `c`.
 _ndbridge_library(worker PUBLIC ndbridge::convert PRIVATE absl::cord absl::inlined_vector)
 add_library(ndbridge::worker ALIAS ndbridge_worker)
 set(_ndbridge_python python3)

@@ -85,13 +85,20 @@ class Arguments {
   absl::Status Bind(const Call& call) {
     const size_t count = compiled_.names.size();
     PyObject* values[kMaxNames];
+    const auto given = static_cast<size_t>(call.positional);
+    const bool by_position = call.keywords == nullptr &&
+                             given >= compiled_.arity.required && given < count;
     for (size_t i = 0; i < count; ++i) {
-      values[i] = nullptr;
+      values[i] = !by_position ? nullptr
+                  : i < given  ? call.arguments[i]
+                               : Py_None;
       NDBRIDGE_KEEP_LOOP_SCALAR();
     }
-    NDBRIDGE_RETURN_IF_ERROR(BindArguments(op_.name.c_str(), call,
-                                           absl::MakeSpan(compiled_.names),
-                                           compiled_.arity, values));
+    if (!by_position) {
+      NDBRIDGE_RETURN_IF_ERROR(BindArguments(op_.name.c_str(), call,
+                                             absl::MakeSpan(compiled_.names),
+                                             compiled_.arity, values));
+    }
     for (size_t i = 0; i < op_.signature.inputs; ++i) {
       operands_[i].argument = values[compiled_.positions[i]];
       if (operands_[i].argument == Py_None) {
@@ -150,7 +157,7 @@ class Arguments {
   }
 
   // The same for a call of `self` in torch. Null if torch has to make it.
-  absl::StatusOr<PyRef> RunInTorch(PyObject* self) {
+  NDBRIDGE_NOINLINE absl::StatusOr<PyRef> RunInTorch(PyObject* self) {
     NDBRIDGE_ASSIGN_OR_RETURN(const SeenInTorch seen,
                               WhoSeesInTorch(operands()));
     if (seen == SeenInTorch::kByAll) return PyRef();
@@ -243,7 +250,8 @@ absl::StatusOr<int64_t> RouteOfType(PyTypeObject* type) {
 }
 
 // An override comes first, as in NumPy, and then the first framework.
-absl::StatusOr<int64_t> RouteOf(absl::Span<const ndb_operand> operands) {
+NDBRIDGE_INLINE absl::StatusOr<int64_t> RouteOf(
+    absl::Span<const ndb_operand> operands) {
   int64_t chosen = kDirect;
   const PyTypeObject* last = nullptr;
   for (const ndb_operand& operand : operands) {
@@ -261,7 +269,7 @@ absl::StatusOr<int64_t> RouteOf(absl::Span<const ndb_operand> operands) {
 
 constexpr internal::RunOptions kUnderGil = {.waiter = WithoutGil};
 
-absl::StatusOr<PyRef> CallOperator(const Call& call) {
+NDBRIDGE_INLINE absl::StatusOr<PyRef> CallOperator(const Call& call) {
   Arguments arguments(CompiledIn(call.self));
   NDBRIDGE_RETURN_IF_ERROR(arguments.Bind(call));
   NDBRIDGE_ASSIGN_OR_RETURN(const int64_t route, RouteOf(arguments.operands()));

@@ -19,13 +19,14 @@
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/operators/internal/arguments.h"
 #include "ndbridge/operators/internal/sum.h"
+#include "ndbridge/platform/internal/process.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
 // The work of a call is the bytes that all its items span. Below this much, a
 // call is over before another thread could use the GIL.
-constexpr double kWorkToWait = 64 << 10;
+constexpr int64_t kWorkToWait = 64 << 10;
 // Waking a thread costs about as much as this work.
 constexpr double kWorkPerTask = 512 << 10;
 constexpr int64_t kMaxTasks = 32;
@@ -87,6 +88,12 @@ class Pieces {
         std::clamp<double>(work / kWorkPerTask, 1, kMaxTasks));
     const int threads = tasks > 1 && op_.divisible ? options.thread_count() : 1;
     return (work < kWorkToWait ? RunDirectly : options.waiter)([&] {
+      // torch and XLA do not ask for these, and their outputs are mostly new.
+      for (size_t i = op_.signature.inputs; i < parameters_.size(); ++i) {
+        const TensorView& output = *given_[i];
+        if (output.HasOrder(Order::kC))
+          AdviseHugePages(static_cast<char*>(output.data), output.nbytes());
+      }
       if (threads == 1 && sums_.empty()) return RunWhole(op_.on_cpu, 0);
       Divide(tasks);
       return RunTasks(threads, options);
@@ -179,8 +186,15 @@ class Pieces {
       if (!statuses[task].ok()) failed_ = true;
     };
     if (threads > 1 && tasks_ > 1) {
+      // Each thread tends to stay in a part of its own, and so off the others'
+      // pages.
+      const int64_t parts = std::min<int64_t>(threads, tasks_);
+      const int64_t length = (tasks_ + parts - 1) / parts;
       options.parallel_for(
-          tasks_, static_cast<int>(std::min<int64_t>(threads, tasks_)), run);
+          parts * length, static_cast<int>(parts), [&](int64_t turn) {
+            const int64_t task = turn % parts * length + turn / parts;
+            if (task < tasks_) run(task);
+          });
     } else {
       for (int64_t task = 0; task < tasks_; ++task) run(task);
     }
@@ -291,35 +305,39 @@ size_t ItemRank(const Operator& op, size_t i, size_t rank) {
 
 bool ArrangeSmallCall(const Operator& op, const TensorView* const* views,
                       FunctionArguments& arguments) {
-  std::optional<absl::Span<const int64_t>> batch;
-  int64_t varying = 0;
-  int64_t fixed = 0;
-  const size_t count = op.signature.parameters.size();
-  for (size_t i = 0; i < count; ++i) {
-    const KernelParameter& own = op.signature.parameters[i];
+  const TensorView* first = nullptr;  // Of the arrays with "...".
+  size_t batch_rank = 0;
+  int64_t items = 1;
+  uint64_t item_bytes = 0;  // No term is large enough to make it wrap.
+  size_t i = 0;
+  for (const KernelParameter& own : op.signature.parameters) {
     const TensorView& view = *views[i];
-    const int64_t bytes = std::min<int64_t>(view.size(), kWorkToWait) *
-                          Info(view.dtype).itemsize();
-    if (!own.batched && !own.summed) {
-      fixed += bytes;
-      arguments.Set(i, view, 0);
-      continue;
+    const int64_t* shape = view.shape.data();
+    size_t axis = 0;
+    if (own.batched || own.summed) {
+      const size_t rank = view.rank() - ItemRank(op, i, view.rank());
+      if (first == nullptr) {
+        first = &view;
+        batch_rank = rank;
+        items = Product({shape, rank});
+      }
+      if (rank != batch_rank || own.terms.has_value()) return false;
+      for (; axis < rank; ++axis) {
+        if (shape[axis] != first->shape[axis]) return false;
+      }
     }
-    const absl::Span<const int64_t> own_batch =
-        view.shape.first(view.rank() - ItemRank(op, i, view.rank()));
-    if (batch.value_or(own_batch) != own_batch || own.terms.has_value())
-      return false;
-    batch = own_batch;
-    varying += bytes;
-    arguments.Set(i, view, own_batch.size());
+    arguments.Set(i++, view, axis);
+    auto bytes = static_cast<int64_t>(Info(view.dtype).itemsize());
+    for (; axis < view.rank(); ++axis) bytes *= shape[axis];
+    item_bytes += std::min<uint64_t>(bytes, kWorkToWait);
   }
-  const int64_t items =
-      batch.has_value() ? std::min<int64_t>(Product(*batch), kWorkToWait) : 1;
-  return varying + fixed * items < static_cast<int64_t>(kWorkToWait);
+  return item_bytes * std::min(items, kWorkToWait) < kWorkToWait;
 }
 
-absl::Status RunMatched(const Operator& op, const TensorView* const* views,
-                        const ndb_scalar* scalars, const RunOptions& options) {
+NDBRIDGE_FLATTEN absl::Status RunMatched(const Operator& op,
+                                         const TensorView* const* views,
+                                         const ndb_scalar* scalars,
+                                         const RunOptions& options) {
   FunctionArguments arguments;
   return ArrangeSmallCall(op, views, arguments)
              ? arguments.CallWith(op, op.on_cpu, scalars)
