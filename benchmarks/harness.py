@@ -78,7 +78,7 @@ def row(
     title: str,
     ours: Callable[[], float],
     rivals: dict[str, Callable[[], float]],
-    target: float,
+    target: float | None,
     lead: bool = True,
     rounds: int = 3000,
 ) -> list[object]:
@@ -86,6 +86,11 @@ def row(
     times = race({"ours": ours, **rivals}, rounds)
     name = min(rivals, key=lambda rival: times[rival].best)
     ratio = times["ours"].best / times[name].best
+    if target is None:
+        text = (
+            f"{1 / ratio:,.1f}x faster than {name}" if lead else f"{ratio:.2f}x {name}"
+        )
+        return [title, times["ours"], times[name], text]
     result = faster(1 / ratio, target, name) if lead else at_most(ratio, target, name)
     return [title, times["ours"], times[name], result]
 

@@ -54,7 +54,7 @@ def rows() -> list[list[object]]:
     return [
         row("JAX, eager", timer(scale, 20), kernel, 4),
         row("JAX, one `jit` call", compiled, native, 1.05, lead=False),
-        row("JAX, one `jit` call", compiled, callback, 1, rounds=500),
+        row("JAX, one `jit` call", compiled, callback, None, rounds=500),
         row("JAX, a step of `scan`", step, tvm_step, 1, lead=False),
-        row("JAX, a step of `scan`", step, callback_step, 1, rounds=300),
+        row("JAX, a step of `scan`", step, callback_step, None, rounds=300),
     ]

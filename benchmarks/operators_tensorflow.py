@@ -45,6 +45,6 @@ def rows() -> list[list[object]]:
     eager = race({"ours": eagerly(ours), "native": eagerly(tf.multiply)}, 1000)
     lag = eager["ours"].best / eager["native"].best
     return [
-        row("In a TensorFlow graph", in_graph(ours), rivals, 15, rounds=150),
-        ["Eager, TensorFlow", *eager.values(), f"{lag:.2f}x `tf.multiply` (no target)"],
+        row("TensorFlow, in a graph", in_graph(ours), rivals, 15, rounds=150),
+        ["TensorFlow, eager", *eager.values(), f"{lag:.2f}x `tf.multiply`"],
     ]

@@ -51,18 +51,24 @@ def in_inductor(function: Callable[..., Any]) -> Callable[[], float]:
 
 def rows() -> list[list[object]]:
     return [
-        row("Eager torch", eager(operator), {"Kernel": eager(kernel)}, 1.2, lead=False),
-        row("Eager torch", eager(operator), {"custom_op": eager(custom)}, 5),
         row(
-            "Eager torch, with gradients on",
+            "torch, eager",
+            eager(operator),
+            {"a `Kernel`": eager(kernel)},
+            1.2,
+            lead=False,
+        ),
+        row("torch, eager", eager(operator), {"`custom_op`": eager(custom)}, 5),
+        row(
+            "torch, with gradients on",
             eager(operator, tracked=True),
-            {"custom_op": eager(custom, tracked=True)},
+            {"`custom_op`": eager(custom, tracked=True)},
             4,
         ),
         row(
-            "Inside Inductor",
+            "torch, inside Inductor",
             in_inductor(operator),
-            {"custom_op": in_inductor(custom)},
+            {"`custom_op`": in_inductor(custom)},
             2.5,
         ),
     ]
