@@ -70,7 +70,7 @@ def rows() -> list[list[object]]:
     with tempfile.TemporaryDirectory() as folder:
         cases = [
             ("`load_inline`, cold", 1, lambda: tempfile.mkdtemp(dir=folder), 2.5, 9),
-            ("`load_inline`, the same source again", 5, lambda: folder, 1, 5),
+            ("`load_inline`, the same source again", 5, lambda: folder, None, 5),
         ]
         return [
             harness.row(

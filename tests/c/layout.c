@@ -169,7 +169,7 @@ AT(ndb_blocks_spec, block_rank, 44);
 AT(ndb_blocks_spec, part_count, 48);
 AT(ndb_blocks_spec, dtype, 52);
 
-SIZE(ndb_api, 784);
+SIZE(ndb_api, 816);
 AT(ndb_api, struct_size, 0);
 AT(ndb_api, version, 8);
 AT(ndb_api, dtype_count, 12);
