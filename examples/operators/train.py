@@ -110,10 +110,8 @@ def train(title: str, ours: Trainer, own: Trainer, images: Any, labels: Any) -> 
         guesses = nb.to_numpy(ours[1](images[TRAINING:])).argmax(1)
         right = np.mean(guesses == labels[TRAINING:])
         mean, seconds = losses.mean(0), time.perf_counter() - start
-        print(
-            f"{epoch:5}  {mean[0]:22.6f}  {mean[1]:17.6f}  {right:13.1%}  {seconds:7.2f}",
-            flush=True,
-        )
+        line = f"{epoch:5}  {mean[0]:22.6f}  {mean[1]:17.6f}  {right:13.1%}"
+        print(f"{line}  {seconds:7.2f}", flush=True)
     print(f"The losses of a step differed by at most {largest:.1e}.")
     return largest
 
