@@ -55,6 +55,7 @@ PROBE_MODULE(probe_kernels, m) {
 
 PROBE_MODULE(malformed, m) { m.def("copy", ndb::Kernel("x[n -> out", Copy)); }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro chooses that.
 PROBE_MODULE(malformed_operator, m) {
   ndb::ThrowIfError(ndb::AddOperators(m.ptr(), [](ndb::Module& operators) {
     operators.Operator("times", "x[n -> out", Times);

@@ -119,9 +119,10 @@ absl::Status CheckSignature(const KernelSignature& signature) {
   const size_t required =
       signature.inputs + signature.scalars.size() - optional;
   for (const ScalarParameter& scalar : signature.scalars) {
-    if (scalar.fallback.has_value() && scalar.position < required)
+    if (scalar.fallback.has_value() && scalar.position < required) {
       return ValueError("'", scalar.name,
                         "' has a default, so the inputs after it need one too");
+    }
   }
   for (const KernelParameter& own : signature.parameters) {
     if (own.output) {

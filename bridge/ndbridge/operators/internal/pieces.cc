@@ -136,10 +136,11 @@ class Pieces {
       return absl::OkStatus();
     NDBRIDGE_RETURN_IF_ERROR(CheckShape(whole.dtype, whole.shape));
     if (own.terms.has_value()) {
-      if (const auto fits = MakePlan(whole, nullptr, *own.terms); !fits.ok())
+      if (const auto fits = MakePlan(whole, nullptr, *own.terms); !fits.ok()) {
         return WithContext(fits.status(),
                            "it is summed, so its type must fit the terms, "
                            "which have '...' before them");
+      }
     }
     if (own.summed) {
       if (repeats) sums_.push_back({i, Sum(given, whole.shape, batch_.size())});
@@ -161,9 +162,10 @@ class Pieces {
     const int64_t items = Product(batch_);
     int64_t most = op_.divisible ? items / tasks : items;
     for (const Summed& summed : sums_) {
-      if (op_.divisible)
+      if (op_.divisible) {
         most = std::min(
             most, kTermBytes / std::max<int64_t>(summed.sum.item_bytes(), 1));
+      }
       tasks = std::min(
           tasks, kTotalsBytes / std::max<int64_t>(summed.sum.total_bytes(), 1));
     }
@@ -251,9 +253,10 @@ class Pieces {
         FillDenseStrides(view.shape, Info(view.dtype).itemsize(),
                          parameters_[i].require.order, dims[i] + view.rank());
       } else if (view.size() != 0) {
-        for (size_t axis = 0; axis < batch_rank; ++axis)
+        for (size_t axis = 0; axis < batch_rank; ++axis) {
           view.data = static_cast<char*>(view.data) +
                       first[axis] * view.byte_strides[axis];
+        }
       }
       arguments.Set(i, view, batch_rank);
     }

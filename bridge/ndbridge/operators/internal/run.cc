@@ -301,9 +301,10 @@ absl::Status PlanCall(const Operator& op, absl::Span<const TracedInput> inputs,
     NDBRIDGE_RETURN_IF_ERROR(shapes.Match(i, plan.shapes[i].span()));
     // It fits any dtype.
     if (const DTypeSet set = all[i].dtypes();
-        !set.empty() && !ChooseDType(set, {inputs[i].values}))
+        !set.empty() && !ChooseDType(set, {inputs[i].values})) {
       given[i] = Values{ChooseDType(set, {}).value_or(DType::kBool),
                         /*guessed=*/true, HeldIn::kList};
+    }
   }
   NDBRIDGE_RETURN_IF_ERROR(
       ChooseDTypes(all, {given, all.size()}, promotion, plan.dtypes));

@@ -192,9 +192,10 @@ NDBRIDGE_FLATTEN bool PlainCalls::Begin(ndb_operand* operands,
   DType dtypes[kMaxOperands];
   const size_t count = parameters_.size();
   if (count == 0) return false;
-  if (!Match(operands, shapes, dtypes))
+  if (!Match(operands, shapes, dtypes)) {
     return !IsExactArray(operands[0].argument) &&
            BeginInTorch(operands, scalars);
+  }
   // The inputs come first, and are wrapped before Python code can change them.
   size_t done = 0;
   for (; done < count; ++done) {
