@@ -14,7 +14,9 @@ def blocks(language):
 
 
 @pytest.mark.parametrize("name", blocks("python"))
-def test_python_example(name):
+def test_python_example(name, monkeypatch):
+    # torch's wheel for CUDA warns, as it compiles, that the machine has no GPU.
+    monkeypatch.setenv("TORCH_LOGS", "-torch.utils.cpp_extension")
     assert run_python("-c", blocks("python")[name]) == ""
 
 

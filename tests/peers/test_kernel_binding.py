@@ -21,7 +21,7 @@ spec = util.spec_from_file_location("{module}_{binder}", path)
 try:
     spec.loader.exec_module(util.module_from_spec(spec))
 except ImportError as error:
-    print(error)
+    print(error, error.__cause__)
 """
     assert '"x[n -> out" needs a dimension' in run_python("-c", script)
 
