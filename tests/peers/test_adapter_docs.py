@@ -17,7 +17,9 @@ def blocks(language):
 def test_python_example(name, monkeypatch):
     # torch's wheel for CUDA warns, as it compiles, that the machine has no GPU.
     monkeypatch.setenv("TORCH_LOGS", "-torch.utils.cpp_extension")
-    assert run_python("-c", blocks("python")[name]) == ""
+    # The oldest torch's compiler uses what that torch has deprecated.
+    code = blocks("python")[name]
+    assert run_python("-W", "ignore:`torch.jit", "-c", code) == ""
 
 
 @pytest.mark.parametrize("name", blocks("cpp"))
