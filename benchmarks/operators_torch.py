@@ -6,7 +6,7 @@ from typing import Any
 import bench_kernels_nanobind
 import bench_operators
 import torch
-from harness import row, statement, table
+from harness import row, statement
 
 STEPS = 64  # The calls in one compiled graph, over which its own cost is spread.
 kernel, operator = bench_kernels_nanobind.scale, bench_operators.scale
@@ -72,7 +72,3 @@ def rows() -> list[list[object]]:
             2.5,
         ),
     ]
-
-
-if __name__ == "__main__":
-    print(table(["Work", "Ours (ns)", "Rival (ns)", "Result"], rows()))

@@ -50,7 +50,8 @@ _below_autograd = getattr(torch._C, "_AutoDispatchBelowAutograd", None)
 def _builds_graph() -> bool:
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
     return bool(
-        torch.compiler.is_compiling()
+        is_compiling()
+        or torch.compiler.is_compiling()
         or torch.jit.is_tracing()
         or (proxies is not None and proxies.get_proxy_mode() is not None)
     )
@@ -59,7 +60,7 @@ def _builds_graph() -> bool:
 def dispatch(op: Operator, inputs: Sequence[Any], scalars: Scalars) -> Any:
     """Calls the operator where all of torch can see it."""
     # torch would keep an op for each closure for ever, which only a graph needs.
-    if _vjp_name(op) is None and not (is_compiling() or _builds_graph()):
+    if _vjp_name(op) is None and not _builds_graph():
         return NdbridgeUnnamedOperator.apply((dispatch, op, scalars), *inputs)
     public, bare = ops_of(op)
     chosen = bare if torch.is_inference_mode_enabled() and is_compiling() else public

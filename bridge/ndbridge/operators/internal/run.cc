@@ -37,6 +37,13 @@ bool TakesAnyMemory(const KernelParameter& own, DType dtype) {
          own.require.alignment == 0;
 }
 
+// The error for an argument on a device for which `op` has no function.
+absl::Status NoFunctionFor(const Operator& op, const std::string& device) {
+  return ValueError("it is on ", device, ", and the operator ", op.key,
+                    op.on_cuda != nullptr ? " runs only on the CPU and on CUDA"
+                                          : " runs only on the CPU");
+}
+
 class ViewCall {
  public:
   ViewCall(const Operator& op, const ndb_scalar* scalars,
@@ -272,12 +279,6 @@ absl::Status CheckConvertible(const KernelParameter& own, DType dtype,
 }
 
 }  // namespace
-
-absl::Status NoFunctionFor(const Operator& op, const std::string& device) {
-  return ValueError("it is on ", device, ", and the operator ", op.key,
-                    op.on_cuda != nullptr ? " runs only on the CPU and on CUDA"
-                                          : " runs only on the CPU");
-}
 
 absl::Status PlanCall(const Operator& op, absl::Span<const TracedInput> inputs,
                       const ndb_scalar* scalars, const Promotion& promotion,

@@ -6,7 +6,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -68,9 +67,6 @@ absl::Status RunOperator(const Operator& op,
                          absl::Span<const TensorView> inputs,
                          const ndb_scalar* scalars, const Promotion& promotion,
                          OutputMaker make, const RunOptions& options = {});
-
-// The error for an argument on a device for which `op` has no function.
-absl::Status NoFunctionFor(const Operator& op, const std::string& device);
 
 }  // namespace ndbridge::inline v1::internal
 
