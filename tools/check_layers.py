@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 # the longest prefix that it has, and may include its own layer or an earlier one.
 LAYERS = [
     ["platform/"],
-    ["c_api.h"],
+    ["c_api.h", "host.h"],
     ["core/"],
     ["sharing/"],
     ["device/"],
@@ -46,6 +46,7 @@ LAYERS = [
     ["c/"],
     ["ndbridge.h"],
     ["embed/"],
+    ["host/"],
     ["adapters/"],
 ]
 # The only files outside cuda/ that include it. Others ask device/.
@@ -56,6 +57,7 @@ STANDALONE = (
     "core/call_options.h",
     "core/internal/element_types.h",
     "core/internal/ownership.h",
+    "host.h",
     "ndb.h",
     "ndb/",
     "platform/internal/compiler.h",

@@ -653,7 +653,7 @@ typedef struct ndb_blocks_spec {
   int32_t dtype;
 } ndb_blocks_spec;
 
-// Limits on one `callback_call`. They cannot interrupt every kind of Python
+// Limits on one call into Python. They cannot interrupt every kind of Python
 // code: see docs/embedding.md.
 typedef struct ndb_call_options {
   size_t struct_size;
@@ -663,6 +663,9 @@ typedef struct ndb_call_options {
   // NULL, or a flag that cancels the call when it becomes nonzero. A signal
   // handler may set the flag. Another thread should use an atomic store.
   const volatile int32_t* cancelled;
+  // For host.h, where a call with limits runs on another thread, so that the
+  // caller can leave it. Set this for code that is tied to the calling thread.
+  int64_t same_thread;
 } ndb_call_options;
 
 // The table of functions, which ndb_import() returns. It is constant, and is

@@ -312,6 +312,7 @@ cdef extern from "ndbridge/c_api.h":
         size_t struct_size
         int64_t timeout_ns
         const volatile int32_t* cancelled
+        int64_t same_thread
     ctypedef struct ndb_api:
         size_t struct_size
         uint32_t version

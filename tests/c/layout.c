@@ -102,10 +102,11 @@ AT(ndb_wrap_options, when_ready, 48);
 AT(ndb_wrap_options, handle_offset, 56);
 AT(ndb_wrap_options, copy_reason, 64);
 
-SIZE(ndb_call_options, 24);
+SIZE(ndb_call_options, 32);
 AT(ndb_call_options, struct_size, 0);
 AT(ndb_call_options, timeout_ns, 8);
 AT(ndb_call_options, cancelled, 16);
+AT(ndb_call_options, same_thread, 24);
 
 SIZE(ndb_export_options, 24);
 AT(ndb_export_options, struct_size, 0);

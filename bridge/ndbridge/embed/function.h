@@ -5,6 +5,7 @@
 #define NDBRIDGE_EMBED_FUNCTION_H_
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -18,9 +19,49 @@
 
 namespace ndbridge::inline v1 {
 namespace internal {
+class CallState;
 class FunctionRep;
 struct RepAccess;
 }  // namespace internal
+
+// A C++ function that scripts can call. It runs without the GIL, and possibly
+// on several threads at once. A returned error or a thrown C++ exception
+// becomes a Python exception.
+using HostFunction =
+    std::function<absl::StatusOr<Value>(const Tuple& arguments)>;
+
+// Options of Function::Start. This is a plain value.
+struct StartOptions {
+  // By default there is no deadline.
+  CallOptions::Clock::time_point deadline = CallOptions().deadline;
+  // If set, this is called once with the call's result, without the GIL, on a
+  // thread of ndbridge's. It may start other calls, or wait for them.
+  std::function<void(const absl::StatusOr<Value>& result)> on_done = {};
+};
+
+// A shared reference to a call that has been started. Any thread may copy, use
+// or destroy it. Destroying it leaves the call running.
+class PendingCall {
+ public:
+  // Whether Await would return at once.
+  bool done() const;
+
+  // Waits until the call has ended and `on_done` has returned, and returns the
+  // result. If a limit in `options` is reached first, Await cancels the call
+  // and fails. Fails with FailedPrecondition in a forked child.
+  absl::StatusOr<Value> Await(const CallOptions& options = {}) const;
+
+  // Stops the call, as a Cancellation does. It does not wait.
+  void Cancel() const;
+
+ private:
+  friend class Function;
+
+  explicit PendingCall(std::shared_ptr<internal::CallState> state)
+      : state_(std::move(state)) {}
+
+  std::shared_ptr<internal::CallState> state_;
+};
 
 // A shared reference to a Python callable, whose arguments and result are
 // Values. Any thread may copy, call or destroy a Function, with or without the
@@ -68,6 +109,12 @@ class Function {
   // arguments until then. See CallOptions::same_thread.
   absl::StatusOr<Value> CallWith(absl::Span<const Value> arguments,
                                  const CallOptions& options) const;
+
+  // Starts the call, and returns without waiting for it. The call holds its
+  // arguments and this Function until it ends. If Start itself fails, as when
+  // the queue is full, `on_done` is not called.
+  absl::StatusOr<PendingCall> Start(absl::Span<const Value> arguments,
+                                    StartOptions options = {}) const;
 
   // Converts each argument to a Value, and passes them to Call.
   template <class... Arguments>

@@ -13,7 +13,6 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/embed/internal/companion.h"
-#include "ndbridge/embed/internal/host_calls.h"
 #include "ndbridge/embed/internal/objects.h"
 #include "ndbridge/embed/internal/scripts.h"
 #include "ndbridge/embed/interpreter.h"
@@ -21,6 +20,7 @@
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/values.h"
+#include "ndbridge/worker/internal/host_calls.h"
 #include "ndbridge/worker/internal/paths.h"
 
 namespace ndbridge::inline v1 {

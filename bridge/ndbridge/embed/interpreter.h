@@ -15,7 +15,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "ndbridge/core/value.h"
+#include "ndbridge/embed/function.h"  // IWYU pragma: export
 
 namespace ndbridge::inline v1 {
 namespace internal {
@@ -73,12 +73,6 @@ struct InterpreterOptions {
   bool ignore_sigpipe = true;
   SignalHandlers signal_handlers = SignalHandlers::kRefuse;
 };
-
-// A C++ function that scripts can call. It runs without the GIL, on the
-// caller's thread, and possibly on several threads at once. A returned error or
-// a thrown C++ exception becomes a Python exception.
-using HostFunction =
-    std::function<absl::StatusOr<Value>(const Tuple& arguments)>;
 
 // Keeps Python running for as long as this object lives. It is
 // thread-compatible, and may be shut down or destroyed on any thread. Tensors

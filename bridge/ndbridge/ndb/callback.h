@@ -155,7 +155,8 @@ struct Scratch {
 
 inline ndb_call_options ForTable(const CallOptions& options) {
   ndb_call_options c = {sizeof c, 0,
-                        reinterpret_cast<const int32_t*>(options.cancellation)};
+                        reinterpret_cast<const int32_t*>(options.cancellation),
+                        options.same_thread ? 1 : 0};
   if (options.deadline != CallOptions().deadline) {
     const auto now = CallOptions::Clock::now();
     c.timeout_ns =

@@ -3,7 +3,6 @@
 #include <Python.h>
 
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -37,23 +36,6 @@ ndb_error* NewCallback(PyObject* object, ndb_callback** result) {
         new SharedCallback{std::move(callback)});
     return absl::OkStatus();
   });
-}
-
-absl::StatusOr<CallOptions> ReadCallOptions(const ndb_call_options* given) {
-  CallOptions options;
-  if (given == nullptr) return options;
-  NDBRIDGE_ASSIGN_OR_RETURN(const ndb_call_options c,
-                            ReadStruct(given, "options"));
-  // A longer time could overflow the clock.
-  if (const std::chrono::nanoseconds timeout(c.timeout_ns);
-      c.timeout_ns != 0 && timeout < std::chrono::years(100)) {
-    options.deadline = CallOptions::Clock::now();
-    if (c.timeout_ns > 0) options.deadline += timeout;
-  }
-  static_assert(sizeof(Cancellation) == sizeof(int32_t));
-  options.cancellation =
-      reinterpret_cast<const Cancellation*>(const_cast<int32_t*>(c.cancelled));
-  return options;
 }
 
 ndb_error* RunCallback(const ndb_callback* callback,

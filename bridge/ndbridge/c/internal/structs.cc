@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -216,6 +217,24 @@ void WriteView(ndb_view* destination, const TensorView& view) {
   ndb_view ours = {sizeof ours};
   FillView(ours, view);
   if (destination != nullptr) WriteStruct(destination, &ours, sizeof ours);
+}
+
+absl::StatusOr<CallOptions> ReadCallOptions(const ndb_call_options* given) {
+  CallOptions options;
+  if (given == nullptr) return options;
+  NDBRIDGE_ASSIGN_OR_RETURN(const ndb_call_options c,
+                            ReadStruct(given, "options"));
+  // A longer time could overflow the clock.
+  if (const std::chrono::nanoseconds timeout(c.timeout_ns);
+      c.timeout_ns != 0 && timeout < std::chrono::years(100)) {
+    options.deadline = CallOptions::Clock::now();
+    if (c.timeout_ns > 0) options.deadline += timeout;
+  }
+  static_assert(sizeof(Cancellation) == sizeof(int32_t));
+  options.cancellation =
+      reinterpret_cast<const Cancellation*>(const_cast<int32_t*>(c.cancelled));
+  options.same_thread = c.same_thread != 0;
+  return options;
 }
 
 }  // namespace ndbridge::inline v1::internal::c

@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "ndbridge/c_api.h"
 #include "ndbridge/convert/require.h"
+#include "ndbridge/core/call_options.h"
 #include "ndbridge/core/internal/c_structs.h"
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/core/tensor_spec.h"
@@ -30,6 +31,9 @@ inline constexpr size_t kFirstSize<ndb_view> = offsetof(ndb_view, flags);
 template <>
 inline constexpr size_t kFirstSize<ndb_wrap_options> =
     offsetof(ndb_wrap_options, handle_offset);
+template <>
+inline constexpr size_t kFirstSize<ndb_call_options> =
+    offsetof(ndb_call_options, same_thread);
 
 // Whether `view` has the size of some version, as the fast paths need.
 inline bool HasKnownSize(const ndb_view* view) {
@@ -89,6 +93,8 @@ absl::StatusOr<TensorSpec> ReadView(const ndb_view* given, const char* name,
 absl::StatusOr<TensorView> ReadValidView(const ndb_view* given,
                                          int64_t (&dims)[2 * kMaxRank]);
 absl::StatusOr<Quantization> ReadQuantization(const ndb_quantization* given);
+
+absl::StatusOr<CallOptions> ReadCallOptions(const ndb_call_options* given);
 
 struct FullRequire {
   Require require;

@@ -9,11 +9,11 @@
 #include <string_view>
 
 #include "ndbridge/core/internal/status_macros.h"
-#include "ndbridge/embed/internal/host_calls.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/python/internal/calls/embedded.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/worker/internal/host_calls.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {

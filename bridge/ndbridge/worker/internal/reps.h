@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
@@ -60,6 +61,11 @@ class FunctionRep {
   virtual ~FunctionRep() = default;
   virtual absl::StatusOr<Value> Call(absl::Span<const Value> arguments,
                                      const CallOptions& options) = 0;
+  // Unless this fails, `state` is finished exactly once, on another thread.
+  virtual absl::Status Start(std::vector<Value> /*arguments*/,
+                             std::shared_ptr<CallState> /*state*/) {
+    return absl::UnimplementedError("Start");
+  }
 };
 
 class ObjectRep {

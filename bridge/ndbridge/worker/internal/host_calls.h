@@ -1,7 +1,7 @@
 // Calls from Python into a host's own code.
 
-#ifndef NDBRIDGE_EMBED_INTERNAL_HOST_CALLS_H_
-#define NDBRIDGE_EMBED_INTERNAL_HOST_CALLS_H_
+#ifndef NDBRIDGE_WORKER_INTERNAL_HOST_CALLS_H_
+#define NDBRIDGE_WORKER_INTERNAL_HOST_CALLS_H_
 
 #include <exception>
 #include <string>
@@ -29,4 +29,4 @@ auto CatchHostExceptions(const std::string& name, Function function)
 
 }  // namespace ndbridge::inline v1::internal
 
-#endif  // NDBRIDGE_EMBED_INTERNAL_HOST_CALLS_H_
+#endif  // NDBRIDGE_WORKER_INTERNAL_HOST_CALLS_H_

@@ -1,0 +1,52 @@
+// What stands behind a PendingCall.
+
+#ifndef NDBRIDGE_WORKER_INTERNAL_CALL_STATE_H_
+#define NDBRIDGE_WORKER_INTERNAL_CALL_STATE_H_
+
+#include <condition_variable>
+#include <cstdint>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "ndbridge/core/call_options.h"
+#include "ndbridge/embed/function.h"
+#include "ndbridge/platform/internal/mutex.h"
+
+namespace ndbridge::inline v1::internal {
+
+// Thread-safe.
+class CallState {
+ public:
+  explicit CallState(StartOptions options);
+
+  // They are valid for as long as this object.
+  const CallOptions& limits() const { return limits_; }
+
+  // Call it once, without the GIL or any lock, on a thread that may block,
+  // after dropping the call's arguments. It throws nothing.
+  void Finish(absl::StatusOr<Value> result);
+
+  // As in PendingCall.
+  bool done();
+  absl::StatusOr<Value> Await(const CallOptions& options);
+  void Cancel() { cancellation_.Cancel(); }
+
+ private:
+  Cancellation cancellation_;
+  const CallOptions limits_;
+  const int64_t process_;
+  decltype(StartOptions::on_done) on_done_;
+  absl::StatusOr<Value> result_;  // Constant from the call of `on_done_`.
+
+  Mutex mutex_;
+  std::condition_variable_any changed_;
+  std::thread::id finisher_ ABSL_GUARDED_BY(mutex_);
+  bool done_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+}  // namespace ndbridge::inline v1::internal
+
+#endif  // NDBRIDGE_WORKER_INTERNAL_CALL_STATE_H_
