@@ -18,6 +18,7 @@
 #include "ndbridge/worker/internal/late_writes.h"
 #include "ndbridge/worker/internal/launch.h"
 #include "ndbridge/worker/internal/messages.h"
+#include "ndbridge/worker/internal/pending_reply.h"
 #include "ndbridge/worker/internal/watched_child.h"
 
 namespace ndbridge::inline v1::internal {
@@ -57,7 +58,9 @@ using SharedRemoteHandle = std::shared_ptr<const RemoteHandle>;
 // A Reply without an error, whose handles are owned.
 struct Outcome {
   Value value;
-  std::vector<SharedRemoteHandle> handles;
+  std::vector<SharedRemoteHandle> handles = {};
+  // Set instead, if the function of a kCall has returned a coroutine.
+  std::shared_ptr<PendingReply> pending = {};
 };
 
 // One thread at a time may call Handshake, Ask, FinishLateCall, Quit and
