@@ -14,6 +14,7 @@
 #include "absl/types/span.h"
 #include "ndbridge/c_api.h"
 #include "ndbridge/core/value.h"
+#include "ndbridge/embed/function.h"
 #include "ndbridge/embed/object.h"
 #include "ndbridge/host.h"
 
@@ -38,6 +39,15 @@ struct HostDefinition {
   // parameter is NDB_IS_OBJECT. It has the rules of a HostFunction.
   std::function<absl::StatusOr<ObjectLike>(absl::Span<const ObjectLike>)> run;
 };
+
+// Fails unless `kind` and `dtype` are what an ndb_host_parameter may have.
+absl::Status CheckKind(int32_t kind, int32_t dtype);
+
+// `value` as that kind, which is not NDB_IS_OBJECT, by the rules of Value::As.
+absl::StatusOr<Value> ValueAsKind(Value value, int32_t kind, int32_t dtype);
+
+// `function` as a definition without parameters. It may throw std::bad_alloc.
+HostDefinition DefinitionOf(std::string name, HostFunction function);
 
 }  // namespace ndbridge::inline v1::internal
 
