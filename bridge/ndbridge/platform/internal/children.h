@@ -64,7 +64,10 @@ class Child {
   // Destroy it only after Ending has returned text.
   virtual ~Child() = default;
 
+  // The child's Parent::Open waits for the first byte that is written here.
   virtual Channel& channel() = 0;
+  // One thread may read this while another writes.
+  virtual Channel& side_channel() = 0;
   // Its standard error, which can only be read.
   virtual Channel& errors() = 0;
 
@@ -88,6 +91,9 @@ class Parent {
 
   // A second handle on the channel that is this process's standard input.
   virtual Channel& channel() = 0;
+  // One thread may read this while another writes. It is closed if the parent
+  // is of a release that has none.
+  virtual Channel& side_channel() = 0;
   // Whether bytes wait there. No thread may be using the channel.
   virtual bool HasWritten() = 0;
 

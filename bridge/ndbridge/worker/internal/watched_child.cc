@@ -101,7 +101,7 @@ void WatchedChild::NoticeEnd() {
   self_ = nullptr;
   // A process that has left the child's group could write for ever.
   for (int pieces = 0; pieces < 256 && ReadErrors({}) > 0;) ++pieces;
-  if (!NDBRIDGE_FAULT("dead_workers_channel_stays_open")) channel().Break();
+  if (!NDBRIDGE_FAULT("dead_workers_channel_stays_open")) BreakChannels();
   const MutexLock lock(mutex_);
   ending_ = *std::move(ending);
   write_limit_ = {After(kOutputLife)};
@@ -141,7 +141,12 @@ void WatchedChild::WriteErrors(bool may_wait) {
 void WatchedChild::Kill() {
   child_->Kill();
   killed_ = true;
+  BreakChannels();
+}
+
+void WatchedChild::BreakChannels() {
   channel().Break();
+  side_channel().Break();
 }
 
 bool WatchedChild::AwaitEnd(const CallOptions& limits) {

@@ -35,8 +35,10 @@ class WatchedChild : public std::enable_shared_from_this<WatchedChild> {
   // had a moment to be passed on; or else kExitWait after Kill.
   void Watch(absl::FunctionRef<void()> tick);
 
-  // It breaks when the child ends or is killed.
+  // Both break when the child ends or is killed. One thread may read the second
+  // while another writes it.
   Channel& channel() { return child_->channel(); }
+  Channel& side_channel() { return child_->side_channel(); }
 
   void Terminate() { child_->Terminate(); }
   void Kill();
@@ -54,6 +56,7 @@ class WatchedChild : public std::enable_shared_from_this<WatchedChild> {
   bool AwaitRoom();
   ptrdiff_t ReadErrors(std::chrono::milliseconds wait);
   void NoticeEnd();
+  void BreakChannels();
   void StartWriting();
   void WriteErrors(bool may_wait);
 

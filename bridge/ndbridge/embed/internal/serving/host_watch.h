@@ -24,6 +24,8 @@ class HostWatch {
   static absl::StatusOr<HostWatch*> Start();
 
   Channel& channel() { return host_->channel(); }
+  // Any thread may call this. One may read the channel while another writes it.
+  Channel& side_channel() { return host_->side_channel(); }
 
   // Between these two the channel must be left alone, and a kInterrupt there
   // cancels the options that the first returns. `interrupted` says that one has

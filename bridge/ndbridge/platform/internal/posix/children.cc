@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <chrono>
 #include <climits>
@@ -47,12 +48,40 @@ int AwaitEvents(int descriptor, short events, std::chrono::milliseconds wait) {
   return watched.revents;
 }
 
+// What a child gets besides its standard streams. They travel with the first
+// byte of its channel, because a launcher may close every other descriptor.
+enum Enclosure : uint8_t { kSideChannel, kEnclosureCount };
+using Enclosures = std::array<Descriptor, kEnclosureCount>;
+
+// One byte, and room for the Enclosures.
+struct FirstByte {
+  explicit FirstByte(char value = 0) : byte(value) {
+    message.msg_iov = &piece;
+    message.msg_iovlen = 1;
+    message.msg_control = control;
+    message.msg_controllen = sizeof control;
+  }
+  FirstByte(const FirstByte&) = delete;
+
+  char byte;
+  iovec piece = {&byte, 1};
+  int numbers[kEnclosureCount] = {};
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof numbers)] = {};
+  msghdr message = {};
+};
+
 class PosixChannel final : public Channel {
  public:
   explicit PosixChannel(Descriptor end) : end_(std::move(end)) {}
 
   ptrdiff_t Read(char* data, size_t size,
                  std::chrono::milliseconds wait) override {
+    if (first_byte_.has_value()) {
+      *data = *first_byte_;
+      first_byte_.reset();
+      return 1;
+    }
+    if (!end_) return kClosed;
     if ((wait != kForever || kMarkNonBlocking) && Await(POLLIN, wait) == 0)
       return 0;
     return Outcome(read(end_.get(), data, size));
@@ -60,6 +89,7 @@ class PosixChannel final : public Channel {
 
   ptrdiff_t Write(const char* data, size_t size,
                   std::chrono::milliseconds wait) override {
+    if (enclosures_.has_value()) return SendEnclosures(*data, *enclosures_);
     const ptrdiff_t sent =
         Outcome(send(end_.get(), data, size, MSG_NOSIGNAL | MSG_DONTWAIT));
     if (sent == 0) Await(POLLOUT, wait);
@@ -72,14 +102,75 @@ class PosixChannel final : public Channel {
     return AwaitEvents(end_.get(), events, wait);
   }
 
+  // The first Write then sends them.
+  void Enclose(Enclosures enclosures) {
+    enclosures_.emplace(std::move(enclosures));
+  }
+
+  // Waits for the first byte, which Read still gives. Those that the other end
+  // has not sent are empty.
+  Enclosures ReceiveEnclosures() {
+    FirstByte first;
+    ptrdiff_t count = 0;
+    while (count == 0) count = Outcome(recvmsg(end_.get(), &first.message, 0));
+    Enclosures enclosures;
+    if (count == kClosed) return enclosures;
+    first_byte_ = first.byte;
+    const cmsghdr* const head = CMSG_FIRSTHDR(&first.message);
+    if (head == nullptr || head->cmsg_type != SCM_RIGHTS) return enclosures;
+    std::memcpy(first.numbers, CMSG_DATA(head), sizeof first.numbers);
+    for (size_t i = 0; i < enclosures.size(); ++i) {
+      if (CMSG_LEN((i + 1) * sizeof(int)) <= head->cmsg_len)
+        enclosures[i] = Descriptor(first.numbers[i]);
+    }
+    return enclosures;
+  }
+
  private:
+  ptrdiff_t SendEnclosures(char byte, const Enclosures& enclosures) {
+    FirstByte first(byte);
+    std::ranges::transform(enclosures, first.numbers, &Descriptor::get);
+    auto* const head = reinterpret_cast<cmsghdr*>(first.control);
+    head->cmsg_level = SOL_SOCKET;
+    head->cmsg_type = SCM_RIGHTS;
+    head->cmsg_len = CMSG_LEN(sizeof first.numbers);
+    std::memcpy(CMSG_DATA(head), first.numbers, sizeof first.numbers);
+    const ptrdiff_t sent =
+        Outcome(sendmsg(end_.get(), &first.message, MSG_NOSIGNAL));
+    if (sent != 0) enclosures_.reset();
+    return sent;
+  }
+
   static ptrdiff_t Outcome(ssize_t count) {
     if (count > 0) return count;
     return count < 0 && (errno == EINTR || errno == EAGAIN) ? 0 : kClosed;
   }
 
   Descriptor end_;
+  std::optional<Enclosures> enclosures_;  // Until they are sent.
+  std::optional<char> first_byte_;        // Until it is read.
 };
+
+// The two ends of a connection.
+struct Ends {
+  explicit operator bool() const { return ours && its; }
+
+  Descriptor ours;
+  Descriptor its;
+};
+
+Ends NewSockets() {
+  int ends[2];
+  if (socketpair(AF_UNIX, kStreamSocket, 0, ends) != 0) return Ends();
+  if (kMarkNonBlocking) fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+Ends NewPipe() {
+  int ends[2];
+  if (pipe(ends) != 0) return Ends();
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
 
 std::string DescribeSignal(int number) {
   constexpr std::pair<int, const char*> kNames[] = {
@@ -95,12 +186,17 @@ std::string DescribeSignal(int number) {
 
 class PosixChild final : public Child {
  public:
-  PosixChild(Descriptor channel, Descriptor errors)
-      : channel_(std::move(channel)), errors_(std::move(errors)) {}
+  PosixChild(Descriptor channel, Ends side, Descriptor errors)
+      : channel_(std::move(channel)),
+        side_(std::move(side.ours)),
+        errors_(std::move(errors)) {
+    channel_.Enclose({std::move(side.its)});
+  }
 
   pid_t* id() { return &id_; }
 
   Channel& channel() override { return channel_; }
+  Channel& side_channel() override { return side_; }
   Channel& errors() override { return errors_; }
 
   void Terminate() override {
@@ -135,6 +231,7 @@ class PosixChild final : public Child {
 
  private:
   PosixChannel channel_;
+  PosixChannel side_;
   PosixChannel errors_;
   pid_t id_ = 0;
   Mutex mutex_;
@@ -188,6 +285,7 @@ class PosixParent final : public Parent {
   explicit PosixParent(Descriptor end) : channel_(std::move(end)) {}
 
   Channel& channel() override { return channel_; }
+  Channel& side_channel() override { return side_; }
   bool HasWritten() override {
     return (channel_.Await(POLLIN, {}) & POLLIN) != 0;
   }
@@ -208,6 +306,8 @@ class PosixParent final : public Parent {
  private:
   PosixChannel channel_;
   const pid_t id_ = getppid();
+  Enclosures enclosures_ = channel_.ReceiveEnclosures();
+  PosixChannel side_{std::move(enclosures_[kSideChannel])};
   const pthread_t main_thread_ = pthread_self();
 };
 
@@ -248,24 +348,18 @@ absl::StatusOr<std::unique_ptr<Child>> Child::Start(
   std::vector<std::string> variables;
   for (const auto& [name, value] : environment)
     variables.push_back(absl::StrCat(name, "=", value));
-  // The errors get a pipe, because /dev/stderr cannot be opened on a socket.
-  int ends[4] = {-1, -1, -1, -1};
-  const bool made =
-      socketpair(AF_UNIX, kStreamSocket, 0, ends) == 0 && pipe(ends + 2) == 0;
-  Descriptor our_channel(ends[0]);
-  const Descriptor its_channel(ends[1]);
-  Descriptor our_errors(ends[2]);
-  const Descriptor its_errors(ends[3]);
-  if (!made || !our_channel || !its_channel || !our_errors || !its_errors) {
+  Ends channel = NewSockets();
+  Ends side = NewSockets();
+  Ends errors = NewPipe();  // /dev/stderr cannot be opened on a socket.
+  if (!channel || !side || !errors) {
     return absl::ResourceExhaustedError(
         "no file descriptor is left for a child process");
   }
-  if (kMarkNonBlocking) fcntl(our_channel.get(), F_SETFL, O_NONBLOCK);
-  auto child = std::make_unique<PosixChild>(std::move(our_channel),
-                                            std::move(our_errors));
+  auto child = std::make_unique<PosixChild>(
+      std::move(channel.ours), std::move(side), std::move(errors.ours));
   const int error =
       Spawn(child->id(), PointersTo(arguments).data(),
-            PointersTo(variables).data(), its_channel.get(), its_errors.get());
+            PointersTo(variables).data(), channel.its.get(), errors.its.get());
   if (error == 0) return child;
   return absl::Status(
       error == EAGAIN || error == ENOMEM ? absl::StatusCode::kResourceExhausted

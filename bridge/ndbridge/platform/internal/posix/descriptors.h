@@ -30,7 +30,8 @@ inline constexpr int kStreamSocket = SOCK_STREAM;
 // Owns a descriptor, or -1. Programs that this process runs do not inherit it.
 class Descriptor {
  public:
-  explicit Descriptor(int number = -1) : number_(number) {
+  Descriptor() = default;
+  explicit Descriptor(int number) : number_(number) {
     if (number > STDERR_FILENO) {
       fcntl(number, F_SETFD, FD_CLOEXEC);
     } else if (number >= 0) {
@@ -40,6 +41,10 @@ class Descriptor {
     }
   }
   Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
   ~Descriptor() {
     if (number_ >= 0) close(number_);
   }
@@ -49,7 +54,7 @@ class Descriptor {
   int release() { return std::exchange(number_, -1); }
 
  private:
-  int number_;
+  int number_ = -1;
 };
 
 // A descriptor that is kept for long, and closed only by Close. A daemon closes

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <cwchar>
 #include <memory>
 #include <optional>
@@ -25,17 +26,19 @@ namespace ndbridge::inline v1::internal {
 namespace {
 
 constexpr DWORD kPipeBytes = 64 << 10;
+// Lists the handles that a child inherits besides its standard streams.
+constexpr char kHandlesVariable[] = "NDBRIDGE_PARENT_HANDLES";
 
 OwnedHandle NewEvent() {
   return OwnedHandle(CreateEventW(nullptr, TRUE, FALSE, nullptr));
 }
 
-// A child's own end is not overlapped, and so always waits for ever.
+// A child's standard input is not overlapped, and so always waits for ever.
 class PipeChannel final : public Channel {
  public:
   explicit PipeChannel(OwnedHandle pipe) : pipe_(std::move(pipe)) {}
 
-  bool ok() const { return pipe_ && done_ && broken_; }
+  bool ok() const { return pipe_ && was_read_ && was_written_ && broken_; }
 
   bool HasBytes() const {
     DWORD count = 0;
@@ -47,11 +50,11 @@ class PipeChannel final : public Channel {
   ptrdiff_t Read(char* data, size_t size,
                  std::chrono::milliseconds wait) override {
     OVERLAPPED work = {};
-    work.hEvent = done_.get();
+    work.hEvent = was_read_.get();
     if (ReadFile(pipe_.get(), data, Limited(size), nullptr, &work) == 0) {
       if (GetLastError() != ERROR_IO_PENDING) return kClosed;
       // A read that is cancelled has taken nothing, or says what it took.
-      if (!Await(wait)) CancelIoEx(pipe_.get(), &work);
+      if (!Await(work, wait)) CancelIoEx(pipe_.get(), &work);
     }
     return Outcome(work);
   }
@@ -63,14 +66,14 @@ class PipeChannel final : public Channel {
     if (!writing_) {
       outgoing_.assign(data, Limited(size));
       write_ = {};
-      write_.hEvent = done_.get();
+      write_.hEvent = was_written_.get();
       if (WriteFile(pipe_.get(), outgoing_.data(), Limited(size), nullptr,
                     &write_) != 0) {
         return Outcome(write_);
       }
       if (GetLastError() != ERROR_IO_PENDING) return kClosed;
     }
-    writing_ = !Await(wait);
+    writing_ = !Await(write_, wait);
     if (!writing_) return Outcome(write_);
     return IsBroken() ? kClosed : 0;
   }
@@ -92,8 +95,8 @@ class PipeChannel final : public Channel {
     return WaitForSingleObject(broken_.get(), 0) == WAIT_OBJECT_0;
   }
 
-  bool Await(std::chrono::milliseconds wait) const {
-    const HANDLE events[] = {done_.get(), broken_.get()};
+  bool Await(const OVERLAPPED& work, std::chrono::milliseconds wait) const {
+    const HANDLE events[] = {work.hEvent, broken_.get()};
     const auto limit = std::min<int64_t>(wait.count(), INT32_MAX);
     return WaitForMultipleObjects(
                2, events, FALSE,
@@ -110,7 +113,8 @@ class PipeChannel final : public Channel {
   }
 
   OwnedHandle pipe_;
-  OwnedHandle done_ = NewEvent();
+  OwnedHandle was_read_ = NewEvent();
+  OwnedHandle was_written_ = NewEvent();
   OwnedHandle broken_ = NewEvent();
   bool writing_ = false;
   OVERLAPPED write_ = {};
@@ -118,7 +122,7 @@ class PipeChannel final : public Channel {
 };
 
 // Our end, and one for a child to inherit. Only a named pipe can time out.
-std::pair<OwnedHandle, OwnedHandle> NewPipe() {
+std::pair<OwnedHandle, OwnedHandle> NewPipe(DWORD their_flags = 0) {
   std::random_device random;
   const std::string name =
       absl::StrCat(R"(\\.\pipe\ndbridge-)", random(), "-", random());
@@ -130,7 +134,7 @@ std::pair<OwnedHandle, OwnedHandle> NewPipe() {
   SECURITY_ATTRIBUTES inherited = {sizeof inherited, nullptr, TRUE};
   OwnedHandle theirs =
       Owned(CreateFileA(name.c_str(), GENERIC_READ | GENERIC_WRITE, 0,
-                        &inherited, OPEN_EXISTING, 0, nullptr));
+                        &inherited, OPEN_EXISTING, their_flags, nullptr));
   return {std::move(ours), std::move(theirs)};
 }
 
@@ -187,12 +191,20 @@ std::wstring EnvironmentBlock(const Environment& environment) {
 
 class WindowsChild final : public Child {
  public:
-  WindowsChild(OwnedHandle channel, OwnedHandle errors)
-      : channel_(std::move(channel)), errors_(std::move(errors)) {}
+  WindowsChild(OwnedHandle channel, OwnedHandle side, OwnedHandle errors)
+      : channel_(std::move(channel)),
+        side_(std::move(side)),
+        errors_(std::move(errors)) {}
 
   // `standard` has its three streams, of which the last may be null.
   absl::Status Run(const std::vector<std::string>& arguments,
-                   const Environment& environment, HANDLE (&standard)[3]) {
+                   Environment environment, HANDLE (&standard)[3],
+                   std::vector<HANDLE> inherited) {
+    std::string& list = environment[kHandlesVariable] = "";
+    for (HANDLE handle : inherited)
+      absl::StrAppend(&list, reinterpret_cast<uintptr_t>(handle), " ");
+    inherited.insert(inherited.end(), standard,
+                     standard + (standard[2] != nullptr ? 3 : 2));
     std::wstring line = CommandLine(arguments);
     std::wstring block = EnvironmentBlock(environment);
     SIZE_T bytes = 0;
@@ -206,8 +218,8 @@ class WindowsChild final : public Child {
     startup.StartupInfo.hStdOutput = standard[2];
     startup.lpAttributeList =
         reinterpret_cast<LPPROC_THREAD_ATTRIBUTE_LIST>(room.data());
-    if (!channel_.ok() || !errors_.ok() || !job_ || standard[0] == nullptr ||
-        standard[1] == nullptr ||
+    if (!channel_.ok() || !side_.ok() || !errors_.ok() || !job_ ||
+        std::ranges::count(inherited, nullptr) != 0 ||
         InitializeProcThreadAttributeList(startup.lpAttributeList, 1, 0,
                                           &bytes) == 0) {
       return absl::ResourceExhaustedError("cannot prepare a child process: " +
@@ -215,8 +227,8 @@ class WindowsChild final : public Child {
     }
     // It inherits no other handle.
     UpdateProcThreadAttribute(
-        startup.lpAttributeList, 0, PROC_THREAD_ATTRIBUTE_HANDLE_LIST, standard,
-        (standard[2] != nullptr ? 3 : 2) * sizeof(HANDLE), nullptr, nullptr);
+        startup.lpAttributeList, 0, PROC_THREAD_ATTRIBUTE_HANDLE_LIST,
+        inherited.data(), inherited.size() * sizeof(HANDLE), nullptr, nullptr);
     PROCESS_INFORMATION made = {};
     const bool started =
         CreateProcessW(nullptr, line.data(), nullptr, nullptr, TRUE,
@@ -240,6 +252,7 @@ class WindowsChild final : public Child {
   }
 
   Channel& channel() override { return channel_; }
+  Channel& side_channel() override { return side_; }
   Channel& errors() override { return errors_; }
 
   void Terminate() override { Kill(); }
@@ -259,16 +272,28 @@ class WindowsChild final : public Child {
 
  private:
   PipeChannel channel_;
+  PipeChannel side_;
   PipeChannel errors_;
   OwnedHandle job_ = NewJob();
   OwnedHandle process_;
 };
 
+// The next handle that kHandlesVariable lists, or null. No program that this
+// process runs inherits it.
+OwnedHandle TakeInherited(char*& list) {
+  const auto handle = reinterpret_cast<HANDLE>(std::strtoull(list, &list, 10));
+  return OwnedHandle(SetHandleInformation(handle, HANDLE_FLAG_INHERIT, 0) != 0
+                         ? handle
+                         : nullptr);
+}
+
 class WindowsParent final : public Parent {
  public:
-  explicit WindowsParent(OwnedHandle pipe) : channel_(std::move(pipe)) {}
+  WindowsParent(OwnedHandle pipe, char* handles)
+      : channel_(std::move(pipe)), side_(TakeInherited(handles)) {}
 
   PipeChannel& channel() override { return channel_; }
+  Channel& side_channel() override { return side_; }
   bool HasWritten() override { return channel_.HasBytes(); }
   void EndIfGone() override {}  // The parent's job does that.
   void WakeMainThread() override {}
@@ -276,6 +301,7 @@ class WindowsParent final : public Parent {
 
  private:
   PipeChannel channel_;
+  PipeChannel side_;
 };
 
 }  // namespace
@@ -310,7 +336,10 @@ Environment CurrentEnvironment() {
 absl::StatusOr<std::unique_ptr<Parent>> Parent::Open() {
   OwnedHandle pipe = CopyOfStandard(STD_INPUT_HANDLE, FALSE);
   const bool is_pipe = GetFileType(pipe.get()) == FILE_TYPE_PIPE;
-  auto parent = std::make_unique<WindowsParent>(std::move(pipe));
+  char handles[80] = {};
+  GetEnvironmentVariableA(kHandlesVariable, handles, sizeof handles);
+  SetEnvironmentVariableA(kHandlesVariable, nullptr);
+  auto parent = std::make_unique<WindowsParent>(std::move(pipe), handles);
   if (!is_pipe || !parent->channel().ok())
     return absl::FailedPreconditionError("only a host can start a worker");
   SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX);
@@ -320,12 +349,14 @@ absl::StatusOr<std::unique_ptr<Parent>> Parent::Open() {
 absl::StatusOr<std::unique_ptr<Child>> Child::Start(
     const std::vector<std::string>& arguments, const Environment& environment) {
   auto [our_channel, its_channel] = NewPipe();
+  auto [our_side, its_side] = NewPipe(FILE_FLAG_OVERLAPPED);
   auto [our_errors, its_errors] = NewPipe();
   const OwnedHandle output = CopyOfStandard(STD_OUTPUT_HANDLE, TRUE);
   HANDLE standard[] = {its_channel.get(), its_errors.get(), output.get()};
-  auto child = std::make_unique<WindowsChild>(std::move(our_channel),
-                                              std::move(our_errors));
-  if (absl::Status status = child->Run(arguments, environment, standard);
+  auto child = std::make_unique<WindowsChild>(
+      std::move(our_channel), std::move(our_side), std::move(our_errors));
+  if (absl::Status status =
+          child->Run(arguments, environment, standard, {its_side.get()});
       !status.ok()) {
     return status;
   }
