@@ -5,9 +5,11 @@
 #define NDBRIDGE_EMBED_FUNCTION_H_
 
 #include <array>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -29,6 +31,16 @@ struct RepAccess;
 // becomes a Python exception.
 using HostFunction =
     std::function<absl::StatusOr<Value>(const Tuple& arguments)>;
+
+enum class OutputStream : uint8_t { kStdout, kStderr };
+
+// Receives what Python writes to `sys.stdout` and `sys.stderr`, as UTF-8. Each
+// call gets the text of one write, which need not be a whole line, and which is
+// valid only during the call. The function runs without the GIL, on the thread
+// that wrote, and on only one thread at a time. A C++ exception that it throws
+// becomes a Python exception.
+using OutputFunction =
+    std::function<void(OutputStream stream, std::string_view text)>;
 
 // Options of Function::Start. This is a plain value.
 struct StartOptions {

@@ -6,11 +6,9 @@
 
 #include <chrono>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -21,16 +19,6 @@ namespace ndbridge::inline v1 {
 namespace internal {
 class MainThread;
 }  // namespace internal
-
-enum class OutputStream : uint8_t { kStdout, kStderr };
-
-// Receives what Python writes to `sys.stdout` and `sys.stderr`, as UTF-8. Each
-// call gets the text of one write, which need not be a whole line, and which is
-// valid only during the call. The function runs without the GIL, on the thread
-// that wrote, and on only one thread at a time. A C++ exception that it throws
-// becomes a Python exception.
-using OutputFunction =
-    std::function<void(OutputStream stream, std::string_view text)>;
 
 // What happens when a script or a library calls `signal.signal`.
 enum class SignalHandlers : uint8_t {

@@ -8,6 +8,7 @@
 #define NDBRIDGE_EMBED_WORKER_H_
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -26,6 +27,7 @@
 namespace ndbridge::inline v1 {
 namespace internal {
 class ProcessPool;
+struct Slots;
 }  // namespace internal
 
 // Options of Worker::Start and WorkerPool::Start. This is a plain value. On
@@ -58,6 +60,35 @@ struct WorkerOptions {
   std::chrono::milliseconds start_limit = std::chrono::minutes(2);
   // How long Shutdown waits for the call in progress, and for Python to exit.
   std::chrono::milliseconds shutdown_limit = std::chrono::seconds(30);
+  // More variables, on top of `environment`. Worker i of a pool gets item i,
+  // modulo the number of items.
+  std::vector<std::map<std::string, std::string>> environment_of_each = {};
+  // How many calls of `async def` functions one worker may have in progress.
+  // With that many, it takes no call of a Function until one has ended.
+  int max_concurrent = 64;
+  // A worker's process is replaced once it has served this many calls of
+  // Functions, or once its own resident memory, without shared tensors, has
+  // reached this many bytes. 0 is no limit. The process first finishes its
+  // calls, and later ones wait in the queue. Its Objects are lost.
+  int64_t max_calls = 0;
+  int64_t max_memory = 0;
+  // If set, this function gets what scripts write to `sys.stdout` and
+  // `sys.stderr`.
+  OutputFunction output = {};
+};
+
+// The state of some workers at one moment. It counts the calls of Functions and
+// the operations on Objects. This is a plain value.
+struct WorkerHealth {
+  int size = 0;          // The workers that there should be.
+  int ready = 0;         // Those whose process has started, and takes calls.
+  int running = 0;       // The calls in progress.
+  int queued = 0;        // The calls that wait for a worker.
+  int64_t calls = 0;     // The calls that reached a worker and have ended.
+  int64_t restarts = 0;  // The processes that ended unasked, or did not start.
+  int64_t replaced = 0;  // Those that reached `max_calls` or `max_memory`.
+  // How the last of `restarts` ended, or OK if there was none.
+  absl::Status last_failure = {};
 };
 
 // Keeps Python running in one child process, and restarts the process whenever
@@ -115,8 +146,24 @@ class Worker {
   absl::StatusOr<Object> Import(const std::string& module) const;
   absl::StatusOr<Object> ObjectFromBytes(std::string_view bytes) const;
 
+  // Does what Interpreter::AddModule does, for this process and every later
+  // one. The functions run in the host.
+  absl::Status AddModule(const std::string& name,
+                         std::map<std::string, HostFunction> functions) const;
+
   // The operating system's ID of the process, or 0 while there is no process.
   int64_t process_id() const;
+
+  // For a worker of a pool, it leaves out the calls that wait for any worker.
+  // In a forked child, only `size` and `last_failure` are set.
+  WorkerHealth health() const;
+
+  // Makes new calls fail with Unavailable until Resume, and waits until those
+  // that are queued or in progress have ended. Code can still be loaded. If
+  // Drain fails at a limit, calls stay refused, and none is stopped.
+  absl::Status Drain(const CallOptions& options = {});
+  // Takes calls again. A Drain that is still waiting fails with Cancelled.
+  void Resume();
 
   // Fails the calls that have not begun, waits for the call in progress, and
   // lets Python exit. If that takes longer than `shutdown_limit`, Shutdown
@@ -125,6 +172,7 @@ class Worker {
 
  private:
   friend class WorkerPool;
+  friend struct internal::Slots;
 
   Worker(std::shared_ptr<internal::ProcessPool> pool, int slot);
 
@@ -156,18 +204,49 @@ class WorkerPool {
     return all_.LoadScript(path, options);
   }
 
-  // The individual workers, which the pool owns. An Object lives in one
-  // process, so choose one of these workers to make it.
-  absl::Span<const Worker> workers() const { return each_; }
+  // These do what Worker's methods do, for all the workers.
+  absl::Status AddModule(const std::string& name,
+                         std::map<std::string, HostFunction> functions) const {
+    return all_.AddModule(name, std::move(functions));
+  }
+  WorkerHealth health() const { return all_.health(); }
+  absl::Status Drain(const CallOptions& options = {}) {
+    return all_.Drain(options);
+  }
+  void Resume() { all_.Resume(); }
+
+  // The number of workers that there should be.
+  int size() const;
+
+  // The individual workers, which the pool owns, and which stay valid for as
+  // long as it lives. An Object lives in one process, so choose one of these
+  // workers to make it. While Resize has removed a worker, its calls fail with
+  // FailedPrecondition.
+  absl::Span<const Worker> workers() const {
+    return absl::MakeConstSpan(each_).first(static_cast<size_t>(size()));
+  }
+  // One of those. Fails with InvalidArgument if the pool has no such worker.
+  absl::StatusOr<const Worker*> worker(int index) const;
+
+  // Starts workers, or ends the last ones, until there are `size`. No call is
+  // lost: a new worker loads all Functions and Scripts before it takes calls,
+  // and a removed one first finishes its own. Resize waits for both.
+  //
+  // If a new worker fails as Start does, or a limit is reached before all have
+  // started, the pool keeps its size. At a limit while it shrinks, Resize
+  // fails, but the removed workers still end after their calls.
+  absl::Status Resize(int size, const CallOptions& options = {});
 
   // Shuts down all the workers, as Worker::Shutdown does.
   absl::Status Shutdown() { return all_.Shutdown(); }
 
  private:
+  friend struct internal::Slots;
+
   explicit WorkerPool(Worker all) : all_(std::move(all)) {}
 
   Worker all_;
-  std::vector<Worker> each_;
+  std::vector<Worker> each_;  // As many as a pool can ever have.
 };
 
 }  // namespace ndbridge::inline v1

@@ -28,6 +28,19 @@ int64_t Worker::process_id() const {
   return pool_ != nullptr ? pool_->ProcessIdAt(slot_) : 0;
 }
 
+WorkerHealth Worker::health() const { return {}; }
+absl::Status Worker::Drain(const CallOptions& /*options*/) {
+  return absl::UnimplementedError("Drain");
+}
+void Worker::Resume() {}
+int WorkerPool::size() const { return static_cast<int>(each_.size()); }
+absl::StatusOr<const Worker*> WorkerPool::worker(int index) const {
+  return &each_.at(index);
+}
+absl::Status WorkerPool::Resize(int /*size*/, const CallOptions& /*options*/) {
+  return absl::UnimplementedError("Resize");
+}
+
 absl::Status Worker::Shutdown() {
   if (pool_ == nullptr) return absl::OkStatus();
   return internal::CatchNoMemory([&] { return pool_->Shutdown(); });

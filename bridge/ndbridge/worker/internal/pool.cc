@@ -305,6 +305,12 @@ void ProcessPool::AddPreload(std::weak_ptr<Preload> preload) {
   preloads_.push_back(std::move(preload));
 }
 
+void ProcessPool::AddPrelude(std::shared_ptr<Preload> prelude) {
+  const MutexLock lock(mutex_);
+  preloads_.insert(preloads_.begin(), prelude);
+  preludes_.push_back(std::move(prelude));
+}
+
 void ProcessPool::Update(const std::shared_ptr<Preload>& preload,
                          int first_slot, int end_slot) {
   const MutexLock lock(mutex_);

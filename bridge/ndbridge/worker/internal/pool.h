@@ -37,6 +37,25 @@ class Preload {
                         const CallOptions& limits) = 0;
 };
 
+// While it lives, this thread runs a host function for which `process` waits. A
+// call on this thread then fails with FailedPrecondition instead of waiting for
+// a turn that cannot come before the function has returned.
+class AnsweringWorker {
+ public:
+  explicit AnsweringWorker(const WorkerProcess* process)
+      : outer_(std::exchange(current_, process)) {}
+  AnsweringWorker(const AnsweringWorker&) = delete;
+  ~AnsweringWorker() { current_ = outer_; }
+
+  // Null if this thread has none. It is only ever compared.
+  static const WorkerProcess* current() { return current_; }
+
+ private:
+  static constinit inline thread_local const WorkerProcess* current_ = nullptr;
+
+  const WorkerProcess* const outer_;
+};
+
 // Thread-safe. Failures are those of worker.h.
 class ProcessPool : public std::enable_shared_from_this<ProcessPool> {
  public:
@@ -79,6 +98,10 @@ class ProcessPool : public std::enable_shared_from_this<ProcessPool> {
 
   // It is kept only for as long as somebody else keeps it.
   void AddPreload(std::weak_ptr<Preload> preload);
+
+  // Every new process loads it before any of those, in the order of adding. It
+  // is kept until Shutdown. Not for a forked child.
+  void AddPrelude(std::shared_ptr<Preload> prelude);
 
   // Has each of those workers run `preload` again, before its next call. It
   // throws nothing.
@@ -151,6 +174,7 @@ class ProcessPool : public std::enable_shared_from_this<ProcessPool> {
   std::vector<Slot> slots_ ABSL_GUARDED_BY(mutex_);
   std::list<Waiter*> queue_ ABSL_GUARDED_BY(mutex_);
   Preloads preloads_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<Preload>> preludes_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, std::string> sources_ ABSL_GUARDED_BY(mutex_);
   int supervisors_ ABSL_GUARDED_BY(mutex_) = 0;
 };

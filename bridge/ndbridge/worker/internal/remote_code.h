@@ -21,6 +21,10 @@ namespace ndbridge::inline v1::internal {
 
 // One worker, or with kAnySlot, all those of a pool.
 struct Slots {
+  // `pool` is null if they were moved from.
+  static Slots Of(const Worker& worker) { return {worker.pool_, worker.slot_}; }
+  static Slots Of(const WorkerPool& pool) { return Of(pool.all_); }
+
   std::shared_ptr<ProcessPool> pool;
   int slot;
 };
