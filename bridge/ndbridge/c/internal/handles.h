@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "ndbridge/c_api.h"
+#include "ndbridge/convert/internal/c_readers.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/tensor.h"
@@ -29,13 +30,6 @@ inline ndb_tensor* HandleOf(Tensor tensor) {
 inline Tensor TensorOf(const ndb_tensor* tensor) {
   if (tensor != nullptr) RepOf(tensor)->Ref();
   return TensorAccess::Adopt(RepOf(tensor));
-}
-
-// The error for a null argument, or OK.
-template <class T>
-absl::Status NotNull(T* pointer, const char* name) {
-  return pointer != nullptr ? absl::OkStatus()
-                            : ValueError("`", name, "` is NULL");
 }
 
 // Null for OK. It does not throw.
