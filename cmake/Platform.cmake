@@ -45,14 +45,16 @@ endif()
 # Keeps <windows.h>, and its macros, out of the other sources.
 file(GLOB _ndbridge_lone_sources "${NDBRIDGE_INCLUDE_DIR}/ndbridge/platform/internal/windows/*.cc")
 
-# Makes `symbol` all that a module exports. On Windows only what is marked is.
-function(_ndbridge_export_only target symbol)
+# Makes the symbols after `target` all that a module exports. On Windows only what
+# is marked is.
+function(_ndbridge_export_only target)
   set(list "${CMAKE_CURRENT_BINARY_DIR}/${target}.exports")
   if(APPLE)
-    file(CONFIGURE OUTPUT "${list}" CONTENT "_${symbol}\n")
+    list(JOIN ARGN "\n_" symbols)
+    file(CONFIGURE OUTPUT "${list}" CONTENT "_${symbols}\n")
     target_link_options(${target} PRIVATE "LINKER:-exported_symbols_list,${list}")
   elseif(NOT WIN32)
-    file(CONFIGURE OUTPUT "${list}" CONTENT "{ global: ${symbol}; local: *; };\n")
+    file(CONFIGURE OUTPUT "${list}" CONTENT "{ global: ${ARGN}; local: *; };\n")
     target_link_options(${target} PRIVATE "LINKER:--version-script=${list}")
   endif()
 endfunction()

@@ -124,12 +124,14 @@ if(NDBRIDGE_PYTHON)
       "${CMAKE_CURRENT_BINARY_DIR}/ndbridge_generated")
   endforeach()
   target_compile_definitions(ndbridge_embed PRIVATE NDBRIDGE_DEFAULT_PYTHON="${_ndbridge_python}")
+
+  _ndbridge_library(host PUBLIC ndbridge_embed PRIVATE absl::inlined_vector)
 endif()
 
 if(NDBRIDGE_PYTHON AND TARGET Python::Python)
-  add_library(ndbridge_host INTERFACE)
-  add_library(ndbridge::embed ALIAS ndbridge_host)
+  add_library(ndbridge_hosting INTERFACE)
+  add_library(ndbridge::embed ALIAS ndbridge_hosting)
   # libpython comes after the library that needs it, for linkers that read in order.
-  target_link_libraries(ndbridge_host INTERFACE ndbridge_embed Python::Python)
-  target_link_options(ndbridge_host INTERFACE ${_ndbridge_host_link_options})
+  target_link_libraries(ndbridge_hosting INTERFACE ndbridge_host Python::Python)
+  target_link_options(ndbridge_hosting INTERFACE ${_ndbridge_host_link_options})
 endif()

@@ -1,10 +1,10 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 _ndbridge_add_module(_core ${sources})
 target_include_directories(_core PRIVATE "${PROJECT_SOURCE_DIR}")
-target_link_libraries(_core PRIVATE ndbridge::runtime ndbridge_embed Python::NumPy ndbridge_dlpack)
+target_link_libraries(_core PRIVATE ndbridge::runtime ndbridge_host Python::NumPy ndbridge_dlpack)
 target_compile_options(_core PRIVATE ${_ndbridge_options})
 set_target_properties(_core PROPERTIES UNITY_BUILD ${NDBRIDGE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
-_ndbridge_export_only(_core PyInit__core)
+_ndbridge_export_only(_core PyInit__core ndb_host_table)
 
 if(SKBUILD)
   include(Wheel.cmake)

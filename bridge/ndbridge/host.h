@@ -50,6 +50,9 @@ enum ndb_value_kind {
   NDB_IS_OBJECT = 9,  // `object`, which is any Python object.
   // Only for a parameter: any kind but an object.
   NDB_IS_ANY = 10,
+  // For a wrapper whose constructors cannot fail: a value that could not be
+  // made. An entry that gets it fails, with the C string `text` as the reason.
+  NDB_IS_INVALID = 11,
 };
 
 // An argument or a result. A zeroed value is None. Values nest 64 levels deep
@@ -68,7 +71,8 @@ typedef struct ndb_value {
   // The key of an item in a dict. An argument whose `name.data` is not NULL is
   // a keyword argument.
   ndb_string name;
-  // NULL if the value only borrows what it points to, as your arguments do.
+  // NULL if the value only borrows what it points to, as your arguments and the
+  // items of a result do.
   // Otherwise ndb_value_free calls this.
   void (*release)(struct ndb_value* value);
 } ndb_value;
@@ -383,10 +387,10 @@ typedef struct ndb_host_api {
   ndb_error* (*resume)(ndb_handle* workers);
 } ndb_host_api;
 
-// The package exports this function, and the CMake target ndbridge::embed also
-// has it. `python` is NULL, or the program that the entries use by default.
-// Only the first call that names one counts.
-const ndb_host_api* ndb_host_table(const char* python);
+// Returns the table of the runtime that is linked into this binary. The
+// function exists only if you link the CMake target ndbridge::embed. It may be
+// called on any thread.
+const ndb_host_api* ndb_linked_host_api(void);
 
 // NOLINTBEGIN(google-readability-casting, modernize-use-nullptr)
 

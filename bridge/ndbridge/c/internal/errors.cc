@@ -78,8 +78,12 @@ ndb_error* NewError(const absl::Status& status) {
       .value_or(OutOfMemory());
 }
 
+absl::Status BorrowStatus(const ndb_error* error) {
+  return error != nullptr ? error->status : absl::OkStatus();
+}
+
 absl::Status StatusOf(ndb_error* error) {
-  absl::Status status = error != nullptr ? error->status : absl::OkStatus();
+  absl::Status status = BorrowStatus(error);
   FreeError(error);
   return status;
 }

@@ -38,6 +38,9 @@ ndb_error* NewError(const absl::Status& status);
 // Takes over `error`. Null gives OK.
 absl::Status StatusOf(ndb_error* error);
 
+// The same, but it leaves `error` to the caller.
+absl::Status BorrowStatus(const ndb_error* error);
+
 // The body of an entry, from a function that returns a Status.
 template <class Function>
 ndb_error* Entry(Function function) {

@@ -224,22 +224,25 @@ Answer Perform(PyObject* self, const ObjectRequest& request) {
       "the host asks for a method that this ndbridge lacks");
 }
 
-// A request that owns what it points to. No request with limits assigns.
+// A request that owns what it points to.
 struct OwnedRequest {
   explicit OwnedRequest(const ObjectRequest& request)
       : op(request.op),
         name(request.name != nullptr ? *request.name : ""),
         arguments(request.arguments.begin(), request.arguments.end()),
-        keywords(request.keywords != nullptr ? *request.keywords : Keywords()) {
-  }
+        keywords(request.keywords != nullptr ? *request.keywords : Keywords()),
+        value(request.value != nullptr ? *request.value : ObjectLike()) {}
 
   // NOLINTNEXTLINE(google-explicit-constructor)
-  operator ObjectRequest() const { return {op, &name, arguments, &keywords}; }
+  operator ObjectRequest() const {
+    return {op, &name, arguments, &keywords, &value};
+  }
 
   ObjectOp op;
   std::string name;
   std::vector<ObjectLike> arguments;
   Keywords keywords;
+  ObjectLike value;
 };
 
 class PythonObject final : public ObjectRep,

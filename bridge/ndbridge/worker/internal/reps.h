@@ -112,7 +112,15 @@ struct RepAccess {
   static const ObjectRep* RepOf(const ObjectLike& given) {
     return std::get<1>(given.held_).get();
   }
+  static Object ObjectIn(const ObjectLike& given) {
+    return MakeObject(std::get<1>(given.held_));
+  }
 };
+
+// The reply has the form that the request's op calls for. It throws nothing.
+absl::StatusOr<ObjectReply> AskObject(const Object& self,
+                                      const ObjectRequest& request,
+                                      const CallOptions& options = {});
 
 // The one object of a reply, or its error.
 absl::StatusOr<Object> OnlyObject(absl::StatusOr<ObjectReply> reply);
