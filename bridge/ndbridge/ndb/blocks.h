@@ -7,13 +7,15 @@
 #ifndef NDBRIDGE_NDB_BLOCKS_H_
 #define NDBRIDGE_NDB_BLOCKS_H_
 
+#include <Python.h>  // Python must come before the standard headers.
+
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
 #include <utility>
 
-#include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/internal/handle.h"
+#include "ndbridge/ndb/internal/with_python.h"
 #include "ndbridge/ndb/layout.h"
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/tensor.h"

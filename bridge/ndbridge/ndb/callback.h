@@ -6,16 +6,17 @@
 #ifndef NDBRIDGE_NDB_CALLBACK_H_
 #define NDBRIDGE_NDB_CALLBACK_H_
 
+#include <Python.h>  // Python must come before the standard headers.
+
 #include <array>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <new>
 
-#include "ndbridge/core/call_options.h"
-#include "ndbridge/ndb/internal/base.h"
+#include "ndbridge/ndb/call_options.h"
 #include "ndbridge/ndb/internal/handle.h"
+#include "ndbridge/ndb/internal/with_python.h"
 #include "ndbridge/ndb/layout.h"
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/tensor.h"
@@ -23,6 +24,22 @@
 NDB_BEGIN_NAMESPACE
 
 namespace internal {
+
+// Room for `count` plain values. Its `data` is null if memory ran out.
+template <class T>
+struct Scratch {
+  static constexpr size_t kOnStack = 8;
+
+  explicit Scratch(size_t count)
+      : data(count <= kOnStack ? few : new (std::nothrow) T[count]) {}
+  Scratch(const Scratch&) = delete;
+  ~Scratch() {
+    if (data != few) delete[] data;
+  }
+
+  T few[kOnStack];
+  T* data;
+};
 
 // An argument in braces. It borrows a Tensor, to spare its count.
 struct TensorRef {
@@ -35,12 +52,6 @@ struct TensorRef {
 };
 
 }  // namespace internal
-
-// CallOptions gives a call a deadline, or a Cancellation with which to stop it.
-// ndbridge.h uses the same classes, so one Cancellation can stop calls that
-// were made through either interface.
-using ::ndbridge::CallOptions;
-using ::ndbridge::Cancellation;
 
 // A counted reference to a Python callable, which you call with tensors and
 // which returns tensors. It may be copied, called and destroyed with or without
@@ -125,49 +136,7 @@ class Callback
                const CallOptions& options) const;
 };
 
-// Returns whether anything besides `tensor` itself still refers to its memory,
-// such as an array that a callback kept. Ask before you reuse the memory.
-// If there seems to be another user, this function takes the GIL and collects
-// recent garbage. Older garbage counts until Python collects it.
-[[nodiscard]] inline bool InUse(const Tensor& tensor) {
-  return tensor && tensor.api()->in_use(tensor.get()) != 0;
-}
-
 // Implementation details follow.
-
-namespace internal {
-
-// Room for `count` plain values. Its `data` is null if memory ran out.
-template <class T>
-struct Scratch {
-  static constexpr size_t kOnStack = 8;
-
-  explicit Scratch(size_t count)
-      : data(count <= kOnStack ? few : new (std::nothrow) T[count]) {}
-  Scratch(const Scratch&) = delete;
-  ~Scratch() {
-    if (data != few) delete[] data;
-  }
-
-  T few[kOnStack];
-  T* data;
-};
-
-inline ndb_call_options ForTable(const CallOptions& options) {
-  ndb_call_options c = {sizeof c, 0,
-                        reinterpret_cast<const int32_t*>(options.cancellation),
-                        options.same_thread ? 1 : 0};
-  if (options.deadline != CallOptions().deadline) {
-    const auto now = CallOptions::Clock::now();
-    c.timeout_ns =
-        options.deadline > now
-            ? std::chrono::nanoseconds(options.deadline - now).count()
-            : -1;
-  }
-  return c;
-}
-
-}  // namespace internal
 
 template <class Argument>
 Error Callback::CallOn(const Argument* arguments, size_t argument_count,

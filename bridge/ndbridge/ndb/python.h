@@ -7,6 +7,8 @@
 #ifndef NDBRIDGE_NDB_PYTHON_H_
 #define NDBRIDGE_NDB_PYTHON_H_
 
+#include <Python.h>  // Python must come before the standard headers.
+
 #include <cstddef>
 #include <cstdint>
 #include <new>
@@ -14,7 +16,7 @@
 #include <utility>
 
 #include "ndbridge/ndb/array.h"
-#include "ndbridge/ndb/internal/base.h"
+#include "ndbridge/ndb/internal/with_python.h"
 #include "ndbridge/ndb/layout.h"
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/tensor.h"

@@ -5,6 +5,8 @@
 #define NDBRIDGE_NDB_RESULT_H_
 
 #include <cstdint>
+#include <cstdio>
+#include <cstdlib>
 #include <new>
 #include <type_traits>
 #include <utility>
@@ -19,9 +21,6 @@ namespace internal {
 // they may be passed to a binary that never called Import.
 NDBRIDGE_HIDDEN inline const ndb_api* imported_table = nullptr;
 
-// Null, or a check that Import makes once. It fails with an ImportError set.
-NDBRIDGE_HIDDEN inline bool (*check_at_import)(const ndb_api*) = nullptr;
-
 struct InPlace {};
 struct ErrorAccess;
 
@@ -31,14 +30,7 @@ struct ErrorAccess;
 // with the GIL, when your module is initialized. If the ndbridge package is
 // missing or too old, or if a Kernel that exists by then has a malformed
 // signature, it returns false with an ImportError set.
-NDBRIDGE_HIDDEN inline bool Import() {
-  if (internal::imported_table != nullptr) return true;
-  const ndb_api* api = ndb_import();
-  const auto check = internal::check_at_import;
-  if (api == nullptr || (check != nullptr && !check(api))) return false;
-  internal::imported_table = api;
-  return true;
-}
+NDBRIDGE_HIDDEN inline bool Import();
 
 // Returns the C table, for calling the entries that ndb.h does not wrap. The
 // result is null until Import has succeeded, unless the runtime is linked into
@@ -78,11 +70,7 @@ class [[nodiscard]] Error {
 
   // Clears the current Python exception, and returns an Error that holds it. It
   // needs the GIL.
-  static Error FromPython() {
-    if (Api() != nullptr) return Error(Api(), Api()->error_from_python());
-    PyErr_Clear();
-    return internal::NotImported();
-  }
+  inline static Error FromPython();
 
   Error(const Error& other)
       : api_(other.api_),
@@ -113,7 +101,7 @@ class [[nodiscard]] Error {
     if (owns()) return api_->error_message(error_);
     return ok() ? ""
                 : "ndbridge is not loaded; call ndb::Import() when the module "
-                  "is initialized";
+                  "is initialized, or in a host, start Python first";
   }
 
   // For an NDB_COPY_REQUIRED_ERROR, returns the ndb_copy_reason for which the
@@ -124,15 +112,7 @@ class [[nodiscard]] Error {
 
   // Sets this error as the current Python exception and returns null, so that a
   // function can end with `return error.Raise();`. It needs the GIL.
-  NDBRIDGE_COLD PyObject* Raise() const {
-    if (owns()) return api_->error_raise(api_->error_copy(error_));
-    if (ok()) {
-      PyErr_SetString(PyExc_SystemError, "ndb::Error::Raise got no error");
-    } else if (Import()) {  // A failure here says more.
-      PyErr_SetString(PyExc_RuntimeError, message());
-    }
-    return nullptr;
-  }
+  NDBRIDGE_COLD inline PyObject* Raise() const;
 
  private:
   friend struct internal::ErrorAccess;
@@ -158,7 +138,16 @@ inline Error NotImported() {
   return {nullptr, reinterpret_cast<ndb_error*>(&marker)};
 }
 
+[[noreturn]] NDBRIDGE_COLD inline void Die(const Error& error) {
+  std::fprintf(stderr, "ndbridge: %s\n", error.message());
+  std::abort();
+}
+
 struct ErrorAccess {
+  // Null unless `error` is a failure that came from `api`.
+  static const ndb_error* BorrowFor(const ndb_api* api, const Error& error) {
+    return api == error.api_ ? error.error_ : nullptr;
+  }
   // Hands the error over to a caller of `api`.
   static ndb_error* ReleaseTo(const ndb_api* api, Error error) {
     return error.ok() || api == error.api_
@@ -227,6 +216,13 @@ class [[nodiscard]] Result {
   T& operator*() & { return value_; }
   const T& operator*() const& { return value_; }
   T&& operator*() && { return std::move(value_); }
+  // The value. If there is none, these print the error and end the program.
+  T& value() & {
+    if (!ok()) internal::Die(error_);
+    return value_;
+  }
+  const T& value() const& { return const_cast<Result*>(this)->value(); }
+  T value() && { return std::move(value()); }
   // `->` does not compile on a temporary Result. Nothing can have tested a
   // temporary, and a view of its value would dangle after the statement.
   T* operator->() & { return static_cast<T*>(Address()); }
@@ -247,3 +243,8 @@ class [[nodiscard]] Result {
 NDB_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_RESULT_H_
+
+// The functions that need Python's header, which a host does not have.
+#ifdef Py_PYTHON_H
+#include "ndbridge/ndb/internal/with_python.h"
+#endif

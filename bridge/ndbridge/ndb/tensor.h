@@ -227,6 +227,14 @@ inline Result<Tensor> Pin(const Tensor& tensor) {
   return internal::MakeBy<Tensor>(tensor.api(), &ndb_api::pin, tensor.get());
 }
 
+// Returns whether anything besides `tensor` itself still refers to its memory,
+// such as an array that a script kept. Ask before you reuse the memory.
+// If there seems to be another user, this function takes the GIL and collects
+// recent garbage. Older garbage counts until Python collects it.
+[[nodiscard]] inline bool InUse(const Tensor& tensor) {
+  return tensor && tensor.api()->in_use(tensor.get()) != 0;
+}
+
 // Implementation details follow.
 
 namespace internal {

@@ -2,8 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 #include <memory>
+#include <utility>
 
 #include "absl/container/inlined_vector.h"
 #include "ndbridge/c/internal/structs.h"

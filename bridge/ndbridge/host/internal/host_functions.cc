@@ -47,7 +47,8 @@ class UsersFunction {
     NDBRIDGE_RETURN_IF_ERROR(
         StatusOf(run_(context_.get(), values.get()->items, result.get())));
     absl::StatusOr<ObjectLike> read = ReadObjectLike(*result.get());
-    return read.ok() ? std::move(read) : WithContext(read.status(), "the result");
+    return read.ok() ? std::move(read)
+                     : WithContext(read.status(), "the result");
   }
 
  private:
@@ -63,8 +64,10 @@ absl::StatusOr<HostDefinition> ReadDefinition(const ndb_host_function* given) {
   NDBRIDGE_RETURN_IF_ERROR(NotNull(c.name, "name"));
   NDBRIDGE_RETURN_IF_ERROR(NotNull(c.run, "run"));
   if (c.count > kMostParameters)
-    return ValueError("a function has ", kMostParameters, " parameters at most");
-  if (c.count != 0) NDBRIDGE_RETURN_IF_ERROR(NotNull(c.parameters, "parameters"));
+    return ValueError("a function has ", kMostParameters,
+                      " parameters at most");
+  if (c.count != 0)
+    NDBRIDGE_RETURN_IF_ERROR(NotNull(c.parameters, "parameters"));
   HostDefinition definition = {c.name, c.doc != nullptr ? c.doc : ""};
   auto& parameters = definition.parameters.emplace();
   for (size_t i = 0; i < c.count; ++i) {
@@ -73,11 +76,11 @@ absl::StatusOr<HostDefinition> ReadDefinition(const ndb_host_function* given) {
       return WithContext(parameter.status(), absl::StrCat("parameter ", i));
     parameters.push_back(*std::move(parameter));
   }
-  definition.run =
-      [function = std::make_shared<UsersFunction>(c, std::move(context))](
-          absl::Span<const ObjectLike> arguments) {
-        return function->Run(arguments);
-      };
+  definition.run = [function =
+                        std::make_shared<UsersFunction>(c, std::move(context))](
+                       absl::Span<const ObjectLike> arguments) {
+    return function->Run(arguments);
+  };
   return definition;
 }
 
@@ -90,14 +93,17 @@ ndb_error* Define(const ndb_handle* python, const char* module,
     NDBRIDGE_RETURN_IF_ERROR(NotNull(module, "module"));
     return InPythonOf(
         python,
-        [&] { return DefineInPython(module, std::move(one), /*may_join=*/true); },
+        [&] {
+          return DefineInPython(module, std::move(one), /*may_join=*/true);
+        },
         [&](const auto& workers) {
           return DefineInWorkers(workers, module, std::move(one[0]));
         });
   });
 }
 
-ndb_error* MakeCallable(const ndb_host_function* function, ndb_handle** result) {
+ndb_error* MakeCallable(const ndb_host_function* function,
+                        ndb_handle** result) {
   return Entry([&]() -> absl::Status {
     NDBRIDGE_ASSIGN_OR_RETURN(HostDefinition read, ReadDefinition(function));
     return StatusOf(HandleEntry(

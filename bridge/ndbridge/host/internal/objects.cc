@@ -133,7 +133,8 @@ ndb_error* DoOnObject(const ndb_handle* handle, int32_t op, const char* name,
     NDBRIDGE_ASSIGN_OR_RETURN(ObjectReply reply,
                               AskObject(*object, operation.request(), options));
     if (op == NDB_OP_ENTRIES) {
-      const std::vector<ObjectLike> all(reply.objects.begin(), reply.objects.end());
+      const std::vector<ObjectLike> all(reply.objects.begin(),
+                                        reply.objects.end());
       OwnedValue(absl::MakeConstSpan(all)).MoveTo(result);
     } else if (!reply.objects.empty()) {
       OwnedValue(std::move(reply.objects[0])).MoveTo(result);

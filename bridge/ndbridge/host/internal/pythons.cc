@@ -13,15 +13,20 @@
 #include <vector>
 
 #include "ndbridge/c/internal/structs.h"
-#include "ndbridge/embed/internal/installations.h"
 #include "ndbridge/host/internal/handles.h"
+#include "ndbridge/platform/internal/environments.h"
+#include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/paths.h"
 
 namespace ndbridge::inline v1::internal::c {
 namespace {
 
-constinit std::atomic<const std::string*> default_python = nullptr;  // It leaks.
+constinit std::atomic<const std::string*> default_python =
+    nullptr;  // It leaks.
 
-std::string TextOrEmpty(const char* text) { return text != nullptr ? text : ""; }
+std::string TextOrEmpty(const char* text) {
+  return text != nullptr ? text : "";
+}
 
 std::vector<std::string> ReadTexts(const char* const* list) {
   std::vector<std::string> texts;
@@ -58,8 +63,8 @@ absl::StatusOr<ndb_python_options> ReadPythonOptions(
                             ReadStruct(given, "options"));
   UsersContext context(c.release_output, c.output_context);
   if (c.output != nullptr) {
-    options.output = [output = c.output,
-                      kept = std::make_shared<UsersContext>(std::move(context))](
+    options.output = [output = c.output, kept = std::make_shared<UsersContext>(
+                                             std::move(context))](
                          OutputStream stream, std::string_view text) {
       output(kept->get(), stream == OutputStream::kStdout ? 1 : 2, text.data(),
              text.size());
@@ -90,26 +95,30 @@ absl::Status StartHere(const ndb_python_options* given, ndb_handle** result) {
   NDBRIDGE_RETURN_IF_ERROR(NotNull(result, "result"));
   if ((c.environment != nullptr && *c.environment != nullptr) ||
       (c.environment_of_each != nullptr && *c.environment_of_each != nullptr)) {
-    return ValueError("only a worker can have environment variables of its own");
+    return ValueError(
+        "only a worker can have environment variables of its own");
   }
   options.home = TextOrEmpty(c.home);
   options.ignore_sigpipe = (c.flags & NDB_PYTHON_KEEP_SIGPIPE) == 0;
-  static_assert(NDB_SIGNALS_INSTALL == static_cast<int>(SignalHandlers::kInstall));
+  static_assert(NDB_SIGNALS_INSTALL ==
+                static_cast<int>(SignalHandlers::kInstall));
   options.signal_handlers = static_cast<SignalHandlers>(c.signal_handlers);
   NDBRIDGE_ASSIGN_OR_RETURN(Interpreter python, Interpreter::Start(options));
-  *result = new ndb_handle{HostedPython{std::make_unique<Interpreter>(std::move(python))}};
+  *result = new ndb_handle{
+      HostedPython{std::make_unique<Interpreter>(std::move(python))}};
   return absl::OkStatus();
 }
 
-absl::Status StartInWorkers(const ndb_python_options* given,
-                                            int32_t size, ndb_handle** result) {
+absl::Status StartInWorkers(const ndb_python_options* given, int32_t size,
+                            ndb_handle** result) {
   WorkerOptions options;
   NDBRIDGE_ASSIGN_OR_RETURN(const auto c, ReadPythonOptions(given, options));
   NDBRIDGE_RETURN_IF_ERROR(NotNull(result, "result"));
   if (const std::string home = TextOrEmpty(c.home); !home.empty()) {
     if (!options.python.empty() || !options.virtual_env.empty())
       return ValueError("give only one of `virtual_env`, `python` and `home`");
-    options.python = BundledProgram(home);
+    const auto folder = ProgramFile().parent_path() / PathOf(home);
+    options.python = TextOf(folder / InterpreterIn(folder));
   }
   NDBRIDGE_ASSIGN_OR_RETURN(options.environment, ReadVariables(c.environment));
   for (const auto* each = c.environment_of_each;
@@ -127,7 +136,8 @@ absl::Status StartInWorkers(const ndb_python_options* given,
     NDBRIDGE_RETURN_IF_ERROR(status);
   }
   NDBRIDGE_ASSIGN_OR_RETURN(WorkerPool pool, WorkerPool::Start(size, options));
-  *result = new ndb_handle{HostedPython{.pool = std::make_shared<WorkerPool>(std::move(pool))}};
+  *result = new ndb_handle{
+      HostedPython{.pool = std::make_shared<WorkerPool>(std::move(pool))}};
   return absl::OkStatus();
 }
 
@@ -171,11 +181,9 @@ ndb_error* WorkerAt(const ndb_handle* workers, int32_t index,
                     ndb_handle** result) {
   return HandleEntry(result, [&]() -> absl::StatusOr<HostedPython> {
     NDBRIDGE_ASSIGN_OR_RETURN(const WorkerPool* pool, PoolOf(workers));
-    const absl::Span<const Worker> each = pool->workers();
-    if (index < 0 || index >= std::ssize(each))
-      return IndexError("a pool of ", each.size(), " has no worker ", index);
+    NDBRIDGE_ASSIGN_OR_RETURN(const Worker* worker, pool->worker(index));
     return HostedPython{.pool = std::get<HostedPython>(workers->held).pool,
-                        .worker = &each[index]};
+                        .worker = worker};
   });
 }
 
@@ -183,7 +191,8 @@ int64_t ProcessIdOf(const ndb_handle* python) {
   return InPythonOf(
              python, []() -> absl::StatusOr<int64_t> { return 0; },
              [](const auto& workers) -> absl::StatusOr<int64_t> {
-               NDBRIDGE_ASSIGN_OR_RETURN(const Worker* one, OnlyWorker(workers));
+               NDBRIDGE_ASSIGN_OR_RETURN(const Worker* one,
+                                         OnlyWorker(workers));
                return one->process_id();
              })
       .value_or(0);
@@ -198,9 +207,10 @@ ndb_error* ReadHealth(const ndb_handle* python, ndb_health* out) {
         InPythonOf(
             python, []() -> Health { return ValueError("this needs workers"); },
             [](const auto& workers) -> Health { return workers.health(); }));
-    const ndb_health c = {sizeof c,    now.size,     now.ready,
-                          now.running, now.queued,   now.calls,
-                          now.restarts, now.replaced, NewError(now.last_failure)};
+    const ndb_health c = {
+        sizeof c,     now.size,     now.ready,
+        now.running,  now.queued,   now.calls,
+        now.restarts, now.replaced, NewError(now.last_failure)};
     WriteStruct(out, &c, sizeof c);
     return absl::OkStatus();
   });
@@ -240,14 +250,16 @@ void AddPythonEntries(ndb_host_api& host) {
   host.health = ReadHealth;
   host.resize = [](ndb_handle* workers, int32_t size,
                    const ndb_call_options* options) {
-    return PoolEntry(workers, options, [&](WorkerPool& pool, const auto& limits) {
-      return pool.Resize(size, limits);
-    });
+    return PoolEntry(workers, options,
+                     [&](WorkerPool& pool, const auto& limits) {
+                       return pool.Resize(size, limits);
+                     });
   };
   host.drain = [](ndb_handle* workers, const ndb_call_options* options) {
-    return PoolEntry(workers, options, [](WorkerPool& pool, const auto& limits) {
-      return pool.Drain(limits);
-    });
+    return PoolEntry(workers, options,
+                     [](WorkerPool& pool, const auto& limits) {
+                       return pool.Drain(limits);
+                     });
   };
   host.resume = [](ndb_handle* workers) {
     return PoolEntry(workers, nullptr, [](WorkerPool& pool, const auto&) {

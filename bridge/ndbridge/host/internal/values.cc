@@ -61,7 +61,8 @@ class ValueChecker {
   absl::Status CheckItems(const ndb_value& value, int depth) {
     NDBRIDGE_RETURN_IF_ERROR(
         CheckContainer(std::min(value.size, kMaxValues + 1), depth, values_));
-    if (value.size != 0) NDBRIDGE_RETURN_IF_ERROR(NotNull(value.items, "items"));
+    if (value.size != 0)
+      NDBRIDGE_RETURN_IF_ERROR(NotNull(value.items, "items"));
     for (const ndb_value& item : absl::MakeSpan(value.items, value.size)) {
       if (value.kind == NDB_IS_DICT) {
         NDBRIDGE_RETURN_IF_ERROR(NotNull(item.name.data, "name.data"));
@@ -242,8 +243,10 @@ ndb_error* ConvertToKind(const ndb_value* given, int32_t kind, int32_t dtype,
       return TypeError("expected an object, got a value that is only data");
     const Value* plain = RepAccess::ValueOf(read);
     NDBRIDGE_ASSIGN_OR_RETURN(
-        Value value, plain != nullptr ? *plain : RepAccess::ObjectIn(read).ToValue());
-    NDBRIDGE_ASSIGN_OR_RETURN(value, ValueAsKind(std::move(value), kind, dtype));
+        Value value,
+        plain != nullptr ? *plain : RepAccess::ObjectIn(read).ToValue());
+    NDBRIDGE_ASSIGN_OR_RETURN(value,
+                              ValueAsKind(std::move(value), kind, dtype));
     OwnedValue(std::move(value)).MoveTo(result);
     return absl::OkStatus();
   });

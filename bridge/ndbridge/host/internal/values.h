@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <utility>
 
-
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "ndbridge/core/value.h"

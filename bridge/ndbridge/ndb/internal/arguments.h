@@ -4,14 +4,16 @@
 #ifndef NDBRIDGE_NDB_INTERNAL_ARGUMENTS_H_
 #define NDBRIDGE_NDB_INTERNAL_ARGUMENTS_H_
 
+#include <Python.h>  // Python must come before the standard headers.
+
 #include <cstdint>
 #include <optional>
 #include <type_traits>
 #include <utility>
 
-#include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/internal/casting.h"
 #include "ndbridge/ndb/internal/open_arguments.h"
+#include "ndbridge/ndb/internal/with_python.h"
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/tensor.h"
 

@@ -1,9 +1,7 @@
-// What every part of ndb.h begins with.
+// What every part of ndb.h and ndb/host.h begins with.
 
 #ifndef NDBRIDGE_NDB_INTERNAL_BASE_H_
 #define NDBRIDGE_NDB_INTERNAL_BASE_H_
-
-#include <Python.h>
 
 #include "ndbridge/c_api.h"
 #include "ndbridge/platform/internal/compiler.h"

@@ -4,9 +4,11 @@
 #ifndef NDBRIDGE_NDB_INTERNAL_CALLBACK_SLOTS_H_
 #define NDBRIDGE_NDB_INTERNAL_CALLBACK_SLOTS_H_
 
+#include <Python.h>  // Python must come before the standard headers.
+
 #include <utility>
 
-#include "ndbridge/ndb/internal/base.h"
+#include "ndbridge/ndb/internal/with_python.h"
 
 NDB_BEGIN_NAMESPACE
 

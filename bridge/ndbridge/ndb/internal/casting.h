@@ -20,6 +20,8 @@
 #ifndef NDBRIDGE_NDB_INTERNAL_CASTING_H_
 #define NDBRIDGE_NDB_INTERNAL_CASTING_H_
 
+#include <Python.h>  // Python must come before the standard headers.
+
 #include <chrono>
 #include <cstdint>
 #include <exception>
@@ -27,7 +29,7 @@
 #include <thread>
 #include <type_traits>
 
-#include "ndbridge/ndb/internal/base.h"
+#include "ndbridge/ndb/internal/with_python.h"
 
 NDB_BEGIN_NAMESPACE
 

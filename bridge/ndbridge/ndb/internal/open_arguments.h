@@ -4,13 +4,15 @@
 #ifndef NDBRIDGE_NDB_INTERNAL_OPEN_ARGUMENTS_H_
 #define NDBRIDGE_NDB_INTERNAL_OPEN_ARGUMENTS_H_
 
+#include <Python.h>  // Python must come before the standard headers.
+
 #include <cstddef>
 #include <new>
 #include <utility>
 #include <vector>
 
-#include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/internal/kept.h"
+#include "ndbridge/ndb/internal/with_python.h"
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/tensor.h"
 

@@ -5,12 +5,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <exception>
 #include <new>
 #include <type_traits>
 #include <utility>
 
 #include "ndbridge/ndb/internal/arrays.h"
+#include "ndbridge/ndb/internal/catching.h"
 #include "ndbridge/ndb/internal/kernel_call.h"
 #include "ndbridge/ndb/internal/kernel_parameters.h"
 
@@ -20,39 +20,8 @@ struct CudaStream;
 
 namespace internal {
 
-#if defined(__cpp_exceptions) || defined(_CPPUNWIND)
-// The Error for the exception that is being handled.
-NDBRIDGE_COLD NDBRIDGE_NOINLINE inline Error CaughtError() {
-  try {
-    throw;
-  } catch (const std::bad_alloc&) {
-    return {NDB_MEMORY_ERROR, "out of memory"};
-  } catch (const std::exception& exception) {
-    return {NDB_RUNTIME_ERROR, exception.what()};
-  } catch (...) {
-    return {NDB_RUNTIME_ERROR, "C++ threw what is no std::exception"};
-  }
-}
-
-// Calls a function that returns an Error, for a caller that is written in C.
-template <class Function>
-Error CatchAll(Function function) {
-  try {
-    return function();
-  } catch (...) {
-    return CaughtError();
-  }
-}
-#else
-template <class Function>
-Error CatchAll(Function function) {
-  return function();
-}
-#endif
-
-NDBRIDGE_COLD
-NDBRIDGE_NOINLINE inline ndb_error* ReleaseFailure(const ndb_api* api,
-                                                   Error& error) {
+NDBRIDGE_COLD NDBRIDGE_NOINLINE inline ndb_error* ReleaseFailure(
+    const ndb_api* api, Error& error) {
   return ErrorAccess::ReleaseTo(api, std::move(error));
 }
 

@@ -23,8 +23,11 @@ namespace internal {
 // Import must have succeeded.
 class PythonRef {
  public:
-  static PythonRef NewRef(PyObject* object) {
-    return PythonRef(Py_XNewRef(object));
+  // A template, so that only its callers need Python's header.
+  template <class Object>
+  static PythonRef NewRef(Object* object) {
+    Py_IncRef(object);
+    return PythonRef(object);
   }
   PythonRef(PythonRef&& other) noexcept
       : object_(std::exchange(other.object_, nullptr)) {}

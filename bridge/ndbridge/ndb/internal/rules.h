@@ -6,6 +6,8 @@
 #ifndef NDBRIDGE_NDB_INTERNAL_RULES_H_
 #define NDBRIDGE_NDB_INTERNAL_RULES_H_
 
+#include <Python.h>  // Python must come before the standard headers.
+
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -14,11 +16,11 @@
 #include <utility>
 
 #include "ndbridge/ndb/internal/arguments.h"
-#include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/internal/casting.h"
 #include "ndbridge/ndb/internal/kept.h"
 #include "ndbridge/ndb/internal/open_arguments.h"
 #include "ndbridge/ndb/internal/signature.h"
+#include "ndbridge/ndb/internal/with_python.h"
 
 NDB_BEGIN_NAMESPACE
 

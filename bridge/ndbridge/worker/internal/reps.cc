@@ -106,7 +106,8 @@ absl::StatusOr<Object> Object::Attribute(const std::string& name) const {
 
 absl::Status Object::SetAttribute(const std::string& name,
                                   const ObjectLike& value) const {
-  return AskObject(*this,
+  return AskObject(
+             *this,
              {.op = ObjectOp::kSetAttribute, .name = &name, .value = &value})
       .status();
 }
@@ -119,8 +120,8 @@ absl::StatusOr<Object> Object::Item(const ObjectLike& key) const {
 absl::Status Object::SetItem(const ObjectLike& key,
                              const ObjectLike& value) const {
   return AskObject(*this, {.op = ObjectOp::kSetItem,
-                     .arguments = {&key, 1},
-                     .value = &value})
+                           .arguments = {&key, 1},
+                           .value = &value})
       .status();
 }
 
@@ -145,8 +146,8 @@ absl::StatusOr<std::vector<std::pair<Object, Object>>> Object::Entries() const {
 absl::StatusOr<Object> Object::Call(absl::Span<const ObjectLike> arguments,
                                     const Keywords& keywords,
                                     const CallOptions& options) const {
-  return OnlyObject(
-      AskObject(*this, {ObjectOp::kCall, nullptr, arguments, &keywords}, options));
+  return OnlyObject(AskObject(
+      *this, {ObjectOp::kCall, nullptr, arguments, &keywords}, options));
 }
 
 absl::StatusOr<Object> Object::CallMethod(
