@@ -17,6 +17,13 @@ if((LINUX OR MINGW) AND NOT CMAKE_CXX_FLAGS MATCHES sanitize AND NOT Python_SOAB
   set_tests_properties(faults PROPERTIES ENVIRONMENT PYTHONMALLOC=malloc)
 endif()
 
+# It links no ndbridge, and finds this build's package as a user's host would.
+ndbridge_add_tests(headers ndbridge::headers test_workers)
+target_compile_definitions(headers_test PRIVATE
+  HEADERS_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/cpp/headers/script.py")
+add_dependencies(headers_test _core)
+set_property(TEST headers APPEND PROPERTY ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+
 add_executable(shipped hosts/shipped.cc)
 target_link_libraries(shipped PRIVATE ndbridge::embed)
 set_target_properties(shipped PROPERTIES

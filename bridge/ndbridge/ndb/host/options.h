@@ -127,8 +127,8 @@ class OptionsForTable {
     c_.shutdown_limit_ms = Limit(options.shutdown_limit);
     c_.max_queued = Limit(options.max_queued);
     c_.max_concurrent = Limit(options.max_concurrent);
-    c_.max_calls = options.max_calls;
-    c_.max_memory = options.max_memory;
+    c_.max_calls = Limit(options.max_calls);
+    c_.max_memory = Limit(options.max_memory);
     c_.grace_ms = Limit(options.grace);
     c_.start_limit_ms = Limit(options.start_limit);
     // Room for all, so that nothing moves.

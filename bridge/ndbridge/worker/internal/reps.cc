@@ -153,7 +153,7 @@ absl::StatusOr<Object> Object::Call(absl::Span<const ObjectLike> arguments,
 absl::StatusOr<Object> Object::CallMethod(
     const std::string& name, absl::Span<const ObjectLike> arguments,
     const Keywords& keywords, const CallOptions& options) const {
-  return OnlyObject(Ask(
+  return OnlyObject(AskObject(
       *this, {ObjectOp::kCallMethod, &name, arguments, &keywords}, options));
 }
 
