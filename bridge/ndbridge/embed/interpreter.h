@@ -60,6 +60,8 @@ struct InterpreterOptions {
   // closed, as a filter does.
   bool ignore_sigpipe = true;
   SignalHandlers signal_handlers = SignalHandlers::kRefuse;
+  // The Python program whose environment to use, instead of `virtual_env`.
+  std::string python = {};
 };
 
 // Keeps Python running for as long as this object lives. It is

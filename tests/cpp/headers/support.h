@@ -42,21 +42,21 @@ class Anywhere : public ::testing::TestWithParam<bool> {
   }
 };
 
-inline const ndb::Error& ErrorOf(const ndb::Error& error) { return error; }
+inline const ndb::Error& ErrorIn(const ndb::Error& error) { return error; }
 template <class T>
-const ndb::Error& ErrorOf(const ndb::Result<T>& result) {
+const ndb::Error& ErrorIn(const ndb::Result<T>& result) {
   return result.error();
 }
 
 MATCHER(Succeeds, "") {
-  *result_listener << ErrorOf(arg).message();
-  return ErrorOf(arg).ok();
+  *result_listener << ErrorIn(arg).message();
+  return ErrorIn(arg).ok();
 }
 
 MATCHER_P2(Fails, code, text, "") {
-  const std::string message = ErrorOf(arg).message();
-  *result_listener << ndb::CodeOf(ErrorOf(arg)) << ": " << message;
-  return ndb::CodeOf(ErrorOf(arg)) == code &&
+  const std::string message = ErrorIn(arg).message();
+  *result_listener << ndb::CodeOf(ErrorIn(arg)) << ": " << message;
+  return ndb::CodeOf(ErrorIn(arg)) == code &&
          message.find(text) != std::string::npos;
 }
 
