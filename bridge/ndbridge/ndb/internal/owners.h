@@ -29,6 +29,7 @@ class PythonRef {
     Py_IncRef(object);
     return PythonRef(object);
   }
+  PythonRef() = default;
   PythonRef(PythonRef&& other) noexcept
       : object_(std::exchange(other.object_, nullptr)) {}
   PythonRef& operator=(PythonRef&& other) noexcept {
@@ -44,7 +45,7 @@ class PythonRef {
   explicit PythonRef(PyObject* object) : object_(object) {}
 
   const ndb_api* api_ = Api();
-  PyObject* object_;
+  PyObject* object_ = nullptr;
 };
 
 // Whether `object`, which has `spec`, does not keep its elements valid.
