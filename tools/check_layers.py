@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 # the longest prefix that it has, and may include its own layer or an earlier one.
 LAYERS = [
     ["platform/"],
-    ["c_api.h", "host.h"],
+    ["c_api.h", "host.h", "host/internal/loader.h"],
     ["core/"],
     ["sharing/"],
     ["device/"],
@@ -58,10 +58,14 @@ STANDALONE = (
     "core/internal/element_types.h",
     "core/internal/ownership.h",
     "host.h",
+    "host/internal/loader.h",
     "ndb.h",
     "ndb/",
     "platform/internal/compiler.h",
+    "platform/internal/loading.h",
+    "platform/internal/posix/loading.h",
     "platform/internal/system.h",
+    "platform/internal/windows/loading.h",
 )
 
 # The headers in angle brackets that belong to no operating system. Those of

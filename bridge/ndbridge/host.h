@@ -392,6 +392,21 @@ typedef struct ndb_host_api {
 // called on any thread.
 const ndb_host_api* ndb_linked_host_api(void);
 
+// Finds the Python that `options` choose, opens its library and its ndbridge
+// package, and returns the table. It does not start Python. It runs that Python
+// once as a child, for at most `start_limit_ms`. On failure it returns NULL,
+// and you may try again with other options. Unless `message` is NULL, it then
+// stores up to `size` bytes there, with a NUL, that say what to do.
+//
+// A process has one table. Later calls return it, whichever Python they name.
+// If Python is running in this process, that one is used. If the process only
+// has a libpython, the chosen Python must be of the same build. Any thread may
+// call this, and the calling library then stays loaded for good.
+//
+// With NDB_LINKED, it only returns the table of the linked runtime.
+static inline const ndb_host_api* ndb_host_load(
+    const ndb_python_options* options, char* message, size_t size);
+
 // NOLINTBEGIN(google-readability-casting, modernize-use-nullptr)
 
 // Frees what `value` owns, and leaves it None.
@@ -407,5 +422,7 @@ static inline void ndb_value_free(ndb_value* value) {
 #ifdef __cplusplus
 }  // extern "C"
 #endif
+
+#include "ndbridge/host/internal/loader.h"  // IWYU pragma: export
 
 #endif  // NDBRIDGE_HOST_H_

@@ -210,6 +210,7 @@ absl::StatusOr<Interpreter> Interpreter::Start(
     NDBRIDGE_RETURN_IF_ERROR(
         internal::CheckNoNul(options.virtual_env, "virtual_env"));
     NDBRIDGE_RETURN_IF_ERROR(internal::CheckNoNul(options.home, "home"));
+    NDBRIDGE_RETURN_IF_ERROR(internal::CheckNoNul(options.python, "python"));
     NDBRIDGE_RETURN_IF_ERROR(
         internal::CheckPathsAndArgv(options.module_paths, options.argv));
     static constinit internal::Mutex mutex;

@@ -60,7 +60,9 @@ struct InterpreterOptions {
   // closed, as a filter does.
   bool ignore_sigpipe = true;
   SignalHandlers signal_handlers = SignalHandlers::kRefuse;
-  // The Python program whose environment to use, instead of `virtual_env`.
+  // The Python program whose environment to use, as a path or as a name on
+  // PATH. Set it instead of `virtual_env` or `home`. Start may run it once, to
+  // learn what it stands for.
   std::string python = {};
 };
 

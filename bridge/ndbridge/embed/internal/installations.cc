@@ -7,6 +7,7 @@
 #include <fstream>
 #include <functional>
 #include <ios>
+#include <memory>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -18,6 +19,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/platform/internal/environments.h"
 #include "ndbridge/platform/internal/libraries.h"
+#include "ndbridge/platform/internal/loading.h"
 #include "ndbridge/platform/internal/paths.h"
 #include "ndbridge/worker/internal/paths.h"
 
@@ -197,6 +199,54 @@ absl::StatusOr<ChosenPython> ChooseNamedEnvironment(const fs::path& folder) {
   return ChosenPython{prefix, executable};
 }
 
+// Whether `program` is plainly the interpreter of an installation of this
+// version, or a link to that.
+bool IsPlainProgram(const fs::path& program) {
+  const fs::path installation = InstallationOf(program);
+  std::error_code error;
+  return !installation.empty() &&
+         fs::equivalent(program, ProgramIn(installation, kVersion), error);
+}
+
+// The `sys.executable` of `work.program`, which may be a script that starts
+// another, as pyenv's shims are.
+absl::StatusOr<fs::path> AskForExecutable(ndb_sys_work& work, bool isolated) {
+  constexpr char kCode[] = NDB_SYS_DEFINE_ANSWER
+      "import sysconfig\n"
+      "t=sysconfig.get_config_var('Py_GIL_DISABLED') or 0\n"
+      "answer('%d %d %d'%(*sys.version_info[:2],t),sys.executable)";
+  const char* arguments[] = {nullptr, nullptr, isolated ? "-Ic" : "-c", kCode,
+                             nullptr};
+  const char* answer = ndb_sys_ask(&work, arguments, NDB_SYS_LIMIT_MS);
+  if (answer == nullptr) return RuntimeError(work.error);
+  const std::string version =
+      absl::StrCat(kVersion.major_number, " ", kVersion.minor_number, " ",
+                   kVersion.free_threaded ? 1 : 0);
+  if (answer == version) return PathOf(answer + version.size() + 1);
+  return RuntimeError("'", work.program,
+                      "' is another version of Python; this program needs `",
+                      OwnCommand(), "`, or an environment made with it");
+}
+
+absl::StatusOr<ChosenPython> ChooseProgram(const InterpreterOptions& options) {
+  const auto work = std::make_unique<ndb_sys_work>();
+  if (ndb_sys_find_python(work.get(), options.python.c_str()) == 0)
+    return absl::NotFoundError(work->error);
+  fs::path executable = PathOf(AbsolutePath(work->program));
+  if (!IsPlainProgram(executable)) {
+    NDBRIDGE_ASSIGN_OR_RETURN(executable,
+                              AskForExecutable(*work, options.isolated));
+  }
+  if (const fs::path installation = InstallationOf(executable);
+      IsAnotherBuild(installation)) {
+    return AnotherBuildError(installation,
+                             absl::StrCat("'", options.python, "'"),
+                             absl::StrCat("choose `", OwnCommand(),
+                                          "`, or an environment made with it"));
+  }
+  return ChosenPython{{}, executable};
+}
+
 // `home` is the value of PYTHONHOME, which has been checked, or is empty.
 absl::StatusOr<ChosenPython> ChooseDefault(const fs::path& home) {
   const fs::path built_with = PathOf(NDBRIDGE_DEFAULT_PYTHON);
@@ -226,12 +276,17 @@ absl::StatusOr<ChosenPython> ChooseHostedPython(
       CheckSearchPaths(options.module_paths, "`module_paths`"));
   NDBRIDGE_RETURN_IF_ERROR(
       CheckSearchPaths(PathsInVariable("PYTHONPATH", options), "PYTHONPATH"));
+  if (!options.python.empty() &&
+      (!options.virtual_env.empty() || !options.home.empty())) {
+    return ValueError("give only one of `virtual_env`, `python` and `home`");
+  }
   if (!options.home.empty()) return ChooseBundle(options);
   const std::vector<std::string> homes = PathsInVariable("PYTHONHOME", options);
   for (const std::string& home : homes) {
     if (IsAnotherBuild(PathOf(home)))
       return AnotherBuildError(PathOf(home), "PYTHONHOME", "unset PYTHONHOME");
   }
+  if (!options.python.empty()) return ChooseProgram(options);
   const fs::path environment =
       ChooseEnvironment(options.virtual_env, options.isolated);
   if (!environment.empty()) return ChooseNamedEnvironment(environment);

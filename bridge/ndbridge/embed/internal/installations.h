@@ -20,8 +20,9 @@ struct ChosenPython {
 
 // The Python that `options` and the process's variables choose. CPython would
 // run with any standard library that it finds, so this fails, and says what to
-// do, if that is not the one of the libpython in this process. It only reads
-// files. One caller at a time, before Python starts.
+// do, if that is not the one of the libpython in this process. It reads
+// files, and may run `options.python`. One caller at a time, before Python
+// starts.
 absl::StatusOr<ChosenPython> ChooseHostedPython(
     const InterpreterOptions& options);
 
