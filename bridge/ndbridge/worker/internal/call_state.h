@@ -5,6 +5,7 @@
 
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -32,13 +33,21 @@ class CallState {
   // As in PendingCall.
   bool done();
   absl::StatusOr<Value> Await(const CallOptions& options);
-  void Cancel() { cancellation_.Cancel(); }
+  void Cancel() {
+    cancellation_.Cancel();
+    if (on_cancel_) on_cancel_();
+  }
+
+  // Has Cancel call `wake`, which must neither block nor throw, so that nothing
+  // needs to poll. Only FunctionRep::Start may call this.
+  void OnCancel(std::function<void()> wake) { on_cancel_ = std::move(wake); }
 
  private:
   Cancellation cancellation_;
   const CallOptions limits_;
   const int64_t process_;
   decltype(StartOptions::on_done) on_done_;
+  std::function<void()> on_cancel_;
   absl::StatusOr<Value> result_;  // Constant from the call of `on_done_`.
 
   Mutex mutex_;
