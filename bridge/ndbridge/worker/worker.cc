@@ -8,6 +8,7 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/worker/internal/pool.h"
+#include "ndbridge/worker/internal/remote_code.h"
 
 namespace ndbridge::inline v1 {
 
@@ -28,17 +29,18 @@ int64_t Worker::process_id() const {
   return pool_ != nullptr ? pool_->ProcessIdAt(slot_) : 0;
 }
 
-WorkerHealth Worker::health() const { return {}; }
-absl::Status Worker::Drain(const CallOptions& /*options*/) {
-  return absl::UnimplementedError("Drain");
+WorkerHealth Worker::health() const {
+  return pool_ != nullptr ? pool_->HealthAt(slot_) : WorkerHealth();
 }
-void Worker::Resume() {}
-int WorkerPool::size() const { return static_cast<int>(each_.size()); }
-absl::StatusOr<const Worker*> WorkerPool::worker(int index) const {
-  return &each_.at(index);
+
+absl::Status Worker::Drain(const CallOptions& options) {
+  return internal::WithSlots({pool_, slot_}, [&](const auto& slots) {
+    return slots.pool->Drain(options);
+  });
 }
-absl::Status WorkerPool::Resize(int /*size*/, const CallOptions& /*options*/) {
-  return absl::UnimplementedError("Resize");
+
+void Worker::Resume() {
+  if (pool_ != nullptr) pool_->Resume();
 }
 
 absl::Status Worker::Shutdown() {
@@ -52,10 +54,29 @@ absl::StatusOr<WorkerPool> WorkerPool::Start(int size,
     NDBRIDGE_ASSIGN_OR_RETURN(const auto pool,
                               internal::ProcessPool::Start(size, options));
     WorkerPool workers(Worker(pool, internal::kAnySlot));
-    for (int slot = 0; slot < size; ++slot)
+    workers.each_.reserve(internal::kMostWorkers);
+    for (int slot = 0; slot < internal::kMostWorkers; ++slot)
       workers.each_.push_back(Worker(pool, slot));
     return workers;
   });
+}
+
+int WorkerPool::size() const {
+  return all_.pool_ != nullptr ? all_.pool_->size() : 0;
+}
+
+absl::StatusOr<const Worker*> WorkerPool::worker(int index) const {
+  const int count = size();
+  if (index >= 0 && index < count) return &each_[index];
+  return internal::CatchNoMemory([&] {
+    return internal::ValueError("a pool of ", count, " has no worker ", index);
+  });
+}
+
+absl::Status WorkerPool::Resize(int size, const CallOptions& options) {
+  return internal::WithSlots(
+      internal::Slots::Of(*this),
+      [&](const auto& slots) { return slots.pool->Resize(size, options); });
 }
 
 }  // namespace ndbridge::inline v1

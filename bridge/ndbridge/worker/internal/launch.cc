@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -49,24 +50,9 @@ std::string SettledModulePath(const std::string& variable) {
   return absl::StrJoin(folders, std::string(1, separator));
 }
 
-}  // namespace
-
-CallOptions::Clock::time_point After(std::chrono::milliseconds wait) {
-  return CallOptions::Clock::now() + std::clamp<std::chrono::milliseconds>(
-                                         wait, {}, std::chrono::years(100));
-}
-
-absl::StatusOr<Launch> PlanLaunch(const WorkerOptions& options) {
-  NDBRIDGE_RETURN_IF_ERROR(
-      CheckPathsAndArgv(options.module_paths, options.argv));
-  if (options.max_queued < 0) return ValueError("max_queued is negative");
-  NDBRIDGE_ASSIGN_OR_RETURN(const std::string python, ChoosePython(options));
-  // Both flags keep the working folder off the module path.
-  Launch launch = {options,
-                   {python, options.isolated ? "-I" : "-P", "-u", "-Xutf8",
-                    "-Xfaulthandler", "-m", "ndbridge._worker"},
-                   CurrentEnvironment()};
-  for (const auto& [name, value] : options.environment) {
+absl::Status SetVariables(const std::map<std::string, std::string>& variables,
+                          Launch& launch) {
+  for (const auto& [name, value] : variables) {
     NDBRIDGE_RETURN_IF_ERROR(CheckNoNul(name + value, "a variable"));
     if (name.empty() || name.find('=') != std::string::npos)
       return ValueError("'", name, "' cannot be the name of a variable");
@@ -76,12 +62,44 @@ absl::StatusOr<Launch> PlanLaunch(const WorkerOptions& options) {
       found != launch.environment.end()) {
     found->second = SettledModulePath(found->second);
   }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+CallOptions::Clock::time_point After(std::chrono::milliseconds wait) {
+  return CallOptions::Clock::now() + std::clamp<std::chrono::milliseconds>(
+                                         wait, {}, std::chrono::years(100));
+}
+
+absl::StatusOr<std::vector<Launch>> PlanLaunches(const WorkerOptions& options) {
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckPathsAndArgv(options.module_paths, options.argv));
+  if (options.max_queued < 0) return ValueError("max_queued is negative");
+  if (options.max_calls < 0) return ValueError("max_calls is negative");
+  if (options.max_memory < 0) return ValueError("max_memory is negative");
+  if (options.max_concurrent < 1)
+    return ValueError("max_concurrent must be at least 1");
+  NDBRIDGE_ASSIGN_OR_RETURN(const std::string python, ChoosePython(options));
+  // Both flags keep the working folder off the module path.
+  Launch launch = {options,
+                   {python, options.isolated ? "-I" : "-P", "-u", "-Xutf8",
+                    "-Xfaulthandler", "-m", "ndbridge._worker"},
+                   CurrentEnvironment()};
+  launch.options.environment_of_each.clear();
+  NDBRIDGE_RETURN_IF_ERROR(SetVariables(options.environment, launch));
   List paths;
   for (const std::string& path : options.module_paths)
     paths.emplace_back(AbsolutePath(path));
   launch.start_values = {NDB_VERSION, std::move(paths),
                          List(options.argv.begin(), options.argv.end())};
-  return launch;
+  std::vector<Launch> launches;
+  for (const auto& variables : options.environment_of_each) {
+    launches.push_back(launch);
+    NDBRIDGE_RETURN_IF_ERROR(SetVariables(variables, launches.back()));
+  }
+  if (launches.empty()) launches.push_back(std::move(launch));
+  return launches;
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -24,8 +24,9 @@ struct Launch {
   std::vector<Value> start_values;  // For Command::kStart.
 };
 
-// Fails as Worker::Start does for its options. Any thread.
-absl::StatusOr<Launch> PlanLaunch(const WorkerOptions& options);
+// One for each item of `environment_of_each`, or else just one. Fails as
+// Worker::Start does for its options. Any thread.
+absl::StatusOr<std::vector<Launch>> PlanLaunches(const WorkerOptions& options);
 
 // The moment `wait` from now, which may be any duration. Any thread.
 CallOptions::Clock::time_point After(std::chrono::milliseconds wait);

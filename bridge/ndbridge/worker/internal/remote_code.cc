@@ -22,19 +22,32 @@ absl::StatusOr<SharedRemoteHandle> RemoteCode::Loaded(
 
 void RemoteCode::LoadInto(WorkerProcess& process, int slot,
                           const CallOptions& limits) {
-  if (slot < first_slot() || slot >= end_slot() || KillsWorkers()) return;
+  if ((slots_.slot != kAnySlot && slots_.slot != slot) || KillsWorkers())
+    return;
   const absl::Status status =
       CatchNoMemory([&] { return NumberIn(process, slot, limits).status(); });
   if (!process.serves() || absl::IsDeadlineExceeded(status)) ++fatal_loads_;
 }
 
+absl::Status RemoteCode::LoadAt(
+    int slot, const CallOptions& options,
+    absl::FunctionRef<absl::Status(const ProcessPool::Turn&)> load) const {
+  const absl::StatusOr<ProcessPool::Turn> turn = TurnToLoad(slot, options);
+  if (turn.ok()) return load(*turn);
+  if (slots_.slot == kAnySlot && turn.status() == ProcessPool::RemovedError())
+    return absl::OkStatus();
+  return turn.status();
+}
+
 // All at once, because an import can take seconds.
 absl::Status RemoteCode::LoadEverywhere(const CallOptions& options) {
+  NDBRIDGE_RETURN_IF_ERROR(slots_.pool->CheckMayWait(slots_.slot));
   slots_.pool->AddPreload(weak_from_this());
-  const auto load_at = [&](int slot) -> absl::Status {
-    NDBRIDGE_ASSIGN_OR_RETURN(const auto turn, TurnToLoad(slot, options));
-    return AfterLimits(NumberIn(turn.process(), slot, options).status(),
-                       options);
+  const auto load_at = [&](int slot) {
+    return LoadAt(slot, options, [&](const ProcessPool::Turn& turn) {
+      return AfterLimits(NumberIn(turn.process(), slot, options).status(),
+                         options);
+    });
   };
   using Task = std::packaged_task<absl::Status()>;
   std::vector<std::unique_ptr<Task>> tasks;

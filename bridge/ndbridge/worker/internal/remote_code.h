@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/embed/function.h"
@@ -52,8 +53,14 @@ class RemoteCode : public Preload,
   // Waits for a worker in which to load code, even if the queue is full.
   absl::StatusOr<ProcessPool::Turn> TurnToLoad(
       int slot, const CallOptions& options) const {
-    return slots_.pool->TakeTurn(slot, options, /*queue_limit=*/false);
+    return slots_.pool->TakeTurn(slot, options, Use::kLoad);
   }
+
+  // Runs `load` with such a turn. Code for a whole pool skips a worker that
+  // Resize has just removed.
+  absl::Status LoadAt(
+      int slot, const CallOptions& options,
+      absl::FunctionRef<absl::Status(const ProcessPool::Turn&)> load) const;
 
   // The script at `path` as it is on disk, for all the workers to load at once.
   // It lacks the files that only running the script would find.

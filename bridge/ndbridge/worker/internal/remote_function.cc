@@ -12,6 +12,7 @@
 #include "ndbridge/core/internal/limits.h"
 #include "ndbridge/platform/internal/paths.h"
 #include "ndbridge/worker/internal/paths.h"
+#include "ndbridge/worker/internal/per_slot.h"
 #include "ndbridge/worker/internal/remote_code.h"
 #include "ndbridge/worker/internal/reps.h"
 
@@ -26,19 +27,32 @@ class RemoteFunction final : public RemoteCode, public FunctionRep {
       : RemoteCode(slots),
         command_(command),
         values_(std::move(values)),
-        script_(std::move(script)),
-        loaded_(slots.pool->size()) {}
+        script_(std::move(script)) {}
 
   absl::StatusOr<Value> Call(absl::Span<const Value> arguments,
                              const CallOptions& options) override {
-    NDBRIDGE_ASSIGN_OR_RETURN(const ProcessPool::Turn turn,
-                              slots().pool->TakeTurn(slots().slot, options));
-    NDBRIDGE_ASSIGN_OR_RETURN(const uint64_t number,
-                              NumberIn(turn.process(), turn.slot(), options));
-    absl::StatusOr<Outcome> outcome =
-        turn.process().Ask(Command::kCall, number, arguments, options);
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        ProcessPool::Turn turn,
+        slots().pool->TakeTurn(slots().slot, options, Use::kFunction));
+    absl::StatusOr<Outcome> outcome = Ask(turn, arguments, options);
+    if (outcome.ok() && outcome->pending != nullptr) {
+      turn.LeavePending();
+      NDBRIDGE_ASSIGN_OR_RETURN(outcome->value,
+                                outcome->pending->Await(options));
+    }
     NDBRIDGE_RETURN_IF_ERROR(AfterLimits(outcome.status(), options));
     return std::move(outcome->value);
+  }
+
+  absl::Status Start(std::vector<Value> arguments,
+                     std::shared_ptr<CallState> state) override {
+    auto request =
+        [this, kept = shared_from_this(), arguments = std::move(arguments)](
+            const ProcessPool::Turn& turn, const CallOptions& limits) {
+          return Ask(turn, arguments, limits);
+        };
+    return slots().pool->StartCall(slots().slot, std::move(request),
+                                   std::move(state));
   }
 
   absl::StatusOr<uint64_t> NumberIn(WorkerProcess& process, int slot,
@@ -49,12 +63,12 @@ class RemoteFunction final : public RemoteCode, public FunctionRep {
       NDBRIDGE_ASSIGN_OR_RETURN(target,
                                 script_->NumberIn(process, slot, options));
     }
-    if (!IsIn(loaded_[slot], process)) {
+    SharedRemoteHandle& loaded = loaded_[slot];
+    if (!IsIn(loaded, process)) {
       NDBRIDGE_ASSIGN_OR_RETURN(
-          loaded_[slot],
-          Loaded(process.Ask(command_, target, values_, options)));
+          loaded, Loaded(process.Ask(command_, target, values_, options)));
     }
-    return loaded_[slot]->number();
+    return loaded->number();
   }
 
   bool KillsWorkers() const override {
@@ -63,10 +77,18 @@ class RemoteFunction final : public RemoteCode, public FunctionRep {
   }
 
  private:
+  absl::StatusOr<Outcome> Ask(const ProcessPool::Turn& turn,
+                              absl::Span<const Value> arguments,
+                              const CallOptions& options) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const uint64_t number,
+                              NumberIn(turn.process(), turn.slot(), options));
+    return turn.process().Ask(Command::kCall, number, arguments, options);
+  }
+
   const Command command_;
   const std::vector<Value> values_;
   const std::shared_ptr<RemoteCode> script_;
-  std::vector<SharedRemoteHandle> loaded_;  // For each slot.
+  PerSlot<SharedRemoteHandle> loaded_;
 };
 
 // Runs a file of FunctionFromScript for the first time. The first worker to

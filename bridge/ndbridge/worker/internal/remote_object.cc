@@ -18,14 +18,18 @@ namespace {
 
 class RemoteObject final : public ObjectRep {
  public:
-  RemoteObject(Slots slots, SharedRemoteHandle handle)
-      : slots_(std::move(slots)), handle_(std::move(handle)) {}
+  RemoteObject(const std::shared_ptr<ProcessPool>& pool,
+               const ProcessPool::Turn& turn, SharedRemoteHandle handle)
+      : slots_{pool, turn.slot()},
+        retirement_(turn.retirement()),
+        handle_(std::move(handle)) {}
 
-  static ObjectReply ReplyFrom(const Slots& slots, Outcome outcome) {
+  static ObjectReply ReplyFrom(const std::shared_ptr<ProcessPool>& pool,
+                               const ProcessPool::Turn& turn, Outcome outcome) {
     ObjectReply reply = {std::move(outcome.value)};
     for (SharedRemoteHandle& handle : outcome.handles) {
       reply.objects.push_back(RepAccess::MakeObject(
-          std::make_shared<RemoteObject>(slots, std::move(handle))));
+          std::make_shared<RemoteObject>(pool, turn, std::move(handle))));
     }
     return reply;
   }
@@ -33,21 +37,31 @@ class RemoteObject final : public ObjectRep {
   absl::StatusOr<ObjectReply> Do(const ObjectRequest& request,
                                  const CallOptions& options) const override {
     if (handle_->process() == nullptr) return Lost();
-    NDBRIDGE_ASSIGN_OR_RETURN(const ProcessPool::Turn turn,
-                              slots_.pool->TakeTurn(slots_.slot, options));
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const ProcessPool::Turn turn,
+        slots_.pool->TakeTurn(slots_.slot, options, Use::kObject));
     if (handle_->process().get() != &turn.process()) return Lost();
     absl::StatusOr<Outcome> outcome = turn.process().Ask(
         Command::kObject, handle_->number(),
         [&](WireWriter& out) { return PutRequest(request, out); }, options);
     NDBRIDGE_RETURN_IF_ERROR(AfterLimits(outcome.status(), options));
-    return ReplyFrom(slots_, *std::move(outcome));
+    return ReplyFrom(slots_.pool, turn, *std::move(outcome));
   }
 
   bool is_none() const override { return handle_->is_none(); }
   _object* get() const override { return nullptr; }
 
  private:
-  static absl::Status Lost() {
+  absl::Status Lost() const {
+    if (*retirement_ == Retirement::kReplaced) {
+      return RuntimeError(
+          "the Object was in a worker's process that has been replaced, at "
+          "max_calls or max_memory; make it again");
+    }
+    if (*retirement_ == Retirement::kRemoved) {
+      return RuntimeError(
+          "the Object was in a worker that Resize has removed; make it again");
+    }
     return RuntimeError(
         "the Object was in a worker's process that has ended, as after a crash "
         "or a late call that outlasted its grace period; make it again");
@@ -67,7 +81,7 @@ class RemoteObject final : public ObjectRep {
           "the Object is another process's; only data can cross, so pass its "
           "ToValue() instead, which a host function does not have");
     }
-    if (other->handle_->process() == nullptr) return Lost();
+    if (other->handle_->process() == nullptr) return other->Lost();
     out.Put(other->handle_->number());
     return absl::OkStatus();
   }
@@ -97,6 +111,7 @@ class RemoteObject final : public ObjectRep {
   }
 
   Slots slots_;
+  SharedRetirement retirement_;
   SharedRemoteHandle handle_;
 };
 
@@ -105,8 +120,9 @@ absl::StatusOr<Object> MakeRemoteObject(const Slots& worker, Command command,
                                         std::string_view text) {
   return WithSlots(worker, [&](const Slots& slots) -> absl::StatusOr<Object> {
     const Value value = text;
-    NDBRIDGE_ASSIGN_OR_RETURN(const ProcessPool::Turn turn,
-                              slots.pool->TakeTurn(slots.slot, {}));
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const ProcessPool::Turn turn,
+        slots.pool->TakeTurn(slots.slot, {}, Use::kObject));
     return RemoteObjectOf(slots.pool, turn,
                           turn.process().Ask(command, 0, {&value, 1}, {}));
   });
@@ -118,8 +134,7 @@ absl::StatusOr<Object> RemoteObjectOf(const std::shared_ptr<ProcessPool>& pool,
                                       const ProcessPool::Turn& turn,
                                       absl::StatusOr<Outcome> outcome) {
   if (!outcome.ok()) return outcome.status();
-  return OnlyObject(
-      RemoteObject::ReplyFrom({pool, turn.slot()}, *std::move(outcome)));
+  return OnlyObject(RemoteObject::ReplyFrom(pool, turn, *std::move(outcome)));
 }
 
 }  // namespace internal

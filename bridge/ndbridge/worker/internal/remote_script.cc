@@ -11,12 +11,12 @@
 #include <string>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/limits.h"
 #include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/worker/internal/paths.h"
+#include "ndbridge/worker/internal/per_slot.h"
 #include "ndbridge/worker/internal/remote_code.h"
 #include "ndbridge/worker/internal/reps.h"
 
@@ -27,24 +27,24 @@ namespace {
 class RemoteScript final : public RemoteCode, public ScriptRep {
  public:
   RemoteScript(const Slots& slots, std::string path)
-      : RemoteCode(slots),
-        path_(std::move(path)),
-        serving_(slots.pool->size()) {}
+      : RemoteCode(slots), path_(std::move(path)) {}
 
   absl::Status Load(const CallOptions& options) {
     NDBRIDGE_ASSIGN_OR_RETURN(std::string sources,
                               FetchSources(path_, options));
-    Accept(std::make_shared<Version>(1, serving_.size(), std::move(sources)));
+    Accept(std::make_shared<Version>(1, std::move(sources)));
     return LoadEverywhere(options);
   }
 
   absl::Status Reload(const CallOptions& options) override {
     NDBRIDGE_ASSIGN_OR_RETURN(const Change change, BeginChange(options));
-    auto version =
-        std::make_shared<Version>(accepted_number_ + 1, serving_.size(), "");
+    auto version = std::make_shared<Version>(accepted_number_ + 1, "");
     // One worker at a time, so that the others go on serving.
-    for (int slot = first_slot(); slot < end_slot(); ++slot)
-      NDBRIDGE_RETURN_IF_ERROR(PrepareAt(*version, slot, options));
+    for (int slot = first_slot(); slot < end_slot(); ++slot) {
+      NDBRIDGE_RETURN_IF_ERROR(LoadAt(slot, options, [&](const auto& turn) {
+        return PrepareAt(*version, turn, options);
+      }));
+    }
     NDBRIDGE_RETURN_IF_ERROR(CheckLimits(options));
     Accept(std::move(version));
     slots().pool->Update(shared_from_this(), first_slot(), end_slot());
@@ -85,15 +85,15 @@ class RemoteScript final : public RemoteCode, public ScriptRep {
     bool is_reload = false;  // Otherwise it is a new script.
   };
   struct Version {
-    Version(uint64_t number, size_t slots, std::string sources)
-        : number(number), sources(std::move(sources)), prepared(slots) {}
+    Version(uint64_t number, std::string sources)
+        : number(number), sources(std::move(sources)) {}
 
     const uint64_t number;
     Mutex mutex;
     // The first worker to load it completes its sources.
     std::string sources ABSL_GUARDED_BY(mutex);
     bool complete ABSL_GUARDED_BY(mutex) = false;
-    std::vector<Prepared> prepared;  // For each slot.
+    PerSlot<Prepared> prepared;
   };
   struct Serving {
     SharedRemoteHandle script;
@@ -143,10 +143,9 @@ class RemoteScript final : public RemoteCode, public ScriptRep {
     return absl::OkStatus();
   }
 
-  absl::Status PrepareAt(Version& version, int slot,
+  absl::Status PrepareAt(Version& version, const ProcessPool::Turn& turn,
                          const CallOptions& options) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const ProcessPool::Turn turn,
-                              TurnToLoad(slot, options));
+    const int slot = turn.slot();
     NDBRIDGE_RETURN_IF_ERROR(Prepare(version, turn.process(), slot, options));
     const Prepared& prepared = version.prepared[slot];
     if (prepared.is_reload) return absl::OkStatus();
@@ -193,7 +192,7 @@ class RemoteScript final : public RemoteCode, public ScriptRep {
   }
 
   const std::string path_;
-  std::vector<Serving> serving_;  // For each slot.
+  PerSlot<Serving> serving_;
 
   std::atomic<bool> changing_ = false;
   std::set<std::string> functions_;  // `changing_` guards it.
