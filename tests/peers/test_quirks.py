@@ -1,7 +1,5 @@
 """What is particular to each framework but torch."""
 
-import sys
-
 import ml_dtypes as md
 import ndbridge as nb
 import numpy as np
@@ -122,8 +120,7 @@ def test_tensorflows_other_types():
 
 
 def test_a_host_gets_torch_and_jax_results_without_a_copy():
-    # conda's torch finds MKL only through the search path of conda's own python.
-    run_host("Peers.ResultsComeBackWithoutACopy", LD_LIBRARY_PATH=f"{sys.prefix}/lib")
+    run_host("Peers.ResultsComeBackWithoutACopy")
 
 
 def test_a_pillow_image():

@@ -9,13 +9,6 @@ from script_corpus import outcome
 
 pytest.importorskip("torch")
 
-
-@pytest.fixture(autouse=True)
-def condas_libraries(monkeypatch):
-    """conda's torch finds MKL only through the search path of conda's own python."""
-    monkeypatch.setenv("LD_LIBRARY_PATH", f"{sys.prefix}/lib")
-
-
 MODULES = {
     "job": """
         import pathlib, torch, net

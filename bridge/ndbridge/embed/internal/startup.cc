@@ -34,6 +34,11 @@ constexpr char kStartupSource[] = {
     0};
 constinit EmbeddedFile startup_py(kStartupSource);
 
+constexpr char kRunPathSource[] = {
+#include "run_path_py.inc"
+    0};
+constinit EmbeddedFile run_path_py(kRunPathSource);
+
 absl::Status InitializeFor(const fs::path& prefix, const fs::path& executable,
                            const InterpreterOptions& options) {
   PyPreConfig before;
@@ -106,6 +111,7 @@ absl::Status Prepare(const fs::path& prefix,
     return RuntimeError("Python started in '", Str(actual.get()), "', not in '",
                         TextOf(prefix), "'; check PYTHONHOME and pyvenv.cfg");
   }
+  NDBRIDGE_RETURN_IF_ERROR(run_path_py.Call("lend_run_path", nullptr).status());
   const absl::StatusOr<PyRef> problem =
       startup_py.Call("numpy_problem", "i", options.home.empty() ? 0 : 1);
   if (!problem.ok()) {
@@ -131,6 +137,13 @@ absl::Status StartThreadsAsPythonDoes() {
                                .status());
   done = true;
   return absl::OkStatus();
+}
+
+// If this code is the package's, which a host's loader has opened, makes that
+// the package that scripts import.
+absl::Status PinPackage() {
+  const std::string file = TextOf(LibraryFileOf(&startup_py));
+  return startup_py.Call("pin_package", "y", file.c_str()).status();
 }
 
 // Puts `folder` first on sys.path, unless it is there.
@@ -180,6 +193,7 @@ absl::Status StartPython(const InterpreterOptions& options) {
 }
 
 absl::Status JoinPython(const InterpreterOptions& options) {
+  NDBRIDGE_RETURN_IF_ERROR(PinPackage());
   NDBRIDGE_RETURN_IF_ERROR(Initialize());
   for (size_t i = options.module_paths.size(); i-- > 0;) {
     NDBRIDGE_RETURN_IF_ERROR(AddModulePath(options.module_paths[i]));

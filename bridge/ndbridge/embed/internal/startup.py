@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec
 
 PACKAGES = ["numpy", "ml_dtypes"]
 
@@ -26,6 +27,38 @@ def inherit_as_from_main(is_hosts_thread: Callable[[], bool]) -> None:
         return bool(original.fget(thread))
 
     threading.Thread.daemon = original.getter(daemon)
+
+
+class Pinned:
+    """Finds the modules that it has files for, whatever is on `sys.path`."""
+
+    def __init__(self, files: dict[str, str]) -> None:
+        self.files = files
+
+    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
+        file = self.files.get(name)
+        return importlib.util.spec_from_file_location(name, file) if file else None
+
+
+def pin_package(binary: bytes) -> None:
+    """Makes `import ndbridge` give the package that has `binary`, if one has it."""
+    core = os.fsdecode(binary)
+    folder, name = os.path.split(core)
+    if os.path.basename(folder) != "ndbridge" or not name.startswith("_core."):
+        return
+    if (imported := sys.modules.get("ndbridge._core")) is not None:
+        other = imported.__file__ or ""
+        if other != core and not os.path.samefile(other, core):
+            raise RuntimeError(
+                f"this host has opened '{core}', but Python has already imported "
+                f"'{other}'; give ndb_host_load the environment that Python uses"
+            )
+        return
+    files = {"ndbridge._core": core}
+    # An editable installation keeps the rest elsewhere.
+    if os.path.exists(package := os.path.join(folder, "__init__.py")):
+        files["ndbridge"] = package
+    sys.meta_path.insert(0, Pinned(files))
 
 
 def numpy_problem(bundled: bool) -> str:
