@@ -24,6 +24,20 @@ target_compile_definitions(headers_test PRIVATE
 add_dependencies(headers_test _core)
 set_property(TEST headers APPEND PROPERTY ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 
+# The loader's host: alone, beside a libpython of its own, and as a plug-in.
+add_executable(c_host hosts/c_host.c)
+add_executable(c_host_linked hosts/c_host.c)
+add_library(c_plugin MODULE hosts/c_host.c)
+foreach(target c_host c_host_linked c_plugin)
+  set_target_properties(${target} PROPERTIES LINK_LIBRARIES "ndbridge::headers;Threads::Threads")
+  target_compile_options(${target} PRIVATE -std=c11 -pedantic-errors -O0)
+endforeach()
+target_link_libraries(c_host_linked PRIVATE Python::Python)
+target_compile_definitions(c_host_linked PRIVATE WITH_LIBPYTHON)
+add_executable(c_plugin_host hosts/loader.cc)
+target_compile_definitions(c_plugin_host PRIVATE PLUGIN="$<TARGET_FILE:c_plugin>")
+add_dependencies(c_host c_host_linked c_plugin c_plugin_host _core)
+
 add_executable(shipped hosts/shipped.cc)
 target_link_libraries(shipped PRIVATE ndbridge::embed)
 set_target_properties(shipped PROPERTIES

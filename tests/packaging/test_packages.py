@@ -43,7 +43,7 @@ def test_the_wheel_stands_alone(wheel, tmp_path):
         assert "libcuda" not in line
         assert "libabsl" not in line or str(tmp_path) in line
     symbols = shell("nm", "-D", "--defined-only", "--format=just-symbols", module)
-    assert symbols.split() == ["PyInit__core"]
+    assert symbols.split() == ["PyInit__core", "ndb_host_table"]
     notices = (tmp_path / "ndbridge/THIRD_PARTY_NOTICES.txt").read_text()
     for part in ("Abseil", "Highway", "DLPack", "END OF TERMS AND CONDITIONS"):
         assert part in notices
