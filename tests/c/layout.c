@@ -2,14 +2,8 @@
 // changes, except that a struct with a `struct_size` may grow. Compiling this
 // file as strict C11, without Python's headers, is the test.
 
-#include <stddef.h>
-
 #include "ndbridge/c_api.h"
-
-#define SIZE(type, size) _Static_assert(sizeof(type) == (size), #type)
-#define AT(type, field, offset) \
-  _Static_assert(offsetof(type, field) == (offset), #field)
-#define IS(constant, value) _Static_assert((constant) == (value), #constant)
+#include "pins.h"
 
 SIZE(ndb_device, 8);
 AT(ndb_device, type, 0);

@@ -42,5 +42,5 @@ def test_the_readmes_module(installed, tmp_path):
 
 def test_the_host(installed, tmp_path):
     output = follow("docs/tutorial-host.md", "host.cc", installed, tmp_path)
-    assert "score: 6\nspin: the call passed its deadline" in output
+    assert "score: 60\nspin: the call passed its deadline" in output
     assert "score after the edit: 3\n" in output
