@@ -235,7 +235,7 @@ typedef struct ndb_health {
 // `release` or ndb_value_free.
 typedef struct ndb_host_api {
   size_t struct_size;
-  uint32_t version;  // The package's NDB_HOST_VERSION.
+  uint64_t version;  // The package's NDB_HOST_VERSION.
   const ndb_api* api;
 
   // These two add and drop a reference, and ignore NULL. Dropping the last one

@@ -1,5 +1,7 @@
 // Pins host.h, on which compiled hosts rely, as layout.c pins c_api.h.
 
+#define NDB_LINKED  // Without the loader, which is no part of the interface.
+
 #include "ndbridge/host.h"
 #include "pins.h"
 

@@ -127,15 +127,19 @@ def test_the_generated_files_are_current():
         assert path.read_text("utf-8") == text, "run tools/generate.py"
 
 
-def test_every_name_of_the_header_is_pinned():
-    code = re.sub(r"//.*", "", HEADER.read_text("utf-8"))
-    pinned = (ROOT / "tests/c/layout.c").read_text("utf-8")
+@pytest.mark.parametrize(
+    ("header", "table", "pins"),
+    [("c_api.h", "ndb_api", "layout.c"), ("host.h", "ndb_host_api", "host_layout.c")],
+)
+def test_every_name_of_the_header_is_pinned(header, table, pins):
+    code = re.sub(r"//.*", "", HEADER.with_name(header).read_text("utf-8"))
+    pinned = (ROOT / "tests/c" / pins).read_text("utf-8")
     for constant in re.findall(r"(NDB_\w+) = ", code):
         assert f"IS({constant}, " in pinned
     for entry in re.findall(
-        r"^  \w[\w *]*\(\*(\w+)\)", code[code.index("struct ndb_api") :], re.M
+        r"^  \w[\w *]*\(\*(\w+)\)", code[code.index(f"struct {table}") :], re.M
     ):
-        assert f"AT(ndb_api, {entry}, " in pinned
+        assert f"AT({table}, {entry}, " in pinned
 
 
 def test_the_versions_agree():

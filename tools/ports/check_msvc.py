@@ -35,7 +35,7 @@ def mingw_flags(compiler: str) -> list[str]:
 def commands(build: Path) -> list[list[str]]:
     # The C table under MSVC's own ABI, which needs none of its headers.
     layout = ["--target=x86_64-pc-windows-msvc", "-ffreestanding", "-std=c11"]
-    layout += ["-Wpadded", f"-I{ROOT}/bridge", f"{ROOT}/tests/c/layout.c"]
+    layout += ["-Wpadded", f"-I{ROOT}/bridge", *map(str, ROOT.glob("tests/c/*.c"))]
     found = [["clang-22", *STRICT, *layout]]
     entries = json.loads((build / "compile_commands.json").read_text("utf-8"))
     system = mingw_flags(shlex.split(entries[-1]["command"])[0].replace("gcc", "g++"))

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <functional>
+#include <string>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "ndbridge/embed/loan.h"
 #include "ndbridge/embed/object.h"
 #include "ndbridge/ndb.h"
+#include "ndbridge/ndb/host.h"
 #include "tests/cpp/python/support.h"
 
 namespace {
@@ -287,6 +289,58 @@ array = np.ones(3)
   const PyRef nested = Eval("[array, {'k': array}]");
   FailEachAllocation(
       [&](const auto&) { return ValueFromPython(nested.get()).ok(); });
+}
+
+// This binary links the runtime, so ndb/host.h uses that and loads nothing.
+TEST_F(AllocationTest, HostingTable) {
+  const ndb::Interpreter python = ndb::Interpreter::Start().value();
+  ASSERT_EQ(python.host(), ndb_linked_host_api());
+  const auto pair = [](const ndb::Dict& dict, const std::string& text) {
+    return Unfailing([&] { return ndb::Tuple{dict, text}; });
+  };
+  const std::string long_text(100, 'x');
+  ASSERT_TRUE(
+      python.Define("table", "pair", pair, {"a", {"b", long_text}}).ok());
+  const ndb::Function function =
+      python.FunctionFromModule("table", "pair").value();
+  const ndb::Object object =
+      python.Import("table").value().Attribute("pair").value();
+  const auto nested = [&](std::shared_ptr<void> owner) {
+    return Unfailing([&] {
+      const ndb::Spec spec(data_, {4});
+      return ndb::Dict{
+          {long_text,
+           ndb::List{ndb::Tensor::Wrap(std::move(owner), spec).value(),
+                     long_text}}};
+    });
+  };
+  FailEachAllocation([&](std::shared_ptr<void> owner) {
+    const ndb::Result<ndb::Value> result = function(nested(std::move(owner)));
+    return result && result->As<ndb::List>();
+  });
+  FailEachAllocation([&](std::shared_ptr<void> owner) {
+    const ndb::Result<ndb::Object> result = object(nested(std::move(owner)));
+    return result && result->ToValue();
+  });
+  FailEachAllocation([&](std::shared_ptr<void> owner) {
+    const ndb_host_parameter parameter = {"x", NDB_IS_TEXT};
+    const ndb_host_function definition = {
+        sizeof definition,
+        "f",
+        long_text.c_str(),
+        &parameter,
+        1,
+        [](void*, const ndb_value*, ndb_value*) -> ndb_error* {
+          return nullptr;
+        },
+        Unfailing([&] { return new std::shared_ptr<void>(std::move(owner)); }),
+        [](void* kept) { delete static_cast<std::shared_ptr<void>*>(kept); }};
+    ndb_handle* made = nullptr;
+    const ndb::Error error(ndb::Api(),
+                           python.host()->make_function(&definition, &made));
+    python.host()->release(made);
+    return error.ok();
+  });
 }
 
 }  // namespace

@@ -38,7 +38,8 @@ TEST(Table, RefusesMalformedValues) {
   EXPECT_THAT(call(OfKind(NDB_IS_ANY)), Refused("kind 10"));
   EXPECT_THAT(call(OfKind(NDB_IS_TEXT, 1)), Refused("`text` is NULL"));
   EXPECT_THAT(call(OfKind(NDB_IS_TEXT, SIZE_MAX, "")), Refused("bytes"));
-  EXPECT_THAT(call(OfKind(NDB_IS_TEXT, 1, "\xff")), Refused("argument 0"));
+  EXPECT_THAT(call(OfKind(NDB_IS_TEXT, 1, "\xff")),
+              Refused("UnicodeDecodeError"));
   EXPECT_THAT(call(OfKind(NDB_IS_TENSOR)), Refused("`tensor` is NULL"));
   EXPECT_THAT(call(OfKind(NDB_IS_LIST, 1)), Refused("`items` is NULL"));
   EXPECT_THAT(call(OfKind(NDB_IS_OBJECT, 0, echo.get())),
