@@ -121,8 +121,10 @@ absl::StatusOr<ObjectLike> WithObjects(const ndb_value& value) {
   for (const ndb_value& given : absl::MakeSpan(value.items, value.size)) {
     NDBRIDGE_ASSIGN_OR_RETURN(ObjectLike item, WithObjects(given));
     if (value.kind == NDB_IS_DICT) {
-      entries.emplace_back(std::string(given.name.data, given.name.size),
-                           std::move(item));
+      const ndb_value key = {.kind = NDB_IS_TEXT,
+                             .text = given.name.data,
+                             .size = given.name.size};
+      entries.emplace_back(PlainValue(key), std::move(item));
     } else {
       items.push_back(std::move(item));
     }
