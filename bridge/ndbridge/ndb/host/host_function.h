@@ -23,9 +23,9 @@ NDB_BEGIN_NAMESPACE
 // its default, written as `{"gain", 2.0}`. It borrows the name.
 struct Parameter {
   // NOLINTNEXTLINE(google-explicit-constructor)
-  Parameter(const char* name) : name(name) {}
-  Parameter(const char* name, Value fallback)
-      : name(name), fallback(std::move(fallback)), has_fallback(true) {}
+  Parameter(const char* called) : name(called) {}
+  Parameter(const char* called, Value value)
+      : name(called), fallback(std::move(value)), has_fallback(true) {}
 
   const char* name;
   Value fallback;
