@@ -58,7 +58,8 @@ struct WorkerOptions {
   // How long Python may take to start. After a restart, this also limits the
   // loading of each Script and Function.
   std::chrono::milliseconds start_limit = std::chrono::minutes(2);
-  // How long Shutdown waits for the call in progress, and for Python to exit.
+  // How long Shutdown waits for the calls in progress, and for Python to exit.
+  // A process that is replaced or removed has as long to exit.
   std::chrono::milliseconds shutdown_limit = std::chrono::seconds(30);
   // More variables, on top of `environment`. Worker i of a pool gets item i,
   // modulo the number of items.
@@ -69,7 +70,9 @@ struct WorkerOptions {
   // A worker's process is replaced once it has served this many calls of
   // Functions, or once its own resident memory, without shared tensors, has
   // reached this many bytes. 0 is no limit. The process first finishes its
-  // calls, and later ones wait in the queue. Its Objects are lost.
+  // calls, and later ones wait in the queue. Its Objects are lost. A process
+  // that starts with more than `max_memory` is replaced once it has grown by
+  // half.
   int64_t max_calls = 0;
   int64_t max_memory = 0;
   // If set, this function gets what scripts write to `sys.stdout` and
@@ -92,8 +95,9 @@ struct WorkerHealth {
 };
 
 // Keeps Python running in one child process, and restarts the process whenever
-// it ends. A Worker runs one call at a time, and queues the others. It is
-// thread-safe, except for moving and destroying it.
+// it ends. A Worker runs one call at a time, and queues the others, but a
+// Function that is an `async def` lets the next call begin while it awaits. A
+// Worker is thread-safe, except for moving and destroying it.
 //
 // A Worker's Functions, Objects and Scripts work like those of this process,
 // and may outlive the Worker.
@@ -110,15 +114,16 @@ struct WorkerHealth {
 // Besides the script's own errors, a call can fail with:
 //
 //   Unavailable         The process ended during the call. The message says
-//                       how, and includes the end of its error output.
+//                       how, and includes the end of its error output. Or Drain
+//                       has been called.
 //   DeadlineExceeded    The call passed its deadline.
 //   Cancelled           The call was cancelled. For both of these errors, the
 //                       message says where the script was, or that it has not
 //                       stopped yet.
 //   ResourceExhausted   The queue is full, or shared memory has run out.
 //   DataLoss            The reply was malformed, and the worker was killed.
-//   FailedPrecondition  The Object is lost, the worker has been shut down, or
-//                       this is a forked child of the host.
+//   FailedPrecondition  The Object is lost, the worker has been shut down or
+//                       removed, or this is a forked child of the host.
 //
 // While restarts keep failing, calls fail with the error of the last attempt.
 class Worker {
@@ -159,15 +164,17 @@ class Worker {
   WorkerHealth health() const;
 
   // Makes new calls fail with Unavailable until Resume, and waits until those
-  // that are queued or in progress have ended. Code can still be loaded. If
-  // Drain fails at a limit, calls stay refused, and none is stopped.
+  // that are queued or in progress have ended. It also waits for their
+  // `on_done`, unless one of those calls it. Code can still be loaded. If Drain
+  // fails at a limit, calls stay refused, and none is stopped.
   absl::Status Drain(const CallOptions& options = {});
   // Takes calls again. A Drain that is still waiting fails with Cancelled.
   void Resume();
 
-  // Fails the calls that have not begun, waits for the call in progress, and
+  // Fails the calls that have not begun, waits for those in progress, and
   // lets Python exit. If that takes longer than `shutdown_limit`, Shutdown
-  // kills the process and fails with DeadlineExceeded.
+  // kills the process and fails with DeadlineExceeded. Within that limit, it
+  // also waits for `on_done` as Drain does.
   absl::Status Shutdown();
 
  private:
@@ -188,9 +195,10 @@ class WorkerPool {
   static absl::StatusOr<WorkerPool> Start(int size,
                                           const WorkerOptions& options = {});
 
-  // These load the same code in every worker. Each call then goes to any worker
-  // that is free. Script::Reload takes effect in all workers at one moment, or
-  // fails and changes none. Script::Module returns the first worker's module.
+  // These load the same code in every worker. Each call then goes to the least
+  // busy of those that are free. Script::Reload takes effect in all workers at
+  // one moment, or fails and changes none. Script::Module returns the first
+  // worker's module.
   absl::StatusOr<Function> FunctionFromModule(const std::string& module,
                                               const std::string& name) const {
     return all_.FunctionFromModule(module, name);
@@ -232,9 +240,9 @@ class WorkerPool {
   // lost: a new worker loads all Functions and Scripts before it takes calls,
   // and a removed one first finishes its own. Resize waits for both.
   //
-  // If a new worker fails as Start does, or a limit is reached before all have
-  // started, the pool keeps its size. At a limit while it shrinks, Resize
-  // fails, but the removed workers still end after their calls.
+  // If a new worker fails to start or to load that code, or a limit is reached
+  // before all are ready, Resize fails and the pool keeps its size. At a limit
+  // while it shrinks, Resize fails, but the workers are removed all the same.
   absl::Status Resize(int size, const CallOptions& options = {});
 
   // Shuts down all the workers, as Worker::Shutdown does.

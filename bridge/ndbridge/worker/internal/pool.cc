@@ -100,7 +100,7 @@ absl::Status ProcessPool::Grow(int size, const CallOptions& options) {
     Slot& slot = slots_[wanted_];
     // It may still have the process from before it was removed.
     slot.tried = slot.IsReady();
-    slot.start_error = absl::OkStatus();
+    slot.start_error = slot.load_error = absl::OkStatus();
     slot.supervised =
         slot.supervised ||
         StartThread("ndbridge-worker", RunFor<&ProcessPool::Supervise>, &slot);
@@ -112,6 +112,10 @@ absl::Status ProcessPool::Grow(int size, const CallOptions& options) {
     bool all_tried = true;
     for (int i = first; i < size && error.ok(); ++i) {
       error = Unshared(slots_[i].start_error);
+      if (error.ok() && !slots_[i].load_error.ok()) {
+        error = WithContext(slots_[i].load_error,
+                            "a new worker cannot load the pool's code");
+      }
       all_tried &= slots_[i].tried;
     }
     return all_tried || !error.ok();

@@ -38,9 +38,10 @@ inline constexpr int kMostWorkers = 1024;
 class Preload {
  public:
   virtual ~Preload() = default;
-  // It may be called again for a process that has the code already.
-  virtual void LoadInto(WorkerProcess& process, int slot,
-                        const CallOptions& limits) = 0;
+  // It may be called again for a process that has the code already. It fails
+  // only for code that has been loaded before, and throws nothing.
+  virtual absl::Status LoadInto(WorkerProcess& process, int slot,
+                                const CallOptions& limits) = 0;
 };
 
 // What has a slot's turn. The last two count as calls, which a full queue or
@@ -185,7 +186,8 @@ class ProcessPool : public std::enable_shared_from_this<ProcessPool> {
     Preloads updates = {};
     bool supervised = false;
     bool tried = false;
-    absl::Status start_error = {};  // Of the last try.
+    absl::Status start_error = {};  // These two are of the last try.
+    absl::Status load_error = {};
     // From reaching a limit until the next process has started.
     bool replacing = false;
     int pending = 0;             // The calls whose coroutines are running.
@@ -225,8 +227,8 @@ class ProcessPool : public std::enable_shared_from_this<ProcessPool> {
   void Tick(Slot& slot, bool idle);
   void Handshake(Slot& slot);
   void Maintain(Slot& slot);
-  void LoadAll(const Preloads& preloads, int slot, WorkerProcess& process,
-               const Cancellation* stop) const;
+  absl::Status LoadAll(const Preloads& preloads, int slot,
+                       WorkerProcess& process, const Cancellation* stop) const;
   int64_t MemoryLimitOf(const WorkerProcess& process);
   void Weigh(Slot& slot);
   void FinishStart(Slot& slot, absl::Status error)

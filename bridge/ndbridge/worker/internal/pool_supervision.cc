@@ -115,6 +115,7 @@ void ProcessPool::Tick(Slot& slot, bool idle) {
 
 void ProcessPool::Handshake(Slot& slot) {
   WorkerProcess& process = *slot.process;
+  absl::Status load_error;
   absl::Status error = CatchNoMemory([&] {
     MutexLock copying(mutex_);
     slot.updates.clear();
@@ -124,7 +125,7 @@ void ProcessPool::Handshake(Slot& slot) {
         process.Handshake(launches_[slot.index % launches_.size()],
                           {After(options().start_limit), &stop_}));
     if (!NDBRIDGE_FAULT("restarted_worker_loads_nothing"))
-      LoadAll(preloads, slot.index, process, &stop_);
+      load_error = LoadAll(preloads, slot.index, process, &stop_);
     return absl::OkStatus();
   });
   if (!error.ok()) process.Kill();
@@ -133,6 +134,7 @@ void ProcessPool::Handshake(Slot& slot) {
   slot.life.healthy_from = After(kHealthyLife);
   slot.life.preload_replies = process.replies();
   slot.life.memory_limit = memory_limit;
+  slot.load_error = std::move(load_error);
   FinishStart(slot, std::move(error));
 }
 
@@ -163,15 +165,19 @@ void ProcessPool::NoteFailure(Slot& slot) {
   });
 }
 
-void ProcessPool::LoadAll(const Preloads& preloads, int slot,
-                          WorkerProcess& process,
-                          const Cancellation* stop) const {
+// Returns the first error.
+absl::Status ProcessPool::LoadAll(const Preloads& preloads, int slot,
+                                  WorkerProcess& process,
+                                  const Cancellation* stop) const {
+  absl::Status status;
   for (const std::weak_ptr<Preload>& each : preloads) {
     const std::shared_ptr<Preload> preload = each.lock();
     if (preload == nullptr || !process.serves()) continue;
-    preload->LoadInto(process, slot, {After(options().start_limit), stop});
+    status.Update(
+        preload->LoadInto(process, slot, {After(options().start_limit), stop}));
     process.FinishLateCall(stop);
   }
+  return status;
 }
 
 // Finishes a late call and runs the updates. With neither, it sends an empty
@@ -190,7 +196,7 @@ void ProcessPool::Maintain(Slot& slot) {
     }).IgnoreError();
   }
   process.FinishLateCall(nullptr);
-  LoadAll(updates, slot.index, process, nullptr);
+  LoadAll(updates, slot.index, process, nullptr).IgnoreError();
 }
 
 // A limit that a new process has reached already would end each in turn.

@@ -20,13 +20,14 @@ absl::StatusOr<SharedRemoteHandle> RemoteCode::Loaded(
   return outcome->handles[0];
 }
 
-void RemoteCode::LoadInto(WorkerProcess& process, int slot,
-                          const CallOptions& limits) {
+absl::Status RemoteCode::LoadInto(WorkerProcess& process, int slot,
+                                  const CallOptions& limits) {
   if ((slots_.slot != kAnySlot && slots_.slot != slot) || KillsWorkers())
-    return;
-  const absl::Status status =
+    return absl::OkStatus();
+  absl::Status status =
       CatchNoMemory([&] { return NumberIn(process, slot, limits).status(); });
   if (!process.serves() || absl::IsDeadlineExceeded(status)) ++fatal_loads_;
+  return has_loaded_ ? status : absl::OkStatus();
 }
 
 absl::Status RemoteCode::LoadAt(
@@ -66,6 +67,7 @@ absl::Status RemoteCode::LoadEverywhere(const CallOptions& options) {
   }
   absl::Status status;
   for (auto& result : results) status.Update(result.get());
+  has_loaded_ = status.ok();
   return status;
 }
 

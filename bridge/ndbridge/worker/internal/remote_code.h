@@ -78,8 +78,8 @@ class RemoteCode : public Preload,
   // calls, so that it does not take the others with it.
   virtual bool KillsWorkers() const { return fatal_loads_ >= 2; }
 
-  void LoadInto(WorkerProcess& process, int slot,
-                const CallOptions& limits) final;
+  absl::Status LoadInto(WorkerProcess& process, int slot,
+                        const CallOptions& limits) final;
 
  protected:
   static bool IsIn(const SharedRemoteHandle& handle,
@@ -93,6 +93,7 @@ class RemoteCode : public Preload,
  private:
   const Slots slots_;
   std::atomic<int> fatal_loads_ = 0;
+  std::atomic<bool> has_loaded_ = false;
 };
 
 // The function that `command` gives for `values`, in each of those workers.
