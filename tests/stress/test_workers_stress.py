@@ -1,4 +1,4 @@
-"""Workers that are killed or interrupted under load. NDBRIDGE_STRESS scales that."""
+"""Workers that are killed, stopped or changed under load. NDBRIDGE_STRESS scales it."""
 
 import os
 
@@ -35,3 +35,18 @@ def test_deadlines_leave_a_workers_locks_free():
         timeout=1200,
     )
     assert "PASSED  ] 1 test" in output
+
+
+def test_resizing_draining_and_replacement_lose_no_call():
+    output = run(
+        BUILD / "tests/workers_test",
+        "--gtest_filter=Driven.IsChangedUnderLoad",
+        env=os.environ | {"COUNT": str(max(int(100 * SCALE), 3))},
+        timeout=1200,
+    )
+    assert "PASSED  ] 1 test" in output
+    lines = [line.split() for line in output.splitlines()]
+    samples = np.array([line[1:] for line in lines if line[:1] == ["sample"]], int)
+    descriptors, threads = samples.T
+    assert descriptors.max() < 96, samples
+    assert threads.max() < 64, samples
