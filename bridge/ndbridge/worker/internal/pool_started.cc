@@ -178,7 +178,7 @@ bool ProcessPool::AddFinisher() {
     pool.FinishEnded();
   };
   if (!RunInBackground(finish, this)) return false;
-  next_finisher_ = shared_from_this();
+  next_finisher_ = overseer_;
   return true;
 }
 
