@@ -24,6 +24,7 @@ GUARDS = {
     "forked_child_holds_nothing": "a_holder_keeps_what_its_creator_has_dropped",
     "offered_memory_not_kept": "a_message_keeps_what_its_sender_has_dropped",
     "received_tensor_not_checked": "Replies.WithRandomDamageNeverCrash",
+    "ring_count_not_checked": "Faults.AMalformedReplyIsAnError",
     "dead_workers_channel_stays_open": "Faults.ADeathIsNoticedWhileAChildKeeps*",
     "restarted_worker_loads_nothing": "Faults.ShortDeadlinesDoNotKeep*",
     "wake_signal_raises_anywhere": "Faults.TheWakeSignalLeavesNoLockHeld",

@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "ndbridge/worker/internal/messages.h"
 #include "tests/cpp/workers/support.h"
 
 namespace ndbridge::test {
@@ -130,27 +129,6 @@ TEST(Faults, FailedRestartsAreReportedAndBackOff) {
   std::filesystem::remove(scratch.Path("sitecustomize.py"));
   EXPECT_GE(starts[4] - starts[3], 0.38);  // A pause can only come out longer.
   EXPECT_TRUE(Eventually([&] { return echo(1).ok(); }));
-}
-
-TEST(Faults, AMalformedReplyIsAnError) {
-  if (NDBRIDGE_WINDOWS)
-    GTEST_SKIP() << "a script has no descriptor for the channel";
-  const Worker worker = NewWorker();
-  const auto scribble = [f = In(worker, "scribble")](
-                            std::vector<uint32_t> words, bool then_exit) {
-    const auto count = std::ssize(words);
-    return f(TensorOf(std::move(words), {count}), then_exit);
-  };
-  constexpr uint32_t kMark = internal::kMessageMark;
-  EXPECT_THAT(scribble({1}, false),
-              HasCode(StatusCode::kDataLoss, "does not begin"));
-  EXPECT_THAT(scribble({kMark, UINT32_MAX}, false),
-              HasCode(StatusCode::kDataLoss, "limit"));
-  EXPECT_THAT(scribble({kMark, 4, 0x6300}, false),
-              HasCode(StatusCode::kDataLoss, "no known kind"));
-  EXPECT_THAT(scribble({kMark, 1 << 30, 0}, true),
-              HasCode(StatusCode::kUnavailable, "code 0"));
-  EXPECT_THAT(In(worker, "echo")(1), IsOk());
 }
 
 TEST(Ending, RunsExitHandlersAndLeavesNothing) {

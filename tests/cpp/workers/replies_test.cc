@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <random>
 #include <string>
 #include <string_view>
@@ -15,12 +16,14 @@
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/views.h"
 #include "ndbridge/worker/internal/messages.h"
+#include "ndbridge/worker/internal/ring_channel.h"
 #include "tests/cpp/workers/support.h"
 
 namespace ndbridge::test {
 namespace {
 
 using internal::Reply;
+using internal::Rings;
 
 // It hands out its bytes in pieces of any size, and is then closed.
 class Recording final : public internal::Channel {
@@ -52,12 +55,68 @@ absl::StatusOr<std::chrono::milliseconds> NoHurry() {
   return internal::Channel::kForever;
 }
 
-absl::StatusOr<Reply> Receive(const std::string& bytes,
-                              size_t piece = SIZE_MAX) {
-  Recording channel(bytes, piece);
+// A worker, in the place of the host's socket. Whenever the host would sleep,
+// it puts another piece of its reply into the ring, and then calls `tamper`.
+class FakeWorker final : public internal::Channel {
+ public:
+  FakeWorker(Recording reply, absl::FunctionRef<void(Rings&)> tamper)
+      : reply_(std::move(reply)), tamper_(tamper) {
+    for (Rings::End* end : {&rings_.host, &rings_.worker})
+      end->written = end->taken = 0;
+  }
+
+  // The host's end, after the first exchange, and `skipped` bytes into the
+  // ring.
+  internal::RingChannel Connect(size_t skipped) {
+    internal::RingChannel host(*this, reinterpret_cast<char*>(&rings_), *this);
+    static std::string ignored(Rings::kBytes, 0);
+    host.Read(ignored.data(), 1, {});
+    host.Write("request", 7, {});
+    rings_.worker.written = written_ = skipped;
+    while (skipped > 0) skipped -= host.Read(ignored.data(), skipped, {});
+    connected_ = true;
+    return host;
+  }
+
+  ptrdiff_t Read(char*, size_t, std::chrono::milliseconds) override {
+    if (!connected_) return 1;
+    char piece[1024];
+    const ptrdiff_t count = reply_.Read(piece, sizeof piece, {});
+    for (ptrdiff_t i = 0; i < count; ++i)
+      rings_.worker.ring[written_++ % Rings::kBytes] = piece[i];
+    rings_.worker.written = written_;
+    tamper_(rings_);
+    return count < 0 ? kClosed : 1;
+  }
+  ptrdiff_t Write(const char*, size_t, std::chrono::milliseconds) override {
+    return 1;
+  }
+  void Break() override {}
+
+ private:
+  // The worker's ring comes last, so that a sanitizer sees a read past its end.
+  static inline Rings rings_;
+
+  Recording reply_;
+  absl::FunctionRef<void(Rings&)> tamper_;
+  uint64_t written_ = 0;
+  bool connected_ = false;
+};
+
+void LeaveAlone(Rings&) {}
+
+absl::StatusOr<Reply> Receive(
+    const std::string& bytes, size_t piece = SIZE_MAX, size_t skipped = 0,
+    absl::FunctionRef<void(Rings&)> tamper = LeaveAlone) {
+  FakeWorker worker({bytes, piece}, tamper);
+  internal::RingChannel channel = worker.Connect(skipped);
   std::string buffer;
   size_t done = 0;
-  const auto body = internal::ReceiveMessage(channel, buffer, done, NoHurry);
+  // It does not spin if it cannot wait.
+  const auto body = internal::ReceiveMessage(
+      channel, buffer, done, []() -> absl::StatusOr<std::chrono::milliseconds> {
+        return std::chrono::milliseconds(0);
+      });
   if (!body.ok()) return body.status();
   // Of exactly that size, so that a sanitizer sees a read past its end.
   const std::vector<char> exact(body->begin(), body->end());
@@ -121,6 +180,7 @@ class Replies : public ::testing::Test {
 TEST_F(Replies, ThatAreCutShortAreErrors) {
   for (const std::string& sample : samples_) {
     EXPECT_THAT(Receive(sample, 1), IsOk());
+    EXPECT_THAT(Receive(sample, SIZE_MAX, Rings::kBytes - 20), IsOk());
     EXPECT_THAT(Receive(sample + "x"), FailsWith("after its end"));
     for (size_t size = 0; size < sample.size(); ++size) {
       EXPECT_TRUE(absl::IsAborted(Receive(sample.substr(0, size)).status()));
@@ -175,7 +235,19 @@ TEST_F(Replies, WithRandomDamageNeverCrash) {
         bytes.size() >= 8 && random() % 8 != 0) {
       std::memcpy(&bytes[4], &length, 4);
     }
-    const absl::StatusOr<Reply> reply = Receive(bytes, 1 + random() % 200);
+    const auto tamper = [&](Rings& rings) {
+      if (round % 4 != 0) return;
+      Rings::End& end = random() % 4 == 0 ? rings.host : rings.worker;
+      const uint64_t change =
+          random() % 2 == 0
+              ? kEdges[random() % std::size(kEdges)]
+              : Rings::kBytes * (random() % 2) + random() % 64 - 32;
+      (random() % 4 == 0 ? end.taken : end.written) += change;
+      end.state = random();
+    };
+    const size_t piece = 1 + random() % 200;
+    const size_t skipped = round % 3 == 0 ? Rings::kBytes - random() % 200 : 0;
+    const absl::StatusOr<Reply> reply = Receive(bytes, piece, skipped, tamper);
     if (reply.ok()) {
       ++accepted;
       Use(reply->value);

@@ -13,7 +13,6 @@ import queue
 import re
 import signal
 import socket
-import stat
 import subprocess
 import sys
 import threading
@@ -287,16 +286,6 @@ def fork_and_return():
     if child := os.fork():
         os.waitpid(child, 0)
     return child != 0
-
-
-def scribble(junk, then_exit):
-    """Writes to a descriptor that is not the script's."""
-    for number in range(3, 20):
-        with contextlib.suppress(OSError):
-            if stat.S_ISSOCK(os.fstat(number).st_mode):
-                os.write(number, junk.tobytes())
-                break
-    os._exit(0) if then_exit else time.sleep(1000)
 
 
 def surroundings():

@@ -36,6 +36,8 @@ class Channel {
   // For a `wait`: as long as it takes.
   static constexpr std::chrono::milliseconds kForever{-1};
   static constexpr ptrdiff_t kClosed = -1;
+  // In place of kClosed, if the other end has written over the channel itself.
+  static constexpr ptrdiff_t kDamaged = -2;
 
   virtual ~Channel() = default;
 
@@ -49,6 +51,10 @@ class Channel {
   // From now on, what would wait returns kClosed, as does what is waiting.
   virtual void Break() = 0;
 };
+
+// The size of the memory that a child shares with its parent. It begins at a
+// page, is zero at first, and neither of them can shorten it.
+inline constexpr size_t kChildMemoryBytes = 260 << 10;
 
 // A child, in a group of its own, which a terminal's Ctrl-C does not reach. It
 // has this process's standard output. Thread-safe.
@@ -68,8 +74,17 @@ class Child {
   virtual Channel& channel() = 0;
   // One thread may read this while another writes.
   virtual Channel& side_channel() = 0;
-  // Its standard error, which can only be read.
-  virtual Channel& errors() = 0;
+  // A byte that is written here ends its Parent::AwaitAlarm.
+  virtual Channel& alarm() = 0;
+  virtual char* memory() = 0;
+
+  // Reads its standard error, and returns how many bytes came. It returns 0
+  // after `wait`, and sooner if the child ends or Wake is called. One thread at
+  // a time.
+  virtual size_t ReadErrors(char* data, size_t size,
+                            std::chrono::milliseconds wait) = 0;
+  // Ends the wait of ReadErrors, or its next one.
+  virtual void Wake() = 0;
 
   // Asks it to end, where the system has a way.
   virtual void Terminate() = 0;
@@ -84,7 +99,8 @@ class Child {
 // The process that has started this one with Child::Start. Thread-safe.
 class Parent {
  public:
-  // Call it once, on the main thread. Fails with FailedPrecondition.
+  // Call it once, on the main thread. Fails with FailedPrecondition, and with
+  // ResourceExhausted.
   static absl::StatusOr<std::unique_ptr<Parent>> Open();
 
   virtual ~Parent() = default;
@@ -94,11 +110,13 @@ class Parent {
   // One thread may read this while another writes. It is closed if the parent
   // is of a release that has none.
   virtual Channel& side_channel() = 0;
-  // Whether bytes wait there. No thread may be using the channel.
-  virtual bool HasWritten() = 0;
+  // Null if the parent is of a release that shares none.
+  virtual char* memory() = 0;
 
-  // If the parent has ended, this ends this process and its group.
-  virtual void EndIfGone() = 0;
+  // Returns at the parent's alarm or after `wait`, and perhaps sooner. If the
+  // parent ends meanwhile, or breaks the alarm, this ends this process and its
+  // group. One thread at a time.
+  virtual void AwaitAlarm(std::chrono::milliseconds wait) = 0;
 
   // Sends the main thread wake_signal(), which ends a system call that waits,
   // and is harmless without a handler. It is 0 where the system has none.

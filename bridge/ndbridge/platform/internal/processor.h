@@ -35,6 +35,17 @@ VectorLevel SupportedVectorLevel();
 // Whether it is one of AMD's, whose caches want other tuning than Intel's.
 bool IsAmd();
 
+// For each turn of a loop that waits for another core.
+#if NDBRIDGE_MSVC && NDBRIDGE_X86
+inline void RelaxCore() { _mm_pause(); }
+#elif NDBRIDGE_X86
+inline void RelaxCore() { __builtin_ia32_pause(); }
+#elif defined(__aarch64__) && !NDBRIDGE_MSVC
+inline void RelaxCore() { asm volatile("isb"); }  // `yield` takes no time.
+#else
+inline void RelaxCore() {}
+#endif
+
 // Asks for a cache line, which may lie at any address. The second leaves the
 // first-level cache alone.
 #if !NDBRIDGE_MSVC

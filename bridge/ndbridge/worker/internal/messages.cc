@@ -26,8 +26,10 @@ constexpr const char* kErrorPayloads[] = {kPythonClassesKey, kExceptionKey,
 // Nearly every message takes one read into this.
 constexpr size_t kUsualBuffer = 32 << 10;
 
-absl::Status ChannelClosed() {
-  return absl::AbortedError("the channel was closed");
+absl::Status ChannelError(ptrdiff_t outcome) {
+  return outcome == Channel::kClosed
+             ? absl::AbortedError("the channel was closed")
+             : absl::DataLossError("the channel's memory was overwritten");
 }
 
 // The length of the message that begins with `bytes`, as far as they tell.
@@ -120,7 +122,7 @@ absl::Status SendRest(Channel& channel, std::string_view bytes, size_t& done,
     NDBRIDGE_ASSIGN_OR_RETURN(const auto wait, patience());
     const ptrdiff_t count =
         channel.Write(&bytes[done], bytes.size() - done, wait);
-    if (count == Channel::kClosed) return ChannelClosed();
+    if (count < 0) return ChannelError(count);
     done += count;
   }
   return absl::OkStatus();
@@ -153,7 +155,7 @@ absl::StatusOr<std::string_view> ReceiveMessage(Channel& channel,
     NDBRIDGE_ASSIGN_OR_RETURN(const auto wait, patience());
     const ptrdiff_t count =
         channel.Read(&buffer[done], buffer.size() - done, wait);
-    if (count == Channel::kClosed) return ChannelClosed();
+    if (count < 0) return ChannelError(count);
     done += count;
   }
 }

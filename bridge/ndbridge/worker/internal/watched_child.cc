@@ -1,11 +1,9 @@
 #include "ndbridge/worker/internal/watched_child.h"
 
-#include <algorithm>
 #include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
-#include <thread>
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
@@ -18,10 +16,9 @@ namespace {
 
 constexpr size_t kLastErrorBytes = 8 << 10;
 constexpr size_t kErrorPiece = 4096;
-// How often to look for an end that has closed no pipe, because the child's own
-// children have them too.
+// The time between two ticks.
 constexpr std::chrono::milliseconds kWatchPause{100};
-// The same, while the pipe is not being read.
+// How often to look for the child's end while the pipe is not being read.
 constexpr std::chrono::milliseconds kStalledPause{10};
 // How long the output of a child that has ended waits for room.
 constexpr std::chrono::seconds kOutputLife{30};
@@ -37,6 +34,8 @@ absl::StatusOr<std::shared_ptr<WatchedChild>> WatchedChild::Start(
   self.unwritten_.reserve(2 * kErrorPiece);
   NDBRIDGE_ASSIGN_OR_RETURN(self.child_,
                             Child::Start(launch.command, launch.environment));
+  self.channel_.emplace(self.child_->channel(), self.child_->memory(),
+                        self.child_->alarm());
   return self.self_ = watched;
 }
 
@@ -47,13 +46,14 @@ void WatchedChild::Watch(absl::FunctionRef<void()> tick) {
       // It is stuck in the system, and must still be reaped when it ends.
       const auto reap = [](void* argument) {
         const auto self = static_cast<WatchedChild*>(argument)->self_;
-        while (!self->has_ended_) self->Poll();
+        while (!self->has_ended_) self->Poll(kWatchPause);
       };
       RunInBackground(reap, this);
       return;
     }
     const auto next_tick = After(kWatchPause);
-    while (!has_ended_ && CallOptions::Clock::now() < next_tick) Poll();
+    while (!has_ended_ && CallOptions::Clock::now() < next_tick)
+      Poll(kWatchPause);
   }
   const auto limit = After(5 * kWatchPause);
   const MutexLock lock(mutex_);
@@ -61,11 +61,8 @@ void WatchedChild::Watch(absl::FunctionRef<void()> tick) {
     changed_.wait_until(mutex_, limit);
 }
 
-void WatchedChild::Poll() {
-  if (AwaitRoom() && ReadErrors(kWatchPause) == Channel::kClosed) {
-    std::this_thread::sleep_for(pause_);
-    pause_ = std::min(2 * pause_, kWatchPause);
-  }
+void WatchedChild::Poll(std::chrono::milliseconds wait) {
+  if (AwaitRoom()) ReadErrors(wait);
   NoticeEnd();
   StartWriting();
 }
@@ -76,10 +73,10 @@ bool WatchedChild::AwaitRoom() {
   return unwritten_.size() <= kErrorPiece;
 }
 
-ptrdiff_t WatchedChild::ReadErrors(std::chrono::milliseconds wait) {
+size_t WatchedChild::ReadErrors(std::chrono::milliseconds wait) {
   char piece[kErrorPiece];
-  const ptrdiff_t count = child_->errors().Read(piece, sizeof piece, wait);
-  if (count <= 0) return count;
+  const size_t count = child_->ReadErrors(piece, sizeof piece, wait);
+  if (count == 0) return 0;
   const MutexLock lock(mutex_);
   last_errors_.append(piece, count);  // It has the room.
   if (last_errors_.size() > kLastErrorBytes)

@@ -8,6 +8,7 @@
 #include <condition_variable>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/functional/function_ref.h"
@@ -16,6 +17,7 @@
 #include "ndbridge/platform/internal/children.h"
 #include "ndbridge/platform/internal/mutex.h"
 #include "ndbridge/worker/internal/launch.h"
+#include "ndbridge/worker/internal/ring_channel.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -37,7 +39,7 @@ class WatchedChild : public std::enable_shared_from_this<WatchedChild> {
 
   // Both break when the child ends or is killed. One thread may read the second
   // while another writes it.
-  Channel& channel() { return child_->channel(); }
+  Channel& channel() { return *channel_; }
   Channel& side_channel() { return child_->side_channel(); }
 
   void Terminate() { child_->Terminate(); }
@@ -52,21 +54,21 @@ class WatchedChild : public std::enable_shared_from_this<WatchedChild> {
   std::string Describe();
 
  private:
-  void Poll();
+  void Poll(std::chrono::milliseconds wait);
   bool AwaitRoom();
-  ptrdiff_t ReadErrors(std::chrono::milliseconds wait);
+  size_t ReadErrors(std::chrono::milliseconds wait);
   void NoticeEnd();
   void BreakChannels();
   void StartWriting();
   void WriteErrors(bool may_wait);
 
   std::unique_ptr<Child> child_;
+  std::optional<RingChannel> channel_;
   std::atomic<bool> has_ended_ = false;
   std::atomic<bool> killed_ = false;
 
-  // These two are the watching thread's.
-  std::shared_ptr<WatchedChild> self_;  // Until the child has ended.
-  std::chrono::milliseconds pause_{1};  // Once its error output is closed.
+  // The watching thread's, until the child has ended.
+  std::shared_ptr<WatchedChild> self_;
 
   Mutex mutex_;
   std::condition_variable_any changed_;

@@ -20,11 +20,8 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-// The task polls, because to wait on the channel would wake it for every
-// request.
-constexpr std::chrono::milliseconds kFastPoll{4};
-constexpr std::chrono::milliseconds kSlowPoll{100};
-constexpr int kFastPolls = 250;
+// Between two looks at a call that has been cancelled.
+constexpr std::chrono::milliseconds kLateLookPause{4};
 
 // Where Python has run a signal's handler.
 struct HandlerPlace {
@@ -106,38 +103,37 @@ absl::StatusOr<HostWatch*> HostWatch::Start() {
     NDBRIDGE_RETURN_IF_ERROR(SetWakeHandler(host->wake_signal()));
   std::unique_ptr<HostWatch> watch(new HostWatch(std::move(host)));
   const auto run = [](void* argument) {
-    for (auto& self = *static_cast<HostWatch*>(argument);;) {
-      self.Poll();
-      self.host_->EndIfGone();
-    }
+    for (auto& self = *static_cast<HostWatch*>(argument);;)
+      self.host_->AwaitAlarm(self.Look());
   };
   if (!RunInBackground(run, watch.get()))
     return MemoryError("cannot start a thread to watch the host");
   return watch.release();
 }
 
-void HostWatch::Poll() {
+std::chrono::milliseconds HostWatch::Look() {
   const MutexLock lock(mutex_);
-  call_began_.wait_for(mutex_, fast_polls_ > 0 ? kFastPoll : kSlowPoll);
-  if (!in_call_) {
-    if (fast_polls_ > 0) --fast_polls_;
-    return;
-  }
-  if (!cancellation_.cancelled() && !host_->HasWritten()) return;
+  if (!in_call_ || !(cancellation_.cancelled() || channel_.HasBytes()))
+    return Channel::kForever;
   cancellation_.Cancel();
   // The handler needs two signals. The pause between pairs doubles, because
   // some native code starts its wait afresh after each signal.
-  ++late_polls_;
-  if (std::has_single_bit(late_polls_) || std::has_single_bit(late_polls_ - 1))
+  ++late_looks_;
+  if (std::has_single_bit(late_looks_) || std::has_single_bit(late_looks_ - 1))
     host_->WakeMainThread();
+  return kLateLookPause;
 }
 
 CallOptions HostWatch::BeginCall(bool interrupted) {
   const MutexLock lock(mutex_);
-  interrupted ? cancellation_.Cancel() : cancellation_.Reset();
+  // The alarm may have come already.
+  if (interrupted || channel_.HasBytes()) {
+    cancellation_.Cancel();
+  } else if (cancellation_.cancelled()) {
+    cancellation_.Reset();
+  }
   in_call_ = true;
-  late_polls_ = 0;
-  if (std::exchange(fast_polls_, kFastPolls) == 0) call_began_.notify_one();
+  late_looks_ = 0;
   return {.cancellation = &cancellation_};
 }
 

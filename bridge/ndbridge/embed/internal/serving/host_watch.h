@@ -4,7 +4,7 @@
 #ifndef NDBRIDGE_EMBED_INTERNAL_SERVING_HOST_WATCH_H_
 #define NDBRIDGE_EMBED_INTERNAL_SERVING_HOST_WATCH_H_
 
-#include <condition_variable>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -13,6 +13,7 @@
 #include "ndbridge/core/call_options.h"
 #include "ndbridge/platform/internal/children.h"
 #include "ndbridge/platform/internal/mutex.h"
+#include "ndbridge/worker/internal/ring_channel.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -23,7 +24,7 @@ class HostWatch {
   // the GIL. Fails with FailedPrecondition if no host has started this process.
   static absl::StatusOr<HostWatch*> Start();
 
-  Channel& channel() { return host_->channel(); }
+  Channel& channel() { return channel_; }
   // Any thread may call this. One may read the channel while another writes it.
   Channel& side_channel() { return host_->side_channel(); }
 
@@ -36,17 +37,17 @@ class HostWatch {
  private:
   explicit HostWatch(std::unique_ptr<Parent> host) : host_(std::move(host)) {}
 
-  void Poll();
+  // Returns how long it can be until the next look.
+  std::chrono::milliseconds Look();
 
   const std::unique_ptr<Parent> host_;
+  RingChannel channel_{host_->channel(), host_->memory()};
   Cancellation cancellation_;
 
   Mutex mutex_;
-  std::condition_variable_any call_began_;
   bool in_call_ ABSL_GUARDED_BY(mutex_) = false;
-  int fast_polls_ ABSL_GUARDED_BY(mutex_) = 0;  // How many are left.
   // Since this call was cancelled.
-  uint64_t late_polls_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t late_looks_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace ndbridge::inline v1::internal

@@ -4,14 +4,12 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <pthread.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <chrono>
 #include <climits>
@@ -27,6 +25,7 @@
 #include "absl/strings/str_cat.h"
 #include "ndbridge/platform/internal/children.h"
 #include "ndbridge/platform/internal/mutex.h"
+#include "ndbridge/platform/internal/posix/child_links.h"
 #include "ndbridge/platform/internal/posix/descriptors.h"
 
 #ifdef __APPLE__
@@ -36,120 +35,6 @@
 
 namespace ndbridge::inline v1::internal {
 namespace {
-
-// macOS lets `send` wait in spite of MSG_DONTWAIT, so there the socket itself
-// must be marked.
-constexpr bool kMarkNonBlocking = !NDBRIDGE_LINUX;
-
-// Returns those of `events` that have come, and any error.
-int AwaitEvents(int descriptor, short events, std::chrono::milliseconds wait) {
-  pollfd watched = {descriptor, events, 0};
-  poll(&watched, 1, static_cast<int>(std::min<int64_t>(wait.count(), INT_MAX)));
-  return watched.revents;
-}
-
-// What a child gets besides its standard streams. They travel with the first
-// byte of its channel, because a launcher may close every other descriptor.
-enum Enclosure : uint8_t { kSideChannel, kEnclosureCount };
-using Enclosures = std::array<Descriptor, kEnclosureCount>;
-
-// One byte, and room for the Enclosures.
-struct FirstByte {
-  explicit FirstByte(char value = 0) : byte(value) {
-    message.msg_iov = &piece;
-    message.msg_iovlen = 1;
-    message.msg_control = control;
-    message.msg_controllen = sizeof control;
-  }
-  FirstByte(const FirstByte&) = delete;
-
-  char byte;
-  iovec piece = {&byte, 1};
-  int numbers[kEnclosureCount] = {};
-  alignas(cmsghdr) char control[CMSG_SPACE(sizeof numbers)] = {};
-  msghdr message = {};
-};
-
-class PosixChannel final : public Channel {
- public:
-  explicit PosixChannel(Descriptor end) : end_(std::move(end)) {}
-
-  ptrdiff_t Read(char* data, size_t size,
-                 std::chrono::milliseconds wait) override {
-    if (first_byte_.has_value()) {
-      *data = *first_byte_;
-      first_byte_.reset();
-      return 1;
-    }
-    if (!end_) return kClosed;
-    if ((wait != kForever || kMarkNonBlocking) && Await(POLLIN, wait) == 0)
-      return 0;
-    return Outcome(read(end_.get(), data, size));
-  }
-
-  ptrdiff_t Write(const char* data, size_t size,
-                  std::chrono::milliseconds wait) override {
-    if (enclosures_.has_value()) return SendEnclosures(*data, *enclosures_);
-    const ptrdiff_t sent =
-        Outcome(send(end_.get(), data, size, MSG_NOSIGNAL | MSG_DONTWAIT));
-    if (sent == 0) Await(POLLOUT, wait);
-    return sent;
-  }
-
-  void Break() override { shutdown(end_.get(), SHUT_RDWR); }
-
-  int Await(short events, std::chrono::milliseconds wait) const {
-    return AwaitEvents(end_.get(), events, wait);
-  }
-
-  // The first Write then sends them.
-  void Enclose(Enclosures enclosures) {
-    enclosures_.emplace(std::move(enclosures));
-  }
-
-  // Waits for the first byte, which Read still gives. Those that the other end
-  // has not sent are empty.
-  Enclosures ReceiveEnclosures() {
-    FirstByte first;
-    ptrdiff_t count = 0;
-    while (count == 0) count = Outcome(recvmsg(end_.get(), &first.message, 0));
-    Enclosures enclosures;
-    if (count == kClosed) return enclosures;
-    first_byte_ = first.byte;
-    const cmsghdr* const head = CMSG_FIRSTHDR(&first.message);
-    if (head == nullptr || head->cmsg_type != SCM_RIGHTS) return enclosures;
-    std::memcpy(first.numbers, CMSG_DATA(head), sizeof first.numbers);
-    for (size_t i = 0; i < enclosures.size(); ++i) {
-      if (CMSG_LEN((i + 1) * sizeof(int)) <= head->cmsg_len)
-        enclosures[i] = Descriptor(first.numbers[i]);
-    }
-    return enclosures;
-  }
-
- private:
-  ptrdiff_t SendEnclosures(char byte, const Enclosures& enclosures) {
-    FirstByte first(byte);
-    std::ranges::transform(enclosures, first.numbers, &Descriptor::get);
-    auto* const head = reinterpret_cast<cmsghdr*>(first.control);
-    head->cmsg_level = SOL_SOCKET;
-    head->cmsg_type = SCM_RIGHTS;
-    head->cmsg_len = CMSG_LEN(sizeof first.numbers);
-    std::memcpy(CMSG_DATA(head), first.numbers, sizeof first.numbers);
-    const ptrdiff_t sent =
-        Outcome(sendmsg(end_.get(), &first.message, MSG_NOSIGNAL));
-    if (sent != 0) enclosures_.reset();
-    return sent;
-  }
-
-  static ptrdiff_t Outcome(ssize_t count) {
-    if (count > 0) return count;
-    return count < 0 && (errno == EINTR || errno == EAGAIN) ? 0 : kClosed;
-  }
-
-  Descriptor end_;
-  std::optional<Enclosures> enclosures_;  // Until they are sent.
-  std::optional<char> first_byte_;        // Until it is read.
-};
 
 // The two ends of a connection.
 struct Ends {
@@ -162,7 +47,9 @@ struct Ends {
 Ends NewSockets() {
   int ends[2];
   if (socketpair(AF_UNIX, kStreamSocket, 0, ends) != 0) return Ends();
-  if (kMarkNonBlocking) fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  if (kMarkNonBlocking) {
+    for (const int end : ends) fcntl(end, F_SETFL, O_NONBLOCK);
+  }
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
@@ -170,6 +57,11 @@ Ends NewPipe() {
   int ends[2];
   if (pipe(ends) != 0) return Ends();
   return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+absl::Status NoDescriptorError() {
+  return absl::ResourceExhaustedError(
+      "no file descriptor is left for a child process");
 }
 
 std::string DescribeSignal(int number) {
@@ -186,18 +78,51 @@ std::string DescribeSignal(int number) {
 
 class PosixChild final : public Child {
  public:
-  PosixChild(Descriptor channel, Ends side, Descriptor errors)
+  PosixChild(Descriptor channel, Ends side, Ends alarm, Descriptor errors,
+             ChildMemory memory)
       : channel_(std::move(channel)),
         side_(std::move(side.ours)),
-        errors_(std::move(errors)) {
-    channel_.Enclose({std::move(side.its)});
+        alarm_(std::move(alarm.ours)),
+        waker_(Descriptor(fcntl(alarm.its.get(), F_DUPFD_CLOEXEC, 0))),
+        errors_(std::move(errors)),
+        memory_(std::move(memory.mapping)) {
+    channel_.Enclose(
+        {std::move(side.its), std::move(alarm.its), std::move(memory.file)});
   }
 
-  pid_t* id() { return &id_; }
+  bool ok() const { return waker_.number() >= 0; }
+
+  void Adopt(pid_t id) {
+    id_ = id;
+    end_notice_ = NewEndNotice(id);
+  }
 
   Channel& channel() override { return channel_; }
   Channel& side_channel() override { return side_; }
-  Channel& errors() override { return errors_; }
+  Channel& alarm() override { return alarm_; }
+  char* memory() override { return memory_.get(); }
+
+  size_t ReadErrors(char* data, size_t size,
+                    std::chrono::milliseconds wait) override {
+    if (!end_notice_) {
+      // A closed pipe is no sure sign of the end, and nor is an open one of
+      // life.
+      wait = AtMost(wait, errors_closed_ ? pause_ : kEndPoll);
+      if (errors_closed_) pause_ = std::min(2 * pause_, kEndPoll);
+    }
+    const auto [has_errors, has_ended, is_woken] =
+        AwaitInput({errors_closed_ ? -1 : errors_.number(), end_notice_.get(),
+                    alarm_closed_ ? -1 : alarm_.number()},
+                   wait);
+    // It would stay ready, even while a debugger hides the end from us.
+    if (has_ended) end_notice_ = Descriptor();
+    if (is_woken) alarm_closed_ = alarm_.Read(data, size, {}) < 0;
+    const ptrdiff_t count = has_errors ? errors_.Read(data, size, {}) : 0;
+    errors_closed_ |= count < 0;
+    return std::max<ptrdiff_t>(count, 0);
+  }
+
+  void Wake() override { waker_.Write("w", 1, {}); }
 
   void Terminate() override {
     const MutexLock lock(mutex_);
@@ -232,8 +157,18 @@ class PosixChild final : public Child {
  private:
   PosixChannel channel_;
   PosixChannel side_;
+  PosixChannel alarm_;
+  PosixChannel waker_;  // The child's end of `alarm_`, which it never writes.
   PosixChannel errors_;
+  const Mapping memory_;
   pid_t id_ = 0;
+
+  // These are for ReadErrors.
+  Descriptor end_notice_;
+  bool errors_closed_ = false;
+  bool alarm_closed_ = false;
+  std::chrono::milliseconds pause_{1};
+
   Mutex mutex_;
   std::optional<std::string> ending_ ABSL_GUARDED_BY(mutex_);
 };
@@ -280,37 +215,6 @@ int Spawn(pid_t* id, char* const* arguments, char* const* variables, int input,
   return error;
 }
 
-class PosixParent final : public Parent {
- public:
-  explicit PosixParent(Descriptor end) : channel_(std::move(end)) {}
-
-  Channel& channel() override { return channel_; }
-  Channel& side_channel() override { return side_; }
-  bool HasWritten() override {
-    return (channel_.Await(POLLIN, {}) & POLLIN) != 0;
-  }
-
-  // Either sign can fail: a fork of the parent keeps its end of the channel
-  // open, and a launcher between the two outlives it. macOS reports POLLHUP
-  // only if it is asked for.
-  void EndIfGone() override {
-    if (getppid() == id_ && (channel_.Await(POLLHUP, {}) & POLLHUP) == 0)
-      return;
-    if (getpgrp() == getpid()) kill(0, SIGKILL);
-    _exit(1);
-  }
-
-  void WakeMainThread() override { pthread_kill(main_thread_, wake_signal()); }
-  int wake_signal() const override { return SIGURG; }
-
- private:
-  PosixChannel channel_;
-  const pid_t id_ = getppid();
-  Enclosures enclosures_ = channel_.ReceiveEnclosures();
-  PosixChannel side_{std::move(enclosures_[kSideChannel])};
-  const pthread_t main_thread_ = pthread_self();
-};
-
 }  // namespace
 
 std::string VariableName(const std::string& name) { return name; }
@@ -334,33 +238,36 @@ Environment CurrentEnvironment() {
   return variables;
 }
 
-absl::StatusOr<std::unique_ptr<Parent>> Parent::Open() {
-  Descriptor end(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3));
-  int type = 0;
-  socklen_t size = sizeof type;
-  if (getsockopt(end.get(), SOL_SOCKET, SO_TYPE, &type, &size) != 0)
-    return absl::FailedPreconditionError("only a host can start a worker");
-  return std::make_unique<PosixParent>(std::move(end));
-}
-
 absl::StatusOr<std::unique_ptr<Child>> Child::Start(
     const std::vector<std::string>& arguments, const Environment& environment) {
   std::vector<std::string> variables;
   for (const auto& [name, value] : environment)
     variables.push_back(absl::StrCat(name, "=", value));
   Ends channel = NewSockets();
+  // A worker of release 0.2 counts on a standard input that blocks.
+  if (kMarkNonBlocking) fcntl(channel.its.get(), F_SETFL, 0);
   Ends side = NewSockets();
+  Ends alarm = NewSockets();
   Ends errors = NewPipe();  // /dev/stderr cannot be opened on a socket.
-  if (!channel || !side || !errors) {
+  if (!channel || !side || !alarm || !errors) return NoDescriptorError();
+  absl::StatusOr<ChildMemory> memory = NewChildMemory();
+  if (!memory.ok()) {
     return absl::ResourceExhaustedError(
-        "no file descriptor is left for a child process");
+        absl::StrCat("cannot make the shared memory for a child process: ",
+                     memory.status().message()));
   }
   auto child = std::make_unique<PosixChild>(
-      std::move(channel.ours), std::move(side), std::move(errors.ours));
+      std::move(channel.ours), std::move(side), std::move(alarm),
+      std::move(errors.ours), *std::move(memory));
+  if (!child->ok()) return NoDescriptorError();
+  pid_t id = 0;
   const int error =
-      Spawn(child->id(), PointersTo(arguments).data(),
-            PointersTo(variables).data(), channel.its.get(), errors.its.get());
-  if (error == 0) return child;
+      Spawn(&id, PointersTo(arguments).data(), PointersTo(variables).data(),
+            channel.its.get(), errors.its.get());
+  if (error == 0) {
+    child->Adopt(id);
+    return child;
+  }
   return absl::Status(
       error == EAGAIN || error == ENOMEM ? absl::StatusCode::kResourceExhausted
                                          : absl::StatusCode::kNotFound,

@@ -13,10 +13,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <random>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "ndbridge/platform/internal/posix/child_links.h"
 #include "ndbridge/platform/internal/posix/descriptors.h"
 #include "ndbridge/platform/internal/posix/lending_socket.h"
 #include "ndbridge/platform/internal/shared_file.h"
@@ -36,6 +38,19 @@ int NewFile(const FileSecret& /*secret*/) {
 }
 // If any process could shorten the file, the others would get SIGBUS.
 void FixSize(int file) { fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK); }
+
+absl::Status CommitFile(int file, size_t offset, size_t bytes) {
+  // An older Linux undoes the whole call at a signal, and a profiler's timer
+  // would never let a large one finish.
+  constexpr size_t kStep = size_t{2} << 20;
+  for (size_t done = 0; done < bytes; done += kStep) {
+    while (fallocate(file, 0, static_cast<off_t>(offset + done),
+                     static_cast<off_t>(std::min(kStep, bytes - done))) != 0) {
+      if (errno != EINTR) return Refused("fallocate");
+    }
+  }
+  return absl::OkStatus();
+}
 #else
 int NewFile(const FileSecret& secret) {
   const std::string name = absl::StrCat("/ndbridge-", absl::Hex(secret[0]));
@@ -45,6 +60,27 @@ int NewFile(const FileSecret& secret) {
 }
 void FixSize(int /*file*/) {}  // macOS lets the size be set only once.
 #endif
+
+absl::StatusOr<Descriptor> NewFileOfSize(const FileSecret& secret,
+                                         size_t bytes) {
+  // Past this limit, ftruncate ends the process with a signal.
+  if (rlimit limit = {};
+      getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
+    return Refused("a file of that size", EFBIG);
+  }
+  Descriptor file(NewFile(secret));
+  if (!file) return Refused("a descriptor");
+  if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0)
+    return Refused("ftruncate");
+  FixSize(file.get());
+  return file;
+}
+
+bool HasSize(int file, size_t bytes) {
+  struct stat facts = {};
+  return fstat(file, &facts) == 0 &&
+         std::cmp_greater_equal(facts.st_size, bytes);
+}
 
 absl::StatusOr<char*> MapFile(int file, size_t bytes) {
   void* data =
@@ -59,25 +95,40 @@ absl::StatusOr<char*> MapFile(int file, size_t bytes) {
 
 }  // namespace
 
+absl::StatusOr<ChildMemory> NewChildMemory() {
+  FileSecret name = {};  // Only outside Linux has the file one, for a moment.
+  if (!NDBRIDGE_LINUX) name[0] = std::random_device()();
+  absl::StatusOr<Descriptor> file = NewFileOfSize(name, kChildMemoryBytes);
+  if (!file.ok()) return file.status();
+#if NDBRIDGE_LINUX
+  if (absl::Status status = CommitFile(file->get(), 0, kChildMemoryBytes);
+      !status.ok()) {
+    return status;
+  }
+#endif
+  const absl::StatusOr<char*> data = MapFile(file->get(), kChildMemoryBytes);
+  if (!data.ok()) return data.status();
+  return ChildMemory{*std::move(file), Mapping(*data)};
+}
+
+absl::StatusOr<Mapping> MapChildMemory(const Descriptor& file) {
+  if (!HasSize(file.get(), kChildMemoryBytes)) return Mapping();
+  const absl::StatusOr<char*> data = MapFile(file.get(), kChildMemoryBytes);
+  if (!data.ok()) return data.status();
+  return Mapping(*data);
+}
+
 absl::StatusOr<std::unique_ptr<SharedFile>> SharedFile::Create(
     const FileSecret& secret, size_t bytes) {
-  // Past this limit, ftruncate ends the process with a signal.
-  if (rlimit limit = {};
-      getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
-    return Refused("a file of that size", EFBIG);
-  }
   std::unique_ptr<SharedFile> made(new SharedFile(secret));
-  Descriptor file(NewFile(secret));
-  if (!file) return Refused("a descriptor");
-  if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0)
-    return Refused("ftruncate");
-  FixSize(file.get());
-  const absl::StatusOr<char*> data = MapFile(file.get(), bytes);
+  absl::StatusOr<Descriptor> file = NewFileOfSize(secret, bytes);
+  if (!file.ok()) return file.status();
+  const absl::StatusOr<char*> data = MapFile(file->get(), bytes);
   if (!data.ok()) return data.status();
   made->data_ = *data;
   made->size_ = bytes;
-  made->identity_ = KnownDescriptor::Of(file.get()).identity;
-  made->handle_ = file.release();
+  made->identity_ = KnownDescriptor::Of(file->get()).identity;
+  made->handle_ = file->release();
   return made;
 }
 
@@ -87,10 +138,8 @@ absl::StatusOr<std::unique_ptr<SharedFile>> SharedFile::Open(
   std::unique_ptr<SharedFile> made(new SharedFile(secret));
   absl::StatusOr<Descriptor> file = BorrowFile(secret, lenders, patience);
   if (!file.ok()) return file.status();
-  if (struct stat facts = {};
-      fstat(file->get(), &facts) != 0 || std::cmp_less(facts.st_size, bytes)) {
+  if (!HasSize(file->get(), bytes))
     return absl::NotFoundError("it is smaller than its sender said");
-  }
   const absl::StatusOr<char*> data = MapFile(file->get(), bytes);
   if (!data.ok()) return data.status();
   made->data_ = *data;
@@ -118,17 +167,7 @@ absl::StatusOr<uint64_t> SharedFile::Lend(uint64_t wanted) {
 
 #if NDBRIDGE_LINUX
 absl::Status SharedFile::Commit(size_t offset, size_t bytes) const {
-  // An older Linux undoes the whole call at a signal, and a profiler's timer
-  // would never let a large one finish.
-  constexpr size_t kStep = size_t{2} << 20;
-  for (size_t done = 0; done < bytes; done += kStep) {
-    while (fallocate(static_cast<int>(handle_), 0,
-                     static_cast<off_t>(offset + done),
-                     static_cast<off_t>(std::min(kStep, bytes - done))) != 0) {
-      if (errno != EINTR) return Refused("fallocate");
-    }
-  }
-  return absl::OkStatus();
+  return CommitFile(static_cast<int>(handle_), offset, bytes);
 }
 
 void SharedFile::Discard(size_t offset, size_t bytes) const {

@@ -3,6 +3,7 @@
 #if NDBRIDGE_WINDOWS
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -21,105 +22,13 @@
 #include "ndbridge/platform/internal/children.h"
 #include "ndbridge/platform/internal/paths.h"
 #include "ndbridge/platform/internal/windows/api.h"
+#include "ndbridge/platform/internal/windows/pipe_channel.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
-constexpr DWORD kPipeBytes = 64 << 10;
 // Lists the handles that a child inherits besides its standard streams.
 constexpr char kHandlesVariable[] = "NDBRIDGE_PARENT_HANDLES";
-
-OwnedHandle NewEvent() {
-  return OwnedHandle(CreateEventW(nullptr, TRUE, FALSE, nullptr));
-}
-
-// A child's standard input is not overlapped, and so always waits for ever.
-class PipeChannel final : public Channel {
- public:
-  explicit PipeChannel(OwnedHandle pipe) : pipe_(std::move(pipe)) {}
-
-  bool ok() const { return pipe_ && was_read_ && was_written_ && broken_; }
-
-  bool HasBytes() const {
-    DWORD count = 0;
-    return PeekNamedPipe(pipe_.get(), nullptr, 0, nullptr, &count, nullptr) !=
-               0 &&
-           count != 0;
-  }
-
-  ptrdiff_t Read(char* data, size_t size,
-                 std::chrono::milliseconds wait) override {
-    OVERLAPPED work = {};
-    work.hEvent = was_read_.get();
-    if (ReadFile(pipe_.get(), data, Limited(size), nullptr, &work) == 0) {
-      if (GetLastError() != ERROR_IO_PENDING) return kClosed;
-      // A read that is cancelled has taken nothing, or says what it took.
-      if (!Await(work, wait)) CancelIoEx(pipe_.get(), &work);
-    }
-    return Outcome(work);
-  }
-
-  // A write that is cancelled may have gone through in part. So one that has to
-  // wait goes on from a copy, and the next call takes its result.
-  ptrdiff_t Write(const char* data, size_t size,
-                  std::chrono::milliseconds wait) override {
-    if (!writing_) {
-      outgoing_.assign(data, Limited(size));
-      write_ = {};
-      write_.hEvent = was_written_.get();
-      if (WriteFile(pipe_.get(), outgoing_.data(), Limited(size), nullptr,
-                    &write_) != 0) {
-        return Outcome(write_);
-      }
-      if (GetLastError() != ERROR_IO_PENDING) return kClosed;
-    }
-    writing_ = !Await(write_, wait);
-    if (!writing_) return Outcome(write_);
-    return IsBroken() ? kClosed : 0;
-  }
-
-  void Break() override { SetEvent(broken_.get()); }
-
-  ~PipeChannel() override {
-    if (!writing_) return;
-    CancelIoEx(pipe_.get(), &write_);
-    Outcome(write_);
-  }
-
- private:
-  static DWORD Limited(size_t size) {
-    return static_cast<DWORD>(std::min<size_t>(size, kPipeBytes));
-  }
-
-  bool IsBroken() const {
-    return WaitForSingleObject(broken_.get(), 0) == WAIT_OBJECT_0;
-  }
-
-  bool Await(const OVERLAPPED& work, std::chrono::milliseconds wait) const {
-    const HANDLE events[] = {work.hEvent, broken_.get()};
-    const auto limit = std::min<int64_t>(wait.count(), INT32_MAX);
-    return WaitForMultipleObjects(
-               2, events, FALSE,
-               wait == kForever ? INFINITE : static_cast<DWORD>(limit)) ==
-           WAIT_OBJECT_0;
-  }
-
-  ptrdiff_t Outcome(OVERLAPPED& work) const {
-    DWORD count = 0;
-    if (GetOverlappedResult(pipe_.get(), &work, &count, TRUE) != 0)
-      return count;
-    return GetLastError() == ERROR_OPERATION_ABORTED && !IsBroken() ? 0
-                                                                    : kClosed;
-  }
-
-  OwnedHandle pipe_;
-  OwnedHandle was_read_ = NewEvent();
-  OwnedHandle was_written_ = NewEvent();
-  OwnedHandle broken_ = NewEvent();
-  bool writing_ = false;
-  OVERLAPPED write_ = {};
-  std::string outgoing_;
-};
 
 // Our end, and one for a child to inherit. Only a named pipe can time out.
 std::pair<OwnedHandle, OwnedHandle> NewPipe(DWORD their_flags = 0) {
@@ -136,6 +45,17 @@ std::pair<OwnedHandle, OwnedHandle> NewPipe(DWORD their_flags = 0) {
       Owned(CreateFileA(name.c_str(), GENERIC_READ | GENERIC_WRITE, 0,
                         &inherited, OPEN_EXISTING, their_flags, nullptr));
   return {std::move(ours), std::move(theirs)};
+}
+
+struct ViewCloser {
+  void operator()(char* data) const { UnmapViewOfFile(data); }
+};
+using MappedView = std::unique_ptr<char, ViewCloser>;
+
+// Null without a section, or without the memory.
+MappedView ViewOf(HANDLE section) {
+  return MappedView(static_cast<char*>(MapViewOfFile(
+      section, FILE_MAP_READ | FILE_MAP_WRITE, 0, 0, kChildMemoryBytes)));
 }
 
 OwnedHandle CopyOfStandard(DWORD which, BOOL inherited) {
@@ -191,10 +111,13 @@ std::wstring EnvironmentBlock(const Environment& environment) {
 
 class WindowsChild final : public Child {
  public:
-  WindowsChild(OwnedHandle channel, OwnedHandle side, OwnedHandle errors)
+  WindowsChild(OwnedHandle channel, OwnedHandle side, OwnedHandle alarm,
+               OwnedHandle errors, HANDLE section)
       : channel_(std::move(channel)),
         side_(std::move(side)),
-        errors_(std::move(errors)) {}
+        alarm_(std::move(alarm)),
+        errors_(std::move(errors)),
+        memory_(ViewOf(section)) {}
 
   // `standard` has its three streams, of which the last may be null.
   absl::Status Run(const std::vector<std::string>& arguments,
@@ -218,7 +141,8 @@ class WindowsChild final : public Child {
     startup.StartupInfo.hStdOutput = standard[2];
     startup.lpAttributeList =
         reinterpret_cast<LPPROC_THREAD_ATTRIBUTE_LIST>(room.data());
-    if (!channel_.ok() || !side_.ok() || !errors_.ok() || !job_ ||
+    if (!channel_.ok() || !side_.ok() || !alarm_.ok() || !errors_.ok() ||
+        !memory_ || !woken_ || !job_ ||
         std::ranges::count(inherited, nullptr) != 0 ||
         InitializeProcThreadAttributeList(startup.lpAttributeList, 1, 0,
                                           &bytes) == 0) {
@@ -253,7 +177,19 @@ class WindowsChild final : public Child {
 
   Channel& channel() override { return channel_; }
   Channel& side_channel() override { return side_; }
-  Channel& errors() override { return errors_; }
+  Channel& alarm() override { return alarm_; }
+  char* memory() override { return memory_.get(); }
+
+  size_t ReadErrors(char* data, size_t size,
+                    std::chrono::milliseconds wait) override {
+    const std::array<HANDLE, 2> others = {process_.get(), woken_.get()};
+    const ptrdiff_t count = errors_.ReadUnless(others, data, size, wait);
+    if (count >= 0) return count;
+    WaitForMultipleObjects(2, others.data(), FALSE, WaitTime(wait));
+    return 0;
+  }
+
+  void Wake() override { SetEvent(woken_.get()); }
 
   void Terminate() override { Kill(); }
   void Kill() override { TerminateJobObject(job_.get(), 1); }
@@ -273,7 +209,10 @@ class WindowsChild final : public Child {
  private:
   PipeChannel channel_;
   PipeChannel side_;
+  PipeChannel alarm_;
   PipeChannel errors_;
+  const MappedView memory_;
+  OwnedHandle woken_{CreateEventW(nullptr, FALSE, FALSE, nullptr)};
   OwnedHandle job_ = NewJob();
   OwnedHandle process_;
 };
@@ -290,18 +229,35 @@ OwnedHandle TakeInherited(char*& list) {
 class WindowsParent final : public Parent {
  public:
   WindowsParent(OwnedHandle pipe, char* handles)
-      : channel_(std::move(pipe)), side_(TakeInherited(handles)) {}
+      : channel_(std::move(pipe)),
+        side_(TakeInherited(handles)),
+        alarm_(TakeInherited(handles)),
+        section_(TakeInherited(handles)) {}
 
-  PipeChannel& channel() override { return channel_; }
+  bool HasResources() const {
+    return channel_.ok() &&
+           (!section_ || (side_.ok() && alarm_.ok() && memory_));
+  }
+
+  Channel& channel() override { return channel_; }
   Channel& side_channel() override { return side_; }
-  bool HasWritten() override { return channel_.HasBytes(); }
-  void EndIfGone() override {}  // The parent's job does that.
+  char* memory() override { return memory_.get(); }
+
+  // When the parent ends, its job ends this process.
+  void AwaitAlarm(std::chrono::milliseconds wait) override {
+    if (char bytes[64]; alarm_.Read(bytes, sizeof bytes, wait) < 0)
+      Sleep(WaitTime(wait));
+  }
+
   void WakeMainThread() override {}
   int wake_signal() const override { return 0; }
 
  private:
   PipeChannel channel_;
   PipeChannel side_;
+  PipeChannel alarm_;
+  const OwnedHandle section_;
+  const MappedView memory_ = ViewOf(section_.get());
 };
 
 }  // namespace
@@ -335,13 +291,14 @@ Environment CurrentEnvironment() {
 
 absl::StatusOr<std::unique_ptr<Parent>> Parent::Open() {
   OwnedHandle pipe = CopyOfStandard(STD_INPUT_HANDLE, FALSE);
-  const bool is_pipe = GetFileType(pipe.get()) == FILE_TYPE_PIPE;
+  if (GetFileType(pipe.get()) != FILE_TYPE_PIPE)
+    return absl::FailedPreconditionError("only a host can start a worker");
   char handles[80] = {};
   GetEnvironmentVariableA(kHandlesVariable, handles, sizeof handles);
   SetEnvironmentVariableA(kHandlesVariable, nullptr);
   auto parent = std::make_unique<WindowsParent>(std::move(pipe), handles);
-  if (!is_pipe || !parent->channel().ok())
-    return absl::FailedPreconditionError("only a host can start a worker");
+  if (!parent->HasResources())
+    return absl::ResourceExhaustedError("cannot open the channels to the host");
   SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX);
   return parent;
 }
@@ -350,13 +307,20 @@ absl::StatusOr<std::unique_ptr<Child>> Child::Start(
     const std::vector<std::string>& arguments, const Environment& environment) {
   auto [our_channel, its_channel] = NewPipe();
   auto [our_side, its_side] = NewPipe(FILE_FLAG_OVERLAPPED);
+  auto [our_alarm, its_alarm] = NewPipe(FILE_FLAG_OVERLAPPED);
+  SECURITY_ATTRIBUTES inherited = {sizeof inherited, nullptr, TRUE};
+  const OwnedHandle section(CreateFileMappingW(INVALID_HANDLE_VALUE, &inherited,
+                                               PAGE_READWRITE | SEC_COMMIT, 0,
+                                               kChildMemoryBytes, nullptr));
   auto [our_errors, its_errors] = NewPipe();
   const OwnedHandle output = CopyOfStandard(STD_OUTPUT_HANDLE, TRUE);
   HANDLE standard[] = {its_channel.get(), its_errors.get(), output.get()};
   auto child = std::make_unique<WindowsChild>(
-      std::move(our_channel), std::move(our_side), std::move(our_errors));
+      std::move(our_channel), std::move(our_side), std::move(our_alarm),
+      std::move(our_errors), section.get());
   if (absl::Status status =
-          child->Run(arguments, environment, standard, {its_side.get()});
+          child->Run(arguments, environment, standard,
+                     {its_side.get(), its_alarm.get(), section.get()});
       !status.ok()) {
     return status;
   }
