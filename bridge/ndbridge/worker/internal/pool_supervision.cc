@@ -72,7 +72,9 @@ bool ProcessPool::RunProcess(Slot& slot) {
   // Under an even load, workers would otherwise all be replaced at one moment.
   const int64_t most = options().max_calls;
   const int64_t head_start =
-      slot.retirement == nullptr ? most / std::max(wanted_, 1) * slot.index : 0;
+      slot.retirement == nullptr
+          ? most / std::max(wanted_, slot.index + 1) * slot.index
+          : 0;
   slot.life.calls_left =
       most == 0 ? INT64_MAX : std::max<int64_t>(most - head_start, 1);
   slot.process = &process;
