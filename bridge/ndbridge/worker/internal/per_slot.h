@@ -6,6 +6,7 @@
 #include <atomic>
 #include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 #include "ndbridge/worker/internal/pool.h"
@@ -25,7 +26,7 @@ class PerSlot {
 
   // It may throw std::bad_alloc.
   Item& operator[](int slot) {
-    const size_t number = static_cast<size_t>(slot) + 1;
+    const size_t number = size_t{static_cast<uint32_t>(slot)} + 1;
     const size_t length = std::bit_floor(number);
     std::atomic<Item*>& block = blocks_[std::countr_zero(length)];
     Item* items = block;
