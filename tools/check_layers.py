@@ -47,6 +47,7 @@ LAYERS = [
     ["ndbridge.h"],
     ["embed/"],
     ["host/"],
+    ["fortran/"],
     ["adapters/"],
 ]
 # The only files outside cuda/ that include it. Others ask device/.
@@ -57,6 +58,7 @@ STANDALONE = (
     "core/call_options.h",
     "core/internal/element_types.h",
     "core/internal/ownership.h",
+    "fortran/",
     "host.h",
     "host/internal/loader.h",
     "ndb.h",
@@ -72,6 +74,7 @@ STANDALONE = (
 # standard C++ have no extension.
 PORTABLE_HEADER = re.compile(
     r"[a-z_]+|(stddef|stdint|Python|cuda|cudaTypedefs|onnxruntime_c_api)\.h"
+    r"|(ISO_Fortran_binding|fenv|limits|std(atomic|bool|io|lib)|string)\.h"
     r"|cuda_(bf16|fp16|fp8)\.h"
     r"|(numpy|dlpack|nanobind|pybind11|tensorflow|(unsupported/)?Eigen|opencv2|ATen)/.*"
 )
@@ -145,7 +148,7 @@ def faults(root: Path) -> Iterator[str]:
     library = root / "bridge/ndbridge"
     for folder in (library, root / "python_ext"):
         for path in sorted(folder.rglob("*")):
-            if path.suffix in (".h", ".cc"):
+            if path.suffix in (".h", ".c", ".cc"):
                 name = path.relative_to(folder).as_posix()
                 for line, fault in faults_of(
                     name, path.read_text("utf-8"), folder == library

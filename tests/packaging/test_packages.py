@@ -20,6 +20,7 @@ def test_the_wheel_installs(installed):
     assert shell(installed, "-c", README_EXAMPLE) == ""
     include = shell(installed, "-m", "ndbridge", "--include-dir").strip()
     assert Path(include, "ndbridge/adapters/nanobind.h").exists()
+    assert Path(include, "ndbridge/fortran/ndbridge.f90").exists()
     gpu = "import ndbridge as nb; nb.as_tensor(1, device='cuda:9999')"
     result = subprocess.run([installed, "-c", gpu], capture_output=True, env=CLEAN)
     assert b"cuda:9999" in result.stderr

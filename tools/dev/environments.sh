@@ -129,7 +129,7 @@ get_peers() {
 get_numpy() { once build/envs/numpy.stamp make_numpy; }
 
 set_up() {
-  system_packages g++ cmake ninja-build ccache python3-dev python3-venv \
+  system_packages g++ gfortran cmake ninja-build ccache python3-dev python3-venv \
     libabsl-dev libhwy-dev libgtest-dev libgmock-dev python3-tk xvfb
   once .venv/.stamp make_venv
   if command -v ccache >/dev/null; then
