@@ -1,93 +1,83 @@
 // A frame loop on several threads hands each frame to a Python script.
 
+#include <ndbridge/ndb/host.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <iostream>
+#include <numeric>
 #include <thread>
 #include <vector>
 
-#include "ndbridge/convert/conform.h"
-#include "ndbridge/core/access.h"
-#include "ndbridge/embed/function.h"
-#include "ndbridge/embed/interpreter.h"
-#include "ndbridge/embed/loan.h"
-
 namespace {
-
-namespace nd = ndbridge;
 
 constexpr int kThreads = 4;
 constexpr int kFrames = 240;
 constexpr int kHeight = 120;
 constexpr int kWidth = 160;
 
+using Frame = ndb::Array<uint8_t, ndb::Rank<3>, NDB_C_ORDER>;
+
+std::atomic<int> next_frame = 0;
+
 struct Totals {
-  std::atomic<int> next_frame = 0;
-  std::atomic<int> kept = 0;
-  std::atomic<double> sum = 0;
+  int kept = 0;
+  double sum = 0;
+  ndb::Error error;
 };
 
 // The mean of the array that the script returned.
-absl::StatusOr<double> Mean(const absl::StatusOr<nd::Value>& result) {
-  if (!result.ok()) return result.status();
-  auto tensor = result->As<nd::Tensor>();
-  if (!tensor.ok()) return tensor.status();
-  tensor = nd::Conform(*tensor,
-                       {.dtype = nd::DType::kFloat32, .order = nd::Order::kC});
-  if (!tensor.ok()) return tensor.status();
-  const auto values = nd::Flat<const float>(tensor->view());
-  if (!values.ok()) return values.status();
-  double sum = 0;
-  for (float value : *values) sum += value;
-  return values->empty() ? 0 : sum / values->size();
+ndb::Result<double> Mean(const ndb::Result<ndb::Value>& result) {
+  if (!result) return result.error();
+  const auto values =
+      result->As<ndb::Array<const float, ndb::AnyShape, NDB_C_ORDER>>();
+  if (!values) return values.error();
+  const double sum = std::accumulate(values->begin(), values->end(), 0.0);
+  return values->size() == 0 ? 0 : sum / values->size();
 }
 
-absl::Status Loop(const nd::Function& process, Totals& totals) {
-  const auto new_buffer = [] {
-    return nd::Loan::Allocate(nd::DType::kUInt8, {kHeight, kWidth, 3});
-  };
-  absl::StatusOr<nd::Loan> loan = new_buffer();
-  for (int frame = 0; loan.ok() && (frame = totals.next_frame++) < kFrames;) {
-    const auto pixels = nd::Flat<uint8_t>(loan->tensor().view());
-    if (!pixels.ok()) return pixels.status();
-    std::ranges::fill(*pixels, frame);
-    const absl::StatusOr<double> mean = Mean(process(loan->tensor(), frame));
-    if (!mean.ok()) return mean.status();
+ndb::Error Loop(const ndb::Function& process, Totals& totals) {
+  ndb::Result<Frame> frame = Frame::Allocate({kHeight, kWidth, 3});
+  for (int index = 0; frame && (index = next_frame++) < kFrames;) {
+    std::fill(frame->begin(), frame->end(), index);
+    const ndb::Result<double> mean = Mean(process(*frame, index));
+    if (!mean) return mean.error();
     totals.sum += *mean;
     // If the script kept this frame, draw the next one elsewhere.
-    if (loan->InUse()) {
-      loan = new_buffer();
+    if (ndb::InUse(frame->tensor())) {
+      frame = Frame::Allocate({kHeight, kWidth, 3});
       ++totals.kept;
     }
   }
-  return loan.status();
+  return frame.error();
 }
 
-absl::Status Run(const char* script) {
-  auto python = nd::Interpreter::Start();
-  if (!python.ok()) return python.status();
-  absl::Status status = python->AddModule(
-      "host", {{"frame_count", [](const nd::Tuple&) { return kFrames; }}});
-  if (!status.ok()) return status;
-  const auto process = nd::Function::FromScript(script, "process");
-  if (!process.ok()) return process.status();
+ndb::Error Run(const char* script) {
+  const auto python = ndb::Interpreter::Start();
+  if (!python) return python.error();
+  ndb::Error error =
+      python->Define("host", "frame_count", [] { return kFrames; });
+  if (!error.ok()) return error;
+  const auto process = python->FunctionFromScript(script, "process");
+  if (!process) return process.error();
 
-  Totals totals;
-  absl::Status results[kThreads];
+  Totals of_each[kThreads];
   std::vector<std::thread> threads;
-  for (absl::Status& result : results) {
-    threads.emplace_back([&] { result = Loop(*process, totals); });
+  for (Totals& totals : of_each) {
+    threads.emplace_back([&] { totals.error = Loop(*process, totals); });
   }
   for (std::thread& thread : threads) thread.join();
-  for (const absl::Status& result : results) {
-    if (!result.ok()) return result;
+  Totals all;
+  for (const Totals& totals : of_each) {
+    if (!totals.error.ok()) return totals.error;
+    all.kept += totals.kept;
+    all.sum += totals.sum;
   }
   std::cout << kFrames << " frames on " << kThreads
             << " threads, lent without a copy\n"
-            << "mean of what the script returned: " << totals.sum / kFrames
-            << "\n"
-            << "frames that the script kept: " << totals.kept << "\n";
+            << "mean of what the script returned: " << all.sum / kFrames << "\n"
+            << "frames that the script kept: " << all.kept << "\n";
   return python->Shutdown();
 }
 
@@ -99,7 +89,7 @@ int main(int argc, char** argv) {
                  "process(frame, index)\n";
     return 2;
   }
-  const absl::Status status = Run(argv[1]);
-  if (!status.ok()) std::cerr << status.message() << "\n";
-  return status.ok() ? 0 : 1;
+  const ndb::Error error = Run(argv[1]);
+  if (!error.ok()) std::cerr << error.message() << "\n";
+  return error.ok() ? 0 : 1;
 }

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import systems
+from header_hosts import environment
 from support import ROOT, host_program, need, run, run_host
 
 
@@ -48,7 +49,9 @@ def test_a_bare_loan_that_ends_in_use_stops_the_program(way, tmp_path):
 
 def test_the_demo(tmp_path):
     output = run(
-        *host_program("examples/example_frames"), ROOT / "examples/embed/script.py"
+        *host_program("examples/example_frames"),
+        ROOT / "examples/embed/script.py",
+        env=environment(),
     )
     assert "returned: 119.5" in output
     assert "kept: 1\n" in output
@@ -56,6 +59,7 @@ def test_the_demo(tmp_path):
     script.write_text("def process(frame, index): return 1 / 0")
     result = subprocess.run(
         [*host_program("examples/example_frames"), script],
+        env=environment(),
         capture_output=True,
         text=True,
         timeout=60,
