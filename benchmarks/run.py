@@ -28,6 +28,7 @@ SECTIONS = (
     "blocks",
     "footprint",
     "weight",
+    "hosts",
 )
 PACKAGES = (
     "numpy",

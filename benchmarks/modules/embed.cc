@@ -1,5 +1,6 @@
-// A call from a C++ thread, with one tensor in and one out. Round by round, it
-// prints nanoseconds for each row of embedding.py.
+// A call from a C++ thread, with one tensor in and one out, and a script's call
+// of a host function. Round by round, it prints nanoseconds for each row of
+// embedding.py.
 
 #include <pybind11/embed.h>
 #include <pybind11/functional.h>
@@ -18,6 +19,7 @@
 #include "ndbridge/embed/interpreter.h"
 #include "ndbridge/embed/object.h"
 #include "ndbridge/ndb.h"
+#include "ndbridge/ndb/host.h"
 #include "ndbridge/python/callback.h"
 
 namespace nd = ndbridge;
@@ -52,6 +54,8 @@ void CallThroughPybind11(const Callable& function) {
   bench::Use(result.data());
 }
 
+double Scale(double x, int32_t times) { return x * times; }
+
 }  // namespace
 
 int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape)
@@ -71,6 +75,11 @@ int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape)
   nd::Callback linked;
   ndb::Callback on_table;
   const auto make_callbacks = [&] {
+    const py::module_ callee = py::module_::import("callee");
+    callee.attr("held") = py::cpp_function(Scale, py::arg("x"), py::arg("n"));
+    callee.attr("released") =
+        py::cpp_function(Scale, py::arg("x"), py::arg("n"),
+                         py::call_guard<py::gil_scoped_release>());
     cast = theirs.cast<ArrayFunction>();
     linked = nd::Callback::FromPython(object.get()).value();
     on_table = *ndb::Callback::FromPython(object.get());
@@ -78,6 +87,14 @@ int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape)
   };
   if (!nd::WithGil(make_callbacks).ok()) return 1;
   const ndb::Tensor handle = nd::ToNdb(input);
+  const ndb::Interpreter hosted = ndb::Interpreter::Start().value();
+  const ndb::Function through_table =
+      hosted.FunctionFromModule("callee", "transpose").value();
+  const ndb::Function repeat =
+      hosted.FunctionFromModule("callee", "repeat").value();
+  const ndb::Error set = hosted.Import("callee").value().SetAttribute(
+      "typed", ndb::MakeFunction("typed", Scale, {"x", "n"}).value());
+  if (!set.ok()) return 1;
 
   const auto report = [](auto measure) {
     std::thread([&] { std::cout << measure() << " "; }).join();
@@ -109,5 +126,15 @@ int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape)
       const py::gil_scoped_release released;
       return Time([&] { CallThroughPybind11(theirs); });
     });
+    time([host = hosted.host(), function = through_table.get(), &handle] {
+      const ndb_value argument = {.kind = NDB_IS_TENSOR,
+                                  .tensor = handle.get()};
+      ndb_value result;
+      if (host->call(function, &argument, 1, nullptr, &result)) std::abort();
+      ndb_value_free(&result);
+    });
+    time([&] { bench::Use(through_table(handle).value()); });
+    for (const char* name : {"typed", "held", "released"})
+      report([&] { return repeat(name, kCalls).value().As<double>().value(); });
   }
 }
