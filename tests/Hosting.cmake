@@ -58,7 +58,7 @@ target_compile_options(stored_host PRIVATE -O0)
 
 set(scenario_files hosts/scenarios.cc hosts/scripts.cc hosts/objects.cc hosts/limits.cc
                    hosts/coroutines.cc hosts/reloads.cc hosts/options.cc hosts/workers.cc
-                   hosts/loans.cc hosts/tensors.cc)
+                   hosts/loans.cc hosts/tensors.cc hosts/started_calls.cc)
 add_library(scenarios MODULE ${scenario_files})
 set_target_properties(scenarios PROPERTIES UNITY_BUILD ${NDBRIDGE_UNITY})
 target_link_libraries(scenarios PRIVATE ndbridge::embed test_workers GTest::gmock)

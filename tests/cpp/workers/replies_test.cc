@@ -141,6 +141,8 @@ class Replies : public ::testing::Test {
       Add({.value = value, .handles = {{5, false}}});
     }
     Add({internal::TypeError("a script's error")});
+    Add({.value = Tuple{1, shared_},
+         .notice = {internal::Topic::kHostCall, 7, 2}});
   }
 
   void Add(const Reply& reply) {

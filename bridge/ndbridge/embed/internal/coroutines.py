@@ -14,12 +14,16 @@ import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 Step = Callable[[Callable[[Any], Any], Any], Any]
 Job = Coroutine[Any, Any, None]
-# Makes one step of a task, and lets such a step be interrupted from then on.
-Controls = tuple[Step, Callable[[], None]]
+# Makes one step of a task, lets such a step be interrupted from then on, and tells
+# whether that has been asked for.
+Controls = tuple[Step, Callable[[], None], Callable[[], bool]]
+# Gets a task's result and None, or None and its exception.
+Report = Callable[[Any, BaseException | None], None]
 
 POLL_SECONDS = 0.002
 EXIT_SECONDS = 2.0
@@ -143,12 +147,21 @@ def discard(awaitable: object) -> None:
         awaitable.close()
 
 
+def settle(future: Future[Any], result: Any, error: BaseException | None) -> None:
+    with suppress(InvalidStateError):  # The future was cancelled.
+        if error is None:
+            future.set_result(result)
+        else:
+            future.set_exception(error)
+
+
 async def run(
-    awaitable: Awaitable[Any], controls: Controls, future: Future[Any]
+    awaitable: Awaitable[Any], controls: Controls, future: Future[Any], report: Report
 ) -> None:
-    if future.cancelled():
-        return discard(awaitable)
-    step, interrupt = controls
+    step, interrupt, interrupted = controls
+    if future.cancelled() or interrupted():
+        discard(awaitable)
+        return report(None, asyncio.CancelledError("the coroutine had not begun"))
     task = asyncio.current_task()
     assert task is not None
 
@@ -158,23 +171,27 @@ async def run(
             task.get_loop().call_soon_threadsafe(task.cancel)
 
     future.add_done_callback(pass_on_cancellation)
-    with suppress(InvalidStateError):  # The future was cancelled.
-        try:
-            result = await in_steps(awaitable, step)
-        except BaseException as error:
-            future.set_exception(error)
-        else:
-            future.set_result(result)
+    try:
+        result = await in_steps(awaitable, step)
+    except BaseException as error:
+        report(None, error)
+    else:
+        report(result, None)
 
 
 def schedule(
-    awaitable: Awaitable[Any], controls: Controls, iterator: object = None
+    awaitable: Awaitable[Any],
+    controls: Controls,
+    iterator: object = None,
+    report: Report | None = None,
 ) -> Future[Any]:
+    """With `report`, the future serves only to cancel the task."""
     if not inspect.isawaitable(awaitable):
         raise TypeError(f"a {type(awaitable).__name__} cannot be awaited")
     loop = own_loop()
     future: Future[Any] = Future()
-    loop.loop.call_soon_threadsafe(loop.add, run(awaitable, controls, future), iterator)
+    job = run(awaitable, controls, future, report or partial(settle, future))
+    loop.loop.call_soon_threadsafe(loop.add, job, iterator)
     return future
 
 

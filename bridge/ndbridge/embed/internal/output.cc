@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <mutex>
 #include <string_view>
+#include <utility>
 
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/platform/internal/process.h"
@@ -24,7 +25,7 @@ constexpr char kOutputSource[] = {
 constinit EmbeddedFile output_py(kOutputSource);
 
 struct Capture {
-  OutputFunction output;
+  OutputSink output;
   bool ended = false;
   // Recursive, because the function may call Python code that prints.
   std::recursive_mutex mutex = {};
@@ -46,8 +47,8 @@ PyObject* DeliverOutput(PyObject* /*self*/, PyObject* arguments) {
     const GilReleased released;
     const std::lock_guard lock(sink.mutex);
     if (sink.ended) return false;
-    sink.output(number == 1 ? OutputStream::kStdout : OutputStream::kStderr,
-                text);
+    NDBRIDGE_RETURN_IF_ERROR(sink.output(
+        number == 1 ? OutputStream::kStdout : OutputStream::kStderr, text));
     return true;
   };
   return Enter([&]() -> absl::StatusOr<PyRef> {
@@ -69,9 +70,17 @@ PyObject* FlushThenWrite(PyObject* write, PyObject* bytes) {
 }  // namespace
 
 absl::Status CaptureOutput(const OutputFunction& output) {
+  return CaptureOutputWith(
+      [output](OutputStream stream, std::string_view text) {
+        output(stream, text);
+        return absl::OkStatus();
+      });
+}
+
+absl::Status CaptureOutputWith(OutputSink sink) {
   static PyMethodDef deliver = {"deliver", DeliverOutput, METH_VARARGS,
                                 nullptr};
-  capture = new Capture{output};
+  capture = new Capture{std::move(sink)};
   return output_py
       .Call("capture_output", "N", PyCFunction_New(&deliver, nullptr))
       .status();

@@ -3,6 +3,9 @@
 #ifndef NDBRIDGE_EMBED_INTERNAL_OUTPUT_H_
 #define NDBRIDGE_EMBED_INTERNAL_OUTPUT_H_
 
+#include <functional>
+#include <string_view>
+
 #include "absl/status/status.h"
 #include "ndbridge/embed/interpreter.h"
 
@@ -11,6 +14,10 @@ namespace ndbridge::inline v1::internal {
 // Sends sys.stdout and sys.stderr to a copy of `output`. Needs the GIL, and
 // fails with Python's errors.
 absl::Status CaptureOutput(const OutputFunction& output);
+
+// The same for a function whose error becomes a Python exception.
+using OutputSink = std::function<absl::Status(OutputStream, std::string_view)>;
+absl::Status CaptureOutputWith(OutputSink sink);
 
 // Once this returns, that function is not running, and is never called again.
 // Any thread, without the GIL.

@@ -1,4 +1,4 @@
-// Function, for Python in this process.
+#include "ndbridge/embed/internal/python_function.h"
 
 #include <Python.h>
 
@@ -18,61 +18,49 @@
 
 namespace ndbridge::inline v1 {
 namespace internal {
-namespace {
 
-class PythonFunction final
-    : public FunctionRep,
-      public std::enable_shared_from_this<PythonFunction> {
- public:
-  explicit PythonFunction(PyRef callable) : callable_(std::move(callable)) {}
+absl::StatusOr<Value> PythonFunction::Call(absl::Span<const Value> arguments,
+                                           const CallOptions& options) {
+  return CallWithinLimits(*this, arguments, options);
+}
 
-  absl::StatusOr<Value> Call(absl::Span<const Value> arguments,
-                             const CallOptions& options) override {
-    return CallWithinLimits(*this, arguments, options);
+absl::StatusOr<Value> PythonFunction::Run(absl::Span<const Value> arguments,
+                                          PyRef* coroutine) const {
+  absl::InlinedVector<PyRef, 8> owned;
+  absl::InlinedVector<PyObject*, 8> borrowed;
+  for (const Value& argument : arguments) {
+    absl::StatusOr<PyRef> object = ValueToPython(argument);
+    if (!object.ok()) {
+      return WithContext(object.status(),
+                         absl::StrCat("argument ", owned.size()));
+    }
+    borrowed.push_back(owned.emplace_back(*std::move(object)).get());
   }
-
-  absl::StatusOr<Value> Run(absl::Span<const Value> arguments) const {
-    absl::InlinedVector<PyRef, 8> owned;
-    absl::InlinedVector<PyObject*, 8> borrowed;
-    for (const Value& argument : arguments) {
-      absl::StatusOr<PyRef> object = ValueToPython(argument);
-      if (!object.ok()) {
-        return WithContext(object.status(),
-                           absl::StrCat("argument ", owned.size()));
-      }
-      borrowed.push_back(owned.emplace_back(*std::move(object)).get());
+  NDBRIDGE_ASSIGN_OR_RETURN(PyRef result, Checked(PyObject_Vectorcall(
+                                              callable_.get(), borrowed.data(),
+                                              borrowed.size(), nullptr)));
+  if (PyCoro_CheckExact(result.get())) [[unlikely]] {
+    if (coroutine != nullptr) {
+      *coroutine = std::move(result);
+      return Value();
     }
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        PyRef result,
-        Checked(PyObject_Vectorcall(callable_.get(), borrowed.data(),
-                                    borrowed.size(), nullptr)));
-    if (PyCoro_CheckExact(result.get())) [[unlikely]] {
-      NDBRIDGE_ASSIGN_OR_RETURN(result, AwaitResult(result.get()));
-    }
-    if (results_are_replies.load(std::memory_order_relaxed)) {
-      NDBRIDGE_RETURN_IF_ERROR(
-          CheckReplySize(ObjectOp::kToValue, result.get()));
-    }
-    static const Require kAny = {};
-    absl::StatusOr<Value> value = ValueFromPython(result.get(), kAny);
-    if (!value.ok()) [[unlikely]] {
-      return WithAdvice(
-          WithContext(value.status(), "the result"),
-          "a Function returns only Values; to get any result, call "
-          "it as an Object");
-    }
-    return value;
+    NDBRIDGE_ASSIGN_OR_RETURN(result, AwaitResult(result.get()));
   }
+  return FunctionResult(result.get());
+}
 
-  static absl::InlinedVector<Value, 4> Copy(absl::Span<const Value> arguments) {
-    return {arguments.begin(), arguments.end()};
+absl::StatusOr<Value> FunctionResult(PyObject* result) {
+  if (results_are_replies.load(std::memory_order_relaxed))
+    NDBRIDGE_RETURN_IF_ERROR(CheckReplySize(ObjectOp::kToValue, result));
+  static const Require kAny = {};
+  absl::StatusOr<Value> value = ValueFromPython(result, kAny);
+  if (!value.ok()) [[unlikely]] {
+    return WithAdvice(WithContext(value.status(), "the result"),
+                      "a Function returns only Values; to get any result, call "
+                      "it as an Object");
   }
-
- private:
-  PyRef callable_;
-};
-
-}  // namespace
+  return value;
+}
 
 absl::StatusOr<Function> FunctionOf(absl::StatusOr<PyRef> callable) {
   if (!callable.ok()) return callable.status();

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <thread>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/worker/internal/host_calls.h"
 #include "ndbridge/worker/internal/reps.h"
+#include "ndbridge/worker/internal/tasks.h"
 
 namespace ndbridge::inline v1 {
 
@@ -42,6 +44,12 @@ void CallState::Finish(absl::StatusOr<Value> result) {
   changed_.notify_all();
 }
 
+void CallState::CheckWaitsWith(std::function<absl::Status()> check) {
+  const MutexLock lock(mutex_);
+  check_ = std::move(check);
+  changed_.notify_all();
+}
+
 bool CallState::done() {
   if (process_ != ProcessId()) return true;
   const MutexLock lock(mutex_);
@@ -51,8 +59,10 @@ bool CallState::done() {
 absl::StatusOr<Value> CallState::Await(const CallOptions& options) {
   if (process_ != ProcessId())
     return RuntimeError("a forked child cannot await its parent's call");
+  const WaitingForTask waiting;
   const MutexLock lock(mutex_);
   while (!done_ && finisher_ != std::this_thread::get_id()) {
+    if (check_) NDBRIDGE_RETURN_IF_ERROR(check_());
     if (absl::Status limit = CheckLimits(options); !limit.ok()) {
       Cancel();
       return limit;

@@ -30,6 +30,10 @@ class CallState {
   // after dropping the call's arguments. It throws nothing.
   void Finish(absl::StatusOr<Value> result);
 
+  // From now on, Await fails with any error of `check` instead of waiting. That
+  // runs on the thread that would wait, and says if the wait could never end.
+  void CheckWaitsWith(std::function<absl::Status()> check);
+
   // As in PendingCall.
   bool done();
   absl::StatusOr<Value> Await(const CallOptions& options);
@@ -52,6 +56,7 @@ class CallState {
 
   Mutex mutex_;
   std::condition_variable_any changed_;
+  std::function<absl::Status()> check_ ABSL_GUARDED_BY(mutex_);
   std::thread::id finisher_ ABSL_GUARDED_BY(mutex_);
   bool done_ ABSL_GUARDED_BY(mutex_) = false;
 };

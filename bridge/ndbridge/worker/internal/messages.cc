@@ -6,10 +6,12 @@
 #include <cstring>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/strings/cord.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/python_error.h"
+#include "ndbridge/worker/internal/late_calls.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -58,6 +60,45 @@ absl::StatusOr<Reply> ParseError(uint8_t code, WireReader& reader) {
   return reply;
 }
 
+absl::StatusOr<Reply> ParseBody(WireReader& reader) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto code, reader.Get<uint8_t>());
+  if (code != 0) return ParseError(code, reader);
+  Reply reply;
+  NDBRIDGE_ASSIGN_OR_RETURN(reply.value, reader.GetValue());
+  NDBRIDGE_ASSIGN_OR_RETURN(const size_t count, reader.GetCount(9));
+  for (size_t i = 0; i < count; ++i) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const auto number, reader.Get<uint64_t>());
+    NDBRIDGE_ASSIGN_OR_RETURN(const auto is_none, reader.Get<uint8_t>());
+    reply.handles.push_back({number, is_none != 0});
+  }
+  NDBRIDGE_RETURN_IF_ERROR(reader.CheckEnd());
+  return reply;
+}
+
+void PutNotice(const Notice& notice, WireWriter& message) {
+  message.Put(notice.topic);
+  message.Put(notice.lends);
+  message.Put(notice.interrupted);
+  message.Put(notice.number);
+  message.Put(notice.coroutine);
+  message.Put(notice.offer);
+  message.Put(notice.function);
+}
+
+absl::StatusOr<Notice> ParseNotice(WireReader& reader) {
+  Notice notice;
+  NDBRIDGE_ASSIGN_OR_RETURN(notice.topic, reader.Get<Topic>());
+  if (notice.topic > Topic::kTaken)
+    return absl::DataLossError("it has no known topic");
+  NDBRIDGE_ASSIGN_OR_RETURN(notice.lends, reader.Get<uint8_t>());
+  NDBRIDGE_ASSIGN_OR_RETURN(notice.interrupted, reader.Get<uint8_t>());
+  NDBRIDGE_ASSIGN_OR_RETURN(notice.number, reader.Get<uint64_t>());
+  NDBRIDGE_ASSIGN_OR_RETURN(notice.coroutine, reader.Get<uint64_t>());
+  NDBRIDGE_ASSIGN_OR_RETURN(notice.offer, reader.Get<uint32_t>());
+  NDBRIDGE_ASSIGN_OR_RETURN(notice.function, reader.Get<uint32_t>());
+  return notice;
+}
+
 }  // namespace
 
 absl::Status OtherReleaseError(const std::string& host,
@@ -81,6 +122,7 @@ void SealMessage(WireWriter& message) {
 }
 
 absl::Status PutReply(const Reply& reply, WireWriter& message) {
+  if (reply.notice.topic != Topic::kReply) PutNotice(reply.notice, message);
   message.Put(static_cast<uint8_t>(reply.error.code()));
   if (!reply.error.ok()) {
     const absl::string_view text = reply.error.message();
@@ -100,19 +142,37 @@ absl::Status PutReply(const Reply& reply, WireWriter& message) {
   return message.CheckRoom(0);
 }
 
+absl::StatusOr<WireWriter> WriteReply(const Reply& reply,
+                                      WireWriter::Rules rules) {
+  WireWriter message = NewMessage(rules);
+  NDBRIDGE_RETURN_IF_ERROR(message.PutMeasured(
+      [&](WireWriter& out) { return PutReply(reply, out); }));
+  if (reply.notice.topic != Topic::kReply && !message.lent().empty())
+    message.bytes()[sizeof(MessageHead) + sizeof(Topic)] = 1;
+  SealMessage(message);
+  return message;
+}
+
+WireWriter MessageFor(const Reply& reply) {
+  absl::StatusOr<WireWriter> message =
+      CatchNoMemory([&] { return WriteReply(reply); });
+  if (message.ok()) return *std::move(message);
+  return MessageFor({.error = WithContext(message.status(), "the result"),
+                     .notice = reply.notice});
+}
+
 absl::StatusOr<Reply> ParseReply(std::string_view body, Patience patience) {
   WireReader reader(body, patience);
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto code, reader.Get<uint8_t>());
-  if (code != 0) return ParseError(code, reader);
-  Reply reply;
-  NDBRIDGE_ASSIGN_OR_RETURN(reply.value, reader.GetValue());
-  NDBRIDGE_ASSIGN_OR_RETURN(const size_t count, reader.GetCount(9));
-  for (size_t i = 0; i < count; ++i) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const auto number, reader.Get<uint64_t>());
-    NDBRIDGE_ASSIGN_OR_RETURN(const auto is_none, reader.Get<uint8_t>());
-    reply.handles.push_back({number, is_none != 0});
-  }
-  NDBRIDGE_RETURN_IF_ERROR(reader.CheckEnd());
+  if (body.empty() || static_cast<Topic>(body[0]) < Topic::kPending)
+    return ParseBody(reader);
+  NDBRIDGE_ASSIGN_OR_RETURN(const Notice notice, ParseNotice(reader));
+  absl::StatusOr<Reply> reply =
+      CatchNoMemory([&] { return ParseBody(reader); });
+  const absl::Status& status = reply.status();
+  if (absl::IsDataLoss(status) || absl::IsNotFound(status) || IsLimit(status))
+    return reply;
+  if (!status.ok()) return Reply{.error = status, .notice = notice};
+  reply->notice = notice;
   return reply;
 }
 
@@ -158,6 +218,24 @@ absl::StatusOr<std::string_view> ReceiveMessage(Channel& channel,
     if (count < 0) return ChannelError(count);
     done += count;
   }
+}
+
+// It reads no byte of the next message.
+absl::StatusOr<Reply> ReceiveOutOfTurn(Channel& channel, Patience patience) {
+  std::string bytes;
+  for (size_t done = 0;;) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const size_t length,
+                              ExpectedLength({bytes.data(), done}));
+    if (done == length) break;
+    if (done == bytes.size())
+      bytes.resize(std::min(std::max(2 * done, kUsualBuffer), length));
+    const ptrdiff_t count =
+        channel.Read(&bytes[done], bytes.size() - done, Channel::kForever);
+    if (count < 0) return ChannelError(count);
+    done += count;
+  }
+  return ParseReply(std::string_view(bytes).substr(sizeof(MessageHead)),
+                    patience);
 }
 
 absl::Status SendMessage(Channel& channel, WireWriter& message,

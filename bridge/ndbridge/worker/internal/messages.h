@@ -23,6 +23,9 @@
 // u32 count, and for each new handle, its u64 number and a u8 that says whether
 // it is None.
 //
+// All else that they say is a reply with a Notice before it, as Topic lists.
+// Most of that goes over the side channel, where neither waits for its turn.
+//
 // Any thread may call these functions, which may throw std::bad_alloc.
 
 #ifndef NDBRIDGE_WORKER_INTERNAL_MESSAGES_H_
@@ -66,6 +69,45 @@ enum class Command : uint8_t {
   kObject,
   kCopySources,   // A path. It gives the `sources` of CopySources.
   kCommitReload,  // For what kPrepareReload has made. It may be repeated.
+  kDefine,        // For an offer: a module's name, and its definitions.
+  kCaptureOutput,
+};
+
+// Coroutines and calls of host functions are each numbered from 1.
+enum class Topic : uint8_t {
+  kReply = 0,  // It has no Notice.
+  // From the worker, on the main channel: a kCall has begun that coroutine.
+  kPending = 0x80,
+  kResult,  // From the worker: that coroutine has ended.
+  // From the host: cancel that coroutine. The host may say it again.
+  kCancel,
+  // From the worker, after that: another one, which is not late, has the loop.
+  kHeldUp,
+  // From the worker, with a tuple of arguments. The thread that answers a
+  // request sends it on the main channel, before its reply, and the answer then
+  // counts as a request. At most kMostHostCalls are open on the side channel,
+  // and one for output.
+  kHostCall,
+  kAnswer,  // From the host, for that call.
+  // From either, on the side channel: it has what that result or answer lends.
+  kTaken,
+};
+
+inline constexpr int kMostHostCalls = 256;
+// The offer whose arguments are whether it is sys.stderr, and a text.
+inline constexpr uint32_t kOutputOffer = UINT32_MAX;
+
+// It crosses as `topic`, a u8 for each flag, and then the rest in this order.
+struct Notice {
+  Topic topic = Topic::kReply;
+  uint64_t number = 0;
+  // For a kHostCall: the coroutine that makes it or 0, and what it calls.
+  uint64_t coroutine = 0;
+  uint32_t offer = 0;
+  uint32_t function = 0;
+  bool lends = false;  // Whether it has shared memory. WriteReply sets this.
+  // For a kAnswer on the main channel: whether a kInterrupt has been sent.
+  bool interrupted = false;
 };
 
 // Names an object, a function or a script that the worker keeps for the host.
@@ -78,6 +120,7 @@ struct Reply {
   absl::Status error = {};  // The script's. The rest is then empty.
   Value value = {};
   std::vector<WireHandle> handles = {};
+  Notice notice = {};
 };
 
 // The error for a host and a worker of different releases.
@@ -90,7 +133,13 @@ void SealMessage(WireWriter& message);
 
 // Fails as PutValue does.
 absl::Status PutReply(const Reply& reply, WireWriter& message);
-// `body` may be any bytes. Fails as WireReader does.
+// The same, as a sealed message.
+absl::StatusOr<WireWriter> WriteReply(const Reply& reply,
+                                      WireWriter::Rules rules = {});
+// A reply that cannot be written becomes one with the reason as its error.
+WireWriter MessageFor(const Reply& reply);
+// `body` may be any bytes. Fails as WireReader does. After a Notice, a failure
+// that is the reader's own, such as for lack of memory, is the Reply's error.
 absl::StatusOr<Reply> ParseReply(std::string_view body,
                                  Patience patience = WithoutLimit);
 
@@ -109,6 +158,9 @@ absl::StatusOr<std::string_view> ReceiveMessage(Channel& channel,
                                                 std::string& buffer,
                                                 size_t& done, Patience patience,
                                                 bool* interrupted = nullptr);
+// Reads and parses one message of a side channel, for as long as that takes.
+// `patience` is for ParseReply.
+absl::StatusOr<Reply> ReceiveOutOfTurn(Channel& channel, Patience patience);
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -11,6 +11,7 @@
 #include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/threads.h"
+#include "ndbridge/worker/internal/host_waits.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -43,12 +44,15 @@ absl::Status ProcessPool::CheckHost() const {
   return RuntimeError("a forked child cannot use its parent's worker");
 }
 
-absl::Status ProcessPool::CheckMayWait(int /*slot*/) const {
-  return CheckHost();
+absl::Status ProcessPool::CheckMayWait(int slot) const {
+  NDBRIDGE_RETURN_IF_ERROR(CheckHost());
+  return CheckMayWaitFor(hosts_.get(), slot);
 }
 
 ProcessPool::ProcessPool(std::vector<Launch> launches)
-    : launches_(std::move(launches)), host_(ProcessId()) {}
+    : launches_(std::move(launches)),
+      hosts_(std::make_shared<RemoteHosts>(options().output)),
+      host_(ProcessId()) {}
 
 absl::StatusOr<std::shared_ptr<ProcessPool>> ProcessPool::Start(
     int size, const WorkerOptions& options) {
@@ -216,7 +220,8 @@ std::string ProcessPool::SettleSources(const std::string& path,
 
 absl::Status ProcessPool::Shutdown() {
   if (host_ != ProcessId() || OtherThreadsWereEnded()) return absl::OkStatus();
-  const MutexLock lock(mutex_);
+  NDBRIDGE_RETURN_IF_ERROR(CheckMayWait(kAnySlot));
+  MutexLock lock(mutex_);
   if (!stop_.cancelled()) {
     shutdown_end_ = After(options().shutdown_limit);
     stop_.Cancel();
@@ -235,6 +240,9 @@ absl::Status ProcessPool::Shutdown() {
     slot.process->Kill();
   }
   changed_.wait(mutex_, all_ended);
+  lock.unlock();
+  hosts_->Close();
+  lock.lock();
   // The calls of a killed worker end only now.
   if (killed) shutdown_end_ = After(WatchedChild::kExitWait);
   while (!CallbacksAreDone() && Clock::now() < shutdown_end_)

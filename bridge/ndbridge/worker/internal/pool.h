@@ -120,6 +120,8 @@ class ProcessPool : public std::enable_shared_from_this<ProcessPool> {
   // Preload that has been added, before its first call.
   int size() const { return size_; }
 
+  RemoteHosts& hosts() const { return *hosts_; }
+
   // Fails in a forked child of the host.
   absl::Status CheckHost() const;
 
@@ -275,6 +277,7 @@ class ProcessPool : public std::enable_shared_from_this<ProcessPool> {
   bool CallbacksAreDone() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::vector<Launch> launches_;  // The slots take them in turn.
+  const std::shared_ptr<RemoteHosts> hosts_;
   const int64_t host_;  // A forked child has none of the threads.
   Cancellation stop_;
   std::atomic<int> size_ = 0;  // It changes only under the mutex.

@@ -18,6 +18,7 @@
 #include "ndbridge/platform/internal/background.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/worker/internal/call_state.h"
+#include "ndbridge/worker/internal/host_waits.h"
 #include "ndbridge/worker/internal/pool.h"
 
 namespace ndbridge::inline v1::internal {
@@ -68,6 +69,8 @@ absl::Status ProcessPool::StartCall(int slot, Request request,
         const auto started = weak_call.lock();
         if (pool != nullptr && started != nullptr) pool->Cancel(*started);
       });
+  call->state->CheckWaitsWith(
+      [pool = hosts_.get(), slot] { return CheckMayWaitFor(pool, slot); });
   StartedCalls one = {call};
   call->place = one.begin();
   const MutexLock lock(mutex_);

@@ -60,7 +60,8 @@ bool ProcessPool::RunProcess(Slot& slot) {
   SharedRetirement retirement;
   auto started = CatchNoMemory([&] {
     retirement = std::make_shared<std::atomic<Retirement>>(Retirement::kNone);
-    return WorkerProcess::Start(launches_[slot.index % launches_.size()]);
+    return WorkerProcess::Start(launches_[slot.index % launches_.size()],
+                                {hosts_, slot.index});
   });
   MutexLock lock(mutex_);
   slot.life = {};

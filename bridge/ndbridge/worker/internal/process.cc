@@ -5,11 +5,13 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "ndbridge/c_api.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/limits.h"
+#include "ndbridge/worker/internal/late_calls.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -17,8 +19,6 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr uint32_t kReleasesPerRequest = 1 << 20;
-// How long a caller stays after its limit, to learn where the script was.
-constexpr milliseconds kInterruptedReply{50};
 // How long a worker gets to print where it was.
 constexpr milliseconds kTracebackWait{100};
 constexpr milliseconds kExitWait = WatchedChild::kExitWait;
@@ -34,23 +34,8 @@ auto PatienceOf(const CallOptions& limits) {
   };
 }
 
-bool IsLimit(const absl::Status& status) {
-  return absl::IsDeadlineExceeded(status) || absl::IsCancelled(status);
-}
-
 CallOptions AtMost(milliseconds wait, const CallOptions& limits) {
   return {std::min(limits.deadline, After(wait)), limits.cancellation};
-}
-
-// The error of a call that has reached `limit`, and has then come to `ending`.
-absl::Status AfterInterruption(const absl::Status& limit,
-                               const absl::Status& ending) {
-  absl::string_view details = ending.message();
-  // The worker takes any limit for a cancellation, and says so in one line.
-  if (absl::IsCancelled(ending))
-    details.remove_prefix(std::min(details.find('\n'), details.size() - 1) + 1);
-  if (details.empty()) return limit;
-  return {limit.code(), absl::StrCat(limit.message(), "\n", details)};
 }
 
 }  // namespace
@@ -72,8 +57,9 @@ std::shared_ptr<WorkerProcess> RemoteHandle::process() const {
 }
 
 absl::StatusOr<std::shared_ptr<WorkerProcess>> WorkerProcess::Start(
-    const Launch& launch) {
-  auto process = std::make_shared<WorkerProcess>(launch.options.grace);
+    const Launch& launch, Caller caller) {
+  auto process =
+      std::make_shared<WorkerProcess>(launch.options.grace, std::move(caller));
   NDBRIDGE_ASSIGN_OR_RETURN(process->child_, WatchedChild::Start(launch));
   return process;
 }
@@ -85,7 +71,12 @@ absl::Status WorkerProcess::Handshake(const Launch& launch,
         const Outcome hello,
         Ask(Command::kStart, 0, launch.start_values, limits));
     NDBRIDGE_ASSIGN_OR_RETURN(id_, hello.value.As<int64_t>());
-    return absl::OkStatus();
+    if (caller_.hosts->captures_output()) {
+      NDBRIDGE_RETURN_IF_ERROR(Listen());
+      NDBRIDGE_RETURN_IF_ERROR(
+          Ask(Command::kCaptureOutput, 0, kNoValues, limits).status());
+    }
+    return TellOffers(limits);
   });
   if (status.ok()) return status;
   // Only release 0.2 refuses a host without naming itself.
@@ -94,6 +85,34 @@ absl::Status WorkerProcess::Handshake(const Launch& launch,
   return WithContext(
       status, absl::StrCat("cannot start a worker with '", launch.command[0],
                            "', which needs the ndbridge package"));
+}
+
+absl::Status WorkerProcess::Listen() {
+  if (side_ != nullptr) return absl::OkStatus();
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      side_, SideChannel::Start(
+                 {child_, &child_->side_channel()}, caller_, grace_,
+                 [self = shared_from_this()](const absl::Status& cause) {
+                   return self->Fail(cause, {});
+                 }));
+  return absl::OkStatus();
+}
+
+absl::Status WorkerProcess::TellOffers(const CallOptions& limits) {
+  RemoteHosts& hosts = *caller_.hosts;
+  for (; offers_told_ < hosts.count(); ++offers_told_) {
+    const std::vector<Value> values =
+        hosts.Describe(offers_told_, caller_.slot);
+    if (values.empty()) continue;
+    NDBRIDGE_RETURN_IF_ERROR(Listen());
+    absl::Status status =
+        Ask(Command::kDefine, offers_told_, values, limits).status();
+    if (status.ok()) continue;
+    if (!serves() || IsLimit(status) || absl::IsResourceExhausted(status))
+      return status;
+    hosts.Refuse(offers_told_, status);
+  }
+  return absl::OkStatus();
 }
 
 WorkerProcess::~WorkerProcess() {
@@ -115,6 +134,13 @@ void WorkerProcess::KillAndWait() {
 absl::Status WorkerProcess::Fail(const absl::Status& cause,
                                  const CallOptions& limits) {
   serves_ = false;
+  // The worker has not kept a tensor that it sent, so as a rule it has died.
+  if (absl::IsNotFound(cause)) {
+    return Fail(child_->AwaitEnd(AtMost(kTracebackWait, limits))
+                    ? absl::AbortedError("")
+                    : absl::DataLossError(cause.message()),
+                limits);
+  }
   const bool by_itself = absl::IsAborted(cause);
   if (!by_itself) child_->Terminate();
   child_->AwaitEnd(AtMost(by_itself ? kExitWait : kTracebackWait, limits));
@@ -127,58 +153,87 @@ absl::Status WorkerProcess::Fail(const absl::Status& cause,
                        cause.message(), ", so ", details)};
 }
 
-// After the error of a limit, it can be called again to go on.
-absl::StatusOr<Reply> WorkerProcess::Advance(Exchange& exchange,
-                                             const CallOptions& limits) {
+// Sends what is left to send, and gets the worker's next message.
+absl::StatusOr<Reply> WorkerProcess::Trade(Exchange& exchange,
+                                           const CallOptions& limits) {
   const auto patience = PatienceOf(limits);
   Channel& channel = child_->channel();
   const auto body = CatchNoMemory([&]() -> absl::StatusOr<std::string_view> {
-    NDBRIDGE_RETURN_IF_ERROR(
-        SendRest(channel, exchange.request.bytes(), exchange.sent, patience));
+    NDBRIDGE_RETURN_IF_ERROR(SendRest(channel, exchange.outgoing().bytes(),
+                                      exchange.sent, patience));
     return ReceiveMessage(channel, buffer_, exchange.received, patience);
   });
   if (!body.ok())
     return IsLimit(body.status()) ? body.status() : Fail(body.status(), limits);
   absl::StatusOr<Reply> reply = ParseReply(*body, patience);
-  const absl::Status& status = reply.status();
-  // The worker has not kept a tensor that it sent, so as a rule it has died.
-  if (absl::IsNotFound(status)) {
-    return Fail(child_->AwaitEnd(AtMost(kTracebackWait, limits))
-                    ? absl::AbortedError("")
-                    : absl::DataLossError(status.message()),
-                limits);
-  }
-  if (absl::IsDataLoss(status)) return Fail(status, limits);
-  if (!IsLimit(status)) ++replies_;
+  if (absl::IsNotFound(reply.status()) || absl::IsDataLoss(reply.status()))
+    return Fail(reply.status(), limits);
   return reply;
+}
+
+void WorkerProcess::AnswerHostCall(Exchange& exchange, Reply call) {
+  Reply answer = caller_.hosts->Answer(caller_.slot, std::move(call), is_late_);
+  answer.notice.interrupted = exchange.interrupted;
+  exchange.answer = MessageFor(answer);
+  exchange.sent = exchange.received = 0;
+  // The time in the host's code is not the worker's fault.
+  if (exchange.interrupted && !is_late_) exchange.grace_end = After(grace_);
+}
+
+absl::Status WorkerProcess::TakeNotice(Exchange& exchange, Reply& reply) {
+  if (reply.notice.topic == Topic::kHostCall) {
+    AnswerHostCall(exchange, std::move(reply));
+    return absl::OkStatus();
+  }
+  if (reply.notice.topic != Topic::kPending || !exchange.is_call)
+    return absl::DataLossError("it was not asked for");
+  NDBRIDGE_RETURN_IF_ERROR(Listen());
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      exchange.pending,
+      side_->Adopt(reply.notice.number, exchange.request.lent()));
+  return absl::OkStatus();
+}
+
+// After the error of a limit, it can be called again to go on.
+absl::StatusOr<Reply> WorkerProcess::Advance(Exchange& exchange,
+                                             const CallOptions& limits) {
+  for (;;) {
+    absl::StatusOr<Reply> reply = Trade(exchange, limits);
+    const Topic topic = reply.ok() ? reply->notice.topic : Topic::kReply;
+    if (topic != Topic::kReply) [[unlikely]] {
+      const absl::Status status =
+          CatchNoMemory([&] { return TakeNotice(exchange, *reply); });
+      if (!status.ok()) return Fail(status, limits);
+      if (topic == Topic::kHostCall) continue;
+    }
+    if (!IsLimit(reply.status()) && (reply.ok() || serves_)) ++replies_;
+    return reply;
+  }
 }
 
 absl::Status WorkerProcess::Interrupt(Exchange exchange,
                                       const absl::Status& limit) {
-  const auto grace_end = After(grace_);
-  exchange.request.Put(kInterrupt);
+  exchange.grace_end = After(grace_);
+  exchange.interrupted = true;
+  exchange.outgoing().Put(kInterrupt);
   absl::StatusOr<Reply> reply =
-      Advance(exchange, AtMost(kInterruptedReply, {grace_end}));
+      Advance(exchange, AtMost(kInterruptedReply, {exchange.grace_end}));
   if (!IsLimit(reply.status()))
     return AfterInterruption(limit, OutcomeOf(std::move(reply)).status());
   if (grace_ <= kInterruptedReply)
     return Fail(limit, {After(2 * kTracebackWait)});
   const auto lent = exchange.request.lent();  // A move leaves them in place.
-  late_call_.reset(new LateCall{std::move(exchange), grace_end,
-                                LateWrites(lent, grace_end + kExitWait)});
+  const auto until = exchange.grace_end + kExitWait;
+  late_call_.reset(new LateCall{std::move(exchange), LateWrites(lent, until)});
   is_late_ = true;
-  return {limit.code(),
-          absl::StrCat(limit.message(),
-                       "; the worker is still busy with it, and is killed "
-                       "unless it stops within ",
-                       grace_.count(), " ms")};
+  return StillBusy(limit, grace_);
 }
 
 void WorkerProcess::FinishLateCall(const Cancellation* stop) {
   if (!is_late_) return;
   const absl::Status status = CatchNoMemory([&] {
     Exchange& exchange = late_call_->exchange;
-    auto reply = Advance(exchange, {late_call_->grace_end, stop});
+    auto reply = Advance(exchange, {exchange.grace_end, stop});
     // It may be this process that was held up.
     if (IsLimit(reply.status()))
       reply = Advance(exchange, {After(kInterruptedReply), stop});
@@ -187,6 +242,8 @@ void WorkerProcess::FinishLateCall(const Cancellation* stop) {
     return absl::OkStatus();
   });
   if (!status.ok()) KillAndWait();
+  // A coroutine that it has begun takes over the marks on its memory first.
+  late_call_->exchange.pending = nullptr;
   late_call_ = nullptr;
   is_late_ = false;
 }
@@ -223,8 +280,13 @@ absl::StatusOr<Outcome> WorkerProcess::Ask(
     Command command, uint64_t target,
     absl::FunctionRef<absl::Status(WireWriter&)> put,
     const CallOptions& options) {
+  if (offers_told_ != caller_.hosts->count() && id_ != 0 &&
+      command != Command::kDefine) [[unlikely]] {
+    NDBRIDGE_RETURN_IF_ERROR(TellOffers(options));
+  }
   const bool interruptible = HasLimits(options) && command != Command::kStart;
   Exchange exchange = {NewMessage({.copies_are_read_only = true})};
+  exchange.is_call = command == Command::kCall;
   WireWriter& request = exchange.request;
   request.Put<uint8_t>(static_cast<uint8_t>(command) |
                        (interruptible ? kMayBeInterrupted : 0));
@@ -237,6 +299,8 @@ absl::StatusOr<Outcome> WorkerProcess::Ask(
   SealMessage(request);
   holds_reply_ = command == Command::kCall || command == Command::kObject;
   absl::StatusOr<Reply> reply = Advance(exchange, options);
+  if (exchange.pending != nullptr)
+    return Outcome{.pending = std::move(exchange.pending)};
   if (!IsLimit(reply.status())) return OutcomeOf(std::move(reply));
   if (!interruptible) return Fail(reply.status(), {});
   // Without memory for this, the channel would stay out of step.

@@ -8,7 +8,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -19,6 +21,7 @@
 #include "ndbridge/worker/internal/launch.h"
 #include "ndbridge/worker/internal/messages.h"
 #include "ndbridge/worker/internal/pending_reply.h"
+#include "ndbridge/worker/internal/side_channel.h"
 #include "ndbridge/worker/internal/watched_child.h"
 
 namespace ndbridge::inline v1::internal {
@@ -57,22 +60,23 @@ using SharedRemoteHandle = std::shared_ptr<const RemoteHandle>;
 
 // A Reply without an error, whose handles are owned.
 struct Outcome {
-  Value value;
+  Value value = {};
   std::vector<SharedRemoteHandle> handles = {};
   // Set instead, if the function of a kCall has returned a coroutine.
   std::shared_ptr<PendingReply> pending = {};
 };
 
-// One thread at a time may call Handshake, Ask, FinishLateCall, Quit and
-// has_pending_releases. Any thread may call the rest.
+// One thread at a time may call Handshake, Ask, TellOffers, FinishLateCall,
+// Quit and has_pending_releases. Any thread may call the rest.
 class WorkerProcess : public std::enable_shared_from_this<WorkerProcess> {
  public:
   // Does not wait for Python. The caller must then watch the child, and have
   // another thread call Handshake.
   static absl::StatusOr<std::shared_ptr<WorkerProcess>> Start(
-      const Launch& launch);
+      const Launch& launch, Caller caller);
 
-  explicit WorkerProcess(std::chrono::milliseconds grace) : grace_(grace) {}
+  WorkerProcess(std::chrono::milliseconds grace, Caller caller)
+      : grace_(grace), caller_(std::move(caller)) {}
   ~WorkerProcess();
 
   // Returns when the worker is ready.
@@ -89,13 +93,18 @@ class WorkerProcess : public std::enable_shared_from_this<WorkerProcess> {
 
   // `put` writes the part of the request that follows its target. Fails with
   // its error, with the script's, or as worker.h says. At a limit it
-  // interrupts the worker, and fails whether or not that has stopped.
+  // interrupts the worker, and fails whether or not that has stopped. The
+  // host functions that the worker calls meanwhile run on this thread.
   absl::StatusOr<Outcome> Ask(Command command, uint64_t target,
                               absl::FunctionRef<absl::Status(WireWriter&)> put,
                               const CallOptions& options);
   absl::StatusOr<Outcome> Ask(Command command, uint64_t target,
                               absl::Span<const Value> values,
                               const CallOptions& options);
+
+  // Defines the host functions that it lacks, as Ask does before each request.
+  // It fails as Ask does, but tells RemoteHosts of the script's errors.
+  absl::Status TellOffers(const CallOptions& limits);
 
   // Waits for any reply that it owes, and drops that. It kills the worker when
   // the grace period ends or the optional `stop` is set. It throws nothing.
@@ -113,20 +122,30 @@ class WorkerProcess : public std::enable_shared_from_this<WorkerProcess> {
  private:
   friend class RemoteHandle;
 
-  // A request, and how much of it and of its reply has crossed.
+  // A request, and how much of the last message each way has crossed.
   struct Exchange {
+    WireWriter& outgoing() { return answer.has_value() ? *answer : request; }
+
     WireWriter request;
+    std::optional<WireWriter> answer = {};  // To its last kHostCall.
     size_t sent = 0;
     size_t received = 0;
+    bool is_call = false;
+    bool interrupted = false;
+    CallOptions::Clock::time_point grace_end = {};
+    std::shared_ptr<PendingReply> pending = {};
   };
   struct LateCall {
     Exchange exchange;
-    CallOptions::Clock::time_point grace_end;
     LateWrites writes;
   };
 
   std::unique_ptr<RemoteHandle::Release> NextRelease();
   void PutReleases(WireWriter& request);
+  absl::Status Listen();
+  absl::StatusOr<Reply> Trade(Exchange& exchange, const CallOptions& limits);
+  void AnswerHostCall(Exchange& exchange, Reply call);
+  absl::Status TakeNotice(Exchange& exchange, Reply& reply);
   absl::StatusOr<Reply> Advance(Exchange& exchange, const CallOptions& limits);
   absl::Status Interrupt(Exchange exchange, const absl::Status& limit);
   absl::StatusOr<Outcome> OutcomeOf(absl::StatusOr<Reply> reply);
@@ -135,6 +154,9 @@ class WorkerProcess : public std::enable_shared_from_this<WorkerProcess> {
 
   std::shared_ptr<WatchedChild> child_;
   const std::chrono::milliseconds grace_;
+  const Caller caller_;
+  std::shared_ptr<SideChannel> side_;  // Null until it is needed.
+  size_t offers_told_ = 0;
   int64_t id_ = 0;
   std::atomic<bool> serves_ = true;
   std::atomic<bool> is_late_ = false;

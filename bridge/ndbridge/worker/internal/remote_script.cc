@@ -108,7 +108,7 @@ class RemoteScript final : public RemoteCode, public ScriptRep {
   // One Reload or GetFunction at a time, so that versions are accepted in the
   // order of their reading, and each has all the functions.
   absl::StatusOr<Change> BeginChange(const CallOptions& options) {
-    NDBRIDGE_RETURN_IF_ERROR(slots().pool->CheckHost());
+    NDBRIDGE_RETURN_IF_ERROR(slots().pool->CheckMayWait(slots().slot));
     while (changing_.exchange(true)) {
       NDBRIDGE_RETURN_IF_ERROR(CheckLimits(options));
       std::this_thread::sleep_for(std::chrono::milliseconds(2));

@@ -62,10 +62,8 @@ class FunctionRep {
   virtual absl::StatusOr<Value> Call(absl::Span<const Value> arguments,
                                      const CallOptions& options) = 0;
   // Unless this fails, `state` is finished exactly once, on another thread.
-  virtual absl::Status Start(std::vector<Value> /*arguments*/,
-                             std::shared_ptr<CallState> /*state*/) {
-    return absl::UnimplementedError("Start");
-  }
+  virtual absl::Status Start(std::vector<Value> arguments,
+                             std::shared_ptr<CallState> state) = 0;
 };
 
 class ObjectRep {
@@ -98,6 +96,9 @@ struct RepAccess {
     return object;
   }
 
+  static const FunctionRep* RepOf(const Function& function) {
+    return function.rep_.get();
+  }
   static const ObjectRep* RepOf(const Object& object) {
     return object.rep_.get();
   }

@@ -16,6 +16,7 @@
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/calls/watch.h"
 #include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/worker/internal/tasks.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -113,8 +114,8 @@ absl::StatusOr<HostWatch*> HostWatch::Start() {
 
 std::chrono::milliseconds HostWatch::Look() {
   const MutexLock lock(mutex_);
-  if (!in_call_ || !(cancellation_.cancelled() || channel_.HasBytes()))
-    return Channel::kForever;
+  looking_ = in_call_ && (cancellation_.cancelled() || channel_.HasBytes());
+  if (!looking_) return Channel::kForever;
   cancellation_.Cancel();
   // The handler needs two signals. The pause between pairs doubles, because
   // some native code starts its wait afresh after each signal.
@@ -135,6 +136,14 @@ CallOptions HostWatch::BeginCall(bool interrupted) {
   in_call_ = true;
   late_looks_ = 0;
   return {.cancellation = &cancellation_};
+}
+
+void HostWatch::ResumeCall(bool interrupted) {
+  BeginCall(interrupted);
+  const MutexLock lock(mutex_);
+  // No alarm is to come, and the script may yet begin a wait.
+  if (cancellation_.cancelled() && !looking_)
+    looking_ = KeepLooking([this] { return Look() != Channel::kForever; }).ok();
 }
 
 void HostWatch::EndCall() {

@@ -33,6 +33,8 @@ class HostWatch {
   // been read already.
   CallOptions BeginCall(bool interrupted);
   void EndCall();
+  // BeginCall, for a call that has ended only to use the channel.
+  void ResumeCall(bool interrupted);
 
  private:
   explicit HostWatch(std::unique_ptr<Parent> host) : host_(std::move(host)) {}
@@ -46,6 +48,8 @@ class HostWatch {
 
   Mutex mutex_;
   bool in_call_ ABSL_GUARDED_BY(mutex_) = false;
+  // Whether the last look has asked for another.
+  bool looking_ ABSL_GUARDED_BY(mutex_) = false;
   // Since this call was cancelled.
   uint64_t late_looks_ ABSL_GUARDED_BY(mutex_) = 0;
 };

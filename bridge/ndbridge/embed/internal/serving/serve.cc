@@ -16,7 +16,9 @@
 #include "ndbridge/c_api.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/embed/internal/objects.h"
+#include "ndbridge/embed/internal/python_function.h"
 #include "ndbridge/embed/internal/scripts.h"
+#include "ndbridge/embed/internal/serving/host_link.h"
 #include "ndbridge/embed/internal/serving/host_watch.h"
 #include "ndbridge/embed/interpreter.h"
 #include "ndbridge/platform/internal/process.h"
@@ -29,21 +31,6 @@
 
 namespace ndbridge::inline v1::internal {
 namespace {
-
-// Otherwise each result would wake the reaper, to no purpose.
-void ReleaseTensorsNow(Value& value) {
-  std::visit(
-      []<class T>(T& held) {
-        if constexpr (std::is_same_v<T, Tensor>) {
-          ReleaseNow(std::move(held));
-        } else if constexpr (std::is_same_v<T, Dict>) {
-          for (auto& entry : held) ReleaseTensorsNow(entry.second);
-        } else if constexpr (std::is_base_of_v<std::vector<Value>, T>) {
-          for (Value& item : held) ReleaseTensorsNow(item);
-        }
-      },
-      static_cast<ValueVariant&>(value));
-}
 
 absl::StatusOr<PyRef> ListOfNames(const Value& names) {
   NDBRIDGE_ASSIGN_OR_RETURN(const List items, names.As<List>());
@@ -61,7 +48,7 @@ absl::StatusOr<PyRef> ListOfNames(const Value& names) {
 // are those that the host would get in its own process.
 class Server {
  public:
-  explicit Server(PyObject* prepare) : prepare_(prepare) {}
+  Server(PyObject* prepare, HostLink& link) : prepare_(prepare), link_(link) {}
 
   // `request` is at its target.
   absl::StatusOr<Reply> Answer(Command command, WireReader& request,
@@ -146,6 +133,20 @@ class Server {
     return Reply{.value = ProcessId()};
   }
 
+  absl::StatusOr<Reply> Call(uint64_t target, absl::Span<const Value> arguments,
+                             const CallOptions& limits) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const auto* found, Find<Function>(target));
+    const auto& function =
+        static_cast<const PythonFunction&>(*RepAccess::RepOf(*found));
+    PyRef coroutine;
+    absl::StatusOr<Value> result =
+        CallPython(limits, [&] { return function.Run(arguments, &coroutine); });
+    // If the call is late already, the host cancels it.
+    if (coroutine) return link_.Defer(coroutine.get());
+    if (!result.ok()) return result.status();
+    return Reply{.value = *std::move(result)};
+  }
+
   absl::StatusOr<Reply> Execute(Command command, uint64_t target,
                                 absl::Span<const Value> values,
                                 const CallOptions& limits) {
@@ -155,12 +156,15 @@ class Server {
                  : "";
     };
     switch (command) {
-      case Command::kCall: {
-        NDBRIDGE_ASSIGN_OR_RETURN(const auto* function, Find<Function>(target));
-        NDBRIDGE_ASSIGN_OR_RETURN(Value result,
-                                  function->CallWith(values, limits));
-        return Reply{.value = std::move(result)};
-      }
+      case Command::kCall:
+        return Call(target, values, limits);
+      case Command::kDefine:
+        NDBRIDGE_RETURN_IF_ERROR(
+            DefineHostProxies(link_, static_cast<uint32_t>(target), values));
+        return Reply();
+      case Command::kCaptureOutput:
+        NDBRIDGE_RETURN_IF_ERROR(SendOutputToHost(link_));
+        return Reply();
       case Command::kStart:
         return Start(values);
       case Command::kNothing:
@@ -241,28 +245,33 @@ class Server {
   }
 
   PyObject* prepare_;
+  HostLink& link_;
   std::unordered_map<uint64_t, std::variant<Object, Function, Script>> handles_;
   uint64_t last_number_ = 0;
 };
 
-WireWriter MessageFor(const Reply& reply) {
-  WireWriter message = NewMessage({});
-  const absl::Status status = CatchNoMemory([&] {
-    return message.PutMeasured(
-        [&](WireWriter& out) { return PutReply(reply, out); });
-  });
-  if (status.ok()) return message;
-  return MessageFor({WithContext(status, "the result")});
-}
-
 }  // namespace
+
+void ReleaseTensorsNow(Value& value) {
+  std::visit(
+      []<class T>(T& held) {
+        if constexpr (std::is_same_v<T, Tensor>) {
+          ReleaseNow(std::move(held));
+        } else if constexpr (std::is_same_v<T, Dict>) {
+          for (auto& entry : held) ReleaseTensorsNow(entry.second);
+        } else if constexpr (std::is_base_of_v<std::vector<Value>, T>) {
+          for (Value& item : held) ReleaseTensorsNow(item);
+        }
+      },
+      static_cast<ValueVariant&>(value));
+}
 
 absl::Status ServeHost(PyObject* prepare) {
   NDBRIDGE_RETURN_IF_ERROR(OpenGateToHost(InterpreterOptions().shutdown_limit));
   NDBRIDGE_ASSIGN_OR_RETURN(HostWatch* const host, HostWatch::Start());
-  const int64_t own_process = ProcessId();
+  static HostLink& link = *new HostLink(*host);
   results_are_replies = true;
-  Server server(prepare);
+  Server server(prepare, link);
   std::string buffer;
   for (std::optional<WireWriter> sent;;) {
     std::string_view body;
@@ -288,10 +297,12 @@ absl::Status ServeHost(PyObject* prepare) {
     NDBRIDGE_RETURN_IF_ERROR(server.ReleaseHandles(body));
     const CallOptions limits =
         limited ? host->BeginCall(interrupted) : CallOptions();
+    link.SetTurn(&limits);
     absl::StatusOr<Reply> reply =
         CatchNoMemory([&] { return server.Answer(command, request, limits); });
+    link.SetTurn(nullptr);
     // A script has forked, and this is the child, which must not answer too.
-    if (ProcessId() != own_process) std::_Exit(0);
+    if (link.is_forked()) std::_Exit(0);
     if (limited) host->EndCall();
     if (!reply.ok()) reply = Reply{reply.status()};
     WithoutGil([&] {

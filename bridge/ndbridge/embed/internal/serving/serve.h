@@ -23,6 +23,10 @@ absl::Status ServeHost(PyObject* prepare);
 // InvalidArgument, or with the error of reading the object.
 absl::Status CheckReplySize(ObjectOp op, PyObject* object);
 
+// Drops the tensors in `value`, which would otherwise wake the reaper. Needs
+// the GIL.
+void ReleaseTensorsNow(Value& value);
+
 // Set in a worker, where a Function's result must pass that check too.
 constinit inline std::atomic<bool> results_are_replies = false;
 

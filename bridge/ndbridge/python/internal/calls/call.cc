@@ -136,8 +136,10 @@ absl::Status FinishCall(const absl::Status& status, Frames frames) {
   if (finished) return status;
   absl::Status result = WithMessage(status, text);
   result.SetPayload(kFinishedKey, absl::Cord());
-  if (frames != Frames::kKeep && PyEval_GetFrame() == nullptr)
+  if (frames == Frames::kDrop ||
+      (frames == Frames::kKeepForPython && PyEval_GetFrame() == nullptr)) {
     DropFrames(exception);
+  }
   return result;
 }
 

@@ -27,6 +27,7 @@ inline constexpr CallOptions kNoLimits = {};
 enum class Frames : uint8_t {
   kKeep,
   kKeepForPython,  // Only if Python code on this thread may get it back.
+  kDrop,
 };
 
 // The traceback of the exception that `status` keeps, or its message if there

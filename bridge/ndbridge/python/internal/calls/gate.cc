@@ -25,13 +25,14 @@ namespace {
 enum class Phase : uint8_t { kNew, kOpen, kClosing, kClosed, kForked };
 
 constinit std::atomic<Phase> phase = Phase::kNew;
-constinit std::atomic<int> inside = 0;  // Threads.
+constinit std::atomic<int> inside = 0;  // Threads, and GateHolds.
 // How long the exit waits for them, unless a host says otherwise.
 constinit std::atomic<std::chrono::milliseconds> limit{std::chrono::seconds(2)};
 constinit std::atomic<bool> hosted = false;
 // The process in which the end of our exit hook means Python's exit.
 constinit std::atomic<int64_t> exiting_process = 0;
 constinit thread_local int depth = 0;
+constinit thread_local int holds_being_released = 0;
 
 // Whether the other threads left within the limit.
 bool Close(Phase to) {
@@ -39,7 +40,7 @@ bool Close(Phase to) {
   for (Phase now = phase; now < to && !phase.compare_exchange_weak(now, to);) {
   }
   const auto start = std::chrono::steady_clock::now();
-  while (inside > std::min(depth, 1) &&
+  while (inside > std::min(depth, 1) + holds_being_released &&
          !NDBRIDGE_FAULT("shutdown_does_not_wait")) {
     if (std::chrono::duration_cast<std::chrono::milliseconds>(
             std::chrono::steady_clock::now() - start) > limit.load()) {
@@ -154,6 +155,7 @@ absl::Status OpenGate() {
   NDBRIDGE_RETURN_IF_ERROR(AddGateHook(hook));
   static constexpr ForkHandlers kHandlers = {.in_child = [] {
     inside = std::min(depth, 1);
+    holds_being_released = 0;
     // Python forks with the GIL, and then repairs its locks. After any other
     // fork, they may belong to threads that are gone.
     if (hosted && !HoldsGil() && !NDBRIDGE_FAULT("hosts_fork_is_trusted"))
@@ -226,6 +228,24 @@ GateEntry::GateEntry(Purpose purpose) {
 
 GateEntry::~GateEntry() {
   if (status_.ok() && --depth == 0) --inside;
+}
+
+GateHold::GateHold() {
+  const GateEntry entry;
+  // A call in progress gets through a closing gate, but may start no other.
+  status_ = entry.status().ok() ? CheckNotEnded() : entry.status();
+  if (!status_.ok()) return;
+  ++inside;
+  process_ = ProcessId();
+}
+
+void GateHold::ReleaseAfter(absl::FunctionRef<void()> last) {
+  const int64_t process = std::exchange(process_, 0);
+  if (process == ProcessId()) ++holds_being_released;
+  last();
+  if (process != ProcessId()) return;
+  --holds_being_released;
+  --inside;
 }
 
 InPython::InPython(GateEntry::Purpose purpose)

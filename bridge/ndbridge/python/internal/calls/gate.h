@@ -10,6 +10,7 @@
 #include <chrono>
 #include <cstdint>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
 namespace ndbridge::inline v1::internal {
@@ -57,6 +58,26 @@ class GateEntry {
 
  private:
   absl::Status status_;
+};
+
+// Counts a new call as inside, whichever threads it is on, unless `status()` is
+// an error. Thread-compatible.
+class GateHold {
+ public:
+  GateHold();
+  GateHold(const GateHold&) = delete;
+  ~GateHold() {
+    ReleaseAfter([] {});
+  }
+
+  const absl::Status& status() const { return status_; }
+
+  // Calls `last`, which may itself close the gate without waiting for this.
+  void ReleaseAfter(absl::FunctionRef<void()> last);
+
+ private:
+  absl::Status status_;
+  int64_t process_ = 0;  // Where it counts, or 0.
 };
 
 // A GateEntry, with the GIL unless `status()` is an error.
