@@ -131,25 +131,22 @@ class OptionsForTable {
     c_.max_memory = Limit(options.max_memory);
     c_.grace_ms = Limit(options.grace);
     c_.start_limit_ms = Limit(options.start_limit);
-    // Room for all, so that nothing moves.
     size_t variables = options.environment.size();
     for (const Variables& each : options.environment_of_each)
       variables += each.size();
     const size_t lists = options.environment_of_each.size();
-    variables_ = new std::string[variables];
-    next_variable_ = variables_;
-    texts_.resize(options.module_paths.size() + options.argv.size() +
-                  variables + lists + 3);
-    lists_.resize(lists + 1);
+    next_variable_ = variables_.Allocate(variables);
+    next_text_ = texts_.Allocate(options.module_paths.size() +
+                                 options.argv.size() + variables + lists + 3);
+    const char* const** next_list = lists_.Allocate(lists + 1);
     c_.module_paths = Add(options.module_paths);
     c_.argv = Add(options.argv);
     c_.environment = Add(options.environment);
-    for (size_t i = 0; i < lists; ++i)
-      lists_[i] = Add(options.environment_of_each[i]);
+    for (const Variables& each : options.environment_of_each)
+      *next_list++ = Add(each);
     c_.environment_of_each = lists_.data();
   }
   OptionsForTable(const OptionsForTable&) = delete;
-  ~OptionsForTable() { delete[] variables_; }
 
   // Loads the table that these options choose.
   Error Load() const {
@@ -202,20 +199,20 @@ class OptionsForTable {
 
   template <class T>
   const char* const* Add(const std::vector<T>& items) {
-    const char* const* first = &texts_[used_];
-    for (const T& item : items) texts_[used_++] = Item(item);
-    ++used_;
+    const char* const* first = next_text_;
+    for (const T& item : items) *next_text_++ = Item(item);
+    ++next_text_;
     return first;
   }
 
   const PythonOptions& options_;
   ndb_python_options c_ = {};
   const char* problem_ = nullptr;
-  std::string* variables_;
+  Buffer<std::string> variables_;
   std::string* next_variable_;
-  std::vector<const char*> texts_;
-  size_t used_ = 0;
-  std::vector<const char* const*> lists_;
+  Buffer<const char*> texts_;
+  const char** next_text_;
+  Buffer<const char* const*> lists_;
 };
 
 }  // namespace internal

@@ -168,9 +168,9 @@ struct ValueAccess {
   }
 
   // They are all in order, and those from `keywords` have names.
-  static std::vector<ndb_value> Join(Arguments arguments, Keywords keywords) {
-    std::vector<ndb_value> all(arguments.size() + keywords.size());
-    ndb_value* next = all.data();
+  static Buffer<ndb_value> Join(Arguments arguments, Keywords keywords) {
+    Buffer<ndb_value> all;
+    ndb_value* next = all.Allocate(arguments.size() + keywords.size());
     for (const Value& argument : arguments) *next++ = Borrow(argument);
     for (const Entry& keyword : keywords) {
       *next = keyword.value.c_;
@@ -196,7 +196,7 @@ class Container : public Value {
  protected:
   Container() { ValueAccess::In(*this).kind = kKind; }
   Container(Arguments items, Keywords entries) {
-    const std::vector<ndb_value> all = ValueAccess::Join(items, entries);
+    const auto all = ValueAccess::Join(items, entries);
     ndb_value borrowed = {};
     borrowed.kind = kKind;
     borrowed.items = all.data();

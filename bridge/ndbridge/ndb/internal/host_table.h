@@ -59,7 +59,8 @@ inline Error LoadError(const char* message) {
   return {&kTable, kCopy(reinterpret_cast<const ndb_error*>(message))};
 }
 
-NDBRIDGE_HIDDEN inline Error LoadHost(const ndb_python_options* options) {
+NDBRIDGE_HIDDEN NDBRIDGE_COLD inline Error LoadHost(
+    const ndb_python_options* options) {
   if (Host() != nullptr) return {};
   char message[4096];
   const ndb_host_api* host = ndb_host_load(options, message, sizeof message);
@@ -145,6 +146,29 @@ class Items {
   Items(const T* data, size_t size) : data_(data), size_(size) {}
 
   const T* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+// Owns some zeroed items. Every host would spend far longer on compiling a
+// std::vector of them.
+template <class T>
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Buffer&& other) noexcept
+      : data_(std::exchange(other.data_, nullptr)), size_(other.size_) {}
+  ~Buffer() { delete[] data_; }
+
+  // Call it once.
+  T* Allocate(size_t count) {
+    size_ = count;
+    return data_ = new T[count]();
+  }
+  const T* data() const { return data_; }
+  size_t size() const { return size_; }
+
+ private:
+  T* data_ = nullptr;
   size_t size_ = 0;
 };
 
