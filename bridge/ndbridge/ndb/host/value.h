@@ -32,6 +32,7 @@ struct ValueAccess;
 
 template <class T>
 inline constexpr bool kIsNumber =
+    // NOLINTNEXTLINE(google-runtime-float): it is refused.
     std::is_arithmetic_v<T> && !std::is_same_v<T, long double>;
 
 template <class T>
