@@ -135,7 +135,8 @@ class Worker {
 
   Worker(Worker&&) noexcept = default;
   Worker& operator=(Worker&&) = delete;
-  ~Worker();  // Calls Shutdown.
+  // Calls Shutdown. In one of the worker's host functions, it does not wait.
+  ~Worker();
 
   // These do what Function::FromModule, Function::FromScript and Script::Load
   // do, but in the worker's process.

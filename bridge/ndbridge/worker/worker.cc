@@ -23,7 +23,10 @@ absl::StatusOr<Worker> Worker::Start(const WorkerOptions& options) {
   });
 }
 
-Worker::~Worker() { Shutdown().IgnoreError(); }
+Worker::~Worker() {
+  // A host function cannot wait for the worker that has called it.
+  if (absl::IsFailedPrecondition(Shutdown())) pool_->ShutDownInBackground();
+}
 
 int64_t Worker::process_id() const {
   return pool_ != nullptr ? pool_->ProcessIdAt(slot_) : 0;

@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <future>
+#include <memory>
 #include <string>
 
+#include "ndbridge/platform/internal/process.h"
 #include "tests/cpp/workers/service.h"
 
 namespace ndbridge::test {
@@ -171,6 +173,26 @@ TEST(Resize, AFailureChangesNothing) {
   gate.Open();
   EXPECT_THAT(pool.Shutdown(), IsOk());
   EXPECT_THAT(pool.Resize(3), FailsWith("shut down"));
+}
+
+TEST(Resize, ANewWorkersHostFunctionMayDropThePool) {
+  auto pool = std::make_unique<WorkerPool>(NewPool(1));
+  const HostFunction drop = [&](const Tuple&) -> absl::StatusOr<Value> {
+    EXPECT_THAT(pool->Resize(1), FailsWith("host function cannot wait"));
+    EXPECT_THAT(pool->Drain(), FailsWith("host function cannot wait"));
+    pool = nullptr;
+    return 1;
+  };
+  ASSERT_THAT(pool->AddModule("owner", {{"drop", drop}}), IsOk());
+  ASSERT_THAT(pool->Resize(2), IsOk());
+  const Function pid = Served(*pool, "pid");
+  const Function call =
+      Must(pool->workers()[1].FunctionFromModule("owner", "drop"));
+  const int64_t id = pool->workers()[0].process_id();
+  EXPECT_EQ(As<int64_t>(call()), 1);
+  EXPECT_TRUE(Eventually(
+      [&] { return internal::ProcessIsGone(internal::ProcessMark(id)); }));
+  EXPECT_THAT(pid(), FailsWith("shut down"));
 }
 
 TEST(Resize, LosesNoCallWhileAScriptIsReloaded) {

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <memory>
+#include <new>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/limits.h"
+#include "ndbridge/platform/internal/background.h"
 #include "ndbridge/platform/internal/libraries.h"
 #include "ndbridge/platform/internal/process.h"
 #include "ndbridge/platform/internal/threads.h"
@@ -250,6 +252,17 @@ absl::Status ProcessPool::Shutdown() {
   if (!killed) return absl::OkStatus();
   return absl::DeadlineExceededError(
       "a worker was still running after shutdown_limit, and was killed");
+}
+
+void ProcessPool::ShutDownInBackground() {
+  if (is_abandoned_.exchange(true)) return;
+  using Kept = std::shared_ptr<ProcessPool>;
+  const auto run = [](void* argument) {
+    const std::unique_ptr<Kept> pool(static_cast<Kept*>(argument));
+    CatchNoMemory([&] { return (*pool)->Shutdown(); }).IgnoreError();
+  };
+  auto* kept = new (std::nothrow) Kept(weak_from_this().lock());
+  if (kept != nullptr && !RunInBackground(run, kept)) delete kept;
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -159,6 +159,9 @@ class ProcessPool : public std::enable_shared_from_this<ProcessPool> {
   void Resume();
   absl::Status Shutdown();
 
+  // For a destructor on a thread that must not wait. It throws nothing.
+  void ShutDownInBackground();
+
  private:
   using Clock = CallOptions::Clock;
   using Preloads = std::vector<std::weak_ptr<Preload>>;
@@ -282,6 +285,7 @@ class ProcessPool : public std::enable_shared_from_this<ProcessPool> {
   Cancellation stop_;
   std::atomic<int> size_ = 0;  // It changes only under the mutex.
   std::atomic<bool> has_warned_of_memory_ = false;
+  std::atomic<bool> is_abandoned_ = false;
 
   Mutex mutex_;
   std::condition_variable_any changed_;

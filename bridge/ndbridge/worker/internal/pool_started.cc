@@ -145,7 +145,7 @@ bool ProcessPool::AskFor(Started& call) {
     const std::shared_ptr<ProcessPool> self = shared_from_this();
     call.Settle(std::move(result));
     const MutexLock ending(mutex_);
-    End(call, /*may_block=*/true);
+    End(call, /*may_block=*/false);
   };
   // Without the Cancellation, nothing needs to poll.
   outcome->pending->Then({limits.deadline}, done);
