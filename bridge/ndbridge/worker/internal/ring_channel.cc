@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/platform/internal/processor.h"
@@ -81,7 +82,8 @@ ptrdiff_t RingChannel::Write(const char* data, size_t size,
   const size_t count = PieceAt(written_, std::min(size, room_));
   std::memcpy(&own_->ring[written_ % Rings::kBytes], data, count);
   room_ -= count;
-  own_->core.store(CurrentCore(), std::memory_order_relaxed);
+  if (const int core = CurrentCore(); core != std::exchange(core_, core))
+    own_->core.store(core, std::memory_order_relaxed);
   own_->written.store(written_ += count);
   WakeOtherUnless(Rings::kAwaitsRoom);
   if (size == 1 && alarm_ != nullptr) alarm_->Write(data, 1, {});
@@ -129,6 +131,7 @@ bool RingChannel::Spin(Rings::State goal) {
                                                      SpinBudget::kLongest));
     if (CurrentCore() == core) return false;
   }
+  TakeNextLines();
   for (std::chrono::nanoseconds spent{0}; spent < SpinBudget::kLongest;
        spent = Clock::now() - start) {
     for (int turn = 0; turn < 16; ++turn) {
@@ -141,6 +144,15 @@ bool RingChannel::Spin(Rings::State goal) {
   }
   budget_.Earn(-SpinBudget::kLongest);
   return false;
+}
+
+// The other core's cache has the lines that the next Write fills. Taking them
+// over now spares that Write the wait.
+void RingChannel::TakeNextLines() {
+  constexpr size_t kLine = 64;
+  const size_t end = std::min<size_t>(room_, 2 << 10);
+  for (size_t ahead = kLine; ahead < end; ahead += kLine)
+    own_->ring[(written_ + ahead) % Rings::kBytes] = 0;
 }
 
 void RingChannel::WakeOtherUnless(Rings::State other_goal) {

@@ -98,6 +98,7 @@ class RingChannel final : public Channel {
   bool IsReady(Rings::State goal) const;
   bool Await(Rings::State goal, std::chrono::milliseconds wait);
   bool Spin(Rings::State goal);
+  void TakeNextLines();
   void WakeOtherUnless(Rings::State other_goal);
 
   Channel& socket_;
@@ -108,6 +109,7 @@ class RingChannel final : public Channel {
   uint64_t written_ = 0;
   uint64_t taken_ = 0;
   size_t room_ = Rings::kBytes;  // The ring has at least this much.
+  int core_ = 0;                 // As `own_` has it.
   SpinBudget budget_;
 };
 
