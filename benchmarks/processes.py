@@ -81,20 +81,35 @@ def through_an_executor() -> list[list[object]]:
 def measure() -> str:
     program = Path(nb.__file__).parents[2] / "benchmarks/bench_workers"
     output = subprocess.check_output([program, Path(__file__).parent])
-    rounds = np.array(output.split()).astype(float).reshape(-1, 8)
+    rounds = np.array(output.split()).astype(float).reshape(-1, 14)
     # Where the system happens to place two processes decides a round's time, so
     # these compare the medians.
     times = np.median(rounds, axis=0)
-    bare, small, limited, _, large, _, one, two = times
+    bare, small, limited, small_shared, large_shared = times[:5]
+    late_bare, late, crowd_bare, crowd, one, two, _ = times[7:]
+    # A call that went over a socket pair was held to twice the bare round trip.
+    # Five times faster than that is 2.5 times faster than the socket itself.
     labels = [
         ("A byte over a socket pair, and back", ""),
-        ("A `Worker` call with 1 KiB", at_most(small / bare, 2, "the socket")),
-        ("The same with a deadline", at_most(limited / bare, 2, "the socket")),
+        ("A `Worker` call with 1 KiB", faster(bare / small, 2.5, "the socket")),
+        ("The same with a deadline", at_most(limited / small, 1.1, "without")),
         ("The same with 1 KiB in shared memory", ""),
-        ("The same with 64 MiB in shared memory", at_most(large / small, 2, "1 KiB")),
+        (
+            "The same with 64 MiB in shared memory",
+            at_most(large_shared / small_shared, 2, "1 KiB there"),
+        ),
         ("The same with 64 MiB that must be copied", ""),
+        ("The same with a string of 8 MiB", ""),
+        ("The socket pair after a pause of 1 ms", ""),
+        ("The call after that pause", at_most(late / late_bare, 2, "the socket")),
+        ("Four socket pairs for each core, all busy", ""),
+        (
+            "Four workers for each core, all busy",
+            at_most(crowd / crowd_bare, 2, "the sockets"),
+        ),
         ("A script that the GIL binds, on one worker", ""),
         ("The same on two", faster(one / two, 1.8, "one", digits=2)),
+        ("CPU time of an idle worker and its host, each second", "target 0"),
     ]
     rows: list[list[object]] = [
         [label, f"{time:,.1f}", result]

@@ -8,9 +8,11 @@
 #include <chrono>
 #include <cstdint>
 #include <cstring>
+#include <ctime>
 #include <future>
 #include <iostream>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "ndbridge/embed/worker.h"
@@ -27,9 +29,10 @@ double Since(Clock::time_point start) {
 }
 
 template <class Call>
-double Median(int count, Call call) {
+double Median(int count, Call call, std::chrono::milliseconds pause = {}) {
   std::vector<double> times(count);
   for (double& time : times) {
+    std::this_thread::sleep_for(pause);
     const auto start = Clock::now();
     call();
     time = Since(start);
@@ -50,6 +53,11 @@ int StartEcho() {
   _exit(0);
 }
 
+void Echo(int socket) {
+  char byte = 0;
+  if (write(socket, &byte, 1) != 1 || read(socket, &byte, 1) != 1) std::abort();
+}
+
 nd::Tensor Floats(int64_t bytes, bool shared) {
   nd::Tensor tensor =
       nd::Tensor::Allocate(nd::DType::kFloat32, {bytes / 4}, {.shared = shared})
@@ -58,51 +66,90 @@ nd::Tensor Floats(int64_t bytes, bool shared) {
   return tensor;
 }
 
-// For each call, while four threads keep the workers busy.
-double Throughput(const nd::Function& spin) {
-  constexpr int kThreads = 4;
-  constexpr int kCalls = 10;
+// For each call, while several threads call at once. `call` takes the number of
+// its thread.
+template <class Call>
+double Throughput(int thread_count, int calls, Call call) {
   const auto start = Clock::now();
-  std::vector<std::future<void>> threads(kThreads);
-  for (auto& thread : threads) {
-    thread = std::async(std::launch::async, [&] {
-      for (int i = 0; i < kCalls; ++i) spin().value();
+  std::vector<std::future<void>> threads(thread_count);
+  for (int t = 0; t < thread_count; ++t) {
+    threads[t] = std::async(std::launch::async, [&, t] {
+      for (int i = 0; i < calls; ++i) call(t);
     });
   }
   threads.clear();
-  return Since(start) / (kThreads * kCalls);
+  return Since(start) / (thread_count * calls);
+}
+
+// The processor time that this process and the pool's workers use in a second
+// without calls, for each worker.
+double IdleTime(const nd::WorkerPool& pool) {
+  std::vector<clockid_t> clocks = {CLOCK_PROCESS_CPUTIME_ID};
+  for (const nd::Worker& worker : pool.workers()) {
+    const auto id = static_cast<pid_t>(worker.process_id());
+    if (clock_getcpuclockid(id, &clocks.emplace_back()) != 0) std::abort();
+  }
+  // This thread's own time does not count.
+  const auto used = [&] {
+    const auto read = [](clockid_t clock) {
+      timespec time = {};
+      clock_gettime(clock, &time);
+      return 1e6 * static_cast<double>(time.tv_sec) +
+             1e-3 * static_cast<double>(time.tv_nsec);
+    };
+    double sum = -read(CLOCK_THREAD_CPUTIME_ID);
+    for (const clockid_t clock : clocks) sum += read(clock);
+    return sum;
+  };
+  constexpr int kSeconds = 5;
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  const double before = used();
+  std::this_thread::sleep_for(std::chrono::seconds(kSeconds));
+  return std::max(used() - before, 0.0) / kSeconds /
+         static_cast<double>(pool.workers().size());
 }
 
 }  // namespace
 
 int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape)
-  const int socket = StartEcho();
-  const nd::WorkerPool pool =
-      nd::WorkerPool::Start(2, {.module_paths = {argv[1]}}).value();
-  const nd::Worker& worker = pool.workers()[0];
-  const nd::Function same = worker.FunctionFromModule("callee", "same").value();
-  const nd::Function one = worker.FunctionFromModule("callee", "spin").value();
-  const nd::Function two = pool.FunctionFromModule("callee", "spin").value();
+  const int crowd = 4 * static_cast<int>(std::thread::hardware_concurrency());
+  std::vector<int> sockets(crowd);
+  std::ranges::generate(sockets, StartEcho);
+  const nd::WorkerOptions options = {.module_paths = {argv[1]}};
   const nd::Value small = Floats(1 << 10, false);
   const nd::Value small_shared = Floats(1 << 10, true);
   const nd::Value large_shared = Floats(64 << 20, true);
   const nd::Value large = Floats(64 << 20, false);
-  const auto call = [&](int count, const nd::Value& tensor,
-                        bool limited = false) {
-    nd::CallOptions options;
-    if (limited) options.deadline = Clock::now() + std::chrono::minutes(1);
-    return Median(count, [&] { same.CallWith({&tensor, 1}, options).value(); });
+  const nd::Value text = std::string(8 << 20, 'x');
+
+  const nd::WorkerPool many = nd::WorkerPool::Start(crowd, options).value();
+  const nd::Function any = many.FunctionFromModule("callee", "same").value();
+  any(small).value();
+  const double idle = IdleTime(many);
+
+  const nd::WorkerPool pool = nd::WorkerPool::Start(2, options).value();
+  const nd::Worker& worker = pool.workers()[0];
+  const nd::Function same = worker.FunctionFromModule("callee", "same").value();
+  const nd::Function one = worker.FunctionFromModule("callee", "spin").value();
+  const nd::Function two = pool.FunctionFromModule("callee", "spin").value();
+  const auto with = [&](const nd::Value& value, bool limited = false) {
+    nd::CallOptions limits;
+    if (limited) limits.deadline = Clock::now() + std::chrono::minutes(1);
+    return [&, limits] { same.CallWith({&value, 1}, limits).value(); };
   };
-  const auto bare = [&] {
-    char byte = 0;
-    if (write(socket, &byte, 1) != 1 || read(socket, &byte, 1) != 1)
-      std::abort();
-  };
+  const auto bare = [&] { Echo(sockets[0]); };
+  constexpr std::chrono::milliseconds kPause{1};
   for (int round = 0; round < 15; ++round) {
     for (const double time :
-         {Median(2000, bare), call(2000, small), call(2000, small, true),
-          call(2000, small_shared), call(2000, large_shared), call(5, large),
-          Throughput(one), Throughput(two)}) {
+         {Median(2000, bare), Median(2000, with(small)),
+          Median(2000, with(small, true)), Median(2000, with(small_shared)),
+          Median(2000, with(large_shared)), Median(5, with(large)),
+          Median(5, with(text)), Median(100, bare, kPause),
+          Median(100, with(small), kPause),
+          Throughput(crowd, 500, [&](int t) { Echo(sockets[t]); }),
+          Throughput(crowd, 500, [&](int) { any(small).value(); }),
+          Throughput(4, 10, [&](int) { one().value(); }),
+          Throughput(4, 10, [&](int) { two().value(); }), idle}) {
       std::cout << time << " ";
     }
     std::cout << "\n";
