@@ -22,11 +22,12 @@ inline bool IsCancelled(const CallOptions& options) {
 
 // The error for a limit that has been reached, or OK.
 inline absl::Status CheckLimits(const CallOptions& options) {
-  if (!HasLimits(options)) return absl::OkStatus();
   if (IsCancelled(options))
     return absl::CancelledError("the call was cancelled");
-  if (CallOptions::Clock::now() >= options.deadline)
+  if (options.deadline != CallOptions().deadline &&
+      CallOptions::Clock::now() >= options.deadline) {
     return absl::DeadlineExceededError("the call passed its deadline");
+  }
   return absl::OkStatus();
 }
 
@@ -38,11 +39,12 @@ inline absl::Status AfterLimits(const absl::Status& status,
 
 // When a caller that waits must check the limits again. A Cancellation wakes
 // nobody, because a signal handler may set it.
-inline CallOptions::Clock::time_point NextLook(const CallOptions& options) {
+inline CallOptions::Clock::time_point NextLook(
+    const CallOptions& options,
+    CallOptions::Clock::time_point now = CallOptions::Clock::now()) {
   return std::min(options.deadline,
-                  CallOptions::Clock::now() +
-                      std::chrono::milliseconds(
-                          options.cancellation != nullptr ? 5 : 60'000));
+                  now + std::chrono::milliseconds(
+                            options.cancellation != nullptr ? 5 : 60'000));
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -113,10 +113,10 @@ class Parent {
   // Null if the parent is of a release that shares none.
   virtual char* memory() = 0;
 
-  // Returns at the parent's alarm or after `wait`, and perhaps sooner. If the
+  // Returns at the parent's alarm, and perhaps sooner. If the
   // parent ends meanwhile, or breaks the alarm, this ends this process and its
   // group. One thread at a time.
-  virtual void AwaitAlarm(std::chrono::milliseconds wait) = 0;
+  virtual void AwaitAlarm() = 0;
 
   // Sends the main thread wake_signal(), which ends a system call that waits,
   // and is harmless without a handler. It is 0 where the system has none.

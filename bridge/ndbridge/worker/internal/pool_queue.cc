@@ -191,7 +191,9 @@ bool ProcessPool::Dispatch(Slot& slot, bool idle) {
   const bool serves = process != nullptr && process->serves();
   // Drain may be waiting, or the supervisor, to empty the slot.
   if (draining_ || !serves) changed_.notify_all();
-  if (slot.use != Use::kFree || !serves || RetireIfDue(slot)) return true;
+  if (slot.use != Use::kFree || !serves) return true;
+  if (!idle) process->child().RequestTick();
+  if (RetireIfDue(slot)) return true;
   // A worker that gets no more calls would never release anything.
   if (process->is_late() || !slot.updates.empty() ||
       (idle && process->has_pending_releases())) {

@@ -109,7 +109,12 @@ void ProcessPool::Tick(Slot& slot, bool idle) {
     slot.life.kill_at = Clock::time_point::max();
     slot.process->Kill();
   }
-  if (Dispatch(slot, idle)) return;
+  const bool dispatched = Dispatch(slot, idle);
+  if (options().max_memory != 0 ||
+      slot.life.kill_at != Clock::time_point::max()) {
+    slot.process->child().RequestTick();
+  }
+  if (dispatched) return;
   // A late call must meet its end even when the system is out of threads.
   slot.use = Use::kMaintenance;
   lock.unlock();

@@ -27,10 +27,10 @@ constexpr milliseconds kExitWait = WatchedChild::kExitWait;
 auto PatienceOf(const CallOptions& limits) {
   return [&limits]() -> absl::StatusOr<milliseconds> {
     if (!HasLimits(limits)) return Channel::kForever;
-    NDBRIDGE_RETURN_IF_ERROR(CheckLimits(limits));
-    return std::max(milliseconds(0),
-                    std::chrono::ceil<milliseconds>(NextLook(limits) -
-                                                    CallOptions::Clock::now()));
+    const auto now = CallOptions::Clock::now();
+    if (now >= limits.deadline || IsCancelled(limits))
+      NDBRIDGE_RETURN_IF_ERROR(CheckLimits(limits));
+    return std::chrono::ceil<milliseconds>(NextLook(limits, now) - now);
   };
 }
 
@@ -47,8 +47,10 @@ RemoteHandle::RemoteHandle(std::weak_ptr<WorkerProcess> process,
       is_none_(handle.is_none) {}
 
 RemoteHandle::~RemoteHandle() {
-  if (const std::shared_ptr<WorkerProcess> owner = process())
+  if (const std::shared_ptr<WorkerProcess> owner = process()) {
     owner->releases_.Push(release_.release());
+    owner->child_->RequestTick();
+  }
 }
 
 std::shared_ptr<WorkerProcess> RemoteHandle::process() const {

@@ -46,14 +46,19 @@ void WatchedChild::Watch(absl::FunctionRef<void()> tick) {
       // It is stuck in the system, and must still be reaped when it ends.
       const auto reap = [](void* argument) {
         const auto self = static_cast<WatchedChild*>(argument)->self_;
-        while (!self->has_ended_) self->Poll(kWatchPause);
+        while (!self->has_ended_) self->Poll(Channel::kForever);
       };
       RunInBackground(reap, this);
       return;
     }
+    while (!has_ended_ && !wants_tick_ && !killed_) Poll(Channel::kForever);
     const auto next_tick = After(kWatchPause);
-    while (!has_ended_ && CallOptions::Clock::now() < next_tick)
-      Poll(kWatchPause);
+    for (auto left = kWatchPause; !has_ended_ && left.count() > 0;
+         left = std::chrono::ceil<std::chrono::milliseconds>(
+             next_tick - CallOptions::Clock::now())) {
+      Poll(left);
+    }
+    wants_tick_ = false;
   }
   const auto limit = After(5 * kWatchPause);
   const MutexLock lock(mutex_);
@@ -114,7 +119,9 @@ void WatchedChild::StartWriting() {
   const auto write = [](void* self) {
     static_cast<WatchedChild*>(self)->WriteErrors(/*may_wait=*/true);
   };
-  if (!RunInBackground(write, this)) WriteErrors(/*may_wait=*/false);
+  if (RunInBackground(write, this)) return;
+  WriteErrors(/*may_wait=*/false);
+  RequestTick();  // So that the rest gets another try.
 }
 
 void WatchedChild::WriteErrors(bool may_wait) {
@@ -138,6 +145,7 @@ void WatchedChild::WriteErrors(bool may_wait) {
 void WatchedChild::Kill() {
   child_->Kill();
   killed_ = true;
+  child_->Wake();
   BreakChannels();
 }
 

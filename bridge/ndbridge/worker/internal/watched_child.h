@@ -32,10 +32,17 @@ class WatchedChild : public std::enable_shared_from_this<WatchedChild> {
   static absl::StatusOr<std::shared_ptr<WatchedChild>> Start(
       const Launch& launch);
 
-  // Does the watching, on which the other methods rely, and calls `tick` ten
-  // times a second. Returns when the child has ended, and its error output has
-  // had a moment to be passed on; or else kExitWait after Kill.
+  // Does the watching, on which the other methods rely, and calls `tick` when
+  // asked to. Returns when the child has ended, and its error output has had a
+  // moment to be passed on; or else kExitWait after Kill.
   void Watch(absl::FunctionRef<void()> tick);
+
+  // Sees that a tick begins within a tenth of a second. Ticks are that far
+  // apart, and without a request the watching thread sleeps. A tick may ask for
+  // the next.
+  void RequestTick() {
+    if (!wants_tick_ && !wants_tick_.exchange(true)) child_->Wake();
+  }
 
   // Both break when the child ends or is killed. One thread may read the second
   // while another writes it.
@@ -66,6 +73,7 @@ class WatchedChild : public std::enable_shared_from_this<WatchedChild> {
   std::optional<RingChannel> channel_;
   std::atomic<bool> has_ended_ = false;
   std::atomic<bool> killed_ = false;
+  std::atomic<bool> wants_tick_ = false;
 
   // The watching thread's, until the child has ended.
   std::shared_ptr<WatchedChild> self_;

@@ -170,7 +170,7 @@ absl::StatusOr<Reply> HostLink::AskInTurn(const Reply& call) {
   });
   ExitUnlessOk(answer.status());
   if (answer.ok()) interrupted |= answer->notice.interrupted;
-  if (limited) watch_.ResumeCall(interrupted);
+  if (limited) watch_.BeginCall(interrupted);
   return answer;
 }
 

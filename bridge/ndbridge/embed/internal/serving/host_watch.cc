@@ -16,7 +16,6 @@
 #include "ndbridge/platform/internal/threads.h"
 #include "ndbridge/python/internal/calls/watch.h"
 #include "ndbridge/python/internal/cpython/objects.h"
-#include "ndbridge/worker/internal/tasks.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -104,25 +103,36 @@ absl::StatusOr<HostWatch*> HostWatch::Start() {
     NDBRIDGE_RETURN_IF_ERROR(SetWakeHandler(host->wake_signal()));
   std::unique_ptr<HostWatch> watch(new HostWatch(std::move(host)));
   const auto run = [](void* argument) {
-    for (auto& self = *static_cast<HostWatch*>(argument);;)
-      self.host_->AwaitAlarm(self.Look());
+    for (auto& self = *static_cast<HostWatch*>(argument);;) {
+      self.host_->AwaitAlarm();
+      if (self.Look()) self.ScheduleLooks();
+    }
   };
   if (!RunInBackground(run, watch.get()))
     return MemoryError("cannot start a thread to watch the host");
   return watch.release();
 }
 
-std::chrono::milliseconds HostWatch::Look() {
+// Without a thread for this, a late call that waits is left to its grace
+// period.
+void HostWatch::ScheduleLooks() {
+  static HostWatch* const self = this;  // A process has only one.
+  static constinit PeriodicTask looks(kLateLookPause,
+                                      [] { return self->Look(); });
+  looks.Schedule();
+}
+
+bool HostWatch::Look() {
   const MutexLock lock(mutex_);
-  looking_ = in_call_ && (cancellation_.cancelled() || channel_.HasBytes());
-  if (!looking_) return Channel::kForever;
+  if (!in_call_ || !(cancellation_.cancelled() || channel_.HasBytes()))
+    return false;
   cancellation_.Cancel();
   // The handler needs two signals. The pause between pairs doubles, because
   // some native code starts its wait afresh after each signal.
   ++late_looks_;
   if (std::has_single_bit(late_looks_) || std::has_single_bit(late_looks_ - 1))
     host_->WakeMainThread();
-  return kLateLookPause;
+  return true;
 }
 
 CallOptions HostWatch::BeginCall(bool interrupted) {
@@ -130,20 +140,13 @@ CallOptions HostWatch::BeginCall(bool interrupted) {
   // The alarm may have come already.
   if (interrupted || channel_.HasBytes()) {
     cancellation_.Cancel();
+    ScheduleLooks();
   } else if (cancellation_.cancelled()) {
     cancellation_.Reset();
   }
   in_call_ = true;
   late_looks_ = 0;
   return {.cancellation = &cancellation_};
-}
-
-void HostWatch::ResumeCall(bool interrupted) {
-  BeginCall(interrupted);
-  const MutexLock lock(mutex_);
-  // No alarm is to come, and the script may yet begin a wait.
-  if (cancellation_.cancelled() && !looking_)
-    looking_ = KeepLooking([this] { return Look() != Channel::kForever; }).ok();
 }
 
 void HostWatch::EndCall() {

@@ -4,7 +4,6 @@
 #ifndef NDBRIDGE_EMBED_INTERNAL_SERVING_HOST_WATCH_H_
 #define NDBRIDGE_EMBED_INTERNAL_SERVING_HOST_WATCH_H_
 
-#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -33,14 +32,13 @@ class HostWatch {
   // been read already.
   CallOptions BeginCall(bool interrupted);
   void EndCall();
-  // BeginCall, for a call that has ended only to use the channel.
-  void ResumeCall(bool interrupted);
 
  private:
   explicit HostWatch(std::unique_ptr<Parent> host) : host_(std::move(host)) {}
 
-  // Returns how long it can be until the next look.
-  std::chrono::milliseconds Look();
+  // Returns whether the call is late, and so needs another look.
+  bool Look();
+  void ScheduleLooks();
 
   const std::unique_ptr<Parent> host_;
   RingChannel channel_{host_->channel(), host_->memory()};
@@ -48,8 +46,6 @@ class HostWatch {
 
   Mutex mutex_;
   bool in_call_ ABSL_GUARDED_BY(mutex_) = false;
-  // Whether the last look has asked for another.
-  bool looking_ ABSL_GUARDED_BY(mutex_) = false;
   // Since this call was cancelled.
   uint64_t late_looks_ ABSL_GUARDED_BY(mutex_) = 0;
 };

@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 #include <sys/types.h>
 
-#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstddef>
@@ -36,11 +35,6 @@ std::array<bool, 3> AwaitInput(std::array<int, 3> descriptors,
 // such thing, and the caller must then look every kEndPoll. Any thread.
 Descriptor NewEndNotice(pid_t id);
 inline constexpr std::chrono::milliseconds kEndPoll{100};
-
-inline std::chrono::milliseconds AtMost(std::chrono::milliseconds wait,
-                                        std::chrono::milliseconds limit) {
-  return wait == Channel::kForever ? limit : std::min(wait, limit);
-}
 
 // Owns a mapping of kChildMemoryBytes.
 struct Unmapper {

@@ -107,7 +107,8 @@ class PosixChild final : public Child {
     if (!end_notice_) {
       // A closed pipe is no sure sign of the end, and nor is an open one of
       // life.
-      wait = AtMost(wait, errors_closed_ ? pause_ : kEndPoll);
+      const auto limit = errors_closed_ ? pause_ : kEndPoll;
+      if (wait == Channel::kForever || wait > limit) wait = limit;
       if (errors_closed_) pause_ = std::min(2 * pause_, kEndPoll);
     }
     const auto [has_errors, has_ended, is_woken] =

@@ -8,7 +8,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <csignal>
 #include <memory>
 #include <utility>
@@ -36,9 +35,10 @@ class PosixParent final : public Parent {
   Channel& side_channel() override { return side_; }
   char* memory() override { return memory_.get(); }
 
-  void AwaitAlarm(std::chrono::milliseconds wait) override {
+  void AwaitAlarm() override {
     if (IsGone()) End();
-    if (!end_notice_ || alarm_.number() < 0) wait = AtMost(wait, kEndPoll);
+    const auto wait =
+        end_notice_ && alarm_.number() >= 0 ? Channel::kForever : kEndPoll;
     const auto ready =
         AwaitInput({alarm_.number(), end_notice_.get(), -1}, wait);
     if (char bytes[64]; ready[0] && alarm_.Read(bytes, sizeof bytes, {}) < 0)

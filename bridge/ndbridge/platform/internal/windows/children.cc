@@ -244,9 +244,9 @@ class WindowsParent final : public Parent {
   char* memory() override { return memory_.get(); }
 
   // When the parent ends, its job ends this process.
-  void AwaitAlarm(std::chrono::milliseconds wait) override {
-    if (char bytes[64]; alarm_.Read(bytes, sizeof bytes, wait) < 0)
-      Sleep(WaitTime(wait));
+  void AwaitAlarm() override {
+    if (char bytes[64]; alarm_.Read(bytes, sizeof bytes, Channel::kForever) < 0)
+      Sleep(INFINITE);
   }
 
   void WakeMainThread() override {}
