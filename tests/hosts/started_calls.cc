@@ -53,7 +53,7 @@ TEST(Host, StartsMoreCallsThanItHasThreads) {
   // An error that is kept does not keep the arguments.
   const Loan loan = Must(Loan::Allocate(DType::kFloat32, {4}));
   const absl::Status kept = Must(fail.Start({loan.tensor()})).Await().status();
-  EXPECT_THAT(kept, FailsWith("unhashable"));
+  EXPECT_THAT(kept, FailsWith("in fail"));
   EXPECT_TRUE(Eventually([&] { return !loan.InUse(); }));
 
   EXPECT_THAT(WithGil([&] {

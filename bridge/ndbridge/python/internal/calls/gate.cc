@@ -39,8 +39,9 @@ bool Close(Phase to) {
   // A second shutdown must not reopen what Python's exit has closed.
   for (Phase now = phase; now < to && !phase.compare_exchange_weak(now, to);) {
   }
+  inside -= std::exchange(holds_being_released, 0);
   const auto start = std::chrono::steady_clock::now();
-  while (inside > std::min(depth, 1) + holds_being_released &&
+  while (inside > std::min(depth, 1) &&
          !NDBRIDGE_FAULT("shutdown_does_not_wait")) {
     if (std::chrono::duration_cast<std::chrono::milliseconds>(
             std::chrono::steady_clock::now() - start) > limit.load()) {
@@ -243,7 +244,7 @@ void GateHold::ReleaseAfter(absl::FunctionRef<void()> last) {
   const int64_t process = std::exchange(process_, 0);
   if (process == ProcessId()) ++holds_being_released;
   last();
-  if (process != ProcessId()) return;
+  if (process != ProcessId() || holds_being_released == 0) return;
   --holds_being_released;
   --inside;
 }
