@@ -39,7 +39,10 @@ class StartedCall : public std::enable_shared_from_this<StartedCall> {
     const MutexLock lock(mutex_);
     absl::Status status = KeepLooking([self] { return self->Look(); });
     if (status.ok()) status = Post(Lane::kCalls, [self] { self->Call(); });
-    if (!status.ok()) phase_ = Phase::kEnded;
+    if (status.ok()) return status;
+    phase_ = Phase::kEnded;
+    arguments_.clear();
+    hold_.ReleaseAfter([] {});
     return status;
   }
 
