@@ -6,7 +6,7 @@
 #include "ndbridge/host/internal/handles.h"
 
 // `python` is NULL, or the program that the entries use by default. Only the
-// first call that names one counts.
+// first call that names one counts, and until then this returns NULL.
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" Py_EXPORTED_SYMBOL const ndb_host_api* ndb_host_table(
     const char* python) {

@@ -53,7 +53,7 @@ def steps_here(version: int) -> bytes:
 
     try:
         check_version(version)
-        answer = [f"L{_core.__file__}", f"T{sys.executable or ''}"]
+        answer = [f"L{_core.__file__}", f"T{sys.executable or 'python'}"]
     except Refusal as refusal:
         answer = [f"E{refusal}"]
     return os.fsencode("\0".join([*answer, ""]))

@@ -109,6 +109,22 @@ def test_a_shim(host, good, tmp_path):
     assert host(f"python={shim}", "load", f"python={shim}", PREFIX) == loaded
 
 
+@posix
+def test_start_checks_its_own_option_python(host, good, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys, sysconfig\nsysconfig.get_config_vars()\nsys.version_info = (3, 99)"
+    )
+    line = f"PYTHONPATH='{tmp_path}' '{good / PROGRAM}' \"$@\""
+    other = script(tmp_path / "other", line)
+    wrong = "python=nowhere", f"python={other}", f"python=a\nvirtual_env={good}"
+    steps = [f"{option}\n{PREFIX}" for option in wrong]
+    _, missing, foreign, both, prefix = host("load", *steps, PREFIX, VIRTUAL_ENV=good)
+    assert "no program 'nowhere' on PATH" in missing
+    assert "is another version of Python; this program needs" in foreign
+    assert "give only one of" in both
+    assert prefix == str(good)
+
+
 def test_the_working_folder_is_never_searched(host, good, tmp_path, monkeypatch):
     monkeypatch.chdir(folder_of(good))
     for report in host("load", "python=python", "load", PATH=["", ".", "../bin"]):
@@ -291,6 +307,19 @@ def test_a_plugin_inside_python_uses_that_python(host, good, kind):
     program = good / PROGRAM, "-c", INSIDE_PYTHON, plugin, kind
     steps = "python=nowhere", "load", "eval=__import__('sys').marker", "load"
     assert host(*steps, program=program) == ["loaded", "this one", "loaded"]
+
+
+def test_such_a_plugins_workers_use_that_python_too(host, good):
+    host_program("tests/c_host")
+    plugin = next(BUILD.glob("tests/*c_plugin.*[ol]"))
+    # The module is in sight already, though no loader has told it of a Python.
+    code = (
+        "import ctypes, ndbridge\n"
+        "ctypes.CDLL(ndbridge._core.__file__, ctypes.RTLD_GLOBAL)"
+    )
+    program = good / PROGRAM, "-c", code + INSIDE_PYTHON, plugin, "CDLL"
+    steps = "load", PREFIX.replace("eval", "worker")
+    assert host(*steps, program=program) == ["loaded", str(good)]
 
 
 def test_a_plugin_inside_a_python_without_the_package(host):

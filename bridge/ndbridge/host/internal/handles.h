@@ -105,7 +105,7 @@ class UsersContext {
 };
 
 // Names the program that the entries use if their options choose none. Only the
-// first that is not null counts. Returns false if memory runs out.
+// first that is not null counts. Returns whether one is named by now.
 bool SetDefaultPython(const char* python);
 
 void AddValueEntries(ndb_host_api& host);

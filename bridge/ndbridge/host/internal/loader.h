@@ -72,11 +72,16 @@ static inline int ndb_loader_choose(ndb_sys_work* work,
                       on_path[0], on_path[1]);
 }
 
-static inline const ndb_host_api* ndb_loader_enter(ndb_sys_work* work,
-                                                   ndb_sys_function entry,
+// Returns what ndb_host_table of `library` does. With a NULL `python`, that is
+// NULL unless an earlier call has loaded the table.
+static inline const ndb_host_api* ndb_loader_enter(void* library,
                                                    const char* python) {
-  const ndb_host_api* table =
-      entry != NULL ? ((ndb_loader_entry)entry)(python) : NULL;
+  const ndb_sys_function entry = ndb_sys_find(library, "ndb_host_table");
+  return entry != NULL ? ((ndb_loader_entry)entry)(python) : NULL;
+}
+
+static inline const ndb_host_api* ndb_loader_check(ndb_sys_work* work,
+                                                   const ndb_host_api* table) {
   if (table != NULL && table->version >= NDB_HOST_VERSION) return table;
   snprintf(work->error, sizeof work->error,
            "the ndbridge package that this process has opened gave no hosting "
@@ -94,10 +99,8 @@ static inline const ndb_host_api* ndb_loader_follow(ndb_sys_work* work,
       library = ndb_sys_open(work, step + 1, *step == 'G');
       if (library == NULL) return NULL;
     }
-    if (*step == 'T') {
-      return ndb_loader_enter(work, ndb_sys_find(library, "ndb_host_table"),
-                              step + 1);
-    }
+    if (*step == 'T')
+      return ndb_loader_check(work, ndb_loader_enter(library, step + 1));
   }
   snprintf(work->error, sizeof work->error, "%.8000s",
            *step != 0 ? step + 1 : "Python's answer was cut short");
@@ -199,14 +202,13 @@ static inline const ndb_host_api* ndb_loader_load(
                        : "set `struct_size` in the ndb_python_options");
     return NULL;
   }
-  const ndb_host_api* table = NULL;
   const intptr_t lock = ndb_sys_lock();
-  const ndb_sys_function entry = ndb_sys_find(NULL, "ndb_host_table");
+  const ndb_host_api* table = ndb_loader_enter(NULL, NULL);
   const ndb_sys_function linked = ndb_sys_find(NULL, "Py_GetVersion");
   const ndb_sys_function runs = ndb_sys_find(NULL, "Py_IsInitialized");
-  const int ask_here = !entry && runs && ((int (*)(void))runs)() != 0;
-  if (entry != NULL) {
-    table = ndb_loader_enter(work, entry, NULL);
+  const int ask_here = !table && runs && ((int (*)(void))runs)() != 0;
+  if (table != NULL) {
+    table = ndb_loader_check(work, table);
   } else if (!ask_here) {
     table = ndb_loader_ask_program(work, &options, linked);
   }

@@ -219,7 +219,8 @@ ndb_error* ReadHealth(const ndb_handle* python, ndb_health* out) {
 }  // namespace
 
 bool SetDefaultPython(const char* python) {
-  if (python == nullptr || default_python != nullptr) return true;
+  if (default_python != nullptr) return true;
+  if (python == nullptr) return false;
   return CatchNoMemory([&] {
            const auto* copy = new std::string(python);
            const std::string* none = nullptr;

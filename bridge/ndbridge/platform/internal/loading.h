@@ -185,7 +185,7 @@ static inline const char* ndb_sys_ask(ndb_sys_work* work,
              -ended);
   } else if (ended == 0) {
     snprintf(problem, sizeof problem, "did not answer within %g s",
-             (double)limit_ms / 1000);
+             limit_ms > 0 ? (double)limit_ms / 1000 : 0);
   } else if (strstr(work->output, "Unknown option: -P") != NULL) {
     snprintf(problem, sizeof problem, "is older than Python 3.11");
     said = "";
