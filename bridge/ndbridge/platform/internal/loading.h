@@ -107,9 +107,9 @@ static inline int ndb_sys_look_in(ndb_sys_work* work, const char* folder,
                                   size_t size, const char* const* names) {
   for (; *names != NULL; ++names) {
     for (int bare = NDB_SYS_EXE[0] == 0; bare < 2; ++bare) {
-      if (snprintf(work->program, NDB_SYS_PATH_SIZE, "%.*s%.*s%s%s", (int)size,
-                   folder, size != 0, NDB_SYS_SLASHES, *names,
-                   bare ? "" : NDB_SYS_EXE) < NDB_SYS_PATH_SIZE &&
+      if (snprintf(work->program, NDB_SYS_PATH_SIZE, "%.*s%.*s%s%.*s",
+                   (int)size, folder, size != 0, NDB_SYS_SLASHES, *names,
+                   bare ? 0 : 4, NDB_SYS_EXE) < NDB_SYS_PATH_SIZE &&
           ndb_sys_is_program(work->program)) {
         return 1;
       }
