@@ -153,7 +153,8 @@ class Worker {
   absl::StatusOr<Object> ObjectFromBytes(std::string_view bytes) const;
 
   // Does what Interpreter::AddModule does, for this process and every later
-  // one. The functions run in the host.
+  // one. The functions run in the host. One that would wait for a worker which
+  // may be waiting for it, or for that worker's pool, gets FailedPrecondition.
   absl::Status AddModule(const std::string& name,
                          std::map<std::string, HostFunction> functions) const;
 
@@ -175,7 +176,8 @@ class Worker {
   // Fails the calls that have not begun, waits for those in progress, and
   // lets Python exit. If that takes longer than `shutdown_limit`, Shutdown
   // kills the process and fails with DeadlineExceeded. Within that limit, it
-  // also waits for `on_done` as Drain does.
+  // also waits for `on_done` as Drain does. It waits for host functions however
+  // long they take, so it fails with FailedPrecondition inside one.
   absl::Status Shutdown();
 
  private:

@@ -102,7 +102,7 @@ TEST(Coroutines, ThatAreLateKeepOtherCallsFromTheirMemory) {
 }
 
 TEST(Coroutines, GetTheWorkerKilledOnlyByTheirOwnFault) {
-  const Worker worker = NewWorker({.grace = std::chrono::seconds(1)});
+  const Worker worker = NewWorker({.grace = std::chrono::seconds(2)});
   const Function seen = Aside(worker, "seen");
   const Function wait_at = Aside(worker, "wait_at");
   const PendingCall bystander = Must(wait_at.Start({"bystander"}));
@@ -111,7 +111,7 @@ TEST(Coroutines, GetTheWorkerKilledOnlyByTheirOwnFault) {
   ASSERT_TRUE(ComesToNote(seen, "bystander held blocked"));
   held_up.Cancel();
   EXPECT_THAT(held_up.Await(), HasCode(StatusCode::kCancelled, "still busy"));
-  std::this_thread::sleep_for(std::chrono::milliseconds(1500));
+  std::this_thread::sleep_for(std::chrono::milliseconds(2500));
   EXPECT_FALSE(bystander.done());
 
   blocking.Cancel();

@@ -91,7 +91,7 @@ TEST(HostFunctions, WorkFromEveryThreadOfAWorker) {
       IsOk());
   HostDefinition both = FillDefinition();
   both.name = "both";
-  both.parameters->back() = WritableFloats("other");
+  both.parameters = {WritableFloats("out"), WritableFloats("other")};
   ASSERT_THAT(internal::DefineInWorkers(worker, "host", FillDefinition()),
               IsOk());
   ASSERT_THAT(internal::DefineInWorkers(worker, "host", both), IsOk());
@@ -141,7 +141,7 @@ TEST(HostFunctions, WorkFromEveryThreadOfAWorker) {
   EXPECT_THAT(worker.AddModule("os", {}),
               HasCode(StatusCode::kAlreadyExists, "'os'"));
   EXPECT_THAT(worker.AddModule("other", {{"f", {}}}), FailsWith("is empty"));
-  both.parameters->back().kind = NDB_IS_OBJECT;
+  both.parameters = std::vector<HostParameter>{{"other", NDB_IS_OBJECT}};
   EXPECT_THAT(internal::DefineInWorkers(worker, "host", both),
               HasCode(StatusCode::kInvalidArgument,
                       "'other' of both() takes an Object"));
@@ -233,10 +233,10 @@ TEST(HostFunctions, NeverWaitForAWorkerThatWaitsForThem) {
   const Worker second = NewWorker();
   const Function echo = Aside(first, "echo");
   const Function there = Aside(second, "run_on_thread");
-  std::optional<PendingCall> started;
+  std::vector<PendingCall> started;
   const HostFunction back = [&](const Tuple&) { return echo(1); };
   const HostFunction start = [&](const Tuple&) {
-    return started.emplace(Must(echo.Start({2}))).Await();
+    return started.emplace_back(Must(echo.Start({2}))).Await();
   };
   const HostFunction end = [&](const Tuple&) { return first.Shutdown(); };
   ASSERT_THAT(second.AddModule("host", {{"back", back}}), IsOk());
@@ -251,16 +251,17 @@ TEST(HostFunctions, NeverWaitForAWorkerThatWaitsForThem) {
   for (const char* runner : kRunners) {
     const Function run = Aside(first, runner);
     for (const char* source :
-         {"host.back()", "host.end()", "host.there('host.back()')"})
+         {"host.back()", "host.end()", "host.there('host.back()')"}) {
       EXPECT_THAT(run(source), FailsWith("a host function cannot"))
           << runner << source;
+    }
     EXPECT_EQ(As<int64_t>(run("host.there('3')")), 3);
     // Await succeeds if the call has ended already.
     const absl::Status awaited = run("host.start()").status();
     if (!awaited.ok() || runner != kRunners[2]) {
       EXPECT_THAT(awaited, FailsWith("a host function cannot")) << runner;
     }
-    EXPECT_EQ(As<int64_t>(started->Await()), 2);
+    EXPECT_EQ(As<int64_t>(started.back().Await()), 2);
   }
   EXPECT_EQ(As<int64_t>(there("host.back()")), 1);
 }

@@ -200,7 +200,9 @@ absl::Status WorkerProcess::TakeNotice(Exchange& exchange, Reply& reply) {
 absl::StatusOr<Reply> WorkerProcess::Advance(Exchange& exchange,
                                              const CallOptions& limits) {
   for (;;) {
+    if (side_ != nullptr) side_->Synchronize();
     absl::StatusOr<Reply> reply = Trade(exchange, limits);
+    if (side_ != nullptr) side_->Synchronize();
     const Topic topic = reply.ok() ? reply->notice.topic : Topic::kReply;
     if (topic != Topic::kReply) [[unlikely]] {
       const absl::Status status =

@@ -62,7 +62,7 @@ class SideChannel::Handle final : public PendingReply {
   Handle(std::shared_ptr<SideChannel> side, std::shared_ptr<Coroutine> own)
       : side_(std::move(side)), own_(std::move(own)) {}
   Handle(const Handle&) = delete;
-  ~Handle() override {
+  ~Handle() override {  // NOLINT(bugprone-exception-escape)
     if (used_) return;
     MutexLock lock(side_->mutex_);
     side_->Stop(*own_, absl::CancelledError(""));
@@ -122,11 +122,14 @@ SideChannel::SideChannel(std::shared_ptr<Channel> channel, Caller caller,
 absl::StatusOr<std::shared_ptr<SideChannel>> SideChannel::Start(
     std::shared_ptr<Channel> channel, Caller caller,
     std::chrono::milliseconds grace, Fail fail) {
-  auto side = std::make_shared<SideChannel>(std::move(channel), caller, grace);
-  NDBRIDGE_RETURN_IF_ERROR(caller.hosts->Run([side, fail = std::move(fail)] {
-    side->End(CatchNoMemory(
-        [&] { return fail(CatchNoMemory([&] { return side->ReadAll(); })); }));
-  }));
+  auto side = std::make_shared<SideChannel>(std::move(channel),
+                                            std::move(caller), grace);
+  NDBRIDGE_RETURN_IF_ERROR(
+      side->caller_.hosts->Run([side, fail = std::move(fail)] {
+        side->End(CatchNoMemory([&] {
+          return fail(CatchNoMemory([&] { return side->ReadAll(); }));
+        }));
+      }));
   return side;
 }
 
@@ -220,8 +223,10 @@ void SideChannel::Answer(Reply call, const std::shared_ptr<Coroutine>& within,
                          bool too_late) {
   const uint64_t number = call.notice.number;
   const absl::Status status = CatchNoMemory([&] {
+    Synchronize();
     WireWriter answer = MessageFor(
         caller_.hosts->Answer(caller_.slot, std::move(call), too_late));
+    Synchronize();
     const MutexLock lock(mutex_);
     if (!answer.lent().empty() && ending_.ok())
       lent_[number].assign(answer.lent().begin(), answer.lent().end());
@@ -357,9 +362,9 @@ void SideChannel::ReviewAll() {
 }
 
 bool SideChannel::StartLooking() {
-  if (!looking_)
-    looking_ =
-        KeepLooking([self = shared_from_this()] { return self->Look(); }).ok();
+  if (looking_) return true;
+  const auto look = [self = shared_from_this()] { return self->Look(); };
+  looking_ = KeepLooking(look).ok();
   return looking_;
 }
 
@@ -389,17 +394,18 @@ void SideChannel::Flush(bool may_wait) {
   while (!outbox_.empty()) {
     const std::string_view rest =
         std::string_view(outbox_.front()).substr(sent_);
-    if (may_wait) mutex_.unlock();
-    const ptrdiff_t count = channel_->Write(
-        rest.data(), rest.size(),
-        may_wait ? Channel::kForever : std::chrono::milliseconds(0));
-    if (may_wait) mutex_.lock();
+    ptrdiff_t count = channel_->Write(rest.data(), rest.size(), {});
     if (count == 0 && !may_wait) {
       if (!StartLooking()) GiveUp(kOutOfMeans);
       break;
     }
+    if (count == 0) {
+      mutex_.unlock();
+      count = channel_->Write(rest.data(), rest.size(), Channel::kForever);
+      mutex_.lock();
+    }
     sent_ += count;
-    if (count == Channel::kClosed || std::cmp_equal(count, rest.size())) {
+    if (count < 0 || std::cmp_equal(count, rest.size())) {
       outbox_.pop_front();
       sent_ = 0;
     }

@@ -3,6 +3,7 @@
 #ifndef NDBRIDGE_WORKER_INTERNAL_SIDE_CHANNEL_H_
 #define NDBRIDGE_WORKER_INTERNAL_SIDE_CHANNEL_H_
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
@@ -42,6 +43,11 @@ class SideChannel : public std::enable_shared_from_this<SideChannel> {
   absl::StatusOr<std::shared_ptr<PendingReply>> Adopt(
       uint64_t number, absl::Span<const WireWriter::Lent> lent);
 
+  // Call it around each use of the main channel. A host function on another
+  // thread may be ordered with the caller only by way of the worker, which
+  // neither C++ nor ThreadSanitizer knows of.
+  void Synchronize() { order_.fetch_add(1, std::memory_order_acq_rel); }
+
  private:
   using Clock = CallOptions::Clock;
   struct Coroutine;
@@ -79,6 +85,7 @@ class SideChannel : public std::enable_shared_from_this<SideChannel> {
   const std::shared_ptr<Channel> channel_;
   const Caller caller_;
   const std::chrono::milliseconds grace_;
+  std::atomic<uint32_t> order_ = 0;
 
   Mutex mutex_;
   std::condition_variable_any changed_;

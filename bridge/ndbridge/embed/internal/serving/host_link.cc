@@ -83,15 +83,14 @@ absl::Status HostLink::Take(Reply message) {
       return absl::DataLossError("it answers no call");
     found->second.answer = std::move(message);
     found->second.wake.notify_one();
-  } else if (const auto late = running_.find(number);
-             late != running_.end() && late->second.has_value()) {
-    const StartedCoroutine task = *late->second;
+  } else if (const auto late = running_.find(number); late != running_.end()) {
+    const std::optional<StartedCoroutine> task = late->second;
     const auto busy = running_.find(NumberInStep());
     const bool held_up =
         busy != running_.end() && busy != late &&
         !(busy->second.has_value() && busy->second->cancelled());
     lock.unlock();
-    if (!task.cancelled()) task.Cancel();
+    if (task.has_value() && !task->cancelled()) task->Cancel();
     if (held_up) return Tell(Topic::kHeldUp, number);
   }
   return absl::OkStatus();
