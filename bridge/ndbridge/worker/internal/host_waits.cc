@@ -6,12 +6,17 @@
 #include "ndbridge/core/internal/errors.h"
 
 namespace ndbridge::inline v1::internal {
+namespace {
+
+constinit thread_local WaitedFor* innermost_wait = nullptr;
+
+}  // namespace
 
 WaitedFor::WaitedFor(const void* pool, int slot)
-    : by_{pool, slot}, outer_(std::exchange(innermost_, this)) {}
+    : by_{pool, slot}, outer_(std::exchange(innermost_wait, this)) {}
 
 WaitedFor::~WaitedFor() {
-  innermost_ = outer_;
+  innermost_wait = outer_;
   if (targets_.empty()) return;
   const MutexLock lock(mutex_);
   WaitedFor** link = &first_;
@@ -43,6 +48,11 @@ absl::Status WaitedFor::Add(const Place& target) {
   targets_.push_back(target);
   if (targets_.size() == 1) next_ = std::exchange(first_, this);
   return absl::OkStatus();
+}
+
+absl::Status CheckMayWaitFor(const void* pool, int slot) {
+  if (innermost_wait == nullptr) return absl::OkStatus();
+  return innermost_wait->Add({pool, slot});
 }
 
 }  // namespace ndbridge::inline v1::internal

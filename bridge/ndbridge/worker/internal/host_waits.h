@@ -5,7 +5,6 @@
 #ifndef NDBRIDGE_WORKER_INTERNAL_HOST_WAITS_H_
 #define NDBRIDGE_WORKER_INTERNAL_HOST_WAITS_H_
 
-#include <cstdint>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -39,7 +38,6 @@ class WaitedFor {
   bool IsAwaitedBy(const Place& place) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  static constinit inline thread_local WaitedFor* innermost_ = nullptr;
   static constinit inline Mutex mutex_;
   // The list of those that have targets.
   static constinit inline WaitedFor* first_ ABSL_GUARDED_BY(mutex_) = nullptr;
@@ -54,10 +52,7 @@ class WaitedFor {
 // Call this before a wait for those workers. It fails with FailedPrecondition
 // if one of them may be waiting for this thread, even by way of other workers.
 // It may throw std::bad_alloc.
-inline absl::Status CheckMayWaitFor(const void* pool, int slot) {
-  WaitedFor* const own = WaitedFor::innermost_;
-  return own == nullptr ? absl::OkStatus() : own->Add({pool, slot});
-}
+absl::Status CheckMayWaitFor(const void* pool, int slot);
 
 }  // namespace ndbridge::inline v1::internal
 
