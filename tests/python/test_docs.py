@@ -41,8 +41,9 @@ def test_cpp_example(name):
         assert any(f"import {name}" in code for code in PYTHON.values())
 
 
-def test_the_readme_shows_the_minimal_example():
+def test_the_manual_shows_the_minimal_examples():
     assert CPP["twice"] == (ROOT / "examples/minimal/twice.cc").read_text("utf-8")
+    assert (ROOT / "examples/minimal/host.c").read_text("utf-8") in CPP.values()
 
 
 def test_the_dtype_table():
