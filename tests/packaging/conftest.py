@@ -34,4 +34,5 @@ def wheel(source, tmp_path_factory):
 @pytest.fixture(scope="session")
 def installed(wheel, tmp_path_factory):
     folder = tmp_path_factory.mktemp("installed")
-    return new_environment(folder, f"{wheel}[build]", "scikit-build-core", "nanobind")
+    tools = "scikit-build-core", "nanobind", "pybind11"
+    return new_environment(folder, f"{wheel}[build]", *tools)

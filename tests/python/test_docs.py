@@ -5,6 +5,7 @@ import shutil
 
 import doc_examples
 import dtype_table
+import header_hosts
 import ndbridge as nb
 import pytest
 import systems
@@ -33,7 +34,9 @@ def test_python_example(name):
 
 @pytest.mark.parametrize("name", CPP)
 def test_cpp_example(name):
-    if name.startswith("docs_"):
+    if re.search(r"ndbridge/(ndb/)?host.h", CPP[name]):
+        run(*host_program(f"docs/{name}"), env=header_hosts.environment(), timeout=200)
+    elif name.startswith("docs_"):
         if systems.WINDOWS and environment(CPP[name]):
             shutil.copy(BUILD / "double" / systems.DRIVER, BUILD / "docs")
         run(*host_program(f"docs/{name}"), env=environment(CPP[name]))
