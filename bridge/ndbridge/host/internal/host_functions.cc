@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -41,11 +42,15 @@ class UsersFunction {
       : run_(function.run), context_(std::move(context)) {}
 
   absl::StatusOr<ObjectLike> Run(absl::Span<const ObjectLike> arguments) const {
-    // As a list's items they only borrow, so the function may return one.
-    OwnedValue values(arguments);
+    // They only borrow, so the function may return one.
+    ndb_value few[8] = {};
+    std::optional<OwnedValue> all;
+    const ndb_value* values = BorrowLeaves(arguments, absl::MakeSpan(few))
+                                  ? few
+                                  : all.emplace(arguments).get()->items;
     OwnedValue result;
     NDBRIDGE_RETURN_IF_ERROR(
-        StatusOf(run_(context_.get(), values.get()->items, result.get())));
+        StatusOf(run_(context_.get(), values, result.get())));
     absl::StatusOr<ObjectLike> read = ReadObjectLike(*result.get());
     return read.ok() ? std::move(read)
                      : WithContext(read.status(), "the result");

@@ -288,6 +288,31 @@ absl::Status AtArgument(const absl::Status& status, const ndb_value& argument,
                                  absl::string_view(name.data, name.size), "'"));
 }
 
+bool BorrowLeaves(absl::Span<const ObjectLike> items,
+                  absl::Span<ndb_value> room) {
+  if (items.size() > room.size()) return false;
+  ndb_value* out = room.data();
+  for (const ObjectLike& item : items) {
+    const Value* value = RepAccess::ValueOf(item);
+    if (value == nullptr || value->index() > NDB_IS_TENSOR) return false;
+    out->kind = static_cast<int64_t>(value->index());
+    if (const auto* flag = std::get_if<bool>(value)) {
+      out->integer = *flag ? 1 : 0;
+    } else if (const auto* integer = std::get_if<int64_t>(value)) {
+      out->integer = *integer;
+    } else if (const auto* real = std::get_if<double>(value)) {
+      out->real = *real;
+    } else if (const auto* text = std::get_if<std::string>(value)) {
+      out->text = text->c_str();
+      out->size = text->size();
+    } else if (const auto* tensor = std::get_if<Tensor>(value)) {
+      out->tensor = reinterpret_cast<ndb_tensor*>(TensorAccess::Get(*tensor));
+    }
+    ++out;
+  }
+  return true;
+}
+
 // These delegate, so that the destructor runs if they throw.
 
 OwnedValue::OwnedValue(Value value) : OwnedValue() {

@@ -29,6 +29,11 @@ absl::StatusOr<absl::Span<const ndb_value>> ReadValues(const ndb_value* given,
 absl::Status AtArgument(const absl::Status& status, const ndb_value& argument,
                         size_t position);
 
+// Fills in zeroed values that borrow from `items`. Returns false if there is no
+// room, or if one of them is a container or an object.
+bool BorrowLeaves(absl::Span<const ObjectLike> items,
+                  absl::Span<ndb_value> room);
+
 // An ndb_value that this object frees.
 class OwnedValue {
  public:

@@ -316,8 +316,13 @@ Result<T> Convert(const ndb_host_api* host, const ndb_value& given) {
                 "std::string, Tensor, an Array, Tuple, List, Dict or Object");
   Value converted;
   const ndb_value* value = &given;
-  if (given.kind != kKind || kKind == NDB_IS_INTEGER ||
-      std::is_base_of_v<Value, T>) {
+  bool as_it_is = given.kind == kKind && !std::is_base_of_v<Value, T>;
+  if constexpr (kKind == NDB_IS_INTEGER) {
+    as_it_is =
+        as_it_is && (std::is_signed_v<T> || given.integer >= 0) &&
+        static_cast<int64_t>(static_cast<T>(given.integer)) == given.integer;
+  }
+  if (!as_it_is) {
     ndb_value* out = &ValueAccess::In(converted);
     Error error = CallHost(host, &ndb_host_api::value_as, &given, kKind,
                            LimitOf<T>(), out);
