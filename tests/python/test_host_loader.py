@@ -387,4 +387,5 @@ def test_condas_libraries_are_found(host, good, tmp_path):
         _, file, cxx = host("load", code, maps, VIRTUAL_ENV=good, PYTHONPATH=tmp_path)
         assert file == str(needy)
     if Path(sys.base_prefix, "lib/libstdc++.so.6").exists():
-        assert all(sys.base_prefix in line for line in cxx.splitlines())
+        folders = {Path(line.split(None, 5)[5]).parent for line in cxx.splitlines()}
+        assert folders == {Path(sys.base_prefix, "lib").resolve()}
