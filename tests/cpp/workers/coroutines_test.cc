@@ -1,5 +1,6 @@
 // Functions that are `async def`, in a worker.
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <future>
@@ -7,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "ndbridge/worker/internal/tasks.h"
 #include "tests/cpp/workers/out_of_turn.h"
 
 namespace ndbridge::test {
@@ -101,6 +103,25 @@ TEST(Coroutines, ThatAreLateKeepOtherCallsFromTheirMemory) {
   EXPECT_TRUE(IsAll(out, 2));
 }
 
+TEST(Coroutines, ThatAreLateMayCleanUpBeforeDrainOrShutdownEnds) {
+  const Scratch scratch;
+  Worker worker = NewWorker({.grace = std::chrono::hours(1)});
+  const PendingCall late =
+      Must(Aside(worker, "clean_up_slowly").Start({scratch.Path("")}));
+  ASSERT_TRUE(Eventually([&] { return scratch.Has("begun"); }));
+  late.Cancel();
+  EXPECT_THAT(late.Await(), HasCode(StatusCode::kCancelled, "still busy"));
+  EXPECT_EQ(worker.health().running, 1);
+  EXPECT_THAT(worker.Drain(Soon(50)),
+              HasCode(StatusCode::kDeadlineExceeded, "deadline"));
+  auto shutdown = std::async([&] { return worker.Shutdown().ok(); });
+  EXPECT_EQ(shutdown.wait_for(std::chrono::milliseconds(300)),
+            std::future_status::timeout);
+  scratch.Write("go", "");
+  EXPECT_TRUE(shutdown.get());
+  EXPECT_TRUE(scratch.Has("clean"));
+}
+
 TEST(Coroutines, GetTheWorkerKilledOnlyByTheirOwnFault) {
   const Worker worker = NewWorker({.grace = std::chrono::seconds(2)});
   const Function seen = Aside(worker, "seen");
@@ -119,6 +140,77 @@ TEST(Coroutines, GetTheWorkerKilledOnlyByTheirOwnFault) {
   EXPECT_THAT(bystander.Await(),
               HasCode(StatusCode::kUnavailable, "outlasted its grace period"));
   EXPECT_EQ(As<std::string>(seen()), "");
+}
+
+TEST(Coroutines, AreExcusedWhileAHostFunctionOrTheGilHoldsThemUp) {
+  const Worker hosting = NewWorker({.grace = std::chrono::seconds(2)});
+  const Worker computing = NewWorker({.grace = std::chrono::seconds(2)});
+  std::atomic<bool> inside = false;
+  std::promise<void> go;
+  const auto linger = [&](const Tuple&) {
+    inside = true;
+    go.get_future().wait();
+    return Value();
+  };
+  ASSERT_THAT(hosting.AddModule("host", {{"linger", linger}}), IsOk());
+  std::vector<PendingCall> late;
+  for (const Worker* worker : {&hosting, &computing}) {
+    late.push_back(Must(Aside(*worker, "wait_at").Start({"held"})));
+    ASSERT_TRUE(ComesToNote(Aside(*worker, "seen"), "held"));
+  }
+  const PendingCall lingering =
+      Must(Aside(hosting, "run_in_task").Start({"host.linger()"}));
+  const Tensor flags = Filled(2, 0, /*shared=*/true);
+  volatile float* const flag = Must(Flat<float>(flags.view())).data();
+  const PendingCall bystander =
+      Must(Aside(computing, "keep_gil").Start({flags}));
+  EXPECT_TRUE(Eventually([&] { return inside && flag[0] == 1; }));
+  lingering.Cancel();
+  for (const PendingCall& call : late) call.Cancel();
+  std::this_thread::sleep_for(std::chrono::milliseconds(2500));
+  go.set_value();
+  flag[1] = 1;
+  EXPECT_THAT(bystander.Await(), IsOk());
+  for (const Worker* worker : {&hosting, &computing}) {
+    ASSERT_EQ(worker->health().restarts, 0);
+    EXPECT_TRUE(ComesToNote(Aside(*worker, "seen"), "held left"));
+  }
+}
+
+TEST(Coroutines, AreNotExcusedForTheirOwnSubtasks) {
+  const Worker worker = NewWorker({.grace = std::chrono::milliseconds(100)});
+  const Tensor flags = Filled(2, 0, /*shared=*/true);
+  const volatile float* const flag = Must(Flat<float>(flags.view())).data();
+  const PendingCall call =
+      Must(Aside(worker, "keep_gil_in_subtask").Start({flags}));
+  EXPECT_TRUE(Eventually([&] { return flag[0] == 1; }));
+  call.Cancel();
+  EXPECT_TRUE(Eventually([&] { return worker.health().restarts == 1; }));
+}
+
+TEST(Coroutines, EndIfAScriptCancelsTheirTasksBeforeTheyBegin) {
+  const Worker worker = NewWorker();
+  const PendingCall cancelling =
+      Must(Aside(worker, "cancel_other_tasks").Start({}));
+  ASSERT_TRUE(ComesToNote(Aside(worker, "seen"), "blocked"));
+  const PendingCall victim = Must(Aside(worker, "echo").Start({1}));
+  Must(Aside(worker, "unblock")());
+  EXPECT_THAT(cancelling.Await(), IsOk());
+  EXPECT_THAT(victim.Await(Soon(60'000)), FailsWith("had not begun"));
+}
+
+// The callbacks of calls in this process may be waiting for that worker.
+TEST(Coroutines, EndWhileOtherCallbacksHaveAllTheirThreads) {
+  const Worker worker = NewWorker();
+  const Function echo = Aside(worker, "echo");
+  std::promise<void> go;
+  const auto wait = [gone = go.get_future().share()] { gone.wait(); };
+  for (int i = 0; i < internal::kThreadsOfLane; ++i)
+    ASSERT_THAT(internal::Post(internal::Lane::kEndings, wait), IsOk());
+  const PendingCall call = Must(echo.Start({1}));
+  // Await would lend the callbacks a thread.
+  EXPECT_TRUE(Eventually([&] { return call.done(); }));
+  go.set_value();
 }
 
 }  // namespace

@@ -67,6 +67,16 @@ async def fill_after_cancellation(out):
         out[:] = 1
 
 
+async def clean_up_slowly(folder):
+    try:
+        Path(folder, "begun").touch()
+        await asyncio.Event().wait()
+    finally:
+        while not Path(folder, "go").exists():
+            await asyncio.sleep(0.001)
+        Path(folder, "clean").touch()
+
+
 def fill(out, value):
     out[:] = value
 
@@ -95,6 +105,30 @@ def spin_plainly():
     notes.append("spinning")
     while True:
         pass
+
+
+def keep_gil(flags):
+    """Sets the first flag, and lets no other thread run until the second is set."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    flags[0] = 1
+    while not flags[1]:
+        pass
+    sys.setswitchinterval(usual)
+
+
+async def keep_gil_in_subtask(flags):
+    async def subtask():
+        keep_gil(flags)
+
+    await asyncio.create_task(subtask())
+
+
+async def cancel_other_tasks():
+    await block()
+    await asyncio.sleep(0)  # The calls that have come meanwhile get their tasks.
+    for task in asyncio.all_tasks() - {asyncio.current_task()}:
+        task.cancel()
 
 
 def crash():

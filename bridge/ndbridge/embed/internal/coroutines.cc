@@ -154,8 +154,9 @@ absl::StatusOr<StartedCoroutine> StartedCoroutine::Start(PyObject* coroutine,
 
 void StartedCoroutine::Cancel() const {
   marks_->cancellation.Cancel();
-  const auto cancel = [future = future_] {
+  const auto cancel = [marks = marks_, future = future_] {
     const InPython scope(GateEntry::kService);
+    marks->python_is_told = true;
     if (!scope.status().ok()) return;
     CatchNoMemory([&] {
       return CallMethod(future->get(), "cancel", nullptr).status();

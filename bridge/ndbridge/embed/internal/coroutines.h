@@ -6,6 +6,7 @@
 
 #include <Python.h>
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -21,6 +22,7 @@ namespace ndbridge::inline v1::internal {
 struct TaskMarks {
   uint64_t number = 0;
   Cancellation cancellation = {};
+  std::atomic<bool> python_is_told = false;  // Of the cancellation.
 };
 
 // A plain reference to a task. Dropping it leaves the task running.
@@ -38,6 +40,8 @@ class StartedCoroutine {
   // any thread. Cancel waits for the GIL only if there is no thread to do so.
   void Cancel() const;
   bool cancelled() const { return marks_->cancellation.cancelled(); }
+  // Whether a Cancel has yet to get the GIL.
+  bool awaits_gil() const { return cancelled() && !marks_->python_is_told; }
 
  private:
   std::shared_ptr<TaskMarks> marks_;

@@ -75,8 +75,16 @@ class Loop:
             self.loop.call_soon_threadsafe(stop)
             self.thread.join(EXIT_SECONDS)
 
-    def add(self, job: Job, iterator: object = None) -> None:
-        """Starts a task, or gives the job to the task of that iterator."""
+    def add(
+        self,
+        job: Job,
+        iterator: object = None,
+        give_up: Callable[[], None] | None = None,
+    ) -> None:
+        """Starts a task, or gives the job to the task of that iterator.
+
+        It calls `give_up` if the task is cancelled before the job has begun.
+        """
         with suppress(TypeError):  # None is among those without weak references.
             if iterator not in self.drivers:
                 jobs: asyncio.Queue[Job | None] = asyncio.Queue()
@@ -86,7 +94,15 @@ class Loop:
             return self.drivers[iterator].put_nowait(job)
         task = self.loop.create_task(job)
         self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
+        task.add_done_callback(partial(self.remove, give_up))
+
+    def remove(
+        self, give_up: Callable[[], None] | None, task: asyncio.Task[None]
+    ) -> None:
+        self.tasks.discard(task)
+        # A job that has begun catches its cancellation.
+        if give_up and task.cancelled():
+            give_up()
 
     async def drive(self, jobs: asyncio.Queue[Job | None]) -> None:
         """A generator counts on one task, for its context and its timeouts."""
@@ -155,13 +171,17 @@ def settle(future: Future[Any], result: Any, error: BaseException | None) -> Non
             future.set_exception(error)
 
 
+def report_unbegun(awaitable: object, report: Report) -> None:
+    discard(awaitable)
+    report(None, asyncio.CancelledError("the coroutine had not begun"))
+
+
 async def run(
     awaitable: Awaitable[Any], controls: Controls, future: Future[Any], report: Report
 ) -> None:
     step, interrupt, interrupted = controls
     if future.cancelled() or interrupted():
-        discard(awaitable)
-        return report(None, asyncio.CancelledError("the coroutine had not begun"))
+        return report_unbegun(awaitable, report)
     task = asyncio.current_task()
     assert task is not None
 
@@ -190,8 +210,10 @@ def schedule(
         raise TypeError(f"a {type(awaitable).__name__} cannot be awaited")
     loop = own_loop()
     future: Future[Any] = Future()
-    job = run(awaitable, controls, future, report or partial(settle, future))
-    loop.loop.call_soon_threadsafe(loop.add, job, iterator)
+    report = report or partial(settle, future)
+    job = run(awaitable, controls, future, report)
+    give_up = partial(report_unbegun, awaitable, report)
+    loop.loop.call_soon_threadsafe(loop.add, job, iterator, give_up)
     return future
 
 

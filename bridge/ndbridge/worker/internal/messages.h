@@ -81,7 +81,7 @@ enum class Topic : uint8_t {
   kResult,  // From the worker: that coroutine has ended.
   // From the host: cancel that coroutine. The host may say it again.
   kCancel,
-  // From the worker, after that: another one, which is not late, has the loop.
+  // From the worker, after that: the delay is not that coroutine's fault.
   kHeldUp,
   // From the worker, with a tuple of arguments. The thread that answers a
   // request sends it on the main channel, before its reply, and the answer then

@@ -25,9 +25,9 @@ class PendingReply {
   virtual absl::StatusOr<Value> Await(const CallOptions& limits) = 0;
 
   // The same, but no thread waits, and this object may be dropped. `done` is
-  // called exactly once, without any lock, on a background thread that may
-  // block. Until then the Cancellation of `limits` must live. It throws
-  // nothing.
+  // called exactly once, without any lock, on a background thread that all
+  // workers share, so it must not block. Until then the Cancellation of
+  // `limits` must live. It throws nothing.
   virtual void Then(const CallOptions& limits, Done done) = 0;
 
   // Acts as that Cancellation would. It neither waits nor throws.

@@ -83,7 +83,6 @@ class ProcessPool : public std::enable_shared_from_this<ProcessPool> {
     explicit Turn(Slot& slot) : slot_(&slot), use_(slot.use) {}
     Turn(Turn&& other) noexcept
         : slot_(std::exchange(other.slot_, nullptr)),
-
           use_(other.use_),
           is_pending_(other.is_pending_) {}
     ~Turn() {
@@ -204,8 +203,9 @@ class ProcessPool : public std::enable_shared_from_this<ProcessPool> {
       return process != nullptr && use != Use::kHandshake && process->serves();
     }
     int Running() const {
-      return pending + (use >= Use::kObject ||
-                        (process != nullptr && process->is_late()));
+      if (process == nullptr) return pending;
+      return pending + process->late_coroutines() +
+             (use >= Use::kObject || process->is_late());
     }
   };
 

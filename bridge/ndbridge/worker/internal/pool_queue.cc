@@ -192,7 +192,8 @@ bool ProcessPool::Dispatch(Slot& slot, bool idle) {
   // Drain may be waiting, or the supervisor, to empty the slot.
   if (draining_ || !serves) changed_.notify_all();
   if (slot.use != Use::kFree || !serves) return true;
-  if (!idle) process->child().RequestTick();
+  // Only a tick notices the end of a late coroutine.
+  if (!idle || process->late_coroutines() != 0) process->child().RequestTick();
   if (RetireIfDue(slot)) return true;
   // A worker that gets no more calls would never release anything.
   if (process->is_late() || !slot.updates.empty() ||

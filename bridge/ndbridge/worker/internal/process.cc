@@ -97,6 +97,7 @@ absl::Status WorkerProcess::Listen() {
                  [self = shared_from_this()](const absl::Status& cause) {
                    return self->Fail(cause, {});
                  }));
+  has_side_ = true;
   return absl::OkStatus();
 }
 

@@ -88,6 +88,8 @@ class WorkerProcess : public std::enable_shared_from_this<WorkerProcess> {
   // Whether it still owes the reply to a call whose caller has left. It cannot
   // be asked anything until FinishLateCall.
   bool is_late() const { return is_late_; }
+  // How many of its coroutines are still running after their callers have left.
+  int late_coroutines() const { return has_side_ ? side_->lingering() : 0; }
   // How often it has answered, if only with a script's error.
   int64_t replies() const { return replies_; }
 
@@ -155,7 +157,8 @@ class WorkerProcess : public std::enable_shared_from_this<WorkerProcess> {
   std::shared_ptr<WatchedChild> child_;
   const std::chrono::milliseconds grace_;
   const Caller caller_;
-  std::shared_ptr<SideChannel> side_;  // Null until it is needed.
+  std::shared_ptr<SideChannel> side_;   // Null until it is needed.
+  std::atomic<bool> has_side_ = false;  // `side_` is then constant.
   size_t offers_told_ = 0;
   int64_t id_ = 0;
   std::atomic<bool> serves_ = true;

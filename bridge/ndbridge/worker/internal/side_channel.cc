@@ -53,7 +53,8 @@ struct SideChannel::Coroutine {
   absl::Status limit = {};
   Clock::time_point leave_at = {};
   Clock::time_point grace_end = {};
-  int warnings = 0;  // Since its grace period began.
+  bool lingers = false;  // It is running, but its caller has left.
+  int warnings = 0;      // Since its grace period began.
   std::unique_ptr<LateWrites> writes = {};
 };
 
@@ -337,6 +338,10 @@ bool SideChannel::Review(const std::shared_ptr<Coroutine>& coroutine) {
       return *std::move(own.result);
     }));
   }
+  if (const bool lingers = own.left && !own.ended;
+      lingers != std::exchange(own.lingers, lingers)) {
+    lingering_ += lingers ? 1 : -1;
+  }
   own.changed.notify_all();
   if (own.left && !own.reported && own.done) {
     // If there is no thread for it, the next look tries again.
@@ -344,7 +349,7 @@ bool SideChannel::Review(const std::shared_ptr<Coroutine>& coroutine) {
       // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
       std::exchange(coroutine->done, {})(*std::move(coroutine->verdict));
     };
-    own.reported = Post(Lane::kEndings, report).ok();
+    own.reported = Post(Lane::kResults, report).ok();
     return own.ended && own.reported;
   }
   return own.ended && own.left;

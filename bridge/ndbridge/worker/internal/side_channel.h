@@ -43,6 +43,9 @@ class SideChannel : public std::enable_shared_from_this<SideChannel> {
   absl::StatusOr<std::shared_ptr<PendingReply>> Adopt(
       uint64_t number, absl::Span<const WireWriter::Lent> lent);
 
+  // How many coroutines are still running after their callers have left.
+  int lingering() const { return lingering_; }
+
   // Call it around each use of the main channel. A host function on another
   // thread may be ordered with the caller only by way of the worker, which
   // neither C++ nor ThreadSanitizer knows of.
@@ -86,6 +89,7 @@ class SideChannel : public std::enable_shared_from_this<SideChannel> {
   const Caller caller_;
   const std::chrono::milliseconds grace_;
   std::atomic<uint32_t> order_ = 0;
+  std::atomic<int> lingering_ = 0;  // It changes only under the mutex.
 
   Mutex mutex_;
   std::condition_variable_any changed_;

@@ -101,8 +101,8 @@ class TaskBoard {
   }
 
   const int64_t process_ = ProcessId();
-  TaskQueue queues_[3] = {TaskQueue(kThreadsOfLane), TaskQueue(kThreadsOfLane),
-                          TaskQueue(1)};
+  TaskQueue queues_[4] = {TaskQueue(kThreadsOfLane), TaskQueue(kThreadsOfLane),
+                          TaskQueue(1), TaskQueue(1)};
   // It polls, because a Cancellation wakes nobody.
   PeriodicTask looking_{std::chrono::milliseconds(4),
                         [] { return Get().LookAtAll(); }};

@@ -16,8 +16,9 @@ namespace ndbridge::inline v1::internal {
 // Each has a queue and threads of its own, so that none holds up another.
 enum class Lane : uint8_t {
   kCalls,          // Started calls of plain functions in this process.
-  kEndings,        // What a started call's end sets off.
+  kEndings,        // What the end of a call in this process sets off.
   kCancellations,  // They wait for the GIL, so one thread is enough.
+  kResults,        // Of workers' coroutines. They run none of the host's code.
 };
 
 // How many threads each of the first two lanes uses at most.

@@ -2,6 +2,7 @@
 
 #include <Python.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -85,15 +86,25 @@ absl::Status HostLink::Take(Reply message) {
     found->second.wake.notify_one();
   } else if (const auto late = running_.find(number); late != running_.end()) {
     const std::optional<StartedCoroutine> task = late->second;
-    const auto busy = running_.find(NumberInStep());
-    const bool held_up =
-        busy != running_.end() && busy != late &&
-        !(busy->second.has_value() && busy->second->cancelled());
+    const bool held_up = task.has_value() && IsHeldUp(number, *task);
     lock.unlock();
     if (task.has_value() && !task->cancelled()) task->Cancel();
     if (held_up) return Tell(Topic::kHeldUp, number);
   }
   return absl::OkStatus();
+}
+
+// Whether that late coroutine cannot stop, through no late coroutine's fault.
+bool HostLink::IsHeldUp(uint64_t number, const StartedCoroutine& task) const {
+  const auto busy = running_.find(NumberInStep());
+  // A request that keeps the GIL has limits of its own.
+  if (busy == running_.end()) return turn_ != nullptr && task.awaits_gil();
+  if (busy->first == number) return false;
+  const std::optional<StartedCoroutine>& other = busy->second;
+  return !other.has_value() || !other->cancelled() ||
+         std::ranges::any_of(waiters_, [&](const auto& each) {
+           return each.second.coroutine == busy->first;
+         });
 }
 
 absl::StatusOr<Reply> HostLink::Defer(PyObject* coroutine) {
@@ -183,13 +194,14 @@ absl::StatusOr<Reply> HostLink::AskOutOfTurn(Reply call) {
                        " calls of host functions at once");
   }
   const uint64_t number = call.notice.number = ++asked_;
+  if (!prints && IsInTaskStep()) call.notice.coroutine = NumberInStep();
   Waiter& waiter = waiters_[number];
+  waiter.coroutine = call.notice.coroutine;
   lock.unlock();
   const absl::Cleanup leave = [&] {
     const MutexLock leaving(mutex_);
     waiters_.erase(number);
   };
-  if (!prints && IsInTaskStep()) call.notice.coroutine = NumberInStep();
   NDBRIDGE_ASSIGN_OR_RETURN(WireWriter message, MessageForCall(call));
   NDBRIDGE_RETURN_IF_ERROR(Send(message));
   {

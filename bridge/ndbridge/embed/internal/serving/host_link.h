@@ -6,6 +6,7 @@
 
 #include <Python.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <map>
@@ -30,7 +31,9 @@ class HostLink {
 
   // For the main thread, which sets the limits of the request that it is
   // answering, and null once it has done so.
-  void SetTurn(const CallOptions* limits) { turn_ = limits; }
+  void SetTurn(const CallOptions* limits) {
+    turn_.store(limits, std::memory_order_relaxed);
+  }
 
   // Hands `coroutine` to the event loop, and returns the reply that announces
   // it. For the main thread, with the GIL. Fails with Python's errors.
@@ -44,6 +47,7 @@ class HostLink {
 
  private:
   struct Waiter {
+    uint64_t coroutine = 0;  // As in its Notice.
     std::optional<Reply> answer = {};
     std::condition_variable_any wake = {};
   };
@@ -56,13 +60,15 @@ class HostLink {
   absl::Status StartListening() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Listen();
   absl::Status Take(Reply message);
+  bool IsHeldUp(uint64_t number, const StartedCoroutine& task) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   HostWatch& watch_;
   const int64_t process_ = ProcessId();
   const std::thread::id main_thread_ = std::this_thread::get_id();
 
-  // These are the main thread's.
-  const CallOptions* turn_ = nullptr;
+  // These are the main thread's. Others may ask only whether the first is null.
+  std::atomic<const CallOptions*> turn_ = nullptr;
   std::string buffer_;
   uint64_t deferred_ = 0;  // The last coroutine's number.
 
