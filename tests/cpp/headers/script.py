@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import inspect
 import os
+import sys
 
 import numpy as np
 
@@ -20,10 +21,8 @@ def show(*values):
 
 def evaluate(expression):
     names = {"np": np, "inspect": inspect, "asyncio": asyncio}
-    try:
-        names["host"] = importlib.import_module("host")
-    except ModuleNotFoundError:
-        pass
+    if "host" in sys.modules:
+        names["host"] = sys.modules["host"]
     try:
         return repr(eval(expression, names))
     except Exception as error:
