@@ -37,7 +37,11 @@ target_compile_definitions(test_workers INTERFACE
   WORKER_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/cpp/workers/script.py")
 ndbridge_add_tests(workers ndbridge::worker test_workers GTest::gtest_main)
 add_dependencies(workers_test _core)
-set_property(TEST workers APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-Driven.*")
+# The other tests leave shared memory in use, which their process keeps an eye on.
+add_test(NAME workers_idle COMMAND workers_test --gtest_filter=Idle.*)
+get_property(variables TEST workers PROPERTY ENVIRONMENT)
+set_property(TEST workers_idle PROPERTY ENVIRONMENT ${variables})
+set_property(TEST workers APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-Driven.*:Idle.*")
 if(CMAKE_CROSSCOMPILING)  # An emulator takes seconds to start each worker.
   set_property(TEST workers PROPERTY TIMEOUT 900)
 endif()

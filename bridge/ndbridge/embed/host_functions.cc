@@ -54,9 +54,10 @@ absl::Status Interpreter::AddModule(
   return internal::CatchNoMemory([&] {
     std::vector<internal::HostDefinition> definitions;
     definitions.reserve(functions.size());
-    for (auto& [member, function] : functions)
+    for (auto& [member, function] : functions) {
       definitions.push_back(
           internal::DefinitionOf(member, std::move(function)));
+    }
     return internal::DefineInPython(name, std::move(definitions),
                                     /*may_join=*/false);
   });

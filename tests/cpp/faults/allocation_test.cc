@@ -296,7 +296,7 @@ TEST_F(AllocationTest, HostingTable) {
   const ndb::Interpreter python = ndb::Interpreter::Start().value();
   ASSERT_EQ(python.host(), ndb_linked_host_api());
   const auto pair = [](const ndb::Dict& dict, const std::string& text) {
-    return Unfailing([&] { return ndb::Tuple{dict, text}; });
+    return Unfailing([&] { return ndb::Tuple::Of(dict, text); });
   };
   const std::string long_text(100, 'x');
   ASSERT_TRUE(
@@ -310,8 +310,8 @@ TEST_F(AllocationTest, HostingTable) {
       const ndb::Spec spec(data_, {4});
       return ndb::Dict{
           {long_text,
-           ndb::List{ndb::Tensor::Wrap(std::move(owner), spec).value(),
-                     long_text}}};
+           ndb::List::Of(ndb::Tensor::Wrap(std::move(owner), spec).value(),
+                         long_text)}};
     });
   };
   FailEachAllocation([&](std::shared_ptr<void> owner) {

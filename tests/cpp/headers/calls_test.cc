@@ -26,14 +26,15 @@ Vector OneTwoThree(bool shared = false) {
 
 TEST_P(Anywhere, EveryKindOfValueArrives) {
   const std::string with_nul("a\0b", 3);
-  EXPECT_EQ(In("show")(nullptr, true, uint8_t{200}, size_t{7}, 0.5F, "é",
-                       with_nul, OneTwoThree(), ndb::Tuple{1},
-                       ndb::List{ndb::List(), 2}, ndb::Dict{{"k", ndb::Dict()}})
-                .value()
-                .As<std::string>()
-                .value(),
-            "(None, True, 200, 7, 0.5, 'é', 'a\\x00b', array([1., 2., 3.]), "
-            "(1,), [[], 2], {'k': {}})");
+  EXPECT_EQ(
+      In("show")(nullptr, true, uint8_t{200}, size_t{7}, 0.5F, "é", with_nul,
+                 OneTwoThree(), ndb::Tuple::Of(1),
+                 ndb::List::Of(ndb::List::Of(2)), ndb::Dict{{"k", ndb::Dict()}})
+          .value()
+          .As<std::string>()
+          .value(),
+      "(None, True, 200, 7, 0.5, 'é', 'a\\x00b', array([1., 2., 3.]), "
+      "(1,), [[2]], {'k': {}})");
 }
 
 TEST_P(Anywhere, ResultsAreReadOnlyIfNothingIsLost) {
@@ -69,14 +70,14 @@ TEST_P(Anywhere, AValueThatCouldNotBeMadeFailsItsCall) {
     return Fails(NDB_CODE_INVALID_ARGUMENT, text);
   };
   EXPECT_THAT(echo(1, UINT64_MAX), refused("argument 1: the integer does not"));
-  EXPECT_THAT(echo(ndb::Dict{{"a", ndb::List{ndb::Tensor()}}}),
+  EXPECT_THAT(echo(ndb::Dict{{"a", ndb::List::Of(ndb::Tensor())}}),
               refused("the Tensor is null"));
   EXPECT_THAT(echo(static_cast<const char*>(nullptr)), refused("text is null"));
   EXPECT_THAT(echo(python().Import("math").value()), refused("an object can"));
   ndb::Value deep;
-  for (int depth = 0; depth < 70; ++depth) deep = ndb::Tuple{deep};
+  for (int depth = 0; depth < 70; ++depth) deep = ndb::Tuple::Of(deep);
   EXPECT_THAT(echo(deep), refused("too deep"));
-  EXPECT_THAT(python().Import(std::string("os\0x", 4)), refused("`name`"));
+  EXPECT_THAT(python().Import(std::string("os\0x", 4)), refused("has a NUL"));
 }
 
 TEST_P(Anywhere, TensorsCrossBothWaysWithoutACopy) {

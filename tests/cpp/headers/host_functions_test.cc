@@ -91,11 +91,12 @@ TEST_P(Anywhere, AHostFunctionTakesAndReturnsContainers) {
                        ndb::Value other) -> ndb::Result<ndb::Tuple> {
     const auto found = from.Get<ndb::Tensor>(keys[0].As<std::string>().value());
     if (!found) return found.error();
-    return ndb::Tuple{*found, std::move(other)};
+    return ndb::Tuple::Of(*found, std::move(other));
   };
-  ASSERT_THAT(python().Define("host", "pick", pick,
-                              {"source", "keys", {"other", ndb::List{true}}}),
-              Succeeds());
+  ASSERT_THAT(
+      python().Define("host", "pick", pick,
+                      {"source", "keys", {"other", ndb::List::Of(true)}}),
+      Succeeds());
   EXPECT_EQ(Evaluate("host.pick({'a': np.ones(1)}, ('a',))"),
             "(array([1.]), [True])");
   EXPECT_THAT(Evaluate("host.pick({}, ['b'])"), StartsWith("IndexError("));
@@ -159,11 +160,12 @@ TEST(Process, AFunctionCanBePassedAsAnArgument) {
           {"x"})
           .value();
   const auto builtins = Here().Import("builtins").value();
-  EXPECT_EQ(builtins.CallMethod("sorted", {ndb::List{1, 3, 2}}, {{"key", key}})
-                .value()
-                .ToString()
-                .value(),
-            "[3, 2, 1]");
+  EXPECT_EQ(
+      builtins.CallMethod("sorted", {ndb::List::Of(1, 3, 2)}, {{"key", key}})
+          .value()
+          .ToString()
+          .value(),
+      "[3, 2, 1]");
   key = {};
   EXPECT_TRUE(Eventually([&] { return alive.expired(); }));
 }

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <memory>
 #include <optional>
 #include <random>
 #include <string>
@@ -36,7 +37,8 @@ class Pythons : public ::testing::Environment {
     options.python = WORKER_PYTHON;
     options.argv = {"host", ""};
     options.module_paths = {Folder().string()};
-    options.output = [](ndb::OutputStream stream, std::string_view text) {
+    options.output = [held = held_](ndb::OutputStream stream,
+                                    std::string_view text) {
       Printed() += stream == ndb::OutputStream::kStderr ? "!" : "";
       Printed() += text;
     };
@@ -60,10 +62,12 @@ class Pythons : public ::testing::Environment {
     EXPECT_THAT(remote.Attribute("pi"),
                 Fails(NDB_CODE_FAILED_PRECONDITION, ""));
     interpreter_.reset();
+    EXPECT_TRUE(Eventually([&] { return held_.use_count() == 1; }));
     std::filesystem::remove_all(Folder());
   }
 
  private:
+  const std::shared_ptr<int> held_ = std::make_shared<int>();  // By `output`.
   std::optional<ndb::Interpreter> interpreter_;
   std::optional<ndb::Worker> worker_;
 };

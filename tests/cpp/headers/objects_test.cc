@@ -48,7 +48,7 @@ TEST_P(Anywhere, AnObjectHasItems) {
 
 TEST_P(Anywhere, AnItemThatIsNoneDoesNotEndALoop) {
   const ndb::Object items =
-      python().ObjectFrom(ndb::List{nullptr}).value().Iterator().value();
+      python().ObjectFrom(ndb::List::Of(nullptr)).value().Iterator().value();
   EXPECT_TRUE(items.Next().value().has_value());
   EXPECT_FALSE(items.Next().value().has_value());
 }
@@ -64,7 +64,8 @@ TEST_P(Anywhere, ALoopStopsAtItsDeadlineOrAnError) {
 
 TEST(Process, AContainerCanHoldObjects) {
   const ndb::Object math = Here().Import("math").value();
-  const ndb::Value nested = ndb::Dict{{"m", ndb::List{1, ndb::Tuple{math}}}};
+  const ndb::Value nested =
+      ndb::Dict{{"m", ndb::List::Of(1, ndb::Tuple::Of(math))}};
   const auto inner =
       Here().ObjectFrom(nested).value().Item("m").value().Item(1).value();
   EXPECT_EQ(inner.Item(0).value().python_object(), math.python_object());

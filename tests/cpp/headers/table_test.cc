@@ -58,7 +58,7 @@ TEST(Table, RefusesMalformedValues) {
 }
 
 TEST(Table, RefusesWrongHandlesAndOperations) {
-  const ndb::Object list = Here().ObjectFrom(ndb::List{1}).value();
+  const ndb::Object list = Here().ObjectFrom(ndb::List::Of(1)).value();
   ndb_handle* made = nullptr;
   EXPECT_THAT(Took(Table().reload(list.get(), nullptr)),
               Refused("`script` cannot be the handle of an object"));

@@ -259,9 +259,10 @@ TEST(Scribbling, NeverCrashesTheHostOrHoldsItPastItsLimits) {
     start.CallWith({places, round}, Soon(2000)).IgnoreError();
     ASSERT_TRUE(Eventually([&] {
       for (int call = 0; call < 20 && worker.get().process_id() == first;
-           ++call)
+           ++call) {
         text_of.CallWith({call % 2 == 0 ? text : Value(call)}, Soon(300))
             .IgnoreError();
+      }
       return worker.get().process_id() != first;
     }));
   }

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <cstdio>
+#include <memory>
 #include <mutex>
 #include <string_view>
 #include <utility>
@@ -25,8 +26,8 @@ constexpr char kOutputSource[] = {
 constinit EmbeddedFile output_py(kOutputSource);
 
 struct Capture {
-  OutputSink output;
-  bool ended = false;
+  // Null once the capture has ended, which the function itself may cause.
+  std::shared_ptr<OutputSink> output;
   // Recursive, because the function may call Python code that prints.
   std::recursive_mutex mutex = {};
   int64_t process = ProcessId();
@@ -46,8 +47,9 @@ PyObject* DeliverOutput(PyObject* /*self*/, PyObject* arguments) {
   const auto deliver = [&]() -> absl::StatusOr<bool> {
     const GilReleased released;
     const std::lock_guard lock(sink.mutex);
-    if (sink.ended) return false;
-    NDBRIDGE_RETURN_IF_ERROR(sink.output(
+    const std::shared_ptr<OutputSink> output = sink.output;
+    if (output == nullptr) return false;
+    NDBRIDGE_RETURN_IF_ERROR((*output)(
         number == 1 ? OutputStream::kStdout : OutputStream::kStderr, text));
     return true;
   };
@@ -80,7 +82,7 @@ absl::Status CaptureOutput(const OutputFunction& output) {
 absl::Status CaptureOutputWith(OutputSink sink) {
   static PyMethodDef deliver = {"deliver", DeliverOutput, METH_VARARGS,
                                 nullptr};
-  capture = new Capture{std::move(sink)};
+  capture = new Capture{std::make_shared<OutputSink>(std::move(sink))};
   return output_py
       .Call("capture_output", "N", PyCFunction_New(&deliver, nullptr))
       .status();
@@ -90,7 +92,7 @@ void EndCapture() {
   if (Capture* sink = capture;
       sink != nullptr && sink->process == ProcessId()) {
     const std::lock_guard lock(sink->mutex);
-    sink->ended = true;
+    sink->output = nullptr;
   }
 }
 

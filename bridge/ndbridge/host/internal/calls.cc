@@ -38,7 +38,7 @@ absl::Status WriteResult(absl::StatusOr<Value> value, ndb_value* result) {
 ndb_error* LoadScript(const ndb_handle* python, const char* path,
                       const ndb_call_options* given, ndb_handle** result) {
   return HandleEntry(result, [&]() -> absl::StatusOr<Script> {
-    NDBRIDGE_RETURN_IF_ERROR(NotNull(path, "path"));
+    NDBRIDGE_RETURN_IF_ERROR(CheckText(path, "path"));
     NDBRIDGE_ASSIGN_OR_RETURN(const CallOptions options,
                               ReadCallOptions(given));
     return InPythonOf(
@@ -71,7 +71,7 @@ ndb_error* GetFunction(const ndb_handle* handle, const char* name,
   return HandleEntry(result, [&]() -> absl::StatusOr<Function> {
     NDBRIDGE_ASSIGN_OR_RETURN(const Script* script,
                               HeldBy<Script>(handle, "script"));
-    NDBRIDGE_RETURN_IF_ERROR(NotNull(name, "name"));
+    NDBRIDGE_RETURN_IF_ERROR(CheckText(name, "name"));
     return script->GetFunction(name);
   });
 }
@@ -79,8 +79,8 @@ ndb_error* GetFunction(const ndb_handle* handle, const char* name,
 ndb_error* FunctionFromModule(const ndb_handle* python, const char* module,
                               const char* name, ndb_handle** result) {
   return HandleEntry(result, [&]() -> absl::StatusOr<Function> {
-    NDBRIDGE_RETURN_IF_ERROR(NotNull(module, "module"));
-    NDBRIDGE_RETURN_IF_ERROR(NotNull(name, "name"));
+    NDBRIDGE_RETURN_IF_ERROR(CheckText(module, "module"));
+    NDBRIDGE_RETURN_IF_ERROR(CheckText(name, "name"));
     return InPythonOf(
         python, [&] { return Function::FromModule(module, name); },
         [&](const auto& in) { return in.FunctionFromModule(module, name); });
@@ -90,8 +90,8 @@ ndb_error* FunctionFromModule(const ndb_handle* python, const char* module,
 ndb_error* FunctionFromScript(const ndb_handle* python, const char* path,
                               const char* name, ndb_handle** result) {
   return HandleEntry(result, [&]() -> absl::StatusOr<Function> {
-    NDBRIDGE_RETURN_IF_ERROR(NotNull(path, "path"));
-    NDBRIDGE_RETURN_IF_ERROR(NotNull(name, "name"));
+    NDBRIDGE_RETURN_IF_ERROR(CheckText(path, "path"));
+    NDBRIDGE_RETURN_IF_ERROR(CheckText(name, "name"));
     return InPythonOf(
         python, [&] { return Function::FromScript(path, name); },
         [&](const auto& in) { return in.FunctionFromScript(path, name); });

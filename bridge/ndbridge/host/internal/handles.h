@@ -45,6 +45,13 @@ namespace ndbridge::inline v1::internal::c {
 ndb_handle* RetainHandle(ndb_handle* handle);
 void ReleaseHandle(ndb_handle* handle);
 
+// NotNull for a name or a path. ndb/host.h passes null for one that it would
+// cut.
+inline absl::Status CheckText(const char* text, const char* name) {
+  if (text != nullptr) return absl::OkStatus();
+  return ValueError("`", name, "` is NULL, or has a NUL in it");
+}
+
 // The error for a `handle` that is not what its parameter `name` says.
 absl::Status WrongHandle(const ndb_handle* handle, const char* name);
 

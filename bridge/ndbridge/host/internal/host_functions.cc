@@ -66,11 +66,10 @@ absl::StatusOr<HostDefinition> ReadDefinition(const ndb_host_function* given) {
   NDBRIDGE_ASSIGN_OR_RETURN(const ndb_host_function c,
                             ReadStruct(given, "function"));
   UsersContext context(c.release, c.context);
-  NDBRIDGE_RETURN_IF_ERROR(NotNull(c.name, "name"));
+  NDBRIDGE_RETURN_IF_ERROR(CheckText(c.name, "name"));
   NDBRIDGE_RETURN_IF_ERROR(NotNull(c.run, "run"));
   if (c.count > kMostParameters)
-    return ValueError("a function has ", kMostParameters,
-                      " parameters at most");
+    return ValueError("it has more parameters than ", kMostParameters);
   if (c.count != 0)
     NDBRIDGE_RETURN_IF_ERROR(NotNull(c.parameters, "parameters"));
   HostDefinition definition = {c.name, c.doc != nullptr ? c.doc : ""};
@@ -95,7 +94,7 @@ ndb_error* Define(const ndb_handle* python, const char* module,
     std::vector<HostDefinition> one;
     NDBRIDGE_ASSIGN_OR_RETURN(HostDefinition read, ReadDefinition(function));
     one.push_back(std::move(read));
-    NDBRIDGE_RETURN_IF_ERROR(NotNull(module, "module"));
+    NDBRIDGE_RETURN_IF_ERROR(CheckText(module, "module"));
     return InPythonOf(
         python,
         [&] {

@@ -33,7 +33,7 @@ absl::StatusOr<Object> InOnePython(const ndb_handle* python, Local local,
 ndb_error* ImportModule(const ndb_handle* python, const char* name,
                         ndb_handle** result) {
   return HandleEntry(result, [&]() -> absl::StatusOr<Object> {
-    NDBRIDGE_RETURN_IF_ERROR(NotNull(name, "name"));
+    NDBRIDGE_RETURN_IF_ERROR(CheckText(name, "name"));
     return InOnePython(
         python, [&] { return Object::Import(name); },
         [&](const Worker& worker) { return worker.Import(name); });
@@ -71,7 +71,7 @@ struct Operation {
   absl::Status Read(const char* given_name, absl::Span<const ndb_value> given) {
     const bool calls = op == ObjectOp::kCall || op == ObjectOp::kCallMethod;
     if (op <= ObjectOp::kSetAttribute || op == ObjectOp::kCallMethod) {
-      NDBRIDGE_RETURN_IF_ERROR(NotNull(given_name, "name"));
+      NDBRIDGE_RETURN_IF_ERROR(CheckText(given_name, "name"));
       name = given_name;
     } else if (given_name != nullptr) {
       return ValueError("this operation takes no name");

@@ -135,7 +135,7 @@ class Value {
             : "the Value is too deep, or has too many items");
   }
 
-  // An item has been through Own, so no deeper one can be invalid.
+  // A container among the items has been through Own already.
   static const char* InvalidIn(const ndb_value& given) {
     if (given.kind < NDB_IS_TUPLE || given.kind > NDB_IS_DICT) return nullptr;
     for (size_t i = 0; i < given.size; ++i) {
@@ -198,10 +198,23 @@ class Container : public Value {
   Container() { ValueAccess::In(*this).kind = kKind; }
   Container(Arguments items, Keywords entries) {
     const auto all = ValueAccess::Join(items, entries);
+    Fill(all.data(), all.size());
+  }
+
+  template <class Made, class... Given>
+  static Made Make(const Given&... given) {
+    const ndb_value all[] = {Borrow(given)..., {}};
+    Made made;
+    made.Fill(all, sizeof...(Given));
+    return made;
+  }
+
+ private:
+  void Fill(const ndb_value* items, size_t count) {
     ndb_value borrowed = {};
     borrowed.kind = kKind;
-    borrowed.items = all.data();
-    borrowed.size = all.size();
+    borrowed.items = items;
+    borrowed.size = count;
     ValueAccess::In(*this) = ValueAccess::Own(borrowed);
   }
 };
@@ -209,18 +222,28 @@ class Container : public Value {
 }  // namespace internal
 
 // These three are Values that become their Python namesakes, as in
-// `List{1, 2.5, "three"}` and `Dict{{"gain", 2.0}}`. They cannot be changed.
+// `List::Of(1, 2.5, "three")` and `Dict{{"gain", 2.0}}`. They cannot be
+// changed. The first two take no braces, since compilers disagree on whether
+// `List{list}` is a copy or a list in a list.
 class Tuple : public internal::Container<NDB_IS_TUPLE> {
  public:
+  template <class... Items>
+  static Tuple Of(const Items&... items) {
+    return Make<Tuple>(items...);
+  }
+
   Tuple() = default;
-  Tuple(std::initializer_list<Value> items) : Container(items, {}) {}
   explicit Tuple(const std::vector<Value>& items) : Container(items, {}) {}
 };
 
 class List : public internal::Container<NDB_IS_LIST> {
  public:
+  template <class... Items>
+  static List Of(const Items&... items) {
+    return Make<List>(items...);
+  }
+
   List() = default;
-  List(std::initializer_list<Value> items) : Container(items, {}) {}
   explicit List(const std::vector<Value>& items) : Container(items, {}) {}
 };
 

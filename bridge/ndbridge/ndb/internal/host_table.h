@@ -9,6 +9,7 @@
 #include <cstring>
 #include <initializer_list>
 #include <new>
+#include <type_traits>
 #include <utility>
 
 #include "ndbridge/host.h"
@@ -48,12 +49,6 @@ inline Error LoadError(const char* message) {
     };
     api.error_copy_reason = [](const ndb_error*) -> int32_t { return 0; };
     api.is_python_error = [](const ndb_error*, const char*) { return 0; };
-    api.error_raise = [](ndb_error* text) {
-      ndb_error* error =
-          Api()->error_new(NDB_RUNTIME_ERROR, reinterpret_cast<char*>(text));
-      delete[] reinterpret_cast<char*>(text);
-      return Api()->error_raise(error);
-    };
     return api;
   }();
   return {&kTable, kCopy(reinterpret_cast<const ndb_error*>(message))};
@@ -133,8 +128,12 @@ class Items {
   Items() = default;
   // NOLINTBEGIN(google-explicit-constructor)
   Items(std::initializer_list<T> items) : Items(items.begin(), items.size()) {}
-  template <class Container, class = decltype(static_cast<const T*>(
-                                 std::declval<const Container&>().data()))>
+  template <
+      class Container,
+      std::enable_if_t<
+          std::is_convertible_v<
+              decltype(std::declval<const Container&>().data()), const T*>,
+          int> = 0>
   Items(const Container& items) : Items(items.data(), items.size()) {}
   // NOLINTEND(google-explicit-constructor)
 

@@ -34,7 +34,9 @@ inline Error Error::FromPython() {
 }
 
 inline PyObject* Error::Raise() const {
-  if (owns()) return api_->error_raise(api_->error_copy(error_));
+  // The error of a host's loader has a table that cannot raise.
+  if (owns() && api_->error_raise != nullptr)
+    return api_->error_raise(api_->error_copy(error_));
   if (ok()) {
     PyErr_SetString(PyExc_SystemError, "ndb::Error::Raise got no error");
   } else if (Import()) {  // A failure here says more.

@@ -46,6 +46,7 @@ class WatchedChild : public std::enable_shared_from_this<WatchedChild> {
 
   // Both break when the child ends or is killed. One thread may read the second
   // while another writes it.
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): Start has made it.
   Channel& channel() { return *channel_; }
   Channel& side_channel() { return child_->side_channel(); }
 
