@@ -42,9 +42,9 @@ class Anywhere : public ::testing::TestWithParam<bool> {
   }
 };
 
-inline const ndb::Error& ErrorIn(const ndb::Error& error) { return error; }
+inline ndb::Error ErrorIn(const ndb::Error& error) { return error; }
 template <class T>
-const ndb::Error& ErrorIn(const ndb::Result<T>& result) {
+ndb::Error ErrorIn(const ndb::Result<T>& result) {
   return result.error();
 }
 

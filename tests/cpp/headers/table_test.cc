@@ -44,7 +44,8 @@ TEST(Table, RefusesMalformedValues) {
   EXPECT_THAT(call(OfKind(NDB_IS_LIST, 1)), Refused("`items` is NULL"));
   EXPECT_THAT(call(OfKind(NDB_IS_OBJECT, 0, echo.get())),
               Refused("`object` cannot be the handle of a function"));
-  ndb_value loop = OfKind(NDB_IS_LIST, 1, &loop);
+  ndb_value loop = OfKind(NDB_IS_LIST, 1);
+  loop.items = &loop;
   EXPECT_THAT(call(loop), Refused("nesting"));
   EXPECT_THAT(call(OfKind(NDB_IS_TUPLE, SIZE_MAX, &loop)), Refused("limit"));
   EXPECT_THAT(call(OfKind(NDB_IS_DICT, 1, &loop)), Refused("`name.data`"));

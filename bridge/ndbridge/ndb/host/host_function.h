@@ -66,13 +66,13 @@ ndb_host_parameter DescribeParameter() {
 
 inline Error StoreResult(Error error, Value& /*result*/) { return error; }
 template <class T>
-Error StoreResult(T value, Value& result) {
-  result = std::move(value);
+Error StoreResult(const T& value, Value& result) {
+  result = value;
   return {};
 }
 template <class T>
-Error StoreResult(Result<T> value, Value& result) {
-  return value ? StoreResult(*std::move(value), result) : value.error();
+Error StoreResult(const Result<T>& value, Value& result) {
+  return value ? StoreResult(*value, result) : value.error();
 }
 
 template <class Callable, class Returned, class... Taken>

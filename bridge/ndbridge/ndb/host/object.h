@@ -133,6 +133,7 @@ class Object : public internal::HostHandle {
     for (;;) {
       const auto item = iterator->Next(options);
       if (!item || !item->has_value()) return item.error();
+      // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it is checked.
       if (Error error = visit(**item); !error.ok()) return error;
     }
   }
