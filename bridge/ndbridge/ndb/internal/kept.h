@@ -119,7 +119,7 @@ struct Described {
 template <class T>
 Result<Tensor> WrapResult(T value, const ndb_operand* operands, size_t count) {
   const ndb_api* api = Api();
-  Kept<T, PythonRef> kept = {PythonRef()};
+  Kept<T, PythonRef> kept = {PythonRef::NewRef(nullptr)};
   const Result<Ownership> ownership =
       KeepWithLender<Described<T>>(value, kept, [&](const ElementRange& range) {
         for (size_t i = 0; i < count; ++i) {

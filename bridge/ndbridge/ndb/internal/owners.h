@@ -29,7 +29,7 @@ class PythonRef {
     Py_IncRef(object);
     return PythonRef(object);
   }
-  PythonRef() = default;
+  static PythonRef NewRef(std::nullptr_t) { return PythonRef(nullptr); }
   PythonRef(PythonRef&& other) noexcept
       : object_(std::exchange(other.object_, nullptr)) {}
   PythonRef& operator=(PythonRef&& other) noexcept {
@@ -45,7 +45,7 @@ class PythonRef {
   explicit PythonRef(PyObject* object) : object_(object) {}
 
   const ndb_api* api_ = Api();
-  PyObject* object_ = nullptr;
+  PyObject* object_;
 };
 
 // Whether `object`, which has `spec`, does not keep its elements valid.
