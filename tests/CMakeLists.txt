@@ -99,9 +99,13 @@ if(TARGET ndbridge::embed)
   include(Hosting.cmake)
 endif()
 
-# For clang-tidy: the packaging tests build it as an outside project.
+# For clang-tidy: the tests build these as outsiders do.
 add_executable(consumer EXCLUDE_FROM_ALL packaging/consumer/main.cc)
 target_link_libraries(consumer PRIVATE ndbridge::convert)
+foreach(suffix IN ITEMS c cc)
+  add_executable(any_python_${suffix} EXCLUDE_FROM_ALL any_python/host.${suffix})
+  target_link_libraries(any_python_${suffix} PRIVATE ndbridge::headers)
+endforeach()
 
 # Every C++ block in the docs is compiled, and pytest runs it.
 file(GLOB pages CONFIGURE_DEPENDS

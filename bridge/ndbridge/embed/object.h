@@ -43,7 +43,8 @@ class ObjectLike {
   template <class T>
     requires(!std::is_same_v<std::remove_cvref_t<T>, ObjectLike> &&
              std::is_convertible_v<T, Value>)
-  ObjectLike(T&& value) : held_(Value(std::forward<T>(value))) {}
+  ObjectLike(T&& value)
+      : held_(std::in_place_index<0>, std::forward<T>(value)) {}
   // NOLINTEND(google-explicit-constructor)
 
  private:

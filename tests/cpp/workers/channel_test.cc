@@ -169,6 +169,19 @@ TEST(Spinning, StopsWhileItDoesNotPay) {
   EXPECT_GT(spins_of_10000(SpinBudget::kPriceOfSleep), 9'700);
 }
 
+TEST(Spinning, JoinsAnEndThatIsAwakeOnlyWhileThatPays) {
+  SpinBudget budget;
+  while (budget.Allows()) budget.Earn(-SpinBudget::kLongest);
+  int spins = 0;
+  for (int wait = 0; wait < 10'000; ++wait) {
+    const bool allowed = budget.Allows(/*other_is_awake=*/true);
+    EXPECT_TRUE(allowed || wait != 0);
+    if (allowed) budget.Earn(-SpinBudget::kLongest);
+    spins += allowed ? 1 : 0;
+  }
+  EXPECT_LT(spins, 100);
+}
+
 // A worker that runs failing.py.
 class FailingWorker {
  public:

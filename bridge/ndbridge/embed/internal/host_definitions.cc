@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <string>
@@ -121,6 +122,22 @@ class DefinedFunction {
     return ValueAsKind(std::move(value), parameter.kind, parameter.dtype);
   }
 
+  // What Convert gives for a number that needs no conversion, made in place.
+  static bool AddPlainNumber(const HostParameter& parameter, PyObject* object,
+                             Arguments& arguments) {
+    if (parameter.kind == NDB_IS_REAL && PyFloat_CheckExact(object)) {
+      arguments.emplace_back(PyFloat_AS_DOUBLE(object));
+      return true;
+    }
+    if (parameter.kind != NDB_IS_INTEGER || !PyLong_CheckExact(object))
+      return false;
+    int overflow = 0;
+    const int64_t number = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (overflow != 0 || !FitsIn(number, parameter.dtype)) return false;
+    arguments.emplace_back(number);
+    return true;
+  }
+
   template <class... Pieces>
   absl::Status Refuse(const Pieces&... pieces) const {
     return TypeError(definition_.name, "() ", pieces...);
@@ -147,6 +164,7 @@ class DefinedFunction {
       const std::string& name = slots_[i].parameter.name;
       if (given[i] == nullptr) given[i] = slots_[i].fallback.get();
       if (given[i] == nullptr) return Refuse("lacks argument '", name, "'");
+      if (AddPlainNumber(slots_[i].parameter, given[i], arguments)) continue;
       absl::StatusOr<ObjectLike> argument = Convert(slots_[i], given[i]);
       if (argument.ok()) {
         arguments.push_back(*std::move(argument));

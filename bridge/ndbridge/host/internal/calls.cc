@@ -19,6 +19,12 @@ absl::Status ReadArguments(const ndb_value* given, size_t count,
                            CallArguments& values) {
   NDBRIDGE_ASSIGN_OR_RETURN(const auto arguments, ReadValues(given, count));
   for (const ndb_value& argument : arguments) {
+    // Moving a Value costs more than making one.
+    if (argument.kind == NDB_IS_TENSOR && argument.tensor != nullptr &&
+        argument.name.data == nullptr) {
+      values.emplace_back(TensorOf(argument.tensor));
+      continue;
+    }
     absl::StatusOr<Value> value =
         argument.name.data == nullptr
             ? ReadValue(argument)
@@ -29,7 +35,7 @@ absl::Status ReadArguments(const ndb_value* given, size_t count,
   return absl::OkStatus();
 }
 
-absl::Status WriteResult(absl::StatusOr<Value> value, ndb_value* result) {
+absl::Status WriteResult(absl::StatusOr<Value>&& value, ndb_value* result) {
   if (!value.ok()) return value.status();
   if (result != nullptr) OwnedValue(*std::move(value)).MoveTo(result);
   return absl::OkStatus();
@@ -106,6 +112,7 @@ ndb_error* CallFunction(const ndb_handle* handle, const ndb_value* arguments,
                               HeldBy<Function>(handle, "function"));
     CallArguments values;
     NDBRIDGE_RETURN_IF_ERROR(ReadArguments(arguments, count, values));
+    if (given == nullptr) return WriteResult(function->Call(values), result);
     NDBRIDGE_ASSIGN_OR_RETURN(const CallOptions options,
                               ReadCallOptions(given));
     return WriteResult(function->CallWith(values, options), result);
@@ -117,7 +124,8 @@ using OnDone = void (*)(void* context, const ndb_error*, const ndb_value*);
 void ReportResult(OnDone on_done, void* context,
                   const absl::StatusOr<Value>& result) {
   OwnedValue value;
-  ndb_error* error = Entry([&] { return WriteResult(result, value.get()); });
+  ndb_error* error = Entry(
+      [&] { return WriteResult(absl::StatusOr<Value>(result), value.get()); });
   on_done(context, error, error == nullptr ? value.get() : nullptr);
   StatusOf(error).IgnoreError();
 }

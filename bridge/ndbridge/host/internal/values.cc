@@ -315,7 +315,7 @@ bool BorrowLeaves(absl::Span<const ObjectLike> items,
 
 // These delegate, so that the destructor runs if they throw.
 
-OwnedValue::OwnedValue(Value value) : OwnedValue() {
+OwnedValue::OwnedValue(Value&& value) : OwnedValue() {
   value_.release = FreeContents;
   WriteValue(value, value_);
 }

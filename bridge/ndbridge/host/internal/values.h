@@ -6,7 +6,6 @@
 #define NDBRIDGE_HOST_INTERNAL_VALUES_H_
 
 #include <cstddef>
-#include <utility>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -38,17 +37,21 @@ bool BorrowLeaves(absl::Span<const ObjectLike> items,
 class OwnedValue {
  public:
   OwnedValue() = default;
-  explicit OwnedValue(Value value);
+  explicit OwnedValue(Value&& value);
   explicit OwnedValue(Object object);
   // A list.
   explicit OwnedValue(absl::Span<const ObjectLike> items);
   OwnedValue(const OwnedValue&) = delete;
-  ~OwnedValue() { ndb_value_free(&value_); }
+  ~OwnedValue() {
+    if (value_.release != nullptr) value_.release(&value_);
+  }
 
   ndb_value* get() { return &value_; }
   // Hands it over to `result`, unless that is null.
   void MoveTo(ndb_value* result) {
-    if (result != nullptr) *result = std::exchange(value_, {});
+    if (result == nullptr) return;
+    *result = value_;
+    value_.release = nullptr;
   }
 
  private:

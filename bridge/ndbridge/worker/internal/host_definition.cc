@@ -10,6 +10,17 @@
 
 namespace ndbridge::inline v1::internal {
 
+namespace {
+
+std::pair<int64_t, uint64_t> LimitsOf(int32_t dtype) {
+  const DTypeInfo& info = Info(static_cast<DType>(dtype - 1));
+  const bool is_signed = info.kind == DTypeKind::kSigned;
+  const uint64_t max = UINT64_MAX >> (64 - info.bits + (is_signed ? 1 : 0));
+  return {is_signed ? -1 - static_cast<int64_t>(max) : 0, max};
+}
+
+}  // namespace
+
 static_assert(NDB_IS_TENSOR == kIndexOf<Tensor> &&
               NDB_IS_DICT == kIndexOf<Dict>);
 
@@ -23,13 +34,15 @@ absl::Status CheckKind(int32_t kind, int32_t dtype) {
   return ValueError("only an integer has a `dtype`, from int8 to uint64");
 }
 
+bool FitsIn(int64_t number, int32_t dtype) {
+  const auto [min, max] = LimitsOf(dtype != 0 ? dtype : NDB_INT64);
+  return number >= min && std::cmp_less_equal(number, max);
+}
+
 absl::StatusOr<Value> ValueAsKind(Value value, int32_t kind, int32_t dtype) {
   if (dtype != 0) {
-    const DTypeInfo& info = Info(static_cast<DType>(dtype - 1));
-    const bool is_signed = info.kind == DTypeKind::kSigned;
-    const uint64_t max = UINT64_MAX >> (64 - info.bits + (is_signed ? 1 : 0));
-    return IntegerWithin(value, is_signed ? -1 - static_cast<int64_t>(max) : 0,
-                         max);
+    const auto [min, max] = LimitsOf(dtype);
+    return IntegerWithin(value, min, max);
   }
   if (kind == NDB_IS_ANY || std::cmp_equal(kind, value.index())) return value;
   return ConvertValue(value, kind);

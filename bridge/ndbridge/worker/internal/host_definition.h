@@ -43,6 +43,9 @@ struct HostDefinition {
 // Fails unless `kind` and `dtype` are what an ndb_host_parameter may have.
 absl::Status CheckKind(int32_t kind, int32_t dtype);
 
+// Whether a parameter with that `dtype` takes `number`.
+bool FitsIn(int64_t number, int32_t dtype);
+
 // `value` as that kind, which is not NDB_IS_OBJECT, by the rules of Value::As.
 absl::StatusOr<Value> ValueAsKind(Value value, int32_t kind, int32_t dtype);
 

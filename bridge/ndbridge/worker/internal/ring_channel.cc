@@ -85,7 +85,7 @@ ptrdiff_t RingChannel::Write(const char* data, size_t size,
   if (const int core = CurrentCore(); core != std::exchange(core_, core))
     own_->core.store(core, std::memory_order_relaxed);
   own_->written.store(written_ += count);
-  WakeOtherUnless(Rings::kAwaitsRoom);
+  other_was_awake_ = WakeOtherUnless(Rings::kAwaitsRoom);
   if (size == 1 && alarm_ != nullptr) alarm_->Write(data, 1, {});
   return static_cast<ptrdiff_t>(count);
 }
@@ -119,7 +119,7 @@ bool RingChannel::Await(Rings::State goal, std::chrono::milliseconds wait) {
 
 bool RingChannel::Spin(Rings::State goal) {
   using Clock = std::chrono::steady_clock;
-  if (!budget_.Allows()) return false;
+  if (!budget_.Allows(other_was_awake_)) return false;
   const Clock::time_point start = Clock::now();
   // The other end cannot run while this one spins on its core. The system tends
   // to keep together two processes that wake each other, so the worker moves.
@@ -155,14 +155,15 @@ void RingChannel::TakeNextLines() {
     own_->ring[(written_ + ahead) % Rings::kBytes] = 0;
 }
 
-void RingChannel::WakeOtherUnless(Rings::State other_goal) {
+bool RingChannel::WakeOtherUnless(Rings::State other_goal) {
   const uint32_t state = other_->state.load();
   if (state == Rings::kAwake || state == other_goal ||
       other_->state.exchange(Rings::kAwake) == Rings::kAwake) {
-    return;
+    return state == Rings::kAwake;
   }
   // A socket that is full wakes it anyway.
   if (socket_.Write("w", 1, {}) == kClosed) socket_.Break();
+  return false;
 }
 
 }  // namespace ndbridge::inline v1::internal

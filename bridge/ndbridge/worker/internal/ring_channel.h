@@ -52,10 +52,11 @@ class SpinBudget {
   // What every wait earns. It pays for finding out that things have changed.
   static constexpr std::chrono::nanoseconds kAllowance{250};
 
-  // Call it once for each wait.
-  bool Allows() {
+  // Call it once for each wait. Spinning pays only once both ends do it, so an
+  // end may run up a debt to join another that is awake.
+  bool Allows(bool other_is_awake = false) {
     Earn(kAllowance);
-    return credit_ >= kLongest;
+    return credit_ >= (other_is_awake ? -4 * kLongest : kLongest);
   }
   void Earn(std::chrono::nanoseconds amount) {
     credit_ = std::clamp(credit_ + amount, -20 * kLongest, 20 * kLongest);
@@ -99,7 +100,8 @@ class RingChannel final : public Channel {
   bool Await(Rings::State goal, std::chrono::milliseconds wait);
   bool Spin(Rings::State goal);
   void TakeNextLines();
-  void WakeOtherUnless(Rings::State other_goal);
+  // Returns whether the other end was awake.
+  bool WakeOtherUnless(Rings::State other_goal);
 
   Channel& socket_;
   Channel* const alarm_ = nullptr;  // Only the host has one.
@@ -108,8 +110,9 @@ class RingChannel final : public Channel {
   Stage stage_ = Stage::kFirstRequest;
   uint64_t written_ = 0;
   uint64_t taken_ = 0;
-  size_t room_ = Rings::kBytes;  // The ring has at least this much.
-  int core_ = 0;                 // As `own_` has it.
+  size_t room_ = Rings::kBytes;   // The ring has at least this much.
+  int core_ = 0;                  // As `own_` has it.
+  bool other_was_awake_ = false;  // At the last Write.
   SpinBudget budget_;
 };
 
