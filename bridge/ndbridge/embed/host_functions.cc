@@ -6,7 +6,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/embed/internal/host_definitions.h"
@@ -52,14 +51,9 @@ absl::Status Interpreter::AddModule(
     const std::string& name,
     std::map<std::string, HostFunction> functions) const {
   return internal::CatchNoMemory([&] {
-    std::vector<internal::HostDefinition> definitions;
-    definitions.reserve(functions.size());
-    for (auto& [member, function] : functions) {
-      definitions.push_back(
-          internal::DefinitionOf(member, std::move(function)));
-    }
-    return internal::DefineInPython(name, std::move(definitions),
-                                    /*may_join=*/false);
+    return internal::DefineInPython(
+        name, internal::DefinitionsOf(std::move(functions)),
+        /*may_join=*/false);
   });
 }
 

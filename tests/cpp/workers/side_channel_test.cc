@@ -54,8 +54,8 @@ absl::StatusOr<Value> ResultAfter(std::string bytes) {
   const auto hosts = std::make_shared<internal::RemoteHosts>(
       [](OutputStream, std::string_view) {});
   Must(hosts->Add(0, "host",
-                  {internal::DefinitionOf(
-                      "f", [](const Tuple& given) { return Value(given); })},
+                  internal::DefinitionsOf(
+                      {{"f", [](const Tuple& given) { return Value(given); }}}),
                   /*may_join=*/false));
   const auto channel = std::make_shared<Playback>(std::move(bytes));
   const auto side = Must(internal::SideChannel::Start(

@@ -1,8 +1,10 @@
 #include "ndbridge/worker/internal/host_definition.h"
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "ndbridge/core/dtype.h"
 #include "ndbridge/core/internal/errors.h"
@@ -17,6 +19,22 @@ std::pair<int64_t, uint64_t> LimitsOf(int32_t dtype) {
   const bool is_signed = info.kind == DTypeKind::kSigned;
   const uint64_t max = UINT64_MAX >> (64 - info.bits + (is_signed ? 1 : 0));
   return {is_signed ? -1 - static_cast<int64_t>(max) : 0, max};
+}
+
+HostDefinition DefinitionOf(std::string name, HostFunction function) {
+  HostDefinition definition = {std::move(name)};
+  if (!function) return definition;
+  definition.run =
+      [function = std::move(function)](absl::Span<const ObjectLike> arguments)
+      -> absl::StatusOr<ObjectLike> {
+    Tuple values;
+    values.reserve(arguments.size());
+    for (const ObjectLike& argument : arguments)
+      values.push_back(*RepAccess::ValueOf(argument));
+    NDBRIDGE_ASSIGN_OR_RETURN(Value result, function(values));
+    return ObjectLike(std::move(result));
+  };
+  return definition;
 }
 
 }  // namespace
@@ -48,20 +66,13 @@ absl::StatusOr<Value> ValueAsKind(Value value, int32_t kind, int32_t dtype) {
   return ConvertValue(value, kind);
 }
 
-HostDefinition DefinitionOf(std::string name, HostFunction function) {
-  HostDefinition definition = {std::move(name)};
-  if (!function) return definition;
-  definition.run =
-      [function = std::move(function)](absl::Span<const ObjectLike> arguments)
-      -> absl::StatusOr<ObjectLike> {
-    Tuple values;
-    values.reserve(arguments.size());
-    for (const ObjectLike& argument : arguments)
-      values.push_back(*RepAccess::ValueOf(argument));
-    NDBRIDGE_ASSIGN_OR_RETURN(Value result, function(values));
-    return ObjectLike(std::move(result));
-  };
-  return definition;
+std::vector<HostDefinition> DefinitionsOf(
+    std::map<std::string, HostFunction> functions) {
+  std::vector<HostDefinition> definitions;
+  definitions.reserve(functions.size());
+  for (auto& [name, function] : functions)
+    definitions.push_back(DefinitionOf(name, std::move(function)));
+  return definitions;
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -49,8 +50,9 @@ bool FitsIn(int64_t number, int32_t dtype);
 // `value` as that kind, which is not NDB_IS_OBJECT, by the rules of Value::As.
 absl::StatusOr<Value> ValueAsKind(Value value, int32_t kind, int32_t dtype);
 
-// `function` as a definition without parameters. It may throw std::bad_alloc.
-HostDefinition DefinitionOf(std::string name, HostFunction function);
+// `functions` as definitions without parameters. It may throw std::bad_alloc.
+std::vector<HostDefinition> DefinitionsOf(
+    std::map<std::string, HostFunction> functions);
 
 }  // namespace ndbridge::inline v1::internal
 

@@ -332,13 +332,8 @@ absl::Status Worker::AddModule(
     const std::string& name,
     std::map<std::string, HostFunction> functions) const {
   return internal::CatchNoMemory([&] {
-    std::vector<internal::HostDefinition> definitions;
-    definitions.reserve(functions.size());
-    for (auto& [member, function] : functions) {
-      definitions.push_back(
-          internal::DefinitionOf(member, std::move(function)));
-    }
-    return internal::OfferTo({pool_, slot_}, name, std::move(definitions),
+    return internal::OfferTo({pool_, slot_}, name,
+                             internal::DefinitionsOf(std::move(functions)),
                              /*may_join=*/false);
   });
 }
