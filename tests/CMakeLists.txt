@@ -42,9 +42,8 @@ add_test(NAME workers_idle COMMAND workers_test --gtest_filter=Idle.*)
 get_property(variables TEST workers PROPERTY ENVIRONMENT)
 set_property(TEST workers_idle PROPERTY ENVIRONMENT ${variables})
 set_property(TEST workers APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-Driven.*:Idle.*")
-if(CMAKE_CROSSCOMPILING)  # An emulator takes seconds to start each worker.
-  set_property(TEST workers PROPERTY TIMEOUT 900)
-endif()
+# Under an emulator or a sanitizer, each worker takes seconds to start.
+set_property(TEST workers PROPERTY TIMEOUT 1500)
 
 add_library(c_layout OBJECT c/layout.c c/host_layout.c)
 target_link_libraries(c_layout PRIVATE ndbridge::headers)

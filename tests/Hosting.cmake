@@ -23,6 +23,9 @@ target_compile_definitions(headers_test PRIVATE
   HEADERS_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/cpp/headers/script.py")
 add_dependencies(headers_test _core)
 set_property(TEST headers APPEND PROPERTY ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+if(preload)  # The Python that the loader asks opens the package too.
+  set_property(TEST headers APPEND PROPERTY ENVIRONMENT "LD_PRELOAD=${preload}")
+endif()
 
 # The loader's host: alone, beside a libpython of its own, and as a plug-in.
 add_executable(c_host hosts/c_host.c)

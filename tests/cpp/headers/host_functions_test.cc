@@ -88,10 +88,10 @@ TEST_P(Anywhere, WritesToAnArrayReachTheScript) {
 
 TEST_P(Anywhere, AHostFunctionTakesAndReturnsContainers) {
   const auto pick = [](const ndb::Dict& from, const ndb::List& keys,
-                       ndb::Value other) -> ndb::Result<ndb::Tuple> {
+                       const ndb::Value& other) -> ndb::Result<ndb::Tuple> {
     const auto found = from.Get<ndb::Tensor>(keys[0].As<std::string>().value());
     if (!found) return found.error();
-    return ndb::Tuple::Of(*found, std::move(other));
+    return ndb::Tuple::Of(*found, other);
   };
   ASSERT_THAT(
       python().Define("host", "pick", pick,

@@ -249,10 +249,11 @@ def stop_after_replying():
 def crash(how):
     print("x" * 100_000 if how == "noisy" else "", "last words", file=sys.stderr)
     if how == "with a child":
-        if os.fork() == 0:
-            os.setsid()  # So nothing kills it, and it keeps the channel open.
+        if (child := os.fork()) == 0:
             os.close(1)
             time.sleep(8)
+        else:  # So nothing kills it, and it keeps the channel open.
+            os.setpgid(child, child)
         os._exit(7)
     if how in ("exit", "noisy"):
         os._exit(7)
