@@ -74,20 +74,20 @@ absl::StatusOr<HostDefinition> ReadDefinition(const ndb_host_function* given) {
     return ValueError("it has more parameters than ", kMostParameters);
   if (c.count != 0)
     NDBRIDGE_RETURN_IF_ERROR(NotNull(c.parameters, "parameters"));
-  HostDefinition definition = {c.name, c.doc != nullptr ? c.doc : ""};
-  auto& parameters = definition.parameters.emplace();
+  std::vector<HostParameter> parameters;
   for (size_t i = 0; i < c.count; ++i) {
     absl::StatusOr<HostParameter> parameter = ReadParameter(c.parameters[i]);
     if (!parameter.ok())
       return WithContext(parameter.status(), absl::StrCat("parameter ", i));
     parameters.push_back(*std::move(parameter));
   }
-  definition.run = [function =
-                        std::make_shared<UsersFunction>(c, std::move(context))](
-                       absl::Span<const ObjectLike> arguments) {
+  auto run = [function =
+                  std::make_shared<UsersFunction>(c, std::move(context))](
+                 absl::Span<const ObjectLike> arguments) {
     return function->Run(arguments);
   };
-  return definition;
+  return HostDefinition{c.name, c.doc != nullptr ? c.doc : "",
+                        std::move(parameters), std::move(run)};
 }
 
 ndb_error* Define(const ndb_handle* python, const char* module,
