@@ -38,7 +38,7 @@ absl::StatusOr<Value> DescriptionOf(const HostDefinition& definition) {
                         "() takes an Object, but only values can leave a "
                         "worker's process");
     }
-    Tuple fields = {each.name, each.kind, each.dtype,
+    Tuple fields = {each.name, int64_t{each.kind}, int64_t{each.dtype},
                     std::string(reinterpret_cast<const char*>(&each.require),
                                 sizeof each.require),
                     List(each.shape.begin(), each.shape.end())};
