@@ -61,7 +61,7 @@ def test_the_references_are_complete():
         signature = getattr(getattr(nb, name), "__text_signature__", None)
         assert f"`{name}{signature if name.islower() and signature else ''}" in python
     library = ROOT / "bridge/ndbridge"
-    for header in library.glob("*/*.h"):
+    for header in [*library.glob("*/*.h"), *library.glob("ndb/host/*.h")]:
         assert f"[{header.relative_to(library).as_posix()}]" in (
             ROOT / "docs/cpp.md"
         ).read_text("utf-8")

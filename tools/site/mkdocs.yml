@@ -41,6 +41,7 @@ nav:
   - Hosting Python:
       - embedding.md
       - workers.md
+      - fortran.md
       - shipping.md
   - Working with tensors:
       - dtypes.md

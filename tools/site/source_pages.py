@@ -13,12 +13,20 @@ from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[2]
 LIBRARY = ROOT / "bridge/ndbridge"
-HEADERS = sorted([*LIBRARY.glob("*.h"), *LIBRARY.glob("*/*.h")])
+PUBLIC = "*.h", "*/*.h", "ndb/host/*.h", "fortran/*.f90"
+HEADERS = sorted(path for pattern in PUBLIC for path in LIBRARY.glob(pattern))
 TOP_PAGES = {ROOT / "README.md": "index.md", ROOT / "CHANGELOG.md": "changelog.md"}
 PAGES = [*TOP_PAGES, *ROOT.glob("docs/*.md")]
 # Code comes first, so that what looks like a link inside it is passed over.
 LINK = re.compile(r"```.*?```|`[^`\n]*`|\]\((?!\w+:)([^)#]+)", re.S)
-LANGUAGES = {".h": "cpp", ".cc": "cpp", ".c": "c", ".py": "python", ".rs": "rust"}
+LANGUAGES = {
+    ".h": "cpp",
+    ".cc": "cpp",
+    ".c": "c",
+    ".py": "python",
+    ".rs": "rust",
+    ".f90": "fortran",
+}
 # What a header has for the compiler alone.
 NOISE = re.compile(
     r"^namespace (?:\w+::|inline )*(?:v1::)?internal \{.*?^\}  // namespace[^\n]*\n"
