@@ -112,11 +112,12 @@ INSTANTIATE_TEST_SUITE_P(In, Anywhere, ::testing::Bool(), [](const auto& each) {
 }  // namespace headers_test
 
 // A thread that outlives Python leaks the record of its state, on purpose.
-// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" [[gnu::visibility("default")]] const char*
 __lsan_default_suppressions() {
   return "leak:KeepThreadState\n";
 }
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 int main(int argc, char** argv) {
   ::testing::InitGoogleMock(&argc, argv);
