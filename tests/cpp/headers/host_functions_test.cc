@@ -15,6 +15,15 @@ namespace {
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
+// Free-threaded Python frees a module, or what another thread has dropped, only
+// later.
+template <class Condition>
+bool AfterCollections(Condition condition) {
+  const ndb::Function collect =
+      Here().FunctionFromModule("gc", "collect").value();
+  return Eventually([&] { return collect() && condition(); });
+}
+
 std::string Label(std::string_view name, uint8_t count, float scale,
                   bool loud) noexcept {
   return std::string(name) + std::to_string(static_cast<int>(count * scale)) +
@@ -136,7 +145,7 @@ TEST_P(Anywhere, AWrongDefinitionIsRefusedAndReleased) {
               refused("name of a module"));
   EXPECT_THAT(python().Define("sys", "two", two, {"a", "b"}),
               Fails(NDB_CODE_ALREADY_EXISTS, "sys"));
-  EXPECT_TRUE(Eventually([&] { return token.use_count() == 2; }));
+  EXPECT_TRUE(AfterCollections([&] { return token.use_count() == 2; }));
 }
 
 TEST_P(Anywhere, OnlyAFunctionInThisProcessTakesObjects) {
@@ -167,7 +176,7 @@ TEST(Process, AFunctionCanBePassedAsAnArgument) {
           .value(),
       "[3, 2, 1]");
   key = {};
-  EXPECT_TRUE(Eventually([&] { return alive.expired(); }));
+  EXPECT_TRUE(AfterCollections([&] { return alive.expired(); }));
 }
 
 }  // namespace
