@@ -49,14 +49,14 @@ class SpinBudget {
   // Long enough for the other end to wake, or neither could ever begin.
   static constexpr std::chrono::nanoseconds kLongest{50'000};
   static constexpr std::chrono::nanoseconds kPriceOfSleep{20'000};
-  // What every wait earns. It pays for finding out that things have changed.
-  static constexpr std::chrono::nanoseconds kAllowance{250};
+  // After this many waits, it tries again whether things have changed.
+  static constexpr uint32_t kWaitsPerTrial = 256;
 
   // Call it once for each wait. Spinning pays only once both ends do it, so an
-  // end may run up a debt to join another that is awake.
+  // end may run into debt to join another that is awake.
   bool Allows(bool other_is_awake = false) {
-    Earn(kAllowance);
-    return credit_ >= (other_is_awake ? -4 * kLongest : kLongest);
+    if (++waits_ % kWaitsPerTrial == 0) credit_ = std::max(credit_, kLongest);
+    return credit_ >= (other_is_awake ? 0 : 1) * kLongest;
   }
   void Earn(std::chrono::nanoseconds amount) {
     credit_ = std::clamp(credit_ + amount, -20 * kLongest, 20 * kLongest);
@@ -64,6 +64,7 @@ class SpinBudget {
 
  private:
   std::chrono::nanoseconds credit_ = 4 * kLongest;
+  uint32_t waits_ = 0;
 };
 
 // The first request and its reply go over the socket, as in every release. From
