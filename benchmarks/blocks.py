@@ -33,7 +33,8 @@ def ggml_entries() -> Iterator[Entry]:
     for name, kind in oracles.GGUF.items():
         data = np.empty(gguf.quant_shape_to_byte_shape(SHAPE, kind), "u1")
         addresses = X.ctypes.data, data.ctypes.data
-        encode = partial(ggml.ggml_quantize_chunk, kind, *addresses, 0, *SHAPE, None)
+        sizes = 0, *SHAPE, oracles.ggml_importance(ggml, kind, SHAPE[1])
+        encode = partial(ggml.ggml_quantize_chunk, kind, *addresses, *sizes)
         encode()
         row = ggml[f"dequantize_row_{kind.name.lower().replace('_k', '_K')}"]
         decode = partial(row, data.ctypes, OUT.ctypes, ctypes.c_int64(X.size))
@@ -110,6 +111,8 @@ def row(entry: Entry) -> list[object]:
     )
     cost = {name: time.best / times["memcpy"].best for name, time in times.items()}
     f32, lead = cost["float32"], 1 if rival == "ggml" else 3
+    if title.startswith(oracles.LATTICES):
+        lead = 2
     cells = [
         f"`{title}`",
         mark(f32, f32 <= (1.15 if title.removeprefix("gguf.") in TIGHT else 1.5)),

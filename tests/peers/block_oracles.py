@@ -25,6 +25,7 @@ GGUF = {
     if name.startswith("gguf.")
 }
 ENCODED = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "tq1_0", "tq2_0", "mxfp4")
+LATTICES = ("gguf.iq1", "gguf.iq2", "gguf.iq3")
 
 
 def noise(*shape, top=256):
@@ -35,10 +36,19 @@ def raw(tensor):
     return tensor.contiguous().view(torch.uint8).numpy()
 
 
+def gguf_values(blocks, kind):
+    if kind.name != "Q1_0":  # The package lists it, but only ggml decodes it.
+        return gguf.dequantize(blocks, kind)
+    rows = blocks.reshape(-1, 18)
+    scales = rows[:, :2].view("f2").astype("f4")
+    bits = np.unpackbits(rows[:, 2:], axis=1, bitorder="little")
+    return np.where(bits, scales, -scales).reshape(*blocks.shape[:-1], -1)
+
+
 def of_gguf(weights):
     for name, kind in GGUF.items():
         blocks = noise(8, 9 * gguf.GGML_QUANT_SIZES[kind][1])
-        yield Case(name, {"blocks": blocks}, gguf.dequantize(blocks, kind))
+        yield Case(name, {"blocks": blocks}, gguf_values(blocks, kind))
         if name.removeprefix("gguf.") in ENCODED:
             blocks = gguf.quantize(weights, kind)
             yield Case(name, {"blocks": blocks}, gguf.dequantize(blocks, kind), weights)
@@ -52,13 +62,22 @@ def load_ggml():
     return ggml
 
 
-def of_ggml(weights):
+def ggml_importance(ggml, kind, columns):
+    """An importance matrix, if ggml would abort without one."""
+    needed = ggml.ggml_quantize_requires_imatrix(kind) & 0xFF
+    return np.ones(columns, "f4").ctypes if needed else None
+
+
+def of_ggml(all_weights):
     ggml = load_ggml()
     for name, kind in GGUF.items():
+        slow = name.startswith(LATTICES)  # It searches their grids.
+        weights = all_weights[::8].copy() if slow else all_weights
+        importance = ggml_importance(ggml, kind, weights.shape[1])
         blocks = np.empty(gguf.quant_shape_to_byte_shape(weights.shape, kind), "u1")
         values = np.empty_like(weights)
         ggml.ggml_quantize_chunk(
-            kind, weights.ctypes.data, blocks.ctypes.data, 0, *weights.shape, None
+            kind, weights.ctypes.data, blocks.ctypes.data, 0, *weights.shape, importance
         )
         decode = ggml[f"dequantize_row_{kind.name.lower().replace('_k', '_K')}"]
         decode(blocks.ctypes, values.ctypes, ctypes.c_int64(values.size))

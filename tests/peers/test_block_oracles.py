@@ -118,11 +118,10 @@ def test_a_gguf_file_is_shared(tmp_path):
     kinds, weights = KINDS, oracles.hard_weights()
     tensors = {
         "a": (gguf.quantize(weights, kinds.Q5_1), kinds.Q5_1),
-        "b": (np.zeros((1, 66), "u1"), kinds.IQ2_XXS),
         "c": (weights[0], None),
         "d": (gguf.quantize(weights[:, :77], kinds.BF16), kinds.BF16),
     }
-    a, b, c, d = write_gguf(tmp_path / "model.gguf", tensors)
+    a, c, d = write_gguf(tmp_path / "model.gguf", tensors)
     floats, expected = nb.as_blocks(d), gguf.dequantize(d.data, kinds.BF16)
     assert floats.parts["values"].data_ptr == address(d.data)
     assert_equal(nb.dequantize(floats).numpy(), expected)
@@ -131,8 +130,6 @@ def test_a_gguf_file_is_shared(tmp_path):
     assert (blocks.format, blocks.shape) == ("gguf.q5_1", weights.shape)
     assert blocks.parts["blocks"].data_ptr == address(a.data)
     assert_equal(nb.dequantize(blocks).numpy(), gguf.dequantize(a.data, kinds.Q5_1))
-    with pytest.raises(ValueError, match="iq2_xxs .* lattice"):
-        nb.as_blocks(b)
     with pytest.raises(TypeError, match="'c' is of F32"):
         nb.as_blocks(c)
 

@@ -27,7 +27,8 @@ many = settings(max_examples=150)
 GGUF_BYTES = dict(
     zip(
         nb.block_formats(),
-        [144, 160, 176, 192, 272, 84, 110, 144, 176, 210, 54, 66, 144, 136, 136, 144],
+        [144, 160, 176, 192, 272, 84, 110, 144, 176, 210, 54, 66, 144, 136, 136, 144]
+        + [36, 50, 56, 66, 74, 82, 98, 110],
         strict=False,
     )
 )  # Of 256 values.
@@ -520,7 +521,6 @@ def linear(**options):
     ("call", "kind", "message"),
     [
         (lambda: nb.quantize_blocks(X, "q4"), ValueError, "unknown .* gguf.q4_0, "),
-        (lambda: nb.BlockTensor("gguf.iq3_s", 256), ValueError, "lattice"),
         (lambda: nb.quantize_blocks(X, "awq"), ValueError, "not encoded"),
         (lambda: nb.quantize_blocks(X[:, 1:], Q4), ValueError, "multiple of 32"),
         (lambda: nb.quantize_blocks(X * 1e6, Q4), OverflowError, "too large"),

@@ -14,6 +14,7 @@
 #include "ndbridge/blocks/internal/simd/expand-inl.h"
 #include "ndbridge/blocks/internal/simd/gguf_decode-inl.h"
 #include "ndbridge/blocks/internal/simd/gguf_encode-inl.h"
+#include "ndbridge/blocks/internal/simd/gguf_lattice-inl.h"
 #include "ndbridge/convert/internal/loops.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -432,8 +432,13 @@ absl::StatusOr<BlockTensor> EncodeBlocks(const Tensor& tensor,
                                          Waiter waiter) {
   if (!tensor) return NullTensorError();
   NDBRIDGE_ASSIGN_OR_RETURN(const BlockFormat* known, FindBlockFormat(format));
-  if (!known->encodes)
-    return ValueError(known->name, " can be decoded, but not encoded");
+  if (!known->encodes) {
+    return ValueError(known->name, " can be decoded, but not encoded",
+                      known->gguf >= Gguf::kIq1S
+                          ? "; choosing its codes well takes an importance "
+                            "matrix, so use llama.cpp's llama-quantize"
+                          : "");
+  }
   NDBRIDGE_ASSIGN_OR_RETURN(
       BlockRep rep,
       DescribeBlocks(format, tensor.view().shape, options.block_shape, {}));

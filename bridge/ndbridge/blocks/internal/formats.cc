@@ -255,12 +255,6 @@ absl::StatusOr<const BlockFormat*> FindBlockFormat(std::string_view name) {
     if (name == format.name) return &format;
   }
   const std::string shown(name.substr(0, 64));
-  if (name.starts_with("gguf.iq1") || name.starts_with("gguf.iq2") ||
-      name.starts_with("gguf.iq3")) {
-    return ValueError(shown,
-                      " is one of ggml's lattice formats, which are not "
-                      "supported");
-  }
   return ValueError("unknown block format '", shown, "'; the formats are ",
                     absl::StrJoin(BlockFormats(), ", "));
 }

@@ -23,7 +23,8 @@ enum class BlockFamily : uint8_t {
   kNf4
 };
 
-// ggml's layouts. Each has a Layout in simd/gguf_decode-inl.h.
+// ggml's layouts. Each has a Layout in simd/gguf_decode-inl.h, or from kQ10 on
+// in simd/gguf_lattice-inl.h.
 enum class Gguf : uint8_t {
   kQ40,
   kQ41,
@@ -41,6 +42,14 @@ enum class Gguf : uint8_t {
   kIq4Xs,
   kMxfp4,
   kNvfp4,
+  kQ10,
+  kIq1S,
+  kIq1M,
+  kIq2Xxs,
+  kIq2Xs,
+  kIq2S,
+  kIq3Xxs,
+  kIq3S,
 };
 
 struct BlockFormat {
@@ -74,6 +83,14 @@ constexpr auto MakeBlockFormats() {
     {"gguf.iq4_xs", kGguf, false, 256, 136, Gguf::kIq4Xs},
     {"gguf.mxfp4",  kGguf, true,   32,  17, Gguf::kMxfp4},
     {"gguf.nvfp4",  kGguf, false,  64,  36, Gguf::kNvfp4},
+    {"gguf.q1_0",   kGguf, false, 128,  18, Gguf::kQ10},
+    {"gguf.iq1_s",  kGguf, false, 256,  50, Gguf::kIq1S},
+    {"gguf.iq1_m",  kGguf, false, 256,  56, Gguf::kIq1M},
+    {"gguf.iq2_xxs",kGguf, false, 256,  66, Gguf::kIq2Xxs},
+    {"gguf.iq2_xs", kGguf, false, 256,  74, Gguf::kIq2Xs},
+    {"gguf.iq2_s",  kGguf, false, 256,  82, Gguf::kIq2S},
+    {"gguf.iq3_xxs",kGguf, false, 256,  98, Gguf::kIq3Xxs},
+    {"gguf.iq3_s",  kGguf, false, 256, 110, Gguf::kIq3S},
     {"mxfp4",       kMx,    true,  32, 0, {}, DType::kFloat4E2M1Fn},
     {"mxfp6_e2m3",  kMx,    true,  32, 0, {}, DType::kFloat6E2M3Fn},
     {"mxfp6_e3m2",  kMx,    true,  32, 0, {}, DType::kFloat6E3M2Fn},

@@ -89,6 +89,7 @@ HWY_INLINE void SetPairs(Bytes in, Unpacked out) {
 // One block of 32 codes, in vectors of several lane types.
 using BlockBytes = hn::FixedTag<uint8_t, 32>;
 using BlockWords = hn::FixedTag<uint32_t, 8>;
+using BlockQuads = hn::FixedTag<uint64_t, 4>;
 
 // The low nibbles of 16 bytes, and then their high ones.
 HWY_INLINE hn::Vec<BlockBytes> NibblesAt(Bytes in) {
@@ -146,7 +147,7 @@ template <bool kSigned>
 HWY_INLINE void JoinFiveBits(Bytes in, uint8_t* HWY_RESTRICT out) {
 #if HWY_MAX_BYTES >= 32
   const BlockBytes d;
-  const hn::FixedTag<uint64_t, 4> quads;
+  const BlockQuads quads;
   alignas(32) static constexpr uint64_t kEighths[] = {
       0, 0x0101010101010101, 0x0202020202020202, 0x0303030303030303};
   const auto spread = hn::TableLookupBytes(
@@ -457,11 +458,12 @@ Codes::Form UnpackGguf(const char* blocks, size_t count, char* codes,
   constexpr BlockFormat kFormat = kBlockFormats[kRow];
   using Own = Layout<kFormat.gguf>;
   constexpr size_t kScales = kFormat.values / kScaleStep;
+  const Own layout = {};
   for (size_t i = 0; i < count; ++i) {
     NDBRIDGE_KEEP_LOOP_SCALAR();
-    Own::Unpack(reinterpret_cast<const uint8_t*>(blocks) + i * kFormat.bytes,
-                {reinterpret_cast<uint8_t*>(codes) + i * kFormat.values,
-                 scales + i * kScales, offsets + i * kScales});
+    layout.Unpack(reinterpret_cast<const uint8_t*>(blocks) + i * kFormat.bytes,
+                  {reinterpret_cast<uint8_t*>(codes) + i * kFormat.values,
+                   scales + i * kScales, offsets + i * kScales});
   }
   if constexpr (requires { Own::kTable; })
     LookUpCodes(Own::kTable, count * kFormat.values, codes);
