@@ -61,7 +61,8 @@ absl::StatusOr<PyRef> AsTensor(const Call& call) {
   return NewTensorObject(std::move(tensor));
 }
 
-absl::StatusOr<PyRef> ImportToNumpy(PyObject* object, Require require) {
+absl::StatusOr<PyRef> ImportToNumpy(PyObject* object, Require require,
+                                    bool text = false) {
   const bool asks_for_copy = require.copy == Copy::kAlways ||
                              require.dtype.has_value() ||
                              require.order != Order::kAny;
@@ -70,7 +71,8 @@ absl::StatusOr<PyRef> ImportToNumpy(PyObject* object, Require require) {
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, Import(object, require));
   if (tensor.view().dtype == DType::kString) {
     NDBRIDGE_ASSIGN_OR_RETURN(
-        PyRef array, ToNumpy(std::move(tensor), {.copy = require.copy}));
+        PyRef array,
+        ToNumpy(std::move(tensor), {.copy = require.copy, .text = text}));
     if (require.order != Order::kF) return array;
     return Checked(PyObject_CallMethod(array.get(), "copy", "s", "F"));
   }
@@ -86,15 +88,16 @@ absl::StatusOr<PyRef> ImportToNumpy(PyObject* object, Require require) {
 
 absl::StatusOr<PyRef> ToNumpyFunction(const Call& call) {
   if (HasOnlyAnObject(call)) return ImportToNumpy(call.arguments[0], Require());
-  static constinit Name names[] = {"obj", "dtype", "order", "copy"};
+  static constinit Name names[] = {"obj", "dtype", "order", "copy", "text"};
   NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
                             Bind("to_numpy", call, names, {1, 1, 1}));
-  const auto [object, dtype, order, copy] = values;
+  const auto [object, dtype, order, copy, text] = values;
   Require require;
   NDBRIDGE_ASSIGN_OR_RETURN(require.dtype, ParseOptionalDType(dtype));
   NDBRIDGE_ASSIGN_OR_RETURN(require.order, ParseOrder(order));
   NDBRIDGE_ASSIGN_OR_RETURN(require.copy, ParseCopy(copy));
-  return ImportToNumpy(object, require);
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool as_text, ParseBool(text, "text"));
+  return ImportToNumpy(object, require, as_text);
 }
 
 absl::StatusOr<PyRef> ToFrameworkFunction(const Call& call) {
@@ -224,12 +227,13 @@ non_blocking: a copy from a GPU goes to pinned memory, and may still be on its w
 The result's `copy_reason` says why it is a copy. A copy that no argument asked
 for, such as that of a byte-swapped array, is read-only.)"),
     Method<ToNumpyFunction>(
-        "to_numpy", R"(to_numpy(obj, /, *, dtype=None, order=None, copy=None)
+        "to_numpy",
+        R"(to_numpy(obj, /, *, dtype=None, order=None, copy=None, text=False)
 --
 
 An array that shares the memory of `obj` if the requirements allow.
 
-The arguments mean what they do in as_tensor.)"),
+`text` is as in Tensor.numpy, and the other arguments as in as_tensor.)"),
     Method<ToFrameworkFunction>("to_framework", R"(to_framework(obj, /, like)
 --
 

@@ -58,11 +58,13 @@ absl::StatusOr<PyRef> Numpy(const Call& call) {
   if (call.positional == 0 && call.keywords == nullptr) {
     return ToNumpy(TensorOf(call.self));
   }
-  static constinit Name names[] = {"copy", "tagged"};
+  static constinit Name names[] = {"copy", "tagged", "text"};
   NDBRIDGE_ASSIGN_OR_RETURN(const auto values, Bind("numpy", call, names, {}));
   NDBRIDGE_ASSIGN_OR_RETURN(const Copy copy, ParseCopy(values[0]));
   NDBRIDGE_ASSIGN_OR_RETURN(const bool tagged, ParseBool(values[1], "tagged"));
-  return ToNumpy(TensorOf(call.self), {.copy = copy, .tagged = tagged});
+  NDBRIDGE_ASSIGN_OR_RETURN(const bool text, ParseBool(values[2], "text"));
+  return ToNumpy(TensorOf(call.self),
+                 {.copy = copy, .tagged = tagged, .text = text});
 }
 
 absl::StatusOr<PyRef> Wait(PyObject* self) {
@@ -190,13 +192,15 @@ absl::StatusOr<PyRef> ArrayFunction(const Call& call) {
 }
 
 PyMethodDef methods[] = {
-    Method<Numpy>("numpy", R"(numpy($self, /, *, copy=None, tagged=False)
+    Method<Numpy>("numpy",
+                  R"(numpy($self, /, *, copy=None, tagged=False, text=False)
 --
 
 An array over this tensor's memory, which the array keeps alive.
 
 Strings, resources, packed data and device memory need a copy, which
 `copy=False` refuses, and which is read-only without `copy=True`.
+Strings show as bytes objects, or with `text=True` as NumPy's StringDType.
 A quantized type shows as its storage integers, or with `tagged=True` as a
 one-field record that imports back as that type. Floats with a scale are refused.)"),
     Method<StoredMethod>("stored", R"(stored($self, /)

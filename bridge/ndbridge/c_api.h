@@ -456,6 +456,9 @@ enum ndb_export_flags {
   NDB_EXPORT_KEEP_ALL = 4,
   // For `to_capsule`: make the older "dltensor" capsule, which has no flags.
   NDB_EXPORT_LEGACY = 8,
+  // For `to_numpy`: export strings with NumPy's StringDType, instead of as
+  // `bytes` objects. A string that is not UTF-8 is then an error.
+  NDB_EXPORT_TEXT = 16,
 };
 
 // Options for `to_numpy` and `to_capsule`.

@@ -129,7 +129,7 @@ class Tensor:
     @property
     def copy_reason(self) -> _CopyReason | None: ...
     def numpy(
-        self, *, copy: bool | None = None, tagged: bool = False
+        self, *, copy: bool | None = None, tagged: bool = False, text: bool = False
     ) -> npt.NDArray[Any]: ...
     def __getitem__(self, key: _Index | tuple[_Index, ...], /) -> Tensor: ...
     def __len__(self) -> int: ...
@@ -215,6 +215,7 @@ def to_numpy(
     dtype: _DTypeLike | None = None,
     order: _Order = None,
     copy: bool | None = None,
+    text: bool = False,
 ) -> npt.NDArray[Any]: ...
 @overload
 def empty(

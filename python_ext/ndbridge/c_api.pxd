@@ -137,6 +137,7 @@ cdef extern from "ndbridge/c_api.h":
         NDB_EXPORT_TAGGED
         NDB_EXPORT_KEEP_ALL
         NDB_EXPORT_LEGACY
+        NDB_EXPORT_TEXT
     enum ndb_copy_flags:
         NDB_COPY_SATURATE
         NDB_COPY_SCALED

@@ -56,7 +56,8 @@ NDBRIDGE_NOINLINE absl::StatusOr<PyRef> ConvertThenView(Tensor tensor,
   if (view.dtype == DType::kString && view.device.host_readable()) {
     NDBRIDGE_RETURN_IF_ERROR(
         CheckCopyAllowed(CopyReason::kStrings, view, require));
-    NDBRIDGE_ASSIGN_OR_RETURN(PyRef array, StringsToNumpy(source.tensor));
+    NDBRIDGE_ASSIGN_OR_RETURN(PyRef array,
+                              StringsToNumpy(source.tensor, options.text));
     if (options.copy != Copy::kAlways)
       PyArray_CLEARFLAGS(AsArray(array.get()), NPY_ARRAY_WRITEABLE);
     return array;

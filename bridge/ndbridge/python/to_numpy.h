@@ -27,6 +27,9 @@ struct NumpyOptions {
   // is set, it appears as a record dtype with one field, which is imported as
   // the quantized type again.
   bool tagged = false;
+  // By default strings appear as `bytes` objects. If this is set, they have
+  // NumPy's StringDType, and one that is not UTF-8 is an InvalidArgument.
+  bool text = false;
 };
 
 // Returns an array over the tensor's memory, with the same strides and

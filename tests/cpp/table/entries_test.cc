@@ -316,6 +316,9 @@ TEST_F(TableTest, Quantizes) {
                                      NDB_EXPORT_TAGGED | NDB_EXPORT_READ_ONLY};
   Bind("a", ndb::ToNumpy(stored, &tagged));
   EXPECT_TRUE(Holds("a.dtype.names == ('quint8',) and not a.flags.writeable"));
+  const ndb_export_options text = {sizeof text, NDB_EXPORT_TEXT};
+  Bind("a", ndb::ToNumpy(Import("[b'word']"), &text));
+  EXPECT_TRUE(Holds("a.dtype.kind == 'T' and a[0] == 'word'"));
 
   float step = 0;
   int32_t zero_point = 0;

@@ -57,7 +57,9 @@ PyObject* ExportToNumpy(const ndb_tensor* tensor,
       return ToNumpy(TensorOf(tensor));
     NDBRIDGE_ASSIGN_OR_RETURN(
         Exported exported,
-        ReadExported(tensor, options, NDB_EXPORT_TAGGED | NDB_EXPORT_KEEP_ALL));
+        ReadExported(
+            tensor, options,
+            NDB_EXPORT_TAGGED | NDB_EXPORT_KEEP_ALL | NDB_EXPORT_TEXT));
     const uint32_t flags = exported.options.flags;
     if ((flags & NDB_EXPORT_KEEP_ALL) != 0 &&
         !FitsInArray(exported.tensor.view())) {
@@ -72,7 +74,8 @@ PyObject* ExportToNumpy(const ndb_tensor* tensor,
       return ToPython(std::move(kept));
     }
     return ToNumpy(std::move(exported.tensor),
-                   {exported.copy, (flags & NDB_EXPORT_TAGGED) != 0});
+                   {exported.copy, (flags & NDB_EXPORT_TAGGED) != 0,
+                    (flags & NDB_EXPORT_TEXT) != 0});
   });
 }
 

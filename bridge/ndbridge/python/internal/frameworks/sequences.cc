@@ -66,7 +66,7 @@ class Survey {
     if (!sequence) return VisitLeaf(item);
     NDBRIDGE_RETURN_IF_ERROR(EnterSequence(item));
     // NumPy reads the items again, and another sequence might make new ones.
-    const bool built_in = PyList_CheckExact(item) || PyTuple_CheckExact(item);
+    const bool built_in = IsListOrTuple(item);
     NDBRIDGE_ASSIGN_OR_RETURN(
         PyRef items,
         built_in ? PyRef::NewRef(item) : ItemsOf(item, shape_[index_.size()]));
@@ -354,7 +354,7 @@ absl::StatusOr<PyRef> BuildArray(PyObject* values, const Survey& survey,
 }  // namespace
 
 absl::StatusOr<bool> IsPlainSequence(PyObject* object) {
-  if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) return true;
+  if (IsListOrTuple(object)) return true;
   if (!PySequence_Check(object) || PyArray_IsAnyScalar(object) ||
       PyObject_CheckBuffer(object)) {
     return false;
@@ -371,6 +371,10 @@ absl::StatusOr<bool> IsPlainSequence(PyObject* object) {
 
 absl::StatusOr<Source> OpenValues(PyObject* values, const Require& require) {
   if (!AllowsCopy(require)) return RefuseValues(values, require);
+  if (IsListOrTuple(values)) {
+    absl::StatusOr<Source> plain = OpenPlainList(values, require);
+    if (!plain.ok() || plain->held.tensor) return plain;
+  }
   Survey survey(require);
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef surveyed, survey.Visit(values));
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef array,

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/device/internal/current.h"
@@ -142,6 +143,7 @@ absl::StatusOr<Source> OpenInOrder(PyObject* object, const ExchangeTable& table,
 }  // namespace
 
 absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require) {
+  if (PyList_CheckExact(object)) return OpenValues(object, require);
   PyTypeObject* type = Py_TYPE(object);
   ExchangeTable table = KnownExchangeTable(type);
   if (table.api == nullptr) {
@@ -182,6 +184,15 @@ absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require) {
 absl::StatusOr<Tensor> FinishOpened(PyObject* object, const Source& source,
                                     const Require& require) {
   const Tensor& opened = source.held.tensor;
+  // The tensor of a list was made for this call, so it needs no alias.
+  if (IsListOrTuple(object) && source.facts.private_copy &&
+      !source.facts.byte_swapped &&
+      source.facts.must_copy == CopyReason::kNone && AllowsCopy(require) &&
+      Meets(opened.view(), require)) {
+    TensorAccess::Get(opened)->copy_reason = source.facts.copied;
+    CountCopy(opened.view().nbytes());
+    return opened;
+  }
   if (!HasStreamEvent(opened) && !NDBRIDGE_FAULT("import_does_not_wait")) {
     NDBRIDGE_RETURN_IF_ERROR(AwaitReady(opened, WithoutGil));
   }

@@ -7,6 +7,8 @@
 
 #include <Python.h>
 
+#include <cstdint>
+
 #include "absl/status/statusor.h"
 #include "ndbridge/convert/require.h"
 #include "ndbridge/python/internal/numpy/arrays.h"
@@ -29,6 +31,17 @@ inline bool IsAllThereIs(const Source& source) {
 // The second half of an import: applies `require` to what `object` gave.
 absl::StatusOr<Tensor> FinishOpened(PyObject* object, const Source& source,
                                     const Require& require);
+
+inline bool IsListOrTuple(PyObject* object) {
+  return PyList_CheckExact(object) || PyTuple_CheckExact(object);
+}
+
+// A copy of such a list of Python's numbers, of strings or of like arrays. For
+// one with anything else the tensor is null.
+absl::StatusOr<Source> OpenPlainList(PyObject* list, const Require& require);
+
+// Releases the GIL if there are many.
+absl::Status CopyBytes(char* out, const char* data, int64_t bytes);
 
 // A scalar, or a sequence that NumPy would read item by item.
 absl::StatusOr<bool> IsPlainSequence(PyObject* object);

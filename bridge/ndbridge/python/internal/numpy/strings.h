@@ -27,8 +27,13 @@ absl::Status CheckStringsAllowed(const Require& require);
 absl::Status NotTextError(absl::Span<const int64_t> index,
                           const std::string& type);
 
-// An object array of bytes.
-absl::StatusOr<PyRef> StringsToNumpy(const Tensor& tensor);
+// An object array of bytes, or if `text` is set, an array of StringDType.
+absl::StatusOr<PyRef> StringsToNumpy(const Tensor& tensor, bool text);
+
+// From the `items` of `shape`, in C order. It runs no Python code, so only a
+// Python without a GIL needs them to be out of other threads' reach.
+absl::StatusOr<Tensor> StringsFromObjects(absl::Span<PyObject* const> items,
+                                          absl::Span<const int64_t> shape);
 
 // From an object, `S`, `U` or StringDType array. Text becomes UTF-8.
 absl::StatusOr<Tensor> StringsFromNumpy(PyObject* array,
