@@ -66,17 +66,7 @@ absl::StatusOr<PyRef> CopyIntoFunction(const Call& call) {
   TensorView destination = to.held.tensor.view();
   Require hint;
   hint.dtype = destination.dtype;
-  NDBRIDGE_ASSIGN_OR_RETURN(Source from, OpenAsItIs(values[1], hint));
-  // Python's integers go into unsigned types too.
-  if (from.facts.guessed_dtype && !from.held.tensor.view().scaled &&
-      Info(from.held.tensor.view().dtype).kind < DTypeKind::kFloat &&
-      Info(destination.dtype).kind < DTypeKind::kFloat) {
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        from.held.tensor,
-        internal::ConformSource(from.held.tensor, {.dtype = destination.dtype},
-                                from.facts, WithoutGil));
-    from.facts.byte_swapped = false;
-  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const Source from, OpenAsItIs(values[1], hint));
   TensorView source = from.held.tensor.view();
   if (source.scaled && destination.scaled) {
     if (*to.held.tensor.quantization() != *from.held.tensor.quantization()) {

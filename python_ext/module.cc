@@ -207,8 +207,8 @@ A Tensor that shares the memory of `obj` if the requirements allow.
 obj: an array, a tensor of any framework with DLPack, a capsule, a buffer, an
     Arrow column, a list, a tuple of numbers, a scalar, or an object with
     `__array__`.
-dtype: reached by a cast that NumPy calls same_kind. An integer that does not
-    fit raises OverflowError.
+dtype: reached by a cast that keeps its kind, or moves right in the list bool,
+    integer, float, complex. An integer that does not fit raises OverflowError.
 order: 'C', 'F', or None for any strides.
 alignment: of the first element, in bytes.
 writable: writes must reach `obj`, so a copy is refused unless `copy=True`.

@@ -166,7 +166,8 @@ enum ndb_dtype {
 };
 
 // The families of dtypes. A cast is allowed within one kind, or to a kind that
-// is further down this list, as far as NDB_KIND_COMPLEX.
+// is further down this list, as far as NDB_KIND_COMPLEX. Signed integers may
+// also become unsigned. An integer that does not fit is an error.
 enum ndb_dtype_kind {
   NDB_KIND_BOOL = 0,
   NDB_KIND_UNSIGNED = 1,
@@ -323,8 +324,7 @@ enum ndb_require_flags {
 // order.
 typedef struct ndb_require {
   size_t struct_size;
-  // Another dtype is cast to this one, if NumPy's "same_kind" rule allows that.
-  // See ndb_dtype_kind.
+  // Another dtype is cast to this one, if ndb_dtype_kind allows that.
   int32_t dtype;
   int32_t order;  // An ndb_order.
   // Set this if you will write to the tensor. Writes to a copy would not reach

@@ -139,7 +139,7 @@ def test_an_overflow_leaves_the_destination():
     host = np.zeros(len(wide), "i4")
     tensor = nb.as_tensor(host, device=GPU)
     for to, source in ((tensor, wide), (host, nb.as_tensor(wide, device=GPU))):
-        with pytest.raises(OverflowError, match="int32"):
+        with pytest.raises(OverflowError, match=r"776 at index \(2999999,\).* int32"):
             nb.copy_into(to, source)
         assert not nb.to_numpy(to).any()
 

@@ -15,9 +15,8 @@ RECENT = tuple(map(int, md.__version__.split(".")[:2])) >= (0, 7)
 
 
 def kind(dtype):
-    prefixes = ("bool", "uint", "int", "float", "complex")
-    name = dtype.name.replace("bfloat", "float").replace("bcomplex", "complex")
-    return next(i for i, prefix in enumerate(prefixes) if name.startswith(prefix))
+    kinds = ("bool", "int", "float", "complex")
+    return next(i for i, name in enumerate(kinds) if name in dtype.name)
 
 
 def every_value(dtype):

@@ -177,8 +177,11 @@ def test_a_narrow_output_is_checked_as_any_other():
     with pytest.raises(OverflowError, match="'total'"):
         kernels.count_up(total, np.int64([1, 70000]))
     assert total.tolist() == [1, 2]
-    with pytest.raises(TypeError, match="'total'.* int16 to uint8"):
-        kernels.count_up(np.uint8([1, 2]), total)
+    byte = np.uint8([1, 2])
+    with pytest.raises(OverflowError, match="'total'.* -1 at index \\(1,\\)"):
+        kernels.count_up(byte, np.int16([0, -3]))
+    kernels.count_up(byte, np.int16([-1, 3]))
+    assert byte.tolist() == [0, 5]
 
 
 def test_an_empty_list_fits_any_dtype_and_any_last_axes():

@@ -28,8 +28,9 @@ enum class Copy : uint8_t { kNever, kIfNeeded, kAlways };
 //   Require{.dtype = DType::kFloat32, .shape = Dims{-1, 3}, .order = Order::kC}
 struct Require {
   // A tensor of another dtype is cast to this dtype. The cast must keep its
-  // kind, or move right in the list bool, unsigned, signed, float, complex. A
-  // change between a quantized type and its storage type needs no copy.
+  // kind, or move right in the list bool, integer, float, complex. An integer
+  // that does not fit is an error. A change between a quantized type and its
+  // storage type needs no copy.
   std::optional<DType> dtype = {};
   // A tensor on another device is copied to this device. Pinned and managed
   // memory count as being on the CPU, and managed memory also as on any GPU.

@@ -63,6 +63,7 @@ enum class DType : uint8_t {
 };
 
 // A cast may keep its kind or move down this list, from kBool to kComplex.
+// Signed integers may also become unsigned.
 enum class DTypeKind : uint8_t {
   kBool,
   kUnsigned,

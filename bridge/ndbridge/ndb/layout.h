@@ -237,8 +237,8 @@ class Require {
     c_.shape = nullptr;
   }
 
-  // Requires this dtype. A tensor of another dtype is cast, if NumPy's
-  // "same_kind" rule allows that.
+  // Requires this dtype. A tensor of another dtype is cast, if ndb_dtype_kind
+  // allows that.
   Require& dtype(int32_t value) { return Set(c_.dtype, value); }
   // Accepts any dtype in `set`. A tensor of another dtype is cast to a member.
   Require& dtypes(DTypeSet set) { return Set(c_.dtypes, set.bits_); }

@@ -20,14 +20,16 @@ const char* WhyNotCast(DType from, DType to, Rounding round) {
     return "strings and resources are not numbers";
   if (source.quantized() && target.kind > DTypeKind::kSigned)
     return "dequantize it, or relabel it as its storage integers first";
-  if (source.kind <= target.kind) return nullptr;
-  if (source.kind != DTypeKind::kFloat || !IsInteger(to))
-    return "only casts that NumPy calls same_kind are made";
+  if (source.kind <= target.kind || (IsInteger(from) && IsInteger(to)))
+    return nullptr;
+  if (source.kind == DTypeKind::kComplex)
+    return "that would drop the imaginary parts";
+  if (to == DType::kBool) return "compare the values with 0 to get booleans";
   if (target.quantized()) return "quantize it with a scale";
   return round != Rounding::kNone
              ? nullptr
              : "floats become integers only in a copy that is told how to "
-               "round them; other casts must be what NumPy calls same_kind";
+               "round them, since NumPy's same_kind rule forbids it";
 }
 
 }  // namespace
@@ -39,9 +41,8 @@ absl::Status CheckCast(DType from, DType to, Rounding round) {
                    advice);
 }
 
-bool CanCast(DType from, DType to, bool guessed) {
-  return (guessed && IsInteger(from) && IsInteger(to)) ||
-         WhyNotCast(from, to, Rounding::kNone) == nullptr;
+bool CanCast(DType from, DType to) {
+  return WhyNotCast(from, to, Rounding::kNone) == nullptr;
 }
 
 bool CanOverflow(DType from, DType to) {

@@ -14,12 +14,14 @@ constexpr bool IsInteger(DType dtype) {
          Info(dtype).kind == DTypeKind::kUnsigned;
 }
 
-// Whether the cast is allowed.
+// Whether the cast is allowed. One integer type may become any other, because
+// the copy checks each value. Whole floats never pass for integers, nor 0 and 1
+// for booleans: they are as often a measurement or an index, and the values
+// would then choose between a function's overloads.
 absl::Status CheckCast(DType from, DType to, Rounding round = Rounding::kNone);
 
-// The same for a source without a scale, with no error to format. Python's own
-// integers, whose dtype was `guessed`, may also become unsigned.
-bool CanCast(DType from, DType to, bool guessed);
+// The same for a source without a scale, with no error to format.
+bool CanCast(DType from, DType to);
 
 // Whether `to` is an integer type that cannot hold some value of `from`.
 bool CanOverflow(DType from, DType to);

@@ -32,7 +32,7 @@ struct Conversion {
 // Immutable, so threads can share one.
 class Converter {
  public:
-  // For a cast that CheckCast allows, signed to unsigned, or a scaled one.
+  // For a cast that CheckCast allows, or a scaled one.
   Converter(DType from, DType to, const Conversion& conversion);
 
   // Whether the bytes stay as they are. Then Run must not be called.

@@ -3,14 +3,20 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <string>
+#include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/convert/internal/loops.h"
 #include "ndbridge/convert/internal/tiling.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/tensor.h"
 #include "ndbridge/platform/internal/float_mode.h"
 
 namespace ndbridge::inline v1::internal {
@@ -61,13 +67,13 @@ CopyResult CopyPacked(const TensorView& destination, const TensorView& source,
   return CopyResult::kDone;
 }
 
-absl::Status CopyNow(const TensorView& destination, const TensorView& source,
-                     const Conversion& conversion) {
+CopyResult TryCopy(const TensorView& destination, const TensorView& source,
+                   const Conversion& conversion) {
   const DefaultFloatMode float_mode;  // The pool's threads start with it.
   const Converter converter(source.dtype, destination.dtype, conversion);
   if (destination.packed && source.packed && converter.is_identity()) {
     std::memcpy(destination.data, source.data, source.nbytes());
-    return absl::OkStatus();
+    return CopyResult::kDone;
   }
   CopyJob job;
   job.to = static_cast<char*>(destination.data);
@@ -82,24 +88,94 @@ absl::Status CopyNow(const TensorView& destination, const TensorView& source,
                    source.byte_strides[i],
                    static_cast<int>(i) == conversion.axis ? 1 : 0};
   }
-  const CopyResult result =
-      destination.packed || source.packed
-          ? CopyPacked(destination, source, job, converter)
-          : RunTiles(job, converter);
+  return destination.packed || source.packed
+             ? CopyPacked(destination, source, job, converter)
+             : RunTiles(job, converter);
+}
+
+absl::Status CopyNow(const TensorView& destination, const TensorView& source,
+                     const Conversion& conversion) {
+  const CopyResult result = TryCopy(destination, source, conversion);
   if (result == CopyResult::kNoMemory) {
     return MemoryError("cannot allocate a buffer to copy ", Summary(source));
   }
-  if (result == CopyResult::kOverflow) {
-    const IntegerRange range = RangeOf(destination.dtype);
-    return OverflowError(
-        "a value in ", Summary(source), " does not fit in ",
-        Info(destination.dtype).name, ", which holds ", range.min, " to ",
-        range.max, conversion.round != Rounding::kNone ? ", and no NaN" : "");
+  return result == CopyResult::kOverflow
+             ? OverflowErrorOf(source, destination.dtype, conversion)
+             : absl::OkStatus();
+}
+
+// The one element of `view`, as a `T`, whose dtype is `dtype`.
+template <class T>
+T ElementAs(DType dtype, const TensorView& view, bool byte_swapped) {
+  T value = 0;
+  TryCopy({.data = &value, .dtype = dtype},
+          {.data = view.data, .dtype = view.dtype},
+          {.swap_source = byte_swapped});
+  return value;
+}
+
+std::string FormatElement(const TensorView& view, bool byte_swapped) {
+  switch (Info(view.dtype).kind) {
+    case DTypeKind::kFloat: {
+      char text[32];
+      std::snprintf(text, sizeof text, "%.15g",
+                    ElementAs<double>(DType::kFloat64, view, byte_swapped));
+      return text;
+    }
+    case DTypeKind::kSigned:
+      return absl::StrCat(
+          ElementAs<int64_t>(DType::kInt64, view, byte_swapped));
+    default:
+      return absl::StrCat(
+          ElementAs<uint64_t>(DType::kUInt64, view, byte_swapped));
   }
-  return absl::OkStatus();
 }
 
 }  // namespace
+
+absl::Status OverflowErrorOf(const TensorView& source, DType to,
+                             Conversion conversion) {
+  if (source.packed) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const Tensor padded,
+                              Tensor::Allocate(source.dtype, source.shape));
+    NDBRIDGE_RETURN_IF_ERROR(CopyNow(padded.view(), source, {}));
+    return OverflowErrorOf(padded.view(), to, conversion);
+  }
+  // The loops say only whether all values fit, so halve each axis in turn.
+  conversion.dry_run = true;
+  int64_t index[kMaxRank] = {};
+  int64_t lengths[kMaxRank];
+  std::ranges::copy(source.shape, lengths);
+  TensorView part = source;
+  part.shape = {lengths, source.rank()};
+  TensorView nowhere = part;
+  nowhere.dtype = to;
+  for (size_t axis = 0; axis < source.rank(); ++axis) {
+    while (lengths[axis] > 1) {
+      const int64_t whole = std::exchange(lengths[axis], lengths[axis] / 2);
+      const CopyResult half = TryCopy(nowhere, part, conversion);
+      if (half == CopyResult::kNoMemory) return NoMemory();
+      if (half == CopyResult::kOverflow) continue;
+      index[axis] += lengths[axis];
+      part.data = static_cast<char*>(part.data) +
+                  lengths[axis] * source.byte_strides[axis];
+      lengths[axis] = whole - lengths[axis];
+    }
+  }
+  const std::string place =
+      source.rank() == 0
+          ? ""
+          : absl::StrCat(" at index ", FormatDims({index, source.rank()}),
+                         " of ", Summary(source));
+  // Quantizing fails in the same way for a NaN, even if `to` is a float.
+  const std::string range =
+      IsInteger(to) ? absl::StrCat(", which holds ", RangeOf(to).min, " to ",
+                                   RangeOf(to).max)
+                    : "";
+  return OverflowError("the value ",
+                       FormatElement(part, conversion.swap_source), place,
+                       " does not fit in ", Info(to).name, range);
+}
 
 absl::Status RunCopy(const TensorView& destination, const TensorView& source,
                      const Conversion& conversion, Waiter waiter) {

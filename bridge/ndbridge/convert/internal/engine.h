@@ -22,6 +22,11 @@ inline constexpr int64_t kLongCopyBytes = int64_t{512} << 10;
 absl::Status RunCopy(const TensorView& destination, const TensorView& source,
                      const Conversion& conversion, Waiter waiter);
 
+// The error of a RunCopy from `source` to the integer type `to` in which a
+// value did not fit. It names the first such value in C order, and its index.
+absl::Status OverflowErrorOf(const TensorView& source, DType to,
+                             Conversion conversion);
+
 }  // namespace ndbridge::inline v1::internal
 
 #endif  // NDBRIDGE_CONVERT_INTERNAL_ENGINE_H_

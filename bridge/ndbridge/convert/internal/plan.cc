@@ -131,7 +131,7 @@ std::string Explain(CopyReason reason, const TensorView& view,
 }
 
 absl::Status CheckRequire(const TensorView& view, bool scaled,
-                          const Require& require, const SourceFacts& facts) {
+                          const Require& require) {
   NDBRIDGE_RETURN_IF_ERROR(CheckAlignment(require.alignment));
   if (require.shape.has_value() && !HasShape(view, require)) {
     return ValueError("got ", Summary(view), " where shape ",
@@ -162,9 +162,6 @@ absl::Status CheckRequire(const TensorView& view, bool scaled,
     return ScaleLostError(view.dtype,
                           absl::StrCat("reading it as ", Info(target).name));
   }
-  if (facts.guessed_dtype && CanCast(view.dtype, target, /*guessed=*/true)) {
-    return absl::OkStatus();  // The values decide, one by one.
-  }
   return CheckCast(view.dtype, target);
 }
 
@@ -173,8 +170,7 @@ absl::StatusOr<Plan> PlanForOneDType(const TensorView& view,
                                      const Quantization* scale,
                                      const Require& require,
                                      const SourceFacts& facts) {
-  NDBRIDGE_RETURN_IF_ERROR(
-      CheckRequire(view, scale != nullptr, require, facts));
+  NDBRIDGE_RETURN_IF_ERROR(CheckRequire(view, scale != nullptr, require));
   CopyReason needed =
       FindReason(view, require, facts.byte_swapped, IsMisaligned(view));
   if (needed == CopyReason::kNone) needed = facts.must_copy;

@@ -67,8 +67,29 @@ bool AreIntegers(absl::Span<const Values> sources) {
 
 bool CanTakeAll(DType dtype, absl::Span<const Values> sources) {
   return std::ranges::all_of(sources, [dtype](const Values& source) {
-    return CanCast(source.dtype, dtype, source.guessed);
+    return CanCast(source.dtype, dtype);
   });
+}
+
+// Whether `dtype` has no room for a sign that one of `sources` was given.
+bool LosesSign(DType dtype, absl::Span<const Values> sources) {
+  return Info(dtype).kind == DTypeKind::kUnsigned &&
+         std::ranges::any_of(sources, [](const Values& source) {
+           return !source.guessed &&
+                  Info(source.dtype).kind == DTypeKind::kSigned;
+         });
+}
+
+// The members of `set` to which all of `sources` can be cast. One that loses a
+// sign is among them only if they all do.
+DTypeSet CandidatesIn(DTypeSet set, absl::Span<const Values> sources) {
+  DTypeSet preferred;
+  DTypeSet others;
+  for (const DTypeInfo& row : AllDTypes()) {
+    if (set.contains(row.dtype) && CanTakeAll(row.dtype, sources))
+      (LosesSign(row.dtype, sources) ? others : preferred).insert(row.dtype);
+  }
+  return preferred.empty() ? others : preferred;
 }
 
 bool HoldsAll(DType dtype, absl::Span<const Values> sources) {
@@ -201,10 +222,11 @@ std::optional<DType> ChooseDType(DTypeSet set,
     return sources[0].dtype;
   }
   const bool integers = AreIntegers(sources);
+  const DTypeSet candidates = CandidatesIn(set, sources);
   std::optional<DType> best;
   std::tuple<bool, DTypeKind, int> least_cost;
   for (const DTypeInfo& row : AllDTypes()) {
-    if (!set.contains(row.dtype) || !CanTakeAll(row.dtype, sources)) continue;
+    if (!candidates.contains(row.dtype)) continue;
     const bool exact = !sources.empty() && HoldsAll(row.dtype, sources) &&
                        !(integers && IsNarrowFloat(PartOf(row.dtype)));
     const std::tuple cost(!exact, row.kind, exact ? row.bits : -row.bits);
@@ -225,12 +247,11 @@ std::optional<DType> PromoteInto(DTypeSet set, const Promotion& promotion,
     return first;
   }
   const DType promoted = Promote(operands, promotion);
-  if (set.contains(promoted) && CanTakeAll(promoted, operands)) return promoted;
-  DTypeSet possible;
-  for (const DTypeInfo& row : AllDTypes()) {
-    if (set.contains(row.dtype) && CanTakeAll(row.dtype, operands))
-      possible.insert(row.dtype);
+  if (set.contains(promoted) && CanTakeAll(promoted, operands) &&
+      !LosesSign(promoted, operands)) {
+    return promoted;
   }
+  const DTypeSet possible = CandidatesIn(set, operands);
   const std::optional<DType> chosen =
       ChooseDType(possible, {{promoted, /*guessed=*/true}});
   if (!chosen.has_value()) return ChooseDType(possible, {});

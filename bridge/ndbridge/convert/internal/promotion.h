@@ -26,7 +26,7 @@ enum class HeldIn : uint8_t {
 
 struct Values {
   DType dtype;
-  // The dtype is NumPy's guess, so integers may go to any type that holds them.
+  // The dtype is NumPy's guess, so its sign says nothing of the values.
   bool guessed = false;
   HeldIn held = HeldIn::kArray;
 };
@@ -49,6 +49,7 @@ bool IsWeak(HeldIn held, const Promotion& promotion);
 // that, it is the widest of the nearest kind to which they can be cast, if
 // there is one. Integers alone get a float that is narrower than float32 only
 // if the set has no wider one, because sums and products would overflow it.
+// Signed integers get an unsigned type only if nothing else can take them.
 std::optional<DType> ChooseDType(DTypeSet set,
                                  absl::Span<const Values> sources);
 

@@ -267,6 +267,18 @@ absl::Status TransferPacked(Gpu& gpu, const TensorView& destination,
   return Transfer(gpu, destination, whole.view(), {}, stream);
 }
 
+// The error of one piece counts its index from the start of that piece.
+absl::Status ForWholeSource(absl::Status status, Gpu& gpu, DType to,
+                            const TensorView& source,
+                            const Conversion& conversion, Stream stream) {
+  if (!absl::IsOutOfRange(status)) return status;
+  if (!OnGpu(source)) return OverflowErrorOf(source, to, conversion);
+  NDBRIDGE_ASSIGN_OR_RETURN(const Tensor whole,
+                            Tensor::Allocate(source.dtype, source.shape));
+  NDBRIDGE_RETURN_IF_ERROR(Transfer(gpu, whole.view(), source, {}, stream));
+  return OverflowErrorOf(whole.view(), to, conversion);
+}
+
 }  // namespace
 
 bool IsTransfer(Device destination, Device source) {
@@ -346,14 +358,20 @@ absl::StatusOr<Event> TransferThroughHost(Gpu& gpu,
   if (destination.packed || source.packed) {
     NDBRIDGE_RETURN_IF_ERROR(
         TransferPacked(gpu, destination, source, conversion, stream));
-  } else if (OnGpu(destination)) {
+    return Event();
+  }
+  absl::StatusOr<Event> done = Event();
+  if (OnGpu(destination)) {
     Slab slab(destination, source);
-    return UploadStaged(gpu, slab, conversion, stream);
+    done = UploadStaged(gpu, slab, conversion, stream);
   } else {
     Slab slab(source, destination);
-    NDBRIDGE_RETURN_IF_ERROR(DownloadStaged(gpu, slab, conversion, stream));
+    absl::Status status = DownloadStaged(gpu, slab, conversion, stream);
+    if (!status.ok()) done = std::move(status);
   }
-  return Event();
+  if (done.ok()) return done;
+  return ForWholeSource(done.status(), gpu, destination.dtype, source,
+                        conversion, stream);
 }
 
 absl::Status Transfer(Gpu& gpu, const TensorView& destination,

@@ -78,13 +78,12 @@ absl::Status ChooseDTypes(absl::Span<const KernelParameter> parameters,
 }
 
 Require RequireAs(const KernelParameter& parameter, DType dtype,
-                  const TensorView& view, bool guessed) {
+                  const TensorView& view) {
   Require require = parameter.require;
   // Where the set itself is the obstacle, the error names all of it.
   if (require.dtypes.contains(view.dtype) ||
       (view.scaled && !require.dtypes.empty()) ||
-      (!require.writable &&
-       ChooseDType(require.dtypes, {{view.dtype, guessed}}))) {
+      (!require.writable && ChooseDType(require.dtypes, {{view.dtype}}))) {
     require.dtype = dtype;
   }
   // A copy is in C order anyway.

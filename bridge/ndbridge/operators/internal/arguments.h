@@ -24,7 +24,7 @@ absl::Status ChooseDTypes(absl::Span<const KernelParameter> parameters,
 
 // What to require of an argument, in a call where its parameter has `dtype`.
 Require RequireAs(const KernelParameter& parameter, DType dtype,
-                  const TensorView& view, bool guessed);
+                  const TensorView& view);
 
 // Whether the items of `view` lie as a parameter with `items` requires.
 bool ItemsHaveTheirOrder(const KernelParameter& parameter,

@@ -28,7 +28,7 @@ namespace {
 bool Suits(const KernelParameter& own, DType dtype, const TensorView& view) {
   if (view.dtype != dtype) return false;
   return Meets(view, own.require) ||
-         (own.items && Meets(view, RequireAs(own, dtype, view, false)));
+         (own.items && Meets(view, RequireAs(own, dtype, view)));
 }
 
 // Whether Suits looks at no more of the memory than its elements' alignment.
@@ -83,7 +83,6 @@ class ViewCall {
   }
 
   absl::Status MakeOutputs(OutputMaker make) {
-    planned_ = true;
     for (size_t i = inputs_; i < parameters_.size(); ++i) {
       NDBRIDGE_RETURN_IF_ERROR(shapes_.CheckLengthsAreGiven(i));
       CallShapes::Room room;
@@ -105,7 +104,6 @@ class ViewCall {
   }
 
   absl::StatusOr<bool> RunPlanned(FunctionArguments& kept) {
-    planned_ = true;
     bool repeatable = !OnGpu() && ArrangeSmallCall(op_, views_, kept);
     for (size_t i = 0; repeatable && i < parameters_.size(); ++i) {
       repeatable = TakesAnyMemory(parameters_[i], dtypes_[i]) &&
@@ -187,8 +185,7 @@ class ViewCall {
   absl::StatusOr<Tensor> StandInFor(size_t i) const {
     const KernelParameter& own = parameters_[i];
     const TensorView& view = *views_[i];
-    const bool guessed = planned_ && IsInteger(view.dtype);
-    Require require = RequireAs(own, dtypes_[i], view, guessed);
+    Require require = RequireAs(own, dtypes_[i], view);
     if (OnGpu()) {
       require.copy = Copy::kNever;
     } else if (own.output) {
@@ -199,8 +196,7 @@ class ViewCall {
       require.copy = Copy::kAlways;
     }
     NDBRIDGE_ASSIGN_OR_RETURN(const Tensor borrowed, WrapView(0, view));
-    return ConformSource(borrowed, require, {.guessed_dtype = guessed},
-                         options_.waiter);
+    return ConformSource(borrowed, require, {}, options_.waiter);
   }
 
   NDBRIDGE_NOINLINE absl::Status ConvertAndRun(size_t first) {
@@ -229,8 +225,6 @@ class ViewCall {
   const RunOptions& options_;
   CallShapes shapes_;
   Device device_;
-  // PlanCall has allowed the casts, and so also those of weak integers.
-  bool planned_ = false;
   const TensorView* views_[kMaxOperands];
   DType dtypes_[kMaxOperands];
   absl::InlinedVector<TensorView, kMaxOperands> made_;
@@ -263,11 +257,9 @@ absl::Status CheckConvertible(const KernelParameter& own, DType dtype,
   NDBRIDGE_ASSIGN_OR_RETURN(
       const TensorView view,
       DenseView(values.dtype, known, Order::kC, false, strides));
-  Require require = RequireAs(own, dtype, view, values.guessed);
+  Require require = RequireAs(own, dtype, view);
   require.copy = Copy::kAlways;
-  absl::Status status =
-      MakePlan(view, nullptr, require, {.guessed_dtype = values.guessed})
-          .status();
+  absl::Status status = MakePlan(view, nullptr, require).status();
   if (status.ok()) return status;
   // The error must not show the lengths that were made up.
   const std::string shown =

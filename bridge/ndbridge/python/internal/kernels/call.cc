@@ -167,8 +167,7 @@ class KernelCall {
 
   NDBRIDGE_NOINLINE absl::Status Convert(size_t i, DType dtype, Copy copy) {
     KernelOperand& operand = operands_[i];
-    Require require = RequireAs(parameters_[i], dtype, ViewAt(i),
-                                operand.source.facts.guessed_dtype);
+    Require require = RequireAs(parameters_[i], dtype, ViewAt(i));
     require.copy = copy;
     absl::StatusOr<Tensor> tensor =
         FinishOpened(operand.argument, operand.source, require);

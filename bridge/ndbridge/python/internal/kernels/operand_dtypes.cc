@@ -155,9 +155,8 @@ absl::Status ChooseOperandDTypes(absl::Span<const KernelParameter> parameters,
   NDBRIDGE_RETURN_IF_ERROR(
       ChooseDTypes(parameters, {given, operands.size()}, promotion, dtypes));
   for (size_t i = 0; i < operands.size(); ++i) {
-    if (!given[i].value_or(Values()).guessed) continue;
-    operands[i].source.facts.guessed_dtype = true;
-    if (!IsNarrowFloat(dtypes[i])) continue;
+    if (!given[i].value_or(Values()).guessed || !IsNarrowFloat(dtypes[i]))
+      continue;
     const absl::Status fits = CheckNumbersFit(operands[i].tensor().view(),
                                               dtypes[i], FrameworkOf(like));
     if (!fits.ok()) return BlameArgument(parameters[i], fits);
