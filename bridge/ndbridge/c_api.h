@@ -1184,6 +1184,14 @@ typedef struct ndb_api {
   // Finds the operator that an `ndbridge.Operator` calls.
   ndb_error* (*operator_from_python)(PyObject* object,
                                      const ndb_operator** result);
+
+  // ---- For a binding layer. It needs the GIL.
+
+  // Returns 1 if a function may return its argument `object` in place of what
+  // `to_numpy` makes of `tensor` with NDB_EXPORT_KEEP_ALL, because the tensor
+  // is an unchanged import of that ndarray or `ndbridge.Tensor`. Otherwise
+  // returns 0, or -1 with a Python exception set.
+  int32_t (*is_unchanged)(const ndb_tensor* tensor, PyObject* object);
 } ndb_api;
 
 // Returns the table of the runtime that is linked into this binary. The

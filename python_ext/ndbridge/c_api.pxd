@@ -418,5 +418,6 @@ cdef extern from "ndbridge/c_api.h":
         ndb_error* (*operator_run)(const ndb_operator* op, const ndb_view* const* views, size_t count, const ndb_scalar* scalars, uintptr_t stream) noexcept nogil
         object (*operator_to_python)(const ndb_operator* op)
         ndb_error* (*operator_from_python)(object obj, const ndb_operator** result) noexcept
+        int32_t (*is_unchanged)(const ndb_tensor* tensor, PyObject* obj) noexcept nogil
     const ndb_api* ndb_import() except NULL
     const ndb_api* ndb_import_package() except NULL

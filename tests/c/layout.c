@@ -164,7 +164,7 @@ AT(ndb_blocks_spec, block_rank, 44);
 AT(ndb_blocks_spec, part_count, 48);
 AT(ndb_blocks_spec, dtype, 52);
 
-SIZE(ndb_api, 816);
+SIZE(ndb_api, 824);
 AT(ndb_api, struct_size, 0);
 AT(ndb_api, version, 8);
 AT(ndb_api, dtype_count, 12);
@@ -268,6 +268,7 @@ AT(ndb_api, operator_new, 784);
 AT(ndb_api, operator_run, 792);
 AT(ndb_api, operator_to_python, 800);
 AT(ndb_api, operator_from_python, 808);
+AT(ndb_api, is_unchanged, 816);
 
 IS(NDB_MAX_RANK, 64);
 IS(NDB_MAX_OPERANDS, 16);

@@ -96,7 +96,7 @@ def test_results(m):
         m.pending(True)
     with pytest.raises(RuntimeError, match="it was donated"):
         m.native_donated(grid())
-    assert not m.points(grid()).flags.writeable
+    assert not m.points(grid().astype(float)).flags.writeable
     assert m.transposed(grid()).flags.writeable
     assert m.transposed(grid()).flags.f_contiguous
 

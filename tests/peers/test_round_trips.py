@@ -28,7 +28,8 @@ def looked_at(x):
 
 
 def like(x):
-    return probe.like(x, x)
+    # Given `x` for torch, it would return `x` itself.
+    return probe.like(type(x) if isinstance(x, torch.Tensor) else x, x)
 
 
 def arrow_ones(size):
@@ -56,7 +57,7 @@ LOOPS = {
     ),
     "torch, NumPy's DLPack": (torch.ones, lambda x: torch.from_dlpack(nb.to_numpy(x))),
     "torch, by name": (torch.ones, lambda x: nb.to_framework(x, "torch")),
-    "torch, two modules": (torch.ones, lambda x: probe_twin.like(x, like(x))),
+    "torch, two modules": (torch.ones, lambda x: probe_twin.like(type(x), like(x))),
     "torch, module and package": (torch.ones, lambda x: through_torch(like(x))),
     "torch, module's array": (
         torch.ones,

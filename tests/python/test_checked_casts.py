@@ -31,7 +31,13 @@ def test_the_error_names_the_first_value_in_c_order(seed):
     rng = np.random.default_rng(seed)
     values = rng.integers(0, 256, rng.integers(1, 40, 3)).astype("i4")
     values.flat[rng.integers(0, values.size, 3)] = [-7, 256, -(2**31)]
-    for form in (values, values.T, values[::-1], misaligned(values), byte_swapped(values)):
+    for form in (
+        values,
+        values.T,
+        values[::-1],
+        misaligned(values),
+        byte_swapped(values),
+    ):
         index = tuple(np.argwhere((form < 0) | (form > 255))[0].tolist())
         out = np.zeros(form.shape, "u1", order="F")
         with overflows(form[index], index, "uint8"):

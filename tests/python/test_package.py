@@ -76,7 +76,7 @@ LOOP.append(LOOP)
         (lambda: nb.as_tensor([-1], dtype="uint8"), OverflowError, "uint8"),
         (lambda: nb.as_tensor(A * 100, dtype="int8"), OverflowError, "int8"),
         (lambda: nb.as_tensor([1.5], dtype="int8"), TypeError, "same_kind"),
-        (lambda: nb.as_tensor(A, dtype="uint32"), TypeError, "int32 to uint32"),
+        (lambda: nb.as_tensor(A, dtype="bool"), TypeError, "int32 to bool"),
         (lambda: nb.as_tensor([0.5], dtype="qint8"), TypeError, "quantize"),
         (lambda: nb.as_tensor(A, dtype="nope"), TypeError, "nope"),
         (lambda: nb.as_tensor(A, dtype=">i4"), TypeError, "byte order"),

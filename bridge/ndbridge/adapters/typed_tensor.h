@@ -86,6 +86,13 @@ class TypedTensor : public internal::AccessorFor<T, Lengths> {
   using Base = internal::AccessorFor<T, Lengths>;
 
  public:
+  // Converts a `TypedTensor<T>` to a `TypedTensor<const T>` of the same memory.
+  template <class Mutable>
+    requires(!std::is_const_v<Mutable> && std::is_same_v<const Mutable, T>)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  TypedTensor(const TypedTensor<Mutable, Lengths, kOrder>& other)
+      : TypedTensor(*TensorTraits<TypedTensor>::Adopt(other.tensor())) {}
+
   // Waits for the tensor's ReadyEvent, and converts `tensor` to this type by
   // the same rules as an import. May be called on any thread. Fails with the
   // event's error, and as Conform and Accessor::Create do.

@@ -126,7 +126,8 @@ inline PyObject* ToPython(const Tensor& tensor) {
 
 // Exports `tensor` to the framework that `like` stands for: an array of that
 // framework, or its class, module or name. Other data, such as a list, gives an
-// ndarray. It fails for a tensor whose scale the framework would lose.
+// ndarray. It fails for a tensor whose scale the framework would lose. An
+// unchanged import of an ndarray or a torch tensor `like` gives `like` itself.
 inline PyObject* ToPythonLike(PyObject* like, const Tensor& tensor) {
   return tensor.api() != nullptr
              ? tensor.api()->to_python_like(like, tensor.get())

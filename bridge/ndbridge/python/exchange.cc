@@ -22,6 +22,7 @@
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
+#include "ndbridge/python/internal/frameworks/unchanged.h"
 #include "ndbridge/python/internal/kernels/results.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/release/tracing.h"
@@ -217,6 +218,11 @@ absl::StatusOr<PyRef> ToFrameworkOf(PyTypeObject* type, PyObject* like,
 absl::StatusOr<PyRef> ToFramework(PyObject* like, Tensor tensor) {
   const bool is_module = PyModule_Check(like);
   if (!is_module && !PyUnicode_CheckExact(like) && !PyType_Check(like)) {
+    // A subclass may give its elements a meaning that the tensor lacks.
+    if (PyArray_CheckExact(like) || !PyArray_Check(like)) {
+      NDBRIDGE_ASSIGN_OR_RETURN(const bool same, IsUnchanged(tensor, like));
+      if (same) return PyRef::NewRef(like);
+    }
     return ToFrameworkOf(Py_TYPE(like), like, std::move(tensor));
   }
   NDBRIDGE_ASSIGN_OR_RETURN(

@@ -59,7 +59,9 @@ absl::StatusOr<Tensor> AllocateLike(PyObject* like, DType dtype,
 //
 // The result shares the tensor's memory, except in two cases that need a copy:
 // the framework cannot take the layout, or the tensor is read-only and the
-// framework is not known to respect that.
+// framework is not known to respect that. If `tensor` is an unchanged import of
+// `like`, the result is `like` itself, provided that this is a plain ndarray,
+// an ndbridge.Tensor, or a torch tensor on the CPU that requires no gradient.
 //
 // Fails as ToCapsule does, and with the framework's errors. Also fails if
 // `like` stands for no framework, or if the framework would narrow the dtype,

@@ -187,6 +187,15 @@ inline void DefineCasterTests(lib::module_& m) {
   const auto points = [](Points x) { return x; };
   m.def("points", points);
   m.def("points_strict", points, lib::arg("x").noconvert());
+  m.def("frozen",
+        [](const Grid& x) -> Array<const float, Rank<2>> { return x; });
+  m.def("show", [](const Points& x, const lib::object& callback) {
+    callback(x);
+    return x;
+  });
+  m.def("rewrapped", [](const Floats& x, const lib::object& owner) {
+    return Tensor::Wrap(owner, ThreeAt(const_cast<float*>(x.data())));
+  });
   m.def("bfloat16",
         [](const Array<const Bfloat16, Rank<0>>& x) { return x().bits; });
   m.def("transposed", [](const Array<const float, Rank<2>>& x) {

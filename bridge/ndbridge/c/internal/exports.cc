@@ -20,6 +20,7 @@
 #include "ndbridge/python/exchange.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/python/internal/frameworks/unchanged.h"
 #include "ndbridge/python/internal/numpy/new_array.h"
 #include "ndbridge/python/internal/release/owners.h"
 #include "ndbridge/python/internal/release/releaser.h"
@@ -102,6 +103,22 @@ PyObject* ExportLike(PyObject* like, const ndb_tensor* tensor) {
     NDBRIDGE_RETURN_IF_ERROR(NotNull(tensor, "tensor"));
     return ToPythonLike(like, TensorOf(tensor));
   });
+}
+
+int32_t MayStandFor(const ndb_tensor* handle, PyObject* object) {
+  if (handle == nullptr || object == nullptr) return 0;
+  const absl::StatusOr<bool> same =
+      CatchNoMemory([&]() -> absl::StatusOr<bool> {
+        NDBRIDGE_RETURN_IF_ERROR(EnsureInitialized());
+        // The class of a function's result must not depend on the path that it
+        // took.
+        if (FitsInArray(RepOf(handle)->view) != (PyArray_Check(object) != 0))
+          return false;
+        return IsUnchanged(BorrowedTensor(RepOf(handle)).get(), object);
+      });
+  if (same.ok()) return *same ? 1 : 0;
+  Raise(same.status());
+  return -1;
 }
 
 // What a releaser of the table holds. The room for an owner follows it.
@@ -202,6 +219,7 @@ void AddExportEntries(ndb_api& api) {
   api.array_from_memory = ArrayOverMemory;
   api.begin_array = BeginArray;
   api.finish_array = FinishInRoom;
+  api.is_unchanged = MayStandFor;
 }
 
 }  // namespace ndbridge::inline v1::internal::c

@@ -79,7 +79,8 @@ class Argument {
     if (lends_ || keeper_ == nullptr) return nullptr;
     const Result<Tensor> tensor = OpenArguments::Reload(api_, keeper_);
     if (!tensor) return tensor.error().Raise();
-    return *tensor ? OpenArguments::Get().NewLender(*tensor, /*weak=*/false)
+    return *tensor ? OpenArguments::Get().NewLender(*tensor, OriginOf(keeper_),
+                                                    /*weak=*/false)
                    : nullptr;
   }
 
@@ -144,6 +145,10 @@ class Argument {
     }
   }
 
+  Origin OriginOf(PyObject* object) const {
+    return {object, tensor_, Marshaller::kReadOnly};
+  }
+
   // A class may let go of its tensor, and a function may do so before its
   // result is made.
   Error Keep(PyObject* object, const Tensor& tensor, Lifetime lifetime) {
@@ -151,12 +156,14 @@ class Argument {
     OpenArguments& open = OpenArguments::Get();
     if (!kNeedsItsLender && lifetime == Lifetime::kTheCall &&
         (state_ == nullptr || tensor.copy_reason() == NDB_REASON_NONE) &&
-        open.AddArray(object)) {
+        open.AddArray(OriginOf(object))) {
       keeper_ = Py_NewRef(object);
       return {};
     }
-    keeper_ = open.NewLender(tensor, /*weak=*/!kNeedsItsLender &&
-                                         lifetime == Lifetime::kAtMostTheCall);
+    keeper_ = open.NewLender(
+        tensor,
+        OriginOf(tensor.copy_reason() == NDB_REASON_NONE ? object : nullptr),
+        /*weak=*/!kNeedsItsLender && lifetime == Lifetime::kAtMostTheCall);
     if (keeper_ == nullptr) return {api_, api_->error_from_python()};
     lends_ = true;
     return {};
@@ -182,7 +189,7 @@ class Argument {
   void Drop() {
     Reset<Marshaller::kMayBlock>(value_);
     if (keeper_ != nullptr) {
-      if (!lends_) OpenArguments::Get().RemoveArray(keeper_);
+      if (!lends_) OpenArguments::Get().RemoveArray(keeper_, tensor_);
       Py_DECREF(std::exchange(keeper_, nullptr));
     }
     if (state_ != nullptr)

@@ -63,6 +63,9 @@ struct Policy {
 
   Kind kind = kAutomatic;
   PyObject* self = nullptr;  // The object whose method was called, if any.
+  // Whether the value goes to the caller of a bound function, and not, for
+  // example, to a callback.
+  bool is_result = false;
 };
 
 // What a caster gives a parameter of type `U`, keeping `const`. A parameter by

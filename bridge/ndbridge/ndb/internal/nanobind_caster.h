@@ -187,7 +187,8 @@ class ndb_caster {  // NOLINT(readability-identifier-naming)
              : policy == rv_policy::reference ? Policy::kReference
              : policy == rv_policy::copy      ? Policy::kCopy
                                               : Policy::kAutomatic,
-             cleanup != nullptr ? cleanup->self() : nullptr});
+             cleanup != nullptr ? cleanup->self() : nullptr,
+             cleanup != nullptr});
       } catch (...) {
         RaiseCaught();
         return {};

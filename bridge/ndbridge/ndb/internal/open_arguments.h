@@ -1,5 +1,5 @@
 // The arguments of this thread's calls in progress, for a result that points
-// into one of them. Everything needs the GIL.
+// into one of them, or is one of them. Everything needs the GIL.
 
 #ifndef NDBRIDGE_NDB_INTERNAL_OPEN_ARGUMENTS_H_
 #define NDBRIDGE_NDB_INTERNAL_OPEN_ARGUMENTS_H_
@@ -24,6 +24,14 @@ inline bool EndsTheCall(const Error& error) {
   return error.kind() == NDB_INTERRUPT || error.kind() == NDB_MEMORY_ERROR;
 }
 
+// Where an argument's tensor came from.
+struct Origin {
+  PyObject* object;  // Null if the tensor is a copy.
+  // Only a hint, since the function may have dropped it.
+  const ndb_tensor* tensor;
+  bool read_only;  // Whether the parameter's type says so.
+};
+
 // An ndarray is listed as its object, which costs a call almost nothing, and is
 // imported again if a result asks. Any other object might give other memory the
 // second time, so its tensor is listed, in a lender.
@@ -36,40 +44,43 @@ class OpenArguments {
 
   bool empty() const { return count_ == 0 && lenders_ == nullptr; }
 
-  // Returns false if `object` needs a lender instead. Otherwise the caller
+  // Returns false if the object needs a lender instead. Otherwise the caller
   // keeps it alive until it is removed.
-  bool AddArray(PyObject* object) {
-    if (count_ == kRoom ||
-        (Py_TYPE(object) != ndarray_ && !LearnArrayType(object))) {
+  bool AddArray(const Origin& origin) {
+    if (count_ == kRoom || (Py_TYPE(origin.object) != ndarray_ &&
+                            !LearnArrayType(origin.object))) {
       return false;
     }
-    arrays_[count_++] = object;
+    arrays_[count_++] = origin;
     return true;
   }
-  void RemoveArray(PyObject* object) {
+  void RemoveArray(PyObject* object, const ndb_tensor* tensor) {
     for (int i = count_; i-- > 0;) {
-      if (arrays_[i] != object) continue;
-      arrays_[i] = arrays_[--count_];
+      if (arrays_[i].object != object || arrays_[i].tensor != tensor) continue;
+      if (i != --count_) arrays_[i] = arrays_[count_];
       return;
     }
   }
 
   // A new capsule, which lends `tensor` for as long as it lives, or null with
   // an exception set. A `weak` one may stop once nothing else has the tensor.
-  NDBRIDGE_HIDDEN PyObject* NewLender(const Tensor& tensor, bool weak) {
+  NDBRIDGE_HIDDEN PyObject* NewLender(const Tensor& tensor,
+                                      const Origin& origin, bool weak) {
     if (lenders_ == nullptr) until_sweep_ = 0;
     if (weak && until_sweep_-- == 0) Sweep();
-    auto* lender = new (std::nothrow) Lender{tensor, weak};
+    auto* lender = new (std::nothrow) Lender{tensor, origin, weak};
     if (lender == nullptr) return PyErr_NoMemory();
     PyObject* capsule = PyCapsule_New(lender, nullptr, [](PyObject* own) {
       auto* ended = static_cast<Lender*>(PyCapsule_GetPointer(own, nullptr));
       ended->Unlink();
+      Py_XDECREF(ended->origin.object);
       delete ended;
     });
     if (capsule == nullptr) {
       delete lender;
       return nullptr;
     }
+    Py_XINCREF(origin.object);
     lender->Link(lenders_);
     return capsule;
   }
@@ -94,10 +105,29 @@ class OpenArguments {
         return one->tensor;
     }
     for (int i = count_; i-- > 0;) {
-      Result<Tensor> tensor = Reload(api, arrays_[i]);
+      Result<Tensor> tensor = Reload(api, arrays_[i].object);
       if (!tensor || Covers(api, tensor->get(), range)) return tensor;
     }
     return Tensor();
+  }
+
+  // The argument that was loaded as `tensor`, borrowed, or null. If
+  // `read_only`, it must have been loaded for a parameter that is too.
+  PyObject* ObjectOf(const ndb_tensor* tensor, bool read_only) const {
+    const auto matches = [&](const Origin& origin) {
+      return origin.tensor == tensor && (origin.read_only || !read_only);
+    };
+    for (int i = count_; i-- > 0;) {
+      if (matches(arrays_[i])) return arrays_[i].object;
+    }
+    // A call that returns a long list of its arguments must not take quadratic
+    // time, so only the latest lenders count.
+    int left = kRoom;
+    for (const Lender* one = lenders_; one != nullptr && left-- > 0;
+         one = one->next) {
+      if (matches(one->origin)) return one->origin.object;
+    }
+    return nullptr;
   }
 
  private:
@@ -116,6 +146,7 @@ class OpenArguments {
     }
 
     Tensor tensor;
+    Origin origin;  // It has a reference to the object.
     bool weak;
     Lender* next = nullptr;
     Lender** link = nullptr;  // What points to this one, while it is listed.
@@ -135,16 +166,19 @@ class OpenArguments {
   // Keeps a long call that converts many containers from holding them all. The
   // sweeps get rarer as the list grows.
   void Sweep() {
-    std::vector<Tensor> dropped;  // Releasing them may run any code.
+    // Releasing these may run any code.
+    std::vector<std::pair<Tensor, PyObject*>> dropped;
     until_sweep_ = 0;
     for (Lender* one = lenders_; one != nullptr; one = one->next) {
       if (one->weak && IsLastReference(one->tensor)) {
-        dropped.push_back(std::move(one->tensor));
+        dropped.emplace_back(std::move(one->tensor), one->origin.object);
+        one->origin.object = nullptr;
         one->Unlink();
       } else {
         ++until_sweep_;
       }
     }
+    for (const auto& one : dropped) Py_XDECREF(one.second);
   }
 
   // That is when a pointer to the elements could not do without this one.
@@ -159,7 +193,7 @@ class OpenArguments {
   PyTypeObject* ndarray_;
   Lender* lenders_;
   size_t until_sweep_;
-  PyObject* arrays_[kRoom];
+  Origin arrays_[kRoom];
 };
 
 }  // namespace internal

@@ -143,7 +143,8 @@ class ndb_caster : public ndb_caster_base {
       const std::unique_ptr<const T> owner(value);
       return cast(std::move(*value), policy, parent);
     } else {
-      const auto rule = PolicyOf(policy, parent, std::is_lvalue_reference_v<U>);
+      auto rule = PolicyOf(policy, parent, std::is_lvalue_reference_v<U>);
+      rule.is_result = static_cast<bool>(parent);
       PyObject* result =
           Parking([&] { return Rules::Cast(std::forward<U>(value), rule); });
       if (result == nullptr) throw error_already_set();

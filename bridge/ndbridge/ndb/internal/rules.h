@@ -38,6 +38,14 @@ inline PyObject* Deliver(const Tensor& tensor, Policy::Kind policy,
 inline PyObject* CastTensor(const Tensor& tensor, bool read_only,
                             Policy policy) {
   if (!tensor) return Py_NewRef(Py_None);
+  // An argument goes back as itself. Its caller could write to it all along.
+  if (policy.kind != Policy::kCopy && (policy.is_result || !read_only)) {
+    if (PyObject* argument =
+            OpenArguments::Get().ObjectOf(tensor.get(), read_only)) {
+      const int32_t same = tensor.api()->is_unchanged(tensor.get(), argument);
+      if (same != 0) return same > 0 ? Py_NewRef(argument) : nullptr;
+    }
+  }
   const uint32_t flags = read_only ? uint32_t{NDB_EXPORT_READ_ONLY} : 0;
   if (policy.kind != Policy::kReferenceInternal)
     return Deliver(tensor, policy.kind, flags);

@@ -255,6 +255,20 @@ class KernelCall {
   UfuncOverrides overrides_;
 };
 
+// What a tensor that the function returned is exported like: the argument that
+// it came from, if that is of the call's framework, so that it stays itself.
+PyObject* LikeFor(const Tensor& extra, absl::Span<KernelOperand> operands) {
+  PyObject* first = FirstArray(operands);
+  for (KernelOperand& operand : operands) {
+    if (first != nullptr && operand.argument != nullptr &&
+        Py_IS_TYPE(operand.argument, Py_TYPE(first)) &&
+        TensorAccess::Get(operand.tensor()) == TensorAccess::Get(extra)) {
+      return operand.argument;
+    }
+  }
+  return first;
+}
+
 absl::StatusOr<PyRef> ResultLike(PyObject* like, Tensor tensor) {
   // No framework's tensor can carry a scale.
   return like == nullptr || tensor.view().scaled
@@ -313,12 +327,12 @@ absl::StatusOr<PyRef> FinishKernelCall(const KernelSignature& signature,
     NDBRIDGE_ASSIGN_OR_RETURN(
         all, Checked(PyTuple_New(static_cast<Py_ssize_t>(count))));
   }
+  PyObject* extra_like = extra ? LikeFor(extra, operands) : nullptr;
   // The outputs are the last parameters.
   const size_t first = operands.size() + (extra ? 1 : 0) - count;
   for (size_t i = first; i < first + count; ++i) {
     absl::StatusOr<PyRef> result =
-        i == operands.size()
-            ? ResultLike(FirstArray(operands), std::exchange(extra, {}))
+        i == operands.size() ? ResultLike(extra_like, std::exchange(extra, {}))
         : operands[i].argument != nullptr ? PyRef::NewRef(operands[i].argument)
         : operands[i].made
             ? std::move(operands[i].made)

@@ -58,15 +58,20 @@ int IsYes(PyObject* answer) {
   return yes ? 1 : 0;
 }
 
+// Negative with an exception set.
+int RequiresGrad(PyObject* object, const TorchMethods& torch) {
+  PyObject* property = torch.requires_grad.get();
+  const PyGetSetDef* direct = torch.direct_requires_grad;
+  return IsYes(direct != nullptr ? direct->get(object, direct->closure)
+                                 : Py_TYPE(property)->tp_descr_get(
+                                       property, object, nullptr));
+}
+
 // As torch's own `.numpy()` decides.
 absl::Status CheckNoGradient(PyObject* object, DType dtype,
                              const TorchMethods& torch) {
   if (Info(dtype).kind < DTypeKind::kFloat) return absl::OkStatus();
-  PyObject* property = torch.requires_grad.get();
-  const PyGetSetDef* direct = torch.direct_requires_grad;
-  int tracked = IsYes(direct != nullptr ? direct->get(object, direct->closure)
-                                        : Py_TYPE(property)->tp_descr_get(
-                                              property, object, nullptr));
+  int tracked = RequiresGrad(object, torch);
   if (tracked > 0) {
     tracked = IsYes(PyObject_CallNoArgs(torch.is_grad_enabled.get()));
   }
@@ -396,6 +401,23 @@ absl::StatusOr<Source> CheckTorchExport(PyObject* object,
       CallMethod(plain.get(), "__exit__", "OOO", Py_None, Py_None, Py_None)
           .status());
   return source;
+}
+
+bool IsPlainTorchTensorAt(const void* data, PyObject* object,
+                          const DLPackExchangeAPI& api,
+                          const TorchMethods& torch) {
+  if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != torch.tensor_type.get())
+    return false;
+  DLTensor described;
+  TorchAbi::Facts facts;
+  const bool is_there =
+      (torch.abi.Describe(object, described, facts) ||
+       api.dltensor_from_py_object_no_sync(object, &described) == 0) &&
+      reinterpret_cast<uintptr_t>(described.data) + described.byte_offset ==
+          reinterpret_cast<uintptr_t>(data) &&
+      RequiresGrad(object, torch) == 0;
+  PyErr_Clear();
+  return is_there;
 }
 
 absl::StatusOr<PyRef> ViewInTorch(PyObject* object, DType dtype) {

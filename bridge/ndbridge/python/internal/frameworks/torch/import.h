@@ -36,6 +36,12 @@ absl::StatusOr<Source> CheckTorchExport(PyObject* object,
                                         const Require& require,
                                         absl::StatusOr<Source> exported);
 
+// Whether the torch tensor `object` has its first element at `data`, and is
+// neither of a subclass nor one that requires grad. It sets no exception.
+bool IsPlainTorchTensorAt(const void* data, PyObject* object,
+                          const DLPackExchangeAPI& api,
+                          const TorchMethods& torch);
+
 // `object.view(dtype)`, for a torch tensor.
 absl::StatusOr<PyRef> ViewInTorch(PyObject* object, DType dtype);
 
