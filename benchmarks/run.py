@@ -15,6 +15,7 @@ SECTIONS = (
     "crossings",
     "table_crossings",
     "torch_crossings",
+    "lists",
     "casters",
     "kernel_calls",
     "operators",

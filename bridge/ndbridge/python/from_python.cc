@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ndbridge/convert/internal/conform.h"
+#include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/validate.h"
@@ -39,6 +40,16 @@ absl::StatusOr<Tensor> OpenAndConform(PyObject* object, const Require* given) {
   if (IsAllThereIs(*source) && (given == nullptr || given == &OrderedDefault()
                                     ? ElementsAreAligned(tensor.view())
                                     : Meets(tensor.view(), require))) {
+    return std::move(tensor);
+  }
+  // The tensor of a list was made for this call, so it needs no alias.
+  if (const SourceFacts& facts = source->facts;
+      IsListOrTuple(object) && facts.private_copy && !facts.byte_swapped &&
+      facts.must_copy == CopyReason::kNone &&
+      (given == nullptr ? ElementsAreAligned(tensor.view())
+                        : Meets(tensor.view(), require))) {
+    TensorAccess::Get(tensor)->copy_reason = facts.copied;
+    CountCopy(tensor.view().nbytes());
     return std::move(tensor);
   }
   return FinishOpened(object, *source, require);

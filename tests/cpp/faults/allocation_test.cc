@@ -282,6 +282,8 @@ array = np.ones(3)
   FailImport("np.array([b'ab', 'cd'], object)", {});
   FailImport("bytearray(3)", {});
   FailImport("[1.5, 2.5]", {});
+  FailImport("[[1.5], [np.float32(2)]]", {});
+  FailImport("np.fromiter(np.ones((2, 3)), object)", {});
   FailImport("[['a'], np.array(['b'])]", {});
   FailImport("np.array(['a', 'b'], 'T')", {});
   FailImport("Producer()", {});

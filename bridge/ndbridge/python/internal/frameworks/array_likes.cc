@@ -151,7 +151,7 @@ absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
     NDBRIDGE_RETURN_IF_ERROR(
         CheckColumnsAreExact(object, std::move(types), array->get(), require));
   }
-  NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenArray(array->get(), require));
+  NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenAnyArray(array->get(), require));
   if (!shared && source.facts.copied == CopyReason::kNone) {
     source.facts.copied = CopyReason::kSequence;
     source.facts.private_copy = is_private;

@@ -22,7 +22,7 @@ absl::StatusOr<Source> OpenPackageTensor(PyObject* object,
 // ToPython, for a tensor that is not null.
 absl::StatusOr<PyRef> GiveToPackage(Tensor tensor);
 
-// An Arrow column of numbers, booleans or strings, or of fixed-size lists or
+// An Arrow column of numbers, booleans or strings, or of lists or
 // tensors of those. For any other object the tensor is null, and the other
 // protocols may be tried. A null is refused in a column of any type, and in a
 // frame.

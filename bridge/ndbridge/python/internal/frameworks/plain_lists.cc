@@ -1,6 +1,7 @@
 // The usual lists, read in one pass and without NumPy. Whatever is unusual is
 // left to the survey in sequences.cc, which also words every error.
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -70,19 +71,39 @@ class PlainListReader {
   }
 
   // Null unless all items are like the first, or are floats and integers.
-  Tensor Read(PyObject* list) {
-    absl::StatusOr<Tensor> tensor =
-        Tensor::Allocate(dtype_, absl::MakeConstSpan(shape_, rank_));
-    if (!tensor.ok()) return {};
-    next_ = static_cast<char*>(tensor->view().data);
-    if (ReadList(list, 0)) return *std::move(tensor);
-    if (dtype_ != DType::kInt64 || !met_float_) return {};
+  absl::StatusOr<Tensor> Read(PyObject* list) {
+    const bool point = rank_ == 1 && !has_arrays_ && shape_[0] <= kPointLength;
+    Tensor tensor =
+        point ? AllocatePoint()
+              : Tensor::Allocate(dtype_, absl::MakeConstSpan(shape_, rank_))
+                    .value_or(Tensor());
+    // The shape of a longer list is a guess, which the survey may find wrong.
+    if (!tensor) return point ? NoMemory() : absl::StatusOr<Tensor>(Tensor());
+    next_ = static_cast<char*>(tensor.view().data);
+    if (ReadList(list, 0)) return tensor;
+    if (dtype_ != DType::kInt64 || !met_float_) return Tensor();
     dtype_ = DType::kFloat64;
-    *tensor = Tensor();
+    tensor = Tensor();
     return Read(list);
   }
 
  private:
+  static constexpr int64_t kPointLength = 8;
+
+  // A few numbers are their own owner. That spares the locked instructions with
+  // which an allocation is counted and traced. Null if memory ran out.
+  Tensor AllocatePoint() const {
+    std::array<int64_t, kPointLength> room = {};
+    const int64_t stride = Info(dtype_).itemsize();
+    Tensor tensor = WrapPythonOwner(room, {.dtype = dtype_,
+                                           .writable = true,
+                                           .shape = {shape_, 1},
+                                           .byte_strides = {&stride, 1}});
+    if (TensorRep* rep = TensorAccess::Get(tensor))
+      rep->view.data = rep->owner<decltype(room)>();
+    return tensor;
+  }
+
   bool ReadList(PyObject* list, size_t axis) {
     if (!IsListOrTuple(list)) return false;
     const bool last = axis + 1 == list_rank_;
@@ -164,11 +185,7 @@ class PlainListReader {
     int64_t bytes = PyArray_ITEMSIZE(array);
     for (size_t axis = list_rank_; axis < rank_; ++axis) bytes *= shape_[axis];
     char* out = std::exchange(next_, next_ + bytes);
-    // A large copy lets other threads run.
-    if (bytes >= (64 << 10))
-      return CopyBytes(out, PyArray_BYTES(array), bytes).ok();
-    std::memcpy(out, PyArray_DATA(array), bytes);
-    return true;
+    return CopyBytes(out, PyArray_BYTES(array), bytes).ok();
   }
 
   int64_t shape_[kMaxPlainRank];
@@ -197,6 +214,10 @@ absl::StatusOr<Tensor> ReadListOfStrings(PyObject* list) {
 }  // namespace
 
 absl::Status CopyBytes(char* out, const char* data, int64_t bytes) {
+  if (bytes < (64 << 10)) {
+    std::memcpy(out, data, bytes);
+    return absl::OkStatus();
+  }
   static constexpr int64_t kStride = 1;
   const auto row = [&bytes](const char* start) {
     return TensorView{.data = const_cast<char*>(start),
@@ -210,7 +231,8 @@ absl::Status CopyBytes(char* out, const char* data, int64_t bytes) {
 absl::StatusOr<Source> OpenPlainList(PyObject* list, const Require& require) {
   if (PlainListReader reader;
       require.dtype != DType::kString && reader.Guess(list)) {
-    return Source{LocalTensor(reader.Read(list)),
+    NDBRIDGE_ASSIGN_OR_RETURN(Tensor tensor, reader.Read(list));
+    return Source{LocalTensor(std::move(tensor)),
                   {.copied = CopyReason::kSequence,
                    .private_copy = true,
                    .guessed_dtype = true}};

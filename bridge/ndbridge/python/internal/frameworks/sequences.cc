@@ -62,6 +62,10 @@ class Survey {
   // What NumPy should read in place of `item`: the same, or a copy of a
   // sequence in which other frameworks' tensors have become arrays.
   absl::StatusOr<PyRef> Visit(PyObject* item) {
+    if (PyArray_Check(item)) {
+      NDBRIDGE_ASSIGN_OR_RETURN(const PyRef list, ListOfObjects(item));
+      return list ? Visit(list.get()) : VisitLeaf(item);
+    }
     NDBRIDGE_ASSIGN_OR_RETURN(const bool sequence, IsPlainSequence(item));
     if (!sequence) return VisitLeaf(item);
     NDBRIDGE_RETURN_IF_ERROR(EnterSequence(item));
@@ -197,7 +201,16 @@ class Survey {
 
   static absl::StatusOr<Tensor> OpenOnHost(PyObject* item) {
     static const Require kOnHost = {.device = Device{}, .packed = false};
-    NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenSource(item, kOnHost));
+    // A column of objects may hold itself.
+    static constinit thread_local int depth = 0;
+    if (depth == 4)
+      return ValueError("columns of objects are nested too deeply");
+    ++depth;
+    const absl::StatusOr<Source> opened =
+        CatchNoMemory([item] { return OpenSource(item, kOnHost); });
+    --depth;
+    if (!opened.ok()) return opened.status();
+    const Source& source = *opened;
     // The stacking is the copy.
     const SourceFacts facts = {.byte_swapped = source.facts.byte_swapped,
                                .producer_stream = source.facts.producer_stream};

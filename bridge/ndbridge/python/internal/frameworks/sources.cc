@@ -6,7 +6,6 @@
 #include <string_view>
 #include <utility>
 
-#include "ndbridge/core/internal/counters.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/device/internal/current.h"
@@ -26,8 +25,8 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-// Whether each item of a tuple is a number, or a list or tuple that begins with
-// one. A tuple of anything else usually means several tensors.
+// Whether each item of a tuple is a number, or a list or tuple that
+// begins with one. A tuple of anything else usually means several tensors.
 absl::StatusOr<bool> HoldsOnlyNumbers(PyObject* tuple) {
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tuple); ++i) {
     PyRef first = PyRef::NewRef(PyTuple_GET_ITEM(tuple, i));
@@ -38,8 +37,9 @@ absl::StatusOr<bool> HoldsOnlyNumbers(PyObject* tuple) {
                      ? PyRef()
                      : Checked(PySequence_GetItem(first.get(), 0)));
     }
-    if (first && (!PyArray_IsAnyScalar(first.get()) || IsText(first.get())))
+    if (first && (!PyArray_IsAnyScalar(first.get()) || IsText(first.get()))) {
       return false;
+    }
   }
   return true;
 }
@@ -147,7 +147,7 @@ absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require) {
   PyTypeObject* type = Py_TYPE(object);
   ExchangeTable table = KnownExchangeTable(type);
   if (table.api == nullptr) {
-    if (PyArray_Check(object)) return OpenArray(object, require);
+    if (PyArray_Check(object)) return OpenAnyArray(object, require);
     if (IsPackageTensor(type)) return OpenPackageTensor(object, require);
     if (PyCapsule_CheckExact(object)) {
       return DefinedOn(require.stream, OpenCapsule(object));
@@ -184,15 +184,6 @@ absl::StatusOr<Source> OpenSource(PyObject* object, const Require& require) {
 absl::StatusOr<Tensor> FinishOpened(PyObject* object, const Source& source,
                                     const Require& require) {
   const Tensor& opened = source.held.tensor;
-  // The tensor of a list was made for this call, so it needs no alias.
-  if (IsListOrTuple(object) && source.facts.private_copy &&
-      !source.facts.byte_swapped &&
-      source.facts.must_copy == CopyReason::kNone && AllowsCopy(require) &&
-      Meets(opened.view(), require)) {
-    TensorAccess::Get(opened)->copy_reason = source.facts.copied;
-    CountCopy(opened.view().nbytes());
-    return opened;
-  }
   if (!HasStreamEvent(opened) && !NDBRIDGE_FAULT("import_does_not_wait")) {
     NDBRIDGE_RETURN_IF_ERROR(AwaitReady(opened, WithoutGil));
   }

@@ -47,7 +47,18 @@ absl::Status CopyBytes(char* out, const char* data, int64_t bytes);
 absl::StatusOr<bool> IsPlainSequence(PyObject* object);
 absl::StatusOr<Source> OpenValues(PyObject* values, const Require& require);
 
-// Those, or whatever else NumPy turns into an array.
+// The nested lists of an ndarray of objects that begins with no number and no
+// string. For any other ndarray, null.
+absl::StatusOr<PyRef> ListOfObjects(PyObject* array);
+
+// OpenValues for the items of a column, in a list that is not empty and that
+// nobody else has. It shares rows that are evenly spaced in one array.
+absl::StatusOr<Source> OpenRows(PyObject* rows, const Require& require);
+
+// OpenArray, or OpenRows for such objects.
+absl::StatusOr<Source> OpenAnyArray(PyObject* array, const Require& require);
+
+// A scalar or a sequence, or whatever else NumPy turns into an array.
 absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
                                         const Require& require);
 

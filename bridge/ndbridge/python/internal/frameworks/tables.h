@@ -7,7 +7,9 @@
 #include <Python.h>
 
 #include <cstdint>
+#include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "ndbridge/convert/require.h"
 #include "ndbridge/python/internal/numpy/arrays.h"
@@ -25,10 +27,17 @@ absl::Status NullError(PyObject* table, int64_t row,
                        const char* column = nullptr);
 
 // A tensor whose second axis is the columns of `frame`, each imported by its
-// own rules, in the dtype that NumPy finds for them all. `items` is an iterable
-// of at least one pair of a name and a column.
-absl::StatusOr<Source> StackColumns(PyObject* frame, PyObject* items,
-                                    const Require& require);
+// own rules, in the dtype that they all have in common. `open` opens a column
+// by its place among `names`.
+using ColumnOpener =
+    absl::FunctionRef<absl::StatusOr<Source>(int64_t, const Require&)>;
+absl::StatusOr<Source> JoinColumns(PyObject* frame,
+                                   absl::Span<const std::string> names,
+                                   ColumnOpener open, const Require& require);
+
+// The same for `items`, an iterable of pairs of a name and a column.
+absl::StatusOr<Source> JoinColumns(PyObject* frame, PyObject* items,
+                                   const Require& require);
 
 // A frame, column, index or array of pandas that its `__array__` would turn
 // into Python objects, or whose nulls it would turn into NaN. For any other

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <string_view>
 
@@ -40,15 +39,6 @@ constexpr ArrowLeaf kArrowLeaves[] = {
     {"Z", DType::kString, ColumnType::Text::kOffsets64},
     {"vu", DType::kString, ColumnType::Text::kViews},
     {"vz", DType::kString, ColumnType::Text::kViews}};
-
-// Arrow only recommends alignment.
-template <class T>
-T LoadAt(const void* buffer, int64_t index) {
-  T value;
-  std::memcpy(&value, static_cast<const char*>(buffer) + index * sizeof(T),
-              sizeof value);
-  return value;
-}
 
 // Metadata is a count of pairs, and then each key and value after its length.
 std::optional<std::string_view> FindMetadata(const ArrowType& type,
@@ -141,18 +131,6 @@ std::optional<std::string_view> OffsetString(const ArrowChunk& leaf,
                           end - start);
 }
 
-// Empty unless the type is a list of a fixed size.
-std::optional<int64_t> ListSizeOf(const ArrowType& type) {
-  int64_t size = 0;
-  if (type.format == nullptr ||
-      !std::string_view(type.format).starts_with("+w:") ||
-      !absl::SimpleAtoi(type.format + 3, &size) || size < 0 ||
-      type.child_count != 1 || ChildOf(type, 0) == nullptr) {
-    return std::nullopt;
-  }
-  return size;
-}
-
 std::optional<Encoding> EncodingOf(const ArrowType& type) {
   const bool runs = type.dictionary == nullptr;
   if (runs &&
@@ -216,12 +194,9 @@ using NullRow = absl::StatusOr<std::optional<int64_t>>;
 // `start` includes the chunk's offset, here and below.
 std::optional<int64_t> SearchBitmap(const ArrowChunk& chunk, int64_t start,
                                     int64_t count) {
-  if (chunk.null_count == 0 || chunk.buffer_count < 1 ||
-      chunk.buffers == nullptr || chunk.buffers[0] == nullptr) {
-    return std::nullopt;
-  }
-  for (int64_t i = 0; i < count; ++i) {
-    if (!BitAt(chunk.buffers[0], start + i)) return i;
+  const void* bits = ValidityOf(chunk);
+  for (int64_t i = 0; bits != nullptr && i < count; ++i) {
+    if (!BitAt(bits, start + i)) return i;
   }
   return std::nullopt;
 }
@@ -266,6 +241,36 @@ NullRow SearchChildren(const ArrowType& type, const ArrowChunk& chunk,
   return row;
 }
 
+// For lists that vary. Rows whose items are consecutive are searched together.
+NullRow SearchLists(const ArrowType& items, const ListLevel& level,
+                    const RowRange& rows, size_t depth) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckLists(rows, level));
+  const ArrowChunk& child = *rows.chunk->children[0];
+  if (items.dictionary == nullptr && FindLeaf(&items) != nullptr &&
+      ValidityOf(child) == nullptr) {
+    return std::nullopt;
+  }
+  const auto items_of = [&](int64_t row) {
+    return ItemsOfRow(*rows.chunk, level, rows.first + row);
+  };
+  for (int64_t row = 0, end = 0; row < rows.count; row = end) {
+    RowRange all = {&child, items_of(row).first, 0};
+    for (; end < rows.count; ++end) {
+      const RowRange next = items_of(end);
+      if (next.count < 0) return MalformedList();
+      if (next.first != all.first + all.count) break;
+      all.count += next.count;
+    }
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const std::optional<int64_t> item,
+        FindNullRow(items, child, all.first, all.count, depth + 1));
+    if (!item.has_value()) continue;
+    for (int64_t left = *item; (left -= items_of(row).count) >= 0;) ++row;
+    return row;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 absl::Status MalformedChunk(const char* what) {
@@ -286,6 +291,41 @@ bool IsStruct(const ArrowType& type) {
   return type.format != nullptr && type.format == std::string_view("+s");
 }
 
+std::optional<std::string_view> ExtensionOf(const ArrowType& type) {
+  return FindMetadata(type, "ARROW:extension:name");
+}
+
+std::optional<ListLevel> ListLevelOf(const ArrowType& type) {
+  using enum ListLevel::Form;
+  if (type.format == nullptr || type.child_count != 1 ||
+      ChildOf(type, 0) == nullptr) {
+    return std::nullopt;
+  }
+  const std::string_view format = type.format;
+  const bool wide = format.ends_with('L');
+  if (format == "+l" || format == "+L") return ListLevel{kOffsets, wide};
+  if (format == "+vl" || format == "+vL") return ListLevel{kViews, wide};
+  if (int64_t size = 0; format.starts_with("+w:") &&
+                        absl::SimpleAtoi(type.format + 3, &size) && size >= 0) {
+    return ListLevel{kFixed, false, size};
+  }
+  return std::nullopt;
+}
+
+absl::Status CheckLists(const RowRange& rows, const ListLevel& level) {
+  const ArrowChunk& chunk = *rows.chunk;
+  NDBRIDGE_RETURN_IF_ERROR(CheckRows(chunk, rows.first, rows.count));
+  if (ChildOf(chunk, 0) == nullptr)
+    return MalformedChunk("the values of its lists are missing");
+  const int last = level.form == ListLevel::Form::kViews ? 2 : 1;
+  if (level.form != ListLevel::Form::kFixed &&
+      (chunk.buffer_count <= last || chunk.buffers == nullptr ||
+       chunk.buffers[1] == nullptr || chunk.buffers[last] == nullptr)) {
+    return MalformedChunk("a buffer is missing");
+  }
+  return CheckRows(*chunk.children[0], 0, 0);
+}
+
 NullRow FindNullRow(const ArrowType& type, const ArrowChunk& chunk,
                     int64_t first, int64_t count, size_t depth) {
   if (count == 0) return std::nullopt;
@@ -302,20 +342,24 @@ NullRow FindNullRow(const ArrowType& type, const ArrowChunk& chunk,
   NullRow inner = std::optional<int64_t>();
   if (const std::optional<Encoding> encoding = EncodingOf(type)) {
     inner = SearchEncoded(type, *encoding, chunk, start, count, depth);
-  } else if (const std::optional<int64_t> size =
-                 IsStruct(type) ? 1 : ListSizeOf(type)) {
-    inner = SearchChildren(type, chunk, *size, start, count, depth);
+  } else if (IsStruct(type)) {
+    inner = SearchChildren(type, chunk, 1, start, count, depth);
+  } else if (const std::optional<ListLevel> level = ListLevelOf(type)) {
+    inner = level->form == ListLevel::Form::kFixed
+                ? SearchChildren(type, chunk, level->size, start, count, depth)
+                : SearchLists(*type.children[0], *level, {&chunk, first, count},
+                              depth);
   }
   return !inner.ok() || inner->has_value() ? inner : own;
 }
 
 std::optional<ColumnType> ReadColumnType(const ArrowType& type) {
   ColumnType column;
-  for (const ArrowType* level = &type; column.list_sizes.size() < kMaxRank;) {
+  for (const ArrowType* level = &type; column.lists.size() < kMaxRank;) {
     const ArrowLeaf* leaf =
         level->dictionary == nullptr ? FindLeaf(level) : nullptr;
     // An extension gives its storage another meaning.
-    if (const auto name = FindMetadata(*level, "ARROW:extension:name")) {
+    if (const auto name = ExtensionOf(*level)) {
       if (*name == "arrow.bool8" && leaf != nullptr &&
           leaf->dtype == DType::kInt8) {
         column.dtype = DType::kBool;
@@ -334,8 +378,8 @@ std::optional<ColumnType> ReadColumnType(const ArrowType& type) {
     if (column.encoding.has_value()) break;
     if (column.encoding = EncodingOf(*level); column.encoding.has_value()) {
       level = &EncodedType(*level);
-    } else if (const std::optional<int64_t> size = ListSizeOf(*level)) {
-      column.list_sizes.push_back(*size);
+    } else if (const std::optional<ListLevel> list = ListLevelOf(*level)) {
+      column.lists.push_back(*list);
       level = level->children[0];
     } else {
       break;
@@ -344,21 +388,11 @@ std::optional<ColumnType> ReadColumnType(const ArrowType& type) {
   return std::nullopt;
 }
 
-absl::StatusOr<ChunkValues> FindValues(const ArrowChunk& chunk,
+absl::StatusOr<ChunkValues> FindValues(const RowRange& rows,
                                        const ColumnType& type) {
-  ChunkValues values = {&chunk, 0, chunk.length, nullptr};
-  for (size_t depth = 0;; ++depth) {
-    const ArrowChunk& level = *values.leaf;
-    NDBRIDGE_RETURN_IF_ERROR(CheckRows(level, values.first, values.count));
-    values.first += level.offset;
-    if (depth == type.list_sizes.size()) break;
-    values.leaf = ChildOf(level, 0);
-    if (values.leaf == nullptr ||
-        MulOverflows(values.first, type.list_sizes[depth], &values.first) ||
-        MulOverflows(values.count, type.list_sizes[depth], &values.count)) {
-      return MalformedChunk("the values of its lists are missing");
-    }
-  }
+  NDBRIDGE_RETURN_IF_ERROR(CheckRows(*rows.chunk, rows.first, rows.count));
+  ChunkValues values = {rows.chunk, rows.chunk->offset + rows.first, rows.count,
+                        nullptr};
   if (type.encoding.has_value()) {
     values.encoded = values.leaf;
     NDBRIDGE_ASSIGN_OR_RETURN(values.leaf,
