@@ -27,6 +27,13 @@ foreach(peer nanobind pybind11)
   target_compile_options(bench_kernels_${peer} PRIVATE -falign-loops=64)
 endforeach()
 
+foreach(peer nanobind pybind11)
+  _ndbridge_add_table_module(bench_sparse_${peer} EXCLUDE_FROM_ALL modules/sparse.cc)
+  set_target_properties(bench_sparse_${peer} PROPERTIES NDBRIDGE_FULL_API ON)
+  target_compile_definitions(bench_sparse_${peer} PRIVATE BENCH_${peer})
+  target_link_libraries(bench_sparse_${peer} PRIVATE peer_${peer} peer_eigen)
+endforeach()
+
 _ndbridge_add_table_module(bench_operators EXCLUDE_FROM_ALL modules/operators.cc)
 target_compile_options(bench_operators PRIVATE -falign-loops=64)
 
@@ -57,4 +64,5 @@ target_link_libraries(bench_workers PRIVATE ndbridge::worker)
 add_custom_target(benchmarks
   DEPENDS bench_embed bench_workers bench_ndbridge bench_floor bench_nanobind bench_pybind11
           bench_nanobind_casters bench_pybind11_casters bench_ndb bench_split bench_tvm_ffi
-          bench_kernels_nanobind bench_kernels_pybind11 bench_operators example_onnx)
+          bench_kernels_nanobind bench_kernels_pybind11 bench_sparse_nanobind bench_sparse_pybind11
+          bench_operators example_onnx)

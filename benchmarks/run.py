@@ -17,6 +17,7 @@ SECTIONS = (
     "torch_crossings",
     "lists",
     "casters",
+    "sparse_matrices",
     "kernel_calls",
     "operators",
     "rms_norm",

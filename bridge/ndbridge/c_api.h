@@ -656,6 +656,40 @@ typedef struct ndb_blocks_spec {
   int32_t dtype;
 } ndb_blocks_spec;
 
+// Whether a sparse matrix's entries are stored by row, or by column.
+enum ndb_sparse_format { NDB_ANY_FORMAT = 0, NDB_CSR = 1, NDB_CSC = 2 };
+
+// A sparse matrix, as three tensors of rank 1. In NDB_CSR, row `i` has the
+// entries from `indptr[i]` up to `indptr[i + 1]`, and `indices` has the column
+// of each. In NDB_CSC, rows and columns change places.
+typedef struct ndb_sparse {
+  size_t struct_size;
+  int64_t rows;
+  int64_t columns;
+  ndb_tensor* indptr;
+  ndb_tensor* indices;
+  ndb_tensor* values;
+  int32_t format;  // NDB_CSR or NDB_CSC.
+  // In a result, the ndb_copy_reason for which any part was copied. For entries
+  // that had to be sorted or summed, that is NDB_REASON_ORDER.
+  int32_t copy_reason;
+} ndb_sparse;
+
+// What your code needs of a sparse matrix. The default accepts any.
+typedef struct ndb_sparse_require {
+  size_t struct_size;
+  int32_t format;  // An ndb_sparse_format.
+  int32_t dtype;   // Other values are cast, as for ndb_require.
+  // From NDB_INT8 to NDB_INT64. It must be able to hold the number of rows, of
+  // columns and of entries.
+  int32_t index_dtype;
+  // Set this if you will write to the values. They are then copied only for
+  // NDB_COPY_ALWAYS. The indices may still be converted.
+  int32_t writable;
+  int32_t copy;        // An ndb_copy.
+  int32_t same_dtype;  // Set this to refuse values that would need a cast.
+} ndb_sparse_require;
+
 // Limits on one call into Python. They cannot interrupt every kind of Python
 // code: see docs/embedding.md.
 typedef struct ndb_call_options {
@@ -1192,6 +1226,38 @@ typedef struct ndb_api {
   // is an unchanged import of that ndarray or `ndbridge.Tensor`. Otherwise
   // returns 0, or -1 with a Python exception set.
   int32_t (*is_unchanged)(const ndb_tensor* tensor, PyObject* object);
+
+  // ---- Sparse matrices. This one may be called on any thread.
+  // A `result` has three new references, which the caller must each pass to
+  // `release`. It is canonical: its tensors are contiguous on the CPU and have
+  // no spare elements, both index tensors have the same signed dtype, every
+  // index is in range, and the indices of each row of NDB_CSR strictly
+  // increase. `require` may be NULL. docs/sparse.md has more.
+
+  // Checks `matrix`, and makes one that meets `require`. It shares each part
+  // that it can, and never changes `matrix`. Duplicate entries are summed, and
+  // elements after the last entry are ignored. A malformed matrix is an
+  // NDB_VALUE_ERROR, and too small an index type an NDB_OVERFLOW_ERROR.
+  ndb_error* (*sparse_conform)(const ndb_sparse* matrix,
+                               const ndb_sparse_require* require,
+                               ndb_sparse* result);
+
+  // ---- These two need the GIL.
+
+  // The same for a sparse matrix in any format of SciPy's or torch's. Unless
+  // `require` has NDB_COPY_ALWAYS, the indices are read-only, and so are values
+  // that it does not require to be writable. Python can still write to shared
+  // indices, so ask for a copy of a matrix that you keep.
+  ndb_error* (*sparse_from_python)(PyObject* object,
+                                   const ndb_sparse_require* require,
+                                   ndb_sparse* result);
+  // Takes over the three references in `matrix`, even if its check fails, and
+  // returns a `csr_array` or a `csc_array` of SciPy's. `like` is NULL, or what
+  // `to_python_like` takes. If it stands for torch, the result is torch's. If
+  // it is a `scipy.sparse.spmatrix`, or such a class, the result is one too.
+  // Both libraries change the parts in place, so the result is a copy unless
+  // all three are writable, and those were their last references.
+  PyObject* (*sparse_to_python)(const ndb_sparse* matrix, PyObject* like);
 } ndb_api;
 
 // Returns the table of the runtime that is linked into this binary. The

@@ -18,6 +18,7 @@
 #include "ndbridge/convert/conform.h"
 #include "ndbridge/convert/copy.h"
 #include "ndbridge/convert/quantize.h"
+#include "ndbridge/convert/sparse.h"
 #include "ndbridge/core/access.h"
 #include "ndbridge/core/dlpack.h"
 #include "ndbridge/core/tensor.h"
@@ -31,6 +32,7 @@
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/py_ref.h"
 #include "ndbridge/python/release.h"
+#include "ndbridge/python/sparse.h"
 #include "ndbridge/python/to_numpy.h"
 #include "ndbridge/python/values.h"
 // IWYU pragma: end_exports

@@ -167,6 +167,10 @@ cdef extern from "ndbridge/c_api.h":
         NDB_PARAMETER_COMMON_DTYPE
         NDB_PARAMETER_INPUT
         NDB_PARAMETER_ITEMS
+    enum ndb_sparse_format:
+        NDB_ANY_FORMAT
+        NDB_CSR
+        NDB_CSC
     ctypedef struct ndb_tensor
     ctypedef struct ndb_error
     ctypedef struct ndb_argument
@@ -309,6 +313,23 @@ cdef extern from "ndbridge/c_api.h":
         int32_t block_rank
         int32_t part_count
         int32_t dtype
+    ctypedef struct ndb_sparse:
+        size_t struct_size
+        int64_t rows
+        int64_t columns
+        ndb_tensor* indptr
+        ndb_tensor* indices
+        ndb_tensor* values
+        int32_t format
+        int32_t copy_reason
+    ctypedef struct ndb_sparse_require:
+        size_t struct_size
+        int32_t format
+        int32_t dtype
+        int32_t index_dtype
+        int32_t writable
+        int32_t copy
+        int32_t same_dtype
     ctypedef struct ndb_call_options:
         size_t struct_size
         int64_t timeout_ns
@@ -419,5 +440,8 @@ cdef extern from "ndbridge/c_api.h":
         object (*operator_to_python)(const ndb_operator* op)
         ndb_error* (*operator_from_python)(object obj, const ndb_operator** result) noexcept
         int32_t (*is_unchanged)(const ndb_tensor* tensor, PyObject* obj) noexcept nogil
+        ndb_error* (*sparse_conform)(const ndb_sparse* matrix, const ndb_sparse_require* require, ndb_sparse* result) noexcept nogil
+        ndb_error* (*sparse_from_python)(object obj, const ndb_sparse_require* require, ndb_sparse* result) noexcept
+        object (*sparse_to_python)(const ndb_sparse* matrix, object like)
     const ndb_api* ndb_import() except NULL
     const ndb_api* ndb_import_package() except NULL

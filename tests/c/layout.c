@@ -164,7 +164,26 @@ AT(ndb_blocks_spec, block_rank, 44);
 AT(ndb_blocks_spec, part_count, 48);
 AT(ndb_blocks_spec, dtype, 52);
 
-SIZE(ndb_api, 824);
+SIZE(ndb_sparse, 56);
+AT(ndb_sparse, struct_size, 0);
+AT(ndb_sparse, rows, 8);
+AT(ndb_sparse, columns, 16);
+AT(ndb_sparse, indptr, 24);
+AT(ndb_sparse, indices, 32);
+AT(ndb_sparse, values, 40);
+AT(ndb_sparse, format, 48);
+AT(ndb_sparse, copy_reason, 52);
+
+SIZE(ndb_sparse_require, 32);
+AT(ndb_sparse_require, struct_size, 0);
+AT(ndb_sparse_require, format, 8);
+AT(ndb_sparse_require, dtype, 12);
+AT(ndb_sparse_require, index_dtype, 16);
+AT(ndb_sparse_require, writable, 20);
+AT(ndb_sparse_require, copy, 24);
+AT(ndb_sparse_require, same_dtype, 28);
+
+SIZE(ndb_api, 848);
 AT(ndb_api, struct_size, 0);
 AT(ndb_api, version, 8);
 AT(ndb_api, dtype_count, 12);
@@ -269,6 +288,9 @@ AT(ndb_api, operator_run, 792);
 AT(ndb_api, operator_to_python, 800);
 AT(ndb_api, operator_from_python, 808);
 AT(ndb_api, is_unchanged, 816);
+AT(ndb_api, sparse_conform, 824);
+AT(ndb_api, sparse_from_python, 832);
+AT(ndb_api, sparse_to_python, 840);
 
 IS(NDB_MAX_RANK, 64);
 IS(NDB_MAX_OPERANDS, 16);
@@ -421,3 +443,7 @@ IS(NDB_PARAMETER_IN_PLACE, 1);
 IS(NDB_PARAMETER_COMMON_DTYPE, 2);
 IS(NDB_PARAMETER_INPUT, 4);
 IS(NDB_PARAMETER_ITEMS, 8);
+
+IS(NDB_ANY_FORMAT, 0);
+IS(NDB_CSR, 1);
+IS(NDB_CSC, 2);

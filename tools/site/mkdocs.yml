@@ -31,6 +31,7 @@ nav:
       - operators.md
       - frameworks.md
       - adapters.md
+      - sparse.md
       - moving.md
   - Writing a runtime:
       - arrays.md

@@ -22,6 +22,7 @@ const ndb_api* ndb_linked_api() {
     c::AddKernelEntries(api);
     c::AddOperatorEntries(api);
     c::AddBlockEntries(api);
+    c::AddSparseEntries(api);
     c::AddCallbackEntries(api);
     c::AddClassEntries(api);
     return api;

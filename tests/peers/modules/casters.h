@@ -196,6 +196,7 @@ inline void DefineOwnTests(lib::module_& m) {
   });
   m.def("same_blocks",
         [](absl::StatusOr<ndbridge::BlockTensor> x) { return x; });
+  m.def("same_sparse", [](ndbridge::SparseMatrix x) { return x; });
   m.def("same_callback", [](ndbridge::Callback callback) { return callback; });
   m.def(
       "call_on_a_worker",

@@ -28,6 +28,7 @@
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/py_ref.h"
 #include "ndbridge/python/release.h"
+#include "ndbridge/python/sparse.h"
 #include "ndbridge/python/to_numpy.h"
 
 namespace ndbridge::inline v1 {
@@ -54,7 +55,8 @@ concept Adoptable =
 template <class T>
 concept TensorLike =
     std::is_same_v<T, Tensor> || std::is_same_v<T, BlockTensor> ||
-    std::is_same_v<T, Callback> || Adoptable<T> || Describable<T>;
+    std::is_same_v<T, SparseMatrix> || std::is_same_v<T, Callback> ||
+    Adoptable<T> || Describable<T>;
 
 inline ndb::Error ToNdb(const absl::Status& status) {
   return {ndb_linked_api(), c::NewError(status)};
@@ -264,6 +266,25 @@ struct Marshaller<BlockTensor>
   }
   static PyObject* Export(const BlockTensor& blocks) {
     return ReturnOrRaise(BlocksToPython(blocks));
+  }
+};
+
+template <>
+struct Marshaller<SparseMatrix>
+    : MarshallerOf<SparseMatrix, ndb::internal::Form::kSparse> {
+  static constexpr ndb::internal::Annotation kAnnotation = {
+      .other = "scipy.sparse.sparray"};
+
+  template <class Value>
+  static ndb::Error Import(Value& value, PyObject* object, bool convert) {
+    absl::StatusOr<SparseMatrix> matrix = SparseFromPython(
+        object, {.copy = convert ? Copy::kIfNeeded : Copy::kNever});
+    if (!matrix.ok()) return ToNdb(matrix.status());
+    value.emplace(*std::move(matrix));
+    return {};
+  }
+  static PyObject* Export(SparseMatrix matrix) {
+    return ReturnOrRaise(SparseToPython(std::move(matrix)));
   }
 };
 

@@ -20,6 +20,7 @@ void AddRunEntries(ndb_api& api);
 void AddKernelEntries(ndb_api& api);
 void AddOperatorEntries(ndb_api& api);
 void AddBlockEntries(ndb_api& api);
+void AddSparseEntries(ndb_api& api);
 void AddCallbackEntries(ndb_api& api);
 void AddClassEntries(ndb_api& api);
 

@@ -113,6 +113,8 @@ class Argument {
       if (!handle) return handle.error();
       value_.emplace(*std::move(handle));
       return {};
+    } else if constexpr (kForm == Form::kSparse) {
+      return Marshaller::Import(value_, object, convert);
     } else {
       const uint32_t flags =
           (convert ? uint32_t{NDB_ARGUMENT_CONVERT} : 0) |

@@ -15,7 +15,8 @@
 // A tensor also has `TensorOf(value)`. A class has `Traits`, `Parent`,
 // `kDescribes`, `DataOf(value)`, `ElementRangeOf(value)`, `Wrap(value)` and
 // `Export(value)`, which moves from it. A handle has only `Import(object)` and
-// `Export(value)`.
+// `Export(value)`. A sparse matrix has only `Import(value, object, convert)`
+// and `Export(value)`.
 
 #ifndef NDBRIDGE_NDB_INTERNAL_CASTING_H_
 #define NDBRIDGE_NDB_INTERNAL_CASTING_H_
@@ -40,6 +41,7 @@ enum class Form : uint8_t {
   kTyped,   // Its type says what it needs, and whether it writes.
   kClass,   // A user's class, which may borrow the memory that it is given.
   kHandle,  // A block tensor or a callback.
+  kSparse,  // A sparse matrix.
 };
 
 enum class Loaded : uint8_t {

@@ -24,12 +24,23 @@ struct WithoutResult<Result<T>> {
   using Type = T;
 };
 
+// ndb/sparse.h has the rest of these.
+template <class T>
+struct SparseKind {};
+template <class T>
+struct SparseMarshaller;
+template <class T, class = void>
+inline constexpr bool kIsSparse = false;
+template <class T>
+inline constexpr bool
+    kIsSparse<T, std::void_t<decltype(SparseKind<T>::kFormat)>> = true;
+
 // The types that get a caster: these, alone or in a Result.
 template <class T, class Plain = typename WithoutResult<T>::Type>
 inline constexpr bool kHasCaster =
     std::is_same_v<Plain, Tensor> || std::is_same_v<Plain, BlockTensor> ||
     std::is_same_v<Plain, Callback> || kIsArray<Plain> || kAdopts<Plain> ||
-    kDescribes<Plain>;
+    kDescribes<Plain> || kIsSparse<Plain>;
 
 template <class T, Form kItsForm>
 struct MarshallerOf : MarshallerBase<T, kItsForm> {
@@ -133,8 +144,10 @@ struct Marshaller<Callback> : MarshallerOf<Callback, Form::kHandle> {
   }
 };
 
-template <class T>
-using RulesOf = Rules<T, Marshaller<typename WithoutResult<T>::Type>>;
+template <class T, class Plain = typename WithoutResult<T>::Type>
+using RulesOf =
+    Rules<T, std::conditional_t<kIsSparse<Plain>, SparseMarshaller<Plain>,
+                                Marshaller<Plain>>>;
 
 }  // namespace internal
 

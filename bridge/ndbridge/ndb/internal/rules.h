@@ -182,6 +182,8 @@ struct Rules {
       return Rules<Plain, Marshaller>::Cast(*std::forward<U>(value), policy);
     } else if constexpr (Marshaller::kForm == Form::kHandle) {
       return value ? Marshaller::Export(value) : Py_NewRef(Py_None);
+    } else if constexpr (Marshaller::kForm == Form::kSparse) {
+      return Marshaller::Export(std::forward<U>(value));
     } else if constexpr (Marshaller::kForm != Form::kClass) {
       return CastTensor(Marshaller::TensorOf(std::forward<U>(value)),
                         Marshaller::kReadOnly, policy);

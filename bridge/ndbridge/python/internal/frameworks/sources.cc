@@ -18,6 +18,7 @@
 #include "ndbridge/python/internal/dlpack/gpu_sources.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
+#include "ndbridge/python/internal/frameworks/scipy.h"
 #include "ndbridge/python/internal/frameworks/torch/tracers.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/strings.h"
@@ -102,7 +103,10 @@ absl::StatusOr<Source> OpenThroughProtocols(PyObject* object,
                             OptionalAttribute(object, cuda_array));
   if (interface)
     return OpenCudaArray(object, interface.get(), require.stream.ordered);
-  return OpenThroughNumpy(object, require);
+  absl::StatusOr<Source> source = OpenThroughNumpy(object, require);
+  if (IsOrdinaryError(source.status()) && IsScipySparse(Py_TYPE(object)))
+    source = TypeError("got a sparse matrix; pass its .toarray() instead");
+  return source;
 }
 
 // For `source`, which a table gave on a device. A table does not synchronize,
