@@ -44,7 +44,7 @@ if(NDBRIDGE_CUDA AND NDBRIDGE_CUDA_INCLUDE_DIR)
   target_compile_definitions(ndbridge_cuda PRIVATE NDBRIDGE_HAS_CUDA)
 endif()
 
-_ndbridge_library(convert PUBLIC ndbridge_cuda absl::function_ref)
+_ndbridge_library(convert PUBLIC ndbridge_cuda absl::function_ref PRIVATE absl::civil_time)
 _ndbridge_library(blocks PUBLIC ndbridge_convert)
 add_library(ndbridge::convert ALIAS ndbridge_blocks)  # For convert/block_tensor.h.
 

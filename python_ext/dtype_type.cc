@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <string_view>
 
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/python/internal/numpy/dtypes.h"
 #include "python_ext/arguments.h"
@@ -15,7 +16,7 @@ struct Object {
   DType dtype;
 };
 
-Object* objects[internal::kDTypeCount];
+PyObject* objects[internal::kDTypeCount];
 
 const DTypeInfo& InfoOf(PyObject* self) {
   return Info(reinterpret_cast<Object*>(self)->dtype);
@@ -23,12 +24,6 @@ const DTypeInfo& InfoOf(PyObject* self) {
 
 PyObject* GetName(PyObject* self) {
   return PyUnicode_FromString(InfoOf(self).name);
-}
-
-absl::StatusOr<PyRef> GetNumpy(PyObject* self) {
-  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * descriptor,
-                            internal::DescriptorOf(InfoOf(self).dtype));
-  return PyRef::NewRef(descriptor);
 }
 
 // As with np.dtype, `tensor.dtype == "float32"` holds.
@@ -74,7 +69,8 @@ PyGetSetDef dtype_properties[] = {
      nullptr, "The width of one packed element."},
     {"numpy",
      [](PyObject* self, void*) {
-       return Enter([&] { return GetNumpy(self); });
+       return Enter(
+           [&] { return internal::NewDescriptor(InfoOf(self).dtype); });
      },
      nullptr, "The np.dtype that arrays of this type have."},
     {}};
@@ -101,12 +97,19 @@ PyTypeObject type = {
     .tp_getset = dtype_properties,
 };
 
+PyObject* NewObject(DType dtype) {
+  Object* object = PyObject_New(Object, &type);
+  if (object == nullptr) return nullptr;
+  object->dtype = dtype;
+  return &object->header;
+}
+
 absl::StatusOr<PyRef> Lookup(const Call& call) {
   static constinit Name names[] = {"name_or_numpy_dtype"};
   NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
                             Bind("dtype", call, names, {0, 1, 1}));
   NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ParseDType(values[0]));
-  return PyRef::NewRef(DTypeObject(dtype));
+  return Checked(DTypeObject(dtype));
 }
 
 // A program may make an array of each, so a type that the installed ml_dtypes
@@ -117,8 +120,8 @@ absl::StatusOr<PyRef> All(PyObject* /*module*/) {
     absl::Status shown = internal::DescriptorOf(info.dtype).status();
     if (absl::IsInvalidArgument(shown)) continue;
     if (!shown.ok() && !internal::IsOrdinaryError(shown)) return shown;
-    NDBRIDGE_RETURN_IF_ERROR(
-        CheckedCode(PyList_Append(all.get(), DTypeObject(info.dtype))));
+    NDBRIDGE_RETURN_IF_ERROR(CheckedCode(
+        PyList_Append(all.get(), objects[static_cast<size_t>(info.dtype)])));
   }
   return Checked(PyList_AsTuple(all.get()));
 }
@@ -132,7 +135,8 @@ The DType for a name such as 'qint8', or for anything that np.dtype takes.
 Raises TypeError if tensors cannot have that type.)"),
     Method<All>("dtypes",
                 "dtypes()\n--\n\nEvery DType that the installed ml_dtypes can "
-                "show, in a tuple."),
+                "show, in a tuple.\n\nRecords, times and fixed strings are not "
+                "among them."),
     {}};
 
 }  // namespace
@@ -140,17 +144,17 @@ Raises TypeError if tensors cannot have that type.)"),
 absl::Status AddDTypes(PyObject* module) {
   NDBRIDGE_RETURN_IF_ERROR(CheckedCode(PyModule_AddType(module, &type)));
   for (const DTypeInfo& info : AllDTypes()) {
-    Object*& object = objects[static_cast<size_t>(info.dtype)];
-    if (object != nullptr) continue;
-    object = PyObject_New(Object, &type);
+    PyObject*& object = objects[static_cast<size_t>(info.dtype)];
+    if (object == nullptr) object = NewObject(info.dtype);
     if (object == nullptr) return StatusFromPythonError();
-    object->dtype = info.dtype;
   }
   return CheckedCode(PyModule_AddFunctions(module, dtype_functions));
 }
 
 PyObject* DTypeObject(DType dtype) {
-  return &objects[static_cast<size_t>(dtype)]->header;
+  if (internal::IsInTable(dtype))
+    return Py_NewRef(objects[static_cast<size_t>(dtype)]);
+  return NewObject(dtype);
 }
 
 absl::StatusOr<DType> ParseDType(PyObject* value) {
@@ -159,7 +163,9 @@ absl::StatusOr<DType> ParseDType(PyObject* value) {
   if (PyUnicode_Check(value)) {
     NDBRIDGE_ASSIGN_OR_RETURN(const std::string_view name,
                               internal::Utf8(value));
-    if (const auto dtype = DTypeFromName(name)) return *dtype;
+    absl::StatusOr<DType> dtype = internal::ParseDTypeName(name);
+    // NumPy has names of its own, but none for a record looks like ours.
+    if (dtype.ok() || name.starts_with('{')) return dtype;
   }
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef descriptor,
                             internal::ToDescriptor(value));

@@ -13,7 +13,8 @@ namespace ndbridge::python_ext {
 // Adds DType, dtype and dtypes to `module`.
 absl::Status AddDTypes(PyObject* module);
 
-// The one object for `dtype`, borrowed for ever.
+// A new reference. Only for a record, a time or a fixed string can it be null,
+// with an exception set.
 PyObject* DTypeObject(DType dtype);
 
 // From a name, a DType, or anything that np.dtype takes.

@@ -29,12 +29,15 @@ absl::StatusOr<PyRef> ToBytes(PyObject* tensor) {
   if (dense.view().dtype == DType::kString) {
     return internal::TypeError("strings have no plain bytes");
   }
+  // The padding of records may hold stale bytes, or fields that a view hides.
+  const bool padded = internal::IsPadded(dense.view().dtype);
   const bool f =
       !dense.view().HasOrder(Order::kC) && dense.view().HasOrder(Order::kF);
   NDBRIDGE_ASSIGN_OR_RETURN(
-      dense,
-      internal::ConformSource(dense, {.order = f ? Order::kF : Order::kC}, {},
-                              internal::WithoutGil));
+      dense, internal::ConformSource(
+                 dense, {.order = f ? Order::kF : Order::kC},
+                 {.must_copy = padded ? CopyReason::kDType : CopyReason::kNone},
+                 internal::WithoutGil));
   NDBRIDGE_RETURN_IF_ERROR(internal::AwaitReady(dense, internal::WithoutGil));
   const int64_t length = dense.view().nbytes();
   const int64_t stride = 1;

@@ -162,7 +162,7 @@ absl::StatusOr<PyRef> NewQuantization(const Quantization& q, DType dtype) {
                   : Py_BuildValue("OOO", PyTuple_GET_ITEM(scales.get(), 0),
                                   PyTuple_GET_ITEM(zeros.get(), 0), Py_None)));
   return Checked(PyObject_CallFunction(
-      reinterpret_cast<PyObject*>(quantization_type), "O{sOsO}", items.get(),
+      reinterpret_cast<PyObject*>(quantization_type), "O{sNsO}", items.get(),
       quantization_fields[kDType].name, DTypeObject(dtype),
       quantization_fields[kFromRange].name,
       q.dtype.has_value() ? Py_True : Py_False));

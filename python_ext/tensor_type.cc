@@ -134,7 +134,7 @@ absl::StatusOr<PyRef> GetRank(const Tensor& t) {
   return Checked(PyLong_FromSize_t(t.view().rank()));
 }
 absl::StatusOr<PyRef> GetDType(const Tensor& t) {
-  return PyRef::NewRef(DTypeObject(t.view().dtype));
+  return Checked(DTypeObject(t.view().dtype));
 }
 absl::StatusOr<PyRef> GetBytes(const Tensor& t) {
   return Checked(PyLong_FromLongLong(t.view().nbytes()));

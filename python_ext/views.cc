@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
+#include "ndbridge/core/described.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "python_ext/dtype_type.h"
@@ -63,6 +65,13 @@ absl::StatusOr<Dims> ParseDims(const char* function, const Call& call,
 }  // namespace
 
 PyObject* GetItem(PyObject* self, PyObject* key) {
+  if (PyUnicode_Check(key) && !FieldsOf(TensorOf(self).view().dtype).empty()) {
+    return Enter([&]() -> absl::StatusOr<PyRef> {
+      NDBRIDGE_ASSIGN_OR_RETURN(const std::string_view name,
+                                internal::Utf8(key));
+      return NewTensorObject(SelectField(TensorOf(self), name));
+    });
+  }
   const bool several = PyTuple_Check(key);
   const size_t count = several ? PyTuple_GET_SIZE(key) : 1;
   // Every axis may be taken away, and as many added.

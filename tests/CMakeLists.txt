@@ -68,6 +68,9 @@ target_compile_options(ndb_probe PRIVATE -fno-exceptions -fno-rtti -Wpedantic -W
 _ndbridge_add_table_module(kernel_probe modules/kernel_probe.cc)
 target_compile_options(kernel_probe PRIVATE -O1 -fno-exceptions -fno-rtti -Wpedantic -Wconversion -Wshadow)
 
+_ndbridge_add_table_module(record_probe modules/record_probe.cc)
+target_compile_options(record_probe PRIVATE -O0 -fno-exceptions -fno-rtti -Wpedantic -Wconversion -Wshadow)
+
 _ndbridge_add_table_module(operator_probe modules/operator_probe.cc)
 target_compile_options(operator_probe PRIVATE -O1 -fno-rtti -Wpedantic -Wshadow)
 

@@ -56,6 +56,7 @@ KNOW_CUDA = ("cuda/", "c/", "ndbridge.h")
 STANDALONE = (
     "c_api.h",
     "core/call_options.h",
+    "core/internal/described_types.h",
     "core/internal/element_types.h",
     "core/internal/ownership.h",
     "fortran/",

@@ -117,6 +117,9 @@ typedef struct ndb_operator ndb_operator;
 
 // The element types, which docs/dtypes.md describes. A later runtime may have
 // more of them, so structs and entries hold a dtype as a plain integer.
+// Records, times and fixed strings get their numbers from `dtype_from_name` and
+// `record_dtype`. Such a number is valid for ever, but only with the table that
+// gave it, and cannot be in a set of dtypes.
 enum ndb_dtype {
   NDB_ANY_DTYPE = 0,
   // Generated from the dtype table by tools/generate.py.
@@ -175,6 +178,11 @@ enum ndb_dtype_kind {
   NDB_KIND_FLOAT = 3,
   NDB_KIND_COMPLEX = 4,
   NDB_KIND_OPAQUE = 5,  // Strings and resources.
+  // An int64 that counts the unit in the dtype's name. INT64_MIN is NaT.
+  NDB_KIND_DATETIME = 6,
+  NDB_KIND_TIMEDELTA = 7,
+  NDB_KIND_RECORD = 8,
+  NDB_KIND_CHARACTERS = 9,  // A fixed number of characters or raw bytes.
 };
 
 // Where memory is. The numbers are those of DLPack's DLDeviceType, and ndbridge
@@ -387,6 +395,17 @@ typedef struct ndb_dtype_info {
   int32_t tensorflow;       // TF_DataType.
   int32_t onnx;             // TensorProto.DataType.
 } ndb_dtype_info;
+
+// One field of a record. Write it as
+// `{"mass", offsetof(Particle, mass), NDB_FLOAT32}`.
+typedef struct ndb_field {
+  const char* name;
+  int64_t offset;  // In bytes, from the start of the record.
+  int32_t dtype;
+  // A sub-array has `rank` lengths, and is in C order.
+  int32_t rank;
+  const int64_t* shape;
+} ndb_field;
 
 enum ndb_allocate_flags {
   NDB_ALLOCATE_SHARED = 1,  // Use memory that other processes can map.
@@ -710,7 +729,7 @@ typedef struct ndb_call_options {
 typedef struct ndb_api {
   size_t struct_size;
   uint32_t version;             // The runtime's NDB_API_VERSION.
-  int32_t dtype_count;          // The runtime's dtypes are 1 to `dtype_count`.
+  int32_t dtype_count;          // The runtime's ndb_dtypes are 1 to this.
   const char* runtime_version;  // The runtime's NDB_VERSION.
 
   // ---- Errors. These may be called on any thread.
@@ -743,7 +762,8 @@ typedef struct ndb_api {
 
   // Fills in `info` for `dtype`. An unknown dtype is an NDB_TYPE_ERROR.
   ndb_error* (*dtype_info)(int32_t dtype, ndb_dtype_info* info);
-  // Looks up a name such as "bfloat16". An unknown name is an NDB_TYPE_ERROR.
+  // Looks up a name such as "bfloat16", "datetime64[ns]" or "char[8]". An
+  // unknown name is an NDB_TYPE_ERROR.
   ndb_error* (*dtype_from_name)(const char* name, int32_t* dtype);
   // Parses a device name such as "cpu" or "cuda:0".
   ndb_error* (*device_from_name)(const char* name, ndb_device* device);
@@ -1258,6 +1278,20 @@ typedef struct ndb_api {
   // Both libraries change the parts in place, so the result is a copy unless
   // all three are writable, and those were their last references.
   PyObject* (*sparse_to_python)(const ndb_sparse* matrix, PyObject* like);
+
+  // ---- Records, which docs/records.md explains. Any thread.
+
+  // Stores the dtype of records of `size` bytes that have these `count` fields.
+  // Equal descriptions give the same dtype.
+  ndb_error* (*record_dtype)(const ndb_field* fields, size_t count, size_t size,
+                             int32_t* dtype);
+  // Returns whether `dtype` is a record that has a field number `index`, and if
+  // so fills in `field`, whose pointers are never freed.
+  int32_t (*record_field)(int32_t dtype, size_t index, ndb_field* field);
+  // Makes a view of one field, as the other views are made. The axes of a
+  // sub-array come after the tensor's. The result may be misaligned.
+  ndb_error* (*select_field)(const ndb_tensor* tensor, const char* name,
+                             ndb_tensor** result);
 } ndb_api;
 
 // Returns the table of the runtime that is linked into this binary. The

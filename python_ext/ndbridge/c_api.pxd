@@ -71,6 +71,10 @@ cdef extern from "ndbridge/c_api.h":
         NDB_KIND_FLOAT
         NDB_KIND_COMPLEX
         NDB_KIND_OPAQUE
+        NDB_KIND_DATETIME
+        NDB_KIND_TIMEDELTA
+        NDB_KIND_RECORD
+        NDB_KIND_CHARACTERS
     enum ndb_device_type:
         NDB_CPU
         NDB_CUDA
@@ -232,6 +236,12 @@ cdef extern from "ndbridge/c_api.h":
         int32_t dlpack
         int32_t tensorflow
         int32_t onnx
+    ctypedef struct ndb_field:
+        const char* name
+        int64_t offset
+        int32_t dtype
+        int32_t rank
+        const int64_t* shape
     ctypedef struct ndb_allocate_options:
         size_t struct_size
         int32_t order
@@ -443,5 +453,8 @@ cdef extern from "ndbridge/c_api.h":
         ndb_error* (*sparse_conform)(const ndb_sparse* matrix, const ndb_sparse_require* require, ndb_sparse* result) noexcept nogil
         ndb_error* (*sparse_from_python)(object obj, const ndb_sparse_require* require, ndb_sparse* result) noexcept
         object (*sparse_to_python)(const ndb_sparse* matrix, object like)
+        ndb_error* (*record_dtype)(const ndb_field* fields, size_t count, size_t size, int32_t* dtype) noexcept nogil
+        int32_t (*record_field)(int32_t dtype, size_t index, ndb_field* field) noexcept nogil
+        ndb_error* (*select_field)(const ndb_tensor* tensor, const char* name, ndb_tensor** result) noexcept nogil
     const ndb_api* ndb_import() except NULL
     const ndb_api* ndb_import_package() except NULL

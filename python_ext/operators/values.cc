@@ -270,7 +270,7 @@ absl::StatusOr<PyRef> Plan(const Operator& op, PyObject* framework,
   NDBRIDGE_RETURN_IF_ERROR(
       internal::PlanCall(op, {traced, count}, values, promotion, plan));
   const auto input = [&](size_t i) {
-    return Py_BuildValue("(OON)", DTypeObject(plan.dtypes[i]),
+    return Py_BuildValue("(NON)", DTypeObject(plan.dtypes[i]),
                          BoolObject(internal::CanOverflow(
                              traced[i].values.dtype, plan.dtypes[i])),
                          plan.shapes[i].span() == traced[i].shape
@@ -280,7 +280,7 @@ absl::StatusOr<PyRef> Plan(const Operator& op, PyObject* framework,
   const bool has_shapes = std::ranges::all_of(traced, traced + count,
                                               &internal::TracedInput::has_rank);
   const auto output = [&](size_t i) {
-    return Py_BuildValue("(NO)",
+    return Py_BuildValue("(NN)",
                          has_shapes
                              ? lengths.Write(plan.shapes[count + i].span())
                              : Py_NewRef(Py_None),

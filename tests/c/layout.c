@@ -182,8 +182,14 @@ AT(ndb_sparse_require, index_dtype, 16);
 AT(ndb_sparse_require, writable, 20);
 AT(ndb_sparse_require, copy, 24);
 AT(ndb_sparse_require, same_dtype, 28);
+SIZE(ndb_field, 32);
+AT(ndb_field, name, 0);
+AT(ndb_field, offset, 8);
+AT(ndb_field, dtype, 16);
+AT(ndb_field, rank, 20);
+AT(ndb_field, shape, 24);
 
-SIZE(ndb_api, 848);
+SIZE(ndb_api, 872);
 AT(ndb_api, struct_size, 0);
 AT(ndb_api, version, 8);
 AT(ndb_api, dtype_count, 12);
@@ -291,6 +297,9 @@ AT(ndb_api, is_unchanged, 816);
 AT(ndb_api, sparse_conform, 824);
 AT(ndb_api, sparse_from_python, 832);
 AT(ndb_api, sparse_to_python, 840);
+AT(ndb_api, record_dtype, 848);
+AT(ndb_api, record_field, 856);
+AT(ndb_api, select_field, 864);
 
 IS(NDB_MAX_RANK, 64);
 IS(NDB_MAX_OPERANDS, 16);

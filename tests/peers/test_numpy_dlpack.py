@@ -39,7 +39,6 @@ DIFFERENCES = {
     "producer": {
         "test_strides_not_multiple_of_itemsize": COPIED,
         "test_invalid_byte_swapping": COPIED,
-        "test_invalid_dtype": "the import refuses a datetime first, with TypeError",
         "test_writeable": "an ndarray is read directly, so it stays writable",
     },
     "exporter": {

@@ -64,11 +64,7 @@ def test_a_byte_swapped_tagged_record():
         ([("qint8", "u1")], "qint8"),
         ({"names": ["qint8"], "formats": ["i1"], "itemsize": 4}, "qint8"),
         ([("qint8", "i1", (2,))], "qint8"),
-        ([("float32", "f4")], "float32"),
-        ([("x", "f4"), ("y", "f4")], "'x'"),
-        ("V4", "V4"),
-        ("datetime64[s]", "datetime64"),
-        ("timedelta64[s]", "timedelta64"),
+        ([("x", "f4"), ("y", "O")], "'y'"),
     ],
 )
 def test_other_types_are_refused_by_name(dtype, named):

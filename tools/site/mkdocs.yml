@@ -46,6 +46,7 @@ nav:
       - shipping.md
   - Working with tensors:
       - dtypes.md
+      - records.md
       - views.md
       - copies.md
       - blocks.md

@@ -113,7 +113,7 @@ class TypedTensor : public internal::AccessorFor<T, Lengths> {
   {
     NDBRIDGE_ASSIGN_OR_RETURN(
         const Tensor tensor,
-        Tensor::Allocate(kDTypeOf<T>, shape, {.order = kOrder}));
+        Tensor::Allocate(DTypeOf<T>(), shape, {.order = kOrder}));
     return Create(tensor);
   }
 
@@ -141,10 +141,11 @@ struct TensorTraits<TypedTensor<T, Lengths, kOrder>> {
   using Typed = TypedTensor<T, Lengths, kOrder>;
 
   static void Constrain(Require& require) {
-    constexpr std::optional<DType> kDType = internal::DTypeOfElement<T>();
-    if (kDType.has_value()) require.dtype = kDType;
+    if constexpr (!std::is_void_v<T>) require.dtype = DTypeOf<T>();
     // Such a type does not pass its elements off as plain integers.
-    if (!kDType.has_value() || Info(*kDType).quantized())
+    constexpr std::optional<DType> kDType = internal::DTypeOfElement<T>();
+    if (!kDType.has_value() ||
+        (internal::IsInTable(*kDType) && Info(*kDType).quantized()))
       require.accept_scale = true;
     require.device = Device{};
     if (!std::is_same_v<Lengths, AnyShape>)

@@ -227,7 +227,7 @@ absl::StatusOr<Tensor> CopyStrings(const TensorView& view,
   FillDenseStrides(view.shape, sizeof(std::string_view), options.order,
                    strides);
   const TensorView dense = {.data = cells.data(),
-                            .dtype = view.dtype,
+                            .dtype = DType::kString,
                             .shape = view.shape,
                             .byte_strides = {strides, view.rank()}};
   NDBRIDGE_RETURN_IF_ERROR(RunCopy(dense, view, {}, RunDirectly));
@@ -263,7 +263,7 @@ absl::StatusOr<Tensor> MakeCopy(const Tensor& source, const Plan& plan,
                            .stream = StreamFor(source, plan, require, facts),
                            .from_producer = facts.producer_stream != 0,
                            .non_blocking = require.non_blocking};
-  if (view.dtype == DType::kString && place.device == Device{} &&
+  if (plan.dtype == DType::kString && place.device == Device{} &&
       view.device.host_readable()) {
     NDBRIDGE_RETURN_IF_ERROR(AwaitReady(source, waiter));
     return CopyStrings(view, place.options);

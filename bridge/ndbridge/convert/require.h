@@ -30,7 +30,8 @@ struct Require {
   // A tensor of another dtype is cast to this dtype. The cast must keep its
   // kind, or move right in the list bool, integer, float, complex. An integer
   // that does not fit is an error. A change between a quantized type and its
-  // storage type needs no copy.
+  // storage type needs no copy. Records are converted by the names of their
+  // fields, and times to another unit only if that is exact.
   std::optional<DType> dtype = {};
   // A tensor on another device is copied to this device. Pinned and managed
   // memory count as being on the CPU, and managed memory also as on any GPU.

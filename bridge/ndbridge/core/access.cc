@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "ndbridge/core/internal/booleans.h"
+#include "ndbridge/core/internal/c_structs.h"
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/no_memory.h"
@@ -10,12 +12,25 @@
 
 namespace ndbridge::inline v1::internal {
 
+int32_t DTypeMaker::Named(const char* name) {
+  const absl::StatusOr<DType> dtype = ParseDTypeName(name);
+  return dtype.ok() ? NumberOf(*dtype) : NDB_ANY_DTYPE;
+}
+
+int32_t DTypeMaker::Record(const ndb_field* fields, size_t count, size_t size) {
+  const absl::StatusOr<DType> dtype = RecordOfC({fields, count}, size);
+  return dtype.ok() ? NumberOf(*dtype) : NDB_ANY_DTYPE;
+}
+
 absl::Status CheckAccess(const TensorView& view, const AccessRequest& request) {
   return CatchNoMemory([&]() -> absl::Status {
     NDBRIDGE_RETURN_IF_ERROR(CheckView(view));
     NDBRIDGE_RETURN_IF_ERROR(CheckUnscaled(view, "typed access"));
     const DTypeInfo& info = Info(view.dtype);
-    if (view.dtype != request.dtype && info.storage != request.dtype) {
+    NDBRIDGE_RETURN_IF_ERROR(CheckShape(request.dtype, {}));
+    if (view.dtype != request.dtype &&
+        (Info(request.dtype).quantized() ||
+         !StoredAlike(view.dtype, request.dtype))) {
       return TypeError("expected ", Info(request.dtype).name, ", got ",
                        Summary(view));
     }
@@ -46,7 +61,8 @@ absl::Status CheckAccess(const TensorView& view, const AccessRequest& request) {
     if (!ElementsAreAligned(view) || !StartIsAligned(view, request.alignment)) {
       return ValueError("the elements of ", Summary(view), " are misaligned");
     }
-    if (request.reads_bool && !EnsureValidBooleans(view, /*may_write=*/false)) {
+    if (request.reads_bool && HoldsBool(view.dtype) &&
+        !EnsureValidBooleans(view, /*may_write=*/false)) {
       return ValueError(Summary(view),
                         " stores true as a byte other than 1; require the "
                         "dtype bool when you import it");

@@ -27,10 +27,6 @@ std::optional<DType> Find(Predicate matches) {
 
 }  // namespace
 
-std::optional<DType> DTypeFromName(std::string_view name) {
-  return Find([&](const DTypeInfo& row) { return row.name == name; });
-}
-
 std::optional<DType> DTypeFromDLPack(int code, int bits) {
   // Every import through DLPack asks, so it does not search.
   static constexpr auto kRows = [] {

@@ -6,18 +6,21 @@
 #define NDBRIDGE_CORE_DTYPE_H_
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
 #include "absl/types/span.h"
+#include "ndbridge/platform/internal/compiler.h"
 
 namespace ndbridge::inline v1 {
 
 // The type of a tensor's elements. Separately built binaries exchange these
-// numbers, so a new type must go at the end.
-enum class DType : uint8_t {
+// numbers, so a new type must go at the end. Records and times have dtypes too,
+// which are made while the program runs: see described.h.
+enum class DType : uint32_t {
   kBool,
   kInt8,
   kInt16,
@@ -63,7 +66,7 @@ enum class DType : uint8_t {
 };
 
 // A cast may keep its kind or move down this list, from kBool to kComplex.
-// Signed integers may also become unsigned.
+// Signed integers may also become unsigned. The later kinds are not numbers.
 enum class DTypeKind : uint8_t {
   kBool,
   kUnsigned,
@@ -71,6 +74,10 @@ enum class DTypeKind : uint8_t {
   kFloat,
   kComplex,
   kOpaque,  // Strings and resources.
+  kDatetime,
+  kTimedelta,
+  kRecord,
+  kCharacters,  // A fixed number of characters or raw bytes.
 };
 
 // What ndbridge knows about one dtype. Get it from Info. If another system
@@ -96,15 +103,20 @@ struct DTypeInfo {
   int onnx;
   // The "dtype" of an entry in a safetensors header.
   const char* safetensors;
+  // For ndbridge's own use: the alignment, if it does not follow from `bits`.
+  int own_alignment = 0;
 
   // The number of bytes in one element that is not packed.
   constexpr int itemsize() const { return (bits + 7) >> 3; }
   // The address of every element must be a multiple of this number.
   constexpr int alignment() const {
+    if (own_alignment != 0) return own_alignment;
     return kind == DTypeKind::kComplex || dtype == DType::kString
                ? itemsize() / 2
                : itemsize();
   }
+  // Whether the elements are numbers or booleans.
+  constexpr bool numeric() const { return kind < DTypeKind::kOpaque; }
   // Whether this is a quantized type, such as qint8.
   constexpr bool quantized() const { return storage != dtype; }
   // Whether an element has fewer than 8 bits, and so can be packed.
@@ -235,25 +247,55 @@ inline constexpr auto kDTypeTable = [] {
   return table;
 }();
 
+// The dtypes of described.h have the numbers from kFirstDescribed on. A slot is
+// filled once, before its number is given out.
+inline constexpr size_t kFirstDescribed = 256;
+inline constexpr size_t kMaxDescribed = size_t{1} << 18;
+NDBRIDGE_HIDDEN extern std::atomic<const DTypeInfo*> described[kMaxDescribed];
+
+constexpr bool IsInTable(DType dtype) {
+  return static_cast<size_t>(dtype) < kDTypeCount;
+}
+
+// Null unless `dtype` is one that described.h has made.
+inline const DTypeInfo* FindDescribed(DType dtype) {
+  const size_t slot = static_cast<size_t>(dtype) - kFirstDescribed;
+  return slot < kMaxDescribed ? described[slot].load(std::memory_order_acquire)
+                              : nullptr;
+}
+
+inline bool IsKnown(DType dtype) {
+  return IsInTable(dtype) || FindDescribed(dtype) != nullptr;
+}
+
+inline constexpr DTypeDetails kNoDetails = {};
+
 constexpr const DTypeDetails& DetailsOf(DType dtype) {
-  return kDTypeRows[static_cast<size_t>(dtype)].details;
+  return IsInTable(dtype) ? kDTypeRows[static_cast<size_t>(dtype)].details
+                          : kNoDetails;
 }
 
 }  // namespace internal
 
-// Returns the description of `dtype`, which must be an enumerator of DType.
+// Returns the description of `dtype`, which must be an enumerator of DType, or
+// have come from this binary's runtime.
 constexpr const DTypeInfo& Info(DType dtype) {
-  return internal::kDTypeTable[static_cast<size_t>(dtype)];
+  const auto number = static_cast<size_t>(dtype);
+  if (internal::IsInTable(dtype)) [[likely]]
+    return internal::kDTypeTable[number];
+  return *internal::described[number - internal::kFirstDescribed].load(
+      std::memory_order_relaxed);
 }
 
-// Returns the descriptions of all dtypes, in the order of the enumerators.
+// Returns the descriptions of the enumerators of DType, in their order.
 constexpr absl::Span<const DTypeInfo> AllDTypes() {
   return {internal::kDTypeTable.data(), internal::kDTypeCount};
 }
 
 // These functions find a dtype by its name or number, and return nullopt if
 // there is none. If a system spells a quantized type and its storage type
-// alike, they return the storage type.
+// alike, they return the storage type. DTypeFromName also takes the names of
+// described.h, such as "datetime64[ns]".
 std::optional<DType> DTypeFromName(std::string_view name);
 std::optional<DType> DTypeFromDLPack(int code, int bits);
 std::optional<DType> DTypeFromTensorFlow(int data_type);

@@ -12,7 +12,8 @@
 namespace ndbridge::inline v1 {
 
 // A set of dtypes, written as `{DType::kFloat32, DType::kFloat64}`. It is a
-// plain value, safe on any thread. Each dtype must be an enumerator of DType.
+// plain value, safe on any thread. It holds only enumerators of DType: a call
+// refuses a set that was given the dtype of a record or a time.
 class DTypeSet {
  public:
   constexpr DTypeSet() = default;
@@ -22,12 +23,13 @@ class DTypeSet {
 
   constexpr void insert(DType dtype) { bits_ |= BitOf(dtype); }
   constexpr bool contains(DType dtype) const {
-    return (bits_ & BitOf(dtype)) != 0;
+    return internal::IsInTable(dtype) && (bits_ & BitOf(dtype)) != 0;
   }
   constexpr bool empty() const { return bits_ == 0; }
 
   // For ndbridge's own use: the set as one bit for each number of a DType.
   constexpr uint64_t bits() const { return bits_; }
+  constexpr bool valid() const { return bits_ >> internal::kDTypeCount == 0; }
   static constexpr DTypeSet OfBits(uint64_t bits) {
     DTypeSet set;
     set.bits_ = bits;
@@ -40,7 +42,9 @@ class DTypeSet {
   static_assert(internal::kDTypeCount < 64, "the C table's sets need a word");
 
   static constexpr uint64_t BitOf(DType dtype) {
-    return uint64_t{1} << (static_cast<size_t>(dtype) % 64);
+    return uint64_t{1} << (internal::IsInTable(dtype)
+                               ? static_cast<size_t>(dtype)
+                               : 63);
   }
 
   uint64_t bits_ = 0;

@@ -6,9 +6,12 @@
 #include <memory>
 #include <numeric>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/validate.h"
@@ -111,6 +114,23 @@ absl::Status DescribeBitCast(DType dtype, std::optional<bool> packing,
   return absl::OkStatus();
 }
 
+absl::Status DescribeField(std::string_view name, ViewBuilder& view) {
+  const TensorView& from = view.from();
+  const RecordField* field = FindField(from.dtype, name);
+  if (field == nullptr) {
+    return ValueError(Summary(from), " has no field '", std::string(name), "'");
+  }
+  if (from.rank() + field->shape.size() > kMaxRank) {
+    return ValueError("the rank of field '", std::string(name),
+                      "' is above the limit of ", kMaxRank, " axes");
+  }
+  AddAllAxes(view);
+  view.SetType(field->dtype, /*packed=*/false);
+  view.Advance(field->offset);
+  view.AddDenseAxes(field->shape);
+  return absl::OkStatus();
+}
+
 absl::Status DescribePiece(int64_t offset, DType dtype, const Dims& shape,
                            bool packed, ViewBuilder& view) {
   const TensorView& from = view.from();
@@ -155,6 +175,13 @@ absl::StatusOr<Tensor> Piece(const Tensor& bytes, int64_t offset, DType dtype,
                              const Dims& shape, bool packed) {
   return internal::BuildView(bytes, [&](internal::ViewBuilder& view) {
     return internal::DescribePiece(offset, dtype, shape, packed, view);
+  });
+}
+
+absl::StatusOr<Tensor> SelectField(const Tensor& tensor,
+                                   std::string_view name) {
+  return internal::BuildView(tensor, [&](internal::ViewBuilder& view) {
+    return internal::DescribeField(name, view);
   });
 }
 

@@ -43,7 +43,12 @@ absl::StatusOr<Tensor> AllocateDense(DType dtype, const Dims& shape,
                                                 options.packed, strides));
   const size_t alignment =
       std::max(options.alignment, internal::kDefaultAlignment);
-  if (options.shared) return internal::AllocateInSharedMemory(view, alignment);
+  if (options.shared) {
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        Tensor shared, internal::AllocateInSharedMemory(view, alignment));
+    internal::ZeroPadding(shared.view());
+    return shared;
+  }
   size_t bytes = 0;
   Tensor tensor;
   if (!internal::AddOverflows(view.nbytes(), extra_bytes, &bytes) &&
@@ -58,6 +63,7 @@ absl::StatusOr<Tensor> AllocateDense(DType dtype, const Dims& shape,
   view.data = rep->tail(alignment);
   view.writable = dtype != DType::kString;
   internal::AdviseHugePages(rep->tail(alignment), bytes);
+  internal::ZeroPadding(view);
   internal::StoreView(rep, view);
   internal::SetOwner(rep, FreeAllocation, /*may_block=*/false);
   rep->tracing.store(internal::Tracing::kNotYet, std::memory_order_relaxed);

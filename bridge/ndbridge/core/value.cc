@@ -113,8 +113,7 @@ absl::StatusOr<Value> TensorAs(const Tensor& tensor, size_t wanted) {
   const bool scaled =
       tensor.quantization() != nullptr || Info(view.dtype).quantized();
   if (view.rank() != 0 || scaled || !view.device.host_readable() ||
-      (text ? view.dtype != DType::kString
-            : Info(view.dtype).kind == DTypeKind::kOpaque)) {
+      (text ? view.dtype != DType::kString : !Info(view.dtype).numeric())) {
     return TypeError("expected ", kAlternativeNames[wanted], ", got a ",
                      scaled ? "quantized " : "", "tensor of ", Summary(view),
                      " on ", DeviceName(view.device));

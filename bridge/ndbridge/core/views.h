@@ -16,6 +16,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -97,6 +98,10 @@ absl::StatusOr<Tensor> BitCast(const Tensor& tensor, DType dtype,
 // aligned copy if you need one.
 absl::StatusOr<Tensor> Piece(const Tensor& bytes, int64_t offset, DType dtype,
                              const Dims& shape, bool packed = false);
+
+// Returns one field of a tensor of records. The axes of a sub-array come after
+// the tensor's. A field of a packed record may be misaligned.
+absl::StatusOr<Tensor> SelectField(const Tensor& tensor, std::string_view name);
 
 // Returns a view whose quantization is `scale`, or that has none if `scale` is
 // nullopt. The stored values do not change. Fails with OutOfRange for a zero

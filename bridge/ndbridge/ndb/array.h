@@ -98,8 +98,11 @@ class Array {
   // fails as Tensor::Wait and Conform do.
   static Result<Array> From(const Tensor& tensor) {
     if (Error error = tensor.Wait(); !error.ok()) return error;
+    // Each runtime has its own numbers for such dtypes.
+    if (kRequire.dtype == internal::kDescribedDType && tensor.api() != Api())
+      return Error(NDB_TYPE_ERROR, "the tensor belongs to another runtime");
     return Adopt(internal::MakeBy<Tensor>(tensor.api(), &ndb_api::conform,
-                                          tensor.get(), &kRequire));
+                                          tensor.get(), &Required()));
   }
 
   // Allocates an Array with uninitialized elements. It may be called on any
@@ -110,7 +113,7 @@ class Array {
     const ndb_allocate_options options = {sizeof options, kOrder, 0, alignof(T),
                                           {NDB_CPU, 0},   0,      0};
     const Result<Tensor> tensor =
-        Tensor::Allocate(kRequire.dtype, shape, &options);
+        Tensor::Allocate(Required().dtype, shape, &options);
     if (!tensor) return tensor.error();
     return From(*tensor);
   }
@@ -180,6 +183,20 @@ class Array {
       0,
       0};
 
+  NDBRIDGE_HIDDEN static const ndb_require& Required() {
+    if constexpr (kRequire.dtype == internal::kDescribedDType) {
+      if (Api() != nullptr) {
+        static const ndb_require kWithDType = [] {
+          ndb_require require = kRequire;
+          require.dtype = DTypeOf<T>();
+          return require;
+        }();
+        return kWithDType;
+      }
+    }
+    return kRequire;
+  }
+
   static Result<Array> Adopt(Result<Tensor> tensor) {
     if (!tensor) return tensor.error();
     Array array;
@@ -210,8 +227,8 @@ inline constexpr bool kIsArray<Array<T, Lengths, kOrder>> = true;
 // Lets the table fill an Array in, in its final place.
 struct ArrayAccess {
   template <class A>
-  static constexpr const ndb_require& RequireOf() {
-    return A::kRequire;
+  static const ndb_require& RequireOf() {
+    return A::Required();
   }
   // `tensor` meets the Array's requirement.
   template <class A>

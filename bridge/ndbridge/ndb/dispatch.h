@@ -17,6 +17,10 @@ NDB_BEGIN_NAMESPACE
 // InOut or Dispatch.
 template <class... T>
 struct Types {
+  static_assert(sizeof...(T) == 1 ||
+                    ((kDTypeOf<T> != internal::kDescribedDType) && ...),
+                "a record or a time cannot be one of several types");
+
   // The dtypes of these types, which you can pass to Require::dtypes.
   static constexpr DTypeSet kDTypes = {internal::CheckedDType<T>()...};
 };
@@ -57,14 +61,14 @@ NDBRIDGE_INLINE Error Run(Function& function, Arguments&&... arguments) {
 }
 
 NDBRIDGE_COLD inline Error NotAmong(DTypeSet dtypes, int32_t dtype) {
-  constexpr auto kCount =
-      static_cast<int32_t>(sizeof kDTypeFacts / sizeof *kDTypeFacts);
-  char text[768];  // All names together are shorter.
+  char text[896];  // All names together are shorter.
   const char* lead = ", but must be one of ";
-  int size = PyOS_snprintf(
-      text, sizeof text, "the dtype is %s",
-      dtype > 0 && dtype < kCount ? kDTypeFacts[dtype].name : "unknown");
-  for (int32_t each = 1; each < kCount; ++each) {
+  int size =
+      PyOS_snprintf(text, sizeof text, "the dtype is %.99s",
+                    dtype > 0 && dtype < kDTypeEnd ? kDTypeFacts[dtype].name
+                    : dtype > 0 && *Info(dtype).name != '\0' ? Info(dtype).name
+                                                             : "unknown");
+  for (int32_t each = 1; each < kDTypeEnd; ++each) {
     if (!dtypes.contains(each)) continue;
     size += PyOS_snprintf(text + size, sizeof text - static_cast<size_t>(size),
                           "%s%s", std::exchange(lead, ", "),
@@ -76,7 +80,7 @@ NDBRIDGE_COLD inline Error NotAmong(DTypeSet dtypes, int32_t dtype) {
 template <class Set, class Function, class T, class... Rest>
 NDBRIDGE_INLINE Error DispatchAmong(Types<T, Rest...> /*left*/, int32_t dtype,
                                     Function& function) {
-  if (dtype == kDTypeOf<T>) return Run(function, T());
+  if (dtype == DTypeOf<T>()) return Run(function, T());
   if constexpr (sizeof...(Rest) == 0) {
     return NotAmong(Set::kDTypes, dtype);
   } else {

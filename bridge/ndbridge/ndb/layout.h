@@ -31,20 +31,66 @@ namespace internal {
 
 struct Unset {};
 
+// Stands in kDTypeOf for a type whose dtype is made while the program runs.
+using ::ndbridge::internal::kDescribedDType;
+
 template <class T>
 constexpr int32_t CheckedDType() {
   constexpr int32_t kDType = kDTypeOf<std::remove_const_t<T>>;
   static_assert(kDType != NDB_ANY_DTYPE,
-                "specialize ndb::kDTypeOf for this element type");
+                "specialize ndb::kDTypeOf for this element type, or describe "
+                "it with NDB_RECORD");
   static_assert(
-      kDType == NDB_ANY_DTYPE || kDTypeFacts[kDType].itemsize == sizeof(T),
+      kDType <= NDB_ANY_DTYPE || FactsOf(kDType).itemsize == sizeof(T),
       "this element type does not have the size of its dtype");
   static_assert(kDType != NDB_STRING,
                 "strings are read with the table's read_strings");
   return kDType;
 }
 
+// The Maker of described_types.h.
+struct DTypeMaker {
+  static int32_t Named(const char* name) {
+    int32_t dtype = kDescribedDType;
+    Api()->error_free(Api()->dtype_from_name(name, &dtype));
+    return dtype;
+  }
+  static int32_t Record(const ndb_field* fields, size_t count, size_t size) {
+    int32_t dtype = kDescribedDType;
+    Api()->error_free(Api()->record_dtype(fields, count, size, &dtype));
+    return dtype;
+  }
+  template <class T>
+  static int32_t Of();
+};
+
+template <class T>
+NDBRIDGE_HIDDEN int32_t DescribedDType() {
+  if (Api() == nullptr) return kDescribedDType;
+  static const int32_t kDType =
+      ::ndbridge::internal::Described<T>::template Make<DTypeMaker>();
+  return kDType;
+}
+
 }  // namespace internal
+
+// The dtype of any element type, including those that have no constant one: a
+// struct with NDB_RECORD, a duration or a system_clock's time_point of
+// <chrono>, and a std::array of char. For those, before Import has been called,
+// the result is one that every call refuses.
+template <class T>
+constexpr int32_t DTypeOf() {
+  if constexpr (internal::CheckedDType<T>() == internal::kDescribedDType) {
+    return internal::DescribedDType<std::remove_const_t<T>>();
+  } else {
+    return kDTypeOf<std::remove_const_t<T>>;
+  }
+}
+
+template <class T>
+int32_t internal::DTypeMaker::Of() {
+  return DTypeOf<T>();
+}
 
 // Returns the name, the size and the other facts about `dtype`. If `dtype` is
 // not a valid dtype, or Import has not been called, the name is "" and the
@@ -57,6 +103,16 @@ inline ndb_dtype_info Info(int32_t dtype) {
     api->error_free(api->dtype_info(dtype, &info));
   return info;
 }
+
+namespace internal {
+
+// It is 0 for an unknown dtype.
+inline int64_t ItemSize(int32_t dtype) {
+  const size_t size = FactsOf(dtype).itemsize;
+  return size != 0 ? static_cast<int64_t>(size) : Info(dtype).itemsize;
+}
+
+}  // namespace internal
 
 // A set of dtypes, written as `{NDB_FLOAT32, NDB_FLOAT64}`. Each member must be
 // an ndb_dtype.
@@ -168,7 +224,7 @@ struct Spec {
   // Like the constructor above, but takes the dtype from `T`.
   template <class T, class Lengths = Dims>
   Spec(T* elements, const Lengths& lengths)
-      : Spec(elements, internal::CheckedDType<T>(), lengths) {}
+      : Spec(elements, DTypeOf<T>(), lengths) {}
 
   // For ndbridge's own use. The result has no dtype yet.
   explicit Spec(internal::Unset /*tag*/)

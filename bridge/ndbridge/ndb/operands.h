@@ -154,10 +154,14 @@ class Item {
   template <class... Indices>
   internal::Reached<T> operator()(Indices... indices) const {
     if (rank_ != sizeof...(Indices)) {
-      static_assert(sizeof(T) <= sizeof fault_->spare);
       fault_->given = sizeof...(Indices);
       fault_->rank = rank_;
-      return *new (fault_->spare) std::remove_const_t<T>();
+      if constexpr (sizeof(T) <= sizeof fault_->spare) {
+        return *new (fault_->spare) std::remove_const_t<T>();
+      } else {
+        static thread_local std::remove_const_t<T> spare;
+        return spare;
+      }
     }
     return At(indices...);
   }

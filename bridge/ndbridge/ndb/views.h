@@ -115,6 +115,12 @@ inline Result<Tensor> Piece(const Tensor& bytes, int64_t offset, int32_t dtype,
                           shape.data(), packed ? 1 : 0);
 }
 
+// Returns one field of a tensor of records. The axes of a sub-array come after
+// the tensor's. A field of a packed record may be misaligned.
+inline Result<Tensor> SelectField(const Tensor& tensor, const char* name) {
+  return internal::ViewBy(&ndb_api::select_field, tensor, name);
+}
+
 // Returns a tensor of the same stored integers that carries a copy of `scale`.
 // To remove the scale, pass std::nullopt, or a scale whose `count` and
 // `has_axis` are 0.

@@ -30,8 +30,7 @@ absl::StatusOr<Tensor> OpenAndConform(PyObject* object, const Require* given) {
   RunShareOfReleases(Releases());
   static const auto* const kDefault = new Require();
   const Require& require = given != nullptr ? *given : *kDefault;
-  if (require.dtype.has_value() &&
-      static_cast<size_t>(*require.dtype) >= kDTypeCount) [[unlikely]] {
+  if (require.dtype.has_value() && !IsKnown(*require.dtype)) [[unlikely]] {
     return CheckShape(*require.dtype, {});
   }
   absl::StatusOr<Source> source = OpenSource(object, require);

@@ -51,8 +51,8 @@ NDBRIDGE_NOINLINE absl::StatusOr<PyRef> ConvertThenView(Tensor tensor,
   const TensorView& view = source.tensor.view();
   const Require require = {
       .device = Device{}, .packed = false, .copy = options.copy};
-  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * descriptor,
-                            DescriptorOf(view.dtype, options.tagged));
+  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef descriptor,
+                            NewDescriptor(view.dtype, options.tagged));
   if (view.dtype == DType::kString && view.device.host_readable()) {
     NDBRIDGE_RETURN_IF_ERROR(
         CheckCopyAllowed(CopyReason::kStrings, view, require));
@@ -65,7 +65,7 @@ NDBRIDGE_NOINLINE absl::StatusOr<PyRef> ConvertThenView(Tensor tensor,
   const bool resource = view.dtype == DType::kResource;
   if (!resource && !view.packed && view.device.host_readable() &&
       options.copy != Copy::kAlways) {
-    return ViewTensor(source.tensor, descriptor);
+    return ViewTensor(source.tensor, descriptor.get());
   }
   NDBRIDGE_ASSIGN_OR_RETURN(
       Tensor copy, ConformSource(source.tensor, require,
@@ -75,7 +75,7 @@ NDBRIDGE_NOINLINE absl::StatusOr<PyRef> ConvertThenView(Tensor tensor,
   // Writes to a copy that nobody asked for would be lost.
   if (options.copy != Copy::kAlways)
     TensorAccess::Get(copy)->view.writable = false;
-  return ViewTensor(copy, descriptor);
+  return ViewTensor(copy, descriptor.get());
 }
 
 NDBRIDGE_NOINLINE absl::StatusOr<PyRef> CheckThenFinish(Releaser* releaser,
@@ -93,10 +93,11 @@ NDBRIDGE_NOINLINE absl::StatusOr<PyRef> CheckThenFinish(Releaser* releaser,
   if (options.copy != Copy::kAlways && !view.packed &&
       view.device.host_readable() &&
       Info(view.dtype).kind != DTypeKind::kOpaque) {
-    NDBRIDGE_ASSIGN_OR_RETURN(PyObject * descriptor,
-                              DescriptorOf(view.dtype, options.tagged));
-    return Checked(NewArray(guard.release(), descriptor, view.data, view.shape,
-                            view.byte_strides.data(), view.writable));
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef descriptor,
+                              NewDescriptor(view.dtype, options.tagged));
+    return Checked(NewArray(guard.release(), descriptor.get(), view.data,
+                            view.shape, view.byte_strides.data(),
+                            view.writable));
   }
   Tensor tensor = WrapObject(&releaser->header, view);
   if (!tensor) return NoMemory();

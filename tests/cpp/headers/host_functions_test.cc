@@ -1,5 +1,6 @@
 // Typed host functions.
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <stdexcept>
@@ -34,6 +35,35 @@ double Total(const ndb::Array<const double, ndb::Rank<1>, NDB_C_ORDER>& x) {
   double sum = 0;
   for (const double element : x) sum += element;
   return sum;
+}
+
+struct Stamped {
+  int8_t tag;
+  std::chrono::duration<int64_t> age;
+};
+NDB_RECORD(Stamped, tag, age);
+
+TEST_P(Anywhere, RecordsCrossBothWays) {
+  using Records = ndb::Array<const Stamped, ndb::Rank<1>>;
+  ASSERT_THAT(
+      python().Define(
+          "host", "age",
+          [](const Records& x) { return x(x.size() - 1).age.count(); }, {"x"}),
+      Succeeds());
+  // The larger array goes through shared memory.
+  for (const char* call :
+       {"host.age(np.ones(2, [('age', 'm8[m]'), ('tag', 'i8')]))",
+        "host.age(np.ones(99999, [('age', 'm8[m]'), ('tag', 'i8')]))"}) {
+    EXPECT_EQ(Evaluate(call), "60");
+  }
+  EXPECT_THAT(Evaluate("host.age(np.ones(2, [('tag', 'i8')]))"),
+              HasSubstr("field 'age'"));
+  const auto sent = ndb::Array<Stamped, ndb::Rank<1>>::Allocate({1}).value();
+  sent(0) = {7, std::chrono::minutes(2)};
+  const auto back =
+      In("echo")(sent).value().As<ndb::List>().value()[0].As<Records>().value();
+  EXPECT_EQ(back(0).tag, 7);
+  EXPECT_EQ(back(0).age.count(), 120);
 }
 
 TEST_P(Anywhere, AHostFunctionHasNamesDefaultsAndADocstring) {

@@ -157,7 +157,7 @@ struct Marshaller : MarshallerOf<T, ndb::internal::Form::kClass> {
   static ElementRange ElementRangeOf(const T& object) {
     const absl::StatusOr<TensorSpec> spec = Traits::Describe(object);
     if (!spec.ok()) return {};
-    const bool is_known = static_cast<size_t>(spec->dtype) < AllDTypes().size();
+    const bool is_known = IsKnown(spec->dtype);
     return internal::ElementRangeOf(
         *spec, spec->shape.span(), spec->byte_strides.span(),
         is_known ? Info(spec->dtype).itemsize() : 0);
@@ -220,8 +220,10 @@ struct Marshaller<TypedTensor<T, Lengths, kOrder>>
   static constexpr std::optional<DType> kDType = DTypeOfElement<T>();
   // NOLINTBEGIN(google-readability-casting): it mistakes kOrder for a cast.
   static constexpr ndb::internal::Annotation kAnnotation = {
-      kDType.has_value() ? NumberOf(*kDType) : NDB_ANY_DTYPE, !kReadOnly,
-      static_cast<int32_t>(kOrder),
+      !kDType.has_value()  ? NDB_ANY_DTYPE
+      : IsInTable(*kDType) ? NumberOf(*kDType)
+                           : kDescribedDType,
+      !kReadOnly, static_cast<int32_t>(kOrder),
       std::is_same_v<Lengths, AnyShape> ? -1 : int32_t{kLengths.size()},
       kLengths.data()};
   // NOLINTEND(google-readability-casting)

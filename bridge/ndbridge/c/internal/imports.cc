@@ -21,6 +21,7 @@
 #include "ndbridge/python/from_python.h"
 #include "ndbridge/python/internal/frameworks/tentative_import.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
+#include "ndbridge/python/internal/numpy/described.h"
 #include "ndbridge/python/release.h"
 
 namespace ndbridge::inline v1::internal::c {
@@ -29,20 +30,22 @@ namespace {
 enum class Verdict : uint8_t { kMeets, kFails, kUnknown };
 
 // NeedsOf, for the table. False if `require` may be malformed, or asks for more
-// than `needs` can say.
-NDBRIDGE_INLINE bool ReadNeeds(const ndb_require& require, ArrayNeeds& needs) {
+// than `needs` can say. The caller sees to a dtype with the number `ignored`.
+NDBRIDGE_INLINE bool ReadNeeds(const ndb_require& require, ArrayNeeds& needs,
+                               int32_t ignored = NDB_ANY_DTYPE) {
   const auto above = [](int32_t value, uint32_t limit) {
     return static_cast<uint32_t>(value) > limit;
   };
   static_assert(NDB_COPY_NEVER == 1 && NDB_CPU == 1);
   if (require.struct_size != sizeof require ||
       above(require.copy | require.device.type, 1) ||
-      above(require.order, NDB_F_ORDER) || above(require.dtype, kDTypeCount) ||
+      above(require.order, NDB_F_ORDER) ||
+      (require.dtype != ignored && above(require.dtype, kDTypeCount)) ||
       ((require.flags & ~uint32_t{NDB_REQUIRE_PADDED | NDB_REQUIRE_ANY_PITCH}) |
        require.device.index) != 0) [[unlikely]] {
     return false;
   }
-  if (require.dtype != NDB_ANY_DTYPE)
+  if (require.dtype != NDB_ANY_DTYPE && require.dtype != ignored)
     needs.dtypes = NDB_DTYPE_BIT(require.dtype - 1);
   needs.order = static_cast<Order>(require.order);
   needs.writable = require.writable != 0;
@@ -69,12 +72,29 @@ NDBRIDGE_INLINE bool ReadNeeds(const ndb_require& require, ArrayNeeds& needs) {
          IsValidAlignment(require.alignment);
 }
 
+// The dtype of a plain array of records or times that meets `require`, or else
+// kBool.
+NDBRIDGE_NOINLINE NDBRIDGE_FLATTEN DType
+JudgeDescribed(PyObject* object, const ndb_require* require) {
+  const DType dtype = PlainDescribedDType(object);
+  if (dtype == DType::kBool || require == nullptr) return dtype;
+  ArrayNeeds needs;
+  const bool meets =
+      ReadNeeds(*require, needs, NumberOf(dtype)) && require->dtypes == 0 &&
+      (require->dtype == NDB_ANY_DTYPE ||
+       (require->dtype == NumberOf(dtype) && !HoldsBool(dtype))) &&
+      LayoutMeets(object, dtype, needs);
+  return meets ? dtype : DType::kBool;
+}
+
 // Whether `object` is a plain array that meets `require`, which may be null or
 // malformed. Sets `dtype` unless that is unknown.
 NDBRIDGE_INLINE Verdict JudgeArray(PyObject* object, const ndb_require* require,
                                    DType& dtype) {
-  if (!IsPlainArray(object, dtype)) [[unlikely]]
-    return Verdict::kUnknown;
+  if (!IsPlainArray(object, dtype)) [[unlikely]] {
+    dtype = JudgeDescribed(object, require);
+    return dtype != DType::kBool ? Verdict::kMeets : Verdict::kUnknown;
+  }
   if (require == nullptr) return Verdict::kMeets;
   ArrayNeeds needs;
   if (!ReadNeeds(*require, needs)) [[unlikely]]

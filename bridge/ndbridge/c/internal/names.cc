@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <string>
 
 #include "ndbridge/c/internal/entries.h"
@@ -10,11 +9,13 @@
 #include "ndbridge/c/internal/structs.h"
 #include "ndbridge/core/device.h"
 #include "ndbridge/core/dtype.h"
+#include "ndbridge/core/internal/descriptions.h"
 
 namespace ndbridge::inline v1::internal::c {
 namespace {
 
-static_assert(NDB_KIND_OPAQUE == static_cast<int>(DTypeKind::kOpaque));
+static_assert(NDB_KIND_OPAQUE == static_cast<int>(DTypeKind::kOpaque) &&
+              NDB_KIND_CHARACTERS == static_cast<int>(DTypeKind::kCharacters));
 
 ndb_error* GetDTypeInfo(int32_t number, ndb_dtype_info* info) {
   return Entry([&]() -> absl::Status {
@@ -42,11 +43,32 @@ ndb_error* FindDType(const char* name, int32_t* dtype) {
   return Entry([&]() -> absl::Status {
     NDBRIDGE_RETURN_IF_ERROR(NotNull(name, "name"));
     NDBRIDGE_RETURN_IF_ERROR(NotNull(dtype, "dtype"));
-    const std::optional<DType> found = DTypeFromName(name);
-    if (!found.has_value()) return TypeError("unknown dtype '", name, "'");
-    *dtype = NumberOf(*found);
+    NDBRIDGE_ASSIGN_OR_RETURN(const DType found, ParseDTypeName(name));
+    *dtype = NumberOf(found);
     return absl::OkStatus();
   });
+}
+
+ndb_error* DescribeRecord(const ndb_field* fields, size_t count, size_t size,
+                          int32_t* dtype) {
+  return Entry([&]() -> absl::Status {
+    NDBRIDGE_RETURN_IF_ERROR(NotNull(fields, "fields"));
+    NDBRIDGE_RETURN_IF_ERROR(NotNull(dtype, "dtype"));
+    NDBRIDGE_ASSIGN_OR_RETURN(const DType made,
+                              RecordOfC({fields, count}, size));
+    *dtype = NumberOf(made);
+    return absl::OkStatus();
+  });
+}
+
+int32_t GetRecordField(int32_t dtype, size_t index, ndb_field* field) {
+  const absl::Span<const RecordField> fields = FieldsOf(DTypeNumbered(dtype));
+  if (index >= fields.size()) return 0;
+  if (const RecordField& own = fields[index]; field != nullptr) {
+    *field = {own.name.data(), own.offset, NumberOf(own.dtype),
+              static_cast<int32_t>(own.shape.size()), own.shape.data()};
+  }
+  return 1;
 }
 
 ndb_error* FindDevice(const char* name, ndb_device* device) {
@@ -78,6 +100,8 @@ ndb_error* NameDevice(ndb_device given, char* name, size_t size) {
 void AddNameEntries(ndb_api& api) {
   api.dtype_info = GetDTypeInfo;
   api.dtype_from_name = FindDType;
+  api.record_dtype = DescribeRecord;
+  api.record_field = GetRecordField;
   api.device_from_name = FindDevice;
   api.device_name = NameDevice;
 }

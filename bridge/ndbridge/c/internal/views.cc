@@ -76,6 +76,15 @@ ndb_error* CutPiece(const ndb_tensor* bytes, int64_t offset, int32_t number,
       });
 }
 
+ndb_error* ViewField(const ndb_tensor* tensor, const char* name,
+                     ndb_tensor** result) {
+  return TensorEntry(tensor, result,
+                     [&](const Tensor& parent) -> absl::StatusOr<Tensor> {
+                       NDBRIDGE_RETURN_IF_ERROR(NotNull(name, "name"));
+                       return SelectField(parent, name);
+                     });
+}
+
 ndb_error* AttachScale(const ndb_tensor* tensor, const ndb_quantization* given,
                        ndb_tensor** result) {
   return TensorEntry(
@@ -97,6 +106,7 @@ void AddViewEntries(ndb_api& api) {
   api.transpose = TransposeTensor;
   api.broadcast_to = ArrangeTensor<BroadcastTo>;
   api.bit_cast = BitCastTensor;
+  api.select_field = ViewField;
   api.piece = CutPiece;
   api.with_quantization = AttachScale;
 }

@@ -7,6 +7,7 @@
 
 #include "absl/types/span.h"
 #include "ndbridge/core/internal/c_structs.h"
+#include "ndbridge/core/internal/validate.h"
 
 namespace ndbridge::inline v1::internal::c {
 namespace {
@@ -47,10 +48,8 @@ absl::Status CheckStruct(const void* given, size_t first, size_t known,
 }
 
 absl::StatusOr<DType> ReadDType(int32_t dtype) {
-  if (dtype < 1 || dtype > static_cast<int32_t>(kDTypeCount)) {
-    return TypeError("unknown dtype number ", dtype);
-  }
-  return static_cast<DType>(dtype - 1);
+  if (!IsKnown(DTypeNumbered(dtype))) return UnknownDTypeError(dtype);
+  return DTypeNumbered(dtype);
 }
 
 absl::StatusOr<Order> ReadOrder(int32_t order) {

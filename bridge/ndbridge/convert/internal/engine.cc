@@ -12,8 +12,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "ndbridge/convert/internal/cast_rules.h"
+#include "ndbridge/convert/internal/described_copy.h"
 #include "ndbridge/convert/internal/loops.h"
 #include "ndbridge/convert/internal/tiling.h"
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/tensor.h"
@@ -70,11 +72,6 @@ CopyResult CopyPacked(const TensorView& destination, const TensorView& source,
 CopyResult TryCopy(const TensorView& destination, const TensorView& source,
                    const Conversion& conversion) {
   const DefaultFloatMode float_mode;  // The pool's threads start with it.
-  const Converter converter(source.dtype, destination.dtype, conversion);
-  if (destination.packed && source.packed && converter.is_identity()) {
-    std::memcpy(destination.data, source.data, source.nbytes());
-    return CopyResult::kDone;
-  }
   CopyJob job;
   job.to = static_cast<char*>(destination.data);
   job.from = static_cast<char*>(source.data);
@@ -87,6 +84,18 @@ CopyResult TryCopy(const TensorView& destination, const TensorView& source,
     job.axes[i] = {source.shape[i], destination.byte_strides[i],
                    source.byte_strides[i],
                    static_cast<int>(i) == conversion.axis ? 1 : 0};
+  }
+  DType from = source.dtype;
+  DType to = destination.dtype;
+  if (!IsInTable(from) || !IsInTable(to)) [[unlikely]] {
+    if (from != to || !IsTime(from))
+      return RunDescribed(job, from, to, conversion);
+    from = to = DType::kInt64;
+  }
+  const Converter converter(from, to, conversion);
+  if (destination.packed && source.packed && converter.is_identity()) {
+    std::memcpy(destination.data, source.data, source.nbytes());
+    return CopyResult::kDone;
   }
   return destination.packed || source.packed
              ? CopyPacked(destination, source, job, converter)
@@ -167,14 +176,21 @@ absl::Status OverflowErrorOf(const TensorView& source, DType to,
           ? ""
           : absl::StrCat(" at index ", FormatDims({index, source.rank()}),
                          " of ", Summary(source));
+  return IsInTable(to)
+             ? ValueDoesNotFit(part, conversion.swap_source, place, to)
+             : MisfitErrorOf(static_cast<char*>(part.data), source.dtype, to,
+                             conversion, place);
+}
+
+absl::Status ValueDoesNotFit(const TensorView& element, bool byte_swapped,
+                             const std::string& place, DType to) {
   // Quantizing fails in the same way for a NaN, even if `to` is a float.
   const std::string range =
       IsInteger(to) ? absl::StrCat(", which holds ", RangeOf(to).min, " to ",
                                    RangeOf(to).max)
                     : "";
-  return OverflowError("the value ",
-                       FormatElement(part, conversion.swap_source), place,
-                       " does not fit in ", Info(to).name, range);
+  return OverflowError("the value ", FormatElement(element, byte_swapped),
+                       place, " does not fit in ", Info(to).name, range);
 }
 
 absl::Status RunCopy(const TensorView& destination, const TensorView& source,

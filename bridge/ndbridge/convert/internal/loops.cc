@@ -15,6 +15,7 @@
 #include "ndbridge/convert/internal/simd/packing-inl.h"
 #include "ndbridge/convert/internal/simd/quantize-inl.h"
 #include "ndbridge/convert/internal/simd/sums-inl.h"
+#include "ndbridge/convert/internal/simd/times-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ndbridge::inline v1::internal::HWY_NAMESPACE {
@@ -29,6 +30,7 @@ constexpr Loops kLoops = WithByteScales(WithCasts({
     .encode = FindCodec<&Codec::encode>,
     .decode = FindCodec<&Codec::decode>,
     .swap = FindSwap,
+    .rescale = Rescale,
     .move = FindMove,
     .add_rows = AddRows,
     .stream = Stream,

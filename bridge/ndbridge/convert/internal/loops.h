@@ -34,6 +34,18 @@ struct StepParameters {
 using Step = bool (*)(const char* source, char* destination, size_t count,
                       const StepParameters& parameters);
 
+// Multiplies a time by `multiplier / divisor`, either of which is 0 if it is
+// beyond int64. An exact quotient is `(time >> shift) * inverse`, modulo 2^64.
+// For any other time, and for one whose result would overflow, the size of that
+// product is above `limit`.
+struct TimeScale {
+  int64_t multiplier;
+  int64_t divisor;
+  int shift = 0;
+  uint64_t inverse = 1;
+  int64_t limit = 0;
+};
+
 // One side of a two-dimensional copy, with strides in bytes.
 struct Plane {
   char* data;
@@ -71,6 +83,10 @@ struct Loops {
   // value or towards zero. The values must fit in `bits`.
   Step (*round)(DType from, DType to, bool truncate);
   Step (*swap)(DType dtype);  // Not complex.
+  // Keeps NaT. Returns false unless each other result is exact. It may work in
+  // place.
+  bool (*rescale)(const char* source, char* destination, size_t count,
+                  TimeScale scale);
 
   Move (*move)(int itemsize);
   // Adds each of `rows` dense rows to the one row of `totals`. The terms are

@@ -51,10 +51,8 @@ bool WantsPacked(const TensorView& view, const Require& require) {
 CopyReason FindReason(const TensorView& view, const Require& require,
                       bool byte_swapped, bool misaligned) {
   if (!MeetsDevice(view, require)) return CopyReason::kDevice;
-  if (require.dtype.has_value() &&
-      Info(*require.dtype).storage != Info(view.dtype).storage) {
+  if (require.dtype.has_value() && !StoredAlike(*require.dtype, view.dtype))
     return CopyReason::kDType;
-  }
   if (byte_swapped) return CopyReason::kByteOrder;
   if (require.packed.has_value() && WantsPacked(view, require) != view.packed) {
     return CopyReason::kPacking;
@@ -85,6 +83,12 @@ std::string Explain(CopyReason reason, const TensorView& view,
   const std::string what = Summary(view);
   switch (reason) {
     case CopyReason::kDType:
+      if (const DType wanted = require.dtype.value_or(view.dtype);
+          Info(wanted).kind == DTypeKind::kRecord &&
+          !StoredAlike(view.dtype, wanted)) {
+        return absl::StrCat(FirstDifference(view.dtype, wanted), ": got ", what,
+                            " where ", Info(wanted).name, " is required");
+      }
       return absl::StrCat("got ", what, " where ",
                           require.dtypes.empty()
                               ? Info(require.dtype.value_or(view.dtype)).name
@@ -142,10 +146,11 @@ absl::Status CheckRequire(const TensorView& view, bool scaled,
                       require.min_rank, " to ", require.max_rank,
                       " is required");
   }
-  if (require.writable && view.dtype == DType::kString) {
+  const bool strings = require.dtype.value_or(view.dtype) == DType::kString;
+  if (require.writable && strings) {
     return TypeError("a string tensor cannot be written to");
   }
-  if (require.shared && view.dtype == DType::kString) {
+  if (require.shared && strings) {
     return TypeError("strings cannot be in shared memory");
   }
   if (require.shared && require.device.value_or(Device{}) != Device{}) {
@@ -163,6 +168,14 @@ absl::Status CheckRequire(const TensorView& view, bool scaled,
                           absl::StrCat("reading it as ", Info(target).name));
   }
   return CheckCast(view.dtype, target);
+}
+
+// Whether `require` asks for a kind of time that `dtype` is, and names no unit.
+bool LeavesUnitOpen(DType dtype, const Require& require) {
+  const DType wanted = require.dtype.value_or(DType::kBool);
+  return FindDescribed(wanted) != nullptr && IsTime(wanted) &&
+         Info(wanted).kind == Info(dtype).kind &&
+         DescriptionOf(wanted).unit == TimeUnit::kGeneric;
 }
 
 // For a `require` that has a dtype if it has a set of them.
@@ -210,10 +223,17 @@ absl::StatusOr<Plan> PlanForOneDType(const TensorView& view,
 absl::StatusOr<Plan> MakePlan(const TensorView& view, const Quantization* scale,
                               const Require& require,
                               const SourceFacts& facts) {
-  if (require.dtypes.empty())
+  const bool any_unit = LeavesUnitOpen(view.dtype, require);
+  if (require.dtypes.empty() && !any_unit)
     return PlanForOneDType(view, scale, require, facts);
+  if (!require.dtypes.valid())
+    return ValueError(
+        "a set of dtypes cannot hold that of a record, a time or a fixed "
+        "string");
   Require chosen = require;
-  if (require.dtype.has_value()) {
+  if (require.dtypes.empty()) {
+    chosen.dtype = view.dtype;
+  } else if (require.dtype.has_value()) {
     NDBRIDGE_RETURN_IF_ERROR(CheckShape(*require.dtype, {}));
     if (!require.dtypes.contains(*require.dtype)) {
       return ValueError("both ", Info(*require.dtype).name, " and ",
@@ -238,7 +258,8 @@ bool HasRequiredOrder(const TensorView& view, const Require& require) {
 
 bool Meets(const TensorView& view, const Require& require) {
   return require.copy != Copy::kAlways && HasRank(view, require) &&
-         (require.dtypes.empty() || require.dtypes.contains(view.dtype)) &&
+         (require.dtypes.empty() ||
+          (require.dtypes.contains(view.dtype) && require.dtypes.valid())) &&
          require.dtype.value_or(view.dtype) == view.dtype &&
          IsValidAlignment(require.alignment) && HasShape(view, require) &&
          (!view.scaled || !NamesDType(require) ||

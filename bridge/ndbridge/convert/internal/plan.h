@@ -10,6 +10,7 @@
 #include "absl/strings/string_view.h"
 #include "ndbridge/convert/require.h"
 #include "ndbridge/core/copy_reason.h"
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/tensor_spec.h"
 #include "ndbridge/core/tensor_view.h"
 
@@ -69,10 +70,10 @@ inline bool NamesDType(const Require& require) {
   return require.dtype.has_value() || !require.dtypes.empty();
 }
 
-// Whether C++ on the CPU may read `view` as `bool`, which is so if `require`
-// names that dtype. Each byte must then be 0 or 1.
+// Whether C++ on the CPU may read `view` or a field of it as `bool`, which is
+// so if `require` names the dtype. Each byte must then be 0 or 1.
 inline bool MayBeReadAsBool(const TensorView& view, const Require& require) {
-  return view.dtype == DType::kBool && NamesDType(require) &&
+  return NamesDType(require) && HoldsBool(view.dtype) &&
          (view.device == Device{} ||
           (view.device.host_readable() && require.device == Device{}));
 }

@@ -47,6 +47,7 @@ Precision PrecisionOf(DType dtype) {
 // For a cast that is allowed.
 bool HoldsExactly(DType to, DType from) {
   if (Info(to).storage == Info(from).storage) return true;
+  if (!Info(to).numeric()) return true;  // A fixed string becomes a string.
   if (Info(to).kind < DTypeKind::kFloat) return !CanOverflow(from, to);
   const Precision has = PrecisionOf(to);
   const Precision needs = PrecisionOf(from);
@@ -246,6 +247,8 @@ std::optional<DType> PromoteInto(DTypeSet set, const Promotion& promotion,
       std::ranges::none_of(operands, &Values::guessed)) {
     return first;
   }
+  if (!std::ranges::all_of(operands, IsInTable, &Values::dtype))
+    return ChooseDType(set, operands);
   const DType promoted = Promote(operands, promotion);
   if (set.contains(promoted) && CanTakeAll(promoted, operands) &&
       !LosesSign(promoted, operands)) {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "ndbridge/convert/internal/loops.h"
+#include "ndbridge/core/internal/element_moves.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/overlap.h"
@@ -43,6 +44,16 @@ absl::Status CheckRunOperands(absl::Span<const Runs::Operand> operands) {
     }
   }
   return absl::OkStatus();
+}
+
+void MoveTile(DType dtype, Plane to, Plane from, int64_t rows,
+              int64_t columns) {
+  if (IsInTable(dtype))
+    return ActiveLoops().move(Info(dtype).itemsize())(to, from, rows, columns);
+  for (int64_t r = 0; r < rows; ++r) {
+    MoveElements(dtype, to.data + r * to.row, to.column,
+                 from.data + r * from.row, from.column, columns);
+  }
 }
 
 }  // namespace
@@ -158,8 +169,10 @@ absl::Status Runs::PlanTiles() {
   most_columns_ = length;
   most_rows_ = axes_[1].length;
   if (buffered == 0) return absl::OkStatus();
-  const int64_t room = kRunBufferBytes / widest;
-  most_columns_ = std::min(length, transposed ? kTransposedRun : room);
+  const int64_t room = std::max<int64_t>(kRunBufferBytes / widest, 1);
+  most_columns_ = std::min({length, room, transposed ? kTransposedRun : room});
+  // A run that is a tile has whole rows.
+  whole_tiles_ = whole_tiles_ && most_columns_ == length;
   most_rows_ = std::min(most_rows_, room / most_columns_);
   constexpr int64_t kLine = 64;
   const int64_t bytes =
@@ -187,6 +200,7 @@ absl::Status Runs::Start(absl::Span<const Operand> operands) {
     const auto& [view, reads, writes] = operands[i];
     cursors_[i] = {.data = static_cast<char*>(view.data),
                    .itemsize = Info(view.dtype).itemsize(),
+                   .dtype = view.dtype,
                    .reads = reads,
                    .writes = writes,
                    .aligned = ElementsAreAligned(view)};
@@ -205,10 +219,10 @@ void Runs::WriteBack() {
   for (size_t i = 0; i < count_ && row_ != 0; ++i) {
     const Cursor& cursor = cursors_[i];
     if (cursor.buffer == nullptr || !cursor.writes) continue;
-    ActiveLoops().move(static_cast<int>(cursor.itemsize))(
-        {cursor.tile, axes_[1].strides[i], axes_[0].strides[i]},
-        {cursor.buffer, columns_ * cursor.itemsize, cursor.itemsize}, row_,
-        columns_);
+    MoveTile(cursor.dtype,
+             {cursor.tile, axes_[1].strides[i], axes_[0].strides[i]},
+             {cursor.buffer, columns_ * cursor.itemsize, cursor.itemsize}, row_,
+             columns_);
   }
   row_ = 0;
 }
@@ -233,9 +247,9 @@ bool Runs::NextTile() {
     const bool same = std::exchange(cursor.tile, tile) == tile &&
                       before == std::pair(rows_, columns_) && !cursor.writes;
     if (cursor.buffer == nullptr || !cursor.reads || same) continue;
-    ActiveLoops().move(static_cast<int>(cursor.itemsize))(
-        {cursor.buffer, columns_ * cursor.itemsize, cursor.itemsize},
-        {tile, axes_[1].strides[i], axes_[0].strides[i]}, rows_, columns_);
+    MoveTile(cursor.dtype,
+             {cursor.buffer, columns_ * cursor.itemsize, cursor.itemsize},
+             {tile, axes_[1].strides[i], axes_[0].strides[i]}, rows_, columns_);
   }
   return true;
 }

@@ -52,6 +52,7 @@ class Runs {
     char* tile;    // Of the first element of this tile.
     char* buffer;  // Null if its runs lie in the tensor itself.
     int64_t itemsize;
+    DType dtype;
     bool reads;
     bool writes;
     bool aligned;

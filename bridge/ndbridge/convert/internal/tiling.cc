@@ -32,37 +32,6 @@ bool IsProduct(int64_t value, int64_t a, int64_t b) {
   return !MulOverflows(a, b, &product) && product == value;
 }
 
-// Leaves the fewest axes, from the largest stride in the destination down.
-void Simplify(CopyJob& job) {
-  size_t rank = 0;
-  for (size_t i = 0; i < job.rank; ++i) {
-    Axis axis = job.axes[i];
-    if (axis.length == 1) continue;
-    if (axis.to < 0 && axis.channel == 0) {
-      job.to += (axis.length - 1) * axis.to;
-      job.from += (axis.length - 1) * axis.from;
-      axis = {axis.length, -axis.to, -axis.from, 0};
-    }
-    size_t place = rank++;
-    for (; place > 0 && job.axes[place - 1].to < axis.to; --place) {
-      job.axes[place] = job.axes[place - 1];
-    }
-    job.axes[place] = axis;
-  }
-  job.rank = 0;
-  for (size_t i = 0; i < rank; ++i) {
-    const Axis inner = job.axes[i];
-    Axis* outer = job.rank > 0 ? &job.axes[job.rank - 1] : nullptr;
-    if (outer != nullptr && outer->channel == 0 && inner.channel == 0 &&
-        IsProduct(outer->to, inner.to, inner.length) &&
-        IsProduct(outer->from, inner.from, inner.length)) {
-      *outer = {outer->length * inner.length, inner.to, inner.from, 0};
-    } else {
-      job.axes[job.rank++] = inner;
-    }
-  }
-}
-
 Axis TakeAxis(CopyJob& job, size_t index) {
   const Axis axis = job.axes[index];
   std::copy(job.axes + index + 1, job.axes + job.rank--, job.axes + index);
@@ -360,8 +329,38 @@ std::optional<CopyResult> RunWhole(const CopyJob& job,
 
 }  // namespace
 
+void SimplifyAxes(CopyJob& job) {
+  size_t rank = 0;
+  for (size_t i = 0; i < job.rank; ++i) {
+    Axis axis = job.axes[i];
+    if (axis.length == 1) continue;
+    if (axis.to < 0 && axis.channel == 0) {
+      job.to += (axis.length - 1) * axis.to;
+      job.from += (axis.length - 1) * axis.from;
+      axis = {axis.length, -axis.to, -axis.from, 0};
+    }
+    size_t place = rank++;
+    for (; place > 0 && job.axes[place - 1].to < axis.to; --place) {
+      job.axes[place] = job.axes[place - 1];
+    }
+    job.axes[place] = axis;
+  }
+  job.rank = 0;
+  for (size_t i = 0; i < rank; ++i) {
+    const Axis inner = job.axes[i];
+    Axis* outer = job.rank > 0 ? &job.axes[job.rank - 1] : nullptr;
+    if (outer != nullptr && outer->channel == 0 && inner.channel == 0 &&
+        IsProduct(outer->to, inner.to, inner.length) &&
+        IsProduct(outer->from, inner.from, inner.length)) {
+      *outer = {outer->length * inner.length, inner.to, inner.from, 0};
+    } else {
+      job.axes[job.rank++] = inner;
+    }
+  }
+}
+
 CopyResult RunTiles(CopyJob& job, const Converter& converter) {
-  Simplify(job);
+  SimplifyAxes(job);
   if (const auto result = RunWhole(job, converter)) return *result;
   const Tiling tiling(job, converter);
   const int64_t tiles = tiling.tile_count();

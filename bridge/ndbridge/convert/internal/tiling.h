@@ -32,6 +32,9 @@ struct CopyJob {
 
 enum class CopyResult : uint8_t { kDone, kOverflow, kNoMemory };
 
+// Leaves the fewest axes, from the largest stride in the destination down.
+void SimplifyAxes(CopyJob& job);
+
 // Runs `job`, which it reorders, on several threads if it is large.
 CopyResult RunTiles(CopyJob& job, const Converter& converter);
 

@@ -308,7 +308,7 @@ bool IsDirect(Gpu& gpu, const TensorView& destination, const TensorView& source,
 absl::Status CheckTransfer(const TensorView& destination,
                            const TensorView& source,
                            const Conversion& conversion) {
-  if (Info(source.dtype).kind == DTypeKind::kOpaque) {
+  if (!Info(source.dtype).numeric()) {
     return TypeError("GPU memory holds numbers, not ", Info(source.dtype).name);
   }
   if (!OnGpu(destination) || source.size() == 0) return absl::OkStatus();

@@ -6,11 +6,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <new>
 #include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/tensor_rep.h"
 #include "ndbridge/core/tensor.h"
 #include "ndbridge/core/tensor_view.h"
@@ -26,6 +28,13 @@ inline bool IsValidAlignment(size_t alignment) {
   return (alignment & (alignment - 1)) == 0 && alignment <= kMaxAlignment;
 }
 absl::Status CheckAlignment(size_t alignment);
+
+// For new, dense memory. No copy writes the padding of a record, which would
+// otherwise show what the memory held before.
+inline void ZeroPadding(const TensorView& view) {
+  if (IsPadded(view.dtype)) [[unlikely]]
+    std::memset(view.data, 0, view.nbytes());
+}
 
 inline TensorRep* ConstructRep(void* memory, size_t rank) {
   auto* rep = new (memory) TensorRep;

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <iterator>
 
+#include "ndbridge/core/internal/descriptions.h"
+
 namespace ndbridge::inline v1::internal {
 namespace {
 
@@ -25,6 +27,17 @@ template <class Visit>
 void VisitBytes(const TensorView& view, const Visit& visit) {
   auto* first = static_cast<uint8_t*>(view.data);
   if (view.size() == 0) return;
+  if (view.dtype != DType::kBool) {
+    TensorView part = view;
+    for (const RecordField& field : FieldsOf(view.dtype)) {
+      part.dtype = field.dtype;
+      for (int64_t i = 0; HoldsBool(field.dtype) && i < CountOf(field); ++i) {
+        part.data = first + field.offset + i * Info(field.dtype).itemsize();
+        VisitBytes(part, visit);
+      }
+    }
+    return;
+  }
   if (view.HasOrder(Order::kC) || view.HasOrder(Order::kF))
     return visit(first, view.size(), 1);
   VisitAxes(view, 0, first, visit);

@@ -1,8 +1,8 @@
 // Booleans whose byte is neither 0 nor 1. NumPy, torch and Arrow take any other
 // byte as true, and Pillow stores 255, but C++ must not read one as `bool`.
 //
-// Each function takes a valid view of bool that the CPU can read, and reads all
-// of it. Any thread.
+// Each function takes a valid view that the CPU can read, of bool or of a
+// record that holds one, and reads all of it. Any thread.
 
 #ifndef NDBRIDGE_CORE_INTERNAL_BOOLEANS_H_
 #define NDBRIDGE_CORE_INTERNAL_BOOLEANS_H_

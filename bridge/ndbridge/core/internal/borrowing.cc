@@ -6,6 +6,8 @@
 
 #include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/counters.h"
+#include "ndbridge/core/internal/descriptions.h"
+#include "ndbridge/core/internal/element_moves.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/no_memory.h"
@@ -21,12 +23,12 @@ namespace {
 char* AppendElements(const TensorView& view, size_t axis, const char* from,
                      char* to) {
   const int64_t itemsize = Info(view.dtype).itemsize();
-  if (axis == view.rank() ||
-      (axis + 1 == view.rank() && view.byte_strides[axis] == itemsize)) {
-    const int64_t bytes =
-        itemsize * (axis == view.rank() ? 1 : view.shape[axis]);
-    std::memcpy(to, from, bytes);
-    return to + bytes;
+  if (axis + 1 >= view.rank()) {
+    const bool scalar = view.rank() == 0;
+    const int64_t count = scalar ? 1 : view.shape[axis];
+    MoveElements(view.dtype, to, itemsize, from,
+                 scalar ? 0 : view.byte_strides[axis], count);
+    return to + count * itemsize;
   }
   for (int64_t i = 0; i < view.shape[axis]; ++i)
     to = AppendElements(view, axis + 1, from + i * view.byte_strides[axis], to);
@@ -64,12 +66,14 @@ absl::StatusOr<Tensor> CopyOfBorrowed(Tensor tensor, bool may_copy) {
               "in the class's traits"));
     }
     const Order order =
-        !view.packed && view.HasOrder(Order::kF) ? Order::kF : Order::kC;
+        !view.packed && !IsPadded(view.dtype) && view.HasOrder(Order::kF)
+            ? Order::kF
+            : Order::kC;
     NDBRIDGE_ASSIGN_OR_RETURN(
         Tensor copy, Tensor::Allocate(view.dtype, view.shape,
                                       {.order = order, .packed = view.packed}));
     TensorRep& rep = *TensorAccess::Get(copy);
-    if (view.packed || view.HasOrder(order)) {
+    if (view.packed || (view.HasOrder(order) && !IsPadded(view.dtype))) {
       std::memcpy(rep.view.data, view.data, view.nbytes());
     } else {
       AppendElements(view, 0, static_cast<const char*>(view.data),

@@ -19,6 +19,9 @@ namespace ndbridge::inline v1::internal {
 constexpr int32_t NumberOf(DType dtype) {
   return static_cast<int32_t>(dtype) + 1;
 }
+constexpr DType DTypeNumbered(int32_t number) {
+  return static_cast<DType>(static_cast<uint32_t>(number) - 1);
+}
 
 // For a `c` whose `struct_size` is valid, and no larger than this version's.
 NDBRIDGE_INLINE void FillView(ndb_view& c, const TensorView& view) {

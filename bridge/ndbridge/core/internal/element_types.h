@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "ndbridge/c_api.h"
+#include "ndbridge/core/internal/described_types.h"
 
 namespace ndbridge {
 inline namespace v1 {
@@ -48,7 +49,8 @@ constexpr int32_t ComplexDType(int32_t part) {
 // An ndb_dtype, which is NDB_ANY_DTYPE for an unknown type. The adapter of a
 // library specializes it for that library's floats.
 template <class T, class = void>
-inline constexpr int32_t kBuiltInDType = RealDType<T>();
+inline constexpr int32_t kBuiltInDType =
+    Described<T>::value ? kDescribedDType : RealDType<T>();
 
 // The floats of ndb/floats.h.
 template <class T>

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "ndbridge/core/internal/described_types.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/platform/internal/arithmetic.h"
@@ -33,10 +34,16 @@ absl::Status CheckPacking(const TensorView& view) {
   return absl::OkStatus();
 }
 
+absl::Status UnknownDTypeError(int32_t number) {
+  return TypeError("unknown dtype number ", number,
+                   number == kDescribedDType
+                       ? "; the dtype of a record or a time is not a constant, "
+                         "so get it from DTypeOf<T>(), once ndbridge is loaded"
+                       : "");
+}
+
 absl::Status CheckShape(DType dtype, absl::Span<const int64_t> shape) {
-  if (static_cast<size_t>(dtype) >= kDTypeCount) {
-    return TypeError("unknown dtype number ", static_cast<int>(dtype));
-  }
+  if (!IsKnown(dtype)) return UnknownDTypeError(static_cast<int32_t>(dtype));
   if (shape.size() > kMaxRank) {
     return ValueError("the rank is above the limit of ", kMaxRank, " axes");
   }

@@ -20,6 +20,8 @@
 
 namespace ndbridge::inline v1::internal {
 
+absl::Status UnknownDTypeError(int32_t number);
+
 // The dtype is known, and the lengths are neither negative nor too large.
 absl::Status CheckShape(DType dtype, absl::Span<const int64_t> shape);
 
@@ -29,10 +31,10 @@ absl::Status CheckMemory(const TensorView& view);
 // Both.
 absl::Status CheckView(const TensorView& view);
 
-// The one shortcut, for an unpacked layout of a known dtype with one stride for
-// each of at most kMaxRank axes, or none. True means that it has data, and
-// numbers so small that CheckView would accept it. False leaves the decision to
-// CheckView.
+// The one shortcut, for an unpacked layout with one stride for each of at most
+// kMaxRank axes, or none. Its dtype is in the table, or it has passed
+// CheckShape. True means that it has data, and numbers so small that CheckView
+// would accept it. False leaves the decision to CheckView.
 inline bool IsSurelyValid(const void* data, absl::Span<const int64_t> shape,
                           absl::Span<const int64_t> strides) {
   if (data == nullptr) return false;
@@ -54,12 +56,12 @@ inline bool IsSurelyValid(const void* data, absl::Span<const int64_t> shape,
   return (large | reinterpret_cast<uintptr_t>(data)) >> 56 == 0;
 }
 
-// The same for the layout of a spec, of a known dtype.
+// The same for the layout of a spec.
 inline bool IsSurelyValid(const TensorSpec& spec) {
   const absl::Span<const int64_t> shape = spec.shape.span();
   const absl::Span<const int64_t> strides = spec.byte_strides.span();
-  return !spec.packed && spec.quantization == nullptr &&
-         shape.size() <= kMaxRank &&
+  return IsInTable(spec.dtype) && !spec.packed &&
+         spec.quantization == nullptr && shape.size() <= kMaxRank &&
          (spec.shape.unfit_axis() & spec.byte_strides.unfit_axis()) < 0 &&
          (strides.empty() || strides.size() == shape.size()) &&
          IsSurelyValid(spec.data, shape, strides);

@@ -23,7 +23,7 @@ namespace {
 template <class Owner, class Take>
 absl::StatusOr<Tensor> AllocateWith(Gpu& gpu, TensorView view, size_t alignment,
                                     Take take) {
-  if (Info(view.dtype).kind == DTypeKind::kOpaque) {
+  if (!Info(view.dtype).numeric()) {
     return TypeError("GPU memory holds numbers, not ", Info(view.dtype).name);
   }
   alignment = std::max(alignment, kDeviceAlignment);

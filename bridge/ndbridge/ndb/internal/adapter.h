@@ -73,16 +73,15 @@ inline constexpr Kind kViewOf =
 
 template <class Element>
 Require& RequireElements(Require& require) {
-  require.dtype(CheckedDType<Element>());
-  if constexpr (kDTypeFacts[CheckedDType<Element>()].itemsize == 1)
-    require.packed(false);
+  require.dtype(DTypeOf<Element>());
+  if constexpr (sizeof(Element) == 1) require.packed(false);
   return require;
 }
 
 template <class Element>
 void DescribeElements(const Element* data, const Dims& shape, Spec& spec) {
   spec.data = data;
-  spec.dtype = CheckedDType<Element>();
+  spec.dtype = DTypeOf<Element>();
   spec.shape = shape;
 }
 
@@ -134,7 +133,7 @@ class Layout {
  private:
   bool ReadStrides(const Tensor& tensor, ndb_order order, int64_t least) {
     view_ = tensor.view();
-    const auto itemsize = static_cast<int64_t>(kDTypeFacts[dtype()].itemsize);
+    const int64_t itemsize = ItemSize(dtype());
     const bool empty = view_.size() == 0;
     int64_t dense = 1;
     reach_ = 1;
@@ -159,7 +158,7 @@ class Layout {
 
 inline Dims DenseStrides(const ndb_view& view, ndb_order order) {
   Dims strides = Dims::Of(view.shape, view.rank);
-  auto stride = static_cast<int64_t>(kDTypeFacts[view.dtype].itemsize);
+  int64_t stride = ItemSize(view.dtype);
   for (int32_t step = 0; step < view.rank; ++step) {
     const int32_t axis = order == NDB_F_ORDER ? step : view.rank - 1 - step;
     strides.data()[axis] = stride;

@@ -4,6 +4,7 @@
 #define NDBRIDGE_NDB_INTERNAL_DTYPES_H_
 
 #include <cstddef>
+#include <cstdint>
 
 #include "ndbridge/ndb/internal/base.h"
 
@@ -67,6 +68,15 @@ inline constexpr DTypeFacts kDTypeFacts[] = {
   // End of the generated part.
 };
 // clang-format on
+
+inline constexpr int32_t kDTypeEnd = sizeof kDTypeFacts / sizeof *kDTypeFacts;
+
+// A dtype that has no row, such as that of a record, has a size of 0.
+constexpr DTypeFacts FactsOf(int32_t dtype) {
+  return dtype >= 0 && dtype < kDTypeEnd
+             ? kDTypeFacts[dtype]
+             : DTypeFacts{"generic", "numpy.generic", 0};
+}
 
 }  // namespace internal
 

@@ -102,11 +102,9 @@ struct Described {
     const auto described = Traits::Describe(object);
     if (!ErrorOf(described).ok()) return {};
     const Spec& spec = ValueOf(described);
-    const auto dtype = static_cast<size_t>(spec.dtype);
-    const bool is_known = dtype < sizeof kDTypeFacts / sizeof *kDTypeFacts;
     return ::ndbridge::internal::ElementRangeOf(
         spec, spec.shape, spec.byte_strides,
-        is_known ? kDTypeFacts[dtype].itemsize : 0);
+        static_cast<size_t>(ItemSize(spec.dtype)));
   }
   template <class Owner>
   static Result<Tensor> Wrap(Owner owner) {

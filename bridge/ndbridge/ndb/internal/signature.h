@@ -64,7 +64,7 @@ constexpr SignatureText SpellForPybind11(const Annotation& type) {
     text.Add(type.other.empty() ? kAnyTensorText : type.other);
     return text;
   }
-  const DTypeFacts& dtype = kDTypeFacts[type.dtype];
+  const DTypeFacts dtype = FactsOf(type.dtype);
   text.Add("typing.Annotated[");
   if (!type.writable) text.Add("@numpy.typing.ArrayLike, ", dtype.numpy, "@");
   text.Add("numpy.typing.NDArray[", dtype.numpy, "]", type.writable ? "" : "@",
@@ -80,7 +80,7 @@ constexpr SignatureText SpellForPybind11(const Annotation& type) {
 
 constexpr SignatureText SpellForNanobind(const Annotation& type) {
   if (type.dtype == NDB_ANY_DTYPE) return SpellForPybind11(type);
-  const DTypeFacts& dtype = kDTypeFacts[type.dtype];
+  const DTypeFacts dtype = FactsOf(type.dtype);
   // The stub generator looks a bare name up in NumPy, and keeps a quoted one.
   const std::string_view scalar = dtype.numpy;
   const char* quote =

@@ -125,6 +125,11 @@ absl::Status CheckSignature(const KernelSignature& signature) {
     }
   }
   for (const KernelParameter& own : signature.parameters) {
+    if (!own.dtypes().valid()) {
+      return TypeError("'", own.name,
+                       "' holds records, times or fixed strings, which no "
+                       "framework's graph has; make the function a kernel");
+    }
     if (own.output) {
       NDBRIDGE_RETURN_IF_ERROR(CheckOutput(signature, own));
     } else if (own.require.writable) {

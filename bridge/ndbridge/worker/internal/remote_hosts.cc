@@ -13,6 +13,8 @@
 #include "ndbridge/convert/conform.h"
 #include "ndbridge/convert/internal/c_readers.h"
 #include "ndbridge/core/internal/allocation.h"
+#include "ndbridge/core/internal/c_structs.h"
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/platform/internal/background.h"
 #include "ndbridge/worker/internal/host_calls.h"
@@ -25,7 +27,8 @@ namespace internal {
 namespace {
 
 // A definition crosses as the tuple (name, doc, parameters or None). Each of
-// those is (name, kind, dtype, require's bytes, shape), and then any default.
+// those is (name, kind, dtype, require's bytes, shape, the name of the required
+// dtype or ""), and then any default.
 absl::StatusOr<Value> DescriptionOf(const HostDefinition& definition) {
   if (!definition.run)
     return ValueError("host function '", definition.name, "' is empty");
@@ -38,24 +41,28 @@ absl::StatusOr<Value> DescriptionOf(const HostDefinition& definition) {
                         "() takes an Object, but only values can leave a "
                         "worker's process");
     }
-    Tuple fields = {each.name, int64_t{each.kind}, int64_t{each.dtype},
+    const DType required = DTypeNumbered(each.require.dtype);
+    Tuple fields = {each.name,
+                    int64_t{each.kind},
+                    int64_t{each.dtype},
                     std::string(reinterpret_cast<const char*>(&each.require),
                                 sizeof each.require),
-                    List(each.shape.begin(), each.shape.end())};
+                    List(each.shape.begin(), each.shape.end()),
+                    std::string(IsKnown(required) ? Info(required).name : "")};
     if (each.fallback.has_value()) fields.push_back(*each.fallback);
     parameters.emplace_back(std::move(fields));
   }
   return Tuple{definition.name, definition.doc, std::move(parameters)};
 }
 
-absl::StatusOr<Tuple> FieldsOf(const Value& value, size_t least) {
+absl::StatusOr<Tuple> ItemsIn(const Value& value, size_t least) {
   const Tuple* fields = std::get_if<Tuple>(&value);
   if (fields != nullptr && fields->size() >= least) return *fields;
   return absl::DataLossError("a definition is malformed");
 }
 
 absl::StatusOr<HostParameter> ParameterFrom(const Value& description) {
-  NDBRIDGE_ASSIGN_OR_RETURN(const Tuple fields, FieldsOf(description, 5));
+  NDBRIDGE_ASSIGN_OR_RETURN(const Tuple fields, ItemsIn(description, 6));
   HostParameter parameter;
   NDBRIDGE_ASSIGN_OR_RETURN(parameter.name, fields[0].As<std::string>());
   NDBRIDGE_ASSIGN_OR_RETURN(parameter.kind, fields[1].As<int32_t>());
@@ -67,7 +74,12 @@ absl::StatusOr<HostParameter> ParameterFrom(const Value& description) {
     NDBRIDGE_ASSIGN_OR_RETURN(parameter.shape.emplace_back(),
                               length.As<int64_t>());
   }
-  if (fields.size() > 5) parameter.fallback = fields[5];
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto required, fields[5].As<std::string>());
+  if (!required.empty()) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ParseDTypeName(required));
+    parameter.require.dtype = NumberOf(dtype);
+  }
+  if (fields.size() > 6) parameter.fallback = fields[6];
   return parameter;
 }
 
@@ -173,7 +185,7 @@ absl::StatusOr<std::vector<HostDefinition>> ReadDefinitions(
     absl::Span<const Value> values) {
   std::vector<HostDefinition> definitions;
   for (const Value& description : values) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const Tuple fields, FieldsOf(description, 3));
+    NDBRIDGE_ASSIGN_OR_RETURN(const Tuple fields, ItemsIn(description, 3));
     HostDefinition& definition = definitions.emplace_back();
     NDBRIDGE_ASSIGN_OR_RETURN(definition.name, fields[0].As<std::string>());
     NDBRIDGE_ASSIGN_OR_RETURN(definition.doc, fields[1].As<std::string>());

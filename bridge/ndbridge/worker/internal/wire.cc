@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -13,6 +14,7 @@
 #include "ndbridge/convert/conform.h"
 #include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/counters.h"
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
@@ -64,6 +66,10 @@ absl::Status PlaceIn(absl::Span<char> memory, uint64_t offset,
   return absl::DataLossError(
       absl::StrCat(Summary(view), " lies outside its memory"));
 }
+
+// The number of a record or a time means nothing to another process. This one
+// says that the dtype's name follows.
+constexpr uint8_t kNamedDType = 255;
 
 }  // namespace
 
@@ -128,7 +134,14 @@ absl::Status WireWriter::PutNested(const Value& value, int depth,
 }
 
 void WireWriter::PutHead(const TensorView& view, uint8_t flags) {
-  Put(static_cast<uint8_t>(view.dtype));
+  if (IsInTable(view.dtype)) {
+    Put(static_cast<uint8_t>(view.dtype));
+  } else {
+    const std::string_view name = Info(view.dtype).name;
+    Put(kNamedDType);
+    Put(static_cast<uint32_t>(name.size()));
+    Append(name);
+  }
   Put(flags);
   Put(static_cast<uint8_t>(view.rank()));
   for (const int64_t length : view.shape) Put(length);
@@ -168,6 +181,8 @@ absl::Status WireWriter::PutTensor(const Tensor& tensor) {
   NDBRIDGE_RETURN_IF_ERROR(tensor.Wait());
   if (tensor.view().dtype == DType::kString) return PutStrings(tensor.view());
   // The elements need no measuring: few are carried, and the rest are shared.
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckRoom(std::strlen(Info(tensor.view().dtype).name)));
   if (!measured_.has_value()) NDBRIDGE_RETURN_IF_ERROR(PutNumbers(tensor));
   if (tensor.quantization() == nullptr) return absl::OkStatus();
   return PutScale(*tensor.quantization());
@@ -179,7 +194,8 @@ absl::Status WireWriter::PutNumbers(const Tensor& tensor) {
   const bool carried = copied && given.nbytes() <= kLargestCarried &&
                        bytes_.size() < kMostCarried;
   Tensor sent = tensor;
-  if (carried && given.device == Device{} && given.HasOrder(Order::kC)) {
+  if (carried && given.device == Device{} && given.HasOrder(Order::kC) &&
+      !IsPadded(given.dtype)) {
     CountCopy(given.nbytes());
   } else if (copied) {
     const bool f = !given.HasOrder(Order::kC) && given.HasOrder(Order::kF);
@@ -334,7 +350,14 @@ absl::Status WireReader::GetScale(const Tensor& tensor) {
 }
 
 absl::StatusOr<Tensor> WireReader::GetTensor() {
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto dtype, Get<uint8_t>());
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto number, Get<uint8_t>());
+  absl::StatusOr<DType> dtype = static_cast<DType>(number);
+  if (number == kNamedDType) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const std::string_view name, GetText());
+    dtype = ParseDTypeName(name);
+    if (absl::IsResourceExhausted(dtype.status())) return dtype.status();
+    NDBRIDGE_RETURN_IF_ERROR(AsMalformed(dtype.status()));
+  }
   NDBRIDGE_ASSIGN_OR_RETURN(const auto flags, Get<uint8_t>());
   NDBRIDGE_ASSIGN_OR_RETURN(const size_t rank, Get<uint8_t>());
   if (rank > kMaxRank || flags >= kWireUnknown)
@@ -342,7 +365,7 @@ absl::StatusOr<Tensor> WireReader::GetTensor() {
   int64_t shape[kMaxRank];
   int64_t strides[kMaxRank];
   NDBRIDGE_RETURN_IF_ERROR(GetDims(rank, shape));
-  const TensorView view = {.dtype = static_cast<DType>(dtype),
+  const TensorView view = {.dtype = *dtype,
                            .writable = (flags & kWireWritable) != 0,
                            .packed = (flags & kWirePacked) != 0,
                            .shape = {shape, rank},

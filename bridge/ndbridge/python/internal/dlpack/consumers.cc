@@ -40,7 +40,8 @@ bool HasStrides(const TensorView& view, Strides strides) {
 }  // namespace
 
 absl::Status CheckWidth(const Consumer& consumer, DType dtype) {
-  if (consumer.wide_setting == nullptr || Info(PartOf(dtype)).bits < 64)
+  if (consumer.wide_setting == nullptr || !Info(dtype).numeric() ||
+      Info(PartOf(dtype)).bits < 64)
     return absl::OkStatus();
   NDBRIDGE_ASSIGN_OR_RETURN(
       const bool wide,

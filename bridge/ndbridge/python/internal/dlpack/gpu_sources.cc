@@ -57,7 +57,7 @@ absl::StatusOr<NumpyDType> ReadType(PyObject* typestr) {
   if (!PyUnicode_Check(typestr)) return TypeError("'typestr' must be a str");
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef owned, ToDescriptor(typestr));
   NDBRIDGE_ASSIGN_OR_RETURN(const NumpyDType type, Classify(owned.get()));
-  if (Info(type.dtype).kind != DTypeKind::kOpaque) return type;
+  if (Info(type.dtype).numeric()) return type;
   return TypeError("GPU memory holds numbers, not '", Str(typestr), "'");
 }
 

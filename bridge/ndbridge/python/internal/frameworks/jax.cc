@@ -124,7 +124,7 @@ absl::StatusOr<Source> OpenJaxArrayOnHost(PyObject* object,
 
 absl::StatusOr<PyRef> GiveToJax(const Tensor& tensor, PyObject* like) {
   if (const DTypeInfo& info = Info(tensor.view().dtype);
-      tensor.view().device.host_readable() && info.kind != DTypeKind::kOpaque) {
+      tensor.view().device.host_readable() && info.numeric()) {
     NDBRIDGE_ASSIGN_OR_RETURN(
         const bool placed,
         like != nullptr ? IsOnAnotherHostDevice(like) : false);

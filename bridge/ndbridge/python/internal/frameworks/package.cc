@@ -14,6 +14,7 @@
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/c_structs.h"
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/device/internal/guard.h"
@@ -107,8 +108,14 @@ absl::StatusOr<Source> OpenThroughPackageTable(PyObject* object,
   NDBRIDGE_RETURN_IF_ERROR(
       FromPackage(Package().from_python(object, &any, &taken, &c)));
   PackageHandle handle(taken);
-  const TensorView view = ViewOfC(c);
-  // A newer package may have a dtype that this binary lacks.
+  TensorView view = ViewOfC(c);
+  // Each runtime numbers records and times in its own way, and a newer package
+  // may have a dtype that this binary lacks.
+  if (!IsInTable(view.dtype)) {
+    ndb_dtype_info info = {sizeof info};
+    NDBRIDGE_RETURN_IF_ERROR(FromPackage(Package().dtype_info(c.dtype, &info)));
+    NDBRIDGE_ASSIGN_OR_RETURN(view.dtype, ParseDTypeName(info.name));
+  }
   NDBRIDGE_RETURN_IF_ERROR(CheckShape(view.dtype, view.shape));
   Source source;
   Tensor& tensor = source.held.tensor;
@@ -179,6 +186,10 @@ absl::Status WrapInPackage(Tensor tensor, ndb_tensor** result) {
   ndb_view view = {sizeof view};
   FillView(view, rep->view);
   view.flags = 0;
+  if (!IsInTable(rep->view.dtype)) {
+    NDBRIDGE_RETURN_IF_ERROR(FromPackage(
+        Package().dtype_from_name(Info(rep->view.dtype).name, &view.dtype)));
+  }
   options.handle_offset = rep->handle_offset;
   const ndb_quantization scale = CScaleOf(tensor.quantization());
   if (tensor.quantization() != nullptr) options.quantization = &scale;

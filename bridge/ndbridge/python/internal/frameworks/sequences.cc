@@ -327,8 +327,10 @@ absl::StatusOr<PyRef> BuildNumbers(PyObject* values, const Require& require) {
 DType DTypeOfNothing(const Require& require) {
   if (require.dtype.has_value()) {
     const DTypeInfo& wanted = Info(*require.dtype);
-    return wanted.buffer != nullptr && !wanted.quantized() ? wanted.dtype
-                                                           : DType::kBool;
+    return !IsInTable(wanted.dtype) ||
+                   (wanted.buffer != nullptr && !wanted.quantized())
+               ? wanted.dtype
+               : DType::kBool;
   }
   if (require.dtypes.empty()) return DType::kFloat64;
   for (const DType guess : {DType::kFloat64, DType::kInt64}) {

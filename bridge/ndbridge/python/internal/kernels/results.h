@@ -13,9 +13,8 @@
 
 namespace ndbridge::inline v1::internal {
 
-inline bool NumpyCanAllocate(DType dtype) {
-  return Info(dtype).kind != DTypeKind::kOpaque;
-}
+// NumPy would not zero the padding of records.
+inline bool NumpyCanAllocate(DType dtype) { return Info(dtype).numeric(); }
 
 // An ndarray with memory of its own, or null with an exception set.
 inline PyObject* NewArray(PyObject* descriptor, absl::Span<const int64_t> shape,

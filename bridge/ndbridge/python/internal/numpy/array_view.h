@@ -55,6 +55,17 @@ NDBRIDGE_NOINLINE inline bool HasValidLayout(PyObject* object, DType dtype) {
       .ok();
 }
 
+NDBRIDGE_INLINE bool IsValidArray(PyObject* object, DType dtype) {
+  // NumPy has checked the size of a dense array, which then cannot run off the
+  // address space from its lower half.
+  if (PyArray_ISONESEGMENT(AsArray(object)) &&
+      reinterpret_cast<intptr_t>(PyArray_DATA(AsArray(object))) > 0)
+      [[likely]] {
+    return true;
+  }
+  return HasValidLayout(object, dtype);
+}
+
 // Whether an exact array is valid, aligned and native, with a numeric dtype
 // that has been seen before. If so, sets `dtype`.
 inline bool IsPlainArray(PyObject* object, DType& dtype) {
@@ -69,13 +80,7 @@ inline bool IsPlainArray(PyObject* object, DType& dtype) {
       [[unlikely]] {
     return false;
   }
-  // NumPy has checked the size of a dense array, which then cannot run off the
-  // address space from its lower half.
-  if (PyArray_ISONESEGMENT(array) &&
-      reinterpret_cast<intptr_t>(PyArray_DATA(array)) > 0) [[likely]] {
-    return true;
-  }
-  return HasValidLayout(object, dtype);
+  return IsValidArray(object, dtype);
 }
 
 // The tests of PlainArrayMeets that NumPy's flags do not answer.
@@ -87,15 +92,14 @@ NDBRIDGE_NOINLINE inline bool HasValidBooleans(PyObject* object,
   return EnsureValidBooleans(ViewOfArray(object, DType::kBool), may_write);
 }
 
-// What Meets would say of a plain array, from the flags that NumPy keeps.
-NDBRIDGE_INLINE bool PlainArrayMeets(PyObject* object, DType dtype,
-                                     const ArrayNeeds& needs) {
+// PlainArrayMeets, apart from the dtype.
+NDBRIDGE_INLINE bool LayoutMeets(PyObject* object, DType dtype,
+                                 const ArrayNeeds& needs) {
   PyArrayObject* array = AsArray(object);
   static_assert(static_cast<int>(Order::kC) == NPY_ARRAY_C_CONTIGUOUS &&
                 static_cast<int>(Order::kF) == NPY_ARRAY_F_CONTIGUOUS);
   const int rank = PyArray_NDIM(array);
-  if (!DTypeSet::OfBits(needs.dtypes).contains(dtype) ||
-      (~PyArray_FLAGS(array) & static_cast<int>(needs.order)) != 0 ||
+  if ((~PyArray_FLAGS(array) & static_cast<int>(needs.order)) != 0 ||
       rank < needs.min_rank || rank > needs.max_rank) [[unlikely]] {
     return false;
   }
@@ -106,11 +110,17 @@ NDBRIDGE_INLINE bool PlainArrayMeets(PyObject* object, DType dtype,
   }
   if (needs.shape != nullptr && !HasLengths(ShapeOf(array), needs.shape))
     return false;
-  if (needs.alignment != 0 && (!IsValidAlignment(needs.alignment) ||
-                               !StartIsAligned(ViewOfArray(object, dtype),
-                                               needs.alignment))) [[unlikely]] {
+  return needs.alignment == 0 ||
+         (IsValidAlignment(needs.alignment) &&
+          StartIsAligned(ViewOfArray(object, dtype), needs.alignment));
+}
+
+// What Meets would say of a plain array, from the flags that NumPy keeps.
+NDBRIDGE_INLINE bool PlainArrayMeets(PyObject* object, DType dtype,
+                                     const ArrayNeeds& needs) {
+  if ((needs.dtypes >> static_cast<size_t>(dtype) & 1) == 0 ||
+      !LayoutMeets(object, dtype, needs)) [[unlikely]]
     return false;
-  }
   return dtype != DType::kBool || needs.dtypes == ArrayNeeds::kAnyDType ||
          HasValidBooleans(object, needs.writable);
 }

@@ -2,19 +2,51 @@
 
 #include <utility>
 
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
+#include "ndbridge/python/internal/numpy/described.h"
 #include "ndbridge/python/internal/numpy/strings.h"
 
 namespace ndbridge::inline v1::internal {
+namespace {
+
+// Whether `require` asks for the kind of fixed strings that `array` has.
+bool KeepsFixedLength(PyObject* array, const Require& require) {
+  const DType wanted = require.dtype.value_or(DType::kBool);
+  return Info(wanted).kind == DTypeKind::kCharacters &&
+         PyArray_TYPE(AsArray(array)) ==
+             (DescriptionOf(wanted).character == Character::kChar32
+                  ? NPY_UNICODE
+                  : NPY_STRING);
+}
+
+// A copy swaps all fields or none, so NumPy converts records that have both.
+absl::StatusOr<Source> OpenInNativeOrder(PyObject* array, DType dtype,
+                                         const Require& require) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckCopyAllowed(
+      CopyReason::kByteOrder, ViewOfArray(array, dtype), require));
+  NDBRIDGE_ASSIGN_OR_RETURN(PyRef native, NewDescriptor(dtype));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const PyRef copy, Checked(PyArray_Zeros(PyArray_NDIM(AsArray(array)),
+                                              PyArray_DIMS(AsArray(array)),
+                                              AsDescr(native.release()), 0)));
+  NDBRIDGE_RETURN_IF_ERROR(
+      CheckedCode(PyArray_CopyInto(AsArray(copy.get()), AsArray(array))));
+  NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenArray(copy.get(), require));
+  source.facts = {.copied = CopyReason::kByteOrder, .private_copy = true};
+  return source;
+}
+
+}  // namespace
 
 absl::StatusOr<PyRef> AnyToArray(PyObject* object, int flags,
                                  std::optional<DType> dtype) {
-  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * descriptor,
-                            dtype.has_value() ? DescriptorOf(*dtype) : nullptr);
-  return Checked(PyArray_FromAny(object, AsDescr(Py_XNewRef(descriptor)), 0, 0,
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      PyRef descriptor, dtype.has_value() ? NewDescriptor(*dtype) : PyRef());
+  return Checked(PyArray_FromAny(object, AsDescr(descriptor.release()), 0, 0,
                                  flags, nullptr));
 }
 
@@ -42,7 +74,10 @@ absl::StatusOr<Source> OpenArray(PyObject* array, const Require& require) {
   NDBRIDGE_RETURN_IF_ERROR(RefuseMaskOrUnit(array));
   const PyRef descriptor =
       PyRef::NewRef(AsObject(PyArray_DESCR(AsArray(array))));
-  NDBRIDGE_ASSIGN_OR_RETURN(const NumpyDType type, Classify(descriptor.get()));
+  NDBRIDGE_ASSIGN_OR_RETURN(const NumpyDType type,
+                            KeepsFixedLength(array, require)
+                                ? ClassifyDescribed(descriptor.get())
+                                : Classify(descriptor.get()));
   if (type.dtype == DType::kString) {
     NDBRIDGE_ASSIGN_OR_RETURN(Tensor strings, StringsFromNumpy(array, require));
     return Source{LocalTensor(std::move(strings)),
@@ -54,6 +89,7 @@ absl::StatusOr<Source> OpenArray(PyObject* array, const Require& require) {
   // NumPy takes a buffer's or an array interface's layout on trust.
   const TensorView view = ViewOfArray(array, type.dtype);
   NDBRIDGE_RETURN_IF_ERROR(CheckMemory(view));
+  if (type.partly_native) return OpenInNativeOrder(array, type.dtype, require);
   Tensor tensor = WrapArray(array, view);
   if (!tensor) return NoMemory();
   return Source{

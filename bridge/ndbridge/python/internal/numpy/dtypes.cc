@@ -3,13 +3,14 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "ndbridge/core/described.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/python/internal/numpy/described.h"
 
 #define NDBRIDGE_DEFINE_NUMPY_API
 #include "ndbridge/python/internal/numpy/api.h"
@@ -48,28 +49,27 @@ absl::Status Unsupported(PyObject* descriptor, const char* advice = "") {
                    AsDescr(descriptor)->typeobj->tp_name, ")", advice);
 }
 
-absl::StatusOr<NumpyDType> ClassifyRecord(PyObject* descriptor) {
-  PyArray_Descr* record = AsDescr(descriptor);
-  PyObject* names = PyDataType_NAMES(record);
-  if (names == nullptr || PyTuple_GET_SIZE(names) != 1) {
+absl::StatusOr<NumpyDType> ClassifyVoid(PyObject* descriptor) {
+  if (PyDataType_HASSUBARRAY(AsDescr(descriptor)))
     return Unsupported(descriptor);
+  NDBRIDGE_ASSIGN_OR_RETURN(NumpyDType type, ClassifyDescribed(descriptor));
+  const absl::Span<const RecordField> fields = FieldsOf(type.dtype);
+  if (fields.size() != 1) return type;
+  // It may be in TensorFlow's form.
+  const RecordField& field = fields[0];
+  for (const DTypeInfo& info : AllDTypes()) {
+    if (field.name != info.name ||
+        (!info.quantized() && info.dtype != DType::kResource))
+      continue;
+    if (Info(type.dtype).itemsize() != info.itemsize() ||
+        !field.shape.empty() ||
+        field.dtype != (info.quantized() ? info.storage : DType::kUInt8)) {
+      return Unsupported(descriptor,
+                         ": the field's type does not fit its name");
+    }
+    return NumpyDType{info.dtype, type.byte_swapped};
   }
-  PyObject* name = PyTuple_GET_ITEM(names, 0);
-  NDBRIDGE_ASSIGN_OR_RETURN(const std::string_view text, Utf8(name));
-  const std::optional<DType> dtype = DTypeFromName(text);
-  if (!dtype.has_value() ||
-      (!Info(*dtype).quantized() && *dtype != DType::kResource)) {
-    return Unsupported(descriptor);
-  }
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef field,
-                            Checked(PyObject_GetItem(descriptor, name)));
-  const absl::StatusOr<NumpyDType> storage = Classify(field.get());
-  const DTypeInfo& info = Info(*dtype);
-  if (!storage.ok() || PyDataType_ELSIZE(record) != info.itemsize() ||
-      storage->dtype != (info.quantized() ? info.storage : DType::kUInt8)) {
-    return Unsupported(descriptor, ": the field's type does not fit its name");
-  }
-  return NumpyDType{*dtype, storage->byte_swapped};
+  return type;
 }
 
 // ml_dtypes' numbers depend on the order of imports, and their letters
@@ -120,6 +120,7 @@ absl::Status ImportNumpy() {
 }
 
 absl::StatusOr<PyObject*> DescriptorOf(DType dtype, bool tagged) {
+  if (!IsInTable(dtype)) return SharedDescriptorOf(dtype);
   const DTypeInfo& info = Info(dtype);
   if (dtype == DType::kResource || (tagged && info.quantized())) {
     return RecordOf(dtype);
@@ -144,6 +145,14 @@ absl::StatusOr<PyObject*> DescriptorOf(DType dtype, bool tagged) {
   return Publish(slot, std::move(descriptor));
 }
 
+absl::StatusOr<PyRef> NewDescriptor(DType dtype, bool tagged) {
+  if (Info(dtype).kind == DTypeKind::kRecord) return NewRecordDescriptor(dtype);
+  NDBRIDGE_ASSIGN_OR_RETURN(PyObject * shared, DescriptorOf(dtype, tagged));
+  return Checked(PyDataType_HASFIELDS(AsDescr(shared))
+                     ? AsObject(PyArray_DescrNew(AsDescr(shared)))
+                     : Py_NewRef(shared));
+}
+
 absl::StatusOr<NumpyDType> Classify(PyObject* descriptor) {
   const PyArray_Descr* given = AsDescr(descriptor);
   const int number = given->type_num;
@@ -151,7 +160,8 @@ absl::StatusOr<NumpyDType> Classify(PyObject* descriptor) {
       number == NPY_VSTRING) {
     return NumpyDType{DType::kString, false};
   }
-  if (number == NPY_VOID) return ClassifyRecord(descriptor);
+  if (number == NPY_VOID) return ClassifyVoid(descriptor);
+  if (PyTypeNum_ISDATETIME(number)) return ClassifyDescribed(descriptor);
   const int known = static_cast<size_t>(number) < NumpyCache::kTypeNumbers
                         ? numpy_cache.by_type_number[number].load()
                         : 0;

@@ -35,12 +35,16 @@ absl::Status ImportNumpy();
 // ml_dtypes on first need. `tagged` names a quantized type in a record.
 absl::StatusOr<PyObject*> DescriptorOf(DType dtype, bool tagged = false);
 
+// The same for the user, who may rename the fields of a record's descriptor.
+absl::StatusOr<PyRef> NewDescriptor(DType dtype, bool tagged = false);
+
 // `np.dtype(description)`.
 absl::StatusOr<PyRef> ToDescriptor(PyObject* description);
 
 struct NumpyDType {
   DType dtype;
   bool byte_swapped;
+  bool partly_native = false;  // Only some fields of a record are swapped.
 };
 
 // What a descriptor stands for, or a TypeError that names it. Every text type
