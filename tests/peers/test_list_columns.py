@@ -166,6 +166,11 @@ def test_rows_of_one_array_are_shared(hold):
     assert_same(view, expected)
 
 
+def test_a_column_without_objects_has_the_dtype_that_is_asked_for():
+    column = pd.Series([[1.5]])[:0]
+    assert_same(nb.to_numpy(column, dtype="float32"), np.empty(0, "f4"))
+
+
 def test_lists_that_arrow_gave_to_pandas_are_shared():
     column = pa.array([[1.0, 2.0], [3.0, 4.0]])
     view = nb.to_numpy(column.to_pandas(), copy=False)

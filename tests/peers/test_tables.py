@@ -166,7 +166,7 @@ def test_a_null_in_an_arrow_frame_is_refused_by_its_column(make, value):
 
 def test_a_date_beside_numbers_does_not_become_one():
     frame = pl.DataFrame({"x": [0.5], "day": pl.Series([1], dtype=pl.Date)})
-    with pytest.raises(TypeError, match="column 'day' .* holds dates"):
+    with pytest.raises(TypeError, match="dates in column 'day' and numbers"):
         nb.as_tensor(frame)
 
 

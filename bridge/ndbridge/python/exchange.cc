@@ -22,6 +22,7 @@
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
+#include "ndbridge/python/internal/frameworks/times.h"
 #include "ndbridge/python/internal/frameworks/unchanged.h"
 #include "ndbridge/python/internal/kernels/results.h"
 #include "ndbridge/python/internal/numpy/api.h"
@@ -97,9 +98,10 @@ absl::StatusOr<PyRef> ToCupy(Tensor tensor) {
 
 // An Array has one axis, so other ranks become a pyarrow.Tensor.
 absl::StatusOr<PyRef> ToArrow(Tensor tensor, bool like_array) {
-  if (like_array && tensor.view().rank() == 1) {
+  const bool as_array = like_array && tensor.view().rank() == 1;
+  NDBRIDGE_RETURN_IF_ERROR(CheckTimesFitArrow(tensor, as_array));
+  if (as_array)
     return CallImported("pyarrow", "array", ToNumpy(std::move(tensor)));
-  }
   NDBRIDGE_ASSIGN_OR_RETURN(
       Tensor dense,
       ConformSource(tensor, {.order = Order::kC}, {}, WithoutGil));

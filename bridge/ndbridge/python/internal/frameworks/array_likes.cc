@@ -10,6 +10,7 @@
 #include "ndbridge/python/internal/frameworks/rounding.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/frameworks/tables.h"
+#include "ndbridge/python/internal/frameworks/times.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 
 namespace ndbridge::inline v1::internal {
@@ -116,7 +117,7 @@ bool IsBoxed(PyObject* object, PyObject* converted) {
 absl::StatusOr<Source> OpenThroughNumpy(PyObject* object,
                                         const Require& require) {
   NDBRIDGE_ASSIGN_OR_RETURN(const bool sequence, IsPlainSequence(object));
-  if (sequence || PyArray_IsAnyScalar(object)) {
+  if (sequence || PyArray_IsAnyScalar(object) || IsTimeScalar(object)) {
     return OpenValues(object, require);
   }
   static constinit Name name("__array__");

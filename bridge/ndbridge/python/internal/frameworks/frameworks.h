@@ -22,10 +22,10 @@ absl::StatusOr<Source> OpenPackageTensor(PyObject* object,
 // ToPython, for a tensor that is not null.
 absl::StatusOr<PyRef> GiveToPackage(Tensor tensor);
 
-// An Arrow column of numbers, booleans or strings, or of lists or
+// An Arrow column of numbers, booleans, times or strings, or of lists or
 // tensors of those. For any other object the tensor is null, and the other
-// protocols may be tried. A null is refused in a column of any type, and in a
-// frame.
+// protocols may be tried. A null is refused in a column of any type but
+// times, and in a frame.
 absl::StatusOr<Source> OpenArrowColumn(PyObject* object,
                                        const Require& require);
 

@@ -1,4 +1,4 @@
-// Arrays whose elements are lists or other arrays, as pandas and Arrow
+// Arrays whose elements are lists, other arrays or times, as pandas and Arrow
 // make of such columns.
 
 #include <cstddef>
@@ -9,6 +9,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
+#include "ndbridge/python/internal/frameworks/times.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 
 namespace ndbridge::inline v1::internal {
@@ -66,7 +67,8 @@ absl::StatusOr<PyRef> ListOfObjects(PyObject* object) {
   }
   NDBRIDGE_ASSIGN_OR_RETURN(
       const PyRef first, Checked(PyArray_GETITEM(array, PyArray_BYTES(array))));
-  if (PyArray_IsAnyScalar(first.get())) return PyRef();
+  if (PyArray_IsAnyScalar(first.get()) && !IsTimeScalar(first.get()))
+    return PyRef();
   NDBRIDGE_RETURN_IF_ERROR(RefuseMaskOrUnit(object));
   return Checked(PyArray_ToList(array));
 }

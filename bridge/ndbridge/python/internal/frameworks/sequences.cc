@@ -21,6 +21,7 @@
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/rounding.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
+#include "ndbridge/python/internal/frameworks/times.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/strings.h"
 #include "ndbridge/python/to_numpy.h"
@@ -97,6 +98,16 @@ class Survey {
   bool has_text() const { return has_text_; }
   bool has_items() const { return has_items_; }
 
+  // The tensor, if the items are times. Otherwise null, and NumPy makes it.
+  absl::StatusOr<Tensor> Times(const Require& require) const {
+    if (times_.has_times() ||
+        (!first_none_.ok() && IsTime(require.dtype.value_or(DType::kBool)))) {
+      return times_.Finish(shape_, require);
+    }
+    NDBRIDGE_RETURN_IF_ERROR(first_none_);
+    return Tensor();
+  }
+
   // Gives `tensor`, which holds the items, the scale that they all had.
   absl::Status RestoreScale(Tensor& tensor) const {
     if (scale_ == nullptr) return absl::OkStatus();
@@ -125,6 +136,7 @@ class Survey {
   }
 
   NDBRIDGE_NOINLINE absl::Status Irregular() const {
+    if (!times_.has_times()) NDBRIDGE_RETURN_IF_ERROR(first_none_);
     return ValueError("the sequence has an inhomogeneous shape: it begins as ",
                       FormatDims(shape_), ", which the item at index ",
                       FormatDims(index_), " does not fit");
@@ -162,7 +174,10 @@ class Survey {
   NDBRIDGE_NOINLINE absl::StatusOr<PyRef> VisitLeaf(PyObject* item) {
     PyRef leaf = PyRef::NewRef(item);
     Tensor tensor;
-    const bool scalar = PyArray_IsAnyScalar(item);
+    const bool time = IsTimeScalar(item) || item == Py_None;
+    const bool scalar = time || PyArray_IsAnyScalar(item);
+    if (item == Py_None && first_none_.ok())
+      first_none_ = AtThisIndex(OpenOnHost(item).status());
     if (PyArray_Check(item)) {
       NDBRIDGE_RETURN_IF_ERROR(RefuseMaskOrUnit(item));
     } else if (!scalar) {
@@ -181,6 +196,12 @@ class Survey {
     if (absl::MakeConstSpan(shape_).subspan(index_.size()) != shape) {
       return Irregular();
     }
+    if (time || (!scalar && PyArray_ISDATETIME(array))) {
+      NDBRIDGE_RETURN_IF_ERROR(NoteTimes(leaf.get()));
+      return leaf;
+    }
+    if (times_.has_times()) return TimesBesideOthers();
+    NDBRIDGE_RETURN_IF_ERROR(first_none_);
     NDBRIDGE_RETURN_IF_ERROR(NoteScale(tensor));
     if (scalar || PyArray_TYPE(array) != NPY_OBJECT) {
       NDBRIDGE_RETURN_IF_ERROR(
@@ -221,6 +242,18 @@ class Survey {
     return WithContext(status, "the item at index " + FormatDims(index_));
   }
 
+  absl::Status TimesBesideOthers() const {
+    return AtThisIndex(
+        TypeError("times have no dtype in common with numbers or strings"));
+  }
+
+  absl::Status NoteTimes(PyObject* leaf) {
+    if (has_items_ || has_text_)
+      return leaf == Py_None ? first_none_ : TimesBesideOthers();
+    const absl::Status added = times_.Add(leaf);
+    return added.ok() ? added : AtThisIndex(added);
+  }
+
   absl::Status NoteKind(PyObject* item, bool text) {
     if (text) {
       has_text_ = true;
@@ -258,7 +291,9 @@ class Survey {
   std::vector<int64_t> shape_;
   std::vector<int64_t> index_;  // Of the item in hand.
   bool settled_ = false;        // Whether `shape_` is whole.
-  bool has_items_ = false;
+  bool has_items_ = false;      // Other than times.
+  TimeList times_;
+  absl::Status first_none_;  // Its error, which stands unless there are times.
   bool has_text_;
   std::string first_other_;  // The type of the first leaf that is not text.
   std::vector<int64_t> first_other_index_;
@@ -392,6 +427,11 @@ absl::StatusOr<Source> OpenValues(PyObject* values, const Require& require) {
   }
   Survey survey(require);
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef surveyed, survey.Visit(values));
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor times, survey.Times(require));
+  if (times) {
+    return Source{LocalTensor(std::move(times)),
+                  {.copied = CopyReason::kSequence, .private_copy = true}};
+  }
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef array,
                             BuildArray(surveyed.get(), survey, require));
   NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenArray(array.get(), require));

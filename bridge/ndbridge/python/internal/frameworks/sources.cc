@@ -19,6 +19,7 @@
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
 #include "ndbridge/python/internal/frameworks/scipy.h"
+#include "ndbridge/python/internal/frameworks/times.h"
 #include "ndbridge/python/internal/frameworks/torch/tracers.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/strings.h"
@@ -26,7 +27,7 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-// Whether each item of a tuple is a number, or a list or tuple that
+// Whether each item of a tuple is a number or a time, or a list or tuple that
 // begins with one. A tuple of anything else usually means several tensors.
 absl::StatusOr<bool> HoldsOnlyNumbers(PyObject* tuple) {
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tuple); ++i) {
@@ -38,7 +39,8 @@ absl::StatusOr<bool> HoldsOnlyNumbers(PyObject* tuple) {
                      ? PyRef()
                      : Checked(PySequence_GetItem(first.get(), 0)));
     }
-    if (first && (!PyArray_IsAnyScalar(first.get()) || IsText(first.get()))) {
+    if (first && !IsTimeScalar(first.get()) &&
+        (!PyArray_IsAnyScalar(first.get()) || IsText(first.get()))) {
       return false;
     }
   }
@@ -196,7 +198,8 @@ absl::StatusOr<Tensor> FinishOpened(PyObject* object, const Source& source,
   facts.protects_copy = true;
   if (facts.copied != CopyReason::kNone) {
     NDBRIDGE_ASSIGN_OR_RETURN(const bool sequence, IsPlainSequence(object));
-    facts.protects_copy = !sequence && !PyArray_IsAnyScalar(object);
+    facts.protects_copy =
+        !sequence && !PyArray_IsAnyScalar(object) && !IsTimeScalar(object);
   }
   return ConformSource(opened, require, facts, WithoutGil);
 }

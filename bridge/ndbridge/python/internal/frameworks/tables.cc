@@ -1,5 +1,6 @@
 #include "ndbridge/python/internal/frameworks/tables.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -7,9 +8,13 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "ndbridge/convert/internal/engine.h"
+#include "ndbridge/core/described.h"
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/views.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/rounding.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
@@ -52,7 +57,11 @@ absl::StatusOr<Source> AsFrame(Source column) {
 
 // Columns can be stacked only if this says the same of them.
 std::string DescribeColumn(const TensorView& view) {
-  std::string what = view.dtype == DType::kString ? "strings" : "numbers";
+  const DTypeKind kind = Info(view.dtype).kind;
+  std::string what = view.dtype == DType::kString    ? "strings"
+                     : kind == DTypeKind::kDatetime  ? "dates"
+                     : kind == DTypeKind::kTimedelta ? "durations"
+                                                     : "numbers";
   if (view.rank() > 1)
     absl::StrAppend(&what, " of shape ", FormatDims(view.shape.subspan(1)));
   return what;
@@ -61,9 +70,11 @@ std::string DescribeColumn(const TensorView& view) {
 absl::StatusOr<Source> StackColumns(const Frame& frame,
                                     const Require& require) {
   Require each;
-  if (AsksForFloats(require)) each.dtype = require.dtype;
+  if (AsksForFloats(require) || AsksForTimes(require))
+    each.dtype = require.dtype;
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef arrays, Checked(PyList_New(0)));
   std::string before;
+  bool times = false;
   for (int64_t i = 0; i < std::ssize(frame.names); ++i) {
     NDBRIDGE_ASSIGN_OR_RETURN(const Source column, frame.Open(i, each));
     const Tensor& tensor = column.held.tensor;
@@ -74,6 +85,7 @@ absl::StatusOr<Source> StackColumns(const Frame& frame,
                        frame.Label(i - 1), ", which make no one tensor");
     }
     before = std::move(what);
+    times = IsTime(tensor.view().dtype);
     NDBRIDGE_ASSIGN_OR_RETURN(PyRef array, ToNumpy(tensor));
     if (column.facts.byte_swapped) {
       NDBRIDGE_ASSIGN_OR_RETURN(array, CallMethod(array.get(), "byteswap"));
@@ -82,17 +94,73 @@ absl::StatusOr<Source> StackColumns(const Frame& frame,
         CheckedCode(PyList_Append(arrays.get(), array.get())));
   }
   // Each column stays in one piece, as in pandas' own array.
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const PyRef stacked,
-      CallImported("numpy", "stack", PyRef::NewRef(arrays.get())));
-  NDBRIDGE_RETURN_IF_ERROR(
-      CheckStackIsExact(frame.object, arrays.get(), stacked.get(), require));
+  PyRef stacked;
+  if (times) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const Source exact,
+                              OpenValues(arrays.get(), each));
+    NDBRIDGE_ASSIGN_OR_RETURN(stacked, ToNumpy(exact.held.tensor));
+  } else {
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        stacked, CallImported("numpy", "stack", PyRef::NewRef(arrays.get())));
+    NDBRIDGE_RETURN_IF_ERROR(
+        CheckStackIsExact(frame.object, arrays.get(), stacked.get(), require));
+  }
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef array,
                             CallMethod(stacked.get(), "swapaxes", "ii", 0, 1));
   NDBRIDGE_ASSIGN_OR_RETURN(Source source, OpenArray(array.get(), require));
   if (source.facts.copied == CopyReason::kNone)
     source.facts = {.copied = CopyReason::kSequence, .private_copy = true};
   return source;
+}
+
+absl::Status FillField(const Tensor& records, const RecordField& field,
+                       const Source& column) {
+  NDBRIDGE_ASSIGN_OR_RETURN(const Tensor part,
+                            SelectField(records, field.name));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const Tensor values,
+      ConformSource(column.held.tensor,
+                    {.dtype = field.dtype, .shape = Dims(part.view().shape)},
+                    {.byte_swapped = column.facts.byte_swapped,
+                     .guessed_dtype = column.facts.guessed_dtype},
+                    WithoutGil));
+  return RunCopy(part.view(), values.view(), {}, WithoutGil);
+}
+
+absl::StatusOr<Source> ColumnsAsRecords(const Frame& frame, DType dtype) {
+  Tensor records;
+  for (const RecordField& field : FieldsOf(dtype)) {
+    if (const auto count = std::ranges::count(frame.names, field.name);
+        count != 1) {
+      return TypeError("a ", TypeName(frame.object), " has ", count,
+                       " columns named '", std::string(field.name),
+                       "', and records of ", Info(dtype).name, " need one");
+    }
+    const int64_t i =
+        std::ranges::find(frame.names, field.name) - frame.names.begin();
+    // A column without rows takes its other lengths from this.
+    std::vector<int64_t> shape(field.shape.begin(), field.shape.end());
+    shape.insert(shape.begin(), -1);
+    Require each = {.shape = Dims(shape)};
+    // Only these dtypes change how a column is read.
+    if (IsTime(field.dtype) || Info(field.dtype).kind == DTypeKind::kRecord)
+      each.dtype = field.dtype;
+    NDBRIDGE_ASSIGN_OR_RETURN(const Source column, frame.Open(i, each));
+    if (!records) {
+      NDBRIDGE_ASSIGN_OR_RETURN(
+          records, Tensor::Allocate(
+                       dtype, column.held.tensor.view().shape.subspan(0, 1)));
+    }
+    // The dtype of an empty column of objects is only a guess.
+    if (records.view().size() == 0) continue;
+    if (const absl::Status filled = FillField(records, field, column);
+        !filled.ok())
+      return frame.Blame(i, filled);
+  }
+  if (!records)
+    return TypeError("records without fields cannot be made of columns");
+  return Source{LocalTensor(std::move(records)),
+                {.copied = CopyReason::kSequence, .private_copy = true}};
 }
 
 }  // namespace
@@ -108,7 +176,8 @@ absl::StatusOr<Source> JoinColumns(PyObject* frame,
                                    absl::Span<const std::string> names,
                                    ColumnOpener open, const Require& require) {
   const Frame all = {frame, names, open};
-  if (names.size() == 1) {
+  const bool records = AsksForRecords(require);
+  if (names.size() == 1 && !records) {
     NDBRIDGE_ASSIGN_OR_RETURN(Source column, all.Open(0, require));
     return AsFrame(std::move(column));
   }
@@ -118,7 +187,8 @@ absl::StatusOr<Source> JoinColumns(PyObject* frame,
         absl::StrCat("the columns of this ", TypeName(frame), " lie apart"),
         require);
   }
-  return StackColumns(all, require);
+  return records ? ColumnsAsRecords(all, require.dtype.value_or(DType::kBool))
+                 : StackColumns(all, require);
 }
 
 absl::StatusOr<Source> JoinColumns(PyObject* frame, PyObject* items,

@@ -12,6 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "ndbridge/convert/require.h"
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/python/internal/numpy/arrays.h"
 
 namespace ndbridge::inline v1::internal {
@@ -22,13 +23,22 @@ inline bool AsksForFloats(const Require& require) {
   return Info(require.dtype.value_or(DType::kBool)).kind == DTypeKind::kFloat;
 }
 
+inline bool AsksForTimes(const Require& require) {
+  return IsTime(require.dtype.value_or(DType::kBool));
+}
+
+inline bool AsksForRecords(const Require& require) {
+  return Info(require.dtype.value_or(DType::kBool)).kind == DTypeKind::kRecord;
+}
+
 // The error for a null in `table`. `column` is null unless that is a frame.
 absl::Status NullError(PyObject* table, int64_t row,
                        const char* column = nullptr);
 
 // A tensor whose second axis is the columns of `frame`, each imported by its
-// own rules, in the dtype that they all have in common. `open` opens a column
-// by its place among `names`.
+// own rules, in the dtype that they all have in common. Where records are asked
+// for, each field is instead the column of its name. `open` opens a column by
+// its place among `names`.
 using ColumnOpener =
     absl::FunctionRef<absl::StatusOr<Source>(int64_t, const Require&)>;
 absl::StatusOr<Source> JoinColumns(PyObject* frame,
@@ -40,9 +50,9 @@ absl::StatusOr<Source> JoinColumns(PyObject* frame, PyObject* items,
                                    const Require& require);
 
 // A frame, column, index or array of pandas that its `__array__` would turn
-// into Python objects, or whose nulls it would turn into NaN. For any other
-// object the tensor is null. For a frame, it sets `types` to a tuple of the
-// columns' dtypes, which pandas is slow to give.
+// into Python objects, or whose nulls it would turn into NaN. It also refuses a
+// time zone in xarray. For any other object the tensor is null. For a frame, it
+// sets `types` to a tuple of the columns' dtypes, which pandas is slow to give.
 absl::StatusOr<Source> OpenPandasObject(PyObject* object,
                                         const Require& require, PyRef& types);
 

@@ -18,6 +18,7 @@ struct ArrowLeaf {
   std::string_view format;
   DType dtype;
   ColumnType::Text text = {};
+  const char* time = nullptr;
 };
 
 constexpr ArrowLeaf kArrowLeaves[] = {
@@ -33,6 +34,16 @@ constexpr ArrowLeaf kArrowLeaves[] = {
     {"e", DType::kFloat16},
     {"f", DType::kFloat32},
     {"g", DType::kFloat64},
+    {"tdD", DType::kInt32, {}, "datetime64[D]"},
+    {"tdm", DType::kInt64, {}, "datetime64[ms]"},
+    {"tss:", DType::kInt64, {}, "datetime64[s]"},
+    {"tsm:", DType::kInt64, {}, "datetime64[ms]"},
+    {"tsu:", DType::kInt64, {}, "datetime64[us]"},
+    {"tsn:", DType::kInt64, {}, "datetime64[ns]"},
+    {"tDs", DType::kInt64, {}, "timedelta64[s]"},
+    {"tDm", DType::kInt64, {}, "timedelta64[ms]"},
+    {"tDu", DType::kInt64, {}, "timedelta64[us]"},
+    {"tDn", DType::kInt64, {}, "timedelta64[ns]"},
     {"u", DType::kString, ColumnType::Text::kOffsets32},
     {"z", DType::kString, ColumnType::Text::kOffsets32},
     {"U", DType::kString, ColumnType::Text::kOffsets64},
@@ -271,6 +282,12 @@ NullRow SearchLists(const ArrowType& items, const ListLevel& level,
   return std::nullopt;
 }
 
+bool HoldsTimes(const ArrowType& type) {
+  const ArrowLeaf* leaf =
+      FindLeaf(EncodingOf(type).has_value() ? &EncodedType(type) : &type);
+  return leaf != nullptr && leaf->time != nullptr;
+}
+
 }  // namespace
 
 absl::Status MalformedChunk(const char* what) {
@@ -335,6 +352,7 @@ NullRow FindNullRow(const ArrowType& type, const ArrowChunk& chunk,
   const std::string_view format = type.format;
   if (format == "n") return 0;
   if (format.starts_with("+u")) return std::nullopt;  // It has no bitmap.
+  if (HoldsTimes(type)) return std::nullopt;
   const int64_t start = first + chunk.offset;
   const std::optional<int64_t> own = SearchBitmap(chunk, start, count);
   // What lies under a null means nothing, so the search ends there.
@@ -372,6 +390,7 @@ std::optional<ColumnType> ReadColumnType(const ArrowType& type) {
     if (leaf != nullptr) {
       column.dtype = leaf->dtype;
       column.text = leaf->text;
+      column.time = leaf->time;
       column.bits = leaf->dtype == DType::kBool;
       return column;
     }

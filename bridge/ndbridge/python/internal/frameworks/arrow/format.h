@@ -111,7 +111,8 @@ std::optional<std::string_view> ExtensionOf(const ArrowType& type);
 // The first null among `count` rows from `first`, counted from `first`. A row
 // is null if its own bit says so, and also if a field or an item of it is, or
 // the entry of a dictionary or the run that it stands for. Fails if the array
-// is malformed. It does not look into unions, which make no tensor.
+// is malformed. It does not look into unions, which make no tensor, or
+// among times, whose nulls become NaT.
 absl::StatusOr<std::optional<int64_t>> FindNullRow(const ArrowType& type,
                                                    const ArrowChunk& chunk,
                                                    int64_t first, int64_t count,
@@ -176,6 +177,7 @@ struct ColumnType {
   Text text = Text::kViews;          // How strings are stored.
   bool bits = false;                 // Whether booleans are, eight to a byte.
   std::vector<ListLevel> lists;      // Outermost first.
+  const char* time = nullptr;        // NumPy's name, if `dtype` counts times.
   std::optional<Encoding> encoding;  // Of the innermost level.
   // For a column of tensors, the JSON that gives their shape.
   std::optional<std::string> tensor_json;

@@ -16,6 +16,7 @@
 #include "ndbridge/python/internal/frameworks/arrow/values.h"
 #include "ndbridge/python/internal/frameworks/frameworks.h"
 #include "ndbridge/python/internal/frameworks/tables.h"
+#include "ndbridge/python/internal/frameworks/times.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -146,115 +147,166 @@ bool HasPlainNumbers(const ArrowType& arrow) {
          type->dtype != DType::kString;
 }
 
-// The rows of the column, or of its field `field` if that is not -1.
-absl::StatusOr<std::vector<RowRange>> RowsOfField(const ArrowColumn& column,
-                                                  int64_t field) {
-  std::vector<RowRange> rows;
-  for (const ArrowChunk& chunk : *column.chunks) {
-    const ArrowChunk* part = field < 0 ? &chunk : ChildOf(chunk, field);
-    if (part == nullptr) return MalformedChunk("a field is missing");
-    NDBRIDGE_RETURN_IF_ERROR(CheckRows(chunk, 0, 0));
-    rows.push_back({part, field < 0 ? 0 : chunk.offset, chunk.length});
+// An error for the times that a tensor cannot hold, at any depth of `type`.
+absl::Status CheckArrowTimes(PyObject* object, const ArrowType* type,
+                             size_t depth = 0) {
+  if (type == nullptr || type->format == nullptr || depth > 2 * kMaxRank)
+    return MalformedChunk("its type is missing or has no end");
+  const std::string_view format = type->format;
+  const std::optional<std::string_view> extension = ExtensionOf(*type);
+  if (format.starts_with("ts") && format.size() > 4)
+    return TimeZoneError(object, type->format + 4);
+  if (format.starts_with("tt"))
+    return UnheldTimesError(object, UnheldTimes::kOfDay);
+  if (extension == "pandas.period")
+    return UnheldTimesError(object, UnheldTimes::kPeriods);
+  if (format.starts_with("ti") || extension == "pandas.interval")
+    return UnheldTimesError(object, UnheldTimes::kIntervals);
+  if (type->dictionary != nullptr)
+    return CheckArrowTimes(object, type->dictionary, depth + 1);
+  for (int64_t i = 0; i < type->child_count; ++i) {
+    NDBRIDGE_RETURN_IF_ERROR(
+        CheckArrowTimes(object, ChildOf(*type, i), depth + 1));
   }
-  return rows;
+  return absl::OkStatus();
 }
 
-// Refuses a null in those rows. A caller who names a float dtype gets NaN
+// Whether there is a time or a struct at any depth of `type`, which has passed
+// CheckArrowTimes. In a struct, polars' `__array__` makes floats of times and
+// of integers alike.
+bool HasTimesOrStructs(const ArrowType& type) {
+  if (type.format[0] == 't' || IsStruct(type)) return true;
+  if (type.dictionary != nullptr) return HasTimesOrStructs(*type.dictionary);
+  for (int64_t i = 0; i < type.child_count; ++i) {
+    if (HasTimesOrStructs(*type.children[i])) return true;
+  }
+  return false;
+}
+
+// The rows of a column, or of one of its fields.
+struct ArrowPart {
+  const ArrowType* type;
+  std::vector<RowRange> rows;
+  const char* name = nullptr;  // Of a field.
+};
+
+ArrowPart WholeOf(const ArrowType& schema, const ArrowColumn& column) {
+  ArrowPart whole = {&schema};
+  for (const ArrowChunk& chunk : *column.chunks)
+    whole.rows.push_back({&chunk, 0, chunk.length});
+  return whole;
+}
+
+absl::StatusOr<ArrowPart> FieldOf(const ArrowPart& structs, int64_t index) {
+  ArrowPart field = {ChildOf(*structs.type, index)};
+  if (field.type == nullptr || field.type->format == nullptr)
+    return MalformedChunk("a field is missing");
+  field.name = field.type->name != nullptr ? field.type->name : "";
+  for (const auto& [chunk, first, count] : structs.rows) {
+    const ArrowChunk* child = ChildOf(*chunk, index);
+    if (child == nullptr) return MalformedChunk("a field is missing");
+    NDBRIDGE_RETURN_IF_ERROR(CheckRows(*chunk, first, count));
+    field.rows.push_back({child, chunk->offset + first, count});
+  }
+  return field;
+}
+
+// Refuses a null in `part`. A caller who names a float dtype gets NaN
 // instead, where the library's `__array__` gives that. Returns whether there is
 // such a null.
-absl::StatusOr<bool> CheckNulls(PyObject* object, const ArrowType& schema,
-                                const ArrowColumn& column, int64_t field,
-                                const Require& require) {
-  const ArrowType* type = field < 0 ? &schema : ChildOf(schema, field);
-  NDBRIDGE_ASSIGN_OR_RETURN(const auto rows, RowsOfField(column, field));
+absl::StatusOr<bool> CheckNulls(PyObject* object, const ArrowColumn& column,
+                                const ArrowPart& part, const Require& require) {
   int64_t row = 0;
-  for (const auto& [chunk, first, count] : rows) {
+  for (const auto& [chunk, first, count] : part.rows) {
     NDBRIDGE_ASSIGN_OR_RETURN(const std::optional<int64_t> null,
-                              FindNullRow(*type, *chunk, first, count));
+                              FindNullRow(*part.type, *chunk, first, count));
     if (null.has_value()) {
       static constinit Name dunder_dlpack("__dlpack__");
       NDBRIDGE_ASSIGN_OR_RETURN(const PyRef dlpack,
                                 OptionalAttribute(object, dunder_dlpack));
-      if (AsksForFloats(require) && HasPlainNumbers(*type) &&
+      if (AsksForFloats(require) && HasPlainNumbers(*part.type) &&
           column.converts_itself && !dlpack) {
         return true;
       }
-      return NullError(object, row + *null, field < 0 ? nullptr : type->name);
+      return NullError(object, row + *null, part.name);
     }
     row += count;
   }
   return false;
 }
 
-absl::StatusOr<Source> OpenField(PyObject* frame, const ArrowType& schema,
-                                 const ArrowColumn& table, int64_t field,
-                                 const Require& require) {
-  const ArrowType* arrow = schema.children[field];
-  std::optional<ColumnType> type = ReadColumnType(*arrow);
-  if (!type.has_value()) {
-    return TypeError("no tensor dtype matches Arrow's format '", arrow->format,
-                     "'");
+// Reads `part` without the `__array__` of `frame`, field by field if it has
+// structs.
+absl::StatusOr<Source> ReadPart(PyObject* frame, const ArrowColumn& table,
+                                ArrowPart part, const Require& require) {
+  const ArrowType& arrow = *part.type;
+  const bool is_frame = part.name == nullptr;
+  if (!IsStruct(arrow) || ExtensionOf(arrow).has_value() ||
+      !(is_frame || AsksForRecords(require))) {
+    NDBRIDGE_RETURN_IF_ERROR(CheckArrowTimes(frame, &arrow));
+    std::optional<ColumnType> type = ReadColumnType(arrow);
+    if (!type.has_value()) {
+      return TypeError("no tensor dtype matches Arrow's format '", arrow.format,
+                       "'",
+                       IsStruct(arrow)         ? ", unless you ask for records"
+                       : arrow.child_count > 0 ? " with such items"
+                                               : "");
+    }
+    NDBRIDGE_RETURN_IF_ERROR(
+        CheckNulls(frame, table, part, Require()).status());
+    return GatherValues(table.chunks, std::move(part.rows), *std::move(type),
+                        require);
   }
+  // A whole struct can be null. Only the fields that are read must have no
+  // nulls.
+  const ArrowType no_fields = {.format = arrow.format};
   NDBRIDGE_RETURN_IF_ERROR(
-      CheckNulls(frame, schema, table, field, Require()).status());
-  NDBRIDGE_ASSIGN_OR_RETURN(auto rows, RowsOfField(table, field));
-  return GatherValues(table.chunks, std::move(rows), *std::move(type), require);
-}
-
-// Reads a frame without its `__array__`.
-absl::StatusOr<Source> JoinFields(PyObject* frame, const ArrowType& schema,
-                                  const ArrowColumn& table,
-                                  const Require& require) {
-  // A whole row of a column of structs can be null.
-  const ArrowType whole_rows = {.format = schema.format};
-  NDBRIDGE_RETURN_IF_ERROR(
-      CheckNulls(frame, whole_rows, table, -1, require).status());
+      CheckNulls(frame, table, {&no_fields, part.rows, part.name}, Require())
+          .status());
+  std::vector<ArrowPart> fields;
   std::vector<std::string> names;
-  for (const ArrowType* field :
-       absl::MakeSpan(schema.children, schema.child_count))
-    names.emplace_back(field->name != nullptr ? field->name : "");
+  for (int64_t i = 0; i < arrow.child_count; ++i) {
+    NDBRIDGE_ASSIGN_OR_RETURN(fields.emplace_back(), FieldOf(part, i));
+    names.emplace_back(fields.back().name);
+  }
   return JoinColumns(
       frame, names,
       [&](int64_t i, const Require& each) {
-        return OpenField(frame, schema, table, i, each);
+        return ReadPart(frame, table, fields[i], each);
       },
       require);
 }
 
 // Checks what the `__array__` of a frame would lose. That then makes the
 // tensor, and this gives a null one, unless it would misread a column.
-absl::StatusOr<Source> OpenArrowFrame(PyObject* frame, const ArrowType& schema,
-                                      const ArrowColumn& table,
+absl::StatusOr<Source> OpenArrowFrame(PyObject* frame, const ArrowColumn& table,
+                                      const ArrowPart& whole,
                                       const Require& require) {
-  // It would make objects of lists.
-  bool reads_fields = false;
+  const ArrowType& schema = *whole.type;
+  // It would make objects of lists, and beside numbers, numbers of times.
+  bool reads_fields = AsksForRecords(require);
   bool has_bool8 = false;
   for (int64_t i = 0; i < schema.child_count; ++i) {
     const ArrowType* field = ChildOf(schema, i);
-    if (field == nullptr || field->format == nullptr)
-      return MalformedChunk("a field is missing");
-    // Beside numbers, polars makes numbers of them, without their unit.
-    if (field->format[0] == 't') {
-      return TypeError("column '", field->name != nullptr ? field->name : "",
-                       "' of a ", TypeName(frame),
-                       " holds dates or times; cast it to integers first");
-    }
+    if (field == nullptr) return MalformedChunk("a field is missing");
+    reads_fields |=
+        !CheckArrowTimes(frame, field).ok() || HasTimesOrStructs(*field);
     const std::optional<ColumnType> type = ReadColumnType(*field);
     if (!type.has_value()) continue;
     reads_fields |= !type->lists.empty();
     has_bool8 |= type->dtype == DType::kBool && !type->bits;
   }
-  if (reads_fields) return JoinFields(frame, schema, table, require);
+  if (reads_fields) return ReadPart(frame, table, whole, require);
   bool has_nan = false;
   for (int64_t i = 0; i < schema.child_count; ++i) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const ArrowPart field, FieldOf(whole, i));
     NDBRIDGE_ASSIGN_OR_RETURN(const bool nan,
-                              CheckNulls(frame, schema, table, i, require));
+                              CheckNulls(frame, table, field, require));
     has_nan |= nan;
   }
   // A whole row of a column of structs can be null too.
   if (!has_nan) {
-    NDBRIDGE_RETURN_IF_ERROR(
-        CheckNulls(frame, schema, table, -1, require).status());
+    NDBRIDGE_RETURN_IF_ERROR(CheckNulls(frame, table, whole, require).status());
   }
   static constinit Name name("column_names");
   NDBRIDGE_ASSIGN_OR_RETURN(
@@ -285,13 +337,18 @@ absl::StatusOr<Source> OpenArrowColumn(PyObject* object,
   NDBRIDGE_RETURN_IF_ERROR(ReadArrowColumn(object, column));
   if (!column.schema.has_value()) return Source();
   const ArrowType& schema = *column.schema;
-  if (IsStruct(schema)) return OpenArrowFrame(object, schema, column, require);
+  const bool is_frame = IsStruct(schema);
+  if (!is_frame || ExtensionOf(schema).has_value())
+    NDBRIDGE_RETURN_IF_ERROR(CheckArrowTimes(object, &schema));
+  ArrowPart whole = WholeOf(schema, column);
+  if (is_frame) return OpenArrowFrame(object, column, whole, require);
   NDBRIDGE_ASSIGN_OR_RETURN(const bool has_nan,
-                            CheckNulls(object, schema, column, -1, require));
+                            CheckNulls(object, column, whole, require));
+  if (!column.type.has_value() && HasTimesOrStructs(schema))
+    return ReadPart(object, column, std::move(whole), require);
   if (has_nan || !column.type.has_value()) return Source();
-  NDBRIDGE_ASSIGN_OR_RETURN(auto rows, RowsOfField(column, -1));
-  return GatherValues(column.chunks, std::move(rows), *std::move(column.type),
-                      require);
+  return GatherValues(column.chunks, std::move(whole.rows),
+                      *std::move(column.type), require);
 }
 
 }  // namespace ndbridge::inline v1::internal

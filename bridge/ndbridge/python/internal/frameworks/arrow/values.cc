@@ -12,6 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "ndbridge/convert/internal/loops.h"
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/validate.h"
@@ -190,14 +191,65 @@ absl::StatusOr<Source> JoinNumbers(absl::Span<const ChunkValues> chunks,
       {.copied = reason, .private_copy = reason != CopyReason::kNone}};
 }
 
+// Writes the times to `out`, unless that is null, with NaT for each null.
+// Returns whether there is a null.
+absl::StatusOr<bool> ReadArrowTimes(absl::Span<const ChunkValues> parts,
+                                    const ColumnType& type,
+                                    absl::Span<const int64_t> shape,
+                                    int64_t* out) {
+  bool has_null = false;
+  int64_t index = 0;
+  for (const ChunkValues& values : parts) {
+    const void* data = values.leaf->buffers[1];
+    const void* valid = ValidityOf(*values.leaf);
+    const void* valid_codes =
+        values.encoded != nullptr ? ValidityOf(*values.encoded) : nullptr;
+    for (int64_t i = 0; i < values.count; ++i, ++index) {
+      int64_t position = values.first + i;
+      bool null = valid_codes != nullptr && !BitAt(valid_codes, position);
+      if (values.encoded != nullptr && !null) {
+        NDBRIDGE_ASSIGN_OR_RETURN(position, PositionOf(values, type, i));
+      }
+      null = null || (valid != nullptr && !BitAt(valid, position));
+      const int64_t time = null ? kNaT
+                           : type.dtype == DType::kInt32
+                               ? LoadAt<int32_t>(data, position)
+                               : LoadAt<int64_t>(data, position);
+      if (time == kNaT && !null) [[unlikely]] {
+        return OverflowError(
+            "row ", RowOfItem(index, shape),
+            " of an Arrow column holds the time -2**63, which ", type.time,
+            " would take for NaT");
+      }
+      has_null |= null;
+      if (out != nullptr) out[index] = time;
+    }
+  }
+  return has_null;
+}
+
+absl::StatusOr<Source> JoinTimes(absl::Span<const ChunkValues> parts,
+                                 const ColumnType& type,
+                                 const TensorView& layout, CopyReason reason) {
+  NDBRIDGE_ASSIGN_OR_RETURN(Source source,
+                            JoinNumbers({}, type, layout, reason));
+  auto* out = static_cast<int64_t*>(source.held.tensor.view().data);
+  NDBRIDGE_RETURN_IF_ERROR(
+      ReadArrowTimes(parts, type, layout.shape, out).status());
+  return source;
+}
+
 absl::StatusOr<Source> GatherElements(ArrowChunks& owner,
                                       absl::Span<const ChunkValues> parts,
                                       const ColumnType& type, const Dims& shape,
                                       const Require& require) {
+  const bool times = type.time != nullptr;
+  NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype,
+                            times ? ParseDTypeName(type.time) : type.dtype);
   int64_t strides[kMaxRank];
   NDBRIDGE_ASSIGN_OR_RETURN(
       const TensorView layout,
-      DenseView(type.dtype, shape, Order::kC, /*packed=*/false, strides));
+      DenseView(dtype, shape, Order::kC, /*packed=*/false, strides));
   if (type.dtype == DType::kString) {
     NDBRIDGE_RETURN_IF_ERROR(CheckStringsAllowed(require));
     return JoinStrings(parts, type, layout);
@@ -209,18 +261,27 @@ absl::StatusOr<Source> GatherElements(ArrowChunks& owner,
   if (type.bits) {
     reason = CopyReason::kPacking;
     why = "Arrow keeps eight booleans in a byte";
+  } else if (times && type.dtype == DType::kInt32) {
+    reason = CopyReason::kDType;
+    why = "Arrow's dates have 32 bits";
   } else if (type.encoding.has_value()) {
     why = "the Arrow column is encoded as a dictionary or as runs";
   } else if (const std::optional<int64_t> stride = RowStride(parts, layout)) {
-    strides[0] = *stride;
-    return ShareValues(owner, parts[0], layout);
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const bool has_null,
+        times ? ReadArrowTimes(parts, type, layout.shape, nullptr) : false);
+    if (!has_null) {
+      strides[0] = *stride;
+      return ShareValues(owner, parts[0], layout);
+    }
+    why = "the nulls of the Arrow column must become NaT";
   } else if (owner->size() > 1) {
     why = absl::StrCat("the Arrow column has ", owner->size(), " chunks");
   } else {
     why = "the lists of the Arrow column lie apart";
   }
   if (!AllowsCopy(require)) return RefuseCopy(reason, why, require);
-  return JoinNumbers(parts, type, layout, reason);
+  return (times ? JoinTimes : JoinNumbers)(parts, type, layout, reason);
 }
 
 // The list under `key` in `parameters`, each number raised by `add`, after
