@@ -27,11 +27,11 @@ absl::StatusOr<PyRef> CudaArrayInterface(PyObject* self) {
     return Checked(PyErr_Format(PyExc_AttributeError, "%s",
                                 std::string(plain.message()).c_str()));
   }
-  if (Info(view.dtype).buffer == nullptr) {
-    return Checked(
-        PyErr_Format(PyExc_AttributeError,
-                     "the CUDA array interface has no type for %s; use DLPack",
-                     Info(view.dtype).name));
+  if (const DTypeInfo& info = Info(view.dtype);
+      info.buffer == nullptr || info.dlpack < 0) {
+    return Checked(PyErr_Format(
+        PyExc_AttributeError, "the CUDA array interface has no type for %s%s",
+        info.name, info.dlpack < 0 ? "" : "; use DLPack"));
   }
   NDBRIDGE_ASSIGN_OR_RETURN(PyObject * descriptor,
                             internal::DescriptorOf(view.dtype));

@@ -113,7 +113,7 @@ absl::StatusOr<PyRef> Lookup(const Call& call) {
 }
 
 // A program may make an array of each, so a type that the installed ml_dtypes
-// lacks is left out.
+// or this platform's NumPy lacks is left out.
 absl::StatusOr<PyRef> All(PyObject* /*module*/) {
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef all, Checked(PyList_New(0)));
   for (const DTypeInfo& info : AllDTypes()) {
@@ -134,8 +134,8 @@ The DType for a name such as 'qint8', or for anything that np.dtype takes.
 
 Raises TypeError if tensors cannot have that type.)"),
     Method<All>("dtypes",
-                "dtypes()\n--\n\nEvery DType that the installed ml_dtypes can "
-                "show, in a tuple.\n\nRecords, times and fixed strings are not "
+                "dtypes()\n--\n\nEvery DType that NumPy and ml_dtypes can show "
+                "here, in a tuple.\n\nRecords, times and fixed strings are not "
                 "among them."),
     {}};
 

@@ -29,7 +29,7 @@ absl::StatusOr<PyRef> ToBytes(PyObject* tensor) {
   if (dense.view().dtype == DType::kString) {
     return internal::TypeError("strings have no plain bytes");
   }
-  // The padding of records may hold stale bytes, or fields that a view hides.
+  // Padding may hold stale bytes, or fields that a view hides.
   const bool padded = internal::IsPadded(dense.view().dtype);
   const bool f =
       !dense.view().HasOrder(Order::kC) && dense.view().HasOrder(Order::kF);

@@ -75,7 +75,8 @@ STANDALONE = (
 # standard C++ have no extension.
 PORTABLE_HEADER = re.compile(
     r"[a-z_]+|(stddef|stdint|Python|cuda|cudaTypedefs|onnxruntime_c_api)\.h"
-    r"|(ISO_Fortran_binding|datetime|fenv|limits|std(atomic|bool|io|lib)|string)\.h"
+    r"|(ISO_Fortran_binding|datetime|fenv|float|limits)\.h"
+    r"|(std(atomic|bool|io|lib)|string)\.h"
     r"|cuda_(bf16|fp16|fp8)\.h"
     r"|(numpy|dlpack|nanobind|pybind11|tensorflow|(unsupported/)?Eigen|opencv2|ATen)/.*"
 )

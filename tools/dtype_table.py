@@ -16,6 +16,8 @@ def table() -> str:
     lines = [["Name", "Bits", *COLUMNS.values()], ["---"] * (2 + len(COLUMNS))]
     for dtype in nb.dtypes():
         row = dtype._row()
+        if row["numpy"].endswith("longdouble"):  # Its section has a table of its own.
+            continue
         if row["dlpack"] in (0, 1) and dtype.bits == 64:
             row["buffer"] = ("l or q", "L or Q")[row["dlpack"]]
         cells = ["" if row[key] in (None, -1) else str(row[key]) for key in COLUMNS]

@@ -37,6 +37,7 @@
 #ifndef NDBRIDGE_C_API_H_
 #define NDBRIDGE_C_API_H_
 
+#include <float.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -165,8 +166,24 @@ enum ndb_dtype {
   NDB_COMPLEX32 = 40,
   NDB_BCOMPLEX32 = 41,
   NDB_FLOAT8_E5M3FNU = 42,
+  NDB_FLOAT80 = 43,
+  NDB_COMPLEX160 = 44,
+  NDB_BINARY128 = 45,
+  NDB_COMPLEX_BINARY128 = 46,
   // End of the generated part.
 };
+
+// The dtypes of this compiler's `long double` and `long double _Complex`.
+#if LDBL_MANT_DIG == 53
+#define NDB_LONG_DOUBLE NDB_FLOAT64
+#define NDB_COMPLEX_LONG_DOUBLE NDB_COMPLEX128
+#elif LDBL_MANT_DIG == 64
+#define NDB_LONG_DOUBLE NDB_FLOAT80
+#define NDB_COMPLEX_LONG_DOUBLE NDB_COMPLEX160
+#elif LDBL_MANT_DIG == 113
+#define NDB_LONG_DOUBLE NDB_BINARY128
+#define NDB_COMPLEX_LONG_DOUBLE NDB_COMPLEX_BINARY128
+#endif
 
 // The families of dtypes. A cast is allowed within one kind, or to a kind that
 // is further down this list, as far as NDB_KIND_COMPLEX. Signed integers may

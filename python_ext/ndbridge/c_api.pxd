@@ -7,6 +7,8 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t, uintptr_t
 cdef extern from "ndbridge/c_api.h":
     const char* NDB_VERSION
     const char* NDB_CAPSULE_NAME
+    const int32_t NDB_LONG_DOUBLE
+    const int32_t NDB_COMPLEX_LONG_DOUBLE
     const int64_t NDB_OPEN
     const uintptr_t NDB_AND_ANY_STREAM
     uint64_t NDB_DTYPE_BIT(int32_t dtype) noexcept nogil
@@ -64,6 +66,10 @@ cdef extern from "ndbridge/c_api.h":
         NDB_COMPLEX32
         NDB_BCOMPLEX32
         NDB_FLOAT8_E5M3FNU
+        NDB_FLOAT80
+        NDB_COMPLEX160
+        NDB_BINARY128
+        NDB_COMPLEX_BINARY128
     enum ndb_dtype_kind:
         NDB_KIND_BOOL
         NDB_KIND_UNSIGNED

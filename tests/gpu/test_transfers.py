@@ -9,7 +9,11 @@ import numpy as np
 import pytest
 from producers import view_on_gpu
 
-NUMERIC = [d for d in nb.dtypes() if d.name not in ("string", "resource")]
+NUMERIC = [
+    d
+    for d in nb.dtypes()
+    if d.name not in ("string", "resource", "float80", "complex160")
+]
 GPU = "cuda:0"
 A = np.arange(24, dtype="f4").reshape(2, 3, 4)
 two_gpus = pytest.mark.skipif(cu.DEVICES < 2, reason="needs two GPUs")

@@ -33,6 +33,24 @@ using Numbers =
                uint32_t, uint64_t, ndb::Float16, ndb::Bfloat16, float, double,
                std::complex<float>, std::complex<double>>;
 
+// NOLINTBEGIN(google-runtime-float)
+#if LDBL_MANT_DIG == 53 || defined(_WIN32)  // NumPy's long double is a double.
+using WideReals = ndb::Types<float, double>;
+using WideNumbers = ndb::Types<double, std::complex<double>>;
+#else
+using WideReals = ndb::Types<float, double, long double>;
+using WideNumbers = ndb::Types<double, long double, std::complex<double>,
+                               std::complex<long double>>;
+#endif
+static_assert(ndb::kDTypeOf<long double> == NDB_LONG_DOUBLE);
+static_assert(ndb::kDTypeOf<std::complex<long double>> ==
+              NDB_COMPLEX_LONG_DOUBLE);
+// NOLINTEND(google-runtime-float)
+
+ndb::Error Third(In<WideReals> x, Out<WideReals> out) {
+  return ndb::ForEach([](auto a, auto& b) { b = a / 3; }, x, out);
+}
+
 ndb::Error Sum(In<ndb::Floats> x, Out<ndb::Floats> out) {
   return ndb::ForEachItem(
       [](auto row, auto total) {
@@ -196,6 +214,8 @@ PyMethodDef methods[] = {
     {"first_float", Call<First<ndb::Floats>, kFirst, 0, 1, 2, 3>, METH_VARARGS},
     {"first_integer", Call<First<ndb::Integers>, kFirst, 0, 1, 2, 3>,
      METH_VARARGS},
+    {"first_wide", Call<First<WideNumbers>, kFirst, 0, 1, 2, 3>, METH_VARARGS},
+    {"third", Call<Third, kMap, 0, 1>, METH_VARARGS},
     {"sum", Call<Sum, kSum, 0, 1>, METH_VARARGS},
     {"add_to", Call<AddTo<Reals>, kAccumulate, 0, 1>, METH_VARARGS},
     {"count_up", Call<AddTo<Counts>, kAccumulate, 0, 1>, METH_VARARGS},

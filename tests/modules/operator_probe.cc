@@ -244,6 +244,8 @@ NDB_MODULE(operator_probe, m) {
   m.Operator("total_of_rows", "x[... d] -> total[+ d]", CopyRows);
   m.Operator("total_of_integers", "x[...] -> total[+]",
              Copy<ndb::Types<int64_t, uint64_t>>);
+  m.Operator("total_of_long_doubles", "x[...] -> total[+]",
+             Copy<ndb::Types<long double>>);  // NOLINT(google-runtime-float)
   m.Operator("add_wide", "x[...], n[] -> out[...]", AddWide);
   m.Operator("piece_size", "x[...] -> out[...]", PieceSize);
 }

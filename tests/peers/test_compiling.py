@@ -44,17 +44,16 @@ def test_the_standards_floats_are_told_apart():
         static_assert(kDTypeOf<std::bfloat16_t> == DType::kBfloat16);
         static_assert(kDTypeOf<std::float16_t> == DType::kFloat16);
         static_assert(kDTypeOf<std::float32_t> == DType::kFloat32);
+        static_assert(kDTypeOf<std::float128_t> == DType::kBinary128);
         static_assert(kDTypeOf<std::complex<std::bfloat16_t>> == DType::kBcomplex32);
     """
     assert errors(source) == ""
 
 
-@pytest.mark.parametrize("name", ["long double", "std::float128_t"])
-def test_an_unknown_float_does_not_compile(name):
-    source = f"""
-        #include <stdfloat>
+def test_an_unknown_type_does_not_compile():
+    source = """
         #include "ndbridge/core/access.h"
-        auto dtype = ndbridge::kDTypeOf<{name}>;
+        auto dtype = ndbridge::kDTypeOf<__int128>;
     """
     assert "specialize ndbridge::kDTypeOf" in errors(source)
 
@@ -79,7 +78,7 @@ def test_the_limited_api_is_refused():
             "discards qualifiers",
         ),
         (
-            "auto a = ndb::FromPython<ndb::Array<long double>>(nullptr);",
+            "auto a = ndb::FromPython<ndb::Array<__int128>>(nullptr);",
             "specialize ndb::kDTypeOf",
         ),
         (

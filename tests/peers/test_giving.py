@@ -117,6 +117,13 @@ def test_jax_narrows_nothing(name, give):
     assert_same(np.asarray(give(nb.as_tensor(array))), array)
 
 
+@pytest.mark.parametrize("name", sorted(set(KINDS) - {"numpy", "ndbridge"}))
+@pytest.mark.parametrize("dtype", ["float80", "complex_binary128"])
+def test_no_other_framework_has_a_long_double(name, dtype):
+    with pytest.raises(BufferError, match=f"has no type for {dtype}"):
+        nb.to_framework(nb.as_tensor(np.ones(3), dtype=dtype), name)
+
+
 def test_jax_takes_any_layout_and_shares_a_dense_one():
     array = nb.empty((2, 3, 4), "float32")
     array[:] = np.arange(24).reshape(2, 3, 4)

@@ -16,7 +16,12 @@ from hypothesis import strategies as st
 ROOT = Path(__file__).parents[2]
 BUILD = Path(nb.__file__).parents[2]
 
-NUMERIC = [d for d in nb.dtypes() if d.name not in ("string", "resource")]
+# The long doubles differ by platform, and have test_long_double.py.
+NUMERIC = [
+    d
+    for d in nb.dtypes()
+    if d.name not in ("string", "resource") and "longdouble" not in d._row()["numpy"]
+]
 QUANTIZED = [d for d in NUMERIC if d._row()["storage"] != d.name]
 PLAIN = [d for d in NUMERIC if d not in QUANTIZED]
 SUB_BYTE = [d for d in PLAIN if d.bits < 8]

@@ -31,13 +31,3 @@ def test_ctypes_long():
     tensor = nb.as_tensor((ctypes.c_long * 2)(1, -2), copy=False)
     assert tensor.dtype.bits == 8 * ctypes.sizeof(ctypes.c_long)
     assert tensor.numpy().tolist() == [1, -2]
-
-
-@pytest.mark.parametrize(("code", "double"), [("g", "float64"), ("G", "complex128")])
-def test_a_long_double_crosses_only_where_it_is_a_double(code, double):
-    array = np.ones(2, code)
-    if array.itemsize == np.dtype(double).itemsize:
-        assert nb.as_tensor(array, copy=False).dtype == double
-    else:
-        with pytest.raises(TypeError, match="no tensor dtype.*longdouble"):
-            nb.as_tensor(array)

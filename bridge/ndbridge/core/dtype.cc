@@ -33,8 +33,7 @@ std::optional<DType> DTypeFromDLPack(int code, int bits) {
     constexpr size_t kCodes =
         std::ranges::max(internal::kDTypeTable, {}, &DTypeInfo::dlpack).dlpack +
         1;
-    constexpr size_t kWidths =
-        std::ranges::max(internal::kDTypeTable, {}, &DTypeInfo::bits).bits + 1;
+    constexpr size_t kWidths = Info(DType::kComplex128).bits + 1;
     // Each is a DType plus 1, or 0.
     std::array<std::array<uint8_t, kWidths>, kCodes> rows = {};
     for (const DTypeInfo& row : internal::kDTypeTable) {

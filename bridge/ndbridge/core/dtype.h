@@ -7,6 +7,7 @@
 
 #include <array>
 #include <atomic>
+#include <cfloat>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -14,6 +15,7 @@
 
 #include "absl/types/span.h"
 #include "ndbridge/platform/internal/compiler.h"
+#include "ndbridge/platform/internal/system.h"
 
 namespace ndbridge::inline v1 {
 
@@ -63,6 +65,10 @@ enum class DType : uint32_t {
   kComplex32,   // Two float16s.
   kBcomplex32,  // Two bfloat16s.
   kFloat8E5M3Fnu,
+  kFloat80,  // x87's, in 16 bytes: the long double of x86-64 Linux.
+  kComplex160,
+  kBinary128,  // IEEE's: the long double of ARM Linux.
+  kComplexBinary128,
 };
 
 // A cast may keep its kind or move down this list, from kBool to kComplex.
@@ -168,6 +174,8 @@ constexpr auto MakeDTypeRows() {
   // The buffer protocol names C's types, and `long` may have 32 bits.
   constexpr const char* kLong = sizeof(long) == 8 ? "l" : "q";
   constexpr const char* kULong = sizeof(long) == 8 ? "L" : "Q";
+  constexpr bool kX87 = LDBL_MANT_DIG == 64 && NDBRIDGE_SHARES_LONG_DOUBLE;
+  constexpr bool kQuad = LDBL_MANT_DIG == 113;
   // clang-format off
   return std::to_array<DTypeRow>({
     // dtype              name                  kind           bits  storage             numpy                       dlpack buffer    TF ONNX  safetensors
@@ -233,6 +241,12 @@ constexpr auto MakeDTypeRows() {
      {.part = kBfloat16, .dlpack_minor = 4, .torch_carrier = kInt32}},
     {{kFloat8E5M3Fnu,     "float8_e5m3fnu",     Kind::kFloat,     8, kFloat8E5M3Fnu,     "ml_dtypes.float8_e5m3fnu",     -1, nullptr, -1, -1, nullptr},
      {.format = {8, 3, 15, 0xFE, kUnsigned}, .torch_carrier = kUInt8}},
+    {{kFloat80,           "float80",            Kind::kFloat,   128, kFloat80,           "numpy.longdouble",             -1, kX87 ? "g" : nullptr, -1, -1, nullptr}},
+    {{kComplex160,        "complex160",         Kind::kComplex, 256, kComplex160,        "numpy.clongdouble",            -1, kX87 ? "Zg" : nullptr, -1, -1, nullptr},
+     {.part = kFloat80}},
+    {{kBinary128,         "binary128",          Kind::kFloat,   128, kBinary128,         "numpy.longdouble",             -1, kQuad ? "g" : nullptr, -1, -1, nullptr}},
+    {{kComplexBinary128,  "complex_binary128",  Kind::kComplex, 256, kComplexBinary128,  "numpy.clongdouble",            -1, kQuad ? "Zg" : nullptr, -1, -1, nullptr},
+     {.part = kBinary128}},
   });
   // clang-format on
 }

@@ -14,6 +14,7 @@
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/float_format.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/core/internal/wide_floats.h"
 #include "ndbridge/platform/internal/float_mode.h"
 
 namespace ndbridge::inline v1::internal {
@@ -44,6 +45,19 @@ struct Number {
     }
     return {std::nullopt, real};
   }
+  static Number Of(const WideValue& wide) {
+    using Double = BinaryFloat<DType::kFloat64>;
+    double real = 0;
+    Double::Store(wide, &real);
+    if (!wide.finite || Double::Load(&real) == wide) return Of(real);
+    if (wide.exponent < 0 || wide.exponent > 62 ||
+        (wide.digits << (wide.exponent + 1)) != 0) {
+      return {};
+    }
+    const auto size =
+        static_cast<int64_t>(wide.digits >> (127 - wide.exponent));
+    return Of(wide.negative ? -size : size);
+  }
 
   std::optional<int64_t> integer;
   std::optional<double> real;
@@ -61,6 +75,10 @@ Number ReadReal(DType dtype, const char* element) {
   if (dtype == DType::kFloat32) {
     return Number::Of(double{LoadElement<float>(element)});
   }
+  if (dtype == DType::kFloat80)
+    return Number::Of(BinaryFloat<DType::kFloat80>::Load(element));
+  if (dtype == DType::kBinary128)
+    return Number::Of(BinaryFloat<DType::kBinary128>::Load(element));
   const DTypeInfo& info = Info(dtype);
   uint64_t bits = 0;
   std::memcpy(&bits, element, info.itemsize());

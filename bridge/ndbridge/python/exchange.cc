@@ -8,6 +8,7 @@
 
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/core/internal/float_format.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/device/internal/current.h"
@@ -98,6 +99,8 @@ absl::StatusOr<PyRef> ToCupy(Tensor tensor) {
 
 // An Array has one axis, so other ranks become a pyarrow.Tensor.
 absl::StatusOr<PyRef> ToArrow(Tensor tensor, bool like_array) {
+  if (const DType dtype = tensor.view().dtype; IsWideFloat(PartOf(dtype)))
+    return BufferError("Arrow has no type for ", Info(dtype).name);
   const bool as_array = like_array && tensor.view().rank() == 1;
   NDBRIDGE_RETURN_IF_ERROR(CheckTimesFitArrow(tensor, as_array));
   if (as_array)

@@ -35,6 +35,17 @@ TEST(Value, ConvertsWhereNothingIsLost) {
   EXPECT_EQ(Must(Value(List{1, 2}).As<Tuple>()).size(), 2);
 }
 
+// NOLINTBEGIN(google-runtime-float)
+TEST(Value, ReadsALongDoubleWhereThatIsExact) {
+  EXPECT_EQ(Must(Scalar(-2.5L).As<double>()), -2.5);
+  EXPECT_EQ(Must(Scalar(std::complex<long double>(3, 0)).As<int64_t>()), 3);
+  if (sizeof(long double) == sizeof(double)) return;
+  EXPECT_EQ(Must(Scalar(1 - 0x1p63L).As<int64_t>()), -INT64_MAX);
+  EXPECT_THAT(Scalar(0x1p62L + 0.5L).As<int64_t>(), FailsWith("cannot hold"));
+  EXPECT_THAT(Scalar(0.1L).As<double>(), FailsWith("cannot hold"));
+}
+// NOLINTEND(google-runtime-float)
+
 TEST(Value, RefusesToLoseAnything) {
   for (const Value& value :
        {Value(0.5), Value(0x1p63), Scalar(uint64_t{1} << 63),

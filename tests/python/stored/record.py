@@ -63,7 +63,9 @@ def tensors(nb):
         )
 
     for dtype in nb.dtypes():
-        if (name := dtype.name) not in ("string", "resource"):
+        # Only some platforms' NumPy could check a long double.
+        local = dtype.numpy.char in "gG"
+        if (name := dtype.name) not in ("string", "resource") and not local:
             yield name, *case(elements(nb, name, 2, 3).T, name)
             if dtype.bits < 8:
                 yield (

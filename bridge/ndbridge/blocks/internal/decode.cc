@@ -327,7 +327,7 @@ class TileWriter {
   void Write(const Codes& codes, const TilePlace& at, int64_t next,
              TileBuffers& buffers) const {
     if (char* place = port_.At(at.first); place != nullptr &&
-                                          dtype_ != DType::kFloat64 &&
+                                          Info(dtype_).bits <= 32 &&
                                           at.count % kExpandStep == 0) {
       block_loops_.expand(codes, at.count, dtype_, place,
                           (next - at.first) * Info(dtype_).itemsize());

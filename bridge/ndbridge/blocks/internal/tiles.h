@@ -29,7 +29,7 @@ struct alignas(64) TileBuffers {
   float loaded[kRoom];
   int32_t words[2][kRoom];
   char codes[kRoom];
-  char bytes[8 * kRoom];  // For FloatPort alone.
+  char bytes[16 * kRoom];  // For FloatPort alone.
 };
 
 // Reads or writes the elements of a valid host view as float32, at most a tile

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "ndbridge/convert/internal/cast_rules.h"
+#include "ndbridge/convert/internal/wide_steps.h"
 #include "ndbridge/core/internal/float_format.h"
 #include "ndbridge/core/internal/layout.h"
 
@@ -33,10 +34,12 @@ Converter::Converter(DType from, DType to, const Conversion& conversion)
           .round = conversion.round,
           .scales = conversion.scales,
           .zero_points = conversion.zero_points,
-          .may_stream = conversion.may_stream} {
+          .may_stream = conversion.may_stream},
+      wide_(IsWideFloat(PartOf(from)) || IsWideFloat(PartOf(to))) {
   from = Info(from).storage;
   to = Info(to).storage;
   if (from == to && conversion.scales == nullptr &&
+      PartOf(to) != DType::kFloat80 &&
       conversion.swap_source == conversion.swap_destination)
     return;
   // Complex numbers go as twice as many of their parts.
@@ -53,12 +56,13 @@ Converter::Converter(DType from, DType to, const Conversion& conversion)
     Add(loops_.cast(DType::kUInt16, DType::kUInt32));
   } else if (conversion.scales == nullptr && IsInteger(to) &&
              Info(from).kind == DTypeKind::kFloat) {
-    Add(loops_.round(AddDecode(from), Carrier(to),
-                     conversion.round == Rounding::kTrunc),
-        Info(to).bits);
-    AddCastTo(to, Carrier(to));
+    AddRound(to, AddDecode(from));
   } else if (conversion.scales == nullptr) {
-    if (from != to) AddCastTo(to, AddDecode(from));
+    if (from != to) {
+      AddCastTo(to, AddDecode(from));
+    } else if (to == DType::kFloat80) {
+      Add(CopyFloat80);
+    }
   } else if (conversion.dequantize) {
     Add(loops_.dequantize(AddDecode(from)));
     AddCastTo(to, DType::kFloat32);
@@ -94,7 +98,31 @@ DType Converter::AddDecode(DType from) {
   return Carrier(from);
 }
 
+void Converter::AddRound(DType to, DType from) {
+  if (IsWideFloat(from)) {
+    Add(RoundWide(from, IsSigned(to)), Info(to).bits);
+    AddCastTo(to, IsSigned(to) ? DType::kInt64 : DType::kUInt64);
+    return;
+  }
+  Add(loops_.round(from, Carrier(to), parameters_.round == Rounding::kTrunc),
+      Info(to).bits);
+  AddCastTo(to, Carrier(to));
+}
+
 void Converter::AddCastTo(DType to, DType from) {
+  if (IsWideFloat(PartOf(to))) {
+    if (Info(from).bits < 64) {
+      Add(loops_.cast(from, DType::kFloat64));
+      from = DType::kFloat64;
+    }
+    Add(CastToWide(from, PartOf(to)));
+    if (PartOf(to) != to) Add(AppendWideZero);
+    return;
+  }
+  if (IsWideFloat(from)) {
+    Add(WideToDouble(from, /*to_odd=*/PartOf(to) != DType::kFloat64));
+    from = DType::kFloat64;
+  }
   if (IsNarrowFloat(to)) {
     if (from != DType::kFloat32) Add(loops_.to_odd_float(from));
     Add(loops_.encode(to));
@@ -110,7 +138,8 @@ bool Converter::Run(const char* source, char* destination, int64_t count,
   // are also small enough for a thread with a tiny stack.
   constexpr int64_t kChunk = 512;
   alignas(64) char buffers[2][kChunk * 8];
-  const int64_t chunk = kChunk / parts_;
+  // A wide complex number fills four of a buffer's places.
+  const int64_t chunk = wide_ ? kChunk / 4 : kChunk / parts_;
   StepParameters parameters = parameters_;
   parameters.per_element = channel_step != 0;
   // Stores that straddle cache lines are slow: one short chunk aligns them.

@@ -44,7 +44,7 @@ class Converter {
            int64_t channel, int64_t channel_step) const;
 
  private:
-  static constexpr int kMaxSteps = 6;
+  static constexpr int kMaxSteps = 7;
 
   struct Link {
     Step step;
@@ -54,12 +54,14 @@ class Converter {
 
   void Add(Step step, int bits = 0);
   DType AddDecode(DType from);
+  void AddRound(DType to, DType from);
   void AddCastTo(DType to, DType from);
 
   const Loops& loops_;
   int source_size_;
   int destination_size_;
   StepParameters parameters_;
+  bool wide_;  // Whether a step has floats of 16 bytes.
   int step_count_ = 0;
   int parts_ = 1;  // Of the last step.
   Link steps_[kMaxSteps];

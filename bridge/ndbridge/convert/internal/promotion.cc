@@ -1,6 +1,7 @@
 #include "ndbridge/convert/internal/promotion.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <optional>
 #include <string>
@@ -35,6 +36,9 @@ Precision PrecisionOf(DType dtype) {
   if (dtype == DType::kBool) return {1, 1, 1};
   if (dtype == DType::kFloat32) return PrecisionOfFloat<float>();
   if (dtype == DType::kFloat64) return PrecisionOfFloat<double>();
+  // Their ranges hold those of all other types.
+  if (IsWideFloat(dtype))
+    return {dtype == DType::kFloat80 ? 64 : 113, 0, INFINITY};
   if (const FloatFormat format = FormatOf(dtype); IsNarrowFloat(dtype)) {
     return {format.mantissa_bits + 1, DecodeFloat(format, 1),
             DecodeFloat(format, format.largest)};
@@ -139,7 +143,10 @@ DType Available(DType dtype, const Promotion& promotion) {
 }
 
 DType ComplexFor(DType real) {
-  return real == DType::kFloat64 ? DType::kComplex128 : DType::kComplex64;
+  return real == DType::kFloat64     ? DType::kComplex128
+         : real == DType::kFloat80   ? DType::kComplex160
+         : real == DType::kBinary128 ? DType::kComplexBinary128
+                                     : DType::kComplex64;
 }
 
 // The dtype that the framework gives to an operand.
@@ -166,6 +173,7 @@ std::optional<DType> PromoteEquals(absl::Span<const Values> operands,
     if (WeightOf(operand.held, promotion.framework) != weight) continue;
     equals.push_back({SeenAs(operand, promotion)});
     types.insert(equals.back().dtype);
+    types.insert(ComplexFor(equals.back().dtype));
   }
   if (equals.empty()) return std::nullopt;
   const bool integers = AreIntegers(equals);
@@ -225,12 +233,16 @@ std::optional<DType> ChooseDType(DTypeSet set,
   const bool integers = AreIntegers(sources);
   const DTypeSet candidates = CandidatesIn(set, sources);
   std::optional<DType> best;
-  std::tuple<bool, DTypeKind, int> least_cost;
+  std::tuple<bool, DTypeKind, bool, int> least_cost;
   for (const DTypeInfo& row : AllDTypes()) {
     if (!candidates.contains(row.dtype)) continue;
+    // As in NumPy, integers become float64 before they become long double.
+    const bool needless = integers && IsWideFloat(PartOf(row.dtype));
     const bool exact = !sources.empty() && HoldsAll(row.dtype, sources) &&
+                       !needless &&
                        !(integers && IsNarrowFloat(PartOf(row.dtype)));
-    const std::tuple cost(!exact, row.kind, exact ? row.bits : -row.bits);
+    const std::tuple cost(!exact, row.kind, needless,
+                          exact ? row.bits : -row.bits);
     if (!best.has_value() || cost < least_cost) {
       best = row.dtype;
       least_cost = cost;

@@ -75,7 +75,9 @@ inline const Description& DescriptionOf(DType dtype) {
 
 // The next three take known dtypes.
 inline bool IsPadded(DType dtype) {
-  return !IsInTable(dtype) && DescriptionOf(dtype).padded;
+  return IsInTable(dtype)
+             ? dtype == DType::kFloat80 || dtype == DType::kComplex160
+             : DescriptionOf(dtype).padded;
 }
 inline bool HoldsBool(DType dtype) {
   return IsInTable(dtype) ? dtype == DType::kBool

@@ -58,6 +58,9 @@ void MoveElements(DType dtype, char* to, int64_t to_stride, const char* from,
   if (!IsPadded(dtype))
     return MoveBytes(Info(dtype).itemsize(), to, to_stride, from, from_stride,
                      count);
+  // A float80 fills 10 of its 16 bytes.
+  for (int at = 0; IsInTable(dtype) && at < Info(dtype).itemsize(); at += 16)
+    MoveBytes(10, to + at, to_stride, from + at, from_stride, count);
   for (const RecordField& field : FieldsOf(dtype)) {
     const int64_t size = Info(field.dtype).itemsize();
     for (int64_t i = 0, items = CountOf(field); i < items; ++i) {

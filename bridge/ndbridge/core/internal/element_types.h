@@ -24,11 +24,13 @@ constexpr int32_t RealDType() {
   } else if constexpr (std::is_floating_point_v<T>) {
     // Floats of one size differ, as C++23's float16_t and bfloat16_t do.
     constexpr int kDigits = std::numeric_limits<T>::digits;
-    return kDigits == 8    ? NDB_BFLOAT16
-           : kDigits == 11 ? NDB_FLOAT16
-           : kDigits == 24 ? NDB_FLOAT32
-           : kDigits == 53 ? NDB_FLOAT64
-                           : NDB_ANY_DTYPE;
+    return kDigits == 8     ? NDB_BFLOAT16
+           : kDigits == 11  ? NDB_FLOAT16
+           : kDigits == 24  ? NDB_FLOAT32
+           : kDigits == 53  ? NDB_FLOAT64
+           : kDigits == 64  ? NDB_FLOAT80
+           : kDigits == 113 ? NDB_BINARY128
+                            : NDB_ANY_DTYPE;
   } else if constexpr (std::is_integral_v<T>) {
     for (int32_t step = 0; step < 4; ++step) {
       if (sizeof(T) == 1U << step)
@@ -39,11 +41,13 @@ constexpr int32_t RealDType() {
 }
 
 constexpr int32_t ComplexDType(int32_t part) {
-  return part == NDB_FLOAT32    ? NDB_COMPLEX64
-         : part == NDB_FLOAT64  ? NDB_COMPLEX128
-         : part == NDB_FLOAT16  ? NDB_COMPLEX32
-         : part == NDB_BFLOAT16 ? NDB_BCOMPLEX32
-                                : NDB_ANY_DTYPE;
+  return part == NDB_FLOAT32     ? NDB_COMPLEX64
+         : part == NDB_FLOAT64   ? NDB_COMPLEX128
+         : part == NDB_FLOAT80   ? NDB_COMPLEX160
+         : part == NDB_BINARY128 ? NDB_COMPLEX_BINARY128
+         : part == NDB_FLOAT16   ? NDB_COMPLEX32
+         : part == NDB_BFLOAT16  ? NDB_BCOMPLEX32
+                                 : NDB_ANY_DTYPE;
 }
 
 // An ndb_dtype, which is NDB_ANY_DTYPE for an unknown type. The adapter of a

@@ -1,5 +1,5 @@
-// The encodings of the floats that are narrower than float32, and the parts of
-// the complex types.
+// The encodings of the floats that are narrower than float32, which floats are
+// wider than float64, and the parts of the complex types.
 
 #ifndef NDBRIDGE_CORE_INTERNAL_FLOAT_FORMAT_H_
 #define NDBRIDGE_CORE_INTERNAL_FLOAT_FORMAT_H_
@@ -42,6 +42,16 @@ inline double DecodeFloat(const FloatFormat& format, int code) {
 // The type of a complex type's two parts. Any other type is its own.
 constexpr DType PartOf(DType dtype) {
   return DetailsOf(dtype).part.value_or(dtype);
+}
+
+constexpr bool IsWideFloat(DType dtype) {
+  return dtype == DType::kFloat80 || dtype == DType::kBinary128;
+}
+
+// Whether `dtype`, or its part, is the long double of another platform's
+// Python.
+constexpr bool IsForeignFloat(DType dtype) {
+  return IsWideFloat(PartOf(dtype)) && Info(dtype).buffer == nullptr;
 }
 
 }  // namespace ndbridge::inline v1::internal

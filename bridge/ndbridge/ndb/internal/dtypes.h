@@ -65,6 +65,10 @@ inline constexpr DTypeFacts kDTypeFacts[] = {
   {"complex32", "ml_dtypes.complex32", 4},
   {"bcomplex32", "ml_dtypes.bcomplex32", 4},
   {"float8_e5m3fnu", "ml_dtypes.float8_e5m3fnu", 1},
+  {"float80", "numpy.longdouble", 16},
+  {"complex160", "numpy.clongdouble", 32},
+  {"binary128", "numpy.longdouble", 16},
+  {"complex_binary128", "numpy.clongdouble", 32},
   // End of the generated part.
 };
 // clang-format on

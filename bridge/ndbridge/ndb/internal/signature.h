@@ -83,11 +83,13 @@ constexpr SignatureText SpellForNanobind(const Annotation& type) {
   const DTypeFacts dtype = FactsOf(type.dtype);
   // The stub generator looks a bare name up in NumPy, and keeps a quoted one.
   const std::string_view scalar = dtype.numpy;
-  const char* quote =
-      scalar.substr(0, 6) == "numpy." && scalar.substr(6) == dtype.name ? ""
-                                                                        : "'";
+  const bool bare = scalar.substr(0, 6) == "numpy." &&
+                    (scalar.substr(6) == dtype.name ||
+                     scalar.find("longdouble") != std::string_view::npos);
+  const char* quote = bare ? "" : "'";
   SignatureText text;
-  text.Add("@ndarray@numpy.ndarray@[dtype=", quote, dtype.name, quote);
+  text.Add("@ndarray@numpy.ndarray@[dtype=", quote,
+           bare ? dtype.numpy + 6 : dtype.name, quote);
   if (type.rank >= 0) {
     text.Add(", shape=(");
     text.AddLengths(type, "*");

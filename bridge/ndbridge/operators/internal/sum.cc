@@ -10,6 +10,7 @@
 #include "ndbridge/convert/internal/copy.h"
 #include "ndbridge/convert/internal/loops.h"
 #include "ndbridge/core/internal/allocation.h"
+#include "ndbridge/core/internal/element_types.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/float_format.h"
 #include "ndbridge/platform/internal/float_mode.h"
@@ -17,8 +18,9 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-// The narrowest type that Loops::add_rows takes and that holds `dtype`.
+// The narrowest type that AddTerms takes and that holds `dtype`.
 DType TermFor(DType dtype) {
+  if (IsWideFloat(PartOf(dtype))) return dtype;
   switch (Info(dtype).kind) {
     case DTypeKind::kFloat:
       return dtype == DType::kFloat64 ? dtype : DType::kFloat32;
@@ -31,9 +33,25 @@ DType TermFor(DType dtype) {
   }
 }
 
+// NOLINTBEGIN(google-runtime-float)
+absl::Status AddLongDoubles(DType term, char* totals, const char* terms,
+                            int64_t rows, int64_t columns) {
+  if (kBuiltInDType<long double> != static_cast<int32_t>(term) + 1)
+    return TypeError("this platform cannot add ", Info(term).name);
+  const auto* next = reinterpret_cast<const long double*>(terms);
+  for (; rows > 0; --rows) {
+    for (int64_t i = 0; i < columns; ++i)
+      reinterpret_cast<long double*>(totals)[i] += *next++;
+  }
+  return absl::OkStatus();
+}
+// NOLINTEND(google-runtime-float)
+
 absl::Status AddTerms(DType term, char* totals, const char* terms, int64_t rows,
                       int64_t columns) {
   const int64_t parts = Info(term).kind == DTypeKind::kComplex ? 2 : 1;
+  if (IsWideFloat(PartOf(term)))
+    return AddLongDoubles(PartOf(term), totals, terms, rows, columns * parts);
   return ActiveLoops().add_rows(PartOf(term), totals, terms, rows,
                                 columns * parts)
              ? absl::OkStatus()
@@ -73,9 +91,9 @@ absl::StatusOr<Tensor> Sum::BeginTask(int64_t task, int64_t items,
 
 absl::Status Sum::AddRows(char* totals, const char* terms, int64_t rows,
                           int64_t columns) const {
-  const Converter converter(output_->dtype, term_, {});
-  if (converter.is_identity())
+  if (output_->dtype == term_)
     return AddTerms(term_, totals, terms, rows, columns);
+  const Converter converter(output_->dtype, term_, {});
   // A tile of the terms at a time is cast, and then added.
   constexpr int64_t kTile = 2048;
   alignas(64) char tile[kTile * sizeof(int64_t)];

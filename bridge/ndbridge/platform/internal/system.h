@@ -13,6 +13,9 @@
 #define NDBRIDGE_POSIX 1
 #endif
 
+// Whether Python's long double is this compiler's. MinGW's is not.
+#define NDBRIDGE_SHARES_LONG_DOUBLE NDBRIDGE_POSIX
+
 // Whether to use the calls that only Linux has. Tests define this as 0, so as
 // to run on Linux the code that macOS gets.
 #ifndef NDBRIDGE_LINUX

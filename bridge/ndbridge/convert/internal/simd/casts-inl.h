@@ -66,8 +66,8 @@ using NativeTypes = TypeList<Bool, int8_t, int16_t, int32_t, int64_t, uint8_t,
                              uint16_t, uint32_t, uint64_t, float, double,
                              Complex<float>, Complex<double>>;
 
-// A number is converted as a C++ type, as a narrow float, as a sub-byte integer
-// in a byte, or as two of those.
+// A number is converted as a C++ type, as a narrow or a wide float, as a
+// sub-byte integer in a byte, or as two of those.
 static_assert(
     std::ranges::all_of(kDTypeTable,
                         [](const DTypeInfo& row) {
@@ -80,6 +80,7 @@ static_assert(
                                             (part.bits <= 8 &&
                                              part.dtype == row.dtype))
                                      : part.kind == DTypeKind::kOpaque ||
+                                           IsWideFloat(part.dtype) ||
                                            (part.sub_byte() &&
                                             part.kind != DTypeKind::kFloat &&
                                             part.dtype == row.dtype);

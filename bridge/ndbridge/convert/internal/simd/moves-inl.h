@@ -29,6 +29,9 @@ namespace {  // NOLINT(google-build-namespaces)
 struct Bytes16 {
   uint64_t halves[2];
 };
+struct Bytes32 {
+  Bytes16 halves[2];
+};
 
 template <class T>
 void MoveOneByOne(Plane to, Plane from, int64_t rows, int64_t columns) {
@@ -366,10 +369,12 @@ void MoveAny(Plane to, Plane from, int64_t rows, int64_t columns) {
     if constexpr (kSize <= 8) {
       if (MoveChannels<T>(to, from, rows, columns)) return;
     }
-    if (from.row == kSize) {
-      Transpose<T, std::min<size_t>(HWY_MAX_BYTES, 64)>(to, from, rows,
-                                                        columns);
-      return;
+    if constexpr (kSize <= 16) {
+      if (from.row == kSize) {
+        Transpose<T, std::min<size_t>(HWY_MAX_BYTES, 64)>(to, from, rows,
+                                                          columns);
+        return;
+      }
     }
   }
 #endif
@@ -377,11 +382,12 @@ void MoveAny(Plane to, Plane from, int64_t rows, int64_t columns) {
 }
 
 Move FindMove(int itemsize) {
-  return itemsize == 1   ? MoveAny<uint8_t>
-         : itemsize == 2 ? MoveAny<uint16_t>
-         : itemsize == 4 ? MoveAny<uint32_t>
-         : itemsize == 8 ? MoveAny<uint64_t>
-                         : MoveAny<Bytes16>;
+  return itemsize == 1    ? MoveAny<uint8_t>
+         : itemsize == 2  ? MoveAny<uint16_t>
+         : itemsize == 4  ? MoveAny<uint32_t>
+         : itemsize == 8  ? MoveAny<uint64_t>
+         : itemsize == 16 ? MoveAny<Bytes16>
+                          : MoveAny<Bytes32>;
 }
 
 void Stream(char* destination, const char* source, size_t bytes) {
@@ -418,11 +424,21 @@ bool Swap(const char* source, char* destination, size_t count,
       parameters.may_stream);
 }
 
+bool Swap16(const char* source, char* destination, size_t count,
+            const StepParameters& /*parameters*/) {
+  for (size_t i = 0; i < 2 * count; ++i) {
+    Out<uint64_t>(destination)[i].value =
+        ByteSwapped(In<uint64_t>(source)[i ^ 1].value);
+  }
+  return true;
+}
+
 Step FindSwap(DType dtype) {
   const int size = Info(dtype).itemsize();
   return size == 2   ? Swap<uint16_t>
          : size == 4 ? Swap<uint32_t>
-                     : Swap<uint64_t>;
+         : size == 8 ? Swap<uint64_t>
+                     : Swap16;
 }
 
 }  // namespace

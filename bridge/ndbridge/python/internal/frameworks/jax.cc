@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/float_format.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/dlpack/capsules.h"
 #include "ndbridge/python/internal/dlpack/consumers.h"
@@ -123,6 +124,8 @@ absl::StatusOr<Source> OpenJaxArrayOnHost(PyObject* object,
 }
 
 absl::StatusOr<PyRef> GiveToJax(const Tensor& tensor, PyObject* like) {
+  if (const DType dtype = tensor.view().dtype; IsWideFloat(PartOf(dtype)))
+    return BufferError("JAX has no type for ", Info(dtype).name);
   if (const DTypeInfo& info = Info(tensor.view().dtype);
       tensor.view().device.host_readable() && info.numeric()) {
     NDBRIDGE_ASSIGN_OR_RETURN(

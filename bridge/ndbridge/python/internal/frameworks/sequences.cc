@@ -13,6 +13,7 @@
 
 #include "ndbridge/convert/internal/promotion.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/float_format.h"
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/core/views.h"
@@ -335,7 +336,10 @@ absl::StatusOr<PyRef> BuildNumbers(PyObject* values, const Require& require) {
   const DTypeKind kind = Info(require.dtype.value_or(DType::kBool)).kind;
   const bool integers =
       kind == DTypeKind::kSigned || kind == DTypeKind::kUnsigned;
-  if (!(guess == NPY_DOUBLE && integers) &&
+  // A long double holds integers that a double would round.
+  const bool wide = require.dtype.has_value() && IsWideFloat(*require.dtype) &&
+                    !IsForeignFloat(*require.dtype);
+  if (!(guess == NPY_DOUBLE && (integers || wide)) &&
       !(guess == NPY_OBJECT && kind == DTypeKind::kFloat)) {
     NDBRIDGE_RETURN_IF_ERROR(CheckValuesAreExact(values, array.get(), require));
     return array;
@@ -352,7 +356,8 @@ absl::StatusOr<PyRef> BuildNumbers(PyObject* values, const Require& require) {
     return array;
   }
   return AnyToArray(values, 0,
-                    !integers                    ? DType::kFloat64
+                    wide                         ? *require.dtype
+                    : !integers                  ? DType::kFloat64
                     : kind == DTypeKind::kSigned ? DType::kInt64
                                                  : DType::kUInt64);
 }

@@ -5,6 +5,8 @@
 
 #include <Python.h>
 
+#include <cstring>
+
 #include "absl/status/statusor.h"
 #include "ndbridge/core/dims.h"
 #include "ndbridge/core/tensor.h"
@@ -19,10 +21,18 @@ inline bool NumpyCanAllocate(DType dtype) { return Info(dtype).numeric(); }
 // An ndarray with memory of its own, or null with an exception set.
 inline PyObject* NewArray(PyObject* descriptor, absl::Span<const int64_t> shape,
                           Order order) {
-  return PyArray_NewFromDescr(
+  PyObject* array = PyArray_NewFromDescr(
       &PyArray_Type, AsDescr(Py_NewRef(descriptor)),
       static_cast<int>(shape.size()), AsPythonLengths(shape.data()), nullptr,
       nullptr, order == Order::kF ? NPY_ARRAY_F_CONTIGUOUS : 0, nullptr);
+  // A kernel does not write the padding of an x87 number.
+  if (const int type = AsDescr(descriptor)->type_num;
+      (type == NPY_LONGDOUBLE || type == NPY_CLONGDOUBLE) && array != nullptr)
+      [[unlikely]] {
+    std::memset(PyArray_DATA(AsArray(array)), 0,
+                PyArray_NBYTES(AsArray(array)));
+  }
+  return array;
 }
 
 // A writable tensor on the CPU, from the allocator of the framework of `like`.

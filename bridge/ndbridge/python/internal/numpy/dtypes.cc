@@ -9,6 +9,7 @@
 
 #include "ndbridge/core/described.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/float_format.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/numpy/described.h"
 
@@ -100,7 +101,7 @@ absl::Status ImportNumpy() {
   NDBRIDGE_RETURN_IF_ERROR(CheckedCode(_import_array()));
   for (const DTypeInfo& info : AllDTypes()) {
     if (std::string_view(info.numpy).starts_with("numpy.") &&
-        info.kind != DTypeKind::kOpaque) {
+        info.kind != DTypeKind::kOpaque && !IsForeignFloat(info.dtype)) {
       NDBRIDGE_RETURN_IF_ERROR(DescriptorOf(info.dtype).status());
     }
   }
@@ -127,6 +128,12 @@ absl::StatusOr<PyObject*> DescriptorOf(DType dtype, bool tagged) {
   }
   auto& slot = numpy_cache.descriptors[static_cast<size_t>(dtype)];
   if (PyObject* known = slot) return known;
+  if (IsForeignFloat(dtype)) {
+    return TypeError(
+        "NumPy cannot show ", info.name,
+        ", which is not its long double on this platform; cast it to ",
+        info.numpy);
+  }
   const std::string path = info.numpy;
   const size_t dot = path.find('.');
   const std::string module_name = path.substr(0, dot);
