@@ -3,9 +3,10 @@
 import importlib
 import pickle
 
+import numpy as np
 import pytest
-from frameworks import jax
-from support import run_python
+from frameworks import jax, torch
+from support import assert_same, run_python
 
 pytestmark = pytest.mark.parametrize("binder", ["nanobind", "pybind11"])
 
@@ -24,6 +25,20 @@ except ImportError as error:
     print(error, error.__cause__)
 """
     assert '"x[n -> out" needs a dimension' in run_python("-c", script)
+
+
+def test_vectorize(binder):
+    m = importlib.import_module(f"probe_kernels_{binder}")
+    x = np.arange(6, dtype=">f4").reshape(3, 2).T
+    assert_same(m.power(x, np.arange(3)), x.astype("f8") ** np.arange(3))
+    assert_same(m.power(3), np.array(9.0))
+    assert torch.equal(m.power(torch.tensor([2]), n=3), torch.tensor([8.0]).double())
+    above = m.Line(2).is_above
+    assert_same(above([[1], [2]], True, [1, 3]), np.array([[0, 1], [0, 0]], bool))
+    with pytest.raises(OverflowError, match=r"'arg1'.* -1 at index"):
+        m.power(1, [-1])
+    with pytest.raises(ValueError, match="'arg3'"):
+        above([1, 2], False, [1, 2, 3])
 
 
 def test_an_operator_is_the_same_under_a_binder(binder):

@@ -81,6 +81,8 @@ using Rank = decltype(internal::AnyLengths(std::make_index_sequence<kRank>()));
 template <class T, class Lengths = AnyShape, ndb_order kOrder = NDB_ANY_ORDER>
 class Array {
  public:
+  using value_type = std::remove_const_t<T>;
+
   // Makes an Array that holds no tensor, to be assigned to later.
   Array() = default;
 
@@ -118,6 +120,13 @@ class Array {
     return From(*tensor);
   }
 
+  // Returns this Array with a fixed rank, so that it can be indexed. It shares
+  // the memory, and fails if the rank is another.
+  template <size_t kRank>
+  Result<Array<T, Rank<kRank>, kOrder>> WithRank() const {
+    return Array<T, Rank<kRank>, kOrder>::From(tensor_);
+  }
+
   // The address of the first element. It is valid while any reference to the
   // tensor lives.
   T* data() const { return static_cast<T*>(view_.data); }
@@ -132,7 +141,7 @@ class Array {
   int64_t size() const { return tensor_ ? view_.size() : 0; }
 
   // Returns the element at `indices`, following the strides. The type must have
-  // a fixed rank. The indices are not checked against the bounds.
+  // a fixed rank, or get one from WithRank. The bounds are not checked.
   template <class... Indices>
   auto& operator()(Indices... indices) const {
     static_assert(Lengths::kRank == sizeof...(Indices),

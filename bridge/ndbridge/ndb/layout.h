@@ -141,8 +141,8 @@ class DTypeSet {
 };
 
 // A list of lengths or strides, which holds its own copy of the numbers. Write
-// it as `{rows, columns}`, in any mix of integer types, or pass a container of
-// integers.
+// it as `{rows, columns}`, in any mix of integer types, or pass an array or a
+// container of integers.
 class Dims {
  public:
   Dims() {}  // NOLINT(modernize-use-equals-default): not zeroed.
@@ -158,6 +158,12 @@ class Dims {
                              *std::declval<const Range&>().begin()))>
   Dims(const Range& values) {
     for (const auto value : values) Add(static_cast<int64_t>(value));
+  }
+
+  template <class Int, size_t kSize,
+            std::enable_if_t<std::is_integral_v<Int>, int> = 0>
+  Dims(const Int (&values)[kSize]) {
+    for (const Int value : values) Add(static_cast<int64_t>(value));
   }
   // NOLINTEND(google-explicit-constructor)
 

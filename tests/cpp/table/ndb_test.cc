@@ -214,6 +214,10 @@ TEST_F(TableTest, TypedArrays) {
   }
   EXPECT_THAT(std::vector(columns.begin(), columns.end()),
               ElementsAre(3, 0, 4, 1, 5, 2));
+  const size_t shape[] = {4, 5};
+  const auto any = Must(ndb::Array<double>::Allocate(shape));
+  EXPECT_EQ(&Must(any.WithRank<2>())(1, 2), any.data() + 7);
+  EXPECT_THAT(any.WithRank<1>().error().message(), HasSubstr("(4, 5)"));
   EXPECT_THAT(Columns::Allocate({2, 4}).error().message(),
               HasSubstr("shape (-1, 3) is required"));
   EXPECT_EQ(Columns::From(rows.tensor()).error().copy_reason(),

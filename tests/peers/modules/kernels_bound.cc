@@ -1,9 +1,11 @@
 // Modules under one binding library: one of kernels, an operator, and functions
 // that run Python code, and two that are malformed. None calls ndb::Import.
 
+#include <cmath>
 #include <string>
 
 #include "ndbridge/ndb/module.h"
+#include "ndbridge/ndb/vectorize.h"
 
 #ifdef PROBE_nanobind
 #include "ndbridge/ndb/nanobind.h"
@@ -26,6 +28,10 @@ ndb::Error Times(ndb::In<float> xs, float factor, ndb::Out<float> outs) {
                       outs);
 }
 
+struct Line {
+  double slope;
+};
+
 }  // namespace
 
 PROBE_MODULE(probe_kernels, m) {
@@ -36,6 +42,17 @@ PROBE_MODULE(probe_kernels, m) {
   m.def("copy_without_gil", ndb::Kernel("x -> out", Copy), lib::arg("x"),
         lib::arg("out") = lib::none(),
         lib::call_guard<lib::gil_scoped_release>());
+  m.def("power", ndb::Vectorize([](double x, const size_t& n) {
+          return std::pow(x, n);
+        }),
+        lib::arg("x"), lib::arg("n") = 2,
+        lib::call_guard<lib::gil_scoped_release>());
+  lib::class_<Line>(m, "Line")
+      .def(lib::init<double>())
+      .def("is_above", ndb::Vectorize([](const Line& line, float x,
+                                         lib::handle flip, int y) {
+             return (line.slope * x > y) != (flip.ptr() == Py_True);
+           }));
   m.def("rows", [](const ndb::Array<const float, ndb::Shape<-1, 3>>& points) {
     return points.length(0);
   });
