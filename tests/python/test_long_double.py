@@ -232,7 +232,7 @@ def test_new_memory_has_no_stale_padding():
 def test_it_is_a_field_like_any_other(align):
     dtype = np.dtype([("id", "u1"), ("x", "g", 2), ("z", "G")], align)
     stale, fresh = (np.full(5 * dtype.itemsize, n, "u1").view(dtype) for n in (255, 0))
-    for name, values in ("id", 7), ("x", G(1) / 3), ("z", G(2) / 3 + 1j):
+    for name, values in ("id", 7), ("x", G(1) / 3), ("z", G(2) / 3 + 4j):
         stale[name] = fresh[name] = values
     back = pickle.loads(pickle.dumps(nb.as_tensor(stale))).numpy()
     assert np.array_equal(back, fresh)
