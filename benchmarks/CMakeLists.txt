@@ -34,6 +34,10 @@ foreach(peer nanobind pybind11)
   target_link_libraries(bench_sparse_${peer} PRIVATE peer_${peer} peer_eigen)
 endforeach()
 
+_ndbridge_add_table_module(bench_records EXCLUDE_FROM_ALL modules/records.cc)
+set_target_properties(bench_records PROPERTIES NDBRIDGE_FULL_API ON)
+target_link_libraries(bench_records PRIVATE peer_pybind11)
+
 _ndbridge_add_table_module(bench_operators EXCLUDE_FROM_ALL modules/operators.cc)
 target_compile_options(bench_operators PRIVATE -falign-loops=64)
 
@@ -65,4 +69,4 @@ add_custom_target(benchmarks
   DEPENDS bench_embed bench_workers bench_ndbridge bench_floor bench_nanobind bench_pybind11
           bench_nanobind_casters bench_pybind11_casters bench_ndb bench_split bench_tvm_ffi
           bench_kernels_nanobind bench_kernels_pybind11 bench_sparse_nanobind bench_sparse_pybind11
-          bench_operators example_onnx)
+          bench_records bench_operators example_onnx)

@@ -18,6 +18,7 @@ SECTIONS = (
     "lists",
     "casters",
     "sparse_matrices",
+    "records",
     "kernel_calls",
     "operators",
     "rms_norm",

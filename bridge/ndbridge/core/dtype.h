@@ -297,8 +297,10 @@ constexpr const DTypeInfo& Info(DType dtype) {
   const auto number = static_cast<size_t>(dtype);
   if (internal::IsInTable(dtype)) [[likely]]
     return internal::kDTypeTable[number];
-  return *internal::described[number - internal::kFirstDescribed].load(
-      std::memory_order_relaxed);
+  // The remainder changes nothing, but shows a compiler that it is in bounds.
+  const size_t slot =
+      (number - internal::kFirstDescribed) % internal::kMaxDescribed;
+  return *internal::described[slot].load(std::memory_order_relaxed);
 }
 
 // Returns the descriptions of the enumerators of DType, in their order.

@@ -8,6 +8,12 @@ struct Hook {
   Callback callback;
 };
 
+struct Body {
+  double at[2];
+  int16_t id;
+};
+NDB_RECORD(Body, at, id);
+
 inline Map MapOf(Model& model) { return {model.weights.values.data(), 3}; }
 
 inline Tensor Unowned(Model& model) {
@@ -196,6 +202,9 @@ inline void DefineCasterTests(lib::module_& m) {
   m.def("rewrapped", [](const Floats& x, const lib::object& owner) {
     return Tensor::Wrap(owner, ThreeAt(const_cast<float*>(x.data())));
   });
+  m.def("bodies", [](const Array<const Body, Rank<1>>& x) { return x(0).id; });
+  m.def("bodies", [](const Points& /*x*/) { return -1; });
+  m.def("move_body", [](const Array<Body, Rank<1>>& x) { x(0).at[1] = 9; });
   m.def("bfloat16",
         [](const Array<const Bfloat16, Rank<0>>& x) { return x().bits; });
   m.def("transposed", [](const Array<const float, Rank<2>>& x) {
