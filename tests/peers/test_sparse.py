@@ -148,6 +148,12 @@ def test_malformed(probe, parts, message):
     refused(probe, csr(*parts, (2, 3)), message)
 
 
+@pytest.mark.parametrize("dtype", ["m8[s]", "S4", "f4,f4"])
+def test_values_must_be_numbers(probe, dtype):
+    matrix = csr(np.zeros(1, dtype), [0], [0, 1], (1, 1))
+    refused(probe, matrix, "values cannot be of", TypeError)
+
+
 def test_other_bad_indices(probe):
     refused(probe, csr([1], np.zeros(1), [0, 1], (1, 1)), "of float64", TypeError)
     coo = sparse.coo_array(DENSE)
@@ -199,7 +205,7 @@ def test_duplicates_are_summed_before_they_are_cast(probe, same):
         probe.csc(twice(2**62, "i8"))
     with pytest.raises(TypeError, match="complex"):
         probe.csc(twice(1j, "c16"))
-    for dtype in ("?", "u2", "i4", "f4", "c8", "c16"):
+    for dtype in ("?", "u2", "i4", "f4", "g", "c8", "c16", "G"):
         result = same(twice(1, dtype))
         assert result.dtype == dtype
         check(result, twice(1, dtype).toarray())

@@ -127,6 +127,15 @@ absl::Status SumDuplicates(const std::vector<SortedEntry<Int>>& sorted,
     NDBRIDGE_ASSIGN_OR_RETURN(values, Conform(values, {.dtype = wide}));
     return AddDuplicates<T>(sorted, values);
   };
+  const bool is_complex = info.kind == DTypeKind::kComplex;
+  if (info.bits > (is_complex ? 128 : 64)) {
+    // Of the wide floats, only the platform's own has a buffer format.
+    if (info.buffer == nullptr)
+      return TypeError("this platform cannot add ", info.name);
+    using Wide = long double;  // NOLINT(google-runtime-float)
+    return is_complex ? add(std::complex<Wide>(), info.dtype)
+                      : add(Wide{}, info.dtype);
+  }
   switch (info.kind) {
     case DTypeKind::kBool:
       return add(uint8_t{}, DType::kBool);
@@ -135,10 +144,9 @@ absl::Status SumDuplicates(const std::vector<SortedEntry<Int>>& sorted,
     case DTypeKind::kSigned:
       return add(int64_t{}, DType::kInt64);
     case DTypeKind::kFloat:
-      return info.bits > 64 ? add(0.0L, info.dtype) : add(0.0, DType::kFloat64);
+      return add(0.0, DType::kFloat64);
     default:
-      return info.bits > 128 ? add(std::complex<long double>(), info.dtype)
-                             : add(std::complex<double>(), DType::kComplex128);
+      return add(std::complex<double>(), DType::kComplex128);
   }
 }
 
