@@ -157,16 +157,15 @@ struct DescribedTime : std::true_type {
   }
 };
 
-// std::chrono::duration.
+// std::chrono::duration. Clang would take a second std::void_t for the first.
 template <class T>
-struct Described<T, std::void_t<decltype(T::period::den), typename T::rep,
-                                decltype(T::zero().count())>>
+struct Described<T, decltype(void(T::period::den + T::zero().count()))>
     : DescribedTime<T, false> {};
 
 // A time_point of std::chrono::system_clock, which counts from NumPy's epoch.
 template <class T>
-struct Described<T, std::void_t<decltype(T::clock::from_time_t(0)),
-                                decltype(T().time_since_epoch())>>
+struct Described<T, decltype(void(T::clock::from_time_t(0)),
+                             void(T().time_since_epoch()))>
     : DescribedTime<typename T::duration, true> {};
 
 // `Item` and `kLength` of a C array or a std::array. Other types have no
