@@ -33,6 +33,7 @@ def test_vectorize(binder):
     assert_same(m.power(x, np.arange(3)), x.astype("f8") ** np.arange(3))
     assert_same(m.power(3), np.array(9.0))
     assert torch.equal(m.power(torch.tensor([2]), n=3), torch.tensor([8.0]).double())
+    assert_same(m.repeat(np.array([1, 2], "m8[m]"), 2), np.array([120, 240], "m8[s]"))
     above = m.Line(2).is_above
     assert_same(above([[1], [2]], True, [1, 3]), np.array([[0, 1], [0, 0]], bool))
     with pytest.raises(OverflowError, match=r"'arg1'.* -1 at index"):

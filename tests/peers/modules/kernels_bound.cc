@@ -1,6 +1,7 @@
 // Modules under one binding library: one of kernels, an operator, and functions
 // that run Python code, and two that are malformed. None calls ndb::Import.
 
+#include <chrono>
 #include <cmath>
 #include <string>
 
@@ -28,6 +29,10 @@ ndb::Error Times(ndb::In<float> xs, float factor, ndb::Out<float> outs) {
                       outs);
 }
 
+// It is made before the import, when a time has no dtype yet.
+const auto kRepeat =
+    ndb::Vectorize([](std::chrono::seconds time, int n) { return time * n; });
+
 struct Line {
   double slope;
 };
@@ -53,6 +58,7 @@ PROBE_MODULE(probe_kernels, m) {
                                          lib::handle flip, int y) {
              return (line.slope * x > y) != (flip.ptr() == Py_True);
            }));
+  m.def("repeat", kRepeat);
   m.def("rows", [](const ndb::Array<const float, ndb::Shape<-1, 3>>& points) {
     return points.length(0);
   });

@@ -105,6 +105,7 @@ class CompiledKernel {
 
   NDBRIDGE_HIDDEN static bool CheckEarlyKernels(const ndb_api* api) {
     Error error;
+    imported_table = api;  // A record or a time gets its dtype from it.
     {
       const Lock lock;
       for (const CompiledKernel* each = early_kernels;
@@ -114,8 +115,10 @@ class CompiledKernel {
         api->kernel_free(made);
       }
     }
-    if (!error.ok()) PyErr_SetString(PyExc_ImportError, error.message());
-    return error.ok();
+    if (error.ok()) return true;
+    imported_table = nullptr;
+    PyErr_SetString(PyExc_ImportError, error.message());
+    return false;
   }
 
   mutable std::atomic<ndb_kernel*> kernel_ = nullptr;
