@@ -17,6 +17,7 @@ from harness import instruction_sets, per_call, race, table
 
 sys.path += [str(Path(__file__).parents[1] / "tests" / f) for f in ("peers", "python")]
 import block_oracles as oracles
+import layer_oracles as layers
 
 SHAPE = (1024, 1024)
 X = nb.empty(SHAPE, "f4")
@@ -81,12 +82,35 @@ def torch_entries() -> Iterator[Entry]:
         names = ("qweight", "scales", "qzeros", "g_idx")
         blocks = nb.BlockTensor("gptq", SHAPE, **{n: getattr(layer, n) for n in names})
         yield title, blocks, "GPTQModel", layer.dequantize_weight, None, None
+        settings = {"quant_method": "gptq", "bits": 4, "group_size": 64}
+        blocks = nb.layer_blocks(layer.state_dict(), settings)
+        title_t = title.replace("gptq", "gptq.t")
+        yield title_t, blocks, "GPTQModel", layer.dequantize_weight, None, None
     case = next(oracles.of_autoawq(X))
     parts = [torch.tensor(case.parts[n]) for n in ("qweight", "qzeros", "scales")]
     decode = partial(
         oracles.import_awq("utils.packing_utils").dequantize_gemm, *parts, 4, 64
     )
     yield "awq", case.blocks(), "AutoAWQ", decode, None, None
+    yield (
+        "awq.t",
+        nb.BlockTensor("awq.t", SHAPE, **case.parts),
+        "AutoAWQ",
+        decode,
+        None,
+        None,
+    )
+
+
+def compressed_entry() -> Entry:
+    from compressed_tensors.compressors import PackedQuantizationCompressor
+
+    model, tensors, config = layers.compressed_model(X, ["W4A16_ASYM"], torch.float32)
+    own = {name.removeprefix("0."): torch.tensor(x) for name, x in tensors.items()}
+    scheme = model[0].quantization_scheme
+    decode = partial(PackedQuantizationCompressor.decompress, own, scheme)
+    blocks = nb.layer_blocks(own, config)
+    return "grouped_uint, W4A16", blocks, "compressed-tensors", decode, None, None
 
 
 def mark(ratio: float, holds: bool) -> str:
@@ -129,7 +153,7 @@ def measure() -> str:
     warnings.simplefilter("ignore")
     nb.set_num_threads(1)
     torch.set_num_threads(1)
-    entries = [*ggml_entries(), *torch_entries()]
+    entries = [*ggml_entries(), *torch_entries(), compressed_entry()]
     header = ["To float32", "bfloat16", "float16", "Rival", "Encoding", "Rival's"]
     tables = [
         table([f"With {name}", *header], map(row, entries))

@@ -57,6 +57,20 @@ absl::StatusOr<PyRef> QuantizeToFields(const Call& call) {
   return FieldsOfBlocks(blocks);
 }
 
+absl::StatusOr<PyRef> LayerToFields(const Call& call) {
+  static constinit Name names[] = {"tensors", "settings"};
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto values,
+                            Bind("_layer_blocks", call, names, {2, 2, 2}));
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto tensors,
+                            internal::ImportParts(values[0]));
+  NDBRIDGE_ASSIGN_OR_RETURN(const std::string_view settings,
+                            internal::Utf8(values[1]));
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const BlockTensor blocks,
+      internal::ReadLayer(tensors, settings, internal::WithoutGil));
+  return FieldsOfBlocks(blocks);
+}
+
 absl::StatusOr<PyRef> FormatNames(PyObject* /*module*/) {
   const auto names = BlockFormats();
   NDBRIDGE_ASSIGN_OR_RETURN(PyRef tuple,
@@ -75,6 +89,7 @@ PyMethodDef block_functions[] = {
     Unary<CheckBlocks>("_check_blocks"),
     Method<BlockRows>("_block_rows", nullptr),
     Method<QuantizeToFields>("_quantize_blocks", nullptr),
+    Method<LayerToFields>("_layer_blocks", nullptr),
     Method<FormatNames>("block_formats", R"(block_formats()
 --
 

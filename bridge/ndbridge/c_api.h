@@ -1309,6 +1309,18 @@ typedef struct ndb_api {
   // sub-array come after the tensor's. The result may be misaligned.
   ndb_error* (*select_field)(const ndb_tensor* tensor, const char* name,
                              ndb_tensor** result);
+
+  // ---- Checkpoints. This may be called on any thread.
+
+  // Makes an ndb_blocks of one layer's weight, in the shape (out_features,
+  // in_features). `tensors` are the layer's, named as in the file but without
+  // the layer's own name. `settings` is JSON: config.json, its
+  // `quantization_config`, or the attributes of a MatMulNBits node. The result
+  // shares the weight's codes, and goes to `blocks_release`. A setting or a
+  // tensor that is unknown, and so might change the values, is an error that
+  // names it.
+  ndb_error* (*layer_blocks)(const ndb_block_part* tensors, size_t count,
+                             const char* settings, ndb_blocks** result);
 } ndb_api;
 
 // Returns the table of the runtime that is linked into this binary. The

@@ -7,7 +7,7 @@ from collections.abc import Iterator as _Iterator
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from ndbridge import _core
-from ndbridge._blocks import BlockTensor, as_blocks, quantize_blocks
+from ndbridge._blocks import BlockTensor, as_blocks, layer_blocks, quantize_blocks
 from ndbridge._core import (
     CopyRequiredError,
     DType,
@@ -80,6 +80,7 @@ __all__ = [
     "dtypes",
     "empty",
     "get_include",
+    "layer_blocks",
     "load",
     "load_inline",
     "pin",

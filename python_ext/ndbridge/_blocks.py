@@ -138,6 +138,44 @@ def as_blocks(obj: object, /) -> BlockTensor:
     return BlockTensor(format, shape, **parts)
 
 
+def _tensors_of_layer(tensors: Mapping[str, Any], layer: str) -> dict[str, Any]:
+    """Reads only the layer's own values, since a mapping may load them lazily."""
+    # The tensors of gpt-oss have names such as "experts.down_proj_blocks".
+    for prefix in (layer.removesuffix(".") + ".", layer + "_"):
+        if names := [name for name in tensors if name.startswith(prefix)]:
+            return {name.removeprefix(prefix): tensors[name] for name in names}
+    raise KeyError(f"no tensor belongs to the layer {layer!r}")
+
+
+def _for_json(value: Any) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "to_dict"):
+        return value.to_dict()
+    return str(getattr(value, "value", value))  # An enum, a dtype or a NumPy scalar.
+
+
+def layer_blocks(
+    tensors: Mapping[str, Any],
+    settings: Mapping[str, Any] | str,
+    /,
+    layer: str | None = None,
+) -> BlockTensor:
+    """The weight of a checkpoint's layer, in the shape (out_features, in_features).
+
+    `settings` is config.json, its `quantization_config`, or the attributes of a
+    MatMulNBits node, as a dict or as JSON. `tensors` are the layer's, by names such
+    as "qweight". With `layer`, they are those of all the checkpoint's whose names
+    start with it. An unknown setting or tensor raises a ValueError that names it.
+    """
+    import json  # It is slow to import.
+
+    own = dict(tensors) if layer is None else _tensors_of_layer(tensors, layer)
+    if not isinstance(settings, str):
+        settings = json.dumps(settings, default=_for_json)
+    return from_fields(_core._layer_blocks(own, settings))
+
+
 def quantize_blocks(
     x: object,
     format: str,

@@ -462,5 +462,6 @@ cdef extern from "ndbridge/c_api.h":
         ndb_error* (*record_dtype)(const ndb_field* fields, size_t count, size_t size, int32_t* dtype) noexcept nogil
         int32_t (*record_field)(int32_t dtype, size_t index, ndb_field* field) noexcept nogil
         ndb_error* (*select_field)(const ndb_tensor* tensor, const char* name, ndb_tensor** result) noexcept nogil
+        ndb_error* (*layer_blocks)(const ndb_block_part* tensors, size_t count, const char* settings, ndb_blocks** result) noexcept nogil
     const ndb_api* ndb_import() except NULL
     const ndb_api* ndb_import_package() except NULL

@@ -300,6 +300,7 @@ AT(ndb_api, sparse_to_python, 840);
 AT(ndb_api, record_dtype, 848);
 AT(ndb_api, record_field, 856);
 AT(ndb_api, select_field, 864);
+AT(ndb_api, layer_blocks, 872);
 
 IS(NDB_MAX_RANK, 64);
 IS(NDB_MAX_OPERANDS, 16);

@@ -1,6 +1,7 @@
 """The block formats whose own packages are not among the peers."""
 
 import block_oracles as oracles
+import layer_oracles as layers
 import pytest
 
 
@@ -17,3 +18,19 @@ import pytest
 )
 def test_values_and_bytes_are_the_oracles(oracle, weights):
     oracles.check(oracle, weights)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "oracle",
+    [
+        layers.of_saved_bitsandbytes,
+        layers.of_compressed_tensors,
+        layers.of_compressed_tensors_in_any_order,
+        layers.of_saved_gptqmodel,
+        layers.of_saved_autoawq,
+        layers.of_transformers,
+    ],
+)
+def test_the_values_of_layers_are_the_oracles(oracle):
+    oracles.check(oracle, layers.weights)

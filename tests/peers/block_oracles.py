@@ -250,15 +250,22 @@ def import_awq(name):
     return importlib.import_module(f"awq.{name}")
 
 
-def of_autoawq(weights):
+def awq_layer(weights, size):
+    """A layer in the GEMM layout, and the scales and zeros that it was packed with."""
     gemm = import_awq("modules.linear.gemm")
-    layer, scales, zeros = grouped(weights, 4, torch.arange(weights.shape[1]) // 64)
+    layer, scales, zeros = grouped(weights, 4, torch.arange(weights.shape[1]) // size)
     # Its packer does not clamp, and a code of 16 would spill into the next.
     low, high = (
-        (end - zeros).mul(scales).T.repeat_interleave(64, 1) for end in (0, 15)
+        (end - zeros).mul(scales).T.repeat_interleave(size, 1) for end in (0, 15)
     )
     layer.weight.clamp_(low, high)
-    packed = gemm.WQLinear_GEMM.from_linear(layer, 4, 64, scales=scales, zeros=zeros)
+    packed = gemm.WQLinear_GEMM.from_linear(layer, 4, size, scales=scales, zeros=zeros)
+    return packed, scales, zeros
+
+
+def of_autoawq(weights):
+    gemm = import_awq("modules.linear.gemm")
+    packed, _, _ = awq_layer(weights, 64)
     words = packed.qweight, packed.qzeros
     for qweight, qzeros in (words, map(random_words, words)):
         decoded = gemm.dequantize_gemm(qweight, qzeros, packed.scales.float(), 4, 64)

@@ -6,6 +6,7 @@ import types
 
 import block_oracles as oracles
 import gguf
+import layer_oracles as layers
 import ndbridge as nb
 import numpy as np
 import pytest
@@ -23,6 +24,10 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 )
 def test_values_and_bytes_are_the_oracles(oracle, weights):
     oracles.check(oracle, weights)
+
+
+def test_the_values_of_matmulnbits_are_the_oracles():
+    oracles.check(layers.of_onnxruntime, layers.weights)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """One comparison of a block format with its oracle, as plain data."""
 
+import pickle
 from dataclasses import dataclass, field
 
 import ml_dtypes
@@ -38,4 +39,28 @@ class Case:
                 np.frombuffer(part.numpy().tobytes(), "u1"),
                 np.frombuffer(theirs.parts[name].numpy().tobytes(), "u1"),
                 f"{self.format}: {name}",
+            )
+
+
+@dataclass
+class LayerCase:
+    tensors: dict  # As the oracle saves them.
+    settings: dict | str
+    values: np.ndarray  # What it loads them as, in the dtype that it gives.
+    layer: str | None = None
+
+    def blocks(self):
+        return nb.layer_blocks(self.tensors, self.settings, self.layer)
+
+    @np.errstate(all="ignore")
+    def check(self):
+        blocks, dtype = self.blocks(), self.values.dtype
+        expected = self.values.astype("f4")
+        forms = [(blocks, expected), (pickle.loads(pickle.dumps(blocks)), expected)]
+        if len(blocks) > 128 and blocks.shape[-1] % 2 == 0:
+            forms.append((blocks[128:], expected[128:]))
+        for form, values in forms:
+            decoded = nb.dequantize(form, dtype=dtype).numpy().astype("f4")
+            np.testing.assert_array_equal(
+                decoded, values, str(self.settings), strict=True
             )

@@ -63,6 +63,21 @@ def sample(name, rows=64, columns=256):
             qzeros=noise("int32", rows // 16, columns // 8),
             scales=weights(rows // 16, columns).astype("f2"),
         )
+    if name.endswith(".t"):
+        parts = sample(name.removesuffix(".t"), columns, rows).parts
+        return nb.BlockTensor(name, (rows, columns), **parts)
+    if name == "fp4":
+        parts = sample("nf4", rows, columns).parts
+        return nb.BlockTensor(name, (rows, columns), **parts)
+    if name == "grouped_uint":
+        return nb.BlockTensor(
+            name,
+            (rows, columns),
+            block_shape=(1, 32),
+            values=nb.as_tensor(noise("uint4", rows, columns), packed=True),
+            scales=weights(rows, columns // 32),
+            zero_points=noise("uint4", rows, columns // 32),
+        )
     options = {"block_shape": (16, 24), "dtype": "uint4"} if name == "linear" else {}
     return nb.quantize_blocks(weights(rows, columns), name, **options)
 
@@ -130,7 +145,7 @@ def test_threads_give_the_same_with_no_temporary(name):
 def test_rows_are_shared(name):
     blocks, copies = sample(name), nb.stats().copies
     parts = [blocks[16:48], blocks[-16:], blocks[:0], blocks[32:][16:], blocks[8:16]]
-    assert nb.stats().copies == copies
+    assert nb.stats().copies == copies or name.endswith(".t")
     whole = values(blocks)
     for part, expected in zip(
         parts,
@@ -205,7 +220,7 @@ def test_a_bad_part_is_named(name):
         for bad in wrong:
             with pytest.raises((TypeError, ValueError), match="part '") as caught:
                 remade(blocks, **{key: bad})
-            assert key in str(caught.value) or "gptq" in name or name == "awq"
+            assert key in str(caught.value) or name.startswith(("gptq", "awq"))
     with pytest.raises(TypeError, match="no part 'extra'"):
         remade(blocks, extra=[1])
     with pytest.raises(ValueError, match=name):

@@ -271,18 +271,32 @@ def block_tensors(draw):
     def noise(dtype, *lengths):
         return random_array(nb.dtype(dtype), lengths)
 
-    if name in ("gptq", "gptq_v2", "awq"):
-        bits = 4 if name == "awq" else draw(st.sampled_from([2, 3, 4, 8]))
-        columns *= 8 if name == "awq" else 1
+    if name.startswith(("gptq", "awq")):
+        awq = name.startswith("awq")
+        bits = 4 if awq else draw(st.sampled_from([2, 3, 4, 8]))
+        columns *= 8 if awq else 1
         shape, words = (32 * rows, columns), -(-columns * bits // 32)
-        packed = (32 * rows, words) if name == "awq" else (bits * rows, columns)
+        packed = (32 * rows, words) if awq else (bits * rows, columns)
         parts = {
             "qweight": noise("int32", *packed),
             "scales": noise("float16", rows, columns),
             "qzeros": noise("int32", rows, words),
             "g_idx": draw(st.sampled_from([None, np.arange(32 * rows) % max(rows, 1)])),
         }
-    elif name == "nf4":
+        shape = shape[::-1] if name.endswith(".t") else shape
+    elif name == "grouped_uint":
+        dtype = draw(st.sampled_from(["uint2", "uint4", "uint8"]))
+        block = (1, draw(st.sampled_from([1, 3, 16, 32, 2000])))
+        grid = rows, -(-columns // block[1])
+        parts = {
+            "values": nb.as_tensor(noise(dtype, *shape), packed=draw(st.booleans())),
+            "scales": noise("bfloat16", *grid),
+            "zero_points": draw(st.sampled_from([None, noise(dtype, *grid)])),
+            "g_idx": draw(
+                st.sampled_from([None, np.arange(columns)[::-1] // block[1]])
+            ),
+        }
+    elif name in ("nf4", "fp4"):
         parts["values"] = noise("uint8", -(-rows * columns // 2))
         parts["absmax"] = noise("float32", -(-rows * columns // 64))
     elif name == "linear":

@@ -21,7 +21,12 @@ namespace {
 absl::StatusOr<Tensor> RowsOfPart(const Tensor& part, const PartSpec& spec,
                                   int64_t start, int64_t stop, int64_t length) {
   if (spec.rows == 0) return part;
-  if (start == stop) return Slice(part, {Index::Range(0, 0)});
+  const auto items = [&](int64_t first, int64_t end) {
+    const Index range = Index::Range(first, end);
+    return spec.transposed ? Slice(part, {Index::Range(), range})
+                           : Slice(part, {range});
+  };
+  if (start == stop) return items(0, 0);
   // The index along the part, and whether the row falls inside that item.
   const auto place = [&spec](int64_t row) {
     const int64_t rest = row % spec.rows * spec.items;
@@ -35,7 +40,7 @@ absl::StatusOr<Tensor> RowsOfPart(const Tensor& part, const PartSpec& spec,
                      : starts_inside || (stops_inside && stop != length)) {
     return ValueError("the rows ", start, " to ", stop, " cut through a block");
   }
-  return Slice(part, {Index::Range(first, end)});
+  return items(first, end);
 }
 
 absl::StatusOr<BlockTensor> RowsOfBlocks(const BlockRep& rep, int64_t start,
@@ -114,6 +119,13 @@ absl::StatusOr<BlockTensor> BlockTensor::Rows(int64_t start,
   if (rep_ == nullptr) return internal::NullBlocksError();
   return internal::CatchNoMemory(
       [&] { return internal::RowsOfBlocks(*rep_, start, stop); });
+}
+
+absl::StatusOr<BlockTensor> LayerBlocks(absl::Span<const BlockPart> tensors,
+                                        std::string_view settings) {
+  return internal::CatchNoMemory([&] {
+    return internal::ReadLayer(tensors, settings, internal::RunDirectly);
+  });
 }
 
 absl::StatusOr<Tensor> DequantizeBlocks(const BlockTensor& blocks,

@@ -72,9 +72,9 @@ class BlockTensor {
   // The total size of the parts, in bytes.
   int64_t nbytes() const;
 
-  // Returns the slice `[start:stop]` of the first axis, without a copy. The
-  // bounds mean what they do in Python. Fails with InvalidArgument if the slice
-  // would cut through a block.
+  // Returns the slice `[start:stop]` of the first axis. It copies only for the
+  // formats whose names end in ".t". The bounds mean what they do in Python.
+  // Fails with InvalidArgument if the slice would cut through a block.
   absl::StatusOr<BlockTensor> Rows(int64_t start, int64_t stop) const;
 
  private:
@@ -82,6 +82,18 @@ class BlockTensor {
 
   std::shared_ptr<const internal::BlockRep> rep_;
 };
+
+// Returns the weight of one layer of a checkpoint, in the shape (out_features,
+// in_features). `tensors` are the layer's, named as in the file but without the
+// layer's own name. `settings` is JSON: config.json, its `quantization_config`,
+// or the attributes of a MatMulNBits node. The result shares the weight's
+// codes, and borrows nothing. May be called on any thread.
+//
+// Fails with InvalidArgument, and names the cause, for a setting or a tensor
+// that is missing, that contradicts another, or that is unknown and so might
+// change the values. It also fails as BlockTensor::Make does.
+absl::StatusOr<BlockTensor> LayerBlocks(absl::Span<const BlockPart> tensors,
+                                        std::string_view settings);
 
 // Returns the names of all block formats. The strings are static. May be called
 // on any thread.

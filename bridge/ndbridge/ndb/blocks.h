@@ -9,6 +9,7 @@
 
 #include <Python.h>  // Python must come before the standard headers.
 
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
@@ -130,13 +131,24 @@ class BlockTensor
     return {};
   }
 
-  // Returns the slice `[start:stop]` of the first axis, without a copy. It
-  // fails if the slice would cut through a block.
+  // Returns the slice `[start:stop]` of the first axis. It copies only for the
+  // formats whose names end in ".t", and fails if it would cut through a block.
   Result<BlockTensor> Rows(int64_t start, int64_t stop) const {
     return internal::MakeBy<BlockTensor>(api(), &ndb_api::blocks_rows, handle_,
                                          start, stop);
   }
 };
+
+// Returns the weight of one layer of a checkpoint, in the shape (out_features,
+// in_features), and shares its codes. Pass the layer's tensors in braces or in
+// a container. `settings` is JSON, such as the text of config.json. An unknown
+// setting or tensor is an error that names it.
+inline Result<BlockTensor> LayerBlocks(const internal::PartList& tensors,
+                                       const char* settings) {
+  return internal::MakeBy<BlockTensor>(
+      Api(), &ndb_api::layer_blocks, &tensors.parts[0],
+      static_cast<size_t>(tensors.count), settings);
+}
 
 // Options for QuantizeBlocks.
 struct BlockOptions {

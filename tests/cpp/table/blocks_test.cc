@@ -97,6 +97,35 @@ TEST_F(BlocksTest, TheRuntimesOwnClass) {
   EXPECT_FALSE(BlockTensor().Rows(0, 0).ok());
 }
 
+TEST_F(BlocksTest, ALayerIsReadByItsSettings) {
+  const ndb::Tensor codes = Import("np.full((1, 1, 8), 0x53, 'u1')");
+  const ndb::Tensor scales = Import("np.array([2], 'f4')");
+  const ndb::Tensor zeros = Import("np.array([0.5], 'f4')");
+  const char* settings = R"({"K": 3, "N": 1, "bits": 4, "block_size": 16})";
+  const ndb::BlockTensor blocks = Must(ndb::LayerBlocks(
+      {{"B", codes}, {"scales", scales}, {"zero_points", zeros}}, settings));
+  EXPECT_THAT(ElementsOf<float>(Must(ndb::DequantizeBlocks(blocks))),
+              ElementsAre(5, 9, 5));
+
+  const BlockPart tensors[] = {{"B", *FromNdb(codes)},
+                               {"scales", *FromNdb(scales)}};
+  const absl::StatusOr<BlockTensor> own = LayerBlocks(tensors, settings);
+  ASSERT_TRUE(own.ok()) << own.status();
+  EXPECT_THAT(ElementsOf<float>(ToNdb(*DequantizeBlocks(*own))),
+              ElementsAre(-10, -6, -10));
+
+  ndb_blocks* result = nullptr;
+  EXPECT_THAT(Said(api.layer_blocks(nullptr, 0, nullptr, &result)),
+              HasSubstr("`settings`"));
+  EXPECT_THAT(
+      Said(api.layer_blocks(nullptr, 0, R"({"K": 3, "x": 1})", &result)),
+      HasSubstr("'x' is unknown"));
+  const ndb_block_part twice[] = {{"B", codes.get()}, {"B", codes.get()}};
+  EXPECT_THAT(Said(api.layer_blocks(twice, 2, settings, &result)),
+              HasSubstr("given twice"));
+  EXPECT_EQ(result, nullptr);
+}
+
 TEST_F(BlocksTest, MalformedArgumentsAreNamed) {
   ndb_blocks* blocks = nullptr;
   ndb_blocks_spec spec = {.struct_size = sizeof spec};

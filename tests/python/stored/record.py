@@ -178,6 +178,14 @@ def block_tensors(nb):
             yield name, nb.BlockTensor(name, (1, length), blocks=data)
         elif name in ("gptq", "gptq_v2", "awq"):
             yield name, grouped(name, 16, 2)
+        elif name.endswith(".t"):
+            yield name, nb.BlockTensor(name, (8, 16), **grouped(name[:-2], 16, 2).parts)
+        elif name == "fp4":
+            parts = nb.quantize_blocks(floats(2, 32), "nf4").parts
+            yield name, nb.BlockTensor(name, (2, 32), **parts)
+        elif name == "grouped_uint":
+            parts = {"values": elements(nb, "uint4", 2, 32), "scales": floats(2, 2)}
+            yield name, nb.BlockTensor(name, (2, 32), block_shape=(1, 16), **parts)
         elif name == "linear":
             options = {"block_shape": (2, 3), "dtype": "uint4"}
             yield name, nb.quantize_blocks(floats(3, 8), name, **options)

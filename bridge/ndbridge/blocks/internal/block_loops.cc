@@ -93,6 +93,31 @@ void UnpackGptq(const char* HWY_RESTRICT words, int64_t next_row, int shift,
   }
 }
 
+void GatherFloats(const float* table, size_t size, const int32_t* indices,
+                  size_t count, float* HWY_RESTRICT found) {
+  const DF32 d;
+  const DI32 ints;
+  // Permuting each vector of a short table is faster than a gather.
+  const bool few = size <= kFloatLanes * kFloatLanes / 2;
+  for (size_t i = 0; i < count; i += kFloatLanes) {
+    const auto index = hn::LoadU(ints, indices + i);
+    if (!few) {
+      hn::StoreU(hn::GatherIndex(d, table, index), d, found + i);
+      continue;
+    }
+    const auto lanes = hn::IndicesFromVec(
+        d, hn::And(index, hn::Set(ints, int32_t{kFloatLanes - 1})));
+    auto result = hn::TableLookupLanes(hn::LoadU(d, table), lanes);
+    for (size_t first = kFloatLanes; first < size; first += kFloatLanes) {
+      const auto before = hn::Lt(index, hn::Set(ints, static_cast<int>(first)));
+      result = hn::IfThenElse(
+          hn::RebindMask(d, before), result,
+          hn::TableLookupLanes(hn::LoadU(d, table + first), lanes));
+    }
+    hn::StoreU(result, d, found + i);
+  }
+}
+
 template <class Count>
 HWY_INLINE bool WidenOne(Floats x, Count count, float* above, float* below) {
   const Extremes own =
@@ -124,6 +149,7 @@ constexpr BlockLoops kBlockLoops = {.expand = ExpandCodes,
                                     .encode_nf4 = EncodeNf4,
                                     .unpack_awq = UnpackAwq,
                                     .unpack_gptq = UnpackGptq,
+                                    .gather = GatherFloats,
                                     .widen_extremes = WidenExtremes};
 
 }  // namespace

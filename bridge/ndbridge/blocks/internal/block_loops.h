@@ -96,6 +96,11 @@ struct BlockLoops {
   void (*unpack_gptq)(const char* words, int64_t next_row, int shift, int bits,
                       size_t count, float* codes);
 
+  // Looks each index up in `table`, which has `size` floats and room for
+  // kExpandStep more. `count` is a multiple of kExpandStep.
+  void (*gather)(const float* table, size_t size, const int32_t* indices,
+                 size_t count, float* found);
+
   // For each block, of which the first has `first` values left, raises `above`
   // to its largest value and `below` to the magnitude of its smallest. The two
   // may be the same. Returns false if a value is not finite.

@@ -24,6 +24,10 @@ absl::StatusOr<BlockTensor> EncodeBlocks(const Tensor& tensor,
                                          const BlockOptions& options,
                                          Waiter waiter);
 
+// LayerBlocks.
+absl::StatusOr<BlockTensor> ReadLayer(absl::Span<const BlockPart> tensors,
+                                      std::string_view settings, Waiter waiter);
+
 }  // namespace ndbridge::inline v1::internal
 
 #endif  // NDBRIDGE_BLOCKS_INTERNAL_CODEC_H_

@@ -13,7 +13,9 @@
 
 #include "ndbridge/blocks/internal/block_loops.h"
 #include "ndbridge/blocks/internal/codec.h"
+#include "ndbridge/blocks/internal/decoder.h"
 #include "ndbridge/blocks/internal/parts.h"
+#include "ndbridge/blocks/internal/row_decoder.h"
 #include "ndbridge/blocks/internal/scale_grid.h"
 #include "ndbridge/blocks/internal/tiles.h"
 #include "ndbridge/convert/internal/conform.h"
@@ -31,29 +33,6 @@ namespace {
 const char* BytesOfPart(const BlockRep& rep, const char* name) {
   return static_cast<const char*>(rep.Find(name)->view().data);
 }
-
-// Where a tile lies.
-struct TilePlace {
-  int64_t row;
-  int64_t column;
-  int64_t count;
-  int64_t first;  // Counted over all rows.
-};
-
-// One thread's work.
-struct DecodeState {
-  // Whether the buffers hold other scales than these, which they hold next.
-  bool MustLoad(int64_t scale, int64_t column) {
-    return std::exchange(loaded, {scale, column}) != std::pair(scale, column);
-  }
-
-  TileBuffers& buffers;
-  std::pair<int64_t, int64_t> loaded = {-1, -1};
-};
-
-// Each decoder has `columns`, `shares_scales` and `Find`, and may have
-// `OrderRows`. Threads share one. `Find` puts a tile's scales and offsets into
-// the buffers, and sets whichever other fields of the Codes it needs.
 
 class GgufDecoder {
  public:
@@ -111,7 +90,7 @@ class GridDecoder {
     const DTypeInfo& info = Info(view_.dtype);
     if (nf4_) {
       source_ = Codes::kTable;
-      table_ = CodeTable(kNf4Values);
+      table_ = CodeTable(CodeValuesOf(*rep.format));
     } else if (view_.dtype == DType::kFloat4E2M1Fn) {
       source_ = Codes::kTable;
       char all[16];
@@ -285,15 +264,8 @@ class GroupDecoder {
     std::copy_n(static_cast<const uint32_t*>(zeros_.data) +
                     group * zeros_.shape[1] + at.column / 32 * bits,
                 count, words);
-    // A zero point of 0 does not wrap within its field. GPTQModel takes the
-    // ones off a whole word, so it borrows from the next column, and the carry
-    // here repays that. AutoGPTQ sets all the word's higher bits, which no
-    // reader can undo. Only GPTQModel's codes of 3 bits wrap one by one.
     const bool less_one = rep_.format->zeros_less_one;
-    if (less_one && bits != 3) {
-      const uint32_t ones = ~uint32_t{0} / ((1U << bits) - 1);
-      for (int64_t i = 0; i < count; ++i) words[i] += ones;
-    }
+    for (int64_t i = 0; less_one && i < count; ++i) words[i] += OnesTaken(bits);
     const char* zeros = reinterpret_cast<char*>(words);
     if (awq_) {
       block_loops_.unpack_awq(std::exchange(zeros, buffers.codes), count,
@@ -349,7 +321,9 @@ template <class Decoder>
 absl::Status DecodeTiles(const TensorView& destination, const BlockRep& rep,
                          Waiter waiter) {
   const DefaultFloatMode float_mode;
-  const Decoder decoder(rep);
+  Decoder decoder(rep);
+  if constexpr (requires { &Decoder::ReadGroups; })
+    NDBRIDGE_RETURN_IF_ERROR(decoder.ReadGroups());
   const TileWriter writer(destination);
   const int64_t columns = decoder.columns();
   const int64_t rows = rep.size() / columns;
@@ -358,7 +332,7 @@ absl::Status DecodeTiles(const TensorView& destination, const BlockRep& rep,
     NDBRIDGE_RETURN_IF_ERROR(decoder.OrderRows(order));
   const auto row_at = [&](int64_t k) { return order.empty() ? k : order[k]; };
   // Going down a band of rows, a tile's scales are loaded only once.
-  const int64_t band = decoder.shares_scales() ? 32 : 1;
+  const int64_t band = decoder.shares_scales() ? kBandRows : 1;
   const int64_t across = BlockCount(columns, kTileValues);
   return ShareTiles(
       BlockCount(rows, band) * across, 1, 4 * rep.size(), waiter,
@@ -423,7 +397,10 @@ absl::Status DecodeBlocksInto(const TensorView& destination,
   }
   if (rep->size() == 0) return absl::OkStatus();
   const BlockFamily family = rep->format->family;
+  const bool by_rows =
+      family == BlockFamily::kGroupedUint || rep->format->transposed;
   const auto decode = family == BlockFamily::kGguf ? DecodeTiles<GgufDecoder>
+                      : by_rows                    ? DecodeTiles<RowDecoder>
                       : rep->bits != 0             ? DecodeTiles<GroupDecoder>
                                                    : DecodeTiles<GridDecoder>;
   NDBRIDGE_RETURN_IF_ERROR(decode(destination, *rep, waiter));

@@ -33,10 +33,6 @@ absl::Span<const char* const> BlockFormats() {
 namespace internal {
 namespace {
 
-constexpr DTypeSet kScaleDTypes = {DType::kFloat16, DType::kBfloat16,
-                                   DType::kFloat32, DType::kFloat8E8M0Fnu};
-constexpr DTypeSet kWordDTypes = {DType::kInt32, DType::kUInt32};
-
 template <class Predicate>
 DTypeSet DTypesWhere(Predicate predicate) {
   DTypeSet set;
@@ -222,7 +218,71 @@ absl::Status DescribeGrouped(BlockRep& rep, absl::Span<const BlockPart> given) {
                      rep.bits},
       {"scales", {groups, columns}, kScaleDTypes, false, {}, group, 1, true},
       {"qzeros", {groups, across}, kWordDTypes, false, {}, group, 1, true},
-      {"g_idx", {rows}, {DType::kInt32, DType::kInt64}, true}};
+      {"g_idx", {rows}, kIndexDTypes, true}};
+  return absl::OkStatus();
+}
+
+// The formats whose shape is (out_features, in_features) have their groups
+// along each row.
+absl::Status CheckRowGroups(const BlockRep& rep) {
+  const absl::Span<const int64_t> block = rep.block_shape.span();
+  if (rep.shape.span().size() != 2)
+    return ValueError("its shape must be (out_features, in_features)");
+  if (!block.empty() && (block.size() != 2 || block[0] != 1))
+    return ValueError("its block_shape must be (1, group_size)");
+  return absl::OkStatus();
+}
+
+// The transpose of GPTQ or AWQ, on the same parts.
+absl::Status DescribeTransposed(BlockRep& rep,
+                                absl::Span<const BlockPart> given) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckRowGroups(rep));
+  const auto transpose = [&rep] {
+    for (Dims* dims : {&rep.shape, &rep.block_shape}) {
+      if (const auto pair = dims->span(); !pair.empty())
+        *dims = Dims(pair[1], pair[0]);
+    }
+  };
+  transpose();
+  const absl::Status status = DescribeGrouped(rep, given);
+  transpose();
+  for (PartSpec& spec : rep.specs) {
+    const std::string_view name = spec.name;
+    const bool packed =
+        name == "qzeros" ||
+        (name == "qweight" && rep.format->family == BlockFamily::kAwq);
+    spec.rows = name == "g_idx" ? 0 : packed ? 32 : 1;
+    spec.items = packed ? rep.bits : 1;
+    spec.describes = false;
+    spec.transposed = true;
+  }
+  return status;
+}
+
+absl::Status DescribeGroupedUint(BlockRep& rep,
+                                 absl::Span<const BlockPart> given) {
+  NDBRIDGE_RETURN_IF_ERROR(CheckRowGroups(rep));
+  if (rep.block_shape.span().empty())
+    return ValueError("it needs a block_shape of (1, group_size)");
+  const int64_t rows = rep.shape.span()[0];
+  const int64_t columns = rep.shape.span()[1];
+  const int64_t group = rep.stated_group_size = rep.block_shape.span()[1];
+  const int64_t groups = BlockCount(columns, group);
+  // A row may be padded to a whole group, or to a whole word of 16 codes.
+  int64_t width = columns;
+  if (const TensorView* values = GivenPart(given, "values");
+      values != nullptr && values->rank() == 2 && values->shape[1] > columns &&
+      values->shape[1] - columns < std::max<int64_t>(group, 16)) {
+    width = values->shape[1];
+  }
+  constexpr DTypeSet kCodes = {DType::kUInt2, DType::kUInt4, DType::kUInt8};
+  constexpr DTypeSet kZeros = {DType::kUInt2,   DType::kUInt4,
+                               DType::kUInt8,   DType::kFloat16,
+                               DType::kFloat32, DType::kBfloat16};
+  rep.specs = {{"values", {rows, width}, kCodes},
+               {"scales", {rows, groups}, kScaleDTypes},
+               {"zero_points", {rows, groups}, kZeros, true},
+               {"g_idx", {columns}, kIndexDTypes, true, {}, 0}};
   return absl::OkStatus();
 }
 
@@ -238,7 +298,10 @@ absl::Status DescribeParts(BlockRep& rep, absl::Span<const BlockPart> given) {
       return DescribeNf4(rep);
     case BlockFamily::kGptq:
     case BlockFamily::kAwq:
-      return DescribeGrouped(rep, given);
+      return rep.format->transposed ? DescribeTransposed(rep, given)
+                                    : DescribeGrouped(rep, given);
+    case BlockFamily::kGroupedUint:
+      return DescribeGroupedUint(rep, given);
     default:
       return DescribeFixed(rep, given);
   }

@@ -20,7 +20,8 @@ enum class BlockFamily : uint8_t {
   kLinear,
   kGptq,
   kAwq,
-  kNf4
+  kNf4,  // And bitsandbytes' fp4.
+  kGroupedUint,
 };
 
 // ggml's layouts. Each has a Layout in simd/gguf_decode-inl.h, or from kQ10 on
@@ -61,6 +62,7 @@ struct BlockFormat {
   Gguf gguf = {};
   DType element = {};           // Of MX and nvfp4.
   bool zeros_less_one = false;  // As the first version of GPTQ stores them.
+  bool transposed = false;      // The shape is (out_features, in_features).
 };
 
 constexpr auto MakeBlockFormats() {
@@ -102,6 +104,11 @@ constexpr auto MakeBlockFormats() {
     {"gptq_v2",     kGptq,  false},
     {"awq",         kAwq,   false},
     {"nf4",         kNf4,   true},
+    {"fp4",         kNf4,   false},
+    {"gptq.t",      kGptq,  false,  0, 0, {}, {}, true,  true},
+    {"gptq_v2.t",   kGptq,  false,  0, 0, {}, {}, false, true},
+    {"awq.t",       kAwq,   false,  0, 0, {}, {}, false, true},
+    {"grouped_uint", kGroupedUint, false},
   });
   // clang-format on
 }
@@ -125,6 +132,16 @@ inline constexpr float kNf4Values[16] = {-1.0F,
                                          0.5626170039176941F,
                                          0.7229568362236023F,
                                          1.0F};
+
+// The same for its fp4, which is not the E2M1 of other formats.
+inline constexpr float kFp4Values[16] = {
+    0.0F, 1.0F / 192,  2.0F / 3,  1.0F,  1.0F / 3,  0.5F,  1.0F / 6,  0.25F,
+    0.0F, -1.0F / 192, -2.0F / 3, -1.0F, -1.0F / 3, -0.5F, -1.0F / 6, -0.25F};
+
+// The one of those two that `format` has.
+constexpr const auto& CodeValuesOf(const BlockFormat& format) {
+  return std::string_view(format.name) == "nf4" ? kNf4Values : kFp4Values;
+}
 
 // Whether "linear" can be encoded with values of that dtype.
 bool CanEncodeLinear(DType dtype);

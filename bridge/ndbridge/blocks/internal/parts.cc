@@ -137,7 +137,8 @@ absl::Status CheckGroups(const BlockTensor& blocks) {
     return absl::OkStatus();
   }
   const BlockRep& rep = *BlockAccess::Get(blocks);
-  const int64_t groups = rep.Find("scales")->view().shape[0];
+  const size_t axis = rep.format->family == BlockFamily::kGroupedUint ? 1 : 0;
+  const int64_t groups = rep.Find("scales")->view().shape[axis];
   const int64_t rows = g_idx.view().shape[0];
   const int64_t size = rep.stated_group_size;
   std::vector<int64_t> counts(size != 0 ? groups : 0);

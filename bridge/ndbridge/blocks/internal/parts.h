@@ -19,6 +19,11 @@
 
 namespace ndbridge::inline v1::internal {
 
+inline constexpr DTypeSet kScaleDTypes = {
+    DType::kFloat16, DType::kBfloat16, DType::kFloat32, DType::kFloat8E8M0Fnu};
+inline constexpr DTypeSet kWordDTypes = {DType::kInt32, DType::kUInt32};
+inline constexpr DTypeSet kIndexDTypes = {DType::kInt32, DType::kInt64};
+
 // What one part must be like.
 struct PartSpec {
   const char* name;
@@ -33,6 +38,8 @@ struct PartSpec {
   int64_t items = 1;
   // One item describes all of those rows, so it also serves some of them.
   bool describes = false;
+  // The items lie along the part's second axis instead.
+  bool transposed = false;
 };
 
 struct BlockRep {
@@ -82,7 +89,8 @@ absl::StatusOr<BlockTensor> MakeBlocks(std::string_view format,
 // memory is shared and may change.
 absl::Status CheckGroups(const BlockTensor& blocks);
 
-// The group of a row of GPTQ's, from a `g_idx` on the host.
+// The group of an input feature, which is a row of GPTQ's, from a `g_idx` on
+// the host.
 absl::StatusOr<int64_t> GroupOfRow(const TensorView& g_idx, int64_t row,
                                    int64_t groups);
 

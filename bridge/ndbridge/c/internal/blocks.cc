@@ -54,6 +54,17 @@ ndb_error* BlocksEntry(ndb_blocks** result, Function function) {
   });
 }
 
+absl::StatusOr<std::vector<BlockPart>> ReadParts(const ndb_block_part* given,
+                                                 size_t count) {
+  if (count != 0) NDBRIDGE_RETURN_IF_ERROR(NotNull(given, "parts"));
+  std::vector<BlockPart> parts;
+  for (const ndb_block_part& part : absl::MakeSpan(given, count)) {
+    NDBRIDGE_RETURN_IF_ERROR(NotNull(part.name, "name"));
+    parts.push_back({part.name, TensorOf(part.tensor)});
+  }
+  return parts;
+}
+
 struct BlockRecipe {
   ndb_blocks_spec spec;
   Dims block_shape = {};
@@ -70,13 +81,8 @@ absl::StatusOr<BlockRecipe> ReadRecipe(const ndb_blocks_spec* given) {
                             ReadShape(spec.block_rank, spec.block_shape));
   if (spec.part_count < 0 || spec.part_count > NDB_MAX_OPERANDS)
     return ValueError("no format has ", spec.part_count, " parts");
-  if (spec.part_count != 0)
-    NDBRIDGE_RETURN_IF_ERROR(NotNull(spec.parts, "parts"));
-  for (const ndb_block_part& part :
-       absl::MakeSpan(spec.parts, spec.part_count)) {
-    NDBRIDGE_RETURN_IF_ERROR(NotNull(part.name, "name"));
-    recipe.parts.push_back({part.name, TensorOf(part.tensor)});
-  }
+  NDBRIDGE_ASSIGN_OR_RETURN(recipe.parts,
+                            ReadParts(spec.parts, spec.part_count));
   return recipe;
 }
 
@@ -87,6 +93,15 @@ ndb_error* NewBlocks(const ndb_blocks_spec* spec, ndb_blocks** result) {
                               ReadShape(recipe.spec.rank, recipe.spec.shape));
     return BlockTensor::Make(recipe.spec.format, shape, recipe.parts,
                              recipe.block_shape);
+  });
+}
+
+ndb_error* BlocksOfLayer(const ndb_block_part* tensors, size_t count,
+                         const char* settings, ndb_blocks** result) {
+  return BlocksEntry(result, [&]() -> absl::StatusOr<BlockTensor> {
+    NDBRIDGE_RETURN_IF_ERROR(NotNull(settings, "settings"));
+    NDBRIDGE_ASSIGN_OR_RETURN(const auto parts, ReadParts(tensors, count));
+    return LayerBlocks(parts, settings);
   });
 }
 
@@ -139,6 +154,7 @@ void AddBlockEntries(ndb_api& api) {
     return index < BlockFormats().size() ? BlockFormats()[index] : nullptr;
   };
   api.blocks_new = NewBlocks;
+  api.layer_blocks = BlocksOfLayer;
   api.blocks_retain = [](ndb_blocks* blocks) {
     if (blocks != nullptr) ++SharedOf(blocks)->references;
     return blocks;
