@@ -29,6 +29,8 @@ constexpr GgufLoops GgufLoopsOf() {
       std::has_single_bit(static_cast<uint32_t>(kBlockFormats[kRow].values)));
   if constexpr (kBlockFormats[kRow].encodes) {
     return {UnpackGguf<kRow>, EncodeGguf<kRow>};
+  } else if constexpr (IsLattice(kBlockFormats[kRow].gguf)) {
+    return {UnpackLattice<kRow>, nullptr};
   } else {
     return {UnpackGguf<kRow>, nullptr};
   }

@@ -434,7 +434,7 @@ absl::StatusOr<BlockTensor> EncodeBlocks(const Tensor& tensor,
   NDBRIDGE_ASSIGN_OR_RETURN(const BlockFormat* known, FindBlockFormat(format));
   if (!known->encodes) {
     return ValueError(known->name, " can be decoded, but not encoded",
-                      known->gguf >= Gguf::kIq1S
+                      IsLattice(known->gguf)
                           ? "; choosing its codes well takes an importance "
                             "matrix, so use llama.cpp's llama-quantize"
                           : "");

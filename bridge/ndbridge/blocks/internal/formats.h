@@ -24,7 +24,7 @@ enum class BlockFamily : uint8_t {
   kGroupedUint,
 };
 
-// ggml's layouts. Each has a Layout in simd/gguf_decode-inl.h, or from kQ10 on
+// ggml's layouts. Each has a Layout in simd/gguf_decode-inl.h, or for a lattice
 // in simd/gguf_lattice-inl.h.
 enum class Gguf : uint8_t {
   kQ40,
@@ -52,6 +52,11 @@ enum class Gguf : uint8_t {
   kIq3Xxs,
   kIq3S,
 };
+
+// Whether its values are picked from a grid.
+constexpr bool IsLattice(Gguf layout) {
+  return layout >= Gguf::kIq1S && layout <= Gguf::kIq3S;
+}
 
 struct BlockFormat {
   const char* name;

@@ -30,10 +30,6 @@
 // In a loop that must neither be vectorized nor become a call to memcpy.
 #define NDBRIDGE_KEEP_LOOP_SCALAR() asm("")
 
-// After vector stores to an array whose elements are then read one by one.
-// Loading those is faster than extracting them from the vectors.
-#define NDBRIDGE_KEEP_IN_MEMORY(array) asm("" : "+m"(array))
-
 // Around a use of a deprecated name.
 #define NDBRIDGE_BEGIN_DEPRECATED_USE  \
   NDBRIDGE_PRAGMA(GCC diagnostic push) \
@@ -52,7 +48,6 @@
 #define NDBRIDGE_UNROLL(count)
 #define NDBRIDGE_KEEP_LOOP_ROLLED
 #define NDBRIDGE_KEEP_LOOP_SCALAR() static_cast<void>(0)
-#define NDBRIDGE_KEEP_IN_MEMORY(array) static_cast<void>(0)
 #define NDBRIDGE_BEGIN_DEPRECATED_USE \
   __pragma(warning(push)) __pragma(warning(disable : 4996))
 #define NDBRIDGE_END_DEPRECATED_USE __pragma(warning(pop))

@@ -89,7 +89,6 @@ HWY_INLINE void SetPairs(Bytes in, Unpacked out) {
 // One block of 32 codes, in vectors of several lane types.
 using BlockBytes = hn::FixedTag<uint8_t, 32>;
 using BlockWords = hn::FixedTag<uint32_t, 8>;
-using BlockQuads = hn::FixedTag<uint64_t, 4>;
 
 // The low nibbles of 16 bytes, and then their high ones.
 HWY_INLINE hn::Vec<BlockBytes> NibblesAt(Bytes in) {
@@ -147,7 +146,7 @@ template <bool kSigned>
 HWY_INLINE void JoinFiveBits(Bytes in, uint8_t* HWY_RESTRICT out) {
 #if HWY_MAX_BYTES >= 32
   const BlockBytes d;
-  const BlockQuads quads;
+  const hn::FixedTag<uint64_t, 4> quads;
   alignas(32) static constexpr uint64_t kEighths[] = {
       0, 0x0101010101010101, 0x0202020202020202, 0x0303030303030303};
   const auto spread = hn::TableLookupBytes(
@@ -228,6 +227,29 @@ struct Layout<Gguf::kQ80> : PlainLayout {
   static HWY_INLINE void Unpack(Bytes in, Unpacked out) {
     SetPair(out.scales, HalfAt(in));
     std::memcpy(out.codes, in + 2, 32);
+  }
+};
+
+// A factor and 128 bits, of which a 1 stands for 1, and a 0 for -1.
+template <>
+struct Layout<Gguf::kQ10> : PlainLayout {
+  static HWY_INLINE void Unpack(Bytes in, Unpacked out) {
+    std::fill_n(out.scales, 8, HalfAt(in));
+#if HWY_TARGET != HWY_SCALAR
+    const hn::CappedTag<uint8_t, 32> d;
+    using Bits = hwy::UnsignedFromSize<hn::MaxLanes(d) / 8>;
+    for (size_t i = 0; i < 128; i += hn::MaxLanes(d)) {
+      const uint64_t bits = LoadAt<Bits>(in + 2 + i / 8);
+      const auto ones =
+          hn::LoadMaskBits(d, reinterpret_cast<const uint8_t*>(&bits));
+      hn::StoreU(hn::IfThenElse(ones, hn::Set(d, 1), hn::Set(d, 255)), d,
+                 out.codes + i);
+    }
+#else
+    auto* codes = Out<uint64_t>(reinterpret_cast<char*>(out.codes));
+    for (int i = 0; i < 16; ++i)
+      codes[i].value = ~(kSpreadBits[in[2 + i]] * 0xFE);
+#endif
   }
 };
 
@@ -342,13 +364,16 @@ struct Layout<Gguf::kQ6K> : PlainLayout {
 };
 
 // Each byte is a fraction, whose digits in base 3 are codes `kCount` apart.
-template <int kCount, int kDigits>
+template <int kCount, int kDigits = 5>
 HWY_INLINE void SplitThirds(Bytes in, uint8_t* HWY_RESTRICT out) {
   NDBRIDGE_KEEP_LOOP_ROLLED
   for (int i = 0; i < kCount; ++i) {
-    uint8_t rest = in[i];
-    for (int digit = 0; digit < kDigits; ++digit, rest *= 3)
-      out[kCount * digit + i] = (rest > 170 ? 1 : 0) - (rest > 85 ? 0 : 1);
+    // Less 128 it compares as a signed byte, and tripling keeps that offset.
+    auto rest = static_cast<int8_t>(in[i] ^ 128);
+    for (int digit = 0; digit < kDigits; ++digit) {
+      out[kCount * digit + i] = (rest > 42 ? 1 : 0) - (rest < -42 ? 1 : 0);
+      rest = static_cast<int8_t>(3 * rest);
+    }
   }
 }
 
@@ -356,9 +381,18 @@ template <>
 struct Layout<Gguf::kTq1> : PlainLayout {
   static HWY_INLINE void Unpack(Bytes in, Unpacked out) {
     std::fill_n(out.scales, 16, HalfAt(in + 52));
-    SplitThirds<32, 5>(in, out.codes);
-    SplitThirds<16, 5>(in + 32, out.codes + 160);
-    SplitThirds<4, 4>(in + 48, out.codes + 240);
+    SplitThirds<32>(in, out.codes);
+    SplitThirds<16>(in + 32, out.codes + 160);
+    // The last four bytes have four digits each.
+    static constexpr uint32_t kPowers[] = {1, 3, 9, 27};
+    const auto last = LoadAt<uint32_t>(in + 48);
+    uint32_t rests[4];
+    NDBRIDGE_KEEP_LOOP_ROLLED
+    for (int i = 0; i < 4; ++i) {
+      rests[i] = ((last & 0x00FF00FF) * kPowers[i] & 0x00FF00FF) |
+                 ((last & 0xFF00FF00) * kPowers[i] & 0xFF00FF00);
+    }
+    SplitThirds<16, 1>(reinterpret_cast<uint8_t*>(rests), out.codes + 240);
   }
 };
 
@@ -458,12 +492,11 @@ Codes::Form UnpackGguf(const char* blocks, size_t count, char* codes,
   constexpr BlockFormat kFormat = kBlockFormats[kRow];
   using Own = Layout<kFormat.gguf>;
   constexpr size_t kScales = kFormat.values / kScaleStep;
-  const Own layout = {};
   for (size_t i = 0; i < count; ++i) {
     NDBRIDGE_KEEP_LOOP_SCALAR();
-    layout.Unpack(reinterpret_cast<const uint8_t*>(blocks) + i * kFormat.bytes,
-                  {reinterpret_cast<uint8_t*>(codes) + i * kFormat.values,
-                   scales + i * kScales, offsets + i * kScales});
+    Own::Unpack(reinterpret_cast<const uint8_t*>(blocks) + i * kFormat.bytes,
+                {reinterpret_cast<uint8_t*>(codes) + i * kFormat.values,
+                 scales + i * kScales, offsets + i * kScales});
   }
   if constexpr (requires { Own::kTable; })
     LookUpCodes(Own::kTable, count * kFormat.values, codes);
