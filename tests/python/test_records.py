@@ -138,6 +138,13 @@ def test_records_are_shared_and_converted_by_name(pair, shape, data):
 def test_large_copies_use_threads_and_batches():
     array = filled(SAMPLE_FIELDS, (301, 203))
     assert_fields_equal(nb.to_numpy(array.T, dtype=SAMPLE, order="C"), array.T)
+    alike = filled([(name, "i8") for name in "abcd"], 1000)
+    for target in ("abcd", "abdc", "bc"):
+        narrow = nb.to_numpy(alike, dtype=[(name, "u1") for name in target])
+        assert_fields_equal(narrow, alike[list(target)])
+    alike["c"][9] = -1
+    with raises(OverflowError, "in field 'c' at index (9,)"):
+        nb.as_tensor(alike, dtype=narrow.dtype)
     wide = filled([("v", "i2", 5000), ("w", "u1")], 3)
     assert_fields_equal(nb.to_numpy(wide, dtype=[("w", "f4"), ("v", "f8", 5000)]), wide)
 

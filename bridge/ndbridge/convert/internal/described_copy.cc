@@ -23,10 +23,13 @@ namespace ndbridge::inline v1::internal {
 
 namespace {
 
+constexpr int64_t kBufferBytes = 4 << 10;
+
 // What becomes of a whole element, or of one field with all of its sub-array.
 class Part {
  public:
-  Part(DType from, DType to, const Conversion& conversion);
+  // Neighbouring fields that are treated alike are joined, unless `explains`.
+  Part(DType from, DType to, const Conversion& conversion, bool explains);
 
   // For `count` of the elements, or of the records that have this field.
   bool Run(char* to, int64_t to_stride, const char* from, int64_t from_stride,
@@ -39,11 +42,16 @@ class Part {
  private:
   enum class Way : uint8_t { kBytes, kNumbers, kTimes, kText, kFields };
 
-  void PlanFields();
+  void PlanFields(bool explains);
+  bool Join(const Part& next);
   bool RunItems(char* to, int64_t to_stride, const char* from,
                 int64_t from_stride, int64_t count) const;
+  bool IsBuffered() const {
+    return way_ == Way::kNumbers || way_ == Way::kTimes;
+  }
+  // Each of the `count` places has a `group` of items, which fit in a buffer.
   bool RunBuffered(char* to, int64_t to_stride, const char* from,
-                   int64_t from_stride, int64_t count) const;
+                   int64_t from_stride, int64_t count, int64_t group) const;
   bool RunDense(const char* from, char* to, int64_t count) const;
   absl::Status ExplainItem(const char* item, const std::string& place) const;
 
@@ -62,7 +70,7 @@ class Part {
   std::optional<TimeConverter> times_;
 };
 
-Part::Part(DType from, DType to, const Conversion& conversion)
+Part::Part(DType from, DType to, const Conversion& conversion, bool explains)
     : from_(from),
       to_(to),
       conversion_(conversion),
@@ -77,7 +85,7 @@ Part::Part(DType from, DType to, const Conversion& conversion)
     way_ = Way::kBytes;
   } else if (record) {
     way_ = Way::kFields;
-    PlanFields();
+    PlanFields(explains);
   } else if (IsTextDType(to)) {
     way_ = Way::kText;
   } else if (IsTime(to)) {
@@ -90,12 +98,12 @@ Part::Part(DType from, DType to, const Conversion& conversion)
   }
 }
 
-void Part::PlanFields() {
+void Part::PlanFields(bool explains) {
   std::vector<const RecordField*> wanted = DescriptionOf(to_).by_name;
   std::ranges::sort(wanted, {}, &RecordField::offset);
   for (const RecordField* field : wanted) {
     const RecordField* given = FindField(from_, field->name);
-    Part part(given->dtype, field->dtype, conversion_);
+    Part part(given->dtype, field->dtype, conversion_, explains);
     part.field_ = given;
     part.from_offset_ = given->offset;
     part.to_offset_ = field->offset;
@@ -103,22 +111,34 @@ void Part::PlanFields() {
     if (part.way_ == Way::kBytes) {
       if (conversion_.dry_run) continue;
       part.to_size_ *= std::exchange(part.items_, 1);
-      Part* last = fields_.empty() ? nullptr : &fields_.back();
-      if (last != nullptr && last->way_ == Way::kBytes &&
-          last->to_offset_ + last->to_size_ == part.to_offset_ &&
-          last->from_offset_ + last->to_size_ == part.from_offset_) {
-        last->to_size_ += part.to_size_;
-        continue;
-      }
+      part.from_size_ = part.to_size_;
     }
-    fields_.push_back(std::move(part));
+    if (explains || fields_.empty() || !fields_.back().Join(part))
+      fields_.push_back(std::move(part));
   }
+}
+
+bool Part::Join(const Part& next) {
+  if (way_ != next.way_ || to_offset_ + items_ * to_size_ != next.to_offset_ ||
+      from_offset_ + items_ * from_size_ != next.from_offset_) {
+    return false;
+  }
+  if (way_ == Way::kBytes) {
+    from_size_ = to_size_ += next.to_size_;
+    return true;
+  }
+  if (from_ != next.from_ || to_ != next.to_) return false;
+  items_ += next.items_;
+  return true;
 }
 
 bool Part::Run(char* to, int64_t to_stride, const char* from,
                int64_t from_stride, int64_t count) const {
   to += to_offset_;
   from += from_offset_;
+  if (IsBuffered() && items_ != 0 &&
+      items_ * std::max(from_size_, to_size_) <= kBufferBytes)
+    return RunBuffered(to, to_stride, from, from_stride, count, items_);
   // The inner loop goes along the longer of the two.
   const bool across = count >= items_;
   for (int64_t i = 0; i < (across ? items_ : count); ++i) {
@@ -139,14 +159,17 @@ bool Part::RunItems(char* to, int64_t to_stride, const char* from,
       MoveBytes(to_size_, to, to_stride, from, from_stride, count);
     return true;
   }
-  if (way_ == Way::kNumbers || way_ == Way::kTimes)
-    return RunBuffered(to, to_stride, from, from_stride, count);
+  if (IsBuffered())
+    return RunBuffered(to, to_stride, from, from_stride, count, 1);
   // Each field of a batch of records finds the batch in the first-level cache.
   constexpr int64_t kBatchBytes = 8 << 10;
   const int64_t batch =
       way_ == Way::kText
           ? 1
           : std::max<int64_t>(kBatchBytes / std::max(from_size_, to_size_), 16);
+  // With one part, there is no second pass to keep the batch for.
+  if (fields_.size() == 1)
+    return fields_[0].Run(to, to_stride, from, from_stride, count);
   for (int64_t done = 0; done < count; done += batch) {
     char* out = to + done * to_stride;
     const char* in = from + done * from_stride;
@@ -165,24 +188,25 @@ bool Part::RunItems(char* to, int64_t to_stride, const char* from,
 // Not inlined, so that nested records do not each have buffers on the stack.
 NDBRIDGE_NOINLINE bool Part::RunBuffered(char* to, int64_t to_stride,
                                          const char* from, int64_t from_stride,
-                                         int64_t count) const {
-  constexpr int64_t kBufferBytes = 2 << 10;
+                                         int64_t count, int64_t group) const {
   alignas(64) char buffers[2][kBufferBytes];
-  const bool gathers = from_stride != from_size_;
-  const bool scatters = to_stride != to_size_ || conversion_.dry_run;
-  const int64_t batch = gathers || scatters
-                            ? kBufferBytes / std::max(from_size_, to_size_)
-                            : count;
+  const int64_t from_size = group * from_size_;
+  const int64_t to_size = group * to_size_;
+  const bool gathers = from_stride != from_size;
+  const bool scatters = to_stride != to_size || conversion_.dry_run;
+  const int64_t batch =
+      gathers || scatters ? kBufferBytes / std::max(from_size, to_size) : count;
   for (int64_t done = 0; done < count; done += batch) {
     const int64_t n = std::min(batch, count - done);
     char* out = to + done * to_stride;
     const char* in = from + done * from_stride;
     if (gathers)
-      MoveBytes(from_size_, buffers[0], from_size_, in, from_stride, n);
-    if (!RunDense(gathers ? buffers[0] : in, scatters ? buffers[1] : out, n))
+      MoveBytes(from_size, buffers[0], from_size, in, from_stride, n);
+    if (!RunDense(gathers ? buffers[0] : in, scatters ? buffers[1] : out,
+                  n * group))
       return false;
     if (scatters && !conversion_.dry_run)
-      MoveBytes(to_size_, out, to_stride, buffers[1], to_size_, n);
+      MoveBytes(to_size, out, to_stride, buffers[1], to_size, n);
   }
   return true;
 }
@@ -274,7 +298,7 @@ CopyResult RunDescribed(CopyJob& job, DType from, DType to,
   const absl::Status planned = CatchNoMemory([&] {
     Conversion cached = conversion;
     cached.may_stream = false;  // A result may be in a buffer.
-    part.emplace(from, to, cached);
+    part.emplace(from, to, cached, /*explains=*/false);
     return absl::OkStatus();
   });
   if (!planned.ok() || !part.has_value()) return CopyResult::kNoMemory;
@@ -302,7 +326,8 @@ CopyResult RunDescribed(CopyJob& job, DType from, DType to,
 absl::Status MisfitErrorOf(const char* element, DType from, DType to,
                            Conversion conversion, const std::string& place) {
   conversion.dry_run = true;
-  absl::Status status = Part(from, to, conversion).Explain(element, place, "");
+  absl::Status status =
+      Part(from, to, conversion, /*explains=*/true).Explain(element, place, "");
   return status.ok() ? RuntimeError("the source changed while it was copied")
                      : status;
 }
