@@ -3,6 +3,7 @@
 import block_oracles as oracles
 import layer_oracles as layers
 import pytest
+from frameworks import torch
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -33,4 +34,5 @@ def test_values_and_bytes_are_the_oracles(oracle, weights):
     ],
 )
 def test_the_values_of_layers_are_the_oracles(oracle):
-    oracles.check(oracle, layers.weights)
+    with torch.compiler.set_stance("force_eager"):  # Or each shape is compiled.
+        oracles.check(oracle, layers.weights)

@@ -233,9 +233,10 @@ absl::StatusOr<BlockTensor> Layer::MakeLinear(const Tensor& values,
                                               int64_t columns) const {
   const absl::Span<const int64_t> shape = values.view().shape;
   std::vector<int64_t> block(shape.size() - 2, 1);
-  for (const int64_t length : {rows, columns})
+  for (const int64_t length : {rows, columns}) {
     block.push_back(length != 0 ? length
                                 : std::max<int64_t>(shape[block.size()], 1));
+  }
   return Make("linear", shape,
               {{"values", values}, {"scales", scales}, {"zero_points", zeros}},
               block);

@@ -250,7 +250,7 @@ absl::StatusOr<BlockTensor> ReadModelOpt(const Layer& layer) {
 // a whole byte.
 absl::StatusOr<Tensor> NBitsZeros(const Layer& layer, int64_t rows,
                                   int64_t groups, int64_t bits) {
-  const Tensor given = layer.Find("zero_points");
+  Tensor given = layer.Find("zero_points");
   if (!given || given.view().dtype != DType::kUInt8) return given;
   NDBRIDGE_ASSIGN_OR_RETURN(Tensor zeros,
                             layer.Fit("zero_points", {DType::kUInt8},
