@@ -16,7 +16,7 @@ def table() -> str:
     lines = [["Name", "Bits", *COLUMNS.values()], ["---"] * (2 + len(COLUMNS))]
     for dtype in nb.dtypes():
         row = dtype._row()
-        if row["numpy"].endswith("longdouble"):  # Its section has a table of its own.
+        if str(row["numpy"]).endswith("longdouble"):  # It has a table of its own.
             continue
         if row["dlpack"] in (0, 1) and dtype.bits == 64:
             row["buffer"] = ("l or q", "L or Q")[row["dlpack"]]

@@ -189,7 +189,7 @@ AT(ndb_field, dtype, 16);
 AT(ndb_field, rank, 20);
 AT(ndb_field, shape, 24);
 
-SIZE(ndb_api, 872);
+SIZE(ndb_api, 880);
 AT(ndb_api, struct_size, 0);
 AT(ndb_api, version, 8);
 AT(ndb_api, dtype_count, 12);
