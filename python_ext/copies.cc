@@ -28,7 +28,9 @@ absl::StatusOr<Source> OpenDestination(PyObject* object) {
   if (copied == CopyReason::kNone) return to;
   return internal::CopyRequiredError(
       copied, absl::StrCat("the destination, a ", internal::TypeName(object),
-                           ", has no memory of numbers to write to"));
+                           copied == CopyReason::kByteOrder
+                               ? ", has fields in both byte orders"
+                               : ", has no memory of numbers to write to"));
 }
 
 absl::StatusOr<Rounding> ParseRounding(PyObject* value) {

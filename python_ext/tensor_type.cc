@@ -6,8 +6,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/core/internal/allocation.h"
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/fault_points.h"
 #include "ndbridge/core/internal/layout.h"
@@ -262,14 +264,24 @@ PyObject* ThroughArray(PyObject* self) {
   return array ? kConvert(array.get()) : nullptr;
 }
 
+// NumPy would give the bare count of a time whose unit is finer than Python's.
+template <PyObject* (*kConvert)(PyObject*)>
+PyObject* AsNumber(PyObject* self) {
+  const DType dtype = TensorOf(self).view().dtype;
+  if (!internal::IsTime(dtype)) return ThroughArray<kConvert>(self);
+  return Enter([&]() -> absl::StatusOr<PyRef> {
+    return internal::CheckCast(dtype, DType::kInt64);
+  });
+}
+
 PyNumberMethods number_methods = {
     .nb_bool =
         [](PyObject* self) {
           const PyRef array = PyRef::Steal(ThroughArray<Py_NewRef>(self));
           return array ? PyObject_IsTrue(array.get()) : -1;
         },
-    .nb_int = ThroughArray<PyNumber_Long>,
-    .nb_float = ThroughArray<PyNumber_Float>};
+    .nb_int = AsNumber<PyNumber_Long>,
+    .nb_float = AsNumber<PyNumber_Float>};
 
 PySequenceMethods sequence_methods = {
     .sq_contains = [](PyObject* self, PyObject* value) {

@@ -136,7 +136,9 @@ absl::StatusOr<ndb_scalar> ParseScalar(const ScalarParameter& scalar,
   // A framework's array could have a gradient, which a scalar would lose. What
   // has `__index__` but no shape is an integer, such as a symbolic length.
   static constinit Name shape_name("shape");
-  bool is_integer = PyLong_Check(value) || PyArray_IsScalar(value, Integer);
+  bool is_integer =
+      PyLong_Check(value) ||
+      (PyArray_IsScalar(value, Integer) && !PyArray_IsScalar(value, Timedelta));
   if (!is_integer && PyIndex_Check(value) != 0) {
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef shape,
                               internal::OptionalAttribute(value, shape_name));

@@ -263,6 +263,15 @@ def test_columns_become_the_fields_of_records(make):
             nb.as_tensor(frame, dtype=np.dtype([field]))
 
 
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_fields_lose_nothing_of_their_columns(make):
+    frame = make({"name": ["José", "李"], "a": [1, 2], "b": [3, 4]})
+    assert nb.to_numpy(frame, dtype=[("name", "U4")]).tolist() == [("José",), ("李",)]
+    union = np.dtype({"names": ["a", "b"], "formats": ["i8", "i8"], "offsets": [0, 0]})
+    with pytest.raises(TypeError, match="overlap"):
+        nb.as_tensor(frame, dtype=union)
+
+
 def test_a_null_struct_is_no_record():
     with pytest.raises(TypeError, match="null in row 1"):
         nb.as_tensor(pa.array([{"day": DAY}, None]), dtype=np.dtype([("day", "M8[D]")]))

@@ -57,6 +57,26 @@ def test_what_has_no_dtype_takes_the_declared_one(m):
     assert m.call(lambda x: x.astype("i1"), X, "qint8", 1)[0].dtype.name == "qint8"
 
 
+@pytest.mark.parametrize("shape", [(), (1,), (2,)])
+def test_pythons_times_take_the_declared_unit(m, shape):
+    days = np.full(shape, "2024-02-29", "M8[s]")
+    (result,) = m.call(lambda x: x.tolist(), days, "datetime64[ms]", 1)
+    assert_same(result.numpy(), days.astype("M8[ms]"))
+
+
+def test_results_of_records_times_and_fixed_strings(m):
+    for array, declared in [
+        (np.array([b"ab"], "S4"), "char[4]"),
+        (np.array(["é"], "U2"), "char32[2]"),
+        (np.array([5], "m8[h]"), "timedelta64"),
+        (np.array([(1, 2)], "i4,i4")[["f1", "f0"]], "{f0: int32, f1: int32}"),
+    ]:
+        (result,) = m.call(lambda _, array=array: array, array, declared, 1)
+        assert result.data_ptr == address(array)
+    with pytest.raises(TypeError, match=r"it is timedelta64\[h\], but"):
+        m.call(lambda x: x, np.array([5], "m8[h]"), "timedelta64[s]", 1)
+
+
 @pytest.mark.parametrize(
     ("function", "count", "kind", "message"),
     [

@@ -315,6 +315,12 @@ def test_fields_in_both_byte_orders():
         nb.copy_into(array, filled(PARTICLE, 5))
 
 
+def test_a_destination_in_both_byte_orders_is_named():
+    mixed = np.zeros(1, ">i4,<i4")
+    with raises(nb.CopyRequiredError, "fields in both byte orders"):
+        nb.copy_into(mixed, np.ones(1, "i4,i4"))
+
+
 def test_fields_that_overlap_are_shared_but_not_converted_to():
     union = np.dtype({"names": ["i", "f"], "formats": ["i4", "f4"], "offsets": [0, 0]})
     array = np.float32([1.5, 2]).view(union)
@@ -356,6 +362,45 @@ def test_fixed_strings():
     assert nb.as_tensor(raw).dtype == "byte[3]"
     with raises(TypeError, "only be viewed"):
         nb.as_tensor(raw, dtype="char[3]")
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=4))
+def test_text_is_decoded_into_wide_characters(text):
+    assert nb.to_numpy([text], dtype="char32[4]").tolist() == [text]
+    swapped = np.zeros(1, [("s", ">U4")])
+    nb.copy_into(swapped, np.array([(text,)], [("s", "U4")]))
+    assert swapped.tolist() == [(text,)]
+    with raises(ValueError, "is too long"):
+        nb.as_tensor([text + "ééééé"], dtype="char32[4]")
+
+
+@pytest.mark.parametrize(
+    "wrong", ["80", "c3", "c341", "c0af", "e080af", "eda080", "f4908080", "f888808080"]
+)
+def test_bytes_that_are_no_text_become_no_wide_characters(wrong):
+    with raises(ValueError, "is not UTF-8"):
+        nb.as_tensor([b"a" + bytes.fromhex(wrong)], dtype="char32[8]")
+
+
+def test_a_list_of_records_has_one_dtype():
+    whole = np.array([(2**53 + 1,)], [("n", "i8")])
+    stacked = nb.to_numpy([whole[0], whole[0], whole.astype([("n", ">i8")])[0]])
+    assert stacked["n"].tolist() == [2**53 + 1] * 3
+    for other in (np.ones(1, [("n", "f8")]), np.ones(1, [("m", "i8")]), np.ones(1)):
+        for items in ([whole, other], [other, whole], [whole[0], whole[0], other[0]]):
+            with raises(TypeError, f"index ({len(items) - 1},): records stack only"):
+                nb.as_tensor(items)
+
+
+def test_the_padding_of_stacked_items_is_zero():
+    array = filled(PADDED, 2)
+    for items in ([array, array], list(array)):
+        assert not padding_of(nb.to_numpy(items)).any()
+    if nb.dtype(np.longdouble) == "float80":
+        wide = np.ones(2, np.longdouble)
+        wide.view("u1")[10:16] = 0xAB
+        for items in ([wide, wide], [wide, wide[::-1]], list(wide)):
+            assert not nb.to_numpy(items).view("u1").reshape(-1, 16)[:, 10:].any()
 
 
 def test_kernels():

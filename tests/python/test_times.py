@@ -1,11 +1,13 @@
 """datetime64 and timedelta64."""
 
+import datetime as dt
 import pickle
 import re
 from fractions import Fraction
 
 import ndbridge as nb
 import numpy as np
+import operator_probe
 import pytest
 import record_probe as probe
 from hypothesis import given, settings
@@ -129,3 +131,25 @@ def test_chrono_types():
         probe.nanoseconds(np.arange(3))
     with raises(TypeError, "would drop the unit"):
         probe.integers(waits)
+
+
+def test_a_kernel_may_begin_with_one_of_pythons_times():
+    day, hour = dt.date(2024, 2, 29), dt.timedelta(hours=1)
+    assert probe.later(day, hour) == np.datetime64("2024-02-29T01")
+    assert isinstance(probe.later(day, nb.as_tensor([hour])), nb.Tensor)
+
+
+@pytest.mark.parametrize("time", [np.timedelta64(5, "ns"), np.datetime64(5, "ns")])
+def test_a_time_is_no_number(time):
+    for convert in (int, float):
+        with raises(TypeError, "would drop the unit"):
+            convert(nb.as_tensor(time))
+    with raises(TypeError, "'scale' must be a float"):
+        operator_probe.affine(time, np.ones(1))
+
+
+def test_the_time_that_does_not_fit_is_named_by_its_index_in_the_list():
+    day = dt.date(2024, 2, 29)
+    midnight, noon = (dt.datetime.combine(day, dt.time(hour)) for hour in (0, 12))
+    with raises(ValueError, "at index (1, 2),"):
+        nb.as_tensor([[day, day, day], [None, midnight, noon]], dtype="M8[D]")

@@ -1,6 +1,8 @@
 #include "ndbridge/convert/internal/fixed_text.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <string_view>
@@ -23,6 +25,41 @@ bool IsAscii(std::string_view character, size_t low) {
              std::ssize(character);
 }
 
+// Takes the first character off `text`, which is not empty. The result is
+// negative if that is not UTF-8.
+int32_t TakeCharacter(std::string_view& text) {
+  const auto first = static_cast<uint8_t>(text[0]);
+  const auto ones = static_cast<size_t>(std::countl_one(first));
+  const size_t size = std::max<size_t>(ones, 1);
+  if (ones == 1 || size > 4 || size > text.size()) return -1;
+  int32_t code = first & (0x7F >> ones);
+  for (const char next : text.substr(1, size - 1)) {
+    if ((next & 0xC0) != 0x80) return -1;
+    code = code << 6 | (next & 0x3F);
+  }
+  text.remove_prefix(size);
+  constexpr int32_t kLeast[] = {0, 0x80, 0x800, 0x10000};
+  const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
+  return code < kLeast[size - 1] || code > 0x10FFFF || surrogate ? -1 : code;
+}
+
+// ConvertText from a string to `room` bytes of char32.
+const char* DecodeText(std::string_view text, char* destination, size_t room,
+                       const Conversion& conversion) {
+  size_t used = 0;
+  for (; !text.empty(); used += sizeof(int32_t)) {
+    const int32_t code = TakeCharacter(text);
+    if (code < 0) return "is not UTF-8";
+    if (used == room) return "is too long";
+    if (conversion.dry_run) continue;
+    char* out = destination + used;
+    std::memcpy(out, &code, sizeof code);
+    if (conversion.swap_destination) std::reverse(out, out + sizeof code);
+  }
+  if (!conversion.dry_run) std::memset(destination + used, 0, room - used);
+  return nullptr;
+}
+
 }  // namespace
 
 bool IsTextDType(DType dtype) {
@@ -39,6 +76,8 @@ const char* ConvertText(DType from, const char* source, DType to,
   if (from == DType::kString) {
     std::memcpy(&text, source, sizeof text);
     if (text.ends_with('\0')) return "ends in a NUL, which would be lost";
+    if (to_width != 1)
+      return DecodeText(text, destination, Info(to).itemsize(), conversion);
   } else {
     const size_t used = text.find_last_not_of('\0') + 1;
     text = text.substr(0, (used + from_width - 1) / from_width * from_width);

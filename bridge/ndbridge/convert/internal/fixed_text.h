@@ -13,7 +13,8 @@ namespace ndbridge::inline v1::internal {
 bool IsTextDType(DType dtype);
 
 // Converts one string, and writes nothing in a dry run. A kString result points
-// into a `char[N]` source. Returns null, or why the string does not fit.
+// into a `char[N]` source, and a kString source is UTF-8 to a `char32[N]`.
+// Returns null, or why the string does not fit.
 const char* ConvertText(DType from, const char* source, DType to,
                         char* destination, const Conversion& conversion);
 

@@ -170,14 +170,6 @@ absl::Status CheckRequire(const TensorView& view, bool scaled,
   return CheckCast(view.dtype, target);
 }
 
-// Whether `require` asks for a kind of time that `dtype` is, and names no unit.
-bool LeavesUnitOpen(DType dtype, const Require& require) {
-  const DType wanted = require.dtype.value_or(DType::kBool);
-  return FindDescribed(wanted) != nullptr && IsTime(wanted) &&
-         Info(wanted).kind == Info(dtype).kind &&
-         DescriptionOf(wanted).unit == TimeUnit::kGeneric;
-}
-
 // For a `require` that has a dtype if it has a set of them.
 absl::StatusOr<Plan> PlanForOneDType(const TensorView& view,
                                      const Quantization* scale,
@@ -223,7 +215,8 @@ absl::StatusOr<Plan> PlanForOneDType(const TensorView& view,
 absl::StatusOr<Plan> MakePlan(const TensorView& view, const Quantization* scale,
                               const Require& require,
                               const SourceFacts& facts) {
-  const bool any_unit = LeavesUnitOpen(view.dtype, require);
+  const bool any_unit =
+      LeavesUnitOpen(view.dtype, require.dtype.value_or(DType::kBool));
   if (require.dtypes.empty() && !any_unit)
     return PlanForOneDType(view, scale, require, facts);
   if (!require.dtypes.valid())

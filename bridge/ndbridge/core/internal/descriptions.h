@@ -94,6 +94,14 @@ inline bool IsTime(DType dtype) {
          Info(dtype).kind == DTypeKind::kTimedelta;
 }
 
+// Whether `wanted`, which need not be known, is the kind of time that `given`
+// is, and names no unit.
+inline bool LeavesUnitOpen(DType given, DType wanted) {
+  return FindDescribed(wanted) != nullptr && IsTime(wanted) &&
+         Info(wanted).kind == Info(given).kind &&
+         DescriptionOf(wanted).unit == TimeUnit::kGeneric;
+}
+
 // Null if the known `dtype` has no such field.
 const RecordField* FindField(DType dtype, std::string_view name);
 

@@ -7,6 +7,7 @@
 #include "absl/container/inlined_vector.h"
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/convert/internal/promotion.h"
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/python/exchange.h"
@@ -14,24 +15,37 @@
 #include "ndbridge/python/internal/calls/call.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/python/internal/frameworks/times.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
-// Python's own numbers, and lists of them, have no dtype to be wrong.
+// Python's own numbers and times, and lists of them, have no dtype to be wrong.
 bool LacksDType(PyObject* object) {
   return PyFloat_CheckExact(object) || PyLong_Check(object) ||
          PyComplex_CheckExact(object) || PyList_Check(object) ||
-         PyTuple_Check(object);
+         PyTuple_Check(object) ||
+         (IsTimeScalar(object) && !PyArray_IsAnyScalar(object));
+}
+
+// NumPy shows a quantized type as its integers. Records may list their fields
+// in any order, and a time without a unit stands for any.
+bool PassesFor(DType given, DType wanted) {
+  if (IsInTable(wanted)) return Info(wanted).storage == given;
+  return StoredAlike(given, wanted) || LeavesUnitOpen(given, wanted);
 }
 
 absl::StatusOr<Tensor> ReadDeclared(PyObject* object, const Require& declared) {
   if (object == Py_None) return TypeError("it is None, not an array");
+  const DType wanted = declared.dtype.value_or(DType::kBool);
+  NDBRIDGE_RETURN_IF_ERROR(CheckShape(wanted, {}));
   DType found{};
   if ((IsExactArray(object) && IsPlainArray(object, found) &&
        found == declared.dtype) ||
       LacksDType(object) ||
+      // Without the dtype, NumPy's fixed strings would lose their length.
+      Info(wanted).kind == DTypeKind::kCharacters ||
       (!declared.dtype.has_value() && declared.dtypes.empty())) {
     return FromPython(object, declared);
   }
@@ -49,11 +63,8 @@ absl::StatusOr<Tensor> ReadDeclared(PyObject* object, const Require& declared) {
     if (declared.dtypes.contains(dtype)) return tensor;
   } else if (dtype == *declared.dtype) {
     return tensor;
-  } else {
-    NDBRIDGE_RETURN_IF_ERROR(CheckShape(*declared.dtype, {}));
-    // NumPy shows a quantized type as its integers.
-    if (Info(*declared.dtype).storage == dtype)
-      return ConformSource(tensor, {.dtype = declared.dtype}, {}, WithoutGil);
+  } else if (PassesFor(dtype, wanted)) {
+    return ConformSource(tensor, {.dtype = wanted}, {}, WithoutGil);
   }
   return TypeError("it is ", Info(dtype).name, ", but ",
                    declared.dtype.has_value()

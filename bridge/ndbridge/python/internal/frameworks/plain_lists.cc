@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "ndbridge/convert/internal/engine.h"
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
@@ -62,7 +63,7 @@ class PlainListReader {
              : PyBool_Check(item)      ? DType::kBool
                                        : DType::kString;
     if (dtype_ != DType::kString) return true;
-    if (!IsDensePlainArray(item, dtype_)) return false;
+    if (!IsDensePlainArray(item, dtype_) || IsPadded(dtype_)) return false;
     const absl::Span<const int64_t> shape = ShapeOf(AsArray(item));
     if (rank_ + shape.size() > kMaxPlainRank) return false;
     for (const int64_t length : shape) shape_[rank_++] = length;

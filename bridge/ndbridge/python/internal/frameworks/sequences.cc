@@ -7,11 +7,13 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "ndbridge/convert/internal/promotion.h"
+#include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/float_format.h"
 #include "ndbridge/core/internal/layout.h"
@@ -24,6 +26,7 @@
 #include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/frameworks/times.h"
 #include "ndbridge/python/internal/numpy/api.h"
+#include "ndbridge/python/internal/numpy/dtypes.h"
 #include "ndbridge/python/internal/numpy/strings.h"
 #include "ndbridge/python/to_numpy.h"
 
@@ -204,6 +207,10 @@ class Survey {
     if (times_.has_times()) return TimesBesideOthers();
     NDBRIDGE_RETURN_IF_ERROR(first_none_);
     NDBRIDGE_RETURN_IF_ERROR(NoteScale(tensor));
+    if (records_.has_value() || (scalar ? PyArray_IsScalar(item, Void)
+                                        : PyArray_TYPE(array) == NPY_VOID)) {
+      NDBRIDGE_RETURN_IF_ERROR(NoteRecords(leaf.get()));
+    }
     if (scalar || PyArray_TYPE(array) != NPY_OBJECT) {
       NDBRIDGE_RETURN_IF_ERROR(
           NoteKind(item, scalar ? IsText(item) : HasTextDType(array)));
@@ -215,7 +222,8 @@ class Survey {
       return Checked(PyArray_GETITEM(array, PyArray_BYTES(array)));
     }
     // Only a static type's address cannot come to stand for another type.
-    if (scalar && !PyType_HasFeature(Py_TYPE(item), Py_TPFLAGS_HEAPTYPE)) {
+    if (scalar && !records_.has_value() &&
+        !PyType_HasFeature(Py_TYPE(item), Py_TPFLAGS_HEAPTYPE)) {
       last_scalar_type_ = Py_TYPE(item);
     }
     return leaf;
@@ -240,6 +248,7 @@ class Survey {
   }
 
   absl::Status AtThisIndex(const absl::Status& status) const {
+    if (index_.empty()) return status;
     return WithContext(status, "the item at index " + FormatDims(index_));
   }
 
@@ -253,6 +262,20 @@ class Survey {
       return leaf == Py_None ? first_none_ : TimesBesideOthers();
     const absl::Status added = times_.Add(leaf);
     return added.ok() ? added : AtThisIndex(added);
+  }
+
+  // NumPy would find each field a common type, which may round it, or make
+  // objects of the records.
+  absl::Status NoteRecords(PyObject* leaf) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef array, AnyToArray(leaf));
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const NumpyDType type,
+        Classify(AsObject(PyArray_DESCR(AsArray(array.get())))));
+    if (!has_items_) records_ = type.dtype;
+    if (records_ == type.dtype) return absl::OkStatus();
+    return AtThisIndex(TypeError(
+        "records stack only with their own dtype, and ", Info(type.dtype).name,
+        " is not that of the items before it"));
   }
 
   absl::Status NoteKind(PyObject* item, bool text) {
@@ -294,6 +317,7 @@ class Survey {
   bool settled_ = false;        // Whether `shape_` is whole.
   bool has_items_ = false;      // Other than times.
   TimeList times_;
+  std::optional<DType> records_;  // Their dtype, if the items are records.
   absl::Status first_none_;  // Its error, which stands unless there are times.
   bool has_text_;
   std::string first_other_;  // The type of the first leaf that is not text.
@@ -447,7 +471,9 @@ absl::StatusOr<Source> OpenValues(PyObject* values, const Require& require) {
     facts.copied = CopyReason::kSequence;
     // A record scalar is a view of its array.
     facts.private_copy = !PyArray_IsScalar(values, Void);
-    if (!facts.private_copy) facts.must_copy = CopyReason::kSequence;
+    // NumPy leaves stale bytes in padding.
+    if (!facts.private_copy || IsPadded(source.held.tensor.view().dtype))
+      facts.must_copy = CopyReason::kSequence;
     facts.guessed_dtype = !PyArray_IsScalar(values, Generic);
   }
   return source;

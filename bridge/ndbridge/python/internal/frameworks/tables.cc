@@ -128,6 +128,10 @@ absl::Status FillField(const Tensor& records, const RecordField& field,
 }
 
 absl::StatusOr<Source> ColumnsAsRecords(const Frame& frame, DType dtype) {
+  if (DescriptionOf(dtype).overlaps) {
+    return TypeError("cannot convert columns to ", Info(dtype).name,
+                     ", whose fields overlap");
+  }
   Tensor records;
   for (const RecordField& field : FieldsOf(dtype)) {
     if (const auto count = std::ranges::count(frame.names, field.name);

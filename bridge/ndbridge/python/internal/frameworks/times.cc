@@ -9,12 +9,15 @@
 #include <cstdint>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/convert/internal/conform.h"
-#include "ndbridge/convert/internal/engine.h"
+#include "ndbridge/convert/internal/described_copy.h"
+#include "ndbridge/convert/internal/times.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/layout.h"
 #include "ndbridge/platform/internal/arithmetic.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
@@ -60,6 +63,15 @@ absl::StatusOr<DType> FinerTime(DType a, DType b) {
       Checked(AsObject(PyArray_PromoteTypes(AsDescr(first), AsDescr(second)))));
   NDBRIDGE_ASSIGN_OR_RETURN(const NumpyDType common, Classify(both.get()));
   return common.dtype;
+}
+
+// For an error about the item at `position` in the C order of `shape`.
+std::string PlaceOf(int64_t position, absl::Span<const int64_t> shape) {
+  if (shape.empty()) return "";
+  std::vector<int64_t> index(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis])
+    index[axis] = position % shape[axis];
+  return " at index " + FormatDims(index);
 }
 
 }  // namespace
@@ -253,23 +265,23 @@ absl::StatusOr<Tensor> TimeList::Finish(absl::Span<const int64_t> shape,
     const auto [start, dtype] = runs_[i];
     if (dtype == common) continue;
     NDBRIDGE_RETURN_IF_ERROR(CheckCast(dtype, common));
-    const auto length = static_cast<int64_t>(
-        (i + 1 < runs_.size() ? runs_[i + 1].start : counts_.size()) - start);
-    static constexpr int64_t kStride = sizeof(int64_t);
-    const auto row = [&length](const int64_t* data, DType type) {
-      return TensorView{.data = const_cast<int64_t*>(data),
-                        .dtype = type,
-                        .shape = {&length, 1},
-                        .byte_strides = {&kStride, 1}};
+    const size_t end =
+        i + 1 < runs_.size() ? runs_[i + 1].start : counts_.size();
+    const TimeConverter converter(dtype, common);
+    const auto fits = [&](size_t first, size_t count) {
+      return converter.Run(
+          reinterpret_cast<const char*>(counts_.data() + first),
+          reinterpret_cast<char*>(out + first), static_cast<int64_t>(count));
     };
-    const absl::Status copied =
-        RunCopy(row(out + start, common), row(counts_.data() + start, dtype),
-                {}, WithoutGil);
-    if (!copied.ok()) {
-      if (named) return copied;
-      return WithContext(copied, absl::StrCat("these times have only ",
-                                              Info(common).name, " in common"));
-    }
+    if (fits(start, end - start)) continue;
+    size_t wrong = start;
+    while (fits(wrong, 1)) ++wrong;
+    const absl::Status error = MisfitErrorOf(
+        reinterpret_cast<const char*>(counts_.data() + wrong), dtype, common,
+        {}, PlaceOf(static_cast<int64_t>(wrong), shape));
+    if (named) return error;
+    return WithContext(error, absl::StrCat("these times have only ",
+                                           Info(common).name, " in common"));
   }
   return tensor;
 }

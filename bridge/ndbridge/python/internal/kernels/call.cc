@@ -17,6 +17,7 @@
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
+#include "ndbridge/python/internal/frameworks/times.h"
 #include "ndbridge/python/internal/frameworks/torch/tracers.h"
 #include "ndbridge/python/internal/kernels/operand_dtypes.h"
 #include "ndbridge/python/internal/kernels/overrides.h"
@@ -32,7 +33,8 @@ PyObject* FirstArray(absl::Span<const KernelOperand> operands) {
     PyObject* argument = operand.argument;
     if (IsExactArray(argument) ||
         (argument != nullptr && !PyList_Check(argument) &&
-         !PyTuple_Check(argument) && !PyArray_IsAnyScalar(argument))) {
+         !PyTuple_Check(argument) && !PyArray_IsAnyScalar(argument) &&
+         !IsTimeScalar(argument))) {
       return argument;
     }
   }
