@@ -60,6 +60,12 @@ struct Large {
 };
 NDB_RECORD(Large, values);
 
+// Vector instructions may fault unless it is aligned beyond its fields.
+struct alignas(32) Lanes {
+  float x[8];
+};
+NDB_RECORD(Lanes, x);
+
 // The argument as a `T`, and back as an ndarray.
 template <class T>
 PyObject* Take(PyObject* /*module*/, PyObject* object) {
@@ -116,6 +122,15 @@ ndb::Error Total(In<Large> x, Out<double> out) {
       x, out);
 }
 
+ndb::Error Misalignment(In<Lanes> x, Out<int64_t> out) {
+  return ndb::ForEachItem(
+      [](auto one, auto bytes) {
+        const volatile auto address = reinterpret_cast<uintptr_t>(&one());
+        bytes() = static_cast<int64_t>(address % alignof(Lanes));
+      },
+      x, out);
+}
+
 ndb::Error Misindex(InOut<Particle> x) {
   return ndb::ForEachItem([](auto item) { item(1) = {{1, 2, 3}, 4, 5}; }, x);
 }
@@ -146,6 +161,8 @@ PyMethodDef methods[] = {
     {"write_sample", Take<Sample>, METH_O},
     {"packed", Take<Packed>, METH_O},
     {"padded", Take<const Padded>, METH_O},
+    {"lanes", Take<const Lanes>, METH_O},
+    {"misalignment", Call<Misalignment, kMap, 0, 1>, METH_VARARGS},
     {"names", Take<const std::array<char, 4>>, METH_O},
     {"nanoseconds", Take<const std::chrono::nanoseconds>, METH_O},
     {"write_seconds", Take<std::chrono::duration<int64_t>>, METH_O},

@@ -199,6 +199,18 @@ def test_the_order_in_which_fields_are_listed_does_not_matter():
     assert address(probe.write(array[["id", "at", "mass"]])) == address(array)
 
 
+@pytest.mark.parametrize(("offset", "stride"), [(4, 32), (16, 32), (0, 36), (0, 64)])
+def test_a_struct_that_asks_for_more_alignment_gets_it(offset, stride):
+    memory = nb.empty(256, "uint8")
+    array = np.ndarray(3, [("x", "f4", 8)], memory, offset, (stride,))
+    array["x"] = np.arange(24).reshape(3, 8)
+    taken = probe.lanes(array)
+    assert_fields_equal(taken, array)
+    assert address(taken) % 32 == taken.strides[0] % 32 == 0
+    assert (address(taken) == address(array)) == (stride == 64)
+    assert not probe.misalignment(array).any()
+
+
 def test_misaligned_records_are_copied():
     array = misaligned(filled(PARTICLE, 3))
     for _ in range(2):

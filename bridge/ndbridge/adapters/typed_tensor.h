@@ -4,6 +4,7 @@
 #ifndef NDBRIDGE_ADAPTERS_TYPED_TENSOR_H_
 #define NDBRIDGE_ADAPTERS_TYPED_TENSOR_H_
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -113,7 +114,8 @@ class TypedTensor : public internal::AccessorFor<T, Lengths> {
   {
     NDBRIDGE_ASSIGN_OR_RETURN(
         const Tensor tensor,
-        Tensor::Allocate(DTypeOf<T>(), shape, {.order = kOrder}));
+        Tensor::Allocate(DTypeOf<T>(), shape,
+                         {.order = kOrder, .alignment = alignof(T)}));
     return Create(tensor);
   }
 
@@ -142,6 +144,9 @@ struct TensorTraits<TypedTensor<T, Lengths, kOrder>> {
 
   static void Constrain(Require& require) {
     if constexpr (!std::is_void_v<T>) require.dtype = DTypeOf<T>();
+    // A struct may need more alignment than its fields do.
+    if constexpr (internal::Described<std::remove_const_t<T>>::value)
+      require.alignment = std::max(require.alignment, alignof(T));
     // Such a type does not pass its elements off as plain integers.
     constexpr std::optional<DType> kDType = internal::DTypeOfElement<T>();
     if (!kDType.has_value() ||

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <thread>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "ndbridge/core/access.h"
 #include "ndbridge/core/described.h"
 #include "ndbridge/core/views.h"
+#include "ndbridge/ndb/span.h"
 #include "ndbridge/python/from_python.h"
 #include "tests/cpp/table/support.h"
 
@@ -82,6 +84,24 @@ TEST_F(RecordsTest, TypedAccess) {
   const auto copy = Must(TypedTensor<Reading, Rank<1>>::Allocate({1}));
   ASSERT_THAT(CopyInto(copy.view(), other.view()), IsOk());
   EXPECT_EQ(copy(0).when, readings(0).when);
+}
+
+struct alignas(32) Lanes {
+  float x[8];
+};
+NDB_RECORD(Lanes, x);
+
+TEST_F(RecordsTest, AStructGetsTheAlignmentThatItAsksFor) {
+  const PyRef array = Eval("np.ones(17, 'f4')[1:].view([('x', 'f4', 8)])");
+  const auto typed =
+      Must(FromPython<TypedTensor<const Lanes, Rank<1>>>(array.get()));
+  const auto span =
+      ndb::FromPython<ndb::As<std::span<const Lanes>>>(array.get());
+  ASSERT_TRUE(span);
+  for (const Lanes* first : {typed.data(), (*span)->data()}) {
+    ASSERT_EQ(reinterpret_cast<uintptr_t>(first) % alignof(Lanes), 0);
+    EXPECT_EQ(first[1].x[7], 1);
+  }
 }
 
 TEST_F(RecordsTest, SuchADTypeIsNoConstantAndNoMemberOfASet) {

@@ -36,18 +36,27 @@ inline int64_t DenseBytes(DType dtype, bool packed, int64_t count) {
   return count / 8 * info.bits + (count % 8 * info.bits + 7) / 8;
 }
 
-// Whether every element's address is a multiple of the dtype's alignment.
-inline bool ElementsAreAligned(const TensorView& view) {
+// Whether every element's address is a multiple of `alignment`, a power of two.
+inline bool ElementsAreAligned(const TensorView& view, size_t alignment) {
   auto bits = reinterpret_cast<uintptr_t>(view.data);
   for (size_t axis = 0; axis < view.rank(); ++axis) {
     if (view.shape[axis] > 1) bits |= view.byte_strides[axis];
   }
-  return (bits & (Info(view.dtype).alignment() - 1)) == 0 || view.size() == 0;
+  return (bits & (alignment - 1)) == 0 || view.size() == 0;
+}
+// The same for the alignment of the dtype.
+inline bool ElementsAreAligned(const TensorView& view) {
+  return ElementsAreAligned(view, Info(view.dtype).alignment());
 }
 
 // Whether the first element, if there is one, is at a multiple of `alignment`,
-// which is a power of two.
+// which is a power of two. If that divides the size of a record, all elements
+// must be, since a struct may need more alignment than its fields do.
 inline bool StartIsAligned(const TensorView& view, size_t alignment) {
+  if (!IsInTable(view.dtype) &&
+      (Info(view.dtype).itemsize() & (alignment - 1)) == 0) [[unlikely]] {
+    return ElementsAreAligned(view, alignment);
+  }
   return (reinterpret_cast<uintptr_t>(view.data) & (alignment - 1)) == 0 ||
          view.size() == 0;
 }

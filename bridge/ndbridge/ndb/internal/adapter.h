@@ -74,6 +74,11 @@ inline constexpr Kind kViewOf =
 template <class Element>
 Require& RequireElements(Require& require) {
   require.dtype(DTypeOf<Element>());
+  // A struct may need more alignment than its fields do.
+  if constexpr (CheckedDType<Element>() == kDescribedDType) {
+    if (alignof(Element) > require.get().alignment)
+      require.alignment(alignof(Element));
+  }
   if constexpr (sizeof(Element) == 1) require.packed(false);
   return require;
 }

@@ -86,7 +86,7 @@ struct Parameter<P, Operand<Set, kAccess, kFlags>> : ArrayParameter {
   template <class... T>
   static void SetDTypes(Types<T...> /*set*/, Require& require) {
     if constexpr (sizeof...(T) == 1) {
-      require.dtype(DTypeOf<T>()...);
+      (RequireElements<T>(require), ...);
     } else {
       require.dtypes(Set::kDTypes);
     }
