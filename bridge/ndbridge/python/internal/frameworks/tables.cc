@@ -1,9 +1,10 @@
 #include "ndbridge/python/internal/frameworks/tables.h"
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -132,16 +133,17 @@ absl::StatusOr<Source> ColumnsAsRecords(const Frame& frame, DType dtype) {
     return TypeError("cannot convert columns to ", Info(dtype).name,
                      ", whose fields overlap");
   }
+  std::multimap<std::string_view, int64_t> columns;
+  for (int64_t i = 0; i < std::ssize(frame.names); ++i)
+    columns.emplace(frame.names[i], i);
   Tensor records;
   for (const RecordField& field : FieldsOf(dtype)) {
-    if (const auto count = std::ranges::count(frame.names, field.name);
-        count != 1) {
+    if (const size_t count = columns.count(field.name); count != 1) {
       return TypeError("a ", TypeName(frame.object), " has ", count,
                        " columns named '", std::string(field.name),
                        "', and records of ", Info(dtype).name, " need one");
     }
-    const int64_t i =
-        std::ranges::find(frame.names, field.name) - frame.names.begin();
+    const int64_t i = columns.find(field.name)->second;
     // A column without rows takes its other lengths from this.
     std::vector<int64_t> shape(field.shape.begin(), field.shape.end());
     shape.insert(shape.begin(), -1);
