@@ -65,8 +65,8 @@ absl::StatusOr<DType> Intern(std::unique_ptr<Description> fresh) {
     }
     if (own == nullptr) {
       const size_t slot = described_count++;
-      if ((bytes_of_all_names += name.size()) > kMaxBytesOfAllNames ||
-          slot >= kMaxDescribed) {
+      const size_t bytes = bytes_of_all_names += name.size();
+      if (bytes > kMaxBytesOfAllNames || slot >= kMaxDescribed) {
         return MemoryError("this process has reached the limit of ",
                            kMaxDescribed, " different dtypes of records and ",
                            "times, or of ", kMaxBytesOfAllNames,
@@ -182,7 +182,9 @@ absl::StatusOr<DType> MakeRecord(absl::Span<const RecordField> fields,
                      size, AlignmentOf(fields, size), "numpy.void");
   KeepFields(fields, *record);
   other = record->fields;
-  std::ranges::stable_sort(other, {}, &RecordField::offset);
+  std::ranges::sort(other, {}, [](const RecordField& field) {
+    return std::pair(field.offset, field.name);
+  });
   int64_t end = 0;
   for (RecordField& field : other) {
     record->padded |= field.offset > end || IsPadded(field.dtype);

@@ -119,9 +119,10 @@ TEST_F(RecordsTest, ThreadsAgreeOnEachDType) {
   std::vector<std::thread> threads;
   for (std::vector<DType>& own : made) {
     threads.emplace_back([&own] {
-      for (int i = 0; i < 2000; ++i)
+      for (int i = 0; i < 2000; ++i) {
         own.push_back(
             Must(RecordDType({{std::to_string(i), DType::kInt8, 0}}, 1)));
+      }
     });
   }
   for (std::thread& thread : threads) thread.join();

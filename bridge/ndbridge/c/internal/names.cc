@@ -65,6 +65,7 @@ int32_t GetRecordField(int32_t dtype, size_t index, ndb_field* field) {
   const absl::Span<const RecordField> fields = FieldsOf(DTypeNumbered(dtype));
   if (index >= fields.size()) return 0;
   if (const RecordField& own = fields[index]; field != nullptr) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): a NUL follows.
     *field = {own.name.data(), own.offset, NumberOf(own.dtype),
               static_cast<int32_t>(own.shape.size()), own.shape.data()};
   }

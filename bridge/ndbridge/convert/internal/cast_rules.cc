@@ -62,9 +62,10 @@ const char* WhyNotCast(DType from, DType to, Rounding round) {
 
 absl::Status CheckFieldCasts(DType from, DType to, Rounding round) {
   if (StoredAlike(from, to)) return absl::OkStatus();
-  if (DescriptionOf(to).overlaps)
+  if (DescriptionOf(to).overlaps) {
     return TypeError("cannot convert records to ", Info(to).name,
                      ", whose fields overlap");
+  }
   for (const RecordField& wanted : FieldsOf(to)) {
     const RecordField* given = FindField(from, wanted.name);
     const absl::Status status =
@@ -73,9 +74,10 @@ absl::Status CheckFieldCasts(DType from, DType to, Rounding round) {
             ? TypeError("got the shape ", FormatDims(given->shape), " where ",
                         FormatDims(wanted.shape), " is required")
             : CheckCast(given->dtype, wanted.dtype, round);
-    if (!status.ok())
+    if (!status.ok()) {
       return WithContext(
           status, absl::StrCat("field '", std::string(wanted.name), "'"));
+    }
   }
   return absl::OkStatus();
 }
@@ -115,9 +117,10 @@ std::string FirstDifference(DType given, DType wanted,
   for (const RecordField& field : FieldsOf(wanted)) {
     const RecordField& own = *FindField(given, field.name);
     const std::string name = path + std::string(field.name);
-    if (own.offset != field.offset)
+    if (own.offset != field.offset) {
       return absl::StrCat("field '", name, "' is at offset ", own.offset,
                           ", not ", field.offset);
+    }
     if (StoredAlike(own.dtype, field.dtype)) continue;
     if (AreRecords(own.dtype, field.dtype))
       return FirstDifference(own.dtype, field.dtype, name + ".");

@@ -74,7 +74,7 @@ const char* ConvertText(DType from, const char* source, DType to,
   const size_t to_width = WidthOf(to);
   std::string_view text(source, Info(from).itemsize());
   if (from == DType::kString) {
-    std::memcpy(&text, source, sizeof text);
+    std::memcpy(&text, source, sizeof(std::string_view));
     if (text.ends_with('\0')) return "ends in a NUL, which would be lost";
     if (to_width != 1)
       return DecodeText(text, destination, Info(to).itemsize(), conversion);
@@ -83,7 +83,8 @@ const char* ConvertText(DType from, const char* source, DType to,
     text = text.substr(0, (used + from_width - 1) / from_width * from_width);
   }
   if (to == DType::kString) {
-    if (!conversion.dry_run) std::memcpy(destination, &text, sizeof text);
+    if (!conversion.dry_run)
+      std::memcpy(destination, &text, sizeof(std::string_view));
     return nullptr;
   }
   const size_t length = text.size() / from_width;

@@ -219,10 +219,11 @@ absl::StatusOr<Plan> MakePlan(const TensorView& view, const Quantization* scale,
       LeavesUnitOpen(view.dtype, require.dtype.value_or(DType::kBool));
   if (require.dtypes.empty() && !any_unit)
     return PlanForOneDType(view, scale, require, facts);
-  if (!require.dtypes.valid())
+  if (!require.dtypes.valid()) {
     return ValueError(
         "a set of dtypes cannot hold that of a record, a time or a fixed "
         "string");
+  }
   Require chosen = require;
   if (require.dtypes.empty()) {
     chosen.dtype = view.dtype;

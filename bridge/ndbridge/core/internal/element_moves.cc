@@ -55,9 +55,10 @@ void MoveBytes(int64_t size, char* to, int64_t to_stride, const char* from,
 
 void MoveElements(DType dtype, char* to, int64_t to_stride, const char* from,
                   int64_t from_stride, int64_t count) {
-  if (!IsPadded(dtype))
+  if (!IsPadded(dtype)) {
     return MoveBytes(Info(dtype).itemsize(), to, to_stride, from, from_stride,
                      count);
+  }
   // A float80 fills 10 of its 16 bytes.
   for (int at = 0; IsInTable(dtype) && at < Info(dtype).itemsize(); at += 16)
     MoveBytes(10, to + at, to_stride, from + at, from_stride, count);

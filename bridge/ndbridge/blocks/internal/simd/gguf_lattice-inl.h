@@ -139,7 +139,8 @@ HWY_INLINE hn::Vec<PointBytes> CodesAt(const Point* grid,
   } else {
     constexpr size_t kHalf = kCount / 2;
     const auto low = CodesAt<kHalf>(grid, indices);
-    const auto high = CodesAt<kHalf>(grid, indices + kHalf / sizeof(Point));
+    constexpr size_t kPoints = kHalf / sizeof(Point);
+    const auto high = CodesAt<kHalf>(grid, indices + kPoints);
     if constexpr (kHalf == 16) {
       return hn::ConcatUpperLower(d, high, low);
     } else {
@@ -161,8 +162,9 @@ HWY_NOINLINE void LookUpPoints(const Point* HWY_RESTRICT grid,
 #if HWY_TARGET != HWY_SCALAR
   const PointBytes d;
   constexpr size_t kStep = hn::MaxLanes(d);
+  constexpr size_t kPoints = kStep / sizeof(Point);
   for (const char* end = out + 256 * blocks; out != end;
-       out += kStep, flags += kStep / 8, indices += kStep / sizeof(Point)) {
+       out += kStep, flags += kStep / 8, indices += kPoints) {
     const auto codes = CodesAt<kStep>(grid, indices);
     const auto changed = kChange == Change::kNegate
                              ? hn::Sub(hn::Zero(d), codes)

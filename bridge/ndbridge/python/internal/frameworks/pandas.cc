@@ -162,7 +162,7 @@ absl::StatusOr<Source> OpenPandasColumn(PyObject* column,
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef name, Attribute(dtype.get(), "name"));
   if (Str(name.get()) == "object") return OpenPandasObjects(column, require);
   NDBRIDGE_ASSIGN_OR_RETURN(const std::string nulls, NullsOfColumn(column));
-  const absl::Status whole = RefuseNulls(column, nulls);
+  absl::Status whole = RefuseNulls(column, nulls);
   if (whole.ok()) return Source();
   // Its values may be dates, among which a null is NaT.
   if (Str(name.get()) == "category") return OpenPandasObjects(column, require);

@@ -82,9 +82,10 @@ class RecordReader {
 
  private:
   absl::StatusOr<DType> ReadRecord(PyObject* descriptor, int depth) {
-    if (depth > kMaxRecordDepth)
+    if (depth > kMaxRecordDepth) {
       return ValueError("records nest deeper than the limit of ",
                         kMaxRecordDepth);
+    }
     // Importing ml_dtypes may let another thread rename the fields.
     const PyRef names = PyRef::NewRef(PyDataType_NAMES(AsDescr(descriptor)));
     const PyRef dict = PyRef::NewRef(DictOfFields(descriptor));
@@ -100,10 +101,11 @@ class RecordReader {
                                 Checked(PyObject_GetItem(dict.get(), name)));
       const absl::StatusOr<DType> dtype =
           ReadField(PyTuple_GET_ITEM(entry.get(), 0), depth, shapes[i]);
-      if (!dtype.ok())
+      if (!dtype.ok()) {
         return WithContext(
             dtype.status(),
             absl::StrCat("field '", std::string(fields[i].name), "'"));
+      }
       fields[i].dtype = *dtype;
       fields[i].offset = PyLong_AsLongLong(PyTuple_GET_ITEM(entry.get(), 1));
       fields[i].shape = shapes[i];
@@ -165,8 +167,9 @@ absl::StatusOr<PyRef> BuildRecordDescriptor(const Description& record) {
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef formats, Checked(PyList_New(0)));
   std::vector<int64_t> places;
   for (const RecordField& field : record.fields) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef name,
-                              Checked(PyUnicode_FromString(field.name.data())));
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        const PyRef name,
+        Checked(PyUnicode_FromString(std::string(field.name).c_str())));
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef item, NewDescriptor(field.dtype));
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef shape, TupleOf(field.shape));
     NDBRIDGE_ASSIGN_OR_RETURN(

@@ -68,8 +68,8 @@ absl::Status CheckStringsAreUtf8(absl::Span<const std::string_view> values,
     char bits = 0;
     for (const char byte : value) bits = static_cast<char>(bits | byte);
     if ((bits & 0x80) == 0) continue;
-    const absl::StatusOr<PyRef> decoded =
-        Checked(PyUnicode_DecodeUTF8(value.data(), std::ssize(value), nullptr));
+    const absl::StatusOr<PyRef> decoded = Checked(PyUnicode_DecodeUTF8(
+        value.data(), static_cast<Py_ssize_t>(value.size()), nullptr));
     if (decoded.ok()) continue;
     if (!IsOrdinaryError(decoded.status())) return decoded.status();
     return ValueError("the string at index ",
