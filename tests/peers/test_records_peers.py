@@ -23,7 +23,7 @@ def test_casters(m):
     assert [m.bodies(x) for x in (bodies, other, np.ones((1, 3)))] == [1, 7, -1]
     m.move_body(bodies)
     assert bodies["at"][0].tolist() == [1, 9]
-    with pytest.raises((TypeError, ValueError), match="field 'at'"):
+    with pytest.raises(ValueError, match="field 'at'"):
         m.move_body(other)
     assert m.same(bodies) is bodies
 

@@ -204,7 +204,9 @@ inline void DefineCasterTests(lib::module_& m) {
   });
   m.def("bodies", [](const Array<const Body, Rank<1>>& x) { return x(0).id; });
   m.def("bodies", [](const Points& /*x*/) { return -1; });
-  m.def("move_body", [](const Array<Body, Rank<1>>& x) { x(0).at[1] = 9; });
+  m.def("move_body", [](Result<Array<Body, Rank<1>>> x) {
+    ValueOrThrow(std::move(x))(0).at[1] = 9;
+  });
   m.def("bfloat16",
         [](const Array<const Bfloat16, Rank<0>>& x) { return x().bits; });
   m.def("transposed", [](const Array<const float, Rank<2>>& x) {
