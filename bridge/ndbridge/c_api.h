@@ -37,7 +37,6 @@
 #ifndef NDBRIDGE_C_API_H_
 #define NDBRIDGE_C_API_H_
 
-#include <float.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -173,14 +172,15 @@ enum ndb_dtype {
   // End of the generated part.
 };
 
-// The dtypes of this compiler's `long double` and `long double _Complex`.
-#if LDBL_MANT_DIG == 53
+// The dtypes of this compiler's `long double` and `long double _Complex`. MSVC
+// lacks this macro, and <float.h> can be empty on macOS after <math.h>.
+#if !defined(__LDBL_MANT_DIG__) || __LDBL_MANT_DIG__ == 53
 #define NDB_LONG_DOUBLE NDB_FLOAT64
 #define NDB_COMPLEX_LONG_DOUBLE NDB_COMPLEX128
-#elif LDBL_MANT_DIG == 64
+#elif __LDBL_MANT_DIG__ == 64
 #define NDB_LONG_DOUBLE NDB_FLOAT80
 #define NDB_COMPLEX_LONG_DOUBLE NDB_COMPLEX160
-#elif LDBL_MANT_DIG == 113
+#elif __LDBL_MANT_DIG__ == 113
 #define NDB_LONG_DOUBLE NDB_BINARY128
 #define NDB_COMPLEX_LONG_DOUBLE NDB_COMPLEX_BINARY128
 #endif

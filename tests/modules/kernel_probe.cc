@@ -34,7 +34,7 @@ using Numbers =
                std::complex<float>, std::complex<double>>;
 
 // NOLINTBEGIN(google-runtime-float)
-#if LDBL_MANT_DIG == 53 || defined(_WIN32)  // NumPy's long double is a double.
+#if __SIZEOF_LONG_DOUBLE__ <= 8 || defined(_WIN32)  // NumPy's is a double.
 using WideReals = ndb::Types<float, double>;
 using WideNumbers = ndb::Types<double, std::complex<double>>;
 #else

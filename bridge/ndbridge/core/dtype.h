@@ -7,9 +7,9 @@
 
 #include <array>
 #include <atomic>
-#include <cfloat>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string_view>
 
@@ -174,8 +174,10 @@ constexpr auto MakeDTypeRows() {
   // The buffer protocol names C's types, and `long` may have 32 bits.
   constexpr const char* kLong = sizeof(long) == 8 ? "l" : "q";
   constexpr const char* kULong = sizeof(long) == 8 ? "L" : "Q";
-  constexpr bool kX87 = LDBL_MANT_DIG == 64 && NDBRIDGE_SHARES_LONG_DOUBLE;
-  constexpr bool kQuad = LDBL_MANT_DIG == 113;
+  // NOLINTNEXTLINE(google-runtime-float)
+  constexpr int kDigits = std::numeric_limits<long double>::digits;
+  constexpr bool kX87 = kDigits == 64 && NDBRIDGE_SHARES_LONG_DOUBLE;
+  constexpr bool kQuad = kDigits == 113;
   // clang-format off
   return std::to_array<DTypeRow>({
     // dtype              name                  kind           bits  storage             numpy                       dlpack buffer    TF ONNX  safetensors
