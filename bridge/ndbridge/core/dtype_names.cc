@@ -2,6 +2,7 @@
 // so every name that a release has written must still be read.
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstddef>
 #include <cstdint>
@@ -24,6 +25,17 @@ namespace ndbridge::inline v1 {
 
 namespace internal {
 namespace {
+
+std::optional<DType> FindInTable(std::string_view name) {
+  static constexpr auto kNames = [] {
+    std::array<std::string_view, kDTypeCount> names;
+    std::ranges::transform(kDTypeTable, names.begin(), &DTypeInfo::name);
+    return names;
+  }();
+  const auto row = std::ranges::find(kNames, name) - kNames.begin();
+  return row < std::ssize(kNames) ? std::optional(static_cast<DType>(row))
+                                  : std::nullopt;
+}
 
 bool IsWordLetter(char letter) {
   return absl::ascii_isalnum(letter) || letter == '_';
@@ -145,9 +157,7 @@ class NameReader {
   absl::StatusOr<DType> ReadType(int depth) {
     if (depth < kMaxRecordDepth && Take('{')) return ReadRecord(depth + 1);
     const std::string_view word = ReadWord();
-    for (const DTypeInfo& row : AllDTypes()) {
-      if (word == row.name) return row.dtype;
-    }
+    if (const std::optional<DType> dtype = FindInTable(word)) return *dtype;
     if (word == "datetime64") return ReadTime(DTypeKind::kDatetime);
     if (word == "timedelta64") return ReadTime(DTypeKind::kTimedelta);
     const auto* found = std::ranges::find(kCharacterNames, word);
@@ -182,6 +192,7 @@ std::string RecordName(absl::Span<const RecordField> fields, int64_t size,
 }
 
 absl::StatusOr<DType> ParseDTypeName(std::string_view name) {
+  if (const std::optional<DType> dtype = FindInTable(name)) return *dtype;
   return CatchNoMemory([&] { return NameReader(name).ReadAll(); });
 }
 
