@@ -70,12 +70,12 @@ absl::StatusOr<PyRef> FromBytes(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(
       TensorView view,
       internal::DenseView(dtype, shape, order, packed, strides));
-  NDBRIDGE_ASSIGN_OR_RETURN(
-      const Tensor bytes,
-      FromPython(values[0], {.dtype = DType::kUInt8,
-                             .device = Device{},
-                             .order = Order::kC,
-                             .alignment = size_t(Info(dtype).alignment())}));
+  const Require row = {.dtype = DType::kUInt8,
+                       .device = Device{},
+                       .order = Order::kC,
+                       .alignment = size_t(Info(dtype).alignment())};
+  NDBRIDGE_ASSIGN_OR_RETURN(const Tensor bytes,
+                            internal::ImportTensor(values[0], &row));
   if (bytes.view().nbytes() != view.nbytes()) {
     return internal::ValueError(internal::Summary(view), " needs ",
                                 view.nbytes(), " bytes, but has ",

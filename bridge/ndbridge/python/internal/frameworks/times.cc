@@ -276,7 +276,7 @@ absl::StatusOr<Tensor> TimeList::Finish(absl::Span<const int64_t> shape,
     if (fits(start, end - start)) continue;
     size_t wrong = start;
     while (fits(wrong, 1)) ++wrong;
-    const absl::Status error = MisfitErrorOf(
+    absl::Status error = MisfitErrorOf(
         reinterpret_cast<const char*>(counts_.data() + wrong), dtype, common,
         {}, PlaceOf(static_cast<int64_t>(wrong), shape));
     if (named) return error;
