@@ -90,14 +90,16 @@ TEST(Platform, OurThreadsHaveRoomForPython) {
   EXPECT_EQ(result.get_future().get(), 7);
 }
 
-TEST(Platform, AThreadsEndIsReported) {
+TEST(Platform, AThreadsEndIsReportedToEachFunction) {
   static std::atomic<int> ends = 0;
   std::thread([] {
-    internal::AtThreadEnd(
-        [](void* count) { ++*static_cast<decltype(&ends)>(count); }, &ends);
+    for (int i = 0; i < 2; ++i) {
+      internal::AtThreadEnd(
+          [](void* count) { ++*static_cast<decltype(&ends)>(count); }, &ends);
+    }
     EXPECT_EQ(ends, 0);
   }).join();
-  while (ends == 0) std::this_thread::yield();
+  while (ends != 2) std::this_thread::yield();
 }
 
 TEST(Platform, PathsAreUtf8) {

@@ -72,7 +72,7 @@ class SignalsUnblocked {
 // runs just afterwards, on another thread. It is not called if memory has run
 // out.
 //
-// Call this once on a thread, and after KeepLoaded.
+// Call this after KeepLoaded.
 void AtThreadEnd(void (*function)(void*), void* argument);
 
 // The same, but after all of the thread's C++ thread_local objects are gone,

@@ -92,11 +92,22 @@ bool StartThread(const char* name, void (*main)(void*), void* argument) {
 
 void AtThreadEnd(void (*function)(void*), void* argument) {
   struct Call {
-    ~Call() { function(argument); }
     void (*function)(void*);
     void* argument;
+    Call* earlier;
   };
-  static thread_local const Call call = {function, argument};
+  static constinit thread_local Call* latest = nullptr;
+  struct Caller {
+    ~Caller() {
+      while (const std::unique_ptr<Call> call{latest}) {
+        latest = call->earlier;
+        call->function(call->argument);
+      }
+    }
+  };
+  static thread_local const Caller caller;
+  if (auto* call = new (std::nothrow) Call{function, argument, latest})
+    latest = call;
 }
 
 void AfterThreadLocals(void (*function)(void*), void* argument) {
