@@ -280,12 +280,14 @@ def of_transformers(weights):
             weight_block_size=(64, 128), scale_fmt=form
         )
         tensors = {"weight": values, "weight_scale_inv": scales}
-        yield saved(tensors, config.to_dict(), decode(values, scales, torch.float32))
+        yield saved(
+            tensors, config.to_json_string(False), decode(values, scales, torch.float32)
+        )
     blocks = torch.tensor(block_oracles.noise(3, 10, 5, 16))
     scales = torch.tensor(block_oracles.noise(3, 10, 5, top=20) + 110)
     yield saved(
         {"experts.down_proj_blocks": blocks, "experts.down_proj_scales": scales},
-        transformers.Mxfp4Config(["lm_head"]).to_dict(),
+        transformers.Mxfp4Config(["lm_head"]).to_json_string(False),
         mxfp4.convert_moe_packed_tensors(blocks, scales).transpose(1, 2),
         "experts.down_proj",
     )
