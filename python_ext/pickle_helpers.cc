@@ -70,10 +70,11 @@ absl::StatusOr<PyRef> FromBytes(const Call& call) {
   NDBRIDGE_ASSIGN_OR_RETURN(
       TensorView view,
       internal::DenseView(dtype, shape, order, packed, strides));
-  const Require row = {.dtype = DType::kUInt8,
-                       .device = Device{},
-                       .order = Order::kC,
-                       .alignment = size_t(Info(dtype).alignment())};
+  const Require row = {
+      .dtype = DType::kUInt8,
+      .device = Device{},
+      .order = Order::kC,
+      .alignment = static_cast<size_t>(Info(dtype).alignment())};
   NDBRIDGE_ASSIGN_OR_RETURN(const Tensor bytes,
                             internal::ImportTensor(values[0], &row));
   if (bytes.view().nbytes() != view.nbytes()) {
