@@ -4,9 +4,8 @@ Stored pickles name `restore`, so it keeps its name and reads every version.
 
 Version 1: `restore(1, dtype, shape, order, packed, readonly, quantization, data)`.
 `dtype` is a name, which for a record describes its fields. `order` is "C" or "F",
-and `quantization` is None or `(scale, zero_point, axis)`.
-`data` is a buffer of dense little-endian elements,
-or for strings, a flat list of bytes in C order.
+and `quantization` is None or `(scale, zero_point, axis)`. `data` is a buffer of
+dense little-endian elements, or for strings, a flat list of bytes in C order.
 """
 
 import pickle

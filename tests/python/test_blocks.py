@@ -147,7 +147,7 @@ def test_threads_give_the_same_with_no_temporary(name):
 def test_rows_are_shared(name):
     blocks, copies = sample(name), nb.stats().copies
     parts = [blocks[16:48], blocks[-16:], blocks[:0], blocks[32:][16:], blocks[8:16]]
-    assert nb.stats().copies == copies or name.endswith(".t")
+    assert (nb.stats().copies != copies) == name.endswith(".t")
     whole = values(blocks)
     for part, expected in zip(
         parts,

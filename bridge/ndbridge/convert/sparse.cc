@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "ndbridge/convert/internal/cast_rules.h"
 #include "ndbridge/convert/internal/conform.h"
 #include "ndbridge/convert/internal/sparse.h"
 #include "ndbridge/core/internal/errors.h"
@@ -64,9 +65,7 @@ absl::Status CheckSparsePart(const Tensor& part, const char* name,
     return ValueError("a sparse matrix's ", name, " must have one axis, not ",
                       view.rank());
   }
-  const DTypeKind kind = Info(view.dtype).kind;
-  if (is_index ? kind != DTypeKind::kSigned && kind != DTypeKind::kUnsigned
-               : kind > DTypeKind::kComplex) {
+  if (is_index ? !IsInteger(view.dtype) : !Info(view.dtype).numeric()) {
     return TypeError("a sparse matrix's ", name, " cannot be of ",
                      Info(view.dtype).name);
   }

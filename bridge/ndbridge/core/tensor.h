@@ -57,9 +57,8 @@ struct Lease {
 class Tensor {
  public:
   // Allocates a writable tensor on the CPU, with uninitialized elements. The
-  // padding of records is zeroed. Fails
-  // with InvalidArgument for a bad shape or option, and with ResourceExhausted
-  // if memory runs out.
+  // padding of records is zeroed. Fails with InvalidArgument for a bad shape or
+  // option, and with ResourceExhausted if memory runs out.
   static absl::StatusOr<Tensor> Allocate(DType dtype, const Dims& shape,
                                          const AllocateOptions& options = {});
 

@@ -201,11 +201,7 @@ class SparseImport {
 
 // Whether Python may write to `part` without C++ seeing it through a tensor.
 bool MayGiveAway(const Tensor& part) {
-  if (!part.view().writable) return false;
-  TensorRep* rep = TensorAccess::Get(part);
-  return rep->references == 1 &&
-         (rep->kind != OwnerKind::kAlias ||
-          TensorAccess::Get(*rep->owner<Tensor>())->references == 1);
+  return part.view().writable && IsLastReference(TensorAccess::Get(part));
 }
 
 // SciPy would make a matrix of a narrow type, which then fails when it is used.

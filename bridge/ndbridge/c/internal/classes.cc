@@ -23,10 +23,8 @@ namespace {
 
 // Whether ndbridge allocated or imported the memory, and so holds it itself.
 bool HoldsItsMemory(TensorRep* rep) {
-  return rep->kind == OwnerKind::kAlias
-             ? HoldsItsMemory(TensorAccess::Get(*rep->owner<Tensor>()))
-             : rep->kind == OwnerKind::kPython ||
-                   rep->tracing != Tracing::kNever;
+  const TensorRep* root = RootOf(rep);
+  return root->kind == OwnerKind::kPython || root->tracing != Tracing::kNever;
 }
 
 absl::StatusOr<Tensor> WithParent(const Tensor& tensor, PyObject* parent) {

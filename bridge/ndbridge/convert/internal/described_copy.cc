@@ -161,24 +161,25 @@ bool Part::RunItems(char* to, int64_t to_stride, const char* from,
   }
   if (IsBuffered())
     return RunBuffered(to, to_stride, from, from_stride, count, 1);
+  if (way_ == Way::kText) {
+    for (int64_t i = 0; i < count; ++i) {
+      if (ConvertText(from_, from + i * from_stride, to_, to + i * to_stride,
+                      conversion_) != nullptr)
+        return false;
+    }
+    return true;
+  }
+  // With one part, there is no second pass to keep a batch for.
+  if (fields_.size() == 1)
+    return fields_[0].Run(to, to_stride, from, from_stride, count);
   // Each field of a batch of records finds the batch in the first-level cache.
   constexpr int64_t kBatchBytes = 8 << 10;
   const int64_t batch =
-      way_ == Way::kText
-          ? 1
-          : std::max<int64_t>(kBatchBytes / std::max(from_size_, to_size_), 16);
-  // With one part, there is no second pass to keep the batch for.
-  if (fields_.size() == 1)
-    return fields_[0].Run(to, to_stride, from, from_stride, count);
+      std::max<int64_t>(kBatchBytes / std::max(from_size_, to_size_), 16);
   for (int64_t done = 0; done < count; done += batch) {
-    char* out = to + done * to_stride;
-    const char* in = from + done * from_stride;
-    if (way_ == Way::kText &&
-        ConvertText(from_, in, to_, out, conversion_) != nullptr)
-      return false;
     for (const Part& part : fields_) {
-      if (!part.Run(out, to_stride, in, from_stride,
-                    std::min(batch, count - done)))
+      if (!part.Run(to + done * to_stride, to_stride, from + done * from_stride,
+                    from_stride, std::min(batch, count - done)))
         return false;
     }
   }

@@ -23,8 +23,8 @@ inline constexpr int64_t kLongCopyBytes = int64_t{512} << 10;
 absl::Status RunCopy(const TensorView& destination, const TensorView& source,
                      const Conversion& conversion, Waiter waiter);
 
-// The error of a RunCopy from `source` to the dtype `to` in which a
-// value did not fit. It names the first such value in C order, and its index.
+// The error of a RunCopy from `source` to the dtype `to` in which a value did
+// not fit. It names the first such value in C order, and its index.
 absl::Status OverflowErrorOf(const TensorView& source, DType to,
                              Conversion conversion);
 

@@ -13,6 +13,7 @@
 #include "ndbridge/convert/conform.h"
 #include "ndbridge/convert/internal/sparse.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/float_format.h"
 #include "ndbridge/core/views.h"
 #include "ndbridge/platform/internal/arithmetic.h"
 
@@ -128,9 +129,8 @@ absl::Status SumDuplicates(const std::vector<SortedEntry<Int>>& sorted,
     return AddDuplicates<T>(sorted, values);
   };
   const bool is_complex = info.kind == DTypeKind::kComplex;
-  if (info.bits > (is_complex ? 128 : 64)) {
-    // Of the wide floats, only the platform's own has a buffer format.
-    if (info.buffer == nullptr)
+  if (IsWideFloat(PartOf(info.dtype))) {
+    if (IsForeignFloat(info.dtype))
       return TypeError("this platform cannot add ", info.name);
     using Wide = long double;  // NOLINT(google-runtime-float)
     return is_complex ? add(std::complex<Wide>(), info.dtype)

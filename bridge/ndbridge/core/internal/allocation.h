@@ -99,6 +99,18 @@ absl::StatusOr<Tensor> WrapView(Owner owner, const TensorView& view) {
 // An alias of an alias holds the original, so round trips build no chain.
 absl::StatusOr<Tensor> Alias(const Tensor& parent, const TensorView& view);
 
+// The rep whose owner keeps the memory of `rep` valid, borrowed from it.
+inline TensorRep* RootOf(TensorRep* rep) {
+  return rep->kind == OwnerKind::kAlias
+             ? TensorAccess::Get(*rep->owner<Tensor>())
+             : rep;
+}
+
+// Whether no other Tensor holds that owner, directly or through an alias.
+inline bool IsLastReference(TensorRep* rep) {
+  return rep->references == 1 && RootOf(rep)->references == 1;
+}
+
 // An alias with all that `tensor` has, which the caller may then change.
 absl::StatusOr<Tensor> AliasOfAll(const Tensor& tensor);
 

@@ -35,12 +35,6 @@ char* AppendElements(const TensorView& view, size_t axis, const char* from,
   return to;
 }
 
-bool IsLastReference(TensorRep* rep) {
-  return rep->references == 1 &&
-         (rep->kind != OwnerKind::kAlias ||
-          IsLastReference(TensorAccess::Get(*rep->owner<Tensor>())));
-}
-
 }  // namespace
 
 bool Contains(const Tensor& tensor, const void* address) {

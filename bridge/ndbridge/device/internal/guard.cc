@@ -74,9 +74,7 @@ struct GuardOwner final : ReleaseTask {
 };
 
 const GuardOwner* GuardOf(const Tensor& tensor) {
-  TensorRep* root = TensorAccess::Get(tensor);
-  if (root->kind == OwnerKind::kAlias)
-    root = TensorAccess::Get(*root->owner<Tensor>());
+  TensorRep* root = RootOf(TensorAccess::Get(tensor));
   return root->kind == OwnerKind::kGuard ? root->owner<GuardOwner>() : nullptr;
 }
 

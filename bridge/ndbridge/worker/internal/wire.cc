@@ -180,9 +180,10 @@ absl::Status WireWriter::PutScale(const Quantization& scale) {
 absl::Status WireWriter::PutTensor(const Tensor& tensor) {
   NDBRIDGE_RETURN_IF_ERROR(tensor.Wait());
   if (tensor.view().dtype == DType::kString) return PutStrings(tensor.view());
-  // The elements need no measuring: few are carried, and the rest are shared.
+  // The name of a record can be long.
   NDBRIDGE_RETURN_IF_ERROR(
       CheckRoom(std::strlen(Info(tensor.view().dtype).name)));
+  // The elements need no measuring: few are carried, and the rest are shared.
   if (!measured_.has_value()) NDBRIDGE_RETURN_IF_ERROR(PutNumbers(tensor));
   if (tensor.quantization() == nullptr) return absl::OkStatus();
   return PutScale(*tensor.quantization());

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <thread>
 
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/python/internal/calls/gate.h"
 #include "ndbridge/python/internal/calls/watch.h"
@@ -29,9 +30,7 @@ constexpr int kYoungGenerations = 1;
 // A view holds the tensor that owns the memory, as its other views do.
 bool HasOtherHolders(const Tensor& tensor) {
   TensorRep* rep = TensorAccess::Get(tensor);
-  return rep != nullptr &&
-         (rep->references != 1 || (rep->kind == OwnerKind::kAlias &&
-                                   HasOtherHolders(*rep->owner<Tensor>())));
+  return rep != nullptr && !IsLastReference(rep);
 }
 
 absl::Status CollectGarbage(int generation) {

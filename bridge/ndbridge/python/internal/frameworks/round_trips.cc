@@ -22,11 +22,9 @@ using GivenTensors = KeptBeside<std::weak_ptr<const LocalTensor>>;
 
 // Whether the owner is a framework's export, as it is after one round.
 bool MayBeInLoop(const Tensor& tensor) {
-  TensorRep* root = TensorAccess::Get(tensor);
-  if (root->ready != nullptr || root->view.device != Device{}) return false;
-  if (root->kind == OwnerKind::kAlias)
-    root = TensorAccess::Get(*root->owner<Tensor>());
-  return root->release == ReleaseThroughCache;
+  TensorRep* rep = TensorAccess::Get(tensor);
+  if (rep->ready != nullptr || rep->view.device != Device{}) return false;
+  return RootOf(rep)->release == ReleaseThroughCache;
 }
 
 }  // namespace

@@ -24,6 +24,7 @@
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/rounding.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
+#include "ndbridge/python/internal/frameworks/tables.h"
 #include "ndbridge/python/internal/frameworks/times.h"
 #include "ndbridge/python/internal/numpy/api.h"
 #include "ndbridge/python/internal/numpy/dtypes.h"
@@ -104,8 +105,7 @@ class Survey {
 
   // The tensor, if the items are times. Otherwise null, and NumPy makes it.
   absl::StatusOr<Tensor> Times(const Require& require) const {
-    if (times_.has_times() ||
-        (!first_none_.ok() && IsTime(require.dtype.value_or(DType::kBool)))) {
+    if (times_.has_times() || (!first_none_.ok() && AsksForTimes(require))) {
       return times_.Finish(shape_, require);
     }
     NDBRIDGE_RETURN_IF_ERROR(first_none_);

@@ -163,8 +163,6 @@ absl::StatusOr<Source> ColumnsAsRecords(const Frame& frame, DType dtype) {
         !filled.ok())
       return frame.Blame(i, filled);
   }
-  if (!records)
-    return TypeError("records without fields cannot be made of columns");
   return Source{LocalTensor(std::move(records)),
                 {.copied = CopyReason::kSequence, .private_copy = true}};
 }

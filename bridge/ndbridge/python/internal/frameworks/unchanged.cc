@@ -1,5 +1,6 @@
 #include "ndbridge/python/internal/frameworks/unchanged.h"
 
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/exchange_types.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
@@ -11,18 +12,11 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-TensorRep* RepWithOwner(const Tensor& tensor) {
-  TensorRep* rep = TensorAccess::Get(tensor);
-  return rep->kind == OwnerKind::kAlias
-             ? TensorAccess::Get(*rep->owner<Tensor>())
-             : rep;
-}
-
 // For tensors of the same memory. Another owner may do more than keep it valid,
 // as that of Pin does.
 bool HaveOneOwner(const Tensor& a, const Tensor& b) {
-  TensorRep* first = RepWithOwner(a);
-  TensorRep* second = RepWithOwner(b);
+  TensorRep* first = RootOf(TensorAccess::Get(a));
+  TensorRep* second = RootOf(TensorAccess::Get(b));
   return first == second || (first->kind == OwnerKind::kPython &&
                              first->release == second->release &&
                              first->destroy == second->destroy &&
@@ -39,7 +33,8 @@ bool ShowTheSame(const TensorView& a, const TensorView& b) {
 bool StartsWhere(const Tensor& tensor, PyObject* object) {
   if (PyArray_Check(object))
     return PyArray_DATA(AsArray(object)) == tensor.view().data;
-  if (RepWithOwner(tensor)->kind != OwnerKind::kPython) return false;
+  if (RootOf(TensorAccess::Get(tensor))->kind != OwnerKind::kPython)
+    return false;
   const ExchangeTable table = KnownExchangeTable(Py_TYPE(object));
   return table.torch != nullptr &&
          IsPlainTorchTensorAt(tensor.view().data, object, *table.api,

@@ -228,10 +228,10 @@ DType PlainDescribedDType(PyObject* object) {
   DType dtype = DType::kBool;
   if (descriptor->type_num == NPY_VOID) {
     const KnownRecord* slot = SlotFor(AsObject(descriptor));
+    // One field may be a tag.
     if (slot != nullptr && slot->Describes(AsObject(descriptor)) &&
         !slot->type.byte_swapped &&
-        DescriptionOf(slot->type.dtype).fields.size() >
-            1)  // One field may be a tag.
+        DescriptionOf(slot->type.dtype).fields.size() > 1)
       dtype = slot->type.dtype;
   } else if (PyTypeNum_ISDATETIME(descriptor->type_num) &&
              PyArray_ISNOTSWAPPED(array)) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/dlpack.h"
 #include "ndbridge/python/internal/cpython/private_api.h"
 #include "ndbridge/python/internal/numpy/array_view.h"
@@ -130,11 +131,7 @@ PyObject* KeeperOfOwnObject(PyObject* object) {
 PyObject* CollectableKeeper(const Tensor& tensor) {
   TensorRep* rep = TensorAccess::Get(tensor);
   PyObject* keeper = KeeperOf(rep);
-  if (keeper == nullptr || rep->references != 1 ||
-      (rep->kind == OwnerKind::kAlias &&
-       TensorAccess::Get(*rep->owner<Tensor>())->references != 1)) {
-    return nullptr;
-  }
+  if (keeper == nullptr || !IsLastReference(rep)) return nullptr;
   // The collector cannot see into an ndarray either.
   while (keeper != nullptr && IsExactArray(keeper) &&
          ReferenceCount(keeper) == 1)

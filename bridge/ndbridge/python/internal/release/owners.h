@@ -144,8 +144,7 @@ absl::StatusOr<Tensor> WrapObject(PyObject* object, const TensorSpec& spec);
 // The Python object that keeps the memory of `rep` valid, borrowed from it, or
 // null if its owner is of another kind.
 inline PyObject* KeeperOf(TensorRep* rep) {
-  if (rep->kind == OwnerKind::kAlias)
-    rep = TensorAccess::Get(*rep->owner<Tensor>());
+  rep = RootOf(rep);
   return rep->release == ReleaseObject ? *rep->owner<PyObject*>() : nullptr;
 }
 

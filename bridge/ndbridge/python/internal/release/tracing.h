@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cstddef>
 
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/tensor_rep.h"
 #include "ndbridge/core/tensor.h"
 
@@ -22,9 +23,7 @@ void Trace(TensorRep* rep, size_t bytes);
 
 // For a tensor that is about to reach Python. Needs the GIL.
 inline void TraceIfAllocated(const Tensor& tensor) {
-  TensorRep* rep = TensorAccess::Get(tensor);
-  if (rep->kind == OwnerKind::kAlias)
-    rep = TensorAccess::Get(*rep->owner<Tensor>());
+  TensorRep* rep = RootOf(TensorAccess::Get(tensor));
   if (rep->tracing.load(std::memory_order_relaxed) == Tracing::kNotYet)
     Trace(rep, rep->view.nbytes());
 }

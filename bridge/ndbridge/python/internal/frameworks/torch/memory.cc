@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/python/internal/cpython/exceptions.h"
 #include "ndbridge/python/internal/cpython/gil.h"
@@ -77,8 +78,7 @@ Tensor WrapNewTorchTensor(PyObject* object, const TensorView& view) {
 }
 
 void HoldStorageInstead(TensorRep* rep, PyObject* object) {
-  if (rep->kind == OwnerKind::kAlias)
-    rep = TensorAccess::Get(*rep->owner<Tensor>());
+  rep = RootOf(rep);
   if (rep->release != ReleaseNewTorchTensor ||
       *rep->owner<PyObject*>() != object)
     return;
