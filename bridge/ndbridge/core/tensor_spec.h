@@ -86,8 +86,8 @@ struct TensorSpec {
 //
 //     // Optional: whether the object keeps its elements valid while it lives.
 //     // If not, an export keeps their owner alive where it knows that, and
-//     // otherwise makes a read-only copy. The default is true for a class
-//     // that has a destructor, or has the elements inside it.
+//     // otherwise makes a read-only copy. ndb/traits.h says how ndbridge
+//     // decides for a class that does not define this.
 //     static bool OwnsMemory(const MyTensor&);
 //
 //     // For import: makes an object, or an absl::StatusOr of one. Only a

@@ -6,7 +6,11 @@
 // An imported at::Tensor keeps its memory alive by itself, and is not part of
 // any autograd graph. An export follows the rules of torch's own `numpy()`: it
 // refuses a tensor that requires a gradient, and the storage of an exported
-// tensor can never be resized again.
+// tensor can never be resized again. A view of read-only memory is exported as
+// read-only, although at::Tensor has no such flag.
+//
+// torch frees an at::Tensor's memory on the thread that drops the last
+// reference, and may take the GIL there if the memory came from Python.
 
 #ifndef NDBRIDGE_NDB_TORCH_H_
 #define NDBRIDGE_NDB_TORCH_H_

@@ -39,8 +39,7 @@ class Ready {
 //
 //     // Whether the object keeps its elements valid for as long as it lives.
 //     // If not, an export keeps their owner alive where it knows that, and
-//     // otherwise makes a read-only copy. docs/bindings.md says how
-//     // ndbridge decides for a class that does not define this.
+//     // otherwise makes a read-only copy. The default is described below.
 //     static bool OwnsMemory(const MyTensor&);
 //
 //     // For exporting elements that are still being computed. Blocks until
@@ -69,6 +68,20 @@ class Ready {
 //     // worker. ndbridge then runs it on a thread that does not hold the GIL.
 //     static constexpr bool kDestructorMayBlock = true;
 //   };
+//
+// Without OwnsMemory, ndbridge goes by the object that is exported:
+//
+// - It is an owner if it has the elements inside it.
+// - It owns nothing if it has no destructor. Nor does the result of a bound
+//   function or a kernel if it has a plain pointer, and moving it takes away
+//   only the std::vectors of its shape and strides.
+// - Any other object is an owner. If such a result has a plain pointer beside
+//   something else, such as a shared_ptr, it also keeps alive `self` and the
+//   array argument that its elements lie in. ndbridge knows of no other
+//   argument, so a view into any other bound object needs OwnsMemory.
+//
+// A binding library's `cast` refuses a class that owns nothing, as FromPython
+// does, except inside a call under pybind11.
 template <class T>
 struct Traits {};
 
