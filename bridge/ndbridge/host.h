@@ -135,7 +135,8 @@ typedef struct ndb_python_options {
 
   // NULL, or a function that receives what scripts write to `sys.stdout`
   // (stream 1) and `sys.stderr` (stream 2), until `shutdown` has returned. One
-  // thread calls it at a time, without the GIL.
+  // thread calls it at a time, without the GIL. In a worker, each write costs a
+  // message, and is left out of the error that reports a crash.
   void (*output)(void* context, int32_t stream, const char* text, size_t size);
   void* output_context;
   // NULL, or a function that `start` or `start_workers` arranges to be called
@@ -143,22 +144,31 @@ typedef struct ndb_python_options {
   void (*release_output)(void* context);
 
   // ---- The rest is for workers. `start` refuses the first two, and ignores
-  // the others. docs/workers.md gives the defaults.
+  // the others.
 
   // Variables as "NAME=value", on top of the host's.
   const char* const* environment;
   // A list of such lists. Worker `i` also gets list `i`, counting round again
   // if there are more workers than lists.
   const char* const* const* environment_of_each;
-  int64_t max_queued;      // The calls that may wait for a worker.
-  int64_t max_concurrent;  // The coroutines that one worker may run at once.
+  // The calls that may wait for a worker. The default is 256.
+  int64_t max_queued;
+  // The coroutines that one worker may run at once. The default is 64.
+  int64_t max_concurrent;
   // A worker is replaced once it has answered that many calls, or uses that
-  // many bytes. By default it never is.
+  // many bytes. By default it never is. A pool's first processes get different,
+  // lower limits of calls, so that they are not all replaced at once. Only
+  // resident, private memory counts. The last worker that serves may go a
+  // quarter over that limit, and one that starts over it may grow by half.
   int64_t max_calls;
   int64_t max_memory;
   // How long an interrupted call may take to stop, before its worker is killed.
+  // The default is 3 s, and time in a host function does not count. With 50 ms
+  // or less, the caller stays until the process has been killed, for at most
+  // 200 ms more.
   int64_t grace_ms;
-  int64_t start_limit_ms;  // How long a worker may take to start.
+  // How long a worker may take to start. The default is 2 minutes.
+  int64_t start_limit_ms;
 } ndb_python_options;
 
 // The operations of `object_do`, each with the arguments that it takes.

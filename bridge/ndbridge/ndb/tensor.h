@@ -230,7 +230,8 @@ inline Result<Tensor> Pin(const Tensor& tensor) {
 // Returns whether anything besides `tensor` itself still refers to its memory,
 // such as an array that a script kept. Ask before you reuse the memory.
 // If there seems to be another user, this function takes the GIL and collects
-// recent garbage. Older garbage counts until Python collects it.
+// recent garbage. Older garbage counts until Python collects it, and so does
+// all garbage on free-threaded Python.
 [[nodiscard]] inline bool InUse(const Tensor& tensor) {
   return tensor && tensor.api()->in_use(tensor.get()) != 0;
 }

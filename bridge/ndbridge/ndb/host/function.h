@@ -49,6 +49,9 @@ class PendingCall : public internal::HostHandle {
 // array, and a returned array of any framework comes back as a tensor. An
 // `async def` is awaited. A Python exception, even SystemExit, becomes an Error
 // whose message is the traceback.
+//
+// A thread takes the GIL once more as it ends, to free the Python thread state
+// of its calls. So do not join such a thread while you hold the GIL.
 class Function : public internal::HostHandle {
  public:
   using HostHandle::HostHandle;
@@ -77,7 +80,9 @@ class Function : public internal::HostHandle {
   }
 
   // Starts the call, and returns without waiting for it. The call holds its
-  // arguments until it ends. It fails at once if the queue is full.
+  // arguments until it ends. It fails at once if the queue is full. In this
+  // process, 32 threads run the plain functions, with one more for each thread
+  // that is in Await.
   Result<PendingCall> Start(Arguments arguments,
                             Deadline deadline = (Deadline::max)()) const {
     return StartWith(arguments, deadline, nullptr, nullptr);

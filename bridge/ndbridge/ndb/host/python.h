@@ -61,7 +61,8 @@ class Python {
   }
 
   // These return the callable `name` of a module, or of a file that is run only
-  // once. `name` may be a dotted path.
+  // once. `name` may be a dotted path. Such a file keeps its code even when a
+  // worker restarts, so use LoadScript for one that you will edit.
   Result<Function> FunctionFromModule(internal::CText module,
                                       internal::CText name) const {
     return Make<Function>(&ndb_host_api::function_from_module, module.get(),
@@ -110,7 +111,9 @@ class Python {
 
   // Refuses new calls, waits for those in progress, and ends Python as the
   // `python` program does. It fails if that takes longer than `shutdown_limit`.
-  // The destructor calls it too.
+  // The destructor calls it too. If scripts have a window or a SQLite
+  // connection, and this thread has called Python, the exit handlers run on
+  // this thread, and so without a limit.
   Error Shutdown() const { return Call(&ndb_host_api::shutdown); }
 
   // For calling the C table directly. `get()` is a borrowed reference.

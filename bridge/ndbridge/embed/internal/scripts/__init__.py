@@ -8,7 +8,10 @@ that module by it. `finder.Record.owner` has the rules.
 
 A module gets a private `__name__` only if an earlier folder, or a module that is
 loaded already, has the plain one. A pickle or a child process could not tell the
-two apart.
+two apart. A module also gets one if it has more copies than `versions.CROWD`.
+
+Python imports one module of a name at a time. So while a new version is importing its
+`utils`, an old one that imports `utils` for the first time has to wait.
 """
 
 import sys
