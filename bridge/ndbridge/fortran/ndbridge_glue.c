@@ -352,7 +352,7 @@ void ndb_fortran_deallocate(const CFI_cdesc_t* field, int* stat,
 }
 
 // Fortran needs a name for each type.
-#define NDB_FORTRAN_ALLOCATE(type)                                  \
+#define NDBRIDGE_FORTRAN_ALLOCATE(type)                             \
   void ndb_fortran_allocate_##type(CFI_cdesc_t* field, Given shape, \
                                    Given shared, int* stat,         \
                                    CFI_cdesc_t* errmsg) {           \
@@ -360,11 +360,11 @@ void ndb_fortran_deallocate(const CFI_cdesc_t* field, int* stat,
     AllocateField(&outcome, field, shape, shared);                  \
     End(&outcome, stat, errmsg);                                    \
   }
-NDB_FORTRAN_ALLOCATE(int32)
-NDB_FORTRAN_ALLOCATE(int64)
-NDB_FORTRAN_ALLOCATE(real32)
-NDB_FORTRAN_ALLOCATE(real64)
-NDB_FORTRAN_ALLOCATE(complex32)
-NDB_FORTRAN_ALLOCATE(complex64)
+NDBRIDGE_FORTRAN_ALLOCATE(int32)
+NDBRIDGE_FORTRAN_ALLOCATE(int64)
+NDBRIDGE_FORTRAN_ALLOCATE(real32)
+NDBRIDGE_FORTRAN_ALLOCATE(real64)
+NDBRIDGE_FORTRAN_ALLOCATE(complex32)
+NDBRIDGE_FORTRAN_ALLOCATE(complex64)
 
 // NOLINTEND(readability-identifier-naming)

@@ -14,7 +14,7 @@
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/tensor.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // The shape that an Array requires, with -1 for an axis of any length. For
 // example, `Shape<-1, 3>` is a matrix with three columns.
@@ -256,6 +256,6 @@ struct ArrayAccess {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_ARRAY_H_

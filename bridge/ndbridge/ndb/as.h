@@ -13,7 +13,7 @@
 #include "ndbridge/ndb.h"
 #include "ndbridge/ndb/internal/adapter.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // Holds an object of another library's class `T`, together with the tensor that
 // keeps the object's memory alive. As<T> has Traits, so you can use it wherever
@@ -241,6 +241,6 @@ inline constexpr bool kHasOwnCopy<As<T>> =
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_AS_H_

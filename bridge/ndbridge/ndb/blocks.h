@@ -21,7 +21,7 @@
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/tensor.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // One of the named tensors in which a format is stored, written as
 // `{"scales", scales}`. It holds a reference to the tensor, and borrows the
@@ -207,6 +207,6 @@ inline PyObject* BlocksToPython(const BlockTensor& blocks) {
                                  : internal::NotImported().Raise();
 }
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_BLOCKS_H_

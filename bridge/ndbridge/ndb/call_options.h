@@ -9,7 +9,7 @@
 #include "ndbridge/core/call_options.h"
 #include "ndbridge/ndb/internal/base.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // CallOptions gives a call a deadline, or a Cancellation with which to stop it.
 // ndbridge.h uses the same classes, so one Cancellation can stop calls that
@@ -35,6 +35,6 @@ inline ndb_call_options ForTable(const CallOptions& options) {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_CALL_OPTIONS_H_

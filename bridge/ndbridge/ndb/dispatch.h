@@ -11,7 +11,7 @@
 
 #include "ndbridge/ndb/internal/arrays.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // A set of element types, such as `Types<float, int32_t>`. Pass it to In, Out,
 // InOut or Dispatch.
@@ -106,6 +106,6 @@ Error Dispatch(int32_t dtype, Function function) {
   return internal::DispatchAmong<Set>(Set(), dtype, function);
 }
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_DISPATCH_H_

@@ -27,7 +27,7 @@ template <>
 inline constexpr int32_t ndbridge::internal::kBuiltInDType<Eigen::bfloat16> =
     NDB_BFLOAT16;
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -207,6 +207,6 @@ struct Adapter<Eigen::Map<M, kAlignment, Stride>>
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_EIGEN_H_

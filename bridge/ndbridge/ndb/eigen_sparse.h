@@ -28,7 +28,7 @@
 #include "ndbridge/ndb/eigen.h"
 #include "ndbridge/ndb/sparse.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -201,7 +201,7 @@ class AsSparseView {
 
 // These take the place of the As for dense arrays, and of its Traits.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define NDB_SPARSE_AS(PARAMETERS, TYPE, Base, ...)      \
+#define NDBRIDGE_SPARSE_AS(PARAMETERS, TYPE, Base, ...) \
   template <PARAMETERS>                                 \
   class As<TYPE> : public internal::Base<__VA_ARGS__> { \
    public:                                              \
@@ -212,26 +212,31 @@ class AsSparseView {
   template <PARAMETERS>                                 \
   struct internal::SparseKind<As<TYPE>> : As<TYPE>::Kind {}
 // NOLINTEND(bugprone-macro-parentheses)
-#define NDB_OWNER class S, int kOrder, class Int
-#define NDB_VIEW NDB_OWNER, int kOptions, class Stride
-#define NDB_MATRIX Eigen::SparseMatrix<S, kOrder, Int>
-#define NDB_OF(View, Const) Eigen::View<Const NDB_MATRIX, kOptions, Stride>
+#define NDBRIDGE_OWNER class S, int kOrder, class Int
+#define NDBRIDGE_VIEW NDBRIDGE_OWNER, int kOptions, class Stride
+#define NDBRIDGE_MATRIX Eigen::SparseMatrix<S, kOrder, Int>
+#define NDBRIDGE_OF(View, Const) \
+  Eigen::View<Const NDBRIDGE_MATRIX, kOptions, Stride>
 
-NDB_SPARSE_AS(NDB_OWNER, NDB_MATRIX, AsSparseOwner, NDB_MATRIX);
-NDB_SPARSE_AS(NDB_OWNER, const NDB_MATRIX, AsSparseOwner, const NDB_MATRIX);
-NDB_SPARSE_AS(NDB_VIEW, NDB_OF(Map, ), AsSparseView, NDB_OF(Map, ), NDB_MATRIX);
-NDB_SPARSE_AS(NDB_VIEW, NDB_OF(Ref, ), AsSparseView, NDB_OF(Ref, ), NDB_MATRIX);
-NDB_SPARSE_AS(NDB_VIEW, NDB_OF(Map, const), AsSparseView, NDB_OF(Map, const),
-              const NDB_MATRIX);
-NDB_SPARSE_AS(NDB_VIEW, NDB_OF(Ref, const), AsSparseView, NDB_OF(Ref, const),
-              const NDB_MATRIX);
+NDBRIDGE_SPARSE_AS(NDBRIDGE_OWNER, NDBRIDGE_MATRIX, AsSparseOwner,
+                   NDBRIDGE_MATRIX);
+NDBRIDGE_SPARSE_AS(NDBRIDGE_OWNER, const NDBRIDGE_MATRIX, AsSparseOwner,
+                   const NDBRIDGE_MATRIX);
+NDBRIDGE_SPARSE_AS(NDBRIDGE_VIEW, NDBRIDGE_OF(Map, ), AsSparseView,
+                   NDBRIDGE_OF(Map, ), NDBRIDGE_MATRIX);
+NDBRIDGE_SPARSE_AS(NDBRIDGE_VIEW, NDBRIDGE_OF(Ref, ), AsSparseView,
+                   NDBRIDGE_OF(Ref, ), NDBRIDGE_MATRIX);
+NDBRIDGE_SPARSE_AS(NDBRIDGE_VIEW, NDBRIDGE_OF(Map, const), AsSparseView,
+                   NDBRIDGE_OF(Map, const), const NDBRIDGE_MATRIX);
+NDBRIDGE_SPARSE_AS(NDBRIDGE_VIEW, NDBRIDGE_OF(Ref, const), AsSparseView,
+                   NDBRIDGE_OF(Ref, const), const NDBRIDGE_MATRIX);
 
-#undef NDB_OF
-#undef NDB_MATRIX
-#undef NDB_VIEW
-#undef NDB_OWNER
-#undef NDB_SPARSE_AS
+#undef NDBRIDGE_OF
+#undef NDBRIDGE_MATRIX
+#undef NDBRIDGE_VIEW
+#undef NDBRIDGE_OWNER
+#undef NDBRIDGE_SPARSE_AS
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_EIGEN_SPARSE_H_

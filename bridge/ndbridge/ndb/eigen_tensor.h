@@ -15,7 +15,7 @@
 #include "ndbridge/ndb/as.h"
 #include "ndbridge/ndb/eigen.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -82,6 +82,6 @@ struct Adapter<Eigen::TensorMap<Owner, kAlignment>>
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_EIGEN_TENSOR_H_

@@ -21,7 +21,7 @@
 #include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/internal/narrow_float.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // clang-format off
 // Generated from the dtype table by tools/generate.py.
@@ -37,6 +37,6 @@ using Float8E5M2Fnuz = internal::NarrowFloat<NDB_FLOAT8_E5M2FNUZ, 2, 16, 0x7F, i
 // End of the generated part.
 // clang-format on
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_FLOATS_H_

@@ -21,7 +21,7 @@
 // IWYU pragma: end_exports
 #include "ndbridge/ndb/internal/kernel_call.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // Wraps `function` in a callable object that takes Python objects in place of
 // the function's arrays. Each call checks those objects against `signature`,
@@ -62,6 +62,6 @@ auto Kernel(const char* signature, Function function) {
       signature, std::move(function));
 }
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_KERNEL_H_

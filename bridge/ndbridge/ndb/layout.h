@@ -17,7 +17,7 @@
 #include "ndbridge/ndb/internal/dtypes.h"
 #include "ndbridge/ndb/result.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // The dtype of the C++ element type `T`. To use a type of your own as an
 // element type, specialize this variable:
@@ -402,6 +402,6 @@ class Require {
   Dims shape_;
 };
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_LAYOUT_H_

@@ -18,7 +18,7 @@
 #include "ndbridge/ndb/internal/walks.h"
 #include "ndbridge/ndb/operands.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // Calls `function(items...)` with one Item of each operand, once for every
 // position of the axes that "..." stands for, in C order. For "x[... d]", each
@@ -72,6 +72,6 @@ Error ForEach(Function function, const Arrays&... arrays) {
       arrays...);
 }
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_LOOPS_H_

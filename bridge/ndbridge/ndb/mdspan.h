@@ -14,7 +14,7 @@
 
 #include "ndbridge/ndb/as.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -73,6 +73,6 @@ struct Adapter<std::mdspan<T, std::extents<Index, kExtents...>, Policy>,
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_MDSPAN_H_

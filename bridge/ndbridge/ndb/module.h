@@ -29,7 +29,7 @@
 // IWYU pragma: end_exports
 #include "ndbridge/ndb/internal/operator_call.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // The stream on which a function for CUDA must queue its work. It converts to a
 // `cudaStream_t` or a `CUstream`, and is valid until the function returns.
@@ -250,7 +250,7 @@ NDBRIDGE_HIDDEN PyObject* InitModule(const char* name) {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 // Defines the extension module `name`, which holds only operators. The block
 // that follows adds them to the ndb::Module `variable`, when Python imports the

@@ -16,7 +16,7 @@
 #include "ndbridge/ndb/internal/nanobind_caster.h"
 #include "ndbridge/ndb/kernel.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // You need to write `for_nanobind::` only in a file that also includes
 // ndb/pybind11.h, which has functions of the same names.
@@ -60,7 +60,7 @@ nanobind::type_slots HoldsCallbacks() {
 
 }  // namespace for_nanobind
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 namespace NB_NAMESPACE {
 namespace detail {

@@ -21,7 +21,7 @@
 
 #include "ndbridge/ndb/as.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -182,6 +182,6 @@ struct Adapter<cv::Mat_<Pixel>> : Adapter<cv::Mat> {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_OPENCV_H_

@@ -11,7 +11,7 @@
 #include "ndbridge/ndb/dispatch.h"
 #include "ndbridge/ndb/internal/arrays.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -187,6 +187,6 @@ class Item {
   int32_t rank_;
 };
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_OPERANDS_H_

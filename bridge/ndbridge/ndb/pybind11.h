@@ -16,7 +16,7 @@
 #include "ndbridge/ndb/internal/pybind11_caster.h"
 #include "ndbridge/ndb/kernel.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // You need to write `for_pybind11::` only in a file that also includes
 // ndb/nanobind.h, which has functions of the same names.
@@ -60,7 +60,7 @@ pybind11::custom_type_setup HoldsCallbacks() {
 
 }  // namespace for_pybind11
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 namespace PYBIND11_NAMESPACE {
 namespace detail {

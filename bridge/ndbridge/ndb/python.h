@@ -21,7 +21,7 @@
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/tensor.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // Imports an ndarray, a framework's tensor, a buffer or a list as a `T`, which
 // is Tensor, an Array, or a class with Traits. If the object meets the
@@ -364,6 +364,6 @@ PyObject* ToNumpy(T tensor) {
   return internal::ExportClass(tensor, 0);
 }
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_PYTHON_H_

@@ -13,7 +13,7 @@
 
 #include "ndbridge/ndb/internal/base.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -240,7 +240,7 @@ class [[nodiscard]] Result {
   };
 };
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_RESULT_H_
 

@@ -12,7 +12,7 @@
 
 #include "ndbridge/ndb/as.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -42,6 +42,6 @@ struct Adapter<std::span<T, kExtent>> {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_SPAN_H_

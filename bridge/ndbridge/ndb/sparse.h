@@ -14,7 +14,7 @@
 #include "ndbridge/ndb.h"
 #include "ndbridge/ndb/internal/marshallers.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 struct SparseAccess;
@@ -205,6 +205,6 @@ struct SparseMarshaller : MarshallerOf<S, Form::kSparse> {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_SPARSE_H_

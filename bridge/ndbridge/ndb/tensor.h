@@ -23,7 +23,7 @@
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/traits.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 struct TensorAccess;
@@ -308,6 +308,6 @@ Result<Tensor> Tensor::Wrap(T tensor) {
                                   wrapped->get(), nullptr);
 }
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_TENSOR_H_

@@ -32,7 +32,7 @@ template <>
 inline constexpr int32_t ndbridge::internal::kBuiltInDType<c10::BFloat16> =
     NDB_BFLOAT16;
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -149,6 +149,6 @@ struct Adapter<at::Tensor> {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_TORCH_H_

@@ -10,7 +10,7 @@
 #include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/result.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // The notification that Traits::WhenReady receives. Call it exactly once, on
 // any thread.
@@ -138,6 +138,6 @@ const T& ValueOf(const Result<T>& result) {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_TRAITS_H_

@@ -13,7 +13,7 @@
 
 #include "ndbridge/ndb/as.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -45,6 +45,6 @@ struct Adapter<std::vector<T, Allocator>,
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_VECTOR_H_

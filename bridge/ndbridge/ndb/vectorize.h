@@ -13,7 +13,7 @@
 
 #include "ndbridge/ndb/kernel.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -122,6 +122,6 @@ auto Vectorize(Function function) {
       std::move(function));
 }
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_VECTORIZE_H_

@@ -20,7 +20,7 @@
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/tensor.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // One item of an index for Slice. It is a plain value, with the same meaning as
 // in NumPy.
@@ -135,6 +135,6 @@ inline Result<Tensor> Stored(const Tensor& tensor) {
   return WithQuantization(tensor, std::nullopt);
 }
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_VIEWS_H_

@@ -23,48 +23,50 @@
 // The struct must be trivially copyable. It may have up to 64 fields, each of
 // which is of an element type or an enum, or an array of those. A member that
 // you leave out counts as padding.
-#define NDB_RECORD(Type, ...)                                                  \
-  template <class NdbMaker>                                                    \
-  int32_t NdbRecordDType(::ndbridge::internal::Tag<Type>, NdbMaker*,           \
-                         ndb_field*) {                                         \
-    using NdbRecord = Type;                                                    \
-    constexpr size_t kNdbCount =                                               \
-        ::ndbridge::internal::CountNames(#__VA_ARGS__);                        \
-    static_assert(kNdbCount <= 64, "NDB_RECORD takes up to 64 fields");        \
-    const ndb_field ndb_fields[] = {NDB_APPLY(                                 \
-        NDB_FIELDS, (__VA_ARGS__,                                              \
-                     NDB_TIMES_8(NDB_TIMES_8(NDB_FIRST((__VA_ARGS__, ~))))))}; \
-    return NdbMaker::Record(ndb_fields, kNdbCount, sizeof(NdbRecord));         \
-  }                                                                            \
-  static_assert(::std::is_trivially_copyable_v<Type> &&                        \
-                    ::std::is_standard_layout_v<Type>,                         \
+#define NDB_RECORD(Type, ...)                                           \
+  template <class NdbMaker>                                             \
+  int32_t NdbRecordDType(::ndbridge::internal::Tag<Type>, NdbMaker*,    \
+                         ndb_field*) {                                  \
+    using NdbRecord = Type;                                             \
+    constexpr size_t kNdbCount =                                        \
+        ::ndbridge::internal::CountNames(#__VA_ARGS__);                 \
+    static_assert(kNdbCount <= 64, "NDB_RECORD takes up to 64 fields"); \
+    const ndb_field ndb_fields[] = {NDBRIDGE_APPLY(                     \
+        NDBRIDGE_FIELDS,                                                \
+        (__VA_ARGS__, NDBRIDGE_TIMES_8(NDBRIDGE_TIMES_8(                \
+                          NDBRIDGE_FIRST((__VA_ARGS__, ~))))))};        \
+    return NdbMaker::Record(ndb_fields, kNdbCount, sizeof(NdbRecord));  \
+  }                                                                     \
+  static_assert(::std::is_trivially_copyable_v<Type> &&                 \
+                    ::std::is_standard_layout_v<Type>,                  \
                 "a record must be trivially copyable, and of standard layout")
 
 // The list is filled up with the first field, so that one macro serves every
 // length. Arguments pass in parentheses for MSVC's older preprocessor.
-#define NDB_APPLY(macro, arguments) macro arguments
-#define NDB_FIRST(arguments) NDB_HEAD arguments
-#define NDB_HEAD(first, ...) first
-#define NDB_TIMES_8(x) x, x, x, x, x, x, x, x
-#define NDB_FIELD(member)                                               \
+#define NDBRIDGE_APPLY(macro, arguments) macro arguments
+#define NDBRIDGE_FIRST(arguments) NDBRIDGE_HEAD arguments
+#define NDBRIDGE_HEAD(first, ...) first
+#define NDBRIDGE_TIMES_8(x) x, x, x, x, x, x, x, x
+#define NDBRIDGE_FIELD(member)                                          \
   ::ndbridge::internal::FieldOf<NdbMaker, decltype(NdbRecord::member)>( \
       #member, offsetof(NdbRecord, member))
-#define NDB_FIELDS_8(a, b, c, d, e, f, g, h)                            \
-  NDB_FIELD(a), NDB_FIELD(b), NDB_FIELD(c), NDB_FIELD(d), NDB_FIELD(e), \
-      NDB_FIELD(f), NDB_FIELD(g), NDB_FIELD(h)
-#define NDB_FIELDS(a0, a1, a2, a3, a4, a5, a6, a7, b0, b1, b2, b3, b4, b5, b6, \
-                   b7, c0, c1, c2, c3, c4, c5, c6, c7, d0, d1, d2, d3, d4, d5, \
-                   d6, d7, e0, e1, e2, e3, e4, e5, e6, e7, f0, f1, f2, f3, f4, \
-                   f5, f6, f7, g0, g1, g2, g3, g4, g5, g6, g7, h0, h1, h2, h3, \
-                   h4, h5, h6, h7, ...)                                        \
-  NDB_FIELDS_8(a0, a1, a2, a3, a4, a5, a6, a7),                                \
-      NDB_FIELDS_8(b0, b1, b2, b3, b4, b5, b6, b7),                            \
-      NDB_FIELDS_8(c0, c1, c2, c3, c4, c5, c6, c7),                            \
-      NDB_FIELDS_8(d0, d1, d2, d3, d4, d5, d6, d7),                            \
-      NDB_FIELDS_8(e0, e1, e2, e3, e4, e5, e6, e7),                            \
-      NDB_FIELDS_8(f0, f1, f2, f3, f4, f5, f6, f7),                            \
-      NDB_FIELDS_8(g0, g1, g2, g3, g4, g5, g6, g7),                            \
-      NDB_FIELDS_8(h0, h1, h2, h3, h4, h5, h6, h7)
+#define NDBRIDGE_FIELDS_8(a, b, c, d, e, f, g, h)                             \
+  NDBRIDGE_FIELD(a), NDBRIDGE_FIELD(b), NDBRIDGE_FIELD(c), NDBRIDGE_FIELD(d), \
+      NDBRIDGE_FIELD(e), NDBRIDGE_FIELD(f), NDBRIDGE_FIELD(g),                \
+      NDBRIDGE_FIELD(h)
+#define NDBRIDGE_FIELDS(a0, a1, a2, a3, a4, a5, a6, a7, b0, b1, b2, b3, b4,  \
+                        b5, b6, b7, c0, c1, c2, c3, c4, c5, c6, c7, d0, d1,  \
+                        d2, d3, d4, d5, d6, d7, e0, e1, e2, e3, e4, e5, e6,  \
+                        e7, f0, f1, f2, f3, f4, f5, f6, f7, g0, g1, g2, g3,  \
+                        g4, g5, g6, g7, h0, h1, h2, h3, h4, h5, h6, h7, ...) \
+  NDBRIDGE_FIELDS_8(a0, a1, a2, a3, a4, a5, a6, a7),                         \
+      NDBRIDGE_FIELDS_8(b0, b1, b2, b3, b4, b5, b6, b7),                     \
+      NDBRIDGE_FIELDS_8(c0, c1, c2, c3, c4, c5, c6, c7),                     \
+      NDBRIDGE_FIELDS_8(d0, d1, d2, d3, d4, d5, d6, d7),                     \
+      NDBRIDGE_FIELDS_8(e0, e1, e2, e3, e4, e5, e6, e7),                     \
+      NDBRIDGE_FIELDS_8(f0, f1, f2, f3, f4, f5, f6, f7),                     \
+      NDBRIDGE_FIELDS_8(g0, g1, g2, g3, g4, g5, g6, g7),                     \
+      NDBRIDGE_FIELDS_8(h0, h1, h2, h3, h4, h5, h6, h7)
 
 namespace ndbridge {
 inline namespace v1 {

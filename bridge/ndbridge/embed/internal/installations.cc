@@ -210,14 +210,16 @@ bool IsPlainProgram(const fs::path& program) {
 
 // The `sys.executable` of `work.program`, which may be a script that starts
 // another, as pyenv's shims are.
-absl::StatusOr<fs::path> AskForExecutable(ndb_sys_work& work, bool isolated) {
-  constexpr char kCode[] = NDB_SYS_DEFINE_ANSWER
+absl::StatusOr<fs::path> AskForExecutable(ndbridge_sys_work& work,
+                                          bool isolated) {
+  constexpr char kCode[] = NDBRIDGE_SYS_DEFINE_ANSWER
       "import sysconfig\n"
       "t=sysconfig.get_config_var('Py_GIL_DISABLED') or 0\n"
       "answer('%d %d %d'%(*sys.version_info[:2],t),sys.executable)";
   const char* arguments[] = {nullptr, nullptr, isolated ? "-Ic" : "-c", kCode,
                              nullptr};
-  const char* answer = ndb_sys_ask(&work, arguments, NDB_SYS_LIMIT_MS);
+  const char* answer =
+      ndbridge_sys_ask(&work, arguments, NDBRIDGE_SYS_LIMIT_MS);
   if (answer == nullptr) return RuntimeError(work.error);
   const std::string version =
       absl::StrCat(kVersion.major_number, " ", kVersion.minor_number, " ",
@@ -229,8 +231,8 @@ absl::StatusOr<fs::path> AskForExecutable(ndb_sys_work& work, bool isolated) {
 }
 
 absl::StatusOr<ChosenPython> ChooseProgram(const InterpreterOptions& options) {
-  const auto work = std::make_unique<ndb_sys_work>();
-  if (ndb_sys_find_python(work.get(), options.python.c_str()) == 0)
+  const auto work = std::make_unique<ndbridge_sys_work>();
+  if (ndbridge_sys_find_python(work.get(), options.python.c_str()) == 0)
     return absl::NotFoundError(work->error);
   fs::path executable = PathOf(AbsolutePath(work->program));
   if (!IsPlainProgram(executable)) {

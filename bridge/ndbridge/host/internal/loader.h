@@ -24,64 +24,70 @@ static inline const ndb_host_api* ndb_host_load(
 
 #include "ndbridge/platform/internal/loading.h"
 
-typedef const ndb_host_api* (*ndb_loader_entry)(const char* python);
+typedef const ndb_host_api* (*ndbridge_loader_entry)(const char* python);
 
-static inline int ndb_loader_is_set(const char* text) {
+static inline int ndbridge_loader_is_set(const char* text) {
   return text != NULL && *text != 0;
 }
 
 // Sets `program`, or returns 0 and writes the error.
-static inline int ndb_loader_choose(ndb_sys_work* work,
-                                    const ndb_python_options* options) {
-  const char* const on_path[] = {NDB_SYS_ON_PATH, NULL};
-  const char* const inside[] = {NDB_SYS_IN_ENVIRONMENT, NULL};
+static inline int ndbridge_loader_choose(ndbridge_sys_work* work,
+                                         const ndb_python_options* options) {
+  const char* const on_path[] = {NDBRIDGE_SYS_ON_PATH, NULL};
+  const char* const inside[] = {NDBRIDGE_SYS_IN_ENVIRONMENT, NULL};
   const char* folder = options->virtual_env;
   const char* source = "the option `virtual_env`";
-  if (ndb_loader_is_set(options->python))
-    return ndb_sys_find_python(work, options->python);
-  if (ndb_loader_is_set(options->home)) {
+  if (ndbridge_loader_is_set(options->python))
+    return ndbridge_sys_find_python(work, options->python);
+  if (ndbridge_loader_is_set(options->home)) {
     size_t size = 0;
-    if (!ndb_sys_is_absolute(options->home)) {
-      ndb_sys_own_file(work->variable);
+    if (!ndbridge_sys_is_absolute(options->home)) {
+      ndbridge_sys_own_file(work->variable);
       size = strlen(work->variable);
-      while (size > 0 && !strchr(NDB_SYS_SLASHES, work->variable[size - 1]))
+      while (size > 0 &&
+             !strchr(NDBRIDGE_SYS_SLASHES, work->variable[size - 1]))
         --size;
       if (size == 0)
-        return NDB_SYS_FAIL(work, "`home` must be absolute on this system");
+        return NDBRIDGE_SYS_FAIL(work,
+                                 "`home` must be absolute on this system");
     }
-    snprintf(work->variable + size, NDB_SYS_PATH_SIZE, "%s", options->home);
+    snprintf(work->variable + size, NDBRIDGE_SYS_PATH_SIZE, "%s",
+             options->home);
     folder = work->variable;
     source = "the option `home`";
-  } else if (!ndb_loader_is_set(folder) &&
+  } else if (!ndbridge_loader_is_set(folder) &&
              (options->flags & NDB_PYTHON_ISOLATED) == 0) {
-    folder = ndb_sys_variable(work, "VIRTUAL_ENV");
+    folder = ndbridge_sys_variable(work, "VIRTUAL_ENV");
     source = "VIRTUAL_ENV";
   }
-  if (ndb_loader_is_set(folder)) {
-    return ndb_sys_look_in(work, folder, strlen(folder), inside) ||
-           NDB_SYS_FAIL(work,
-                        "%s names '%.4000s', which has no %s or %s; it must "
-                        "name the folder of a Python or of its environment",
-                        source, folder, inside[0], inside[1]);
+  if (ndbridge_loader_is_set(folder)) {
+    return ndbridge_sys_look_in(work, folder, strlen(folder), inside) ||
+           NDBRIDGE_SYS_FAIL(
+               work,
+               "%s names '%.4000s', which has no %s or %s; it must "
+               "name the folder of a Python or of its environment",
+               source, folder, inside[0], inside[1]);
   }
-  return ndb_sys_look_on_path(work, on_path) ||
-         NDB_SYS_FAIL(work,
-                      "there is no %s or %s on PATH; install Python 3.11 or "
-                      "later with the ndbridge package, or set VIRTUAL_ENV to "
-                      "an environment that has it",
-                      on_path[0], on_path[1]);
+  return ndbridge_sys_look_on_path(work, on_path) ||
+         NDBRIDGE_SYS_FAIL(
+             work,
+             "there is no %s or %s on PATH; install Python 3.11 or "
+             "later with the ndbridge package, or set VIRTUAL_ENV to "
+             "an environment that has it",
+             on_path[0], on_path[1]);
 }
 
 // Returns what ndb_host_table of `library` does. With a NULL `python`, that is
 // NULL unless an earlier call has loaded the table.
-static inline const ndb_host_api* ndb_loader_enter(void* library,
-                                                   const char* python) {
-  const ndb_sys_function entry = ndb_sys_find(library, "ndb_host_table");
-  return entry != NULL ? ((ndb_loader_entry)entry)(python) : NULL;
+static inline const ndb_host_api* ndbridge_loader_enter(void* library,
+                                                        const char* python) {
+  const ndbridge_sys_function entry =
+      ndbridge_sys_find(library, "ndb_host_table");
+  return entry != NULL ? ((ndbridge_loader_entry)entry)(python) : NULL;
 }
 
-static inline const ndb_host_api* ndb_loader_check(ndb_sys_work* work,
-                                                   const ndb_host_api* table) {
+static inline const ndb_host_api* ndbridge_loader_check(
+    ndbridge_sys_work* work, const ndb_host_api* table) {
   if (table != NULL && table->version >= NDB_HOST_VERSION) return table;
   snprintf(work->error, sizeof work->error,
            "the ndbridge package that this process has opened gave no hosting "
@@ -90,17 +96,18 @@ static inline const ndb_host_api* ndb_loader_check(ndb_sys_work* work,
   return NULL;
 }
 
-static inline const ndb_host_api* ndb_loader_follow(ndb_sys_work* work,
-                                                    const char* step) {
+static inline const ndb_host_api* ndbridge_loader_follow(
+    ndbridge_sys_work* work, const char* step) {
   void* library = NULL;
   for (; *step != 0 && *step != 'E'; step += strlen(step) + 1) {
-    if (*step == 'D') ndb_sys_add_folder(step + 1);
+    if (*step == 'D') ndbridge_sys_add_folder(step + 1);
     if (*step == 'G' || *step == 'L') {
-      library = ndb_sys_open(work, step + 1, *step == 'G');
+      library = ndbridge_sys_open(work, step + 1, *step == 'G');
       if (library == NULL) return NULL;
     }
     if (*step == 'T')
-      return ndb_loader_check(work, ndb_loader_enter(library, step + 1));
+      return ndbridge_loader_check(work,
+                                   ndbridge_loader_enter(library, step + 1));
   }
   snprintf(work->error, sizeof work->error, "%.8000s",
            *step != 0 ? step + 1 : "Python's answer was cut short");
@@ -109,11 +116,11 @@ static inline const ndb_host_api* ndb_loader_follow(ndb_sys_work* work,
 
 // Asks another process, since this one has no Python that runs. `linked` is
 // NULL, or Py_GetVersion of a libpython that it has.
-static inline const ndb_host_api* ndb_loader_ask_program(
-    ndb_sys_work* work, const ndb_python_options* options,
-    ndb_sys_function linked) {
+static inline const ndb_host_api* ndbridge_loader_ask_program(
+    ndbridge_sys_work* work, const ndb_python_options* options,
+    ndbridge_sys_function linked) {
   // It runs the file by itself, because importing the package takes long.
-  static const char code[] = NDB_SYS_DEFINE_ANSWER
+  static const char code[] = NDBRIDGE_SYS_DEFINE_ANSWER
       "import importlib.util as u\n"
       "s=u.find_spec('ndbridge');o=s and s.origin\n"
       "f=os.path.join(os.path.dirname(o or ''),'_host_loader.py')\n"
@@ -125,14 +132,14 @@ static inline const ndb_host_api* ndb_loader_ask_program(
       " or later for %r'%(os.path.dirname(o),sys.executable))\n"
       "s=u.spec_from_file_location('loader',f);m=u.module_from_spec(s)\n"
       "s.loader.exec_module(m);answer(*m.steps(*sys.argv[1:]))";
-  if (!ndb_loader_choose(work, options)) return NULL;
+  if (!ndbridge_loader_choose(work, options)) return NULL;
   char version[16];
   char process[24];
   snprintf(version, sizeof version, "%d", NDB_HOST_VERSION);
-  snprintf(process, sizeof process, "%ld", ndb_sys_process_id());
+  snprintf(process, sizeof process, "%ld", ndbridge_sys_process_id());
   // A Python that is shipped does not heed PYTHONHOME.
   const char* flags = (options->flags & NDB_PYTHON_ISOLATED) != 0 ? "-Ic"
-                      : ndb_loader_is_set(options->home)          ? "-Ec"
+                      : ndbridge_loader_is_set(options->home)     ? "-Ec"
                                                                   : "-c";
   const char* arguments[] = {
       NULL,
@@ -143,49 +150,51 @@ static inline const ndb_host_api* ndb_loader_ask_program(
       process,
       linked != NULL ? ((const char* (*)(void))linked)() : "",
       NULL};
-  const char* steps =
-      ndb_sys_ask(work, arguments,
-                  options->start_limit_ms != 0 ? options->start_limit_ms
-                                               : (int64_t)NDB_SYS_LIMIT_MS);
+  const char* steps = ndbridge_sys_ask(work, arguments,
+                                       options->start_limit_ms != 0
+                                           ? options->start_limit_ms
+                                           : (int64_t)NDBRIDGE_SYS_LIMIT_MS);
   if (steps == NULL) return NULL;
-  if (linked != NULL && *steps != 'E') ndb_sys_keep(linked, 1);
-  return ndb_loader_follow(work, steps);
+  if (linked != NULL && *steps != 'E') ndbridge_sys_keep(linked, 1);
+  return ndbridge_loader_follow(work, steps);
 }
 
 // A function of CPython's stable interface, with that result and parameters.
-#define NDB_LOADER_PYTHON(result, name, ...) \
-  ((result (*)(__VA_ARGS__))ndb_sys_find(NULL, #name))
+#define NDBRIDGE_LOADER_PYTHON(result, name, ...) \
+  ((result (*)(__VA_ARGS__))ndbridge_sys_find(NULL, #name))
 
 // Asks the Python that runs in this process.
-static inline const ndb_host_api* ndb_loader_ask_running(ndb_sys_work* work) {
-  const int gil = NDB_LOADER_PYTHON(int, PyGILState_Ensure, void)();
-  void* file = NDB_LOADER_PYTHON(void*, PyImport_ImportModule,
-                                 const char*)("ndbridge._host_loader");
+static inline const ndb_host_api* ndbridge_loader_ask_running(
+    ndbridge_sys_work* work) {
+  const int gil = NDBRIDGE_LOADER_PYTHON(int, PyGILState_Ensure, void)();
+  void* file = NDBRIDGE_LOADER_PYTHON(void*, PyImport_ImportModule,
+                                      const char*)("ndbridge._host_loader");
   void* steps = NULL;
   if (file != NULL) {
-    steps = NDB_LOADER_PYTHON(void*, PyObject_CallMethod, void*, const char*,
-                              const char*,
-                              ...)(file, "steps_here", "i", NDB_HOST_VERSION);
+    steps = NDBRIDGE_LOADER_PYTHON(void*, PyObject_CallMethod, void*,
+                                   const char*, const char*, ...)(
+        file, "steps_here", "i", NDB_HOST_VERSION);
   }
   const ndb_host_api* table = NULL;
   if (steps != NULL) {
-    table = ndb_loader_follow(
-        work, NDB_LOADER_PYTHON(const char*, PyBytes_AsString, void*)(steps));
+    table = ndbridge_loader_follow(
+        work,
+        NDBRIDGE_LOADER_PYTHON(const char*, PyBytes_AsString, void*)(steps));
   } else {
-    NDB_LOADER_PYTHON(void, PyErr_Clear, void)();
+    NDBRIDGE_LOADER_PYTHON(void, PyErr_Clear, void)();
     snprintf(work->error, sizeof work->error,
              "the Python that runs in this process cannot import "
              "ndbridge._host_loader; install ndbridge %s or later for it",
              NDB_VERSION);
   }
-  NDB_LOADER_PYTHON(void, Py_DecRef, void*)(steps);
-  NDB_LOADER_PYTHON(void, Py_DecRef, void*)(file);
-  NDB_LOADER_PYTHON(void, PyGILState_Release, int)(gil);
+  NDBRIDGE_LOADER_PYTHON(void, Py_DecRef, void*)(steps);
+  NDBRIDGE_LOADER_PYTHON(void, Py_DecRef, void*)(file);
+  NDBRIDGE_LOADER_PYTHON(void, PyGILState_Release, int)(gil);
   return table;
 }
 
-static inline const ndb_host_api* ndb_loader_load(
-    ndb_sys_work* work, const ndb_python_options* given) {
+static inline const ndb_host_api* ndbridge_loader_load(
+    ndbridge_sys_work* work, const ndb_python_options* given) {
   ndb_python_options options;
   memset(&options, 0, sizeof options);
   if (given != NULL) {
@@ -193,35 +202,38 @@ static inline const ndb_host_api* ndb_loader_load(
            given->struct_size < sizeof options ? given->struct_size
                                                : sizeof options);
   }
-  const int named = ndb_loader_is_set(options.virtual_env) +
-                    ndb_loader_is_set(options.python) +
-                    ndb_loader_is_set(options.home);
+  const int named = ndbridge_loader_is_set(options.virtual_env) +
+                    ndbridge_loader_is_set(options.python) +
+                    ndbridge_loader_is_set(options.home);
   if (named > 1 || (given != NULL && given->struct_size < sizeof(size_t))) {
     snprintf(work->error, sizeof work->error, "%s",
              named > 1 ? "give only one of `virtual_env`, `python` and `home`"
                        : "set `struct_size` in the ndb_python_options");
     return NULL;
   }
-  const intptr_t lock = ndb_sys_lock();
-  const ndb_host_api* table = ndb_loader_enter(NULL, NULL);
-  const ndb_sys_function linked = ndb_sys_find(NULL, "Py_GetVersion");
-  const ndb_sys_function runs = ndb_sys_find(NULL, "Py_IsInitialized");
+  const intptr_t lock = ndbridge_sys_lock();
+  const ndb_host_api* table = ndbridge_loader_enter(NULL, NULL);
+  const ndbridge_sys_function linked = ndbridge_sys_find(NULL, "Py_GetVersion");
+  const ndbridge_sys_function runs =
+      ndbridge_sys_find(NULL, "Py_IsInitialized");
   const int ask_here = !table && runs && ((int (*)(void))runs)() != 0;
   if (table != NULL) {
-    table = ndb_loader_check(work, table);
+    table = ndbridge_loader_check(work, table);
   } else if (!ask_here) {
-    table = ndb_loader_ask_program(work, &options, linked);
+    table = ndbridge_loader_ask_program(work, &options, linked);
   }
-  ndb_sys_unlock(lock);  // Never wait for the GIL under it.
-  return ask_here ? ndb_loader_ask_running(work) : table;
+  ndbridge_sys_unlock(lock);  // Never wait for the GIL under it.
+  return ask_here ? ndbridge_loader_ask_running(work) : table;
 }
 
 static inline const ndb_host_api* ndb_host_load(
     const ndb_python_options* options, char* message, size_t size) {
-  ndb_sys_work* work = (ndb_sys_work*)malloc(sizeof(ndb_sys_work));
-  const ndb_host_api* table = work ? ndb_loader_load(work, options) : NULL;
+  ndbridge_sys_work* work =
+      (ndbridge_sys_work*)malloc(sizeof(ndbridge_sys_work));
+  const ndb_host_api* table = work ? ndbridge_loader_load(work, options) : NULL;
   // Python may call the caller's functions at any later time.
-  if (table != NULL) ndb_sys_keep((ndb_sys_function)ndb_loader_is_set, 0);
+  if (table != NULL)
+    ndbridge_sys_keep((ndbridge_sys_function)ndbridge_loader_is_set, 0);
   if (message != NULL && size != 0) {
     const char* text = table ? "" : work ? work->error : "out of memory";
     size_t length = strlen(text) < size ? strlen(text) : size - 1;

@@ -18,7 +18,7 @@
 #include "ndbridge/ndb/internal/host_table.h"
 #include "ndbridge/ndb/result.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // A counted reference to a call that has been started. Destroying it leaves the
 // call running.
@@ -162,6 +162,6 @@ class Script : public internal::HostHandle {
   }
 };
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_HOST_FUNCTION_H_

@@ -17,7 +17,7 @@
 #include "ndbridge/ndb/internal/host_table.h"
 #include "ndbridge/ndb/result.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // The name of a host function's parameter, written as `"gain"`, or its name and
 // its default, written as `{"gain", 2.0}`. It borrows the name.
@@ -183,6 +183,6 @@ Result<Object> MakeFunction(internal::CText name, Callable function,
   return Object(host, made);
 }
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_HOST_HOST_FUNCTION_H_

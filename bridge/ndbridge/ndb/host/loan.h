@@ -13,7 +13,7 @@
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/tensor.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // Bare memory, such as a frame that a camera's driver wants back, lent to
 // Python. Pass the Loan as an argument to any number of calls. For memory that
@@ -86,6 +86,6 @@ class Loan {
   const void* data_ = nullptr;
 };
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_HOST_LOAN_H_

@@ -17,7 +17,7 @@
 #include "ndbridge/ndb/internal/host_table.h"
 #include "ndbridge/ndb/result.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // A counted reference to a Python object, in this process or in a worker. Any
 // thread may copy, use or destroy an Object, with or without the GIL, and
@@ -194,6 +194,6 @@ Error WithGil(Steps steps, const CallOptions& options = {}) {
                             &steps, &limits);
 }
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_HOST_OBJECT_H_

@@ -18,7 +18,7 @@
 #include "ndbridge/ndb/internal/host_table.h"
 #include "ndbridge/ndb/result.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 enum class OutputStream : uint8_t { kStdout = 1, kStderr = 2 };
 
@@ -217,6 +217,6 @@ class OptionsForTable {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_HOST_OPTIONS_H_

@@ -17,7 +17,7 @@
 #include "ndbridge/ndb/internal/host_table.h"
 #include "ndbridge/ndb/result.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 // Finds a Python and opens its ndbridge package, without starting it. Each
 // Start does this for you. Call it yourself to make tensors before that, or in
@@ -253,6 +253,6 @@ class WorkerPool : public internal::Workers {
   }
 };
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_HOST_PYTHON_H_

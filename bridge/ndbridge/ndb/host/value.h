@@ -17,7 +17,7 @@
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/tensor.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 class Dict;
 class List;
@@ -391,6 +391,6 @@ Result<T> Value::As() const {
   return internal::Convert<T>(internal::Host(), c_);
 }
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_HOST_VALUE_H_

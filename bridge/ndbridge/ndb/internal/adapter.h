@@ -10,7 +10,7 @@
 
 #include "ndbridge/ndb/internal/arrays.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -185,6 +185,6 @@ inline Error CopyElements(const Tensor& tensor, void* data, ndb_order order) {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_ADAPTER_H_

@@ -17,7 +17,7 @@
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/tensor.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -214,6 +214,6 @@ class Argument {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_ARGUMENTS_H_

@@ -10,17 +10,17 @@
 // for another module. The inner namespace keeps those of other versions, and of
 // the other kind of runtime, apart.
 #ifdef NDB_LINKED
-#define NDB_NAMESPACE_FOR(x, y, z) linked_##x##_##y##_##z
+#define NDBRIDGE_NAMESPACE_FOR(x, y, z) linked_##x##_##y##_##z
 #else
-#define NDB_NAMESPACE_FOR(x, y, z) package_##x##_##y##_##z
+#define NDBRIDGE_NAMESPACE_FOR(x, y, z) package_##x##_##y##_##z
 #endif
-#define NDB_NAMESPACE_OF(x, y, z) NDB_NAMESPACE_FOR(x, y, z)
-#define NDB_BEGIN_NAMESPACE                                               \
-  namespace ndb {                                                         \
-  inline namespace NDB_NAMESPACE_OF(NDB_VERSION_MAJOR, NDB_VERSION_MINOR, \
-                                    NDB_VERSION_PATCH) {
-#define NDB_END_NAMESPACE \
-  }                       \
+#define NDBRIDGE_NAMESPACE_OF(x, y, z) NDBRIDGE_NAMESPACE_FOR(x, y, z)
+#define NDBRIDGE_BEGIN_NAMESPACE                                               \
+  namespace ndb {                                                              \
+  inline namespace NDBRIDGE_NAMESPACE_OF(NDB_VERSION_MAJOR, NDB_VERSION_MINOR, \
+                                         NDB_VERSION_PATCH) {
+#define NDBRIDGE_END_NAMESPACE \
+  }                            \
   }
 
 #endif  // NDBRIDGE_NDB_INTERNAL_BASE_H_

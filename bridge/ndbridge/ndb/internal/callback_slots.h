@@ -10,7 +10,7 @@
 
 #include "ndbridge/ndb/internal/with_python.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -49,6 +49,6 @@ struct CallbackSlots {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_CALLBACK_SLOTS_H_

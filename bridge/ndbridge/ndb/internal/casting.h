@@ -32,7 +32,7 @@
 
 #include "ndbridge/ndb/internal/with_python.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -111,6 +111,6 @@ void Reset(std::optional<T>& value) {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_CASTING_H_

@@ -11,7 +11,7 @@
 
 #include "ndbridge/ndb/internal/arrays.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -131,6 +131,6 @@ class CompiledKernel {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_COMPILED_KERNEL_H_

@@ -11,7 +11,7 @@
 
 #include "ndbridge/ndb/internal/base.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -77,6 +77,6 @@ struct CheckParameter<Binder, std::vector<T, Allocator>*>
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_CONTAINERS_H_

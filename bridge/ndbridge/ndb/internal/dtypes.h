@@ -8,7 +8,7 @@
 
 #include "ndbridge/ndb/internal/base.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -84,6 +84,6 @@ constexpr DTypeFacts FactsOf(int32_t dtype) {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_DTYPES_H_

@@ -8,7 +8,7 @@
 #include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/result.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -70,6 +70,6 @@ Result<Owner> MakeBy(const ndb_api* api, Entry ndb_api::* entry,
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_HANDLE_H_

@@ -17,7 +17,7 @@
 #include "ndbridge/ndb/tensor.h"
 #include "ndbridge/ndb/traits.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -168,6 +168,6 @@ struct Traits<internal::Kept<T, internal::PythonRef>>
   }
 };
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_KEPT_H_

@@ -12,7 +12,7 @@
 
 #include "ndbridge/ndb/internal/compiled_kernel.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -44,6 +44,6 @@ NDBRIDGE_HIDDEN inline const bool kChecksCopiedKernels =
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_KERNEL_BINDING_H_

@@ -11,7 +11,7 @@
 #include "ndbridge/ndb/internal/compiled_kernel.h"
 #include "ndbridge/ndb/internal/kernel_parameters.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -164,6 +164,6 @@ class BoundKernel<Function, R(P...)> {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_KERNEL_CALL_H_

@@ -12,7 +12,7 @@
 #include "ndbridge/ndb/internal/kept.h"
 #include "ndbridge/ndb/operands.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 template <class T>
 class As;  // Each adapter's header defines it.
@@ -235,6 +235,6 @@ Result<Tensor> TensorFor(Result<T> result, const ndb_operand* operands,
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_KERNEL_PARAMETERS_H_

@@ -11,7 +11,7 @@
 #include "ndbridge/ndb.h"
 #include "ndbridge/ndb/internal/rules.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -151,6 +151,6 @@ using RulesOf =
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_MARSHALLERS_H_

@@ -21,7 +21,7 @@
 
 static_assert(NB_VERSION_MAJOR >= 3, "ndbridge needs nanobind 3");
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -58,7 +58,7 @@ struct Nanobind {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 namespace NB_NAMESPACE {
 namespace detail {

@@ -12,7 +12,7 @@
 #include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/layout.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -158,7 +158,7 @@ inline constexpr bool
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 // NOLINTBEGIN(readability-identifier-naming, bugprone-std-namespace-*)
 template <int32_t kDType, int kMantissa, int kBias, uint32_t kLargest,

@@ -14,7 +14,7 @@
 #include "ndbridge/ndb/internal/kernel_call.h"
 #include "ndbridge/ndb/internal/kernel_parameters.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 struct CudaStream;
 
@@ -213,6 +213,6 @@ class FunctionsSpec {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_OPERATOR_CALL_H_

@@ -15,7 +15,7 @@
 #include "ndbridge/ndb/result.h"
 #include "ndbridge/ndb/traits.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -144,6 +144,6 @@ uintptr_t AddressOf(const T& object) {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_OWNERS_H_

@@ -16,7 +16,7 @@
 
 static_assert(PYBIND11_VERSION_MAJOR >= 3, "ndbridge needs pybind11 3");
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -61,7 +61,7 @@ struct Pybind11 {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 namespace PYBIND11_NAMESPACE {
 namespace detail {

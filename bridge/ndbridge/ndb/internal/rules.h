@@ -22,7 +22,7 @@
 #include "ndbridge/ndb/internal/signature.h"
 #include "ndbridge/ndb/internal/with_python.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -209,6 +209,6 @@ constexpr Annotation AnnotationOfHandle(bool is_callback) {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_RULES_H_

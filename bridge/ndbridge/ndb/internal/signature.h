@@ -12,7 +12,7 @@
 #include "ndbridge/ndb/internal/base.h"
 #include "ndbridge/ndb/internal/dtypes.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -123,6 +123,6 @@ class Signature {
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_SIGNATURE_H_

@@ -13,7 +13,7 @@
 #include "ndbridge/ndb/internal/arrays.h"
 #include "ndbridge/ndb/operands.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -239,6 +239,6 @@ Error WalkRuns(List<T...> /*elements*/,
 
 }  // namespace internal
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_WALKS_H_

@@ -9,7 +9,7 @@
 #include "ndbridge/c_api.h"
 #include "ndbridge/ndb/result.h"
 
-NDB_BEGIN_NAMESPACE
+NDBRIDGE_BEGIN_NAMESPACE
 
 namespace internal {
 
@@ -45,6 +45,6 @@ inline PyObject* Error::Raise() const {
   return nullptr;
 }
 
-NDB_END_NAMESPACE
+NDBRIDGE_END_NAMESPACE
 
 #endif  // NDBRIDGE_NDB_INTERNAL_WITH_PYTHON_H_

@@ -18,83 +18,87 @@
 // NOLINTBEGIN(readability-identifier-naming)
 
 enum {
-  NDB_SYS_PATH_SIZE = 4096,
-  NDB_SYS_VARIABLE_SIZE = 3 * 32768,
-  NDB_SYS_OUTPUT_SIZE = 65536,
+  NDBRIDGE_SYS_PATH_SIZE = 4096,
+  NDBRIDGE_SYS_VARIABLE_SIZE = 3 * 32768,
+  NDBRIDGE_SYS_OUTPUT_SIZE = 65536,
   // How long Python may take to answer, unless the host says otherwise.
-  NDB_SYS_LIMIT_MS = 120000,
+  NDBRIDGE_SYS_LIMIT_MS = 120000,
 };
 
 // The buffers of one attempt, which are too large for a small thread's stack.
-typedef struct ndb_sys_work {
-  char program[NDB_SYS_PATH_SIZE];
-  char variable[NDB_SYS_VARIABLE_SIZE];
+typedef struct ndbridge_sys_work {
+  char program[NDBRIDGE_SYS_PATH_SIZE];
+  char variable[NDBRIDGE_SYS_VARIABLE_SIZE];
   // The end of what the program wrote. Two NULs follow it.
-  char output[NDB_SYS_OUTPUT_SIZE + 2];
+  char output[NDBRIDGE_SYS_OUTPUT_SIZE + 2];
   size_t output_size;
-  char error[2 * NDB_SYS_PATH_SIZE];
-} ndb_sys_work;
+  char error[2 * NDBRIDGE_SYS_PATH_SIZE];
+} ndbridge_sys_work;
 
-typedef void (*ndb_sys_function)(void);
+typedef void (*ndbridge_sys_function)(void);
 
 // Writes the error, from the arguments of printf, and gives 0.
-#define NDB_SYS_FAIL(work, ...) \
+#define NDBRIDGE_SYS_FAIL(work, ...) \
   (snprintf((work)->error, sizeof((work)->error), __VA_ARGS__) > 0 && 0)
 
 // Returns how many more bytes fit in the output, which may lose its older half.
-static inline size_t ndb_sys_room(ndb_sys_work* work) {
-  if (work->output_size == NDB_SYS_OUTPUT_SIZE) {
+static inline size_t ndbridge_sys_room(ndbridge_sys_work* work) {
+  if (work->output_size == NDBRIDGE_SYS_OUTPUT_SIZE) {
     work->output_size /= 2;
     memcpy(work->output, work->output + work->output_size, work->output_size);
   }
-  return NDB_SYS_OUTPUT_SIZE - work->output_size;
+  return NDBRIDGE_SYS_OUTPUT_SIZE - work->output_size;
 }
 
 // ---- Each system defines the functions from here to the includes.
 
 // Returns the value of a variable, or "". The next call may overwrite it.
-static inline const char* ndb_sys_variable(ndb_sys_work* work,
-                                           const char* name);
+static inline const char* ndbridge_sys_variable(ndbridge_sys_work* work,
+                                                const char* name);
 
 // Whether `path` means the same from every working folder.
-static inline int ndb_sys_is_absolute(const char* path);
+static inline int ndbridge_sys_is_absolute(const char* path);
 
 // Whether `path` is a file that can be run.
-static inline int ndb_sys_is_program(const char* path);
+static inline int ndbridge_sys_is_program(const char* path);
 
 // Stores the path of the running program in `path`, or else "".
-static inline void ndb_sys_own_file(char path[NDB_SYS_PATH_SIZE]);
+static inline void ndbridge_sys_own_file(char path[NDBRIDGE_SYS_PATH_SIZE]);
 
-static inline long ndb_sys_process_id(void);
+static inline long ndbridge_sys_process_id(void);
 
 // A lock that all the binaries of this process share. Where the system cannot
 // give one, these do nothing.
-static inline intptr_t ndb_sys_lock(void);
-static inline void ndb_sys_unlock(intptr_t lock);
+static inline intptr_t ndbridge_sys_lock(void);
+static inline void ndbridge_sys_unlock(intptr_t lock);
 
 // Runs `arguments[0]` without a shell or any input, and keeps its output and
 // its errors. Returns 1 once it has ended, 0 if it was killed at the limit, and
 // the negative of the system's error code if it could not start.
-static inline int ndb_sys_run(ndb_sys_work* work, const char* const* arguments,
-                              int64_t limit_ms);
+static inline int ndbridge_sys_run(ndbridge_sys_work* work,
+                                   const char* const* arguments,
+                                   int64_t limit_ms);
 
 // Opens a library for good, or else returns NULL and writes the error. With
 // `global`, later libraries see its symbols.
-static inline void* ndb_sys_open(ndb_sys_work* work, const char* path,
-                                 int global);
+static inline void* ndbridge_sys_open(ndbridge_sys_work* work, const char* path,
+                                      int global);
 
 // Lets later libraries find those in `folder`, on a system that has a way.
-static inline void ndb_sys_add_folder(const char* folder);
+static inline void ndbridge_sys_add_folder(const char* folder);
 
 // Returns a function of `library`, or NULL. If `library` is NULL, it looks in
 // all those that the caller can see.
-static inline ndb_sys_function ndb_sys_find(void* library, const char* name);
+static inline ndbridge_sys_function ndbridge_sys_find(void* library,
+                                                      const char* name);
 
 // Keeps the library that has `function` loaded for good. `global` is as above.
-static inline void ndb_sys_keep(ndb_sys_function function, int global);
+static inline void ndbridge_sys_keep(ndbridge_sys_function function,
+                                     int global);
 
-// They also define NDB_SYS_SLASHES, NDB_SYS_LIST_SEPARATOR and NDB_SYS_EXE, and
-// the names of Python on PATH and in an environment, in order of preference.
+// They also define NDBRIDGE_SYS_SLASHES, NDBRIDGE_SYS_LIST_SEPARATOR and
+// NDBRIDGE_SYS_EXE, and the names of Python on PATH and in an environment, in
+// order of preference.
 #if NDBRIDGE_WINDOWS
 #include "ndbridge/platform/internal/windows/loading.h"
 #else
@@ -103,14 +107,15 @@ static inline void ndb_sys_keep(ndb_sys_function function, int global);
 
 // Looks in the folder that is the first `size` bytes of `folder` for one of
 // `names`, which end with NULL. Returns whether it set `program` to one.
-static inline int ndb_sys_look_in(ndb_sys_work* work, const char* folder,
-                                  size_t size, const char* const* names) {
+static inline int ndbridge_sys_look_in(ndbridge_sys_work* work,
+                                       const char* folder, size_t size,
+                                       const char* const* names) {
   for (; *names != NULL; ++names) {
-    for (int bare = NDB_SYS_EXE[0] == 0; bare < 2; ++bare) {
-      if (snprintf(work->program, NDB_SYS_PATH_SIZE, "%.*s%.*s%s%.*s",
-                   (int)size, folder, size != 0, NDB_SYS_SLASHES, *names,
-                   bare ? 0 : 4, NDB_SYS_EXE) < NDB_SYS_PATH_SIZE &&
-          ndb_sys_is_program(work->program)) {
+    for (int bare = NDBRIDGE_SYS_EXE[0] == 0; bare < 2; ++bare) {
+      if (snprintf(work->program, NDBRIDGE_SYS_PATH_SIZE, "%.*s%.*s%s%.*s",
+                   (int)size, folder, size != 0, NDBRIDGE_SYS_SLASHES, *names,
+                   bare ? 0 : 4, NDBRIDGE_SYS_EXE) < NDBRIDGE_SYS_PATH_SIZE &&
+          ndbridge_sys_is_program(work->program)) {
         return 1;
       }
     }
@@ -120,14 +125,14 @@ static inline int ndb_sys_look_in(ndb_sys_work* work, const char* folder,
 
 // The same for each folder on PATH. A relative one is skipped, because it
 // depends on the working folder, where anybody's file may be.
-static inline int ndb_sys_look_on_path(ndb_sys_work* work,
-                                       const char* const* names) {
-  const char* rest = ndb_sys_variable(work, "PATH");
+static inline int ndbridge_sys_look_on_path(ndbridge_sys_work* work,
+                                            const char* const* names) {
+  const char* rest = ndbridge_sys_variable(work, "PATH");
   while (*rest != 0) {
-    const size_t size = strcspn(rest, NDB_SYS_LIST_SEPARATOR);
+    const size_t size = strcspn(rest, NDBRIDGE_SYS_LIST_SEPARATOR);
     const size_t quoted = size > 1 && rest[0] == '"' && rest[size - 1] == '"';
-    if (ndb_sys_is_absolute(rest + quoted) &&
-        ndb_sys_look_in(work, rest + quoted, size - 2 * quoted, names)) {
+    if (ndbridge_sys_is_absolute(rest + quoted) &&
+        ndbridge_sys_look_in(work, rest + quoted, size - 2 * quoted, names)) {
       return 1;
     }
     rest += size + (rest[size] != 0);
@@ -136,12 +141,13 @@ static inline int ndb_sys_look_on_path(ndb_sys_work* work,
 }
 
 // Sets `program` from the option `python`, or returns 0 and writes the error.
-static inline int ndb_sys_find_python(ndb_sys_work* work, const char* python) {
+static inline int ndbridge_sys_find_python(ndbridge_sys_work* work,
+                                           const char* python) {
   const char* const names[] = {python, NULL};
-  const int is_path = strpbrk(python, NDB_SYS_SLASHES) != NULL;
-  return (is_path ? ndb_sys_look_in(work, "", 0, names)
-                  : ndb_sys_look_on_path(work, names)) ||
-         NDB_SYS_FAIL(
+  const int is_path = strpbrk(python, NDBRIDGE_SYS_SLASHES) != NULL;
+  return (is_path ? ndbridge_sys_look_in(work, "", 0, names)
+                  : ndbridge_sys_look_on_path(work, names)) ||
+         NDBRIDGE_SYS_FAIL(
              work,
              "there is no program '%.4000s'%s; set the option `python` "
              "to the path of a Python",
@@ -149,7 +155,7 @@ static inline int ndb_sys_find_python(ndb_sys_work* work, const char* python) {
 }
 
 // Python code that defines `answer`. That takes texts, and ends the process.
-#define NDB_SYS_DEFINE_ANSWER                                                 \
+#define NDBRIDGE_SYS_DEFINE_ANSWER                                            \
   "import os,sys\n"                                                           \
   "def answer(*a):\n"                                                         \
   " os.write(1,os.fsencode('\\0'.join(['','ndbridge',*a,'',''])));os._exit(0" \
@@ -159,16 +165,16 @@ static inline int ndb_sys_find_python(ndb_sys_work* work, const char* python) {
 // must give Python code that calls `answer`. Returns the texts, each of which
 // ends with a NUL, and the last of which is empty. Otherwise it returns NULL
 // and writes the error.
-static inline const char* ndb_sys_ask(ndb_sys_work* work,
-                                      const char** arguments,
-                                      int64_t limit_ms) {
+static inline const char* ndbridge_sys_ask(ndbridge_sys_work* work,
+                                           const char** arguments,
+                                           int64_t limit_ms) {
   // Whatever else Python and its site's code print comes before this mark.
   static const char mark[] = "\0ndbridge";
   arguments[0] = work->program;
   // It keeps the working folder off the module path, and came with 3.11.
   arguments[1] = "-P";
   work->output_size = 0;
-  const int ended = ndb_sys_run(work, arguments, limit_ms);
+  const int ended = ndbridge_sys_run(work, arguments, limit_ms);
   size_t size = work->output_size;
   work->output[size] = work->output[size + 1] = 0;
   for (size_t i = 0; ended == 1 && i + sizeof mark < size; ++i) {
