@@ -73,9 +73,12 @@ def cython_declarations(header: str) -> Iterator[str]:
         yield f"ctypedef struct {name}:"
         for group in body.split("// ----"):
             title, members = group.split("\n", 1)
+            if "Internal" in title:
+                continue
+            needs_gil = re.search("needs? the GIL", title) is not None
             for member in members.split(";")[:-1]:
                 text = " ".join(member.split()).replace("( ", "(")
-                yield f"    {cython_member(text, 'need the GIL' in title)}"
+                yield f"    {cython_member(text, needs_gil)}"
 
 
 def files() -> dict[Path, str]:

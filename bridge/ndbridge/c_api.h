@@ -611,14 +611,14 @@ typedef struct ndb_operand {
 } ndb_operand;
 
 // One parameter of an operator: an array, or a scalar.
-typedef struct ndb_parameter {
+typedef struct ndb_operator_parameter {
   // For an array, what `kernel_new` takes as its `needs` and its `flags`.
   const ndb_require* require;
   uint32_t flags;
   // Zero for an array. For a scalar it is NDB_BOOL, NDB_FLOAT64, or an integer
   // dtype of 8 bits or more, which limits the values that it accepts.
   int32_t scalar;
-} ndb_parameter;
+} ndb_operator_parameter;
 
 // The value of a scalar. A bool or an integer is in `integer`, and a float is
 // in `real`.
@@ -651,7 +651,7 @@ typedef struct ndb_operator_spec {
   // Such as "x[... d], w[d], eps=1e-6 -> out[... d]".
   const char* signature;
   // One item for each of the `count` names in the signature.
-  const ndb_parameter* parameters;
+  const ndb_operator_parameter* parameters;
   size_t count;
   // Computes the outputs on the CPU, and returns NULL or an error from this
   // table. Several threads may call it at once, without the GIL.
@@ -1194,7 +1194,7 @@ typedef struct ndb_api {
   // `byte_offset`, or 0 for memory that the CPU can read. Any thread.
   uint64_t (*handle_offset)(const ndb_tensor* tensor);
 
-  // ---- For binding layers that pass a user's own tensor classes. These may be
+  // ---- Internal to ndb.h, for a user's own tensor classes. These may be
   // called on any thread.
 
   // Returns whether `address` lies in the memory that the tensor spans.
@@ -1219,12 +1219,15 @@ typedef struct ndb_api {
   // when it next runs Python code. On any other, `sys.unraisablehook` gets it.
   void (*report_lost_write)(uint64_t thread);
 
-  // ---- These two need the GIL.
+  // ---- Internal to ndb.h. This one needs the GIL.
 
   // Makes a tensor of the same elements that also keeps `parent` alive, unless
   // ndbridge allocated or imported the memory, and so holds it already.
   ndb_error* (*keep_alive)(const ndb_tensor* tensor, PyObject* parent,
                            ndb_tensor** result);
+
+  // ---- Garbage collection. This one needs the GIL.
+
   // For `tp_traverse`. If this is the callback's only reference, returns
   // `visit(callable, argument)`. Otherwise returns 0.
   int (*callback_traverse)(const ndb_callback* callback,
@@ -1256,7 +1259,7 @@ typedef struct ndb_api {
   ndb_error* (*operator_from_python)(PyObject* object,
                                      const ndb_operator** result);
 
-  // ---- For a binding layer. It needs the GIL.
+  // ---- Internal to ndb.h. This one needs the GIL.
 
   // Returns 1 if a function may return its argument `object` in place of what
   // `to_numpy` makes of `tensor` with NDB_EXPORT_KEEP_ALL, because the tensor
@@ -1275,7 +1278,7 @@ typedef struct ndb_api {
   // that it can, and never changes `matrix`. Duplicate entries are summed, and
   // elements after the last entry are ignored. A malformed matrix is an
   // NDB_VALUE_ERROR, and too small an index type an NDB_OVERFLOW_ERROR.
-  ndb_error* (*sparse_conform)(const ndb_sparse* matrix,
+  ndb_error* (*conform_sparse)(const ndb_sparse* matrix,
                                const ndb_sparse_require* require,
                                ndb_sparse* result);
 

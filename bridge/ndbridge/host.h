@@ -203,7 +203,7 @@ typedef struct ndb_host_parameter {
   // For a tensor: NULL, or what the function needs of it.
   const ndb_require* require;
   // NULL, or the default, which has no object in it.
-  const ndb_value* fallback;
+  const ndb_value* default_value;
 } ndb_host_parameter;
 
 // Describes a function of yours that scripts can call.
@@ -227,7 +227,7 @@ typedef struct ndb_host_function {
 } ndb_host_function;
 
 // The state of some workers at one moment.
-typedef struct ndb_health {
+typedef struct ndb_worker_health {
   size_t struct_size;
   int64_t size;      // The workers that there should be.
   int64_t ready;     // Those that have a process which has started.
@@ -238,7 +238,7 @@ typedef struct ndb_health {
   int64_t replaced;  // Those that reached `max_calls` or `max_memory`.
   // NULL, or why the last process failed. You must free it.
   ndb_error* last_failure;
-} ndb_health;
+} ndb_worker_health;
 
 // The table of functions. It is constant, and is never freed. An entry that has
 // a `result` stores a new handle or value there, which you must pass to
@@ -339,8 +339,9 @@ typedef struct ndb_host_api {
   ndb_error* (*object_from_error)(const ndb_error* error, ndb_handle** result);
   // Adds a reference to a PyObject. It needs the GIL.
   ndb_error* (*object_from_python)(PyObject* object, ndb_handle** result);
-  // Returns a borrowed reference, or NULL for an object in a worker.
-  PyObject* (*object_to_python)(const ndb_handle* object);
+  // Returns a reference that is borrowed from `object`, or NULL for an object
+  // in a worker. It sets no Python exception.
+  PyObject* (*python_object)(const ndb_handle* object);
   int32_t (*object_is_none)(const ndb_handle* object);
   // Does an ndb_object_op. `name` is NULL for an operation that has none.
   // Unless the operation says otherwise, it gives an object, or None if it
@@ -387,7 +388,7 @@ typedef struct ndb_host_api {
                           ndb_handle** result);
   // Returns the system's ID of one worker's process, or 0 while it has none.
   int64_t (*process_id)(const ndb_handle* worker);
-  ndb_error* (*health)(const ndb_handle* workers, ndb_health* health);
+  ndb_error* (*health)(const ndb_handle* workers, ndb_worker_health* health);
   // Starts or ends workers until there are `size`. No call is lost.
   ndb_error* (*resize)(ndb_handle* workers, int32_t size,
                        const ndb_call_options* options);

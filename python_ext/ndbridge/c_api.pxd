@@ -291,7 +291,7 @@ cdef extern from "ndbridge/c_api.h":
         ndb_tensor* tensor
         int64_t batch_rank
         void* reserved
-    ctypedef struct ndb_parameter:
+    ctypedef struct ndb_operator_parameter:
         const ndb_require* require
         uint32_t flags
         int32_t scalar
@@ -310,7 +310,7 @@ cdef extern from "ndbridge/c_api.h":
         const char* name
         const char* doc
         const char* signature
-        const ndb_parameter* parameters
+        const ndb_operator_parameter* parameters
         size_t count
         ndb_error* (*run)(void* context, const ndb_operator_call* call) noexcept nogil
         ndb_error* (*run_cuda)(void* context, const ndb_operator_call* call) noexcept nogil
@@ -444,19 +444,12 @@ cdef extern from "ndbridge/c_api.h":
         ndb_error* (*pin)(const ndb_tensor* tensor, ndb_tensor** result) noexcept nogil
         void (*drain_cuda_releases)() noexcept nogil
         uint64_t (*handle_offset)(const ndb_tensor* tensor) noexcept nogil
-        int32_t (*contains)(const ndb_tensor* tensor, const void* address) noexcept nogil
-        int32_t (*may_write)(const ndb_tensor* tensor) noexcept nogil
-        ndb_error* (*replace_borrowed)(const ndb_tensor* tensor, const ndb_tensor* lender, ndb_tensor** result) noexcept nogil
-        ndb_error* (*check_adopted)(const ndb_tensor* tensor, const void* pointers, size_t size, int32_t keeps_scale) noexcept nogil
-        void (*report_lost_write)(uint64_t thread) noexcept nogil
-        ndb_error* (*keep_alive)(const ndb_tensor* tensor, object parent, ndb_tensor** result) noexcept
         int (*callback_traverse)(const ndb_callback* callback, int (*visit)(object callable, void* argument), void* argument) noexcept
         ndb_error* (*operator_new)(const ndb_operator_spec* spec, const ndb_operator** result) noexcept nogil
         ndb_error* (*operator_run)(const ndb_operator* op, const ndb_view* const* views, size_t count, const ndb_scalar* scalars, uintptr_t stream) noexcept nogil
         object (*operator_to_python)(const ndb_operator* op)
         ndb_error* (*operator_from_python)(object obj, const ndb_operator** result) noexcept
-        int32_t (*is_unchanged)(const ndb_tensor* tensor, PyObject* obj) noexcept nogil
-        ndb_error* (*sparse_conform)(const ndb_sparse* matrix, const ndb_sparse_require* require, ndb_sparse* result) noexcept nogil
+        ndb_error* (*conform_sparse)(const ndb_sparse* matrix, const ndb_sparse_require* require, ndb_sparse* result) noexcept nogil
         ndb_error* (*sparse_from_python)(object obj, const ndb_sparse_require* require, ndb_sparse* result) noexcept
         object (*sparse_to_python)(const ndb_sparse* matrix, object like)
         ndb_error* (*record_dtype)(const ndb_field* fields, size_t count, size_t size, int32_t* dtype) noexcept nogil

@@ -120,10 +120,10 @@ AT(ndb_executor, context, 8);
 AT(ndb_executor, schedule, 16);
 AT(ndb_executor, release, 24);
 
-SIZE(ndb_parameter, 16);
-AT(ndb_parameter, require, 0);
-AT(ndb_parameter, flags, 8);
-AT(ndb_parameter, scalar, 12);
+SIZE(ndb_operator_parameter, 16);
+AT(ndb_operator_parameter, require, 0);
+AT(ndb_operator_parameter, flags, 8);
+AT(ndb_operator_parameter, scalar, 12);
 
 SIZE(ndb_scalar, 16);
 AT(ndb_scalar, integer, 0);
@@ -294,7 +294,7 @@ AT(ndb_api, operator_run, 792);
 AT(ndb_api, operator_to_python, 800);
 AT(ndb_api, operator_from_python, 808);
 AT(ndb_api, is_unchanged, 816);
-AT(ndb_api, sparse_conform, 824);
+AT(ndb_api, conform_sparse, 824);
 AT(ndb_api, sparse_from_python, 832);
 AT(ndb_api, sparse_to_python, 840);
 AT(ndb_api, record_dtype, 848);

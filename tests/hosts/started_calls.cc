@@ -40,7 +40,7 @@ TEST(Host, StartsMoreCallsThanItHasThreads) {
   std::vector<PendingCall> calls;
   calls.reserve(kCalls);
   for (int i = 0; i < kCalls; ++i)
-    calls.push_back(Must(meet.Start({i, kCalls}, {.on_done = on_done})));
+    calls.push_back(Must(meet.Start({i, kCalls}, on_done)));
   for (int i = 0; i < kCalls; ++i) EXPECT_EQ(As<int64_t>(calls[i].Await()), i);
   EXPECT_EQ(sum, kCalls * (kCalls - 1) / 2);
 
@@ -85,7 +85,7 @@ TEST(Host, StopsAStartedCallInEveryState) {
               FailsWith("goes on in the background"));
   Must(Startable("unblock")());
   const Function wait_at = Startable("wait_at");
-  EXPECT_THAT(Must(wait_at.Start({"never"}, {Within(20).deadline})).Await(),
+  EXPECT_THAT(Must(wait_at.Start({"never"}, Within(20).deadline)).Await(),
               IsLate());
 
   // These fill the threads, and one more for the thread that awaits.
@@ -105,8 +105,7 @@ TEST(Host, StopsAStartedCallInEveryState) {
   ASSERT_TRUE(Eventually([&] { return held >= internal::kThreadsOfLane; }));
   const Value source = "notes.append('ran')";
   const PendingCall queued = Must(run.Start({source}));
-  EXPECT_THAT(Must(run.Start({source}, {Within(20).deadline})).Await(),
-              IsLate());
+  EXPECT_THAT(Must(run.Start({source}, Within(20).deadline)).Await(), IsLate());
   cancel(queued, "").IgnoreError();
   // A call is not left behind inside a host function.
   calls[0].Cancel();
@@ -123,7 +122,7 @@ TEST(Host, ShutdownFinishesEveryStartedCall) {
   const Function plain = Startable("plain");
   const Function sleep = Must(Function::FromModule("asyncio", "sleep"));
   std::atomic<int> finished = 0;
-  const StartOptions count = {.on_done = [&](const auto&) { ++finished; }};
+  const auto count = [&](const auto&) { ++finished; };
   const PendingCall begun = Must(sleep.Start({0.2, 7}, count));
   Must(Must(Startable("echo").Start({0})).Await());
   for (int i = 0; i < 200; ++i)
@@ -138,7 +137,7 @@ TEST(Host, ShutsDownWhenAStartedCallIsDone) {
   Interpreter python = StartWithPackage();
   const auto end = [&](const auto&) { EXPECT_THAT(python.Shutdown(), IsOk()); };
   const Function echo = Startable("echo");
-  EXPECT_EQ(As<int64_t>(Must(echo.Start({1}, {.on_done = end})).Await()), 1);
+  EXPECT_EQ(As<int64_t>(Must(echo.Start({1}, end)).Await()), 1);
   EXPECT_THAT(echo(1), FailsWith("shut down"));
 }
 

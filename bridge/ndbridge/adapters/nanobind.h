@@ -41,8 +41,7 @@ T ValueOrThrow(absl::StatusOr<T> result) {
 
 // Pass the result to `class_`, for a class with these Callback members:
 //
-//   nanobind::class_<Hook>(m, "Hook",
-//   ndbridge::HoldsCallbacks<&Hook::callback>())
+//   nanobind::class_<Hook>(m, "Hook", HoldsCallbacks<&Hook::callback>())
 //
 // Python can then collect a cycle through a callable that refers to the object,
 // and sets the members to null when it does. The Python object must be the only

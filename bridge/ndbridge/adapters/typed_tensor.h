@@ -82,7 +82,7 @@ using Rank = decltype(internal::AnyLengths(std::make_index_sequence<kRank>()));
 //
 // Like a Tensor, it keeps its memory alive, and may be copied and destroyed on
 // any thread. Once moved from, it may only be assigned to or destroyed.
-template <class T, class Lengths, Order kOrder = Order::kAny>
+template <class T, class Lengths = AnyShape, Order kOrder = Order::kAny>
 class TypedTensor : public internal::AccessorFor<T, Lengths> {
   using Base = internal::AccessorFor<T, Lengths>;
 

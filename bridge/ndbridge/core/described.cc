@@ -239,8 +239,8 @@ absl::StatusOr<DType> RecordOfC(absl::Span<const ndb_field> fields,
       if (c.name == nullptr || c.rank < 0 || (c.rank > 0 && c.shape == nullptr))
         return ValueError("field ", own.size(), " lacks its name or its shape");
       own.push_back({c.name,
-                     DTypeNumbered(c.dtype),
                      c.offset,
+                     DTypeNumbered(c.dtype),
                      {c.shape, static_cast<size_t>(c.rank)}});
     }
     return MakeRecord(own, static_cast<int64_t>(size));

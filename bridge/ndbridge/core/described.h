@@ -29,8 +29,8 @@ namespace ndbridge::inline v1 {
 // One field of a record. It borrows its name and its shape.
 struct RecordField {
   std::string_view name;
-  DType dtype;
   int64_t offset;  // In bytes, from the start of the record.
+  DType dtype;
   absl::Span<const int64_t> shape = {};  // Of a sub-array, which is in C order.
 };
 

@@ -33,9 +33,9 @@ absl::StatusOr<Tensor> FromDLPack(DLManagedTensor* managed);
 // once. The deleter may run on any thread, and never takes the GIL.
 //
 // Fails with InvalidArgument for strings, resources and a tensor that has a
-// scale (see Stored), and with the event's
-// error. Strides that are not a whole number of elements would need a copy, so
-// they fail with FailedPrecondition (see RequiredCopyReason).
+// scale (see Stored), and with the event's error. Strides that are not a whole
+// number of elements would need a copy, so they fail with FailedPrecondition
+// (see RequiredCopyReason).
 absl::StatusOr<DLManagedTensorVersioned*> ToDLPack(Tensor tensor);
 
 // Like ToDLPack, but returns the legacy struct. That struct has no flags, so

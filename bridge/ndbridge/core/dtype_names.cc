@@ -128,7 +128,7 @@ class NameReader {
         return Unknown();
       }
       NDBRIDGE_ASSIGN_OR_RETURN(const DType dtype, ReadType(depth));
-      fields.push_back({names.back(), dtype, 0, shapes.back()});
+      fields.push_back({names.back(), 0, dtype, shapes.back()});
       if (!Take('@')) continue;
       if (!ReadNumber(fields.back().offset)) return Unknown();
       ++offsets;

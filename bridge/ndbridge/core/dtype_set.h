@@ -11,6 +11,10 @@
 
 namespace ndbridge::inline v1 {
 
+namespace internal {
+struct DTypeSetAccess;
+}  // namespace internal
+
 // A set of dtypes, written as `{DType::kFloat32, DType::kFloat64}`. It is a
 // plain value, safe on any thread. It holds only enumerators of DType: a call
 // refuses a set that was given the dtype of a record or a time.
@@ -27,18 +31,11 @@ class DTypeSet {
   }
   constexpr bool empty() const { return bits_ == 0; }
 
-  // For ndbridge's own use: the set as one bit for each number of a DType.
-  constexpr uint64_t bits() const { return bits_; }
-  constexpr bool valid() const { return bits_ >> internal::kDTypeCount == 0; }
-  static constexpr DTypeSet OfBits(uint64_t bits) {
-    DTypeSet set;
-    set.bits_ = bits;
-    return set;
-  }
-
   friend constexpr bool operator==(DTypeSet, DTypeSet) = default;
 
  private:
+  friend struct internal::DTypeSetAccess;
+
   static_assert(internal::kDTypeCount < 64, "the C table's sets need a word");
 
   static constexpr uint64_t BitOf(DType dtype) {
@@ -49,6 +46,24 @@ class DTypeSet {
 
   uint64_t bits_ = 0;
 };
+
+namespace internal {
+
+// A set as one bit for each number of a DType.
+struct DTypeSetAccess {
+  static constexpr uint64_t Bits(DTypeSet set) { return set.bits_; }
+  static constexpr DTypeSet OfBits(uint64_t bits) {
+    DTypeSet set;
+    set.bits_ = bits;
+    return set;
+  }
+  // Whether it was given only enumerators of DType.
+  static constexpr bool IsValid(DTypeSet set) {
+    return set.bits_ >> kDTypeCount == 0;
+  }
+};
+
+}  // namespace internal
 
 }  // namespace ndbridge::inline v1
 

@@ -42,15 +42,6 @@ enum class OutputStream : uint8_t { kStdout, kStderr };
 using OutputFunction =
     std::function<void(OutputStream stream, std::string_view text)>;
 
-// Options of Function::Start. This is a plain value.
-struct StartOptions {
-  // By default there is no deadline.
-  CallOptions::Clock::time_point deadline = CallOptions().deadline;
-  // If set, this is called once with the call's result, without the GIL, on a
-  // thread of ndbridge's. It may start other calls, or wait for them.
-  std::function<void(const absl::StatusOr<Value>& result)> on_done = {};
-};
-
 // A shared reference to a call that has been started. Any thread may copy, use
 // or destroy it. Destroying it leaves the call running.
 class PendingCall {
@@ -92,6 +83,8 @@ class PendingCall {
 // print status.message(), because streaming the status itself also prints its
 // binary payloads.
 class Function {
+  using Deadline = CallOptions::Clock::time_point;
+
  public:
   // Imports `module`, and returns its callable `name`. `name` may be a dotted
   // path, such as "model.predict".
@@ -123,10 +116,21 @@ class Function {
                                  const CallOptions& options) const;
 
   // Starts the call, and returns without waiting for it. The call holds its
-  // arguments and this Function until it ends. If Start itself fails, as when
-  // the queue is full, `on_done` is not called.
-  absl::StatusOr<PendingCall> Start(absl::Span<const Value> arguments,
-                                    StartOptions options = {}) const;
+  // arguments and this Function until it ends. Fails at once with
+  // ResourceExhausted if the queue is full.
+  absl::StatusOr<PendingCall> Start(
+      absl::Span<const Value> arguments,
+      Deadline deadline = (Deadline::max)()) const {
+    return Start(arguments, nullptr, deadline);
+  }
+
+  // The same, and unless Start fails or `on_done` is empty, a thread of
+  // ndbridge's calls `on_done` once with the result, without the GIL. That may
+  // start other calls, or wait for them.
+  absl::StatusOr<PendingCall> Start(
+      absl::Span<const Value> arguments,
+      std::function<void(const absl::StatusOr<Value>& result)> on_done,
+      Deadline deadline = (Deadline::max)()) const;
 
   // Converts each argument to a Value, and passes them to Call.
   template <class... Arguments>

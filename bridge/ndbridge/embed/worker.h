@@ -226,16 +226,11 @@ class WorkerPool {
   }
   void Resume() { all_.Resume(); }
 
-  // The number of workers that there should be.
-  int size() const;
-
   // The individual workers, which the pool owns, and which stay valid for as
   // long as it lives. An Object lives in one process, so choose one of these
   // workers to make it. While Resize has removed a worker, its calls fail with
   // FailedPrecondition.
-  absl::Span<const Worker> workers() const {
-    return absl::MakeConstSpan(each_).first(static_cast<size_t>(size()));
-  }
+  absl::Span<const Worker> workers() const;
   // One of those. Fails with InvalidArgument if the pool has no such worker.
   absl::StatusOr<const Worker*> worker(int index) const;
 

@@ -77,7 +77,7 @@ NDBRIDGE_HIDDEN int32_t DescribedDType() {
 // The dtype of any element type, including those that have no constant one: a
 // struct with NDB_RECORD, a duration or a system_clock's time_point of
 // <chrono>, and a std::array of char. For those, before Import has been called,
-// the result is one that every call refuses.
+// the result is one that every call refuses. Any thread may call it.
 template <class T>
 constexpr int32_t DTypeOf() {
   if constexpr (internal::CheckedDType<T>() == internal::kDescribedDType) {

@@ -1,12 +1,10 @@
 // Operators are kernels with a name, which also run inside torch.compile,
 // jax.jit and tf.function. docs/operators.md introduces them.
 //
-//   ndb::Error RmsNorm(In<Floats> x, In<Floats> w, double eps, Out<Floats>
-//   out);
+//   ndb::Error Norm(In<Floats> x, In<Floats> w, double eps, Out<Floats> out);
 //
 //   NDB_MODULE(norms, m) {
-//     m.Operator("rms_norm", "x[... d], w[d], eps=1e-6 -> out[... d]",
-//     RmsNorm);
+//     m.Operator("rms_norm", "x[... d], w[d], eps=1e-6 -> out[... d]", Norm);
 //   }
 //
 // Like ndb.h, this header links no library, and works without exceptions and
@@ -254,7 +252,7 @@ NDBRIDGE_END_NAMESPACE
 
 // Defines the extension module `name`, which holds only operators. The block
 // that follows adds them to the ndb::Module `variable`, when Python imports the
-// module.
+// module. The import fails as AddOperators does, or if the block throws.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define NDB_MODULE(name, variable)                                     \
   NDBRIDGE_COLD static void NdbDefine_##name(::ndb::Module& variable); \

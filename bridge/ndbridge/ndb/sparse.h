@@ -40,7 +40,7 @@ class SparseMatrix {
 
  public:
   // Checks three tensors, and converts them as an import would. It may be
-  // called on any thread, and fails as `sparse_conform` in c_api.h does.
+  // called on any thread, and fails as `conform_sparse` in c_api.h does.
   static Result<SparseMatrix> Make(int64_t rows, int64_t columns,
                                    const Tensor& indptr, const Tensor& indices,
                                    const Tensor& values) {
@@ -49,7 +49,7 @@ class SparseMatrix {
     const ndb_sparse parts = {
         sizeof parts,  rows,         columns, indptr.get(),
         indices.get(), values.get(), kFormat, 0};
-    return FromEntry(values.api(), &ndb_api::sparse_conform, &parts,
+    return FromEntry(values.api(), &ndb_api::conform_sparse, &parts,
                      NDB_COPY_IF_NEEDED, /*casts=*/true);
   }
 

@@ -64,12 +64,13 @@ absl::StatusOr<WorkerPool> WorkerPool::Start(int size,
   });
 }
 
-int WorkerPool::size() const {
-  return all_.pool_ != nullptr ? all_.pool_->size() : 0;
+absl::Span<const Worker> WorkerPool::workers() const {
+  const int count = all_.pool_ != nullptr ? all_.pool_->size() : 0;
+  return {each_.data(), static_cast<size_t>(count)};
 }
 
 absl::StatusOr<const Worker*> WorkerPool::worker(int index) const {
-  const int count = size();
+  const auto count = std::ssize(workers());
   if (index >= 0 && index < count) return &each_[index];
   return internal::CatchNoMemory([&] {
     return internal::ValueError("a pool of ", count, " has no worker ", index);

@@ -32,8 +32,9 @@ class Operators : public TableTest {
  protected:
   // `kinds` has a letter for each parameter: an array, one that is written, one
   // of bools, or a scalar that is a float, an int8 or a bool.
-  std::vector<ndb_parameter> ParametersOf(const std::string& kinds) const {
-    std::vector<ndb_parameter> parameters;
+  std::vector<ndb_operator_parameter> ParametersOf(
+      const std::string& kinds) const {
+    std::vector<ndb_operator_parameter> parameters;
     for (const char kind : kinds) {
       parameters.push_back({.require = kind == 'w'   ? &written_
                                        : kind == '?' ? &bools_
@@ -48,8 +49,9 @@ class Operators : public TableTest {
 
   std::string Define(const char* signature, const std::string& kinds,
                      const std::string& vjp_kinds = "") {
-    const std::vector<ndb_parameter> own = ParametersOf(kinds);
-    const std::vector<ndb_parameter> gradients = ParametersOf(vjp_kinds);
+    const std::vector<ndb_operator_parameter> own = ParametersOf(kinds);
+    const std::vector<ndb_operator_parameter> gradients =
+        ParametersOf(vjp_kinds);
     const ndb_operator_spec vjp = {.struct_size = sizeof vjp,
                                    .parameters = gradients.data(),
                                    .count = gradients.size(),

@@ -121,7 +121,7 @@ TEST_F(RecordsTest, ThreadsAgreeOnEachDType) {
     threads.emplace_back([&own] {
       for (int i = 0; i < 2000; ++i) {
         own.push_back(
-            Must(RecordDType({{std::to_string(i), DType::kInt8, 0}}, 1)));
+            Must(RecordDType({{std::to_string(i), 0, DType::kInt8}}, 1)));
       }
     });
   }

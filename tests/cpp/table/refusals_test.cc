@@ -285,12 +285,13 @@ def draw():
                                      sometimes(2) * NDB_DTYPE_BIT(NDB_FLOAT32),
                            .min_rank = sometimes(3),
                            .max_rank = sometimes(4)};
-    Require require = {.order = static_cast<Order>(c.order),
-                       .alignment = c.alignment,
-                       .writable = c.writable != 0,
-                       .copy = Copy::kNever,
-                       .dtypes = DTypeSet::OfBits(c.dtypes >> 1),
-                       .min_rank = c.min_rank};
+    Require require = {
+        .order = static_cast<Order>(c.order),
+        .alignment = c.alignment,
+        .writable = c.writable != 0,
+        .copy = Copy::kNever,
+        .dtypes = internal::DTypeSetAccess::OfBits(c.dtypes >> 1),
+        .min_rank = c.min_rank};
     if (c.max_rank != 0) require.max_rank = c.max_rank;
     if (c.dtype != 0) require.dtype = DType::kFloat32;
     if (rank > 0) require.shape = absl::MakeSpan(lengths, rank);

@@ -45,7 +45,7 @@ TEST_F(SparseTest, TheTableSortsSumsAndTransposes) {
   const ndb_sparse_require require = {.struct_size = sizeof require,
                                       .format = NDB_CSC,
                                       .index_dtype = NDB_INT16};
-  ASSERT_EQ(Said(api.sparse_conform(&matrix_, &require, &result_)), "");
+  ASSERT_EQ(Said(api.conform_sparse(&matrix_, &require, &result_)), "");
   const ndb::Tensor indices(&api, result_.indices);
   EXPECT_EQ(indices.view().dtype, NDB_INT16);
   EXPECT_THAT(ElementsOf<int>(indices), testing::ElementsAre(0, 1, 0));
@@ -59,16 +59,16 @@ TEST_F(SparseTest, TheTableSortsSumsAndTransposes) {
 TEST_F(SparseTest, TheTableRefusesBadArguments) {
   const auto said = [&](ndb_sparse_require require) {
     require.struct_size = sizeof require;
-    return Said(api.sparse_conform(&matrix_, &require, &result_));
+    return Said(api.conform_sparse(&matrix_, &require, &result_));
   };
   EXPECT_THAT(said({.format = 3}), HasSubstr("NDB_CSR"));
   EXPECT_THAT(said({.index_dtype = NDB_UINT32}), HasSubstr("index dtype"));
   EXPECT_THAT(said({.copy = NDB_COPY_NEVER}), HasSubstr("unsorted"));
   EXPECT_THAT(said({.dtype = NDB_FLOAT64, .same_dtype = 1}),
               HasSubstr("float64 is required"));
-  EXPECT_THAT(Said(api.sparse_conform(nullptr, nullptr, &result_)),
+  EXPECT_THAT(Said(api.conform_sparse(nullptr, nullptr, &result_)),
               HasSubstr("NULL"));
-  EXPECT_THAT(Said(api.sparse_conform(&matrix_, nullptr, nullptr)),
+  EXPECT_THAT(Said(api.conform_sparse(&matrix_, nullptr, nullptr)),
               HasSubstr("NULL"));
   EXPECT_THAT(Said(api.sparse_from_python(nullptr, nullptr, &result_)),
               HasSubstr("null"));

@@ -56,7 +56,7 @@ TEST(Driven, IsChangedUnderLoad) {
         check(result, value, cancels);
         ++finished;
       };
-      const auto call = function.Start({input}, {.on_done = on_done});
+      const auto call = function.Start({input}, on_done);
       if (is_drained(call.status())) continue;
       ASSERT_THAT(call, IsOk());
       ++started;

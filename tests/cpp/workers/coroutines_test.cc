@@ -74,7 +74,7 @@ TEST(Coroutines, StopAtTheirLimits) {
     EXPECT_THAT(late, HasCode(StatusCode::kDeadlineExceeded, "deadline"));
     return ::testing::Value(late, FailsWith("in wait_at"));
   }));
-  EXPECT_THAT(Must(wait_at.Start({"never"}, {Soon(20).deadline})).Await(),
+  EXPECT_THAT(Must(wait_at.Start({"never"}, Soon(20).deadline)).Await(),
               HasCode(StatusCode::kDeadlineExceeded, "deadline"));
 
   const PendingCall spinning = Must(Aside(worker, "spin").Start({}));

@@ -65,7 +65,7 @@ TEST(Pending, ReplacementResizeAndShutdownWaitForThem) {
   EXPECT_EQ(first.health().running, 4);
   EXPECT_EQ(first.health().queued, 1);
   auto shrunk = std::async(std::launch::async, [&] { return pool.Resize(1); });
-  ASSERT_TRUE(Eventually([&] { return pool.size() == 1; }));
+  ASSERT_TRUE(Eventually([&] { return pool.health().size == 1; }));
   gates[0].Open();
   EXPECT_THAT(shrunk.get(), IsOk());
   EXPECT_THAT(Ended(removed), IsOk());
@@ -103,7 +103,7 @@ VERSION = )",
   EXPECT_EQ(As<int64_t>(Ended(old)), 1);
 
   const Tuple never = {scratch.Path("never")};
-  EXPECT_THAT(Ended(Begin(version, never, {.deadline = Soon(50).deadline})),
+  EXPECT_THAT(Ended(Begin(version, never, Soon(50).deadline)),
               HasCode(StatusCode::kDeadlineExceeded, "deadline"));
   const PendingCall lost = Begin(version, never);
   AwaitTurnOf(worker);

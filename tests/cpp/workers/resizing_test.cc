@@ -92,10 +92,10 @@ def version(): return )",
   const Worker* const first = Must(pool.worker(0));
   scratch.Write("full", "");
   EXPECT_THAT(pool.Resize(2), FailsWith("no room"));
-  EXPECT_EQ(pool.size(), 1);
+  EXPECT_EQ(pool.health().size, 1);
   std::filesystem::remove(scratch.Path("full"));
   ASSERT_THAT(pool.Resize(3), IsOk());
-  EXPECT_EQ(pool.size(), 3);
+  EXPECT_EQ(pool.health().size, 3);
   EXPECT_EQ(pool.health().ready, 3);
   EXPECT_EQ(pool.workers().data(), first);
   std::string gpus;
@@ -127,7 +127,7 @@ TEST(Resize, ARemovedWorkerFinishesItsCallsFirst) {
   const PendingCall holding = Begin(Served(second, "hold"), {gate.path()});
   const PendingCall queued = Begin(pid);
   auto shrunk = std::async(std::launch::async, [&] { return pool.Resize(1); });
-  ASSERT_TRUE(Eventually([&] { return pool.size() == 1; }));
+  ASSERT_TRUE(Eventually([&] { return pool.health().size == 1; }));
   EXPECT_THAT(pid(), HasCode(StatusCode::kFailedPrecondition, "has removed"));
   EXPECT_NE(As<int64_t>(any_pid()), id);
   gate.Open();
@@ -157,7 +157,7 @@ TEST(Resize, AFailureChangesNothing) {
   scratch.Write("slow", "");
   std::filesystem::remove(scratch.Path("broken"));
   EXPECT_FALSE(pool.Resize(2, Soon(20)).ok());
-  EXPECT_EQ(pool.size(), 1);
+  EXPECT_EQ(pool.health().size, 1);
   EXPECT_EQ(As<int64_t>(pid()), pool.workers()[0].process_id());
 
   // It gets the code that is loaded while it starts.

@@ -25,9 +25,10 @@ inline WorkerPool NewPool(int size, const WorkerOptions& options = {}) {
   return Must(WorkerPool::Start(size, InThisBuild(options)));
 }
 
-inline PendingCall Begin(const Function& function, const Tuple& arguments = {},
-                         StartOptions options = {}) {
-  return Must(function.Start(arguments, std::move(options)));
+template <class... More>
+PendingCall Begin(const Function& function, const Tuple& arguments = {},
+                  More... more) {
+  return Must(function.Start(arguments, std::move(more)...));
 }
 
 // The result of a call that must end.

@@ -32,15 +32,14 @@ TEST(Started, ThousandsShareOneFairQueueAndFewThreads) {
           std::async(std::launch::async, [&] { return As<int64_t>(note(0)); });
       ASSERT_TRUE(Eventually([&] { return worker.health().queued == i + 1; }));
     }
-    calls.push_back(
-        Begin(note, {i}, {.on_done = [&](const auto&) { ++done; }}));
+    calls.push_back(Begin(note, {i}, [&](const auto&) { ++done; }));
   }
   EXPECT_LE(ThreadsInProcess(), threads + 2);
   EXPECT_EQ(worker.health().running, 1);
   EXPECT_EQ(worker.health().queued, kCalls + 1);
   EXPECT_FALSE(first.done());
   EXPECT_THAT(note(0), HasCode(StatusCode::kResourceExhausted, "queue"));
-  EXPECT_THAT(note.Start({0}, {.on_done = [&](const auto&) { ++done; }}),
+  EXPECT_THAT(note.Start({0}, [&](const auto&) { ++done; }),
               HasCode(StatusCode::kResourceExhausted, "queue"));
 
   gate.Open();
@@ -65,11 +64,10 @@ TEST(Started, LimitsHoldInTheQueueAndDuringTheCall) {
   const Function note = Served(worker, "note");
   const PendingCall holding = Begin(Served(worker, "hold"), {gate.path()});
   ASSERT_TRUE(gate.Holds(worker));
-  const PendingCall patient =
-      Begin(note, {0}, {.deadline = Soon(600'000).deadline});
+  const PendingCall patient = Begin(note, {0}, Soon(600'000).deadline);
   const PendingCall cancelled = Begin(note, {0});
   for (const int ms : {20, 0}) {
-    EXPECT_THAT(Ended(Begin(note, {0}, {.deadline = Soon(ms).deadline})),
+    EXPECT_THAT(Ended(Begin(note, {0}, Soon(ms).deadline)),
                 HasCode(StatusCode::kDeadlineExceeded, "queue"));
   }
   cancelled.Cancel();
@@ -99,15 +97,14 @@ TEST(Started, CallbacksMayUseThePoolAndDropIt) {
   };
   std::vector<PendingCall> calls;
   calls.reserve(kCallbacks);
-  for (int i = 0; i < kCallbacks; ++i)
-    calls.push_back(Begin(pid, {}, {.on_done = meet}));
+  for (int i = 0; i < kCallbacks; ++i) calls.push_back(Begin(pid, {}, meet));
   for (const PendingCall& call : calls) EXPECT_THAT(Ended(call), IsOk());
 
   const auto drop = [&](const absl::StatusOr<Value>&) {
     EXPECT_THAT(pool->Drain(Soon(120'000)), IsOk());
     pool = nullptr;
   };
-  EXPECT_THAT(Ended(Begin(pid, {}, {.on_done = drop})), IsOk());
+  EXPECT_THAT(Ended(Begin(pid, {}, drop)), IsOk());
   EXPECT_THAT(pid.Start({}),
               HasCode(StatusCode::kFailedPrecondition, "shut down"));
 }
@@ -123,7 +120,7 @@ TEST(Started, ShutdownEndsEachCallOnce) {
     EXPECT_THAT(result, HasCode(StatusCode::kFailedPrecondition, "shut down"));
     if (++refused == 100) gate.Open();
   };
-  for (int i = 0; i < 100; ++i) Begin(note, {i}, {.on_done = count});
+  for (int i = 0; i < 100; ++i) Begin(note, {i}, count);
   EXPECT_THAT(worker.Shutdown(), IsOk());
   EXPECT_EQ(refused, 100);
   EXPECT_TRUE(holding.done());

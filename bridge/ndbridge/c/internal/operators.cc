@@ -61,7 +61,7 @@ absl::StatusOr<std::vector<std::optional<DType>>> ReadScalarTypes(
 
 absl::Status ReadArrays(const ndb_operator_spec& spec, Operator& op) {
   KernelParameter* next = op.signature.parameters.data();
-  for (const ndb_parameter& given :
+  for (const ndb_operator_parameter& given :
        absl::MakeSpan(spec.parameters, spec.count)) {
     if (given.scalar != 0) continue;
     NDBRIDGE_RETURN_IF_ERROR(ReadKernelParameter(given.require, given.flags,

@@ -83,7 +83,7 @@ ndb_error* SparseEntry(const ndb_sparse_require* given, ndb_sparse* result,
 }  // namespace
 
 void AddSparseEntries(ndb_api& api) {
-  api.sparse_conform = [](const ndb_sparse* given,
+  api.conform_sparse = [](const ndb_sparse* given,
                           const ndb_sparse_require* require,
                           ndb_sparse* result) {
     return SparseEntry(

@@ -219,7 +219,7 @@ absl::StatusOr<Plan> MakePlan(const TensorView& view, const Quantization* scale,
       LeavesUnitOpen(view.dtype, require.dtype.value_or(DType::kBool));
   if (require.dtypes.empty() && !any_unit)
     return PlanForOneDType(view, scale, require, facts);
-  if (!require.dtypes.valid()) {
+  if (!DTypeSetAccess::IsValid(require.dtypes)) {
     return ValueError(
         "a set of dtypes cannot hold that of a record, a time or a fixed "
         "string");
@@ -253,7 +253,8 @@ bool HasRequiredOrder(const TensorView& view, const Require& require) {
 bool Meets(const TensorView& view, const Require& require) {
   return require.copy != Copy::kAlways && HasRank(view, require) &&
          (require.dtypes.empty() ||
-          (require.dtypes.contains(view.dtype) && require.dtypes.valid())) &&
+          (require.dtypes.contains(view.dtype) &&
+           DTypeSetAccess::IsValid(require.dtypes))) &&
          require.dtype.value_or(view.dtype) == view.dtype &&
          IsValidAlignment(require.alignment) && HasShape(view, require) &&
          (!view.scaled || !NamesDType(require) ||

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -141,16 +142,17 @@ ndb_error* StartCall(const ndb_handle* handle, const ndb_value* arguments,
     const ndb_call_options given = {sizeof given, timeout_ns};
     NDBRIDGE_ASSIGN_OR_RETURN(const CallOptions limits,
                               ReadCallOptions(&given));
-    StartOptions options = {limits.deadline};
+    std::function<void(const absl::StatusOr<Value>&)> report;
     if (on_done != nullptr) {
-      options.on_done = [=](const absl::StatusOr<Value>& value) {
+      report = [=](const absl::StatusOr<Value>& value) {
         ReportResult(on_done, context, value);
       };
     }
     // Nothing may fail once the call has started.
     auto call = std::make_unique<ndb_handle>();
-    NDBRIDGE_ASSIGN_OR_RETURN(call->held,
-                              function->Start(values, std::move(options)));
+    NDBRIDGE_ASSIGN_OR_RETURN(
+        call->held,
+        function->Start(values, std::move(report), limits.deadline));
     if (result != nullptr) *result = call.release();
     return absl::OkStatus();
   });

@@ -30,8 +30,9 @@ absl::StatusOr<HostParameter> ReadParameter(const ndb_host_parameter& given) {
   const int64_t* shape = std::exchange(parameter.require.shape, nullptr);
   if (shape != nullptr && parameter.require.rank > 0)
     parameter.shape.assign(shape, shape + parameter.require.rank);
-  if (given.fallback != nullptr) {
-    NDBRIDGE_ASSIGN_OR_RETURN(parameter.fallback, ReadValue(*given.fallback));
+  if (given.default_value != nullptr) {
+    NDBRIDGE_ASSIGN_OR_RETURN(parameter.fallback,
+                              ReadValue(*given.default_value));
   }
   return parameter;
 }

@@ -168,7 +168,7 @@ void AddObjectEntries(ndb_host_api& host) {
   host.object_from_python = [](PyObject* object, ndb_handle** result) {
     return HandleEntry(result, [&] { return Object::FromPython(object); });
   };
-  host.object_to_python = [](const ndb_handle* handle) -> PyObject* {
+  host.python_object = [](const ndb_handle* handle) -> PyObject* {
     const auto object = HeldBy<Object>(handle, "object");
     return object.ok() ? (*object)->get() : nullptr;
   };

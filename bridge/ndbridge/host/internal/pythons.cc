@@ -198,7 +198,7 @@ int64_t ProcessIdOf(const ndb_handle* python) {
       .value_or(0);
 }
 
-ndb_error* ReadHealth(const ndb_handle* python, ndb_health* out) {
+ndb_error* ReadHealth(const ndb_handle* python, ndb_worker_health* out) {
   using Health = absl::StatusOr<WorkerHealth>;
   return Entry([&]() -> absl::Status {
     NDBRIDGE_RETURN_IF_ERROR(CheckOutput(out, "health"));
@@ -207,7 +207,7 @@ ndb_error* ReadHealth(const ndb_handle* python, ndb_health* out) {
         InPythonOf(
             python, []() -> Health { return ValueError("this needs workers"); },
             [](const auto& workers) -> Health { return workers.health(); }));
-    const ndb_health c = {
+    const ndb_worker_health c = {
         sizeof c,     now.size,     now.ready,
         now.running,  now.queued,   now.calls,
         now.restarts, now.replaced, NewError(now.last_failure)};

@@ -53,9 +53,10 @@ class PendingCall : public internal::HostHandle {
 // A thread takes the GIL once more as it ends, to free the Python thread state
 // of its calls. So do not join such a thread while you hold the GIL.
 class Function : public internal::HostHandle {
+  using Deadline = CallOptions::Clock::time_point;
+
  public:
   using HostHandle::HostHandle;
-  using Deadline = CallOptions::Clock::time_point;
 
   // Calls the function with arguments that Values can be made of.
   template <class... Given>

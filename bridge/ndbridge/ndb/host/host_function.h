@@ -19,19 +19,31 @@
 
 NDBRIDGE_BEGIN_NAMESPACE
 
-// The name of a host function's parameter, written as `"gain"`, or its name and
-// its default, written as `{"gain", 2.0}`. It borrows the name.
-struct Parameter {
-  // NOLINTNEXTLINE(google-explicit-constructor)
-  Parameter(const char* called) : name(called) {}
-  Parameter(const char* called, Value value)
-      : name(called), fallback(std::move(value)), has_fallback(true) {}
+namespace internal {
+template <class Callable, class Returned, class... Taken>
+class HostFunctionOf;
+}  // namespace internal
 
-  const char* name;
-  Value fallback;
-  bool has_fallback = false;
+// The name of a host function's parameter, written as `"gain"`, or its name and
+// its default, written as `{"gain", 2.0}`. It borrows the name and owns the
+// default. Any thread may make one, and that cannot fail.
+class Parameter {
+ public:
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Parameter(const char* name) : name_(name) {}
+  Parameter(const char* name, Value default_value)
+      : name_(name), default_(std::move(default_value)), has_default_(true) {}
+
+ private:
+  template <class Callable, class Returned, class... Taken>
+  friend class internal::HostFunctionOf;
+
+  const char* name_;
+  Value default_;
+  bool has_default_ = false;
 };
 
+// What a definition borrows: a list in braces, or a container.
 using Parameters = internal::Items<Parameter>;
 
 namespace internal {
@@ -96,8 +108,9 @@ class HostFunctionOf {
     ndb_host_parameter parameters[] = {DescribeParameter<Read<Taken>>()..., {}};
     ndb_host_parameter* next = parameters;
     for (const Parameter& given : names) {
-      next->name = given.name;
-      next++->fallback = given.has_fallback ? &given.fallback.get() : nullptr;
+      next->name = given.name_;
+      next++->default_value =
+          given.has_default_ ? &given.default_.get() : nullptr;
     }
     const ndb_host_function function = {
         sizeof function,
@@ -168,7 +181,8 @@ using HostFunction = decltype(Inspect<Callable>(std::declval<Callable>()));
 }  // namespace internal
 
 // Makes a Python callable in this process, which you can pass as an argument.
-// It owns `function`, and follows the rules of Python::Define.
+// It owns `function`, and follows the rules of Python::Define. Any thread may
+// call this. It fails unless an Interpreter is running.
 template <class Callable>
 Result<Object> MakeFunction(internal::CText name, Callable function,
                             Parameters parameters = {}, const char* doc = "") {

@@ -78,7 +78,7 @@ class Loan {
 
   // For calling the C table directly. The tensor is borrowed from this Loan,
   // and is null once that has ended.
-  ndb_tensor* lent() const { return handle_ ? lent_ : nullptr; }
+  ndb_tensor* get() const { return handle_ ? lent_ : nullptr; }
 
  private:
   internal::HostHandle handle_;

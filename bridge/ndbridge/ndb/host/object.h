@@ -52,7 +52,7 @@ class Object : public internal::HostHandle {
   // The PyObject, as a reference borrowed from this Object. It is null if the
   // Object is null or belongs to a worker.
   PyObject* python_object() const {
-    return *this ? host()->object_to_python(get()) : nullptr;
+    return *this ? host()->python_object(get()) : nullptr;
   }
 
   bool is_none() const { return *this && host()->object_is_none(get()) != 0; }

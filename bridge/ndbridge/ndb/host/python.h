@@ -98,7 +98,8 @@ class Python {
   // Result. An Error or a C++ exception becomes a Python exception.
   //
   // Python owns `function`, and calls it without the GIL, possibly on several
-  // threads at once. Define it before you load a script that imports it.
+  // threads at once. Define it before you load a script that imports it. Define
+  // fails unless each parameter has one name, and each default fits its type.
   template <class Callable>
   Error Define(internal::CText module, internal::CText name, Callable function,
                Parameters parameters = {}, const char* doc = "") const {
@@ -165,10 +166,17 @@ class Interpreter : public Python {
   }
 };
 
-// The state of some workers at one moment. See ndb_health in host.h.
+// The state of some workers at one moment. This is a plain value.
+// ndb_worker_health in host.h describes each field.
 struct WorkerHealth {
-  int64_t size, ready, running, queued, calls, restarts, replaced;
-  Error last_failure;
+  int64_t size = 0;
+  int64_t ready = 0;
+  int64_t running = 0;
+  int64_t queued = 0;
+  int64_t calls = 0;
+  int64_t restarts = 0;
+  int64_t replaced = 0;
+  Error last_failure = {};
 };
 
 namespace internal {
@@ -180,7 +188,7 @@ class Workers : public Python {
 
   // It is all zeros if this object has been moved from.
   WorkerHealth health() const {
-    ndb_health c = {};
+    ndb_worker_health c = {};
     c.struct_size = sizeof c;
     static_cast<void>(Call(&ndb_host_api::health, &c));
     return {
@@ -213,7 +221,8 @@ class Worker : public internal::Workers {
  public:
   using Workers::Workers;
 
-  // Starts the process, and returns when Python is ready.
+  // Starts the process, and returns when Python is ready. It fails for a wrong
+  // option, if Python exits meanwhile, or after `start_limit`.
   static Result<Worker> Start() {
     return StartBy<Worker>(&ndb_host_api::start_workers, nullptr, 1);
   }
@@ -233,7 +242,7 @@ class WorkerPool : public internal::Workers {
  public:
   using Workers::Workers;
 
-  // Starts `size` workers, from 1 to 1024.
+  // Starts `size` workers, from 1 to 1024. It fails as Worker::Start does.
   static Result<WorkerPool> Start(int32_t size) {
     return StartBy<WorkerPool>(&ndb_host_api::start_workers, nullptr, size);
   }
@@ -241,12 +250,14 @@ class WorkerPool : public internal::Workers {
     return StartBy<WorkerPool>(&ndb_host_api::start_workers, options, size);
   }
 
-  // One of the workers, for making Objects. It keeps the pool alive.
+  // One of the `health().size` workers, for making Objects. It keeps the pool
+  // alive. It fails if the pool has no such worker.
   Result<Worker> worker(int32_t index) const {
     return Make<Worker>(&ndb_host_api::worker_at, index);
   }
 
-  // Starts or ends workers until there are `size`. No call is lost.
+  // Starts or ends workers until there are `size`. No call is lost. If a new
+  // worker cannot start, this fails and the pool keeps its size.
   Error Resize(int32_t size, const CallOptions& options = {}) const {
     const ndb_call_options limits = internal::ForTable(options);
     return Call(&ndb_host_api::resize, size, &limits);

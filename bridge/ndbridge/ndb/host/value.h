@@ -309,9 +309,9 @@ ndb_value Borrow(const T& given) {
     value.kind = NDB_IS_TENSOR;
     value.tensor = given.get();
   } else if constexpr (std::is_same_v<T, Loan>) {
-    if (given.lent() == nullptr) return Invalid("the Loan has ended");
+    if (given.get() == nullptr) return Invalid("the Loan has ended");
     value.kind = NDB_IS_TENSOR;
-    value.tensor = given.lent();
+    value.tensor = given.get();
   } else if constexpr (std::is_same_v<T, Object>) {
     if (!given) return Invalid("the Object is null");
     value.kind = NDB_IS_OBJECT;

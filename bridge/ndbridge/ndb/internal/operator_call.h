@@ -208,7 +208,7 @@ class FunctionsSpec {
  private:
   Require wanted_[OperatorFunction::kMaxParameters];
   ndb_require plain_[OperatorFunction::kMaxParameters];
-  ndb_parameter parameters_[OperatorFunction::kMaxParameters] = {};
+  ndb_operator_parameter parameters_[OperatorFunction::kMaxParameters] = {};
 };
 
 }  // namespace internal

@@ -18,10 +18,10 @@ namespace ndbridge::inline v1 {
 
 namespace internal {
 
-CallState::CallState(StartOptions options)
-    : limits_{options.deadline, &cancellation_},
+CallState::CallState(OnDone on_done, CallOptions::Clock::time_point deadline)
+    : limits_{deadline, &cancellation_},
       process_(ProcessId()),
-      on_done_(std::move(options.on_done)) {}
+      on_done_(std::move(on_done)) {}
 
 void CallState::Finish(absl::StatusOr<Value> result) {
   MutexLock lock(mutex_);
@@ -75,11 +75,13 @@ absl::StatusOr<Value> CallState::Await(const CallOptions& options) {
 }  // namespace internal
 
 absl::StatusOr<PendingCall> Function::Start(absl::Span<const Value> arguments,
-                                            StartOptions options) const {
+                                            internal::CallState::OnDone on_done,
+                                            Deadline deadline) const {
   if (rep_ == nullptr)
     return internal::ValueError("the Function was moved from");
   return internal::CatchNoMemory([&]() -> absl::StatusOr<PendingCall> {
-    auto state = std::make_shared<internal::CallState>(std::move(options));
+    auto state =
+        std::make_shared<internal::CallState>(std::move(on_done), deadline);
     NDBRIDGE_RETURN_IF_ERROR(
         rep_->Start({arguments.begin(), arguments.end()}, state));
     return PendingCall(std::move(state));

@@ -21,7 +21,9 @@ namespace ndbridge::inline v1::internal {
 // Thread-safe.
 class CallState {
  public:
-  explicit CallState(StartOptions options);
+  using OnDone = std::function<void(const absl::StatusOr<Value>& result)>;
+
+  CallState(OnDone on_done, CallOptions::Clock::time_point deadline);
 
   // They are valid for as long as this object.
   const CallOptions& limits() const { return limits_; }
@@ -50,7 +52,7 @@ class CallState {
   Cancellation cancellation_;
   const CallOptions limits_;
   const int64_t process_;
-  decltype(StartOptions::on_done) on_done_;
+  OnDone on_done_;
   std::function<void()> on_cancel_;
   absl::StatusOr<Value> result_;  // Constant from the call of `on_done_`.
 

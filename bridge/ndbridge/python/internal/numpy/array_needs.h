@@ -38,8 +38,9 @@ NDBRIDGE_INLINE ArrayNeeds NeedsOf(const Require& require,
   bool possible = require.copy != Copy::kAlways && !require.shared &&
                   !require.packed.value_or(false) &&
                   require.device.value_or(Device{}) == Device{};
-  possible = possible && require.dtypes.valid();
-  if (!require.dtypes.empty()) needs.dtypes = require.dtypes.bits();
+  possible = possible && DTypeSetAccess::IsValid(require.dtypes);
+  if (!require.dtypes.empty())
+    needs.dtypes = DTypeSetAccess::Bits(require.dtypes);
   if (require.dtype.has_value()) {
     const auto number = static_cast<size_t>(*require.dtype);
     needs.dtypes &= number < kDTypeCount ? uint64_t{1} << number : 0;
