@@ -61,8 +61,7 @@ def dump(pickler: Any, obj: Any, /) -> None:
         raise
 
 
-def restore_tensor(offer: bytes, release: str = "0.2.0") -> _core.Tensor:
-    """Only release 0.2 sends an offer without its name."""
+def restore_tensor(offer: bytes, release: str) -> _core.Tensor:
     if release != _core.__version__:
         raise pickle.UnpicklingError(
             f"a shared tensor from ndbridge {release} cannot be received by ndbridge "

@@ -96,10 +96,9 @@ def test_the_workers_program_refuses_to_run_alone():
 
 
 @pytest.mark.parametrize(
-    ("greeting", "release"),
-    [(b"\2" + struct.pack("<q", 1), "0.2.0"), (b"\4\5\0\0\0" + b"9.1.0", "9.1.0")],
+    "greeting", [b"\2" + struct.pack("<q", 1), b"\4\5\0\0\0" + b"9.1.0"]
 )
-def test_a_host_of_another_release_is_refused(greeting, release):
+def test_a_host_of_another_release_is_refused(greeting):
     """Every release begins in this way, so the bytes are spelt out."""
     need("fork")
     empty_list = b"\7" + bytes(4)
@@ -118,8 +117,8 @@ def test_a_host_of_another_release_is_refused(greeting, release):
         code, length = struct.unpack("<BI", replies.read(5))
         assert code != 0
         assert replies.read(size - 5)[:length].decode() == (
-            f"the host has ndbridge {release}, but the worker's environment has "
-            f"ndbridge {nb.__version__}; install ndbridge=={release} there"
+            f"its environment has ndbridge {nb.__version__}; "
+            "install the host's release there"
         )
         host.sendall(b"ndbw\1\0\0\0\2")
         assert worker.wait(120) == 0

@@ -2,20 +2,15 @@
 
 import os
 import pickle
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import ndbridge as nb
 import pytest
-from release import PACKAGE, SOURCE, UPGRADED
+from release import PACKAGE, UPGRADED
 from running import FailureError, Run, built_by_release, link_modules
 from support import BUILD, run_python
-
-VERSION = re.search(
-    r'^version = "(.*)"', (SOURCE / "pyproject.toml").read_text(), re.M
-)[1]
 
 
 @pytest.mark.parametrize("order", ["ndbridge probe", "probe ndbridge"])
@@ -34,8 +29,7 @@ def test_they_exchange_tensors_in_one_process(newer, order, tmp_path):
 def test_its_worker_is_refused(tmp_path):
     host = "manual/docs_workers_0.cc"
     run = Run(UPGRADED, tmp_path, [host])
-    both = f"host has ndbridge {nb.__version__}, but .* has ndbridge {VERSION}"
-    with pytest.raises(FailureError, match=both):
+    with pytest.raises(FailureError, match=f"package of release {nb.__version__}"):
         run(run.files[host], package=PACKAGE)
 
 
@@ -50,14 +44,13 @@ sys.stdin.read()
 
 
 def test_its_shared_tensor_is_refused():
-    with subprocess.Popen(
-        [sys.executable, "-c", SEND],
-        env=os.environ | {"PYTHONPATH": str(PACKAGE)},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-    ) as sender:
-        both = (
-            f"from ndbridge {VERSION} cannot be received by ndbridge {nb.__version__}"
-        )
-        with pytest.raises(pickle.UnpicklingError, match=both):
-            pickle.load(sender.stdout)
+    with (
+        subprocess.Popen(
+            [sys.executable, "-c", SEND],
+            env=os.environ | {"PYTHONPATH": str(PACKAGE)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        ) as sender,
+        pytest.raises((pickle.UnpicklingError, TypeError), match="release"),
+    ):
+        pickle.load(sender.stdout)

@@ -101,13 +101,6 @@ absl::StatusOr<Notice> ParseNotice(WireReader& reader) {
 
 }  // namespace
 
-absl::Status OtherReleaseError(const std::string& host,
-                               const std::string& worker) {
-  return RuntimeError("the host has ndbridge ", host,
-                      ", but the worker's environment has ndbridge ", worker,
-                      "; install ndbridge==", host, " there");
-}
-
 WireWriter NewMessage(WireWriter::Rules rules) {
   WireWriter message(rules);
   message.bytes().reserve(256);

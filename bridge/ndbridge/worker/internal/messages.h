@@ -123,10 +123,6 @@ struct Reply {
   Notice notice = {};
 };
 
-// The error for a host and a worker of different releases.
-absl::Status OtherReleaseError(const std::string& host,
-                               const std::string& worker);
-
 // The first starts a message, and the second fills in its length.
 WireWriter NewMessage(WireWriter::Rules rules);
 void SealMessage(WireWriter& message);

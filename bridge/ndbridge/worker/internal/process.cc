@@ -7,7 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "ndbridge/c_api.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/limits.h"
@@ -81,12 +80,11 @@ absl::Status WorkerProcess::Handshake(const Launch& launch,
     return TellOffers(limits);
   });
   if (status.ok()) return status;
-  // Only release 0.2 refuses a host without naming itself.
-  if (absl::EndsWith(status.message(), "older than the host's; upgrade it"))
-    status = OtherReleaseError(NDB_VERSION, "0.2.0");
   return WithContext(
-      status, absl::StrCat("cannot start a worker with '", launch.command[0],
-                           "', which needs the ndbridge package"));
+      status,
+      absl::StrCat(
+          "cannot start a worker with '", launch.command[0],
+          "', which needs the ndbridge package of release " NDB_VERSION));
 }
 
 absl::Status WorkerProcess::Listen() {

@@ -119,11 +119,11 @@ class Server {
   }
 
   absl::StatusOr<Reply> Start(absl::Span<const Value> values) {
-    if (values.empty()) return absl::DataLossError("it names no release");
-    // Only release 0.2 sends a number here.
-    const std::string host = values[0].As<std::string>().value_or("0.2.0");
-    if (host != NDB_VERSION || values.size() != 3)
-      return OtherReleaseError(host, NDB_VERSION);
+    if (values.size() != 3 ||
+        values[0].As<std::string>().value_or("") != NDB_VERSION) {
+      return RuntimeError("its environment has ndbridge " NDB_VERSION
+                          "; install the host's release there");
+    }
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef paths, ListOfNames(values[1]));
     NDBRIDGE_ASSIGN_OR_RETURN(const PyRef argv, ListOfNames(values[2]));
     NDBRIDGE_RETURN_IF_ERROR(

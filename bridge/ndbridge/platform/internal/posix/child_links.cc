@@ -127,7 +127,10 @@ ptrdiff_t PosixChannel::SendEnclosures(char byte,
 Enclosures PosixChannel::ReceiveEnclosures() {
   FirstByte first;
   ptrdiff_t count = 0;
-  while (count == 0) count = BytesMoved(recvmsg(end_.get(), &first.message, 0));
+  while (count == 0) {
+    AwaitEvents(end_.get(), POLLIN, kForever);
+    count = BytesMoved(recvmsg(end_.get(), &first.message, 0));
+  }
   Enclosures enclosures;
   if (count == kClosed) return enclosures;
   first_byte_ = first.byte;

@@ -245,8 +245,6 @@ absl::StatusOr<std::unique_ptr<Child>> Child::Start(
   for (const auto& [name, value] : environment)
     variables.push_back(absl::StrCat(name, "=", value));
   Ends channel = NewSockets();
-  // A worker of release 0.2 counts on a standard input that blocks.
-  if (kMarkNonBlocking) fcntl(channel.its.get(), F_SETFL, 0);
   Ends side = NewSockets();
   Ends alarm = NewSockets();
   Ends errors = NewPipe();  // /dev/stderr cannot be opened on a socket.
