@@ -42,7 +42,8 @@ NDBRIDGE_FLATTEN NDBRIDGE_INLINE Require CopyByFields(const Require& require) {
           device ? optional(Device{device->type, device->index}) : nullopt,
           shape, order, alignment, writable,
           packed ? optional(*packed) : nullopt, copy,
-          {stream.handle, stream.ordered}, DTypeSetAccess::OfBits(DTypeSetAccess::Bits(dtypes)),
+          {stream.handle, stream.ordered},
+          DTypeSetAccess::OfBits(DTypeSetAccess::Bits(dtypes)),
           min_rank, max_rank, any_pitch, shared, non_blocking, accept_scale};
   // clang-format on
   // NOLINTEND(bugprone-optional-value-conversion)

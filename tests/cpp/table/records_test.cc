@@ -82,6 +82,8 @@ TEST_F(RecordsTest, TypedAccess) {
   EXPECT_THAT(Flat<const Reading>(other.view()),
               FailsWith("expected {sensors"));
   const auto copy = Must(TypedTensor<Reading, Rank<1>>::Allocate({1}));
+  EXPECT_EQ(Must(TypedTensor<void>::Create(copy.tensor())).tensor().view().data,
+            copy.tensor().view().data);
   ASSERT_THAT(CopyInto(copy.view(), other.view()), IsOk());
   EXPECT_EQ(copy(0).when, readings(0).when);
 }

@@ -106,8 +106,8 @@ inline ndb_require ToNdb(const Require& require) {
              flag(require.accept_scale, NDB_REQUIRE_ACCEPT_SCALE);
   to.alignment = require.alignment;
   to.stream = ToNdb(require.stream);
-  to.dtypes = DTypeSetAccess::Bits(require.dtypes)
-              << 1;  // The table counts dtypes from 1.
+  // The table counts dtypes from 1.
+  to.dtypes = DTypeSetAccess::Bits(require.dtypes) << 1;
   to.min_rank = require.min_rank;
   if (require.max_rank < NDB_MAX_RANK) to.max_rank = require.max_rank;
   return to;

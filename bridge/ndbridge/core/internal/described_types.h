@@ -32,7 +32,7 @@
         ::ndbridge::internal::CountNames(#__VA_ARGS__);                 \
     static_assert(kNdbCount <= 64, "NDB_RECORD takes up to 64 fields"); \
     const ndb_field ndb_fields[] = {NDBRIDGE_APPLY(                     \
-        NDBRIDGE_FIELDS,                                                \
+        NDBRIDGE_RECORD_FIELDS,                                         \
         (__VA_ARGS__, NDBRIDGE_TIMES_8(NDBRIDGE_TIMES_8(                \
                           NDBRIDGE_FIRST((__VA_ARGS__, ~))))))};        \
     return NdbMaker::Record(ndb_fields, kNdbCount, sizeof(NdbRecord));  \
@@ -47,26 +47,27 @@
 #define NDBRIDGE_FIRST(arguments) NDBRIDGE_HEAD arguments
 #define NDBRIDGE_HEAD(first, ...) first
 #define NDBRIDGE_TIMES_8(x) x, x, x, x, x, x, x, x
-#define NDBRIDGE_FIELD(member)                                          \
+#define NDBRIDGE_RECORD_FIELD(member)                                   \
   ::ndbridge::internal::FieldOf<NdbMaker, decltype(NdbRecord::member)>( \
       #member, offsetof(NdbRecord, member))
-#define NDBRIDGE_FIELDS_8(a, b, c, d, e, f, g, h)                             \
-  NDBRIDGE_FIELD(a), NDBRIDGE_FIELD(b), NDBRIDGE_FIELD(c), NDBRIDGE_FIELD(d), \
-      NDBRIDGE_FIELD(e), NDBRIDGE_FIELD(f), NDBRIDGE_FIELD(g),                \
-      NDBRIDGE_FIELD(h)
-#define NDBRIDGE_FIELDS(a0, a1, a2, a3, a4, a5, a6, a7, b0, b1, b2, b3, b4,  \
-                        b5, b6, b7, c0, c1, c2, c3, c4, c5, c6, c7, d0, d1,  \
-                        d2, d3, d4, d5, d6, d7, e0, e1, e2, e3, e4, e5, e6,  \
-                        e7, f0, f1, f2, f3, f4, f5, f6, f7, g0, g1, g2, g3,  \
-                        g4, g5, g6, g7, h0, h1, h2, h3, h4, h5, h6, h7, ...) \
-  NDBRIDGE_FIELDS_8(a0, a1, a2, a3, a4, a5, a6, a7),                         \
-      NDBRIDGE_FIELDS_8(b0, b1, b2, b3, b4, b5, b6, b7),                     \
-      NDBRIDGE_FIELDS_8(c0, c1, c2, c3, c4, c5, c6, c7),                     \
-      NDBRIDGE_FIELDS_8(d0, d1, d2, d3, d4, d5, d6, d7),                     \
-      NDBRIDGE_FIELDS_8(e0, e1, e2, e3, e4, e5, e6, e7),                     \
-      NDBRIDGE_FIELDS_8(f0, f1, f2, f3, f4, f5, f6, f7),                     \
-      NDBRIDGE_FIELDS_8(g0, g1, g2, g3, g4, g5, g6, g7),                     \
-      NDBRIDGE_FIELDS_8(h0, h1, h2, h3, h4, h5, h6, h7)
+#define NDBRIDGE_RECORD_FIELDS_8(a, b, c, d, e, f, g, h)  \
+  NDBRIDGE_RECORD_FIELD(a), NDBRIDGE_RECORD_FIELD(b),     \
+      NDBRIDGE_RECORD_FIELD(c), NDBRIDGE_RECORD_FIELD(d), \
+      NDBRIDGE_RECORD_FIELD(e), NDBRIDGE_RECORD_FIELD(f), \
+      NDBRIDGE_RECORD_FIELD(g), NDBRIDGE_RECORD_FIELD(h)
+#define NDBRIDGE_RECORD_FIELDS(                                             \
+    a0, a1, a2, a3, a4, a5, a6, a7, b0, b1, b2, b3, b4, b5, b6, b7, c0, c1, \
+    c2, c3, c4, c5, c6, c7, d0, d1, d2, d3, d4, d5, d6, d7, e0, e1, e2, e3, \
+    e4, e5, e6, e7, f0, f1, f2, f3, f4, f5, f6, f7, g0, g1, g2, g3, g4, g5, \
+    g6, g7, h0, h1, h2, h3, h4, h5, h6, h7, ...)                            \
+  NDBRIDGE_RECORD_FIELDS_8(a0, a1, a2, a3, a4, a5, a6, a7),                 \
+      NDBRIDGE_RECORD_FIELDS_8(b0, b1, b2, b3, b4, b5, b6, b7),             \
+      NDBRIDGE_RECORD_FIELDS_8(c0, c1, c2, c3, c4, c5, c6, c7),             \
+      NDBRIDGE_RECORD_FIELDS_8(d0, d1, d2, d3, d4, d5, d6, d7),             \
+      NDBRIDGE_RECORD_FIELDS_8(e0, e1, e2, e3, e4, e5, e6, e7),             \
+      NDBRIDGE_RECORD_FIELDS_8(f0, f1, f2, f3, f4, f5, f6, f7),             \
+      NDBRIDGE_RECORD_FIELDS_8(g0, g1, g2, g3, g4, g5, g6, g7),             \
+      NDBRIDGE_RECORD_FIELDS_8(h0, h1, h2, h3, h4, h5, h6, h7)
 
 namespace ndbridge {
 inline namespace v1 {

@@ -125,7 +125,7 @@ absl::Status CheckSignature(const KernelSignature& signature) {
     }
   }
   for (const KernelParameter& own : signature.parameters) {
-    if (!own.dtypes().valid()) {
+    if (!DTypeSetAccess::IsValid(own.dtypes())) {
       return TypeError("'", own.name,
                        "' holds records, times or fixed strings, which no "
                        "framework's graph has; make the function a kernel");

@@ -81,10 +81,9 @@ absl::Status WorkerProcess::Handshake(const Launch& launch,
   });
   if (status.ok()) return status;
   return WithContext(
-      status,
-      absl::StrCat(
-          "cannot start a worker with '", launch.command[0],
-          "', which needs the ndbridge package of release " NDB_VERSION));
+      status, absl::StrCat("cannot start a worker with '", launch.command[0],
+                           "', which needs the ndbridge package of release ",
+                           NDB_VERSION));
 }
 
 absl::Status WorkerProcess::Listen() {
