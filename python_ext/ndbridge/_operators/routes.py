@@ -104,6 +104,10 @@ def register_operators(framework: str, /) -> None:
 
     An operator does that by itself when it is first traced. Call this before you
     load a saved graph, once you have imported the modules of its operators.
+
+    Raises:
+        ValueError: for any other name.
+        ImportError: if the framework is not installed.
     """
     names = {route.name.lower(): route for route in _CLASSES}
     if framework not in names:
