@@ -311,11 +311,11 @@ typedef struct ndb_host_api {
   // `result` may be NULL. Releasing that leaves the call running.
   ndb_error* (*start_call)(const ndb_handle* function,
                            const ndb_value* arguments, size_t count,
-                           int64_t timeout_ns,
                            void (*on_done)(void* context,
                                            const ndb_error* error,
                                            const ndb_value* value),
-                           void* context, ndb_handle** result);
+                           void* context, int64_t timeout_ns,
+                           ndb_handle** result);
   // Returns whether `await_call` would return at once.
   int32_t (*call_is_done)(const ndb_handle* call);
   // Waits until the call has ended and `on_done` has returned. At a limit in

@@ -66,7 +66,7 @@ contains
   subroutine load(loaded)
     type(ndb_function), intent(out) :: loaded
     type(ndb_script) :: script
-    call ndb_load(python, path, script, stat=stat, errmsg=message)
+    call ndb_load_script(python, path, script, stat=stat, errmsg=message)
     if (stat == 0) call ndb_get_function(script, 'steer', loaded, stat, message)
     call ndb_close(script)  ! The function keeps it loaded.
   end subroutine

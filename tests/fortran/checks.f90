@@ -18,7 +18,7 @@ contains
   subroutine start(workers)
     integer, intent(in), optional :: workers
     call ndb_start(python, workers)
-    call ndb_load(python, path, script)
+    call ndb_load_script(python, path, script)
     describe = named('describe')
     evaluate = named('evaluate')
     execute = named('execute')
@@ -255,7 +255,7 @@ contains
     open (newunit=unit, file='edited.py')
     write (unit, '(a)') 'def version(): return 1'
     flush (unit)
-    call ndb_load(python, 'edited.py', script)
+    call ndb_load_script(python, 'edited.py', script)
     never = named('version')
     write (unit, '(a)') 'def version(): return 2'
     flush (unit)

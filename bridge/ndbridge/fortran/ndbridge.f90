@@ -15,7 +15,7 @@ module ndbridge
   use, intrinsic :: iso_c_binding
   implicit none
   private
-  public :: ndb_start, ndb_load, ndb_reload, ndb_get_function, ndb_call
+  public :: ndb_start, ndb_load_script, ndb_reload, ndb_get_function, ndb_call
   public :: ndb_define, ndb_procedure, ndb_close, ndb_allocate, ndb_deallocate
 
   ! Some values of `stat`: the time ran out, a worker's process ended, or the
@@ -58,8 +58,8 @@ module ndbridge
     end subroutine
 
     ! Runs the file at `path`.
-    subroutine ndb_load(python, path, script, timeout, stat, errmsg) &
-        bind(c, name='ndb_fortran_load')
+    subroutine ndb_load_script(python, path, script, timeout, stat, errmsg) &
+        bind(c, name='ndb_fortran_load_script')
       import
       type(ndb_python), intent(in) :: python
       character(*, c_char), intent(in) :: path

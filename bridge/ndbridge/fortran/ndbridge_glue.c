@@ -252,10 +252,10 @@ void ndb_fortran_start(int64_t* python, const int* workers,
   End(&outcome, stat, errmsg);
 }
 
-void ndb_fortran_load(const int64_t* python, const CFI_cdesc_t* path,
-                      int64_t* script, const CFI_cdesc_t* timeout, int* stat,
-                      CFI_cdesc_t* errmsg) {
-  Outcome outcome = Begin("ndb_load");
+void ndb_fortran_load_script(const int64_t* python, const CFI_cdesc_t* path,
+                             int64_t* script, const CFI_cdesc_t* timeout,
+                             int* stat, CFI_cdesc_t* errmsg) {
+  Outcome outcome = Begin("ndb_load_script");
   const char* file = CText(&outcome, path);
   const Unit in = UseUnit(&outcome, *python, "python");
   Unit made = {.python = *python, .remote = in.remote};

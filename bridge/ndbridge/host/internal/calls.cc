@@ -132,8 +132,8 @@ void ReportResult(OnDone on_done, void* context,
 }
 
 ndb_error* StartCall(const ndb_handle* handle, const ndb_value* arguments,
-                     size_t count, int64_t timeout_ns, OnDone on_done,
-                     void* context, ndb_handle** result) {
+                     size_t count, OnDone on_done, void* context,
+                     int64_t timeout_ns, ndb_handle** result) {
   return Entry([&]() -> absl::Status {
     NDBRIDGE_ASSIGN_OR_RETURN(const Function* function,
                               HeldBy<Function>(handle, "function"));

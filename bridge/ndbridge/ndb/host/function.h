@@ -129,7 +129,7 @@ class Function : public internal::HostHandle {
     const auto all = internal::ValueAccess::Join(arguments, {});
     return internal::MakeByHost<PendingCall>(
         host(), &ndb_host_api::start_call, get(), all.data(), all.size(),
-        internal::ForTable({deadline}).timeout_ns, on_done, context);
+        on_done, context, internal::ForTable({deadline}).timeout_ns);
   }
 };
 
