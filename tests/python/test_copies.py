@@ -87,17 +87,49 @@ def test_large_copies(source, target, megabytes, threads):
 
 
 @on_each_target
-@pytest.mark.parametrize("source", ["float16", "bfloat16", "float8_e4m3fn"])
-def test_a_large_widening_at_any_address(source):
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [(name, "float32") for name in ("float16", "bfloat16", "float8_e4m3fn")]
+    + [("float32", "float16"), ("float32", "bfloat16")],
+)
+def test_a_large_cast_at_any_address(source, target):
     nb.set_num_threads(1)
-    values = numbers(source, (2_200_013,))
-    room = nb.empty(4 * values.size + 64, "u1")
+    values = numbers(source, (8_800_052 // np.dtype(target).itemsize,))
+    expected = values.astype(target).view("u1")
+    room = nb.empty(expected.size + 64, "u1")
     for offset in (0, 4, 1):
         room[:] = 0xAB
-        out = room[offset:][: 4 * values.size].view("f4")
-        nb.copy_into(out, values)
-        assert np.array_equal(out, values.astype("f4"))
-        assert (room[offset + out.nbytes :] == 0xAB).all()
+        out = room[offset:][: expected.size]
+        nb.copy_into(out.view(target), values)
+        assert np.array_equal(out, expected)
+        assert (room[offset + out.size :] == 0xAB).all()
+
+
+@pytest.mark.parametrize("megabytes", [0.4, 3, 17])
+@pytest.mark.parametrize(("source", "target"), PAIRS)
+def test_a_transpose_writes_its_rows_and_nothing_between(source, target, megabytes):
+    itemsize = np.dtype(target).itemsize
+    # Rows that start anywhere in a line, and ones whose last tile is a sliver.
+    for columns, gap, offset, threads in [
+        (661, 0, 16, 1),
+        (1025, 3, 1, 3),
+        (2045, 3 * itemsize, 8, 2),
+        (37, 5, 63, 1),
+    ]:
+        nb.set_num_threads(threads)
+        width = columns * itemsize
+        rows = int(megabytes * 2**20) // width
+        values = numbers(source, (columns, rows)).T
+        room = nb.empty(offset + rows * (width + gap) + 64, "u1")
+        room[:] = 0xAB
+        expected = room.copy()
+        ours, numpys = (
+            np.ndarray(values.shape, target, memory, offset, (width + gap, itemsize))
+            for memory in (room, expected)
+        )
+        nb.copy_into(ours, values)
+        numpys[:] = values
+        assert np.array_equal(room, expected)
 
 
 @pytest.mark.parametrize("name", ["int2", "uint4", "float6_e3m2fn"])

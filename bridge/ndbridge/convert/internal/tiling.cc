@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 #include <optional>
 
@@ -11,13 +12,14 @@
 #include "ndbridge/convert/internal/loops.h"
 #include "ndbridge/platform/internal/arithmetic.h"
 #include "ndbridge/platform/internal/processor.h"
+#include "ndbridge/platform/internal/system.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
 constexpr int64_t kLine = 64;
 // A destination this large would only evict itself from the caches.
-constexpr int64_t kStreamBytes = int64_t{24} << 20;
+constexpr int64_t kStreamBytes = int64_t{16} << 20;
 // One this small stays in the second-level cache.
 constexpr int64_t kCachedBytes = int64_t{512} << 10;
 constexpr int64_t kHugePageBytes = int64_t{2} << 20;
@@ -30,6 +32,10 @@ constexpr int64_t kTransposedTileBytes = int64_t{256} << 10;
 bool IsProduct(int64_t value, int64_t a, int64_t b) {
   int64_t product = 0;
   return !MulOverflows(a, b, &product) && product == value;
+}
+
+int64_t ToNextLine(const char* data) {
+  return static_cast<int64_t>((0 - reinterpret_cast<uintptr_t>(data)) % kLine);
 }
 
 Axis TakeAxis(CopyJob& job, size_t index) {
@@ -73,10 +79,10 @@ class Tiling {
  private:
   void ChooseAxes();
   void ChooseTiles(int64_t elements);
-  bool RunTile(Plane to, Plane from, int64_t rows, int64_t columns,
+  bool Convert(Plane to, Plane from, int64_t rows, int64_t columns,
                int64_t channel, char* scratch) const;
-  void StreamOut(Plane to, Plane buffer, Plane source, int64_t rows,
-                 int64_t columns) const;
+  void WriteLines(Plane to, Plane buffer, Plane source, int64_t rows,
+                  int64_t first, int64_t end) const;
 
   // Rows of a buffer. A power of two would map them to the same cache sets.
   int64_t Pitch(int64_t columns, int itemsize) const {
@@ -94,7 +100,12 @@ class Tiling {
   Cuts row_cuts_;
   Cuts column_cuts_;
   bool transposes_ = false;
-  bool streams_ = false;
+  // A transposed tile goes through a buffer, and then out in whole cache lines.
+  bool writes_lines_ = false;
+  bool streams_ = false;  // Those go past the caches.
+  // If the rows do not all start alike within a line, each tile has this many
+  // columns of the next, to fill the last line of each row.
+  int64_t overlap_ = 0;
   bool gathers_ = false;   // The source goes through a buffer.
   bool scatters_ = false;  // The destination does.
   int64_t gather_bytes_ = 0;
@@ -147,20 +158,26 @@ void Tiling::ChooseTiles(int64_t elements) {
   const bool dense_rows = row_.to == column_.length * column_.to;
   const bool short_rows = column_.length < 32 && row_.length > 1;
   const bool squares = transposes_ && row_.length > 4 && column_.length > 4;
-  // Through a buffer, only a transpose gains by it.
-  streams_ = squares && dense_destination && !job_.dry_run &&
-             elements >= kStreamBytes / job_.to_size;
+  if (squares && dense_destination && !job_.dry_run) {
+    const int64_t bytes = elements * job_.to_size;
+    const bool straddles = row_.to % kLine != 0;
+    // A diagonal walk is not enough for the many rows of a narrow element's
+    // square, nor in huge pages, where such rows conflict in every cache.
+    const bool conflicts =
+        row_.to % kConflictingStride == 0 &&
+        (job_.to_size < 4 || (job_.to_size < 8 && bytes > kHugePageBytes));
+    // Intel's cores wait for each store that straddles two uncached lines, one
+    // after another. For AMD's the buffer costs more than it saves.
+    const bool stalls = straddles && NDBRIDGE_X86 && !IsAmd();
+    streams_ = bytes >= kStreamBytes;
+    writes_lines_ = streams_ || (identity && (conflicts || stalls));
+    if (writes_lines_ && straddles)
+      overlap_ = (kLine + job_.to_size - 1) / job_.to_size;
+  }
   gathers_ = !identity && (!dense_source || short_rows);
   scatters_ =
-      streams_ || job_.dry_run ||
+      writes_lines_ || job_.dry_run ||
       (!identity && (!dense_destination || (short_rows && !dense_rows)));
-  // In huge pages such rows conflict in every cache, too much for a diagonal
-  // walk to help.
-  if (squares && identity && dense_destination && job_.to_size < 8 &&
-      row_.to % kConflictingStride == 0 &&
-      elements > kHugePageBytes / job_.to_size) {
-    scatters_ = true;
-  }
 
   int64_t columns = std::min(column_.length, kTileBytes / widest);
   int64_t rows = 0;
@@ -170,12 +187,18 @@ void Tiling::ChooseTiles(int64_t elements) {
     int from_run = 1024;
     if (identity && streams_) {
       to_run = from_run = job_.to_size < 4 ? 512 : 1024;
+    } else if (identity && overlap_ != 0 && job_.to_size >= 4 &&
+               column_.from % kConflictingStride != 0) {
+      // Only for Intel's cores, which write long runs best.
+      to_run = 512 * job_.to_size;
+      from_run = 2 * kLine;
     } else if (identity && scatters_) {
       to_run = 512;
       from_run = IsAmd() && job_.to_size == 1 ? 128 : 256;
     } else if (identity) {
       to_run = IsAmd() ? 1024 : 2048;
-      if (IsAmd()) from_run = 4096;
+      // So few rows keep their half-written lines in the first-level cache.
+      if (IsAmd()) from_run = std::min(256 * job_.from_size, 1024);
     }
     columns = to_run / job_.to_size;
     rows = from_run / job_.from_size;
@@ -204,7 +227,8 @@ void Tiling::ChooseTiles(int64_t elements) {
   row_cuts_ = squares ? CutAtLines(row_.length, rows, job_.from, job_.from_size)
                       : Cuts{row_.length, std::min(rows, row_.length)};
   const auto buffer_bytes = [&](int itemsize) {
-    const int64_t bytes = row_cuts_.piece * Pitch(column_cuts_.piece, itemsize);
+    const int64_t bytes =
+        row_cuts_.piece * Pitch(column_cuts_.piece + overlap_, itemsize);
     return (bytes + kLine - 1) / kLine * kLine;
   };
   if (gathers_) gather_bytes_ = buffer_bytes(job_.from_size);
@@ -218,8 +242,7 @@ CopyResult Tiling::Run(int64_t first_tile, int64_t end_tile) const {
     memory.reset(static_cast<char*>(
         std::malloc(gather_bytes_ + scatter_bytes_ + kLine)));
     if (memory == nullptr) return CopyResult::kNoMemory;
-    scratch =
-        memory.get() + (0 - reinterpret_cast<uintptr_t>(memory.get())) % kLine;
+    scratch = memory.get() + ToNextLine(memory.get());
   }
   const int64_t column_tiles = column_cuts_.count();
   const int64_t row_tiles = row_cuts_.count();
@@ -241,54 +264,58 @@ CopyResult Tiling::Run(int64_t first_tile, int64_t end_tile) const {
       from.data += index * job_.axes[k].from;
       channel += index * job_.axes[k].channel;
     }
-    fits = RunTile(to, from, row_cuts_.start(i + 1) - r,
-                   column_cuts_.start(j + 1) - c, channel, scratch);
+    const int64_t rows = row_cuts_.start(i + 1) - r;
+    const int64_t end = column_cuts_.start(j + 1);
+    const int64_t columns = std::min(end + overlap_, column_.length) - c;
+    const Plane out = scatters_
+                          ? Plane{scratch + gather_bytes_,
+                                  Pitch(columns, job_.to_size), job_.to_size}
+                          : to;
+    fits = Convert(out, from, rows, columns, channel, scratch);
+    if (!fits || !scatters_ || job_.dry_run) continue;
+    if (streams_ || overlap_ != 0) {
+      WriteLines(to, out, from, rows, c, end);
+    } else {
+      loops_.move(job_.to_size)(to, out, rows, columns);
+    }
   }
   if (streams_) loops_.fence();
   return fits ? CopyResult::kDone : CopyResult::kOverflow;
 }
 
-bool Tiling::RunTile(Plane to, Plane from, int64_t rows, int64_t columns,
+bool Tiling::Convert(Plane to, Plane from, int64_t rows, int64_t columns,
                      int64_t channel, char* scratch) const {
   const int from_size = job_.from_size;
-  const int to_size = job_.to_size;
-  const Plane source = from;
-  const Plane out = scatters_ ? Plane{scratch + gather_bytes_,
-                                      Pitch(columns, to_size), to_size}
-                              : to;
   if (converter_.is_identity()) {
-    loops_.move(to_size)(out, from, rows, columns);
-  } else {
-    if (gathers_) {
-      const Plane buffer = {scratch, Pitch(columns, from_size), from_size};
-      loops_.move(from_size)(buffer, from, rows, columns);
-      from = buffer;
-    }
-    const bool one_run = from.row == columns * from_size &&
-                         out.row == columns * to_size && row_.channel == 0 &&
-                         column_.channel == 0;
-    for (int64_t r = 0; r < (one_run ? 1 : rows); ++r) {
-      if (!converter_.Run(from.data + r * from.row, out.data + r * out.row,
-                          one_run ? rows * columns : columns,
-                          channel + r * row_.channel, column_.channel)) {
-        return false;
-      }
-    }
+    loops_.move(from_size)(to, from, rows, columns);
+    return true;
   }
-  if (!scatters_ || job_.dry_run) return true;
-  if (streams_) {
-    StreamOut(to, out, source, rows, columns);
-  } else {
-    loops_.move(to_size)(to, out, rows, columns);
+  if (gathers_) {
+    const Plane buffer = {scratch, Pitch(columns, from_size), from_size};
+    loops_.move(from_size)(buffer, from, rows, columns);
+    from = buffer;
+  }
+  const bool one_run = from.row == columns * from_size &&
+                       to.row == columns * job_.to_size && row_.channel == 0 &&
+                       column_.channel == 0;
+  for (int64_t r = 0; r < (one_run ? 1 : rows); ++r) {
+    if (!converter_.Run(from.data + r * from.row, to.data + r * to.row,
+                        one_run ? rows * columns : columns,
+                        channel + r * row_.channel, column_.channel)) {
+      return false;
+    }
   }
   return true;
 }
 
-// Writes a buffered tile, and meanwhile asks for the next one's source: memory
-// that is only written to, or only read, is half idle.
-void Tiling::StreamOut(Plane to, Plane buffer, Plane source, int64_t rows,
-                       int64_t columns) const {
+// Writes the buffered tile of columns [first, end), and meanwhile asks for the
+// next one's source: memory that is only written to, or only read, is half
+// idle. With an overlap, each row's part begins and ends at the next line.
+void Tiling::WriteLines(Plane to, Plane buffer, Plane source, int64_t rows,
+                        int64_t first, int64_t end) const {
+  const int64_t columns = end - first;
   const int64_t bytes = columns * job_.to_size;
+  const int64_t most = (column_.length - first) * job_.to_size;
   const int64_t step = to.row == buffer.row && to.row == bytes ? 16 : 1;
   const int64_t run = source.row == job_.from_size ? rows * source.row : 0;
   const uintptr_t next = reinterpret_cast<uintptr_t>(source.data) + run;
@@ -299,8 +326,19 @@ void Tiling::StreamOut(Plane to, Plane buffer, Plane source, int64_t rows,
         PrefetchLineForLater(next + c * source.column + i);
       }
     }
-    loops_.stream(to.data + r * to.row, buffer.data + r * buffer.row,
-                  count * bytes);
+    char* out = to.data + r * to.row;
+    const auto cut = [&](int64_t at) {
+      if (overlap_ == 0) return at;
+      return std::min(at + ToNextLine(out + at), most);
+    };
+    const int64_t start = first == 0 ? 0 : cut(0);
+    const int64_t size = (count - 1) * bytes + cut(bytes) - start;
+    const char* in = buffer.data + r * buffer.row + start;
+    if (streams_) {
+      loops_.stream(out + start, in, size);
+    } else {
+      std::memcpy(out + start, in, size);
+    }
   }
 }
 
@@ -311,8 +349,8 @@ std::optional<CopyResult> RunWhole(const CopyJob& job,
   if (job.rank == 0 || job.rank > 2 || job.dry_run) return std::nullopt;
   const Axis column = job.axes[job.rank - 1];
   const Axis row = job.rank == 2 ? job.axes[0] : Axis{1, 0, 0, 0};
-  if (row.length * column.length > kWholeElements || row.from < 0)
-    return std::nullopt;
+  const int64_t most = std::min(kWholeElements, kCachedBytes / 2 / job.to_size);
+  if (row.length * column.length > most || row.from < 0) return std::nullopt;
   if (converter.is_identity()) {
     ActiveLoops().move(job.to_size)({job.to, row.to, column.to},
                                     {job.from, row.from, column.from},

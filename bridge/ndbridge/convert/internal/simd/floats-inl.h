@@ -165,7 +165,7 @@ HWY_INLINE void PutBfloat16(hn::Vec<DF32> first, hn::Vec<DF32> second,
 #endif
 
 inline bool EncodeBfloat16(const char* source, char* destination, size_t count,
-                           const StepParameters& /*parameters*/) {
+                           [[maybe_unused]] const StepParameters& parameters) {
 #if HWY_TARGET == HWY_SCALAR
   return EncodeWith<uint16_t>(source, destination, count, [](VI32 x) HWY_ATTR {
     const VI32 rounded =
@@ -191,7 +191,8 @@ inline bool EncodeBfloat16(const char* source, char* destination, size_t count,
           PutBfloat16<Nans::kAny>(a, b, out);
           PutBfloat16<Nans::kAny>(c, e, out + 4 * kFloatLanes);
         }
-      });
+      },
+      parameters.may_stream);
 #endif
 }
 
@@ -279,11 +280,12 @@ using DF16 = hn::Rebind<hwy::float16_t, DF32>;
 // Inlined, it would only swell the loops that call it for a few scales.
 HWY_NOINLINE inline bool EncodeHalf(const char* source, char* destination,
                                     size_t count,
-                                    const StepParameters& /*parameters*/) {
+                                    const StepParameters& parameters) {
   return ForEachGroup<kFloatLanes, 4, 2>(
-      source, destination, count, [](const char* in, char* out) HWY_ATTR {
-        Put(hn::DemoteTo(DF16(), Get(DF32(), in)), DF16(), out);
-      });
+      source, destination, count,
+      [](const char* in, char* out)
+          HWY_ATTR { Put(hn::DemoteTo(DF16(), Get(DF32(), in)), DF16(), out); },
+      parameters.may_stream);
 }
 
 inline bool DecodeHalf(const char* source, char* destination, size_t count,

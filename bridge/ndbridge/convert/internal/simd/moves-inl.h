@@ -95,6 +95,22 @@ HWY_INLINE void TransposeSegments(D d, V* v) {
   }
 }
 
+// Transposes the square that each segment of these vectors makes.
+template <class D, class V, size_t kSide>
+HWY_INLINE void TransposeWithinSegments(D d, V (&v)[kSide]) {
+  NDBRIDGE_UNROLL(4)
+  for (size_t round = 1; round < kSide; round *= 2) {
+    V next[kSide];
+    NDBRIDGE_UNROLL(8)
+    for (size_t i = 0; i < kSide / 2; ++i) {
+      next[2 * i] = hn::InterleaveLower(d, v[i], v[i + kSide / 2]);
+      next[2 * i + 1] = hn::InterleaveUpper(d, v[i], v[i + kSide / 2]);
+    }
+    NDBRIDGE_UNROLL(16)
+    for (size_t i = 0; i < kSide; ++i) v[i] = next[i];
+  }
+}
+
 // A square with sides of one vector. Each cache line is touched once, so
 // strides that are powers of two cause no conflict misses.
 template <class T, size_t kBytes>
@@ -111,17 +127,7 @@ HWY_INLINE void TransposeSquare(char* HWY_RESTRICT out, int64_t out_stride,
     V v[kSide];
     NDBRIDGE_UNROLL(16)
     for (size_t i = 0; i < kSide; ++i, in += in_stride) v[i] = Get(d, in);
-    NDBRIDGE_UNROLL(4)
-    for (size_t round = 1; round < kSide; round *= 2) {
-      V next[kSide];
-      NDBRIDGE_UNROLL(8)
-      for (size_t i = 0; i < kSide / 2; ++i) {
-        next[2 * i] = hn::InterleaveLower(d, v[i], v[i + kSide / 2]);
-        next[2 * i + 1] = hn::InterleaveUpper(d, v[i], v[i + kSide / 2]);
-      }
-      NDBRIDGE_UNROLL(16)
-      for (size_t i = 0; i < kSide; ++i) v[i] = next[i];
-    }
+    TransposeWithinSegments(d, v);
     NDBRIDGE_UNROLL(16)
     for (size_t i = 0; i < kSide; ++i) squares[i][group] = v[i];
   }
@@ -132,6 +138,36 @@ HWY_INLINE void TransposeSquare(char* HWY_RESTRICT out, int64_t out_stride,
     for (size_t segment = 0; segment < kSegments; ++segment) {
       Put(squares[i][segment], d, out + segment * kSide * out_stride);
     }
+  }
+}
+
+// The same for narrow elements, whose squares do not fit in the registers. The
+// loads put the segments in their places, so each line is read several times.
+template <class T, size_t kBytes>
+HWY_INLINE void TransposeInStrips(char* HWY_RESTRICT out, int64_t out_stride,
+                                  const char* HWY_RESTRICT in,
+                                  int64_t in_stride) {
+  const hn::FixedTag<T, kBytes / sizeof(T)> d;
+  constexpr int64_t kSide = 16 / sizeof(T);
+  // If the compiler could follow the rows, it would work out all their
+  // addresses first, and keep them in memory.
+  const auto advance = [](auto& row, int64_t stride) NDBRIDGE_INLINE_LAMBDA {
+    row += stride;
+#if !NDBRIDGE_MSVC
+    asm("" : "+r"(row));
+#endif
+  };
+  NDBRIDGE_UNROLL(1)
+  for (size_t strip = 0; strip < kBytes; strip += 16) {
+    hn::Vec<decltype(d)> v[kSide];
+    const char* row = in + strip;
+    NDBRIDGE_UNROLL(16)
+    for (int64_t i = 0; i < kSide; ++i, advance(row, in_stride))
+      v[i] = GetSegments(d, row, kSide * in_stride);
+    TransposeWithinSegments(d, v);
+    NDBRIDGE_UNROLL(16)
+    for (int64_t i = 0; i < kSide; ++i, advance(out, out_stride))
+      Put(v[i], d, out);
   }
 }
 
@@ -183,18 +219,26 @@ HWY_NOINLINE void Transpose(Plane to, Plane from, int64_t rows,
   }
   const Starts row_starts(rows, kSide, kSize, from.data);
   const Starts column_starts(columns, kSide, kSize, to.data);
-  const auto square = [&](int64_t r, int64_t c) HWY_ATTR {
-    TransposeSquare<T, kBytes>(to.data + r * to.row + c * kSize, to.row,
-                               from.data + c * from.column + r * kSize,
-                               from.column);
-  };
+  // With as many rows as narrow elements have, a near multiple conflicts too.
+  [[maybe_unused]] const bool source_conflicts =
+      (static_cast<uint64_t>(from.column) + 8) % kConflictingStride <= 16;
   // Going down, the squares of such rows would all share a few cache sets.
   const bool diagonally = to.row % kConflictingStride == 0;
   for (int64_t outer = 0; outer >= 0;
        outer = (diagonally ? row_starts : column_starts).After(outer)) {
     for (int64_t r = diagonally ? outer : 0, c = diagonally ? 0 : outer;
          r >= 0 && c >= 0;) {
-      square(r, c);
+      char* out = to.data + r * to.row + c * kSize;
+      const char* in = from.data + c * from.column + r * kSize;
+      if constexpr (kSize < 4 && kBytes > 16) {
+        if (source_conflicts) {
+          TransposeSquare<T, kBytes>(out, to.row, in, from.column);
+        } else {
+          TransposeInStrips<T, kBytes>(out, to.row, in, from.column);
+        }
+      } else {
+        TransposeSquare<T, kBytes>(out, to.row, in, from.column);
+      }
       r = row_starts.After(r);
       if (diagonally) {
         r = std::max<int64_t>(r, 0);
@@ -213,9 +257,9 @@ HWY_INLINE void LoadThreeChannels(D d, const char* in, V* out) {
                                                    2, 0, 1, 2, 0, 1, 2, 0};
   alignas(16) static constexpr uint8_t kFirst[] = {
       0, 3, 6, 9, 12, 15, 2, 5, 8, 11, 14, 1, 4, 7, 10, 13};
-  const V a = GetSegments<48>(d, in);
-  const V b = GetSegments<48>(d, in + 16);
-  const V c = GetSegments<48>(d, in + 32);
+  const V a = GetSegments(d, in, 48);
+  const V b = GetSegments(d, in + 16, 48);
+  const V c = GetSegments(d, in + 32, 48);
   NDBRIDGE_UNROLL(3)
   for (uint8_t channel = 0; channel < 3; ++channel) {
     const V phase = hn::LoadDup128(d, kPhase);

@@ -80,17 +80,27 @@ HWY_INLINE void Put(hn::Vec<D> v, D /*d*/, char* data) {
 
 #if HWY_TARGET != HWY_SCALAR
 // A segment is 16 bytes of a vector. Segment `s` of the result lies at
-// `data + s * kPitch`.
-template <size_t kPitch, class D>
-HWY_INLINE hn::Vec<D> GetSegments(D d, const char* data) {
-  constexpr size_t kSegments = hn::MaxLanes(D()) * sizeof(hn::TFromD<D>) / 16;
+// `data + s * pitch`.
+template <class D>
+HWY_INLINE hn::Vec<D> GetSegments(D d, const char* data, int64_t pitch) {
+  constexpr int64_t kSegments = hn::MaxLanes(D()) * sizeof(hn::TFromD<D>) / 16;
   if constexpr (kSegments == 1) {
     return Get(d, data);
+#if HWY_TARGET == HWY_AVX3
+  } else if constexpr (kSegments == 4) {
+    // Highway would join two halves, which takes one more shuffle.
+    const hn::Full128<uint8_t> segment;
+    __m512i v = _mm512_castsi128_si512(Get(segment, data).raw);
+    v = _mm512_inserti32x4(v, Get(segment, data + pitch).raw, 1);
+    v = _mm512_inserti32x4(v, Get(segment, data + 2 * pitch).raw, 2);
+    v = _mm512_inserti32x4(v, Get(segment, data + 3 * pitch).raw, 3);
+    return hn::BitCast(d, hn::Vec512<uint8_t>{v});
+#endif
   } else {
     const hn::Half<D> half;
     return hn::Combine(d,
-                       GetSegments<kPitch>(half, data + kSegments / 2 * kPitch),
-                       GetSegments<kPitch>(half, data));
+                       GetSegments(half, data + kSegments / 2 * pitch, pitch),
+                       GetSegments(half, data, pitch));
   }
 }
 #endif
@@ -113,13 +123,13 @@ HWY_INLINE bool ForEachGroup(const char* HWY_RESTRICT source,
                              Convert convert, bool may_stream = false) {
   constexpr size_t kStep = std::max<size_t>(kCount, 32);
   // Prefetching what the last-level cache holds only takes time. On AMD's cores
-  // it also slows the loops that do next to no arithmetic, and those that do
-  // not narrow run up to twice as fast if they write past the caches.
+  // it also slows the loops that do next to no arithmetic, and a large
+  // result is written up to twice as fast past the caches.
   const bool large = count * std::max(kInSize, kOutSize) > 8 << 20;
   const bool prefetches = large && (kOutSize == 1 || !IsAmd());
   size_t i = 0;
-  if constexpr (kOutSize >= kInSize && kFloatLanes >= 8) {
-    if (large && may_stream && IsAmd() &&
+  if constexpr (kStep * kOutSize % 64 == 0 && kFloatLanes >= 8) {
+    if (count * kOutSize > 8 << 20 && may_stream && IsAmd() &&
         reinterpret_cast<uintptr_t>(destination) % 64 == 0) {
       for (; i + kStep <= count; i += kStep) {
         alignas(64) char lines[kStep * kOutSize];
@@ -212,7 +222,7 @@ HWY_INLINE void PutLowBytes(Function lanes, char* out) {
   constexpr int64_t kGroupsRead = std::max<int64_t>(kGroups, 6);
   for (; done + kGroupsRead <= groups; done += kGroups) {
     const auto bytes =
-        GetSegments<8>(d, reinterpret_cast<const char*>(packed) + 3 * done);
+        GetSegments(d, reinterpret_cast<const char*>(packed) + 3 * done, 8);
     // Two elements lie in the top 12 bits of each lane.
     const auto x = hn::Mul(hn::TableLookupBytes(bytes, hn::Load(d, kPairs)),
                            hn::LoadDup128(d, kRaise));
