@@ -1,6 +1,7 @@
 """Structured arrays, and strings of a fixed length."""
 
 import ctypes
+import itertools
 import pickle
 import re
 from multiprocessing.reduction import ForkingPickler
@@ -147,6 +148,36 @@ def test_large_copies_use_threads_and_batches():
         nb.as_tensor(alike, dtype=narrow.dtype)
     wide = filled([("v", "i2", 5000), ("w", "u1")], 3)
     assert_fields_equal(nb.to_numpy(wide, dtype=[("w", "f4"), ("v", "f8", 5000)]), wide)
+
+
+INTEGERS = [f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "items"),
+    [
+        *itertools.product(INTEGERS, [*INTEGERS, "f4", "f8"], [1]),
+        *itertools.product(["f4", "f8", "i8"], ["f4", "f8"], range(1, 6)),
+    ],
+)
+def test_a_field_is_cast_as_an_array_is(old, new, items):
+    x = np.zeros(7, [("tag", "u1"), ("x", old, (items,))])
+    x["tag"] = np.arange(7)
+    x["x"] = np.arange(7 * items).reshape(7, items) * 3.3 % 127
+    dtype = np.dtype([("x", new, (items,)), ("tag", "u1")])
+    limits = np.iinfo(old) if old in INTEGERS else np.finfo(old)
+    # The loops take four records at a time, and then the rest.
+    for row, value in itertools.product([2, 5], [limits.min, limits.max]):
+        given = x.copy()
+        given["x"][row, -1] = value
+        if new in INTEGERS and not np.iinfo(new).min <= value <= np.iinfo(new).max:
+            with pytest.raises(OverflowError, match="field 'x"):
+                nb.to_numpy(given, dtype=dtype)
+            continue
+        result = nb.to_numpy(given, dtype=dtype)
+        with np.errstate(over="ignore"):
+            np.testing.assert_array_equal(result["x"], given["x"].astype(new))
+        np.testing.assert_array_equal(result["tag"], given["tag"])
 
 
 def test_a_struct_has_numpys_layout():

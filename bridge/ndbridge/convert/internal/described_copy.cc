@@ -13,6 +13,7 @@
 #include "ndbridge/convert/internal/copy_pool.h"
 #include "ndbridge/convert/internal/engine.h"
 #include "ndbridge/convert/internal/fixed_text.h"
+#include "ndbridge/convert/internal/strided_casts.h"
 #include "ndbridge/convert/internal/times.h"
 #include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/element_moves.h"
@@ -67,6 +68,7 @@ class Part {
   const RecordField* field_ = nullptr;  // Of the source.
   std::vector<Part> fields_;
   std::optional<Converter> numbers_;
+  StridedCast strided_ = nullptr;  // For all the items of a field.
   std::optional<TimeConverter> times_;
 };
 
@@ -116,6 +118,10 @@ void Part::PlanFields(bool explains) {
     if (explains || fields_.empty() || !fields_.back().Join(part))
       fields_.push_back(std::move(part));
   }
+  for (Part& part : fields_) {
+    part.strided_ =
+        FindStridedCast(part.from_, part.to_, part.items_, part.conversion_);
+  }
 }
 
 bool Part::Join(const Part& next) {
@@ -136,6 +142,9 @@ bool Part::Run(char* to, int64_t to_stride, const char* from,
                int64_t from_stride, int64_t count) const {
   to += to_offset_;
   from += from_offset_;
+  if (strided_ != nullptr &&
+      (to_stride != items_ * to_size_ || from_stride != items_ * from_size_))
+    return strided_(to, to_stride, from, from_stride, count);
   if (IsBuffered() && items_ != 0 &&
       items_ * std::max(from_size_, to_size_) <= kBufferBytes)
     return RunBuffered(to, to_stride, from, from_stride, count, items_);

@@ -1,0 +1,92 @@
+#include "ndbridge/convert/internal/strided_casts.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "ndbridge/platform/internal/compiler.h"
+
+namespace ndbridge::inline v1::internal {
+namespace {
+
+template <class From, class To, size_t kItems>
+bool CastStrided(char* to, int64_t to_stride, const char* from,
+                 int64_t from_stride, int64_t count) {
+  const auto cast = [&](int64_t i) NDBRIDGE_INLINE_LAMBDA {
+    // With all the loads first, the compiler can join neighbouring casts.
+    From values[kItems];
+    for (size_t k = 0; k < kItems; ++k)
+      std::memcpy(&values[k], from + i * from_stride + k * sizeof(From),
+                  sizeof(From));
+    for (size_t k = 0; k < kItems; ++k) {
+      if constexpr (std::is_integral_v<To>) {
+        if (!std::in_range<To>(values[k])) [[unlikely]]
+          return false;
+      }
+      const auto result = static_cast<To>(values[k]);
+      std::memcpy(to + i * to_stride + k * sizeof(To), &result, sizeof(To));
+    }
+    return true;
+  };
+  int64_t i = 0;
+  for (; i + 4 <= count; i += 4) {
+    NDBRIDGE_KEEP_LOOP_SCALAR();
+    if (!cast(i) || !cast(i + 1) || !cast(i + 2) || !cast(i + 3)) return false;
+  }
+  NDBRIDGE_KEEP_LOOP_ROLLED
+  for (; i < count; ++i) {
+    if (!cast(i)) return false;
+  }
+  return true;
+}
+
+// Calls `visit` with a value of the C++ type for `dtype`, if there is one.
+template <class Visitor>
+StridedCast WithPlainType(DType dtype, Visitor visit) {
+  switch (dtype) {
+      // clang-format off
+    case DType::kInt8:    return visit(int8_t{});
+    case DType::kInt16:   return visit(int16_t{});
+    case DType::kInt32:   return visit(int32_t{});
+    case DType::kInt64:   return visit(int64_t{});
+    case DType::kUInt8:   return visit(uint8_t{});
+    case DType::kUInt16:  return visit(uint16_t{});
+    case DType::kUInt32:  return visit(uint32_t{});
+    case DType::kUInt64:  return visit(uint64_t{});
+    case DType::kFloat32: return visit(float{});
+    case DType::kFloat64: return visit(double{});
+    default:              return nullptr;
+      // clang-format on
+  }
+}
+
+}  // namespace
+
+StridedCast FindStridedCast(DType from, DType to, int64_t items,
+                            const Conversion& conversion) {
+  if (conversion.swap_source || conversion.swap_destination ||
+      conversion.dry_run || conversion.scales != nullptr) {
+    return nullptr;
+  }
+  return WithPlainType(from, [to, items]<class From>(From) {
+    return WithPlainType(to, [items]<class To>(To) -> StridedCast {
+      if constexpr (std::is_same_v<From, To> ||
+                    (std::is_floating_point_v<From> &&
+                     std::is_integral_v<To>)) {
+        return nullptr;
+      } else if constexpr (std::is_floating_point_v<From>) {
+        return items == 1   ? CastStrided<From, To, 1>
+               : items == 2 ? CastStrided<From, To, 2>
+               : items == 3 ? CastStrided<From, To, 3>
+               : items == 4 ? CastStrided<From, To, 4>
+                            : nullptr;
+      } else {
+        return items == 1 ? CastStrided<From, To, 1> : nullptr;
+      }
+    });
+  });
+}
+
+}  // namespace ndbridge::inline v1::internal
