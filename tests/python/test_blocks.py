@@ -1,6 +1,7 @@
 """Block tensors. tests/peers compares their values with each format's own package."""
 
 import copy
+import math
 import os
 import pickle
 import tracemalloc
@@ -441,6 +442,12 @@ def test_linear_blocks_of_any_shape(shape, dtype, data):
         assert (error <= np.maximum(np.abs(x) / 8, scales / 31)).all()
 
 
+def padded_and_packed(codes):
+    yield codes
+    if nb.dtype(codes.dtype).bits < 8:
+        yield nb.as_tensor(codes, packed=True)
+
+
 def assert_decodes_to(blocks, expected):
     """In every dtype and bit for bit, except that any NaN will do."""
     for dtype in (np.float32, np.float16, ml_dtypes.bfloat16):
@@ -466,10 +473,80 @@ def test_every_code_under_hard_scales(dtype, block, simd_target):
     scales = np.concatenate([scales, -scales, weights(1)])
     scales = np.resize(scales, (len(scales), 256 // block))
     codes = np.tile(codes, (len(scales), 1))
+    expected = codes.astype("f4") * scales.repeat(block, axis=1)
+    for stored in padded_and_packed(codes):
+        parts = {"values": stored, "scales": scales}
+        blocks = nb.BlockTensor("linear", codes.shape, block_shape=(1, block), **parts)
+        assert_decodes_to(blocks, expected)
+
+
+@pytest.mark.parametrize("name", [n for n in nb.block_formats() if n.startswith("mx")])
+@pytest.mark.parametrize("least", [0, 7, 9, 10])  # Below 10, bfloat16 may lose bits.
+@np.errstate(all="ignore")
+def test_every_code_under_every_power_of_two(name, least, simd_target):
+    dtype = sample(name).parts["values"].dtype
+    codes = (np.arange(256) % (1 << dtype.bits)).astype("u1").view(dtype.numpy)
+    powers = np.arange(255, least - 1, -1, dtype="u1").view(ml_dtypes.float8_e8m0fnu)
+    codes, scales = np.tile(codes, (len(powers), 1)), powers[:, None].repeat(8, axis=1)
+    expected = codes.astype("f4") * powers[:, None].astype("f4")
+    for stored in padded_and_packed(codes):
+        blocks = nb.BlockTensor(name, codes.shape, values=stored, scales=scales)
+        assert_decodes_to(blocks, expected)
+
+
+@pytest.mark.parametrize("name", ["linear", "grouped_uint"])
+@pytest.mark.parametrize("group", [1, 16, 48, 64, 256, 2048, 4096])
+@pytest.mark.parametrize("columns", [96, 2079, 2080])
+def test_packed_nibbles_with_zero_points(name, group, columns, simd_target):
+    codes = noise("uint4", 19, columns)
+    grid = (19, -(-columns // group))
     blocks = nb.BlockTensor(
-        "linear", codes.shape, block_shape=(1, block), values=codes, scales=scales
+        name,
+        codes.shape,
+        block_shape=(1, group),
+        values=nb.as_tensor(codes, packed=True),
+        scales=weights(*grid),
+        zero_points=noise("uint4", *grid),
     )
-    assert_decodes_to(blocks, codes.astype("f4") * scales.repeat(block, axis=1))
+    scales, zeros = (
+        spread(blocks.parts[part], (1, group), codes.shape)
+        for part in ("scales", "zero_points")
+    )
+    assert_decodes_to(blocks, (codes.astype("f4") - zeros) * scales)
+
+
+@pytest.mark.parametrize(
+    ("name", "bits"), [("awq", 4), *(("gptq", bits) for bits in (2, 3, 4, 8))]
+)
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "group"),
+    [(1184, 272, 64), (1056, 136, 48), (32, 16, 32), (1120, 8, 1), (203, 264, 128)],
+)
+def test_a_transposed_format_is_the_transpose(
+    name, bits, shuffled, inputs, outputs, group, simd_target
+):
+    if name == "gptq":
+        inputs += -inputs % (32 // math.gcd(bits, 32))
+    groups, across = -(-inputs // group), -(-outputs * bits // 32)
+    words = (inputs, across) if name == "awq" else (inputs * bits // 32, outputs)
+    parts = {
+        "qweight": noise("int32", *words),
+        "qzeros": noise("int32", groups, across),
+        "scales": weights(groups, outputs).astype("f2"),
+    }
+    if shuffled:
+        parts["g_idx"] = np.random.default_rng(0).permutation(inputs) // group
+    plain = nb.BlockTensor(name, (inputs, outputs), block_shape=(group, 1), **parts)
+    blocks = nb.BlockTensor(
+        f"{name}.t", (outputs, inputs), block_shape=(1, group), **parts
+    )
+    expected = values(plain).T.copy()
+    assert_decodes_to(blocks, expected)
+    shifted = np.zeros(expected.size + 1, "f4")[1:].reshape(expected.shape)
+    for out in (shifted, np.zeros(plain.shape, "f4").T):
+        nb.dequantize(blocks, out=out)
+        np.testing.assert_array_equal(out, expected)
 
 
 @pytest.mark.parametrize("bits", [2, 3, 4, 8])

@@ -15,6 +15,7 @@
 #include "ndbridge/blocks/internal/simd/gguf_decode-inl.h"
 #include "ndbridge/blocks/internal/simd/gguf_encode-inl.h"
 #include "ndbridge/blocks/internal/simd/gguf_lattice-inl.h"
+#include "ndbridge/blocks/internal/simd/transposed-inl.h"
 #include "ndbridge/convert/internal/loops.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -46,14 +47,6 @@ GgufLoops FindGguf(Gguf layout) {
   constexpr size_t kCount = std::ranges::count(
       kBlockFormats, BlockFamily::kGguf, &BlockFormat::family);
   return FindGgufAmong(layout, std::make_index_sequence<kCount>());
-}
-
-void UnpackNf4(const char* HWY_RESTRICT bytes, size_t count,
-               char* HWY_RESTRICT codes) {
-  for (size_t i = 0; i < count; ++i) {
-    const uint16_t byte = static_cast<uint8_t>(bytes[i]);
-    Out<uint16_t>(codes)[i].value = byte >> 4 | byte << 8;
-  }
 }
 
 void EncodeNf4(Floats x, size_t count, char* HWY_RESTRICT bytes) {
@@ -145,11 +138,13 @@ bool WidenExtremes(const float* x, size_t count, size_t first, size_t block,
 }
 
 constexpr BlockLoops kBlockLoops = {.expand = ExpandCodes,
+                                    .expand_scattered = kExpandScattered,
                                     .source_of = SourceOf,
                                     .gguf = FindGguf,
-                                    .unpack_nf4 = UnpackNf4,
+
                                     .encode_nf4 = EncodeNf4,
                                     .unpack_awq = UnpackAwq,
+                                    .transpose_nibbles = TransposeNibbles,
                                     .unpack_gptq = UnpackGptq,
                                     .gather = GatherFloats,
                                     .widen_extremes = WidenExtremes};

@@ -13,7 +13,9 @@
 
 namespace ndbridge::inline v1::internal {
 
-// So many values of a tile share one scale.
+// The most values in a tile. It is a multiple of every fixed block.
+inline constexpr int64_t kTileValues = 1024;
+// At least so many values of a tile share one scale.
 inline constexpr int64_t kScaleStep = 16;
 // `expand` works on multiples of this.
 inline constexpr int64_t kExpandStep = 32;
@@ -37,9 +39,12 @@ struct CodeTable {
 struct Codes {
   enum Source : uint8_t {
     kSigned,  // int8.
-    kTable,   // Bytes, whose low four bits are an index into `table`.
-    kFloat,   // float32.
-    kField,   // `bits` bits of each uint32, from `shift` up, only for kEach.
+    // Two indices into `table` in each byte, the first in its low half. The
+    // table's floats must be exact in bfloat16.
+    kNibbles,
+    kNf4,    // The other way round, with any table, and only for kScale.
+    kFloat,  // float32.
+    kField,  // `bits` bits of each uint32, from `shift` up, only for kEach.
     // Floats of a byte each, only for kScale, and if `source_of` gives them.
     kE4M3,
     kE5M2,
@@ -51,6 +56,9 @@ struct Codes {
     kZeroFirst,   // (code - offset) * scale
     kEach,        // The same, with a scale and an offset for every value.
     kOffsetLast,  // code * scale - offset, for kSigned with an exact product.
+    // kScale for kNibbles or small floats, if every result is exact in
+    // bfloat16.
+    kExact,
   };
 
   Source source = kSigned;
@@ -61,7 +69,31 @@ struct Codes {
   const CodeTable* table = nullptr;
   int shift = 0;
   int bits = 0;
+  // Except with kEach, a scale serves `kScaleStep << scale_shift` values.
+  int scale_shift = 0;
+  const void* next_data = nullptr;  // With kField, that of the next tile.
 };
+
+// Whole rows of a transposed GPTQ matrix, each of whose columns may be in any
+// group.
+struct ScatteredRows {
+  // The rows and the columns are multiples of these.
+  static constexpr int64_t kRowStep = 16;
+  static constexpr int64_t kColumnStep = 32;
+
+  int64_t rows;
+  int64_t columns;
+  int bits;            // 4 or 8.
+  const char* words;   // The first word of each row, side by side.
+  int64_t word_pitch;  // The bytes from those to the rows' next words.
+  // For each column, the index at which the rows' scales and zero points begin.
+  const int32_t* groups;
+  const float* scales;
+  const float* zeros;
+};
+
+// `transpose_nibbles` works on rows of so many words.
+inline constexpr int64_t kNibbleRowWords = 16;
 
 // Both count blocks.
 struct GgufLoops {
@@ -75,21 +107,28 @@ struct GgufLoops {
 };
 
 struct BlockLoops {
-  // To float32, bfloat16 or float16. Meanwhile it prefetches the memory that
-  // lies `ahead` bytes on, where the next tile will go.
+  // A tile to float32, bfloat16 or float16. Meanwhile it prefetches the memory
+  // that lies `ahead` bytes on, where the next tile will go.
   void (*expand)(const Codes& codes, size_t count, DType to, char* destination,
                  int64_t ahead);
+  // To the same types, in dense rows. Null on the targets that have no use for
+  // it.
+  void (*expand_scattered)(const ScatteredRows& rows, DType to,
+                           char* destination);
   // How `expand` reads a float of at most a byte. kFloat means that it cannot.
   Codes::Source (*source_of)(DType dtype);
 
   GgufLoops (*gguf)(Gguf layout);
 
-  // These two count bytes, in which the high nibble comes first.
-  void (*unpack_nf4)(const char* bytes, size_t count, char* codes);
+  // This counts bytes, in which the high nibble comes first.
   void (*encode_nf4)(const float* floats, size_t count, char* bytes);
 
   // This counts words, of eight codes each.
   void (*unpack_awq)(const char* words, size_t count, char* codes);
+
+  // Works on `count` times eight rows. In each column of eight words, nibble
+  // `i` of word `k` changes places with nibble `k` of word `i`.
+  void (*transpose_nibbles)(char* words, size_t count);
 
   // One code from each word. If it does not fit, its rest is in the word that
   // lies `next_row` bytes on.

@@ -14,6 +14,7 @@
 #include "ndbridge/blocks/internal/block_loops.h"
 #include "ndbridge/blocks/internal/codec.h"
 #include "ndbridge/blocks/internal/decoder.h"
+#include "ndbridge/blocks/internal/group_port.h"
 #include "ndbridge/blocks/internal/parts.h"
 #include "ndbridge/blocks/internal/row_decoder.h"
 #include "ndbridge/blocks/internal/scale_grid.h"
@@ -44,16 +45,14 @@ class GgufDecoder {
         unpack_(ActiveBlockLoops().gguf(format_.gguf).unpack) {}
 
   int64_t columns() const { return size_; }
-  bool shares_scales() const { return false; }
+  int64_t band_rows() const { return 1; }
 
-  absl::Status Find(const TilePlace& at, DecodeState& state,
-                    Codes& codes) const {
+  void Find(const TilePlace& at, DecodeState& state, Codes& codes) const {
     TileBuffers& buffers = state.buffers;
     codes.data = buffers.codes;
     codes.form = unpack_(blocks_ + (at.first >> shift_) * format_.bytes,
                          at.count >> shift_, buffers.codes, buffers.scales,
                          buffers.zeros);
-    return absl::OkStatus();
   }
 
  private:
@@ -70,91 +69,103 @@ class GridDecoder {
   explicit GridDecoder(const BlockRep& rep)
       : nf4_(rep.format->family == BlockFamily::kNf4),
         grid_(GridOf(rep)),
-        step_(grid_.block() % kScaleStep == 0 ||
-                      grid_.block() == grid_.columns()
-                  ? kScaleStep
-                  : 1),
         view_(rep.Find("values")->view()),
         values_(FloatPort::Reading(view_)),
-        scales_(
-            FloatPort::Reading(rep.Find(nf4_ ? "absmax" : "scales")->view())) {
+        scale_view_(rep.Find(nf4_ ? "absmax" : "scales")->view()),
+        scales_(FloatPort::Reading(scale_view_)) {
     if (const Tensor* zeros = rep.Find("zero_points"))
       zeros_.emplace(FloatPort::Reading(zeros->view()));
     if (const Tensor* global = rep.Find("global_scale"))
       global_scale_ = OnlyFloat(global->view());
     if (const Tensor* global = rep.Find("global_divisor"))
       global_divisor_ = OnlyFloat(global->view());
-    form_ = step_ == 1           ? Codes::kEach
-            : zeros_.has_value() ? Codes::kZeroFirst
-                                 : Codes::kScale;
     const DTypeInfo& info = Info(view_.dtype);
+    const bool only_scales =
+        !zeros_.has_value() &&
+        (grid_.block() % kScaleStep == 0 || grid_.block() == grid_.columns());
     if (nf4_) {
-      source_ = Codes::kTable;
+      source_ = Codes::kNf4;
       table_ = CodeTable(CodeValuesOf(*rep.format));
-    } else if (view_.dtype == DType::kFloat4E2M1Fn) {
-      source_ = Codes::kTable;
-      char all[16];
-      float floats[16];
-      std::iota(all, all + 16, 0);
-      Converter(view_.dtype, DType::kFloat32, {})
-          .Run(all, reinterpret_cast<char*>(floats), 16, 0, 0);
-      table_ = CodeTable(floats);
+    } else if (info.bits == 4 &&
+               (view_.packed || info.kind == DTypeKind::kFloat)) {
+      source_ = Codes::kNibbles;
+      table_ = TableOf(view_.dtype);
     } else if (info.bits > 4 && info.storage != DType::kInt8) {
-      source_ = form_ == Codes::kScale ? block_loops_.source_of(view_.dtype)
-                                       : Codes::kFloat;
+      source_ =
+          only_scales ? block_loops_.source_of(view_.dtype) : Codes::kFloat;
     }
+    may_be_exact_ = only_scales && scale_view_.dtype == DType::kFloat8E8M0Fnu &&
+                    (source_ == Codes::kNibbles || source_ >= Codes::kE4M3);
   }
 
   int64_t columns() const { return grid_.columns(); }
-  bool shares_scales() const { return grid_.shares_scales(); }
+  int64_t band_rows() const { return grid_.shares_scales() ? kBandRows : 1; }
 
-  absl::Status Find(const TilePlace& at, DecodeState& state,
-                    Codes& codes) const {
+  void Find(const TilePlace& at, DecodeState& state, Codes& codes) const {
     TileBuffers& buffers = state.buffers;
     const int64_t scale = grid_.ScaleOf(at.row, at.column);
     if (state.MustLoad(scale, at.column)) {
-      Load(scales_, scale, at, buffers.scales, buffers);
-      if (zeros_.has_value()) Load(*zeros_, scale, at, buffers.zeros, buffers);
-      if (global_scale_.has_value()) {
-        for (int64_t i = 0; i < at.count / kScaleStep; ++i)
-          buffers.scales[i] *= *global_scale_;
-      } else if (global_divisor_.has_value()) {
-        for (int64_t i = 0; i < at.count / kScaleStep; ++i)
-          buffers.scales[i] /= *global_divisor_;
+      if (scale < state.window_begin ||
+          scale + grid_.ScalesAt(at.column, at.count) > state.window_end) {
+        LoadWindow(scale, state);
       }
+      const int64_t place = scale - state.window_begin;
+      SetScales(grid_, buffers.window[0] + place,
+                zeros_.has_value() ? buffers.window[1] + place : nullptr, at,
+                buffers, codes);
+      if (state.window_is_exact) codes.form = Codes::kExact;
     }
     codes.source = source_;
-    codes.form = form_;
     codes.data = FindCodes(at, buffers);
     codes.table = &table_;
-    return absl::OkStatus();
   }
 
  private:
-  void Load(const FloatPort& part, int64_t scale, const TilePlace& at,
-            float* spread, TileBuffers& buffers) const {
-    const int64_t count = grid_.ScalesAt(at.column, at.count);
-    const bool one_each = grid_.block() == step_;
-    const float* compact =
-        part.Read(scale, count, one_each ? spread : buffers.loaded, buffers);
-    if (!one_each) {
-      grid_.Spread(compact, at.column, at.count, step_, spread);
-    } else if (compact != spread) {
-      std::copy_n(compact, count, spread);
+  // Converts the scales from number `first` on. Doing so for each tile would
+  // take a third of the time.
+  void LoadWindow(int64_t first, DecodeState& state) const {
+    TileBuffers& buffers = state.buffers;
+    const int64_t count = std::min(kTileValues, scale_view_.size() - first);
+    state.window_begin = first;
+    state.window_end = first + count;
+    float* scales = buffers.window[0];
+    scales_.ReadInto(first, count, scales, buffers);
+    if (zeros_.has_value())
+      zeros_->ReadInto(first, count, buffers.window[1], buffers);
+    if (global_scale_.has_value()) {
+      const float factor = *global_scale_;
+      for (int64_t i = 0; i < count; ++i) scales[i] *= factor;
+    } else if (global_divisor_.has_value()) {
+      const float divisor = *global_divisor_;
+      for (int64_t i = 0; i < count; ++i) scales[i] /= divisor;
     }
+    state.window_is_exact = may_be_exact_ && LosesNoBit(first, count);
+  }
+
+  // A power of two keeps the few bits of a code, unless it moves them below
+  // bfloat16's smallest number, 2^-133. The smallest code is e5m2's 2^-16, and
+  // those of fewer than 8 bits are safe under the smallest scale, 2^-127.
+  bool LosesNoBit(int64_t first, int64_t count) const {
+    if (Info(view_.dtype).bits < 8) return true;
+    const uint8_t* codes =
+        static_cast<const uint8_t*>(scale_view_.data) + first;
+    uint8_t least = UINT8_MAX;
+    for (int64_t i = 0; i < count; ++i) least = std::min(least, codes[i]);
+    return least - 127 - 16 >= -133;
   }
 
   // The result may be read up to the next multiple of kExpandStep.
   const void* FindCodes(const TilePlace& at, TileBuffers& buffers) const {
     if (source_ == Codes::kFloat)
       return values_.Read(at.first, at.count, buffers.values, buffers);
-    const Loops& loops = ActiveLoops();
     const char* data = static_cast<const char*>(view_.data);
+    if (nf4_ || (source_ == Codes::kNibbles && view_.packed))
+      return NibblesOfTile(data, at.first, at.count, buffers);
+    const Loops& loops = ActiveLoops();
     const DTypeInfo& info = Info(view_.dtype);
     const char* codes = buffers.codes;
-    if (nf4_) {
-      block_loops_.unpack_nf4(data + at.first / 2, (at.count + 1) / 2,
-                              buffers.codes);
+    if (source_ == Codes::kNibbles) {
+      loops.pack(4, data + at.first, buffers.codes, 0, at.count);
     } else if (view_.packed) {
       loops.unpack(info.bits, data, buffers.codes, at.first, at.count);
     } else if (at.count % kExpandStep == 0) {
@@ -172,121 +183,86 @@ class GridDecoder {
   const BlockLoops& block_loops_ = ActiveBlockLoops();
   bool nf4_;
   ScaleGrid grid_;
-  int64_t step_;
   const TensorView& view_;
   FloatPort values_;
+  const TensorView& scale_view_;
   FloatPort scales_;
   std::optional<FloatPort> zeros_;
   std::optional<float> global_scale_;
   std::optional<float> global_divisor_;
   Codes::Source source_ = Codes::kSigned;
-  Codes::Form form_;
+  bool may_be_exact_;
   CodeTable table_;
 };
 
 // GPTQ and AWQ: each group of rows has a scale and a zero for every column.
 class GroupDecoder {
  public:
-  explicit GroupDecoder(const BlockRep& rep)
+  GroupDecoder(const BlockRep& rep, std::vector<int32_t> g_idx)
       : rep_(rep),
         awq_(rep.format->family == BlockFamily::kAwq),
-        g_idx_(rep.Find("g_idx")),
+        g_idx_(std::move(g_idx)),
         weights_(BytesOfPart(rep, "qweight")),
-        zeros_(rep.Find("qzeros")->view()),
-        scales_(FloatPort::Reading(rep.Find("scales")->view())) {}
+        groups_(rep) {}
 
   int64_t columns() const { return rep_.shape.span()[1]; }
-  bool shares_scales() const { return true; }
+  int64_t band_rows() const { return kBandRows; }
 
   // Where `g_idx` scatters the groups, lists the rows group by group, so that
   // each group's scales need not be loaded again for every row.
-  absl::Status OrderRows(std::vector<int64_t>& order) const {
-    if (g_idx_ == nullptr) return absl::OkStatus();
-    const int64_t rows = rep_.shape.span()[0];
-    const int64_t count = zeros_.shape[0];
-    std::vector<int64_t> groups(rows);
-    std::vector<int64_t> starts(count + 1);
-    for (int64_t row = 0; row < rows; ++row) {
-      NDBRIDGE_ASSIGN_OR_RETURN(groups[row],
-                                GroupOfRow(g_idx_->view(), row, count));
-      ++starts[groups[row] + 1];
-    }
+  std::vector<int64_t> RowOrder() const {
+    std::vector<int64_t> order(g_idx_.size());
+    if (order.empty()) return order;
+    std::vector<int64_t> starts(groups_.size() + 1);
+    for (const int32_t group : g_idx_) ++starts[group + 1];
     std::partial_sum(starts.begin(), starts.end(), starts.begin());
-    order.resize(rows);
-    for (int64_t row = 0; row < rows; ++row) order[starts[groups[row]]++] = row;
-    return absl::OkStatus();
+    for (int64_t row = 0; row < std::ssize(order); ++row)
+      order[starts[g_idx_[row]]++] = row;
+    return order;
   }
 
-  absl::Status Find(const TilePlace& at, DecodeState& state,
-                    Codes& codes) const {
+  void Find(const TilePlace& at, DecodeState& state, Codes& codes) const {
     TileBuffers& buffers = state.buffers;
-    int64_t group = 0;
-    if (g_idx_ == nullptr) {
-      group = at.row / rep_.block_shape.span()[0];
-    } else {
-      NDBRIDGE_ASSIGN_OR_RETURN(
-          group, GroupOfRow(g_idx_->view(), at.row, zeros_.shape[0]));
+    const int64_t group =
+        g_idx_.empty() ? at.row / rep_.block_shape.span()[0] : g_idx_[at.row];
+    if (state.MustLoad(group, at.column)) {
+      groups_.Read(group, at.column, at.count, buffers.scales, buffers.zeros,
+                   buffers);
     }
-    if (state.MustLoad(group, at.column)) Load(group, at, buffers);
     codes.form = Codes::kEach;
     if (awq_) {
       block_loops_.unpack_awq(weights_ + at.first / 2, at.count / 8,
                               buffers.codes);
       codes.data = buffers.codes;
-      return absl::OkStatus();
+      return;
     }
-    // Down each column, the codes are one stream of bits.
-    const int64_t bit = at.row * rep_.bits;
-    const char* words = weights_ + 4 * (bit / 32 * columns() + at.column);
-    codes.shift = static_cast<int>(bit % 32);
+    const char* words = WordsAt(at.row, at.column);
+    codes.shift = static_cast<int>(at.row * rep_.bits % 32);
     codes.bits = rep_.bits;
     if (codes.shift + codes.bits <= 32 && at.count % kExpandStep == 0) {
       codes.source = Codes::kField;
       codes.data = words;
+      codes.next_data = WordsAt(at.next_row, at.column);
     } else {
       block_loops_.unpack_gptq(words, 4 * columns(), codes.shift, codes.bits,
                                at.count, buffers.values);
       codes.source = Codes::kFloat;
       codes.data = buffers.values;
     }
-    return absl::OkStatus();
   }
 
  private:
-  void Load(int64_t group, const TilePlace& at, TileBuffers& buffers) const {
-    const Loops& loops = ActiveLoops();
-    const float* scales = scales_.Read(group * columns() + at.column, at.count,
-                                       buffers.scales, buffers);
-    if (scales != buffers.scales) std::copy_n(scales, at.count, buffers.scales);
-    const int bits = rep_.bits;
-    const int64_t count = WordCount(at.count, bits);
-    auto* words = reinterpret_cast<uint32_t*>(buffers.words[0]);
-    std::copy_n(static_cast<const uint32_t*>(zeros_.data) +
-                    group * zeros_.shape[1] + at.column / 32 * bits,
-                count, words);
-    const bool less_one = rep_.format->zeros_less_one;
-    for (int64_t i = 0; less_one && i < count; ++i) words[i] += OnesTaken(bits);
-    const char* zeros = reinterpret_cast<char*>(words);
-    if (awq_) {
-      block_loops_.unpack_awq(std::exchange(zeros, buffers.codes), count,
-                              buffers.codes);
-    } else if (bits != 8) {
-      loops.unpack(bits, std::exchange(zeros, buffers.codes), buffers.codes, 0,
-                   at.count);
-    }
-    for (int64_t i = 0; less_one && bits == 3 && i < at.count; ++i)
-      buffers.codes[i] = static_cast<char>((buffers.codes[i] + 1) & 7);
-    loops.cast(DType::kUInt8, DType::kFloat32)(
-        zeros, reinterpret_cast<char*>(buffers.zeros), at.count, {});
+  // Down each column, GPTQ's codes are one stream of bits.
+  const char* WordsAt(int64_t row, int64_t column) const {
+    return weights_ + 4 * (row * rep_.bits / 32 * columns() + column);
   }
 
   const BlockLoops& block_loops_ = ActiveBlockLoops();
   const BlockRep& rep_;
   bool awq_;
-  const Tensor* g_idx_;
+  std::vector<int32_t> g_idx_;  // Empty if there is none.
   const char* weights_;
-  const TensorView& zeros_;
-  FloatPort scales_;
+  GroupPort groups_;
 };
 
 // Multiplies tiles out into the destination.
@@ -319,20 +295,14 @@ class TileWriter {
 
 template <class Decoder>
 absl::Status DecodeTiles(const TensorView& destination, const BlockRep& rep,
-                         Waiter waiter) {
-  const DefaultFloatMode float_mode;
-  Decoder decoder(rep);
-  if constexpr (requires { &Decoder::ReadGroups; })
-    NDBRIDGE_RETURN_IF_ERROR(decoder.ReadGroups());
+                         const Decoder& decoder, Waiter waiter) {
   const TileWriter writer(destination);
   const int64_t columns = decoder.columns();
   const int64_t rows = rep.size() / columns;
   std::vector<int64_t> order;
-  if constexpr (requires { &Decoder::OrderRows; })
-    NDBRIDGE_RETURN_IF_ERROR(decoder.OrderRows(order));
+  if constexpr (requires { decoder.RowOrder(); }) order = decoder.RowOrder();
   const auto row_at = [&](int64_t k) { return order.empty() ? k : order[k]; };
-  // Going down a band of rows, a tile's scales are loaded only once.
-  const int64_t band = decoder.shares_scales() ? kBandRows : 1;
+  const int64_t band = decoder.band_rows();
   const int64_t across = BlockCount(columns, kTileValues);
   return ShareTiles(
       BlockCount(rows, band) * across, 1, 4 * rep.size(), waiter,
@@ -347,11 +317,11 @@ absl::Status DecodeTiles(const TensorView& destination, const BlockRep& rep,
           const int64_t bottom = std::min(rows, top + band);
           for (int64_t k = top; k < bottom; ++k) {
             const int64_t row = row_at(k);
-            const TilePlace at = {row, column, count, row * columns + column};
-            NDBRIDGE_RETURN_IF_ERROR(decoder.Find(at, state, codes));
-            const int64_t next = k + 1 < bottom
-                                     ? row_at(k + 1) * columns + column
-                                     : at.first + kTileValues;
+            const TilePlace at = {row, column, count, row * columns + column,
+                                  row_at(std::min(k + 1, bottom - 1))};
+            decoder.Find(at, state, codes);
+            const int64_t next = k + 1 < bottom ? at.next_row * columns + column
+                                                : at.first + kTileValues;
             writer.Write(codes, at, next, buffers);
           }
           column += count;
@@ -362,6 +332,28 @@ absl::Status DecodeTiles(const TensorView& destination, const BlockRep& rep,
         }
         return absl::OkStatus();
       });
+}
+
+absl::Status DecodeFamily(const TensorView& destination, const BlockRep& rep,
+                          Waiter waiter) {
+  const DefaultFloatMode float_mode;
+  const BlockFamily family = rep.format->family;
+  if (family == BlockFamily::kGguf)
+    return DecodeTiles(destination, rep, GgufDecoder(rep), waiter);
+  std::vector<int32_t> g_idx;
+  if (rep.Find("g_idx") != nullptr) {
+    NDBRIDGE_ASSIGN_OR_RETURN(g_idx, ReadGroups(rep));
+  }
+  if (family == BlockFamily::kGroupedUint || rep.format->transposed) {
+    const RowDecoder decoder(rep, std::move(g_idx));
+    return decoder.PrefersColumns(destination)
+               ? decoder.DecodeByColumns(destination, waiter)
+               : DecodeTiles(destination, rep, decoder, waiter);
+  }
+  return rep.bits != 0
+             ? DecodeTiles(destination, rep,
+                           GroupDecoder(rep, std::move(g_idx)), waiter)
+             : DecodeTiles(destination, rep, GridDecoder(rep), waiter);
 }
 
 absl::Status CheckDecodable(const BlockRep* rep, DType dtype) {
@@ -396,14 +388,7 @@ absl::Status DecodeBlocksInto(const TensorView& destination,
     NDBRIDGE_RETURN_IF_ERROR(AwaitReady(tensor, waiter));
   }
   if (rep->size() == 0) return absl::OkStatus();
-  const BlockFamily family = rep->format->family;
-  const bool by_rows =
-      family == BlockFamily::kGroupedUint || rep->format->transposed;
-  const auto decode = family == BlockFamily::kGguf ? DecodeTiles<GgufDecoder>
-                      : by_rows                    ? DecodeTiles<RowDecoder>
-                      : rep->bits != 0             ? DecodeTiles<GroupDecoder>
-                                                   : DecodeTiles<GridDecoder>;
-  NDBRIDGE_RETURN_IF_ERROR(decode(destination, *rep, waiter));
+  NDBRIDGE_RETURN_IF_ERROR(DecodeFamily(destination, *rep, waiter));
   CountCopy(destination.nbytes());
   return absl::OkStatus();
 }

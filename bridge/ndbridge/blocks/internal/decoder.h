@@ -1,31 +1,39 @@
 // What the decoders of all families have in common.
 //
-// Each decoder has `columns`, `shares_scales` and `Find`, and may have
-// `ReadGroups` or `OrderRows`, which run first. Threads share one. `Find` puts
-// a tile's scales and offsets into the buffers, and sets whichever other fields
-// of the Codes it needs.
+// Each decoder has `columns`, `band_rows` and `Find`, and may have `RowOrder`.
+// Threads share one. It gets the tiles of `band_rows` rows,
+// one below the other, before those to their right. `Find` sets whichever
+// fields of the Codes it needs.
 
 #ifndef NDBRIDGE_BLOCKS_INTERNAL_DECODER_H_
 #define NDBRIDGE_BLOCKS_INTERNAL_DECODER_H_
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
+#include <numeric>
 #include <utility>
 #include <vector>
 
+#include "ndbridge/blocks/internal/block_loops.h"
+#include "ndbridge/blocks/internal/scale_grid.h"
 #include "ndbridge/blocks/internal/tiles.h"
+#include "ndbridge/convert/internal/converter.h"
+#include "ndbridge/convert/internal/loops.h"
 
 namespace ndbridge::inline v1::internal {
 
-// A decoder that `shares_scales` gets the tiles of so many rows, one below the
-// other, before those to their right.
-inline constexpr int64_t kBandRows = 32;
+// The `band_rows` of a decoder whose neighbouring rows share their scales, or
+// their cache lines.
+inline constexpr int64_t kBandRows = 128;
 
 // Where a tile lies.
 struct TilePlace {
   int64_t row;
   int64_t column;
   int64_t count;
-  int64_t first;  // Counted over all rows.
+  int64_t first;     // Counted over all rows.
+  int64_t next_row;  // Of the next tile in its band, or else its own.
 };
 
 // One thread's work.
@@ -37,24 +45,64 @@ struct DecodeState {
 
   TileBuffers& buffers;
   std::pair<int64_t, int64_t> loaded = {-1, -1};
-  // For RowDecoder: all scales and then all zero points of each row of a band.
-  struct Groups {
-    int64_t row = -1;
-    std::vector<float> floats;
-  };
-  std::vector<Groups> groups = {};
-  std::vector<int32_t> words = {};  // Those of a band's tiles, row by row.
+  // The scales, or for RowDecoder the rows, whose floats are at hand.
+  int64_t window_begin = 0;
+  int64_t window_end = 0;
+  bool window_is_exact = false;  // As for Codes::kExact.
+  // The rest is for RowDecoder. These two hold the window's scales and then its
+  // zero points, for each row or for each group.
+  std::vector<float> by_row = {};
+  std::vector<float> by_group = {};
+  std::vector<char> streams = {};  // The codes of a band's tiles, row by row.
 };
 
-// What the first version of GPTQ has taken off a word of zero points.
-//
-// A zero point of 0 does not wrap within its field. GPTQModel takes the ones
-// off a whole word, so it borrows from the next column, and adding this repays
-// that. AutoGPTQ sets all the word's higher bits, which no reader can undo.
-// Only GPTQModel's codes of 3 bits wrap one by one, so those are left to the
-// caller.
-constexpr uint32_t OnesTaken(int bits) {
-  return bits == 3 ? 0 : ~uint32_t{0} / ((1U << bits) - 1);
+// Sets the form, scales and offsets of a tile whose scales begin at `scales`,
+// and whose zero points, unless they are null, at `zeros`.
+inline void SetScales(const ScaleGrid& grid, const float* scales,
+                      const float* zeros, const TilePlace& at,
+                      TileBuffers& buffers, Codes& codes) {
+  const auto block = static_cast<uint64_t>(grid.block());
+  const bool whole_row = grid.block() == grid.columns();
+  const bool in_steps = whole_row || block % kScaleStep == 0;
+  codes.form = !in_steps          ? Codes::kEach
+               : zeros != nullptr ? Codes::kZeroFirst
+                                  : Codes::kScale;
+  if (whole_row || (in_steps && (block & (block - 1)) == 0)) {
+    codes.scale_shift = std::countr_zero((whole_row ? kTileValues : block) /
+                                         uint64_t{kScaleStep});
+    codes.scales = scales;
+    if (zeros != nullptr) codes.offsets = zeros;
+    return;
+  }
+  const int64_t step = in_steps ? kScaleStep : 1;
+  grid.Spread(scales, at.column, at.count, step, buffers.scales);
+  if (zeros != nullptr)
+    grid.Spread(zeros, at.column, at.count, step, buffers.zeros);
+}
+
+// The codes of a tile, as Codes::kNibbles has them. The tile begins at number
+// `first` of the packed codes at `data`.
+inline const char* NibblesOfTile(const char* data, int64_t first, int64_t count,
+                                 TileBuffers& buffers) {
+  if (first % 2 == 0 && count % kExpandStep == 0) return data + first / 2;
+  if (first % 2 == 0) {
+    std::copy_n(data + first / 2, (count + 1) / 2, buffers.codes);
+  } else {
+    auto* bytes = reinterpret_cast<char*>(buffers.values);
+    ActiveLoops().unpack(4, data, bytes, first, count);
+    ActiveLoops().pack(4, bytes, buffers.codes, 0, count);
+  }
+  return buffers.codes;
+}
+
+// What the codes of a dtype of four bits stand for.
+inline CodeTable TableOf(DType dtype) {
+  char codes[16];
+  float floats[16];
+  std::iota(codes, codes + 16, 0);
+  Converter(dtype, DType::kFloat32, {})
+      .Run(codes, reinterpret_cast<char*>(floats), 16, 0, 0);
+  return CodeTable(floats);
 }
 
 }  // namespace ndbridge::inline v1::internal

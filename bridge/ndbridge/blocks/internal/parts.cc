@@ -137,15 +137,12 @@ absl::Status CheckGroups(const BlockTensor& blocks) {
     return absl::OkStatus();
   }
   const BlockRep& rep = *BlockAccess::Get(blocks);
-  const size_t axis = rep.format->family == BlockFamily::kGroupedUint ? 1 : 0;
-  const int64_t groups = rep.Find("scales")->view().shape[axis];
-  const int64_t rows = g_idx.view().shape[0];
+  NDBRIDGE_ASSIGN_OR_RETURN(const std::vector<int32_t> all, ReadGroups(rep));
+  const int64_t rows = std::ssize(all);
   const int64_t size = rep.stated_group_size;
-  std::vector<int64_t> counts(size != 0 ? groups : 0);
-  for (int64_t row = 0; row < rows; ++row) {
-    NDBRIDGE_ASSIGN_OR_RETURN(const int64_t group,
-                              GroupOfRow(g_idx.view(), row, groups));
-    if (size == 0) continue;
+  if (size == 0) return absl::OkStatus();
+  std::vector<int64_t> counts(BlockCount(rows, size));
+  for (const int32_t group : all) {
     if (const int64_t most = std::min(size, rows - group * size);
         ++counts[group] > most) {
       return ValueError("part 'g_idx' puts more rows in group ", group,
@@ -155,15 +152,24 @@ absl::Status CheckGroups(const BlockTensor& blocks) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<int64_t> GroupOfRow(const TensorView& g_idx, int64_t row,
-                                   int64_t groups) {
-  const int64_t group =
-      g_idx.dtype == DType::kInt32
-          ? static_cast<const volatile int32_t*>(g_idx.data)[row]
-          : static_cast<const volatile int64_t*>(g_idx.data)[row];
-  if (group >= 0 && group < groups) return group;
-  return IndexError("part 'g_idx' holds ", group, " for row ", row,
-                    ", but there are ", groups, " groups");
+absl::StatusOr<std::vector<int32_t>> ReadGroups(const BlockRep& rep) {
+  const TensorView& g_idx = rep.Find("g_idx")->view();
+  const size_t axis = rep.format->family == BlockFamily::kGroupedUint ? 1 : 0;
+  const int64_t groups =
+      std::min<int64_t>(rep.Find("scales")->view().shape[axis], INT32_MAX);
+  std::vector<int32_t> all(g_idx.shape[0]);
+  for (int64_t row = 0; row < std::ssize(all); ++row) {
+    const int64_t group =
+        g_idx.dtype == DType::kInt32
+            ? static_cast<const volatile int32_t*>(g_idx.data)[row]
+            : static_cast<const volatile int64_t*>(g_idx.data)[row];
+    if (group < 0 || group >= groups) {
+      return IndexError("part 'g_idx' holds ", group, " for row ", row,
+                        ", but there are ", groups, " groups");
+    }
+    all[row] = static_cast<int32_t>(group);
+  }
+  return all;
 }
 
 absl::Status NullBlocksError() { return ValueError("the BlockTensor is null"); }

@@ -89,10 +89,9 @@ absl::StatusOr<BlockTensor> MakeBlocks(std::string_view format,
 // memory is shared and may change.
 absl::Status CheckGroups(const BlockTensor& blocks);
 
-// The group of an input feature, which is a row of GPTQ's, from a `g_idx` on
+// The group of each input feature: a checked copy of part `g_idx`, which is on
 // the host.
-absl::StatusOr<int64_t> GroupOfRow(const TensorView& g_idx, int64_t row,
-                                   int64_t groups);
+absl::StatusOr<std::vector<int32_t>> ReadGroups(const BlockRep& rep);
 
 absl::Status NullBlocksError();
 

@@ -2,72 +2,59 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
+#include <vector>
 
-#include "ndbridge/convert/internal/loops.h"
-#include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/element_moves.h"
+#include "ndbridge/platform/internal/processor.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
 
-// Reads the scales as (rows, groups), whichever way they lie.
-FloatPort ScalesByRow(const BlockRep& rep) {
-  TensorView view = rep.Find("scales")->view();
-  const int64_t shape[] = {view.shape[1], view.shape[0]};
-  const int64_t strides[] = {view.byte_strides[1], view.byte_strides[0]};
-  if (rep.format->transposed) {
-    view.shape = shape;
-    view.byte_strides = strides;
-  }
-  return FloatPort::Reading(view);
-}
+// One row of AWQ's words has the codes of a band for one column.
+static_assert(8 * kNibbleRowWords == kBandRows);
 
-// Where AWQ puts the code of an output feature within its word.
-int AwqShift(int64_t feature) {
-  return static_cast<int>(feature % 8 / 2 * 4 + feature % 2 * 16);
+// Where a row of a band comes to lie when AWQ's nibbles are transposed. A word
+// has its even rows in its low half, and its odd ones in the high half.
+int64_t AwqPlace(int64_t row) {
+  return (row % 8 / 2 + row % 2 * 4) * kNibbleRowWords + row / 8;
 }
 
 }  // namespace
 
-RowDecoder::RowDecoder(const BlockRep& rep)
+RowDecoder::RowDecoder(const BlockRep& rep, std::vector<int32_t> g_idx)
     : rep_(rep),
       values_(rep.parts[0].tensor.view()),
       bits_(rep.format->transposed ? rep.bits : Info(values_.dtype).bits),
-      groups_(rep.Find("scales")->view().size() / rep.shape.span()[0]),
+      groups_(rep.Find("scales")->view().size() / rows()),
+      window_rows_(std::clamp<int64_t>(
+          rep.format->transposed ? kBandRows
+                                 : kTileValues / std::max<int64_t>(groups_, 1),
+          1, rows())),
       grid_({rep.shape.span()[1]},
             {rep.block_shape.span().empty() ? 1 : rep.block_shape.span()[1]}),
       value_port_(FloatPort::Reading(values_)),
-      scales_(ScalesByRow(rep)) {
-  if (const Tensor* zeros = rep.Find("qzeros")) word_zeros_ = &zeros->view();
+      g_idx_(std::move(g_idx)) {
+  g_idx_.resize(BlockCount(std::ssize(g_idx_), kExpandStep) * kExpandStep);
+  if (rep.format->transposed) {
+    word_groups_.emplace(rep);
+  } else {
+    scales_.emplace(FloatPort::Reading(rep.Find("scales")->view()));
+  }
   if (const Tensor* zeros = rep.Find("zero_points"))
     zeros_.emplace(FloatPort::Reading(zeros->view()));
 }
 
-absl::Status RowDecoder::ReadGroups() {
-  const Tensor* g_idx = rep_.Find("g_idx");
-  if (g_idx == nullptr) return absl::OkStatus();
-  g_idx_.resize(BlockCount(columns(), kExpandStep) * kExpandStep);
-  for (int64_t column = 0; column < columns(); ++column) {
-    NDBRIDGE_ASSIGN_OR_RETURN(
-        const int64_t group, GroupOfRow(g_idx->view(), column,
-                                        std::min<int64_t>(groups_, INT32_MAX)));
-    g_idx_[column] = static_cast<int32_t>(group);
-  }
-  return absl::OkStatus();
-}
-
-absl::Status RowDecoder::Find(const TilePlace& at, DecodeState& state,
-                              Codes& codes) const {
+void RowDecoder::Find(const TilePlace& at, DecodeState& state,
+                      Codes& codes) const {
   TileBuffers& buffers = state.buffers;
-  const float* scales = GroupsOfRow(at.row, state);
-  const float* zeros = scales + groups_;
+  if (at.row < state.window_begin || at.row >= state.window_end)
+    LoadByRow(at.row, state);
+  const float* scales = &state.by_row[(at.row - state.window_begin) * groups_];
+  const float* zeros = scales + window_rows_ * groups_;
   if (g_idx_.empty()) {
-    const int64_t group = grid_.block();
-    const int64_t step =
-        group % kScaleStep == 0 || group == columns() ? kScaleStep : 1;
-    const int64_t first = grid_.ScaleOf(0, at.column);
-    grid_.Spread(scales + first, at.column, at.count, step, buffers.scales);
-    grid_.Spread(zeros + first, at.column, at.count, step, buffers.zeros);
-    codes.form = step == 1 ? Codes::kEach : Codes::kZeroFirst;
+    const int64_t first = grid_.BlockOf(at.column);
+    SetScales(grid_, scales + first, zeros + first, at, buffers, codes);
   } else {
     const int64_t count = BlockCount(at.count, kExpandStep) * kExpandStep;
     block_loops_.gather(scales, groups_, &g_idx_[at.column], count,
@@ -77,108 +64,153 @@ absl::Status RowDecoder::Find(const TilePlace& at, DecodeState& state,
     codes.form = Codes::kEach;
   }
   FindCodes(at, state, codes);
-  return absl::OkStatus();
 }
 
-const float* RowDecoder::GroupsOfRow(int64_t row, DecodeState& state) const {
-  state.groups.resize(shares_scales() ? kBandRows : 1);
-  DecodeState::Groups& kept =
-      state.groups[shares_scales() ? row % kBandRows : 0];
-  if (kept.row == row) return kept.floats.data();
+bool RowDecoder::PrefersColumns(const TensorView& destination) const {
+  return block_loops_.expand_scattered != nullptr && !g_idx_.empty() &&
+         rep_.format->family == BlockFamily::kGptq &&
+         (bits_ == 4 || bits_ == 8) && rows() % ScatteredRows::kRowStep == 0 &&
+         columns() % ScatteredRows::kColumnStep == 0 &&
+         groups_ <= INT32_MAX / group_pitch() &&
+         Info(destination.dtype).bits <= 32 && destination.HasOrder(Order::kC);
+}
+
+absl::Status RowDecoder::DecodeByColumns(const TensorView& destination,
+                                         Waiter waiter) const {
+  std::vector<int32_t> places = g_idx_;
+  for (int32_t& place : places) place *= static_cast<int32_t>(group_pitch());
+  const int64_t row_bytes = columns() * Info(destination.dtype).itemsize();
+  return ShareTiles(
+      rows(), kBandRows, 4 * rep_.size(), waiter,
+      [&](int64_t begin, int64_t end, TileBuffers& buffers) {
+        DecodeState state = {buffers};
+        for (int64_t top = begin; top < end; top += kBandRows) {
+          LoadByGroup(top, state);
+          block_loops_.expand_scattered(
+              {.rows = std::min(kBandRows, end - top),
+               .columns = columns(),
+               .bits = bits_,
+               .words = static_cast<const char*>(values_.data) + 4 * top,
+               .word_pitch = 4 * rows(),
+               .groups = places.data(),
+               .scales = state.by_group.data(),
+               .zeros = state.by_group.data() + window_rows_},
+              destination.dtype,
+              static_cast<char*>(destination.data) + top * row_bytes);
+        }
+        return absl::OkStatus();
+      });
+}
+
+void RowDecoder::LoadByRow(int64_t row, DecodeState& state) const {
+  const int64_t top = state.window_begin = row - row % window_rows_;
+  state.window_end = std::min(top + window_rows_, rows());
+  const int64_t room = window_rows_ * groups_;
   // Without zero points, zero is the middle code.
-  kept.floats.resize(2 * groups_ + kExpandStep,
-                     static_cast<float>(1 << (bits_ - 1)));
-  kept.row = row;
-  const auto load = [&](const FloatPort& port, float* floats) {
-    for (int64_t i = 0; i < groups_; i += kTileValues) {
-      const int64_t count = std::min(kTileValues, groups_ - i);
-      const float* read =
-          port.Read(row * groups_ + i, count, floats + i, state.buffers);
-      if (read != floats + i) std::copy_n(read, count, floats + i);
-    }
-  };
-  float* scales = kept.floats.data();
-  load(scales_, scales);
-  if (zeros_.has_value()) load(*zeros_, scales + groups_);
-  if (word_zeros_ != nullptr) LoadWordZeros(row, scales + groups_);
-  return scales;
+  state.by_row.resize(2 * room + kExpandStep,
+                      static_cast<float>(1 << (bits_ - 1)));
+  float* floats = state.by_row.data();
+  if (!scales_.has_value()) {
+    LoadByGroup(top, state);
+    loops_.move(4)(
+        {reinterpret_cast<char*>(floats), 4 * groups_, 4},
+        {reinterpret_cast<char*>(state.by_group.data()), 4, 4 * group_pitch()},
+        2 * window_rows_, groups_);
+    return;
+  }
+  const int64_t count = (state.window_end - top) * groups_;
+  scales_->ReadInto(top * groups_, count, floats, state.buffers);
+  if (zeros_.has_value())
+    zeros_->ReadInto(top * groups_, count, floats + room, state.buffers);
 }
 
-void RowDecoder::LoadWordZeros(int64_t row, float* zeros) const {
-  const bool less_one = rep_.format->zeros_less_one;
-  const uint32_t ones = less_one ? OnesTaken(bits_) : 0;
-  const uint32_t one = less_one && bits_ == 3 ? 1 : 0;
-  const int shift = rep_.format->family == BlockFamily::kAwq
-                        ? AwqShift(row)
-                        : static_cast<int>(row * bits_ % 32);
-  const int64_t across = word_zeros_->shape[1];
-  const uint32_t* words =
-      static_cast<const uint32_t*>(word_zeros_->data) + row * bits_ / 32;
-  for (int64_t group = 0; group < groups_; ++group) {
-    uint32_t code = (words[group * across] + ones) >> shift;
-    if (shift + bits_ > 32) code |= words[group * across + 1] << (32 - shift);
-    zeros[group] = static_cast<float>((code + one) & ((1U << bits_) - 1));
+void RowDecoder::LoadByGroup(int64_t top, DecodeState& state) const {
+  state.by_group.resize(groups_ * group_pitch());
+  for (int64_t group = 0; word_groups_.has_value() && group < groups_;
+       ++group) {
+    float* scales = &state.by_group[group * group_pitch()];
+    word_groups_->Read(group, top, std::min(kBandRows, rows() - top), scales,
+                       scales + window_rows_, state.buffers);
   }
-}
-
-// A tile's words lie down a column, each in another cache line, so this
-// transposes those of a whole band at once.
-const char* RowDecoder::WordsOfTile(const TilePlace& at,
-                                    DecodeState& state) const {
-  const bool awq = rep_.format->family == BlockFamily::kAwq;
-  const int64_t column = awq ? at.row / 8 : at.row;
-  const int64_t band = at.row / kBandRows;
-  const int64_t width = awq ? kBandRows / 8 : kBandRows;
-  const int64_t count = awq ? at.count : WordCount(at.count, bits_);
-  const int64_t step =
-      count + 16;  // So that the rows use different cache sets.
-  if (state.MustLoad(band, at.column)) {
-    const int64_t across = values_.shape[1];
-    const int64_t top = awq ? at.column : at.column / 32 * bits_;
-    const int64_t used = std::min(width, across - band * width);
-    const int32_t* from =
-        static_cast<const int32_t*>(values_.data) + top * across + band * width;
-    state.words.resize(width * step);
-    int32_t* to = state.words.data();
-    for (int64_t i = 0; i < count; ++i, ++to) {
-      for (int64_t k = 0; k < used; ++k) to[k * step] = from[i * across + k];
-    }
-  }
-  return reinterpret_cast<char*>(&state.words[(column - band * width) * step]);
 }
 
 void RowDecoder::FindCodes(const TilePlace& at, DecodeState& state,
                            Codes& codes) const {
   TileBuffers& buffers = state.buffers;
-  const Loops& loops = ActiveLoops();
-  const BlockFamily family = rep_.format->family;
-  const char* bytes = rep_.format->transposed
-                          ? WordsOfTile(at, state)
-                          : static_cast<const char*>(values_.data);
-  int64_t first = 0;
-  codes.source = Codes::kFloat;
-  codes.data = buffers.values;
-  if (family == BlockFamily::kAwq) {
-    block_loops_.unpack_gptq(bytes, 0, AwqShift(at.row), bits_, at.count,
-                             buffers.values);
-    return;
-  }
-  if (family == BlockFamily::kGptq) {
-    if (bits_ == 8) {
-      loops.cast(DType::kUInt8, DType::kFloat32)(
-          bytes, reinterpret_cast<char*>(buffers.values), at.count, {});
-      return;
-    }
+  const bool transposed = rep_.format->transposed;
+  const char* bytes = transposed ? StreamOfTile(at, state)
+                                 : static_cast<const char*>(values_.data);
+  const int64_t first = transposed ? 0 : at.row * values_.shape[1] + at.column;
+  if (!transposed && !values_.packed) {
+    codes.source = Codes::kFloat;
+    codes.data = value_port_.Read(first, at.count, buffers.values, buffers);
+  } else if (bits_ == 8) {
+    loops_.cast(DType::kUInt8, DType::kFloat32)(
+        bytes, reinterpret_cast<char*>(buffers.values), at.count, {});
+    codes.source = Codes::kFloat;
+    codes.data = buffers.values;
+  } else if (bits_ == 4) {
+    codes.source = Codes::kNibbles;
+    codes.data = NibblesOfTile(bytes, first, at.count, buffers);
+    codes.table = &table_;
   } else {
-    first = at.row * values_.shape[1] + at.column;
-    if (!values_.packed) {
-      codes.data = value_port_.Read(first, at.count, buffers.values, buffers);
-      return;
-    }
+    loops_.unpack(bits_, bytes, buffers.codes, first, at.count);
+    codes.source = Codes::kSigned;
+    codes.data = buffers.codes;
   }
-  loops.unpack(bits_, bytes, buffers.codes, first, at.count);
-  codes.source = Codes::kSigned;
-  codes.data = buffers.codes;
+}
+
+// A tile's words lie down a column, each in another cache line, so this
+// transposes those of a whole band at once.
+const char* RowDecoder::StreamOfTile(const TilePlace& at,
+                                     DecodeState& state) const {
+  const bool awq = rep_.format->family == BlockFamily::kAwq;
+  // The extra cache line spreads the rows over the cache's sets.
+  const int64_t pitch = 4 * WordCount(kTileValues, bits_) + 64;
+  const bool loads = state.MustLoad(at.row / kBandRows, at.column);
+  if (loads)
+    state.streams.resize((awq ? kBandRows : window_rows_) * pitch + 64);
+  // The transposes are faster into whole cache lines.
+  char* streams = state.streams.data();
+  streams += (0 - reinterpret_cast<uintptr_t>(streams)) % 64;
+  if (loads && awq) TransposeAwq(at, {streams, pitch, 4}, state.buffers);
+  if (loads && !awq) TransposeGptq(at, {streams, pitch, 4});
+  const auto stream = [&](int64_t row) {
+    return streams +
+           (awq ? AwqPlace(row % kBandRows) : row % kBandRows) * pitch;
+  };
+  const auto next = reinterpret_cast<uintptr_t>(stream(at.next_row));
+  for (int64_t i = 0; awq && i < at.count / 2; i += 64) PrefetchLine(next + i);
+  return stream(at.row);
+}
+
+void RowDecoder::TransposeGptq(const TilePlace& at, Plane to) const {
+  const int64_t top = at.row - at.row % kBandRows;
+  char* words = static_cast<char*>(values_.data) +
+                4 * (at.column / 32 * bits_ * rows() + top);
+  loops_.move(4)(to, {words, 4, 4 * rows()}, std::min(kBandRows, rows() - top),
+                 WordCount(at.count, bits_));
+}
+
+// Transposing squares of eight nibbles gives words like GPTQ's.
+void RowDecoder::TransposeAwq(const TilePlace& at, Plane to,
+                              TileBuffers& buffers) const {
+  constexpr int64_t kLine = 4 * kNibbleRowWords;
+  constexpr int64_t kColumns = 128;  // At once.
+  static_assert(kColumns * kLine <= int64_t{sizeof buffers.bytes});
+  const int64_t top = at.row - at.row % kBandRows;
+  const int64_t pitch = rows() / 2;
+  const int64_t bytes = std::min(kLine, pitch - top / 2);
+  const char* from =
+      static_cast<const char*>(values_.data) + at.column * pitch + top / 2;
+  for (int64_t done = 0; done < at.count; done += kColumns) {
+    const int64_t count = std::min(kColumns, at.count - done);
+    MoveBytes(bytes, buffers.bytes, kLine, from + done * pitch, pitch, count);
+    const int64_t words = BlockCount(count, 8);
+    block_loops_.transpose_nibbles(buffers.bytes, words);
+    loops_.move(4)({to.data + done / 2, to.row, 4},
+                   {buffers.bytes, 4, 8 * kLine}, kBandRows, words);
+  }
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -47,6 +47,14 @@ class ScaleGrid {
     return values;
   }
 
+  // The number of a block within its row. Most blocks are a power of two, and
+  // dividing is slow.
+  int64_t BlockOf(int64_t column) const {
+    const auto size = static_cast<uint64_t>(block());
+    return (size & (size - 1)) == 0 ? column >> std::countr_zero(size)
+                                    : column / block();
+  }
+
   // The number of a value's scale.
   int64_t ScaleOf(int64_t row, int64_t column) const {
     int64_t scale = BlockOf(column);
@@ -90,13 +98,6 @@ class ScaleGrid {
   static void RepeatEach(const T* values, int64_t count, T* repeated) {
     for (int64_t i = 0; i < count; ++i)
       std::fill_n(repeated + kTimes * i, kTimes, T{values[i]});
-  }
-
-  // Most blocks are a power of two, and dividing is slow.
-  int64_t BlockOf(int64_t column) const {
-    const auto size = static_cast<uint64_t>(block());
-    return (size & (size - 1)) == 0 ? column >> std::countr_zero(size)
-                                    : column / block();
   }
 
   // Innermost first.

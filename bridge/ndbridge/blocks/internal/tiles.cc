@@ -79,6 +79,15 @@ const float* FloatPort::Read(int64_t first, int64_t count, float* room,
   return room;
 }
 
+void FloatPort::ReadInto(int64_t first, int64_t count, float* floats,
+                         TileBuffers& buffers) const {
+  for (int64_t i = 0; i < count; i += kTileValues) {
+    const int64_t n = std::min(kTileValues, count - i);
+    const float* read = Read(first + i, n, floats + i, buffers);
+    if (read != floats + i) std::copy_n(read, n, floats + i);
+  }
+}
+
 void FloatPort::Write(int64_t first, int64_t count, const float* floats,
                       TileBuffers& buffers) const {
   char* raw = dense_ ? At(first) : buffers.bytes;

@@ -9,15 +9,13 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "ndbridge/blocks/internal/block_loops.h"
 #include "ndbridge/convert/internal/converter.h"
 #include "ndbridge/core/dims.h"
 #include "ndbridge/core/internal/waiter.h"
 #include "ndbridge/core/tensor_view.h"
 
 namespace ndbridge::inline v1::internal {
-
-// The most values in a tile. It is a multiple of every fixed block.
-inline constexpr int64_t kTileValues = 1024;
 
 // One thread's buffers. Each has room for a last step that overshoots.
 struct alignas(64) TileBuffers {
@@ -27,9 +25,10 @@ struct alignas(64) TileBuffers {
   float scales[kRoom];
   float zeros[kRoom];
   float loaded[kRoom];
+  float window[2][kRoom];  // Scales and zero points, for many tiles.
   int32_t words[2][kRoom];
+  char bytes[16 * kRoom];  // Any call of a FloatPort may overwrite these.
   char codes[kRoom];
-  char bytes[16 * kRoom];  // For FloatPort alone.
 };
 
 // Reads or writes the elements of a valid host view as float32, at most a tile
@@ -46,6 +45,10 @@ class FloatPort {
   // The floats, which are in the view itself or else in `room`.
   const float* Read(int64_t first, int64_t count, float* room,
                     TileBuffers& buffers) const;
+
+  // The same for any `count`, always into `floats`.
+  void ReadInto(int64_t first, int64_t count, float* floats,
+                TileBuffers& buffers) const;
 
   // Packed data must be written upwards, from a whole byte.
   void Write(int64_t first, int64_t count, const float* floats,
