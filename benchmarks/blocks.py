@@ -23,7 +23,22 @@ SHAPE = (1024, 1024)
 X = nb.empty(SHAPE, "f4")
 X[:] = np.random.default_rng(0).normal(size=SHAPE)
 OUT = nb.empty(SHAPE, "f4")
-TIGHT = ("q4_0", "q4_1", "q8_0", "q4_k", "tq2_0")  # ggml is fast on these.
+# The targets, as times over that of a memcpy of the float32 values. Decoding to
+# float32 may take LIMIT. With AVX-512, the formats below have tighter limits.
+LIMIT = 1.5
+TIGHTER = dict.fromkeys(
+    [
+        *("mxfp6_e2m3", "mxfp6_e3m2", "nvfp4", "gguf.nvfp4", "gguf.tq1_0"),
+        *("linear, int4 in 1x32", "gptq, in any order"),
+    ],
+    1.1,
+)
+# ggml is fast on these, so their limit holds with AVX2 too.
+TIGHT = {f"gguf.{name}": 1.15 for name in ("q4_0", "q4_1", "q8_0", "q4_k", "tq2_0")}
+# With AVX-512, a 16-bit type is no slower than float32, give or take 5% of noise.
+# AVX2 cannot round to bfloat16, so there it may take LIMIT.
+NOISE = 1.05
+SIXTEEN_BITS = ("bfloat16", "float16")
 Work = Callable[[], object]
 # Our tensor; the rival's name, its decoder and its encoder; our encoder.
 Entry = tuple[str, nb.BlockTensor, str, Work, Work | None, Work | None]
@@ -117,8 +132,9 @@ def mark(ratio: float, holds: bool) -> str:
     return f"{ratio:.2f}" if holds else f"**{ratio:.2f}**"
 
 
-def row(entry: Entry) -> list[object]:
-    title, blocks, rival, decode, encode, ours = entry
+def costs(entry: Entry) -> dict[str, float]:
+    """Times over that of memcpy, with the instruction set that is in use."""
+    _, blocks, rival, decode, encode, ours = entry
     work: dict[str, Work] = {"memcpy": partial(np.copyto, OUT, X)}
     for dtype in (np.float32, ml_dtypes.bfloat16, np.float16):
         out = OUT.ravel().view(dtype)[: X.size].reshape(SHAPE)
@@ -133,20 +149,36 @@ def row(entry: Entry) -> list[object]:
     times = (
         race({name: per_call(f, number=2) for name, f in theirs.items()}, 10) | times
     )
-    cost = {name: time.best / times["memcpy"].best for name, time in times.items()}
-    f32, lead = cost["float32"], 1 if rival == "ggml" else 3
-    if title.startswith(oracles.LATTICES):
-        lead = 2
-    cells = [
+    return {name: time.best / times["memcpy"].best for name, time in times.items()}
+
+
+def decoding(title: str, instructions: str, cost: dict[str, float]) -> str:
+    f32, wide = cost["float32"], instructions == "AVX-512"
+    limit = (TIGHT | TIGHTER if wide else TIGHT).get(title, LIMIT)
+    narrow = NOISE * f32 if wide else LIMIT
+    figures = [mark(cost[name], cost[name] <= narrow) for name in SIXTEEN_BITS]
+    return " / ".join([mark(f32, f32 <= limit), *figures])
+
+
+def row(entry: Entry) -> list[object]:
+    title, rival = entry[0], entry[2]
+    by_set = {name: costs(entry) for name in instruction_sets()}
+    runs = by_set.values()
+    # The rivals choose their own instructions. Each lead must hold in every run.
+    lead = 2 if title.startswith(oracles.LATTICES) else 1 if rival == "ggml" else 3
+    leads = all(cost["decode"] >= lead * cost["float32"] for cost in runs)
+    cells: list[object] = [
         f"`{title}`",
-        mark(f32, f32 <= (1.15 if title.removeprefix("gguf.") in TIGHT else 1.5)),
-        *(mark(cost[name], cost[name] <= f32) for name in ("bfloat16", "float16")),
-        f"{rival} {mark(cost['decode'], cost['decode'] >= lead * f32)}",
+        *(decoding(title, name, cost) for name, cost in by_set.items()),
+        f"{rival} {mark(min(cost['decode'] for cost in runs), leads)}",
     ]
-    if "encode" not in cost:
+    if not all("encode" in cost for cost in runs):
         return [*cells, "", ""]
-    holds = rival != "ggml" or cost["rival"] >= 3 * cost["encode"]
-    return [*cells, mark(cost["encode"], holds), f"{cost['rival']:.1f}"]
+    encoding = [
+        mark(cost["encode"], rival != "ggml" or cost["rival"] >= 3 * cost["encode"])
+        for cost in runs
+    ]
+    return [*cells, " / ".join(encoding), f"{min(cost['rival'] for cost in runs):.1f}"]
 
 
 def measure() -> str:
@@ -154,12 +186,15 @@ def measure() -> str:
     nb.set_num_threads(1)
     torch.set_num_threads(1)
     entries = [*ggml_entries(), *torch_entries(), compressed_entry()]
-    header = ["To float32", "bfloat16", "float16", "Rival", "Encoding", "Rival's"]
-    tables = [
-        table([f"With {name}", *header], map(row, entries))
-        for name in instruction_sets()
+    sets = list(instruction_sets())
+    header = [
+        "Format",
+        *(f"{name}: to float32 / bfloat16 / float16" for name in sets),
+        "Rival",
+        f"Encoding: {' / '.join(sets)}",
+        "Rival's",
     ]
-    return "\n\n".join(tables)
+    return table(header, map(row, entries))
 
 
 if __name__ == "__main__":
