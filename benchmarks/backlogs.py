@@ -6,13 +6,13 @@ import weakref
 
 import bench_ndbridge as ours
 import numpy as np
-from harness import table
+from harness import Row, duration, missed
 from releases import spin
 
 SECONDS = 2
 
 
-def drop_steadily(name: str, freed: np.ndarray, target: int) -> list[str]:
+def drop_steadily(name: str, freed: np.ndarray, target: int) -> Row:
     """Drops what is held over SECONDS. Each release writes its time to `freed`."""
     ours.start(len(freed) // (SECONDS * 1000), 1000)
     spin(ours)
@@ -21,23 +21,23 @@ def drop_steadily(name: str, freed: np.ndarray, target: int) -> list[str]:
     dropped = np.frombuffer(ours.finish(), np.int64)[::2]
     rate = len(freed) / (freed.max() - dropped[0]) * 1e9
     waiting = np.arange(1, len(freed) + 1) - np.searchsorted(np.sort(freed), dropped)
-    missed = "" if rate >= target else ", **missed**"
+    given = len(freed) / (dropped[-1] - dropped[0]) * 1e9
+    late = duration(float(np.percentile(freed - dropped, 99)))
     return [
-        name,
-        f"{len(freed) / (dropped[-1] - dropped[0]) * 1e9:,.0f}",
-        f"{rate:,.0f} (target ≥ {target:,}{missed})",
-        f"{waiting.max():,}",
-        f"{np.percentile(freed - dropped, 99) / 1e6:.1f}",
+        f"{name}, {given:,.0f} dropped a second",
+        f"{late} until released, p99; at most {waiting.max():,} waiting",
+        "",
+        f"{rate:,.0f} released a second (target ≥ {target:,}{missed(rate < target)})",
     ]
 
 
-def blocking_destructors() -> list[str]:
+def blocking_destructors() -> Row:
     freed = np.zeros(SECONDS * 120_000, np.int64)
     ours.hold_blocking(freed)
     return drop_steadily("Destructors that may block", freed, 100_000)
 
 
-def mapped_files() -> list[str]:
+def mapped_files() -> Row:
     freed = np.zeros(SECONDS * 2_000, np.int64)
 
     def record(index: int) -> None:
@@ -51,14 +51,5 @@ def mapped_files() -> list[str]:
     return drop_steadily("`mmap` objects, which give up the GIL", freed, 1_000)
 
 
-def measure() -> str:
-    return table(
-        [
-            "Owners",
-            "Dropped a second",
-            "Released a second",
-            "Most waiting at once",
-            "Milliseconds until released, p99",
-        ],
-        [blocking_destructors(), mapped_files()],
-    )
+def measure() -> list[Row]:
+    return [blocking_destructors(), mapped_files()]

@@ -2,42 +2,43 @@
 
 import bench_nanobind_casters as nanobind
 import bench_pybind11_casters as pybind11
-import bench_split as split
 import numpy as np
 import torch
-from harness import faster, per_call, race, table
+from harness import Row, faster, listed, per_call, race
 
-COLUMNS = {
-    "nanobind: `ndb.h`": (nanobind, "ndb_"),
-    "`ndbridge.h`": (nanobind, ""),
-    "`nb::ndarray`": (nanobind, "own_"),
-    "Split mode: `ndb.h`": (split, "ndb_"),
-    "its `nb::ndarray`": (split, "own_"),
-    "pybind11: `ndb.h`": (pybind11, "ndb_"),
-    "its `ndbridge.h`": (pybind11, ""),
-    "`py::array_t`": (pybind11, "own_"),
+BINDERS = {
+    "nanobind": (nanobind, "`nb::ndarray`"),
+    "pybind11": (pybind11, "`py::array_t`"),
 }
-TYPED = "float32, rank 2, C order"
 
 
-def measure() -> str:
+def measure() -> list[Row]:
     array = np.ones((16, 16), np.float32)
-    rows = {}
-    for title, name, arguments in (
-        ("Any array", "any", [array]),
-        (TYPED, "typed", [array]),
+    cases = [
+        ("any array", "any", [array]),
+        ("a float32 matrix in C order", "typed", [array]),
         ("the same, as the second overload", "overloaded", [array]),
         ("the same, from torch", "typed", [torch.ones(16, 16)]),
-        ("Returning a runtime's tensor", "result", []),
-    ):
-        timers = {
-            column: per_call(getattr(module, prefix + name), *arguments)
-            for column, (module, prefix) in COLUMNS.items()
-        }
-        rows[title] = race(timers, 2000)
-    ratio = rows[TYPED]["`nb::ndarray`"].best / rows[TYPED]["nanobind: `ndb.h`"].best
-    lines = [[title, *times.values()] for title, times in rows.items()]
-    return (
-        table(["Nanoseconds per call", *COLUMNS], lines)
-        + f"\n\nA typed parameter on `ndb.h` is {faster(ratio, 2, '`nb::ndarray`')}."
-    )
+        ("returning a tensor", "result", []),
+    ]
+    rows: list[Row] = []
+    for binder, (module, own) in BINDERS.items():
+        for index, (title, name, arguments) in enumerate(cases):
+            prefixes = {"ndb": "ndb_", "`ndbridge.h`": "", own: "own_"}
+            timers = {
+                who: per_call(getattr(module, prefix + name), *arguments)
+                for who, prefix in prefixes.items()
+            }
+            times = race(timers, 2000)
+            ours, theirs = times.pop("ndb"), times.pop(own)
+            target = 2 if (binder, index) == ("nanobind", 1) else None
+            result = faster(theirs.best / ours.best, target, own)
+            rows.append(
+                [
+                    f"Under {binder}: {title}",
+                    f"{ours} ({listed(times)})",
+                    theirs,
+                    result,
+                ]
+            )
+    return rows

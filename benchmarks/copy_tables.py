@@ -1,85 +1,76 @@
-"""The tables and the chart of copies.py."""
+"""The table and the chart of copies.py."""
 
 import warnings
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-import ndbridge as nb
 import numpy as np
 from copies import SIZES, Case, all_ratios
-from harness import instruction_sets, per_call, race, table
+from harness import Row, instruction_sets
 
 PEERS = ("NumPy", "torch", "JAX")
-Results = list[tuple[Case, list[dict[str, float]]]]
+Sizes = list[dict[str, float]]
 
 
 def best_peer(times: dict[str, float]) -> float:
     return min(times[peer] for peer in PEERS if peer in times)
 
 
-def misses(case: Case, times: dict[str, float], threads: int) -> list[str]:
+def holds(case: Case, size: str, times: dict[str, float], run: str) -> bool:
     ours = times["ndbridge"]
-    leads = {"peer": (best_peer(times), case.lead if threads == 1 else 1 / 1.1)}
-    if case.target == "float8_e4m3fn" and threads == 1:
-        leads |= {"torch": (times["torch"], 1.5), "ml_dtypes": (times["NumPy"], 15)}
-    found = [name for name, (theirs, lead) in leads.items() if theirs / ours < lead]
-    if case.limit and ours > case.limit and threads == 1:
-        found.append("memcpy")
-    return found
+    if run == "two threads":
+        return ours <= 1.1 * best_peer(times)
+    leads = [(best_peer(times), case.lead)]
+    limit = case.limit
+    if case.target == "float8_e4m3fn":
+        leads += [(times["torch"], 1.5), (times["NumPy"], 15)]
+    if case.layout in ("square", "odd") and size == "4 MiB":
+        leads.append((times["JAX"], 1.5))
+        limit = 1.5 if run == "AVX-512" else 2
+    return ours <= (limit or ours) and all(t >= lead * ours for t, lead in leads)
 
 
-def row(case: Case, sizes: list[dict[str, float]], threads: int) -> list[str]:
-    cells = [
-        " / ".join(f"{times[name]:.2f}" for times in sizes) if name in sizes[0] else ""
-        for name in ("ndbridge", *PEERS)
-    ]
-    missed = [
-        f"{size} ({', '.join(found)})"
+def cells(case: Case, sizes: Sizes, run: str) -> tuple[str, str]:
+    """Ours, bold where it misses a target, and the best peer's."""
+    ours = [
+        ("{:.2f}" if holds(case, size, times, run) else "**{:.2f}**").format(
+            times["ndbridge"]
+        )
         for size, times in zip(SIZES, sizes, strict=True)
-        if (found := misses(case, times, threads))
     ]
-    return [case.title, *cells, ", ".join(missed)]
+    return " / ".join(ours), " / ".join(f"{best_peer(times):.2f}" for times in sizes)
 
 
-def draw(results: Results, path: Path) -> None:
-    figure, axes = plt.subplots(figsize=(8, 7), layout="constrained")
+def draw(results: dict[Case, Sizes], path: Path) -> None:
+    figure, axes = plt.subplots(figsize=(8, 8), layout="constrained")
     places = np.arange(len(results))
-    ours = [sizes[1]["ndbridge"] for _, sizes in results]
-    theirs = [best_peer(sizes[1]) for _, sizes in results]
-    axes.bar_label(axes.barh(places - 0.2, ours, 0.4, label="ndbridge"), fmt=" %.1f")
-    label = "Best of NumPy, torch and JAX"
-    axes.bar_label(
-        axes.barh(places + 0.2, theirs, 0.4, label=label, color="0.7"), fmt=" %.1f"
-    )
-    axes.set_yticks(places, [case.title for case, _ in results])
+    colors = {"ndbridge": "C0", "NumPy": "0.8", "torch": "0.6", "JAX": "0.4"}
+    for index, (name, color) in enumerate(colors.items()):
+        times = [sizes[1].get(name, np.nan) for sizes in results.values()]
+        axes.barh(places + 0.2 * index - 0.3, times, 0.2, label=name, color=color)
+    axes.set_yticks(places, [case.title for case in results])
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.set_xlabel("Time over memcpy's; 4 MiB, one thread; shorter is faster")
     axes.invert_yaxis()
     axes.legend()
     figure.savefig(path, dpi=80)
 
 
-def allocations() -> str:
-    rows = []
-    for name in ("zeros", "ones"):
-        for count, number in ((16, 2000), (8 << 20, 1)):
-            plain = per_call(getattr(np, name), count, number=number)
-            times = race(
-                {"plain": plain, "aligned": nb.aligned_allocations()(plain)}, 40
-            )
-            ratio = times["aligned"].best / times["plain"].best
-            rows.append([f"`np.{name}({count})`", *times.values(), f"{ratio:.2f}"])
-    return table(["Nanoseconds", "Plain", "Under `aligned_allocations`", "Ratio"], rows)
-
-
-def measure(chart: Path | None = None) -> str:
+def measure(chart: Path | None = None) -> list[Row]:
+    """The header, and then the rows."""
     warnings.filterwarnings("ignore", ".*quantize")  # torch is retiring them.
-    tables: list[str] = []
-    for name in instruction_sets():
-        for threads, title in ((1, "One thread"), (2, "Two threads")):
-            results = list(all_ratios(threads))
-            if chart and not tables:
-                draw(results, chart)
-            rows = [row(case, sizes, threads) for case, sizes in results]
-            header = [f"{title}, {name}", "ndbridge", *PEERS, "Targets missed"]
-            tables.append(table(header, rows))
-    return "\n\n".join([*tables, allocations()])
+    single = {name: dict(all_ratios(1)) for name in instruction_sets()}
+    best = next(iter(single))
+    if chart:
+        draw(single[best], chart)
+    rows: list[Row] = [
+        ["Copy", *single, "Best peer", "Two threads", "Best peer on two"]
+    ]
+    for case, sizes in all_ratios(2):
+        runs = {name: cells(case, run[case], name) for name, run in single.items()}
+        ours = [cell for cell, _ in runs.values()]
+        rows.append(
+            [case.title, *ours, runs[best][1], *cells(case, sizes, "two threads")]
+        )
+    return rows

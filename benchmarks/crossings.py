@@ -8,27 +8,23 @@ import bench_ndbridge as ours
 import bench_pybind11 as pybind11
 import ml_dtypes
 import numpy as np
-from harness import at_most, per_call, race, table
+from harness import Row, at_most, listed, per_call, race
 
 ROUNDS = 3000
-COLUMNS = ("ndbridge", "floor", "nanobind", "pybind11")
 
 
-def row(title: str, limit: float, **timers: Callable[[], float]) -> list[object]:
+def row(title: str, limit: float, **timers: Callable[[], float]) -> Row:
     times = race(timers, ROUNDS)
-    ratio = times["ndbridge"].best / times["floor"].best
-    return [
-        title,
-        *(times.get(column, "") for column in COLUMNS),
-        at_most(ratio, limit, "floor"),
-    ]
+    mine = times.pop("ndbridge")
+    result = at_most(mine.best / times["floor"].best, limit, "floor")
+    return [f"`ndbridge.h`: {title}", mine, listed(times), result]
 
 
-def measure() -> str:
+def measure() -> list[Row]:
     small = np.ones((16, 16), np.float32)
     narrow = small.astype(ml_dtypes.bfloat16)
     huge = np.empty((16384, 16384), np.float32)
-    rows = [
+    return [
         row(
             "C++ tensor to ndarray",
             1.25,
@@ -78,4 +74,3 @@ def measure() -> str:
             floor=per_call(floor.borrow, small),
         ),
     ]
-    return table(["Nanoseconds per call", *COLUMNS, "Result"], rows)

@@ -5,33 +5,50 @@ from pathlib import Path
 
 import bench_ndbridge
 import numpy as np
-from harness import at_most, faster, table
+from harness import Row, Timing, at_most, faster, listed
 
 
-def measure() -> str:
+def measure() -> list[Row]:
     program = Path(bench_ndbridge.__file__).parents[1] / "benchmarks/bench_embed"
     output = subprocess.check_output([program, Path(__file__).parent])
     rounds = np.array(output.split()).astype(float).reshape(-1, 13)
-    best, median = rounds.min(axis=0), np.median(rounds, axis=0)
-    labels = [
-        ("`Function`", faster(best[5] / best[0], 2, "pybind11")),
-        ("`Function`, with a deadline", ""),
-        ("`Object`, and then `ToValue`", ""),
-        ("`ndbridge::Callback`", faster(best[6] / best[3], 10, "`std::function`")),
-        ("`ndb::Callback`", faster(best[6] / best[4], 10, "`std::function`")),
-        ("pybind11", ""),
-        ("pybind11's `std::function`", ""),
-        ("pybind11, with a thread state kept by hand", ""),
-        ("The hosting table, from C", at_most(best[8] / best[0], 1.25, "`Function`")),
-        ("`ndb::Function`", at_most(best[9] / best[0], 1.25, "`Function`")),
-        ("A typed host function", f"{best[10] / best[11]:.2f}x pybind11's"),
-        ("pybind11's, which holds the GIL", ""),
-        ("pybind11's, releasing the GIL as ours does", ""),
+    times = map(Timing, rounds.min(axis=0), np.median(rounds, axis=0))
+    function, limited, generic, compiled_in, callback, binder, wrapper, *rest = times
+    kept, table, header, host, holding, releasing = rest
+
+    def lead(title: str, ours: Timing) -> Row:
+        return [
+            title,
+            ours,
+            wrapper,
+            faster(wrapper.best / ours.best, 10, "pybind11's `std::function`"),
+        ]
+
+    def lag(title: str, ours: Timing, limit: float | None) -> Row:
+        return [
+            title,
+            ours,
+            "",
+            at_most(ours.best / function.best, limit, "`ndbridge::Function`"),
+        ]
+
+    return [
+        [
+            "`ndbridge::Function`",
+            function,
+            listed({"pybind11": binder, "with a thread state kept by hand": kept}),
+            faster(binder.best / function.best, 2, "pybind11"),
+        ],
+        lag("`ndb::Function`", header, 1.25),
+        lag("The hosting table, from C", table, 1.25),
+        lag("`Object`, and then `ToValue`", generic, None),
+        lag("A call with a deadline", limited, None),
+        lead("`ndbridge::Callback`", compiled_in),
+        lead("`ndb::Callback`", callback),
+        [
+            "A script calls the host's `f(1.5, 3)`",
+            host,
+            listed({"pybind11": holding, "releasing the GIL as ours does": releasing}),
+            at_most(host.best / holding.best, None, "pybind11's"),
+        ],
     ]
-    rows = [
-        [label, f"{time:,.0f}", result]
-        for (label, result), time in zip(labels, median, strict=True)
-    ]
-    calls = table(["One tensor in, one out", "Nanoseconds", "Result"], rows[:10])
-    back = table(["A script calls `f(1.5, 3)`", "Nanoseconds", "Result"], rows[10:])
-    return f"{calls}\n\n{back}"

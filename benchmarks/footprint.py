@@ -14,7 +14,7 @@ from pathlib import Path
 import bench_ndbridge
 import ndbridge as nb
 import numpy as np
-from harness import at_most, race, table
+from harness import Row, at_most, duration, per_call, race
 
 IMPORT_BOTH = """
 import time
@@ -67,22 +67,39 @@ def compile_seconds(name: str) -> float:
     return time.perf_counter() - start
 
 
-def measure() -> str:
+def allocation(name: str, count: int) -> Row:
+    plain = per_call(getattr(np, name), count, number=2000 if count == 16 else 1)
+    times = race({"aligned": nb.aligned_allocations()(plain), "plain": plain}, 40)
+    result = at_most(times["aligned"].best / times["plain"].best, None, "without")
+    return [
+        f"`np.{name}({count})` under `aligned_allocations`",
+        *times.values(),
+        result,
+    ]
+
+
+def measure() -> list[Row]:
     numpy, ndbridge = import_seconds()
     names = ("ndbridge", "pybind11")
     builds = race({name: functools.partial(compile_seconds, name) for name in names}, 2)
     ours, theirs = (builds[name].best for name in names)
-    rows = [
+    return [
+        [
+            "Compiling a module's one file, on `ndbridge.h`",
+            duration(ours * 1e9),
+            duration(theirs * 1e9),
+            at_most(ours / theirs, 0.5, "pybind11's"),
+        ],
         [
             "`import ndbridge` after NumPy",
-            f"{ndbridge * 1e3:.1f} ms",
-            at_most(ndbridge / numpy, 0.05, f"NumPy's {numpy * 1e3:.0f} ms"),
+            duration(ndbridge * 1e9),
+            duration(numpy * 1e9),
+            at_most(ndbridge / numpy, 0.05, "NumPy's"),
         ],
-        ["A live `nb.Tensor` of rank 2", f"{bytes_per_tensor():.0f} bytes", ""],
-        [
-            "Compiling a minimal module's one file, on `ndbridge.h`",
-            f"{ours:.1f} s",
-            at_most(ours / theirs, 0.5, f"pybind11's {theirs:.1f} s"),
-        ],
+        ["A live `nb.Tensor` of rank 2", f"{bytes_per_tensor():.0f} bytes", "", ""],
+        *(
+            allocation(name, count)
+            for name in ("zeros", "ones")
+            for count in (16, 8 << 20)
+        ),
     ]
-    return table(["Cost", "ndbridge", "Result"], rows)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import cuda_driver as cu
 import ndbridge as nb
 import numpy as np
-from harness import faster, per_call, race, table
+from harness import HEADER, faster, per_call, race, table
 
 BYTES = 256 << 20
 Race = tuple[str, Callable[[], float], str, Callable[[], float], float]
@@ -83,7 +83,7 @@ def main() -> None:
         verdict = "not a GPU" if cu.IS_DOUBLE else faster(ratio, target, rival, 2)
         rows.append([title, *times.values(), verdict])
     print(cu.device_name(), end="\n\n")
-    print(table(["Nanoseconds", "ndbridge", "Rival", "Result"], rows))
+    print(table(HEADER, rows))
 
 
 if __name__ == "__main__":

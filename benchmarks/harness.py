@@ -8,6 +8,16 @@ from dataclasses import dataclass
 
 from ndbridge import _core
 
+Row = list[object]
+HEADER = ("Work", "ndbridge", "Rival", "Result")  # Of most tables.
+
+
+def duration(nanoseconds: float) -> str:
+    for unit, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
+        if nanoseconds >= 0.9995 * size:
+            return f"{nanoseconds / size:.3g} {unit}"
+    return f"{nanoseconds:.0f} ns"
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -17,7 +27,7 @@ class Timing:
     median: float
 
     def __str__(self) -> str:
-        return f"{self.median:,.0f}"
+        return duration(self.median)
 
 
 def race(timers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, Timing]:
@@ -58,14 +68,21 @@ def instruction_sets() -> Iterator[str]:
     _core._use_target(0)
 
 
-def at_most(ratio: float, limit: float, what: str) -> str:
-    missed = "" if ratio <= limit else ", **missed**"
-    return f"{ratio:.2f}x {what} (target ≤ {limit:g}{missed})"
+def missed(so: bool) -> str:
+    return ", **missed**" if so else ""
 
 
-def faster(ratio: float, limit: float, what: str, digits: int = 1) -> str:
-    missed = "" if ratio >= limit else ", **missed**"
-    return f"{ratio:,.{digits}f}x faster than {what} (target ≥ {limit:g}{missed})"
+def at_most(ratio: float, limit: float | None, what: str) -> str:
+    if limit is None:
+        return f"{ratio:.2f}x {what}"
+    return f"{ratio:.2f}x {what} (target ≤ {limit:g}{missed(ratio > limit)})"
+
+
+def faster(ratio: float, limit: float | None, what: str, digits: int = 1) -> str:
+    if limit is None:
+        return f"{ratio:,.{digits}f}x as fast as {what}"
+    target = f"target ≥ {limit:g}{missed(ratio < limit)}"
+    return f"{ratio:,.{digits}f}x as fast as {what} ({target})"
 
 
 def statement(code: str, number: int = 1000, **names: object) -> Callable[[], float]:
@@ -81,18 +98,18 @@ def row(
     target: float | None,
     lead: bool = True,
     rounds: int = 3000,
-) -> list[object]:
+) -> Row:
     """`target` is the least lead over the fastest rival, or else the most lag."""
     times = race({"ours": ours, **rivals}, rounds)
     name = min(rivals, key=lambda rival: times[rival].best)
     ratio = times["ours"].best / times[name].best
-    if target is None:
-        text = (
-            f"{1 / ratio:,.1f}x faster than {name}" if lead else f"{ratio:.2f}x {name}"
-        )
-        return [title, times["ours"], times[name], text]
     result = faster(1 / ratio, target, name) if lead else at_most(ratio, target, name)
     return [title, times["ours"], times[name], result]
+
+
+def listed(times: Mapping[str, object]) -> str:
+    """Several rivals in one cell."""
+    return ", ".join(f"{name} {time}" for name, time in times.items())
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

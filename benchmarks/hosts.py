@@ -11,7 +11,7 @@ from pathlib import Path
 
 import ndbridge as nb
 import pybind11
-from harness import at_most, faster, race, table
+from harness import Row, at_most, faster, race
 
 ROOT = Path(__file__).parents[1]
 LIBRARIES = sysconfig.get_config_var("LIBDIR")
@@ -38,7 +38,7 @@ def build_seconds(command: list[str | Path], program: Path) -> float:
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def measure() -> str:
+def measure() -> list[Row]:
     env = os.environ | {"VIRTUAL_ENV": sys.prefix}
     with tempfile.TemporaryDirectory() as folder:
         programs = {title: Path(folder, f"host{i}") for i, title in enumerate(COMMANDS)}
@@ -51,14 +51,14 @@ def measure() -> str:
         for program in programs.values():
             assert subprocess.check_output(program, env=env) == b"the length is 5\n"
     *ours, theirs = COMMANDS
-    results = {
-        title: at_most(sizes[title] / 60, 1, "60 KB")
-        + "; built "
-        + faster(times[theirs] / times[title], 8, "pybind11's")
-        for title in ours
-    }
-    rows = [
-        [title, f"{sizes[title]:.1f}", f"{times[title]:.2f}", results.get(title, "")]
-        for title in COMMANDS
+    costs = {name: f"{sizes[name]:.0f} KB, {times[name]:.2f} s" for name in COMMANDS}
+    return [
+        [
+            f"A host on {name}",
+            costs[name],
+            costs[theirs],
+            f"{at_most(sizes[name] / 60, 1, '60 KB')}; builds "
+            + faster(times[theirs] / times[name], 8, theirs),
+        ]
+        for name in ours
     ]
-    return table(["Host on", "KB, stripped", "CPU seconds to build", "Result"], rows)

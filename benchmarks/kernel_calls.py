@@ -7,10 +7,10 @@ import bench_kernels_pybind11 as pybind11
 import ndbridge as nb
 import numpy as np
 import torch
-from harness import per_call, race, row, statement, table
+from harness import Row, per_call, race, row, statement
 
 
-def calls() -> list[list[object]]:
+def calls() -> list[Row]:
     x, gain = np.ones((4, 4), np.float32), np.ones(4, np.float32)
     rows = [
         row(
@@ -38,7 +38,7 @@ def calls() -> list[list[object]]:
     return [*rows, row(title, per_call(nanobind.twice, matrix), own, 2)]
 
 
-def loops() -> list[list[object]]:
+def loops() -> list[Row]:
     def add(function: object, *arrays: object) -> Callable[[], float]:
         return statement("f(*arrays)", 10, f=function, arrays=arrays)
 
@@ -58,7 +58,7 @@ def loops() -> list[list[object]]:
     return rows
 
 
-def views() -> list[list[object]]:
+def views() -> list[Row]:
     array = np.ones((16, 16), np.float32)
     return [
         row(
@@ -72,6 +72,5 @@ def views() -> list[list[object]]:
     ]
 
 
-def measure() -> str:
-    header = ["Nanoseconds per call", "ndbridge", "Rival", "Result"]
-    return table(header, [*calls(), *loops(), *views()])
+def measure() -> list[Row]:
+    return [*calls(), *loops(), *views()]

@@ -8,7 +8,7 @@ import pyarrow as pa
 COUNT = 100_000
 
 
-def measure() -> str:
+def measure() -> list[harness.Row]:
     rng = np.random.default_rng(0)
     floats = rng.random(COUNT)
     words = [f"word {n}" for n in rng.integers(10**9, size=COUNT)]
@@ -29,7 +29,7 @@ def measure() -> str:
         ("Longer strings, some not ASCII", mixed, arrow, 1, 1),
         ("An Arrow column of 10,000 lists of 128", column, stack, None, 1),
     ]
-    rows = [
+    return [
         harness.row(
             title,
             harness.per_call(nb.as_tensor, values, number=number),
@@ -42,4 +42,3 @@ def measure() -> str:
         )
         for title, values, rivals, target, number in cases
     ]
-    return harness.table(["Nanoseconds", "`nb.as_tensor`", "Rival", "Result"], rows)

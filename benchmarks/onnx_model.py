@@ -8,7 +8,7 @@ from pathlib import Path
 
 import example_onnx
 import numpy as np
-from harness import race, table
+from harness import Row, at_most, race
 
 sys.path.append(str(Path(__file__).parents[1] / "examples" / "onnx"))
 import models
@@ -26,7 +26,7 @@ def timer(function: Callable[[], object]) -> Callable[[], float]:
     return once
 
 
-def row(path: Path, batch: int, requests: int) -> list[object]:
+def row(path: Path, batch: int, requests: int) -> Row:
     inputs = models.tokenize([SENTENCE] * batch)
     model = example_onnx.Model(str(path), WORKERS)
     session = models.package_session(path)
@@ -47,15 +47,12 @@ def row(path: Path, batch: int, requests: int) -> list[object]:
             raise RuntimeError("the results differ from the onnxruntime package's")
         times = race({"ours": timer(ours), "theirs": timer(theirs)}, 25)
     return [
-        f"{requests} of shape {inputs['input_ids'].shape}",
-        *(f"{timing.median / 1e6:.2f}" for timing in times.values()),
-        f"{times['ours'].best / times['theirs'].best:.2f}",
+        f"MiniLM in ONNX Runtime: {requests} of shape {inputs['input_ids'].shape}",
+        *times.values(),
+        at_most(times["ours"].best / times["theirs"].best, None, "`onnxruntime`"),
     ]
 
 
-def measure() -> str:
+def measure() -> list[Row]:
     path = models.minilm()
-    return table(
-        ["Milliseconds for requests", "The example", "`onnxruntime`", "Ratio"],
-        [row(path, *case) for case in ((1, 1), (16, 1), (1, 16))],
-    )
+    return [row(path, *case) for case in ((1, 1), (16, 1), (1, 16))]

@@ -43,7 +43,7 @@ def per_step(function: Function, steps: int = STEPS) -> Callable[[], float]:
     return lambda: whole() / steps
 
 
-def rows() -> list[list[object]]:
+def measure() -> list[list[object]]:
     scale = bench_operators.scale
     compiled, step = timer(jax.jit(scale), 20), per_step(scale)
     native = {"JAX's own product": timer(jax.jit(lambda x, gain: x * gain), 20)}

@@ -66,7 +66,7 @@ def _timer(script: str, loads: int, cache: Callable[[], str]) -> Callable[[], fl
     return run
 
 
-def rows() -> list[list[object]]:
+def measure() -> list[list[object]]:
     with tempfile.TemporaryDirectory() as folder:
         cases = [
             ("`load_inline`, cold", 1, lambda: tempfile.mkdtemp(dir=folder), 2.5, 9),

@@ -18,7 +18,7 @@ def through_python(x: Any, gain: Any) -> Any:
     )
 
 
-def rows() -> list[list[object]]:
+def measure() -> list[list[object]]:
     x, gain = tf.random.stateless_normal((4, 4), (1, 2)), tf.ones(4)
 
     def in_graph(step: Callable[[Any, Any], Any]) -> Callable[[], float]:

@@ -49,7 +49,7 @@ def in_inductor(function: Callable[..., Any]) -> Callable[[], float]:
     return lambda: timer() / STEPS
 
 
-def rows() -> list[list[object]]:
+def measure() -> list[list[object]]:
     return [
         row(
             "torch, eager",

@@ -14,7 +14,7 @@ import ndbridge as nb
 import numpy as np
 import torch
 import torch.multiprocessing
-from harness import Timing, at_most, faster, race, table
+from harness import Row, Timing, at_most, duration, faster, race
 
 SIZES = {"1 KiB": 1 << 8, "64 MiB": 1 << 24}
 
@@ -23,7 +23,7 @@ def median_of(count: int, call: Callable[[], object]) -> Callable[[], float]:
     def once() -> float:
         start = time.perf_counter()
         call()
-        return (time.perf_counter() - start) * 1e6
+        return (time.perf_counter() - start) * 1e9
 
     return lambda: statistics.median(once() for _ in range(count))
 
@@ -33,7 +33,7 @@ def acknowledge(pipe: Connection) -> None:
         pipe.send_bytes(b"x")
 
 
-def through_a_pipe() -> list[list[object]]:
+def through_a_pipe() -> list[Row]:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     child = context.Process(target=acknowledge, args=(theirs,))
@@ -46,7 +46,7 @@ def through_a_pipe() -> list[list[object]]:
 
         return median_of(200, send)
 
-    rows: list[list[object]] = []
+    rows: list[Row] = []
     for size, length in SIZES.items():
         rivals = {
             "ours": timer(nb.as_tensor(np.ones(length, "f4"), shared=True)),
@@ -55,15 +55,14 @@ def through_a_pipe() -> list[list[object]]:
         times = race(rivals, 9)
         result = faster(times["torch"].best / times["ours"].best, 2, "torch")
         rows.append(
-            [f"A shared `Tensor` of {size} through a pipe", times["ours"], result]
+            [f"A shared `Tensor` of {size} through a pipe", *times.values(), result]
         )
-        rows.append(["The same for torch's", times["torch"], ""])
     ours.send(None)
     child.join()
     return rows
 
 
-def through_an_executor() -> list[list[object]]:
+def through_an_executor() -> list[Timing]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
 
         def timer(length: int) -> Timing:
@@ -72,48 +71,68 @@ def through_an_executor() -> list[list[object]]:
             call = median_of(count, lambda: pool.submit(callee.same, array).result())
             return race({"": call}, 5)[""]
 
-        return [
-            [f"`ProcessPoolExecutor`, with {size}", timer(length), ""]
-            for size, length in SIZES.items()
-        ]
+        return [timer(length) for length in SIZES.values()]
 
 
-def measure() -> str:
+def measure() -> list[Row]:
     program = Path(nb.__file__).parents[2] / "benchmarks/bench_workers"
     output = subprocess.check_output([program, Path(__file__).parent])
     rounds = np.array(output.split()).astype(float).reshape(-1, 14)
     # Where the system happens to place two processes decides a round's time, so
     # these compare the medians.
-    times = np.median(rounds, axis=0)
-    bare, small, limited, small_shared, large_shared = times[:5]
-    late_bare, late, crowd_bare, crowd, one, two, _ = times[7:]
-    # A call that went over a socket pair was held to twice the bare round trip.
-    # Five times faster than that is 2.5 times faster than the socket itself.
-    labels = [
-        ("A byte over a socket pair, and back", ""),
-        ("A `Worker` call with 1 KiB", faster(bare / small, 2.5, "the socket")),
-        ("The same with a deadline", at_most(limited / small, 1.1, "without")),
-        ("The same with 1 KiB in shared memory", ""),
-        (
-            "The same with 64 MiB in shared memory",
-            at_most(large_shared / small_shared, 2, "1 KiB there"),
+    times = np.median(rounds, axis=0) * 1e3
+    bare, small, limited, small_shared, large_shared, copied, text = times[:7]
+    late_bare, late, crowd_bare, crowd, one, two, idle = times[7:]
+    small_pool, large_pool = (timing.median for timing in through_an_executor())
+    pool = "`ProcessPoolExecutor`"
+
+    def lead(
+        title: str, ours: float, theirs: float, name: str, target: float | None
+    ) -> Row:
+        return [
+            title,
+            duration(ours),
+            duration(theirs),
+            faster(theirs / ours, target, name, 2),
+        ]
+
+    def lag(
+        title: str, ours: float, theirs: float, name: str, target: float | None
+    ) -> Row:
+        return [
+            title,
+            duration(ours),
+            duration(theirs),
+            at_most(ours / theirs, target, name),
+        ]
+
+    return [
+        lead("A `Worker` call with 1 KiB", small, bare, "a byte over a socket", 2.5),
+        lead("the same", small, small_pool, pool, None),
+        lag("the same with a deadline", limited, small, "without", 1.1),
+        lag("the same after a pause of 1 ms", late, late_bare, "the socket", 2),
+        lag(
+            "the same with four busy workers for each core",
+            crowd,
+            crowd_bare,
+            "the sockets",
+            2,
         ),
-        ("The same with 64 MiB that must be copied", ""),
-        ("The same with a string of 8 MiB", ""),
-        ("The socket pair after a pause of 1 ms", ""),
-        ("The call after that pause", at_most(late / late_bare, 2, "the socket")),
-        ("Four socket pairs for each core, all busy", ""),
-        (
-            "Four workers for each core, all busy",
-            at_most(crowd / crowd_bare, 2, "the sockets"),
+        lag(
+            "A call with 64 MiB in shared memory",
+            large_shared,
+            small_shared,
+            "1 KiB there",
+            2,
         ),
-        ("A script that the GIL binds, on one worker", ""),
-        ("The same on two", faster(one / two, 1.8, "one", digits=2)),
-        ("CPU time of an idle worker and its host, each second", "target 0"),
+        lead("A call with 64 MiB that must be copied", copied, large_pool, pool, None),
+        ["A call with a string of 8 MiB", duration(text), "", ""],
+        lead("A script that the GIL binds, on two workers", two, one, "one", 1.8),
+        [
+            "CPU time of an idle worker and its host, each second",
+            duration(idle),
+            "",
+            "target 0",
+        ],
+        *through_a_pipe(),
     ]
-    rows: list[list[object]] = [
-        [label, f"{time:,.1f}", result]
-        for (label, result), time in zip(labels, times, strict=True)
-    ]
-    rows += through_an_executor() + through_a_pipe()
-    return table(["Round trip", "Microseconds", "Result"], rows)

@@ -3,13 +3,13 @@
 import bench_records as module
 import ndbridge as nb
 import numpy as np
-from harness import instruction_sets, per_call, row, statement, table
+from harness import Row, instruction_sets, per_call, row, statement
 from numpy.typing import ArrayLike, DTypeLike
 
 PARTICLE = np.dtype([("at", "f8", 3), ("mass", "f4"), ("id", "i4")])
 
 
-def conversion(title: str, x: ArrayLike, dtype: DTypeLike) -> list[object]:
+def conversion(title: str, x: ArrayLike, dtype: DTypeLike) -> Row:
     dtype = np.dtype(dtype)
     assert np.array_equal(nb.to_numpy(x, dtype=dtype), np.asarray(x).astype(dtype))
     ours = statement("f(x, dtype=d)", 1, f=nb.to_numpy, x=x, d=dtype)
@@ -17,7 +17,7 @@ def conversion(title: str, x: ArrayLike, dtype: DTypeLike) -> list[object]:
     return row(title, ours, {"`astype`": theirs}, 3, rounds=200)
 
 
-def measure() -> str:
+def measure() -> list[Row]:
     nb.set_num_threads(1)
     particles = np.ones(4, PARTICLE)
     ours = per_call(module.records, particles)
@@ -50,4 +50,4 @@ def measure() -> str:
             conversion("milliseconds to nanoseconds", times, "M8[ns]"),
             conversion("nanoseconds to milliseconds", times.astype("M8[ns]"), "M8[ms]"),
         ]
-    return table(["Nanoseconds", "ndbridge", "Rival", ""], rows)
+    return rows

@@ -3,13 +3,14 @@
 import sys
 import time
 import weakref
+from collections.abc import Iterable
 from types import ModuleType
 
 import bench_nanobind as nanobind
 import bench_ndbridge as ours
 import bench_pybind11 as pybind11
 import numpy as np
-from harness import at_most, faster, table
+from harness import Row, at_most, duration, faster, listed, missed
 
 
 def spin(module: ModuleType) -> float:
@@ -51,7 +52,7 @@ def loops_per_second(last_reference: bool) -> float:
     return speed
 
 
-def measure() -> str:
+def measure() -> list[Row]:
     modules = (ours, nanobind, pybind11)
     drops = [drop(module, 4000 if module is ours else 400, 500) for module in modules]
     p50, p99 = np.transpose([np.percentile(took, (50, 99)) for took, _ in drops])
@@ -59,24 +60,30 @@ def measure() -> str:
     cold = np.median(drop(ours, 9, 300_000)[0])
     # Many short pairs, because the machine's own speed drifts.
     pairs = [loops_per_second(True) / loops_per_second(False) for _ in range(100)]
-    slowdown = 100 * (1 - np.median(pairs))
+    slowdown = 100 * (1 - float(np.median(pairs)))
     interval = sys.getswitchinterval() * 1e9
-    rows = [
-        ["Last drop, p50", *(f"{t:,.0f}" for t in p50), ""],
+
+    def cells(times: Iterable[float]) -> list[str]:
+        mine, *theirs = map(duration, times)
+        return [mine, listed(dict(zip(("nanobind", "pybind11"), theirs, strict=True)))]
+
+    return [
+        ["The last drop, p50", *cells(p50), ""],
         [
-            "Last drop, p99",
-            *(f"{t:,.0f}" for t in p99),
-            faster(p99[1] / p99[0], 1000, "nanobind"),
+            "The last drop, p99",
+            *cells(p99),
+            faster(p99[1] / p99[0], 1000, "nanobind", 0),
         ],
-        ["A drop that must wake the reaper, p50", f"{cold:,.0f}", "", "", ""],
+        ["A drop that must wake the reaper, p50", duration(cold), "", ""],
         [
             "From the drop until the array is freed, p50",
-            *(f"{t:,.0f}" for t in until_freed),
-            at_most(until_freed[0] / interval, 2, "switch interval"),
+            *cells(until_freed),
+            at_most(until_freed[0] / interval, 2, "Python's switch interval"),
+        ],
+        [
+            "The busy thread, under 50,000 releases a second",
+            f"{slowdown:.1f}% slower",
+            "",
+            f"target ≤ 5%{missed(slowdown > 5)}",
         ],
     ]
-    return (
-        table(["Nanoseconds", "ndbridge", "nanobind", "pybind11", "Result"], rows)
-        + f"\n\nUnder 50,000 releases a second, the busy thread slows by "
-        f"{slowdown:.1f}% (target ≤ 5%{'' if slowdown <= 5 else ', **missed**'})."
-    )

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import ndbridge as nb
 import numpy as np
 import torch
-from harness import at_most, faster, race, table
+from harness import Row, at_most, faster, listed, race
 
 SIZE, EPS = 4096, 1e-6
 SOURCE = Path(__file__).parents[1] / "examples" / "operators" / "norms.cc"
@@ -18,7 +18,7 @@ Timer = Callable[[], float]
 
 
 def timer(function: Callable[[], object]) -> Timer:
-    """In microseconds. The pause lets the last contestant's threads go to sleep."""
+    """The pause lets the last contestant's threads go to sleep."""
 
     def run() -> float:
         time.sleep(0.02)
@@ -26,7 +26,7 @@ def timer(function: Callable[[], object]) -> Timer:
         kept = function()
         seconds = time.perf_counter() - start
         del kept
-        return seconds * 1e6
+        return seconds * 1e9
 
     function()
     return run
@@ -61,7 +61,7 @@ def jaxs_own(x: Any, w: Any) -> Any:
     return (wide * scale * w).astype(x.dtype)
 
 
-def measure() -> str:
+def measure() -> list[Row]:
     op = nb.load(SOURCE).rms_norm
     random = np.random.default_rng(0)
     values = [
@@ -80,7 +80,7 @@ def measure() -> str:
 
         return timer(run)
 
-    rows = []
+    rows: list[Row] = []
     for dtype in "float32", "bfloat16":
         arrays = [nb.to_numpy(array, dtype=dtype) for array in values]
         for backward in False, True:
@@ -95,14 +95,20 @@ def measure() -> str:
             times = race(timers, 15)
             best = {name: timing.best for name, timing in times.items()}
             rival = min("torch's", "JAX's", key=best.__getitem__)
-            results = [
-                faster(best["one"] / best["two"], 1.8, "one thread"),
-                *(
-                    f"{at_most(best[name] / best[rival], 1, rival)} {name}"
-                    for name in ("in torch", "in JAX")
-                ),
+            worst = max(best["in torch"], best["in JAX"])
+            title = f"RMS norm, {dtype}, {'both passes' if backward else 'forward'}"
+            rows += [
+                [
+                    title,
+                    listed({name: times[name] for name in ("in torch", "in JAX")}),
+                    listed({name: times[name] for name in ("torch's", "JAX's")}),
+                    at_most(worst / best[rival], 1, rival),
+                ],
+                [
+                    "the same in NumPy, on two threads",
+                    times["two"],
+                    times["one"],
+                    faster(best["one"] / best["two"], 1.8, "one thread"),
+                ],
             ]
-            title = f"{dtype}, {'forward and backward' if backward else 'forward'}"
-            rows.append([title, *times.values(), "; ".join(results)])
-    header = ["Microseconds", "NumPy, one thread", "Two threads", "In torch", "In JAX"]
-    return table([*header, "torch's own", "JAX's own", "Result"], rows)
+    return rows

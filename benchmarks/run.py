@@ -3,36 +3,45 @@
 import argparse
 import importlib
 import importlib.metadata
-import multiprocessing
+import json
 import os
 import platform
 import re
 import subprocess
-from concurrent.futures import ProcessPoolExecutor
+import sys
+import tempfile
 from pathlib import Path
 
-SECTIONS = (
-    "crossings",
-    "table_crossings",
-    "torch_crossings",
-    "lists",
-    "casters",
-    "sparse_matrices",
-    "records",
-    "kernel_calls",
-    "operators",
-    "rms_norm",
-    "onnx_model",
-    "releases",
-    "backlogs",
-    "embedding",
-    "processes",
-    "copy_tables",
-    "blocks",
-    "footprint",
-    "weight",
-    "hosts",
-)
+from harness import HEADER, table
+
+# Each table of the manual, and the modules that measure its rows.
+TABLES = {
+    "passing": (
+        "table_crossings",
+        "crossings",
+        "casters",
+        "torch_crossings",
+        "onnx_model",
+    ),
+    "lists": ("lists", "records", "sparse_matrices"),
+    "kernels": ("kernel_calls",),
+    "operators": (
+        "operators",
+        "operators_torch",
+        "operators_jax",
+        "operators_tensorflow",
+        "operators_loading",
+        "rms_norm",
+    ),
+    "releasing": ("releases", "backlogs"),
+    "hosts": ("embedding", "processes"),
+    "copies": ("copy_tables",),
+    "transposes": ("transposes",),
+    "blocks": ("blocks",),
+    "size": ("weight", "hosts", "footprint"),
+}
+# These draw a chart, and their first row is their header.
+CHARTED = ("copies", "transposes", "blocks")
 PACKAGES = (
     "numpy",
     "ml_dtypes",
@@ -42,11 +51,8 @@ PACKAGES = (
     "torch",
     "jax",
 )
-# Sections whose rivals need more packages: the environment, and how the table starts.
-OWN_ENVIRONMENTS = {
-    "blocks": ("formats", "| With"),
-    "operators": ("operators", "| Nano"),
-}
+# The environments of the tables whose rivals need more packages.
+ENVIRONMENTS = {"blocks": "formats", "operators": "operators"}
 MANUAL = Path(__file__).parents[1] / "docs" / "performance.md"
 
 
@@ -61,41 +67,52 @@ def machine() -> str:
     )
 
 
-def measure(section: str, charts: bool) -> str:
-    if section == "machine":
+def rows_of(module: str, title: str, chart: Path | None) -> list[list[str]]:
+    """Measures in a new process: torch reads its settings once, and threads linger."""
+    python = Path(sys.executable)
+    if title in ENVIRONMENTS:
+        python = python.parents[2] / ENVIRONMENTS[title] / "bin" / "python"
+    with tempfile.NamedTemporaryFile("r", encoding="utf-8") as result:
+        command: list[str | Path] = [python, __file__, "--module", module, result.name]
+        subprocess.run([*command, *([chart] if chart else [])], check=True)
+        return list(json.load(result))
+
+
+def run_module(module: str, result: str, *chart: str) -> None:
+    rows = importlib.import_module(module).measure(*map(Path, chart))
+    Path(result).write_text(json.dumps(rows, default=str), "utf-8")
+
+
+def measure(title: str, draws: bool) -> str:
+    if title == "machine":
         return machine()
-    if section in OWN_ENVIRONMENTS:
-        name, start = OWN_ENVIRONMENTS[section]
-        python = Path(__file__).parents[1] / "build" / "envs" / name / "bin" / "python"
-        script = Path(__file__).with_name(f"{section}.py")
-        output = subprocess.check_output([python, script], encoding="utf-8")
-        return output[output.index(start) :].rstrip()  # After any banner.
-    run = importlib.import_module(section).measure
-    if charts and section == "copy_tables":
-        return str(run(MANUAL.with_name("copies.png")))
-    return str(run())
+    chart = MANUAL.with_name(f"{title}.png") if draws and title in CHARTED else None
+    rows = [row for module in TABLES[title] for row in rows_of(module, title, chart)]
+    return table(rows.pop(0) if title in CHARTED else HEADER, rows)
 
 
-def write(section: str, text: str) -> None:
-    start, end = f"<!-- {section} -->\n", f"<!-- /{section} -->"
+def write(title: str, text: str) -> None:
+    start, end = f"<!-- {title} -->\n", f"<!-- /{title} -->"
     before, rest = MANUAL.read_text("utf-8").split(start)
     MANUAL.write_text(f"{before}{start}{text}\n{rest[rest.index(end) :]}", "utf-8")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--only", action="append", choices=SECTIONS)
+    parser.add_argument("--only", action="append", choices=TABLES)
     parser.add_argument("--write", action="store_true", help=f"update {MANUAL.name}")
+    parser.add_argument("--module", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    # Otherwise its threads spin after NumPy's import, and slow a section's first rows.
+    if options.module:
+        run_module(*options.module)
+        return
+    # Otherwise its threads spin after NumPy's import, and slow the first rows.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    for section in ("machine", *(options.only or SECTIONS)):
-        # A process each: torch reads its settings once, and threads stay behind.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            text = process.submit(measure, section, options.write).result()
+    for title in ("machine", *(options.only or TABLES)):
+        text = measure(title, options.write)
         print(text, end="\n\n", flush=True)
         if options.write:
-            write(section, text)
+            write(title, text)
 
 
 if __name__ == "__main__":

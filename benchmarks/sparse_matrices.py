@@ -3,11 +3,11 @@
 import bench_sparse_nanobind as nanobind
 import bench_sparse_pybind11 as pybind11
 import numpy as np
-from harness import per_call, row, table
+from harness import Row, per_call, row
 from scipy import sparse
 
 
-def measure() -> str:
+def measure() -> list[Row]:
     # The binders' own class, which spares them a conversion.
     matrix = sparse.csr_matrix(
         sparse.random_array((100_000, 100_000), density=1e-4, rng=0)
@@ -26,13 +26,13 @@ def measure() -> str:
             rounds=100,
         )
         for title, ours, theirs, target in (
-            ("A `Map`, against their `SparseMatrix`", "map", "own_csr", 5),
-            ("A `SparseMatrix` by rows", "csr", "own_csr", None),
-            ("A `SparseMatrix` by columns", "csc", "own_csc", None),
+            ("CSR to an Eigen `Map`, beside their `SparseMatrix`", "map", "own_csr", 5),
+            ("CSR to a `SparseMatrix` by rows", "csr", "own_csr", None),
+            ("CSR to a `SparseMatrix` by columns", "csc", "own_csc", None),
         )
     ]
     unchecked = {"nanobind's": per_call(nanobind.own_map, matrix, number=1)}
     ours = per_call(nanobind.map, matrix, number=1)
-    title = "A `Map`, against a `Map` that checks nothing"
+    title = "CSR to a `Map`, beside a `Map` that checks nothing"
     rows.append(row(title, ours, unchecked, None, lead=False, rounds=100))
-    return table(["Nanoseconds for a million entries", "ndbridge", "Rival", ""], rows)
+    return rows

@@ -8,22 +8,21 @@ import bench_ndb as ours
 import bench_split as split
 import numpy as np
 import tvm_ffi
-from harness import at_most, per_call, race, table
+from harness import Row, at_most, listed, per_call, race
 
-COLUMNS = ("`ndb.h`", "floor", "nanobind, split mode", "tvm-ffi")
+COLUMNS = ("`ndb.h`", "floor", "nanobind", "tvm-ffi")
 
 
-def row(
-    title: str, limit: float | None, *timers: Callable[[], float] | None
-) -> list[object]:
+def row(title: str, limit: float | None, *timers: Callable[[], float] | None) -> Row:
     named = zip(COLUMNS, timers, strict=True)
     times = race({column: timer for column, timer in named if timer}, 1500)
-    ratio = times[COLUMNS[0]].best / times["floor"].best
-    result = at_most(ratio, limit, "floor") if limit else f"{ratio:.2f}x floor"
-    return [title, *(times.get(c, "") for c in COLUMNS), result]
+    mine = times.pop(COLUMNS[0])
+    ratio = mine.best / times["floor"].best
+    result = at_most(ratio, limit, "floor")
+    return [f"`ndb.h`: {title}", mine, listed(times), result]
 
 
-def measure() -> str:
+def measure() -> list[Row]:
     tvm = tvm_ffi.load_module(str(Path(ours.__file__).with_name("libbench_tvm_ffi.so")))
     export_tensor = tvm.export_tensor
     array = np.ones((16, 16), np.float32)
@@ -34,7 +33,7 @@ def measure() -> str:
         return [per_call(f, array) if f else None for f in functions]
 
     exports = ours.export, floor.export, split.own_result
-    rows = [
+    return [
         row(
             "C++ tensor to ndarray",
             1.25,
@@ -62,4 +61,3 @@ def measure() -> str:
             *on_array(ours.borrow, floor.borrow, None, tvm.borrow),
         ),
     ]
-    return table(["Nanoseconds per call", *COLUMNS, "Result"], rows)

@@ -5,10 +5,10 @@ import bench_ndbridge as ours
 import ndbridge as nb
 import numpy as np
 import torch
-from harness import faster, per_call, race, table
+from harness import Row, faster, per_call, race
 
 
-def measure() -> str:
+def measure() -> list[Row]:
     array = np.ones((16, 16), np.float32)
     tensor = torch.ones(16, 16)
     races = [
@@ -41,9 +41,9 @@ def measure() -> str:
             1.5,
         ),
     ]
-    rows = []
+    rows: list[Row] = []
     for title, mine, rival, theirs, target in races:
         times = race({"ours": mine, "theirs": theirs}, 500)
         ratio = times["theirs"].best / times["ours"].best
         rows.append([title, *times.values(), faster(ratio, target, rival)])
-    return table(["Nanoseconds per call", "ndbridge", "Rival", "Result"], rows)
+    return rows

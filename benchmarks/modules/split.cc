@@ -6,22 +6,14 @@
 
 #include <memory>
 
-#include "benchmarks/modules/ndb_casters.h"
-#include "ndbridge/ndb/nanobind.h"
+#include "benchmarks/modules/common.h"
 
 namespace nb = nanobind;
-
-template <class T>
-using Array = nb::ndarray<const T, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 
 NB_MODULE(bench_split, m) {
   using bench::Take;
   using Buffer = std::shared_ptr<float[]>;
-  bench::DefineTableFunctions(m);
   m.def("own_any", Take<nb::ndarray<>>);
-  m.def("own_typed", Take<Array<float>>);
-  m.def("own_overloaded", Take<Array<double>>);
-  m.def("own_overloaded", Take<Array<float>>);
   m.def("own_result", [] {
     auto* buffer = new Buffer(bench::kTensor.buffer);
     const nb::capsule owner(
