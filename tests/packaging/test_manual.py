@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 from doc_examples import blocks_of
-from minimal import CHECK_TWICE
 from outside import shell
 from support import ROOT
 
@@ -40,9 +39,10 @@ def test_a_module(page, file_name, built_in, installed, tmp_path):
     assert shell(installed, "-c", script, cwd=tmp_path / built_in) == ""
 
 
-def test_the_readmes_module(installed, tmp_path):
-    assert follow("README.md", "twice.cc", installed, tmp_path) == ""
-    assert shell(installed, "-c", CHECK_TWICE, cwd=tmp_path) == ""
+def test_the_readmes_operator(installed, tmp_path):
+    (tmp_path / "squares.cc").write_text(blocks_of(ROOT / "README.md", "cpp")[0])
+    script = 'import ndbridge; print(ndbridge.load("squares.cc").square([3.0]))'
+    assert shell(installed, "-c", script, cwd=tmp_path) == "[9.]\n"
 
 
 def test_the_host(installed, tmp_path):

@@ -12,7 +12,7 @@ import doc_examples
 import pytest
 from outside import CLEAN, new_environment, shell
 
-README_EXAMPLE = dict(doc_examples.examples("python"))["docs_readme_0"]
+README_EXAMPLE = dict(doc_examples.examples("python"))["docs_readme_1"]
 HALVE = "import scaling; print(scaling.halve([[1, 2]]))"
 
 

@@ -34,9 +34,9 @@ nav:
       - sparse.md
       - moving.md
   - Writing a runtime:
-      - arrays.md
       - ownership.md
       - callbacks.md
+      - arrays.md
       - runtimes.md
       - cuda.md
   - Hosting Python:
