@@ -120,16 +120,27 @@ def _check_torchao(tensor: Any, known: type) -> None:
             raise ValueError(f"its attribute {name} is unknown, and may change values")
 
 
+def _unswizzled(scales: Any, rows: int, columns: int) -> Any:
+    """A copy in C order of a torch tensor's scales, which are laid out for a GPU.
+
+    They lie in tiles of 128 rows by four columns, in which rows 0, 32, 64 and 96
+    come first. Moving four scales as one integer is many times faster.
+    """
+    down, across = -(-rows // 128), -(-columns // 4)
+    words = scales.reshape(-1).view(importlib.import_module("torch").int32)
+    words = words.view(down, across, 32, 4).permute(0, 3, 2, 1).reshape(-1)
+    return words.view(scales.dtype).view(128 * down, 4 * across)[:rows, :columns]
+
+
 def _microscaled(tensor: Any, block: int) -> dict[str, Any]:
     if tensor.block_size != block:
         raise ValueError(f"its blocks have {tensor.block_size} values, not {block}")
     values, scales = tensor.qdata, tensor.scale
     if values.ndim > 1 and values.stride(-2) < values.stride(-1):
         raise ValueError("it is transposed, so its blocks do not lie along its rows")
-    if tensor.is_swizzled_scales:  # They are laid out for a GPU, and must be copied.
-        utils = importlib.import_module("torchao.prototype.mx_formats.utils")
+    if tensor.is_swizzled_scales:
         *leading, columns = tensor.shape
-        scales = utils.from_blocked(scales, math.prod(leading), columns // block)
+        scales = _unswizzled(scales, math.prod(leading), columns // block)
         scales = scales.reshape(*leading, columns // block)
     return {"values": values, "scales": scales}
 

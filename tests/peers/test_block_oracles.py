@@ -232,6 +232,16 @@ def test_torchaos_tensors_are_shared():
         nb.as_blocks(MXTensor.to_mx(x, torch.float8_e4m3fn, 32).t())
 
 
+@pytest.mark.parametrize("shape", [(1, 16), (128, 64), (300, 208), (256, 512)])
+def test_swizzled_scales_are_put_in_order(shape):
+    from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor
+
+    x = torch.tensor(np.random.default_rng(0).lognormal(0, 2, shape), dtype=torch.float)
+    tensor = NVFP4Tensor.to_nvfp4(x, is_swizzled_scales=True)
+    decoded = nb.dequantize(nb.as_blocks(tensor)).numpy()
+    assert_equal(decoded, tensor.dequantize().numpy())
+
+
 @pytest.mark.parametrize(
     "name", ["nanobind", "pybind11", "ndb_nanobind", "ndb_pybind11"]
 )

@@ -495,8 +495,8 @@ def test_every_code_under_every_power_of_two(name, least, simd_target):
 
 
 @pytest.mark.parametrize("name", ["linear", "grouped_uint"])
-@pytest.mark.parametrize("group", [1, 16, 48, 64, 256, 2048, 4096])
-@pytest.mark.parametrize("columns", [96, 2079, 2080])
+@pytest.mark.parametrize("group", [1, 16, 48, 64, 256, 2048, 8192, 2**20])
+@pytest.mark.parametrize("columns", [96, 2079, 2080, 8224])
 def test_packed_nibbles_with_zero_points(name, group, columns, simd_target):
     codes = noise("uint4", 19, columns)
     grid = (19, -(-columns // group))

@@ -15,6 +15,8 @@ namespace ndbridge::inline v1::internal {
 
 // The most values in a tile. It is a multiple of every fixed block.
 inline constexpr int64_t kTileValues = 1024;
+// The same for a tile that has no float for each value until it is written.
+inline constexpr int64_t kLongTileValues = 4 * kTileValues;
 // At least so many values of a tile share one scale.
 inline constexpr int64_t kScaleStep = 16;
 // `expand` works on multiples of this.
@@ -126,9 +128,11 @@ struct BlockLoops {
   // This counts words, of eight codes each.
   void (*unpack_awq)(const char* words, size_t count, char* codes);
 
-  // Works on `count` times eight rows. In each column of eight words, nibble
-  // `i` of word `k` changes places with nibble `k` of word `i`.
-  void (*transpose_nibbles)(char* words, size_t count);
+  // Copies `count` times eight rows, which are `pitch` bytes apart, to dense
+  // ones. In each column of eight words, nibble `i` of word `k` changes places
+  // with nibble `k` of word `i`. It may work in place.
+  void (*transpose_nibbles)(const char* rows, int64_t pitch, size_t count,
+                            char* dense);
 
   // One code from each word. If it does not fit, its rest is in the word that
   // lies `next_row` bytes on.

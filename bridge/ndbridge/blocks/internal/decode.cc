@@ -46,6 +46,7 @@ class GgufDecoder {
 
   int64_t columns() const { return size_; }
   int64_t band_rows() const { return 1; }
+  bool takes_long_tiles() const { return true; }
 
   void Find(const TilePlace& at, DecodeState& state, Codes& codes) const {
     TileBuffers& buffers = state.buffers;
@@ -63,6 +64,19 @@ class GgufDecoder {
   GgufLoops::Unpack unpack_;
 };
 
+// How to apply nvfp4's global scale or divisor, if there is one. The result
+// points to `global`, which gets its value.
+Conversion ReadGlobalScale(const BlockRep& rep, float& global) {
+  static constexpr int32_t kZeroPoint = 0;
+  const Tensor* factor = rep.Find("global_scale");
+  const Tensor* part = factor != nullptr ? factor : rep.Find("global_divisor");
+  if (part == nullptr) return {};
+  global = OnlyFloat(part->view());
+  return {.scales = &global,
+          .zero_points = &kZeroPoint,
+          .dequantize = factor != nullptr};
+}
+
 // The formats that are values with a grid of scales: MX, nvfp4, linear and nf4.
 class GridDecoder {
  public:
@@ -72,17 +86,12 @@ class GridDecoder {
         view_(rep.Find("values")->view()),
         values_(FloatPort::Reading(view_)),
         scale_view_(rep.Find(nf4_ ? "absmax" : "scales")->view()),
-        scales_(FloatPort::Reading(scale_view_)) {
+        scales_(
+            FloatPort::Reading(scale_view_, ReadGlobalScale(rep, global_))) {
     if (const Tensor* zeros = rep.Find("zero_points"))
       zeros_.emplace(FloatPort::Reading(zeros->view()));
-    if (const Tensor* global = rep.Find("global_scale"))
-      global_scale_ = OnlyFloat(global->view());
-    if (const Tensor* global = rep.Find("global_divisor"))
-      global_divisor_ = OnlyFloat(global->view());
     const DTypeInfo& info = Info(view_.dtype);
-    const bool only_scales =
-        !zeros_.has_value() &&
-        (grid_.block() % kScaleStep == 0 || grid_.block() == grid_.columns());
+    const bool only_scales = !zeros_.has_value() && SharesInSteps(grid_);
     if (nf4_) {
       source_ = Codes::kNf4;
       table_ = CodeTable(CodeValuesOf(*rep.format));
@@ -100,6 +109,9 @@ class GridDecoder {
 
   int64_t columns() const { return grid_.columns(); }
   int64_t band_rows() const { return grid_.shares_scales() ? kBandRows : 1; }
+  bool takes_long_tiles() const {
+    return SharesByShift(grid_) && source_ != Codes::kFloat;
+  }
 
   void Find(const TilePlace& at, DecodeState& state, Codes& codes) const {
     TileBuffers& buffers = state.buffers;
@@ -128,17 +140,9 @@ class GridDecoder {
     const int64_t count = std::min(kTileValues, scale_view_.size() - first);
     state.window_begin = first;
     state.window_end = first + count;
-    float* scales = buffers.window[0];
-    scales_.ReadInto(first, count, scales, buffers);
+    scales_.ReadInto(first, count, buffers.window[0], buffers);
     if (zeros_.has_value())
       zeros_->ReadInto(first, count, buffers.window[1], buffers);
-    if (global_scale_.has_value()) {
-      const float factor = *global_scale_;
-      for (int64_t i = 0; i < count; ++i) scales[i] *= factor;
-    } else if (global_divisor_.has_value()) {
-      const float divisor = *global_divisor_;
-      for (int64_t i = 0; i < count; ++i) scales[i] /= divisor;
-    }
     state.window_is_exact = may_be_exact_ && LosesNoBit(first, count);
   }
 
@@ -174,6 +178,7 @@ class GridDecoder {
       std::memcpy(buffers.codes, data + at.first, at.count);
     }
     if (source_ != Codes::kSigned || info.bits == 8) return codes;
+    static_assert(sizeof buffers.values >= kLongTileValues);
     auto* wide = reinterpret_cast<char*>(buffers.values);
     loops.widen(info.kind == DTypeKind::kSigned)(codes, wide, at.count,
                                                  {.bits = info.bits});
@@ -186,10 +191,9 @@ class GridDecoder {
   const TensorView& view_;
   FloatPort values_;
   const TensorView& scale_view_;
+  float global_ = 1;  // `scales_` points to it.
   FloatPort scales_;
   std::optional<FloatPort> zeros_;
-  std::optional<float> global_scale_;
-  std::optional<float> global_divisor_;
   Codes::Source source_ = Codes::kSigned;
   bool may_be_exact_;
   CodeTable table_;
@@ -269,16 +273,21 @@ class GroupDecoder {
 class TileWriter {
  public:
   explicit TileWriter(const TensorView& destination)
-      : port_(FloatPort::Writing(destination)), dtype_(destination.dtype) {}
+      : port_(FloatPort::Writing(destination)),
+        dtype_(destination.dtype),
+        itemsize_(Info(dtype_).itemsize()) {}
+
+  // Whether whole steps go straight to the destination.
+  bool needs_no_buffer() const {
+    return port_.At(0) != nullptr && itemsize_ <= 4;
+  }
 
   // `next` is the index of the value that will be written after these.
   void Write(const Codes& codes, const TilePlace& at, int64_t next,
              TileBuffers& buffers) const {
-    if (char* place = port_.At(at.first); place != nullptr &&
-                                          Info(dtype_).bits <= 32 &&
-                                          at.count % kExpandStep == 0) {
-      block_loops_.expand(codes, at.count, dtype_, place,
-                          (next - at.first) * Info(dtype_).itemsize());
+    if (needs_no_buffer() && at.count % kExpandStep == 0) {
+      block_loops_.expand(codes, at.count, dtype_, port_.At(at.first),
+                          (next - at.first) * itemsize_);
       return;
     }
     block_loops_.expand(codes, BlockCount(at.count, kExpandStep) * kExpandStep,
@@ -291,6 +300,7 @@ class TileWriter {
   const BlockLoops& block_loops_ = ActiveBlockLoops();
   FloatPort port_;
   DType dtype_;
+  int64_t itemsize_;
 };
 
 template <class Decoder>
@@ -303,7 +313,14 @@ absl::Status DecodeTiles(const TensorView& destination, const BlockRep& rep,
   if constexpr (requires { decoder.RowOrder(); }) order = decoder.RowOrder();
   const auto row_at = [&](int64_t k) { return order.empty() ? k : order[k]; };
   const int64_t band = decoder.band_rows();
-  const int64_t across = BlockCount(columns, kTileValues);
+  int64_t width = kTileValues;
+  if constexpr (requires { decoder.takes_long_tiles(); }) {
+    if (decoder.takes_long_tiles() && writer.needs_no_buffer() && band == 1 &&
+        columns % kExpandStep == 0) {
+      width = kLongTileValues;
+    }
+  }
+  const int64_t across = BlockCount(columns, width);
   return ShareTiles(
       BlockCount(rows, band) * across, 1, 4 * rep.size(), waiter,
       [&](int64_t begin, int64_t end, TileBuffers& buffers) -> absl::Status {
@@ -311,9 +328,9 @@ absl::Status DecodeTiles(const TensorView& destination, const BlockRep& rep,
         // The offsets start as zeros.
         Codes codes = {.scales = buffers.scales, .offsets = buffers.zeros};
         int64_t top = begin / across * band;
-        int64_t column = begin % across * kTileValues;
+        int64_t column = begin % across * width;
         for (int64_t i = begin; i < end; ++i) {
-          const int64_t count = std::min(kTileValues, columns - column);
+          const int64_t count = std::min(width, columns - column);
           const int64_t bottom = std::min(rows, top + band);
           for (int64_t k = top; k < bottom; ++k) {
             const int64_t row = row_at(k);

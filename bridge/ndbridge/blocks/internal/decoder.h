@@ -1,8 +1,8 @@
 // What the decoders of all families have in common.
 //
-// Each decoder has `columns`, `band_rows` and `Find`, and may have `RowOrder`.
-// Threads share one. It gets the tiles of `band_rows` rows,
-// one below the other, before those to their right. `Find` sets whichever
+// Each decoder has `columns`, `band_rows` and `Find`, and may have `RowOrder`
+// or `takes_long_tiles`. Threads share one. It gets the tiles of `band_rows`
+// rows, one below the other, before those to their right. `Find` sets whichever
 // fields of the Codes it needs.
 
 #ifndef NDBRIDGE_BLOCKS_INTERNAL_DECODER_H_
@@ -56,20 +56,32 @@ struct DecodeState {
   std::vector<char> streams = {};  // The codes of a band's tiles, row by row.
 };
 
+// Whether the values of a tile share their scales in whole steps.
+inline bool SharesInSteps(const ScaleGrid& grid) {
+  return grid.block() == grid.columns() || grid.block() % kScaleStep == 0;
+}
+
+// Whether a tile can use its scales as they lie, with Codes::scale_shift.
+inline bool SharesByShift(const ScaleGrid& grid) {
+  const int64_t block = grid.block();
+  return block == grid.columns() ||
+         (block >= kScaleStep && (block & (block - 1)) == 0);
+}
+
 // Sets the form, scales and offsets of a tile whose scales begin at `scales`,
 // and whose zero points, unless they are null, at `zeros`.
 inline void SetScales(const ScaleGrid& grid, const float* scales,
                       const float* zeros, const TilePlace& at,
                       TileBuffers& buffers, Codes& codes) {
-  const auto block = static_cast<uint64_t>(grid.block());
-  const bool whole_row = grid.block() == grid.columns();
-  const bool in_steps = whole_row || block % kScaleStep == 0;
+  const bool in_steps = SharesInSteps(grid);
   codes.form = !in_steps          ? Codes::kEach
                : zeros != nullptr ? Codes::kZeroFirst
                                   : Codes::kScale;
-  if (whole_row || (in_steps && (block & (block - 1)) == 0)) {
-    codes.scale_shift = std::countr_zero((whole_row ? kTileValues : block) /
-                                         uint64_t{kScaleStep});
+  if (SharesByShift(grid)) {
+    const int64_t block =
+        grid.block() == grid.columns() ? kLongTileValues : grid.block();
+    codes.scale_shift =
+        std::countr_zero(static_cast<uint64_t>(block / kScaleStep));
     codes.scales = scales;
     if (zeros != nullptr) codes.offsets = zeros;
     return;

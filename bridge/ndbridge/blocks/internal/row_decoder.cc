@@ -205,9 +205,15 @@ void RowDecoder::TransposeAwq(const TilePlace& at, Plane to,
       static_cast<const char*>(values_.data) + at.column * pitch + top / 2;
   for (int64_t done = 0; done < at.count; done += kColumns) {
     const int64_t count = std::min(kColumns, at.count - done);
-    MoveBytes(bytes, buffers.bytes, kLine, from + done * pitch, pitch, count);
     const int64_t words = BlockCount(count, 8);
-    block_loops_.transpose_nibbles(buffers.bytes, words);
+    if (bytes == kLine && count % 8 == 0) {
+      block_loops_.transpose_nibbles(from + done * pitch, pitch, words,
+                                     buffers.bytes);
+    } else {
+      MoveBytes(bytes, buffers.bytes, kLine, from + done * pitch, pitch, count);
+      block_loops_.transpose_nibbles(buffers.bytes, kLine, words,
+                                     buffers.bytes);
+    }
     loops_.move(4)({to.data + done / 2, to.row, 4},
                    {buffers.bytes, 4, 8 * kLine}, kBandRows, words);
   }

@@ -28,15 +28,15 @@ struct alignas(64) TileBuffers {
   float window[2][kRoom];  // Scales and zero points, for many tiles.
   int32_t words[2][kRoom];
   char bytes[16 * kRoom];  // Any call of a FloatPort may overwrite these.
-  char codes[kRoom];
+  char codes[kRoom + kLongTileValues - kTileValues];
 };
 
 // Reads or writes the elements of a valid host view as float32, at most a tile
 // at a time. They are counted in C order. Threads may share one.
 class FloatPort {
  public:
-  static FloatPort Reading(const TensorView& view) {
-    return {view, view.dtype, DType::kFloat32, {}};
+  static FloatPort Reading(const TensorView& view, const Conversion& how = {}) {
+    return {view, view.dtype, DType::kFloat32, how};
   }
   static FloatPort Writing(const TensorView& view, const Conversion& how = {}) {
     return {view, DType::kFloat32, view.dtype, how};

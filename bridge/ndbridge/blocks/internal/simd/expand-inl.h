@@ -311,7 +311,7 @@ void ExpandByTables(const Codes& codes, size_t count, char* HWY_RESTRICT out,
       x = hn::Sub(x, hn::Set(d, codes.offsets[k + i / 16]));
     return hn::Mul(x, hn::Set(d, codes.scales[k + i / 16]));
   };
-  alignas(64) char tables[kTileValues / 64][32];
+  alignas(64) char tables[kLongTileValues / 64][32];
   constexpr size_t kBlocksAtOnce = kFloatLanes == 16 ? 2 : 1;
   for (size_t k = 0; k < blocks; k += kBlocksAtOnce) {
     for (size_t i = 0; i < 16; i += 2 * kFloatLanes) {

@@ -38,20 +38,27 @@ HWY_INLINE void SwapNibbleSquares(VU32 (&v)[8]) {
   }
 }
 
-void TransposeNibbles(char* words, size_t count) {
+void TransposeNibbles(const char* rows, int64_t pitch, size_t count,
+                      char* dense) {
   constexpr size_t kRow = 4 * kNibbleRowWords;
-  for (const char* end = words + count * 8 * kRow; words != end;
-       words += 8 * kRow) {
+  for (size_t done = 0; done < 8 * count; done += 8) {
+    const char* in = rows + done * pitch;
+    char* out = dense + done * kRow;
+    NDBRIDGE_UNROLL(8)
+    for (size_t k = 0; k < 8; ++k) {
+      PrefetchLine(reinterpret_cast<uintptr_t>(in) + (24 + k) * pitch + kRow -
+                   1);
+    }
     NDBRIDGE_KEEP_LOOP_ROLLED
     for (size_t i = 0; i < kRow; i += 4 * kFloatLanes) {
       VU32 v[8];
       NDBRIDGE_UNROLL(8)
-      for (size_t k = 0; k < 8; ++k) v[k] = Get(DU32(), words + k * kRow + i);
+      for (size_t k = 0; k < 8; ++k) v[k] = Get(DU32(), in + k * pitch + i);
       SwapNibbleSquares<4>(v);
       SwapNibbleSquares<2>(v);
       SwapNibbleSquares<1>(v);
       NDBRIDGE_UNROLL(8)
-      for (size_t k = 0; k < 8; ++k) Put(v[k], DU32(), words + k * kRow + i);
+      for (size_t k = 0; k < 8; ++k) Put(v[k], DU32(), out + k * kRow + i);
     }
   }
 }
