@@ -193,6 +193,8 @@ ndb::Error Limits(In<NarrowFloats> x, Out<float> out) {
 }
 
 constexpr char kLimits[] = "x -> out[6]";
+constexpr char kRowAdd[] = "a[... n], b[...] -> out[... n]";
+constexpr char kImageAdd[] = "a[... w], b[... h w] -> out[... h w]";
 constexpr char kBareAdd[] = "a[...], b[...] -> out";
 constexpr char kAccumulate[] = "total[...], step[...]";
 constexpr char kApply[] = "matrix[... m n], vector[... n] -> out[... m]";
@@ -210,6 +212,8 @@ constexpr char kMap[] = "x[...] -> out[...]";
 
 PyMethodDef methods[] = {
     {"add", Call<Add, kAdd, 0, 1, 2>, METH_VARARGS},
+    {"row_add", Call<Add, kRowAdd, 0, 1, 2>, METH_VARARGS},
+    {"image_add", Call<Add, kImageAdd, 0, 1, 2>, METH_VARARGS},
     {"first", Call<First<Numbers>, kFirst, 0, 1, 2, 3>, METH_VARARGS},
     {"first_float", Call<First<ndb::Floats>, kFirst, 0, 1, 2, 3>, METH_VARARGS},
     {"first_integer", Call<First<ndb::Integers>, kFirst, 0, 1, 2, 3>,

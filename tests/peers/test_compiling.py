@@ -101,6 +101,37 @@ def test_a_dangerous_use_of_ndb_h_does_not_compile(code, error):
     assert error in errors(f'#include "ndbridge/ndb.h"\n#include <vector>\n{code}')
 
 
+def test_a_loops_function_is_checked():
+    refused = {
+        "[](auto x, auto out) { out = x; }": "take an output's element as `auto&`",
+        "[](float, double) mutable {}": "take an output's element as `auto&`",
+        "[](auto x) { return x; }": "a parameter for each array",
+        "[](int, int&) {}": "a parameter for each array",
+        "[](auto x, auto&) { return x; }": "returns nothing or an ndb::Error",
+    }
+    accepted = [
+        "[](auto x, auto& out) { out = x; }",
+        "[](const auto& x, auto&& out) mutable { out = x; }",
+        "[](auto, const auto&) { return ndb::Error(); }",
+        "[](auto&&...) {}",
+    ]
+
+    def messages(functions):
+        found = errors(f"""
+            #include "ndbridge/ndb/kernel.h"
+            using Set = ndb::Types<ndb::Bfloat16>;
+            void Loops(ndb::In<Set> xs, ndb::Out<Set> outs) {{
+              {"".join(f"ndb::ForEach({one}, xs, outs);" for one in functions)}
+            }}""")
+        return [line for line in found.splitlines() if ": error:" in line]
+
+    assert messages(accepted) == []
+    found = messages(refused)
+    assert len(found) == len(refused)
+    for text in refused.values():
+        assert sum(text in line for line in found) == [*refused.values()].count(text)
+
+
 @pytest.mark.parametrize("binder", ["nanobind", "pybind11"])
 def test_a_mutable_container_of_tensors_does_not_compile(binder):
     folder = Path(importlib.import_module(binder).__file__).parent / "include"

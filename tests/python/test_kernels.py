@@ -454,3 +454,13 @@ def test_the_narrow_element_types_round_as_ml_dtypes_does(dtype):
     # A double is rounded once. By way of float32, these would be ties.
     above = kernels.narrow(np.nextafter(ties, np.inf), np.empty(ties.shape, dtype))
     np.testing.assert_array_equal(above.astype("f8"), known[1:])
+
+
+@many
+@given(st.data(), arrays.array_shapes(min_dims=2, min_side=0, max_side=3))
+def test_an_elementwise_loop_pairs_the_axes_of_the_batch(data, shape):
+    whole = data.draw(strided(shape))
+    by_row = data.draw(strided(shape[:-1]))
+    assert_same(kernels.row_add(whole, by_row), whole + by_row[..., None])
+    by_column = data.draw(strided(shape[:-2] + shape[-1:]))
+    assert_same(kernels.image_add(by_column, whole), by_column[..., None, :] + whole)

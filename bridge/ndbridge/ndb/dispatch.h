@@ -52,11 +52,20 @@ using Reached =
 // Calls a function that returns nothing or an Error.
 template <class Function, class... Arguments>
 NDBRIDGE_INLINE Error Run(Function& function, Arguments&&... arguments) {
-  if constexpr (std::is_void_v<std::invoke_result_t<Function&, Arguments...>>) {
+  if constexpr (!std::is_invocable_v<Function&, Arguments...>) {
+    static_assert(std::is_invocable_v<Function&, Arguments...>,
+                  "a loop's function needs a parameter for each array, outputs "
+                  "too, that suits all of its dtypes: write `auto`, or in "
+                  "ForEach `auto&` for an output");
+    return {};
+  } else if constexpr (std::is_invocable_r_v<Error, Function&, Arguments...>) {
+    return function(std::forward<Arguments>(arguments)...);
+  } else {
+    static_assert(std::is_void_v<std::invoke_result_t<Function&, Arguments...>>,
+                  "a loop's function returns nothing or an ndb::Error, and "
+                  "assigns its results to the outputs");
     function(std::forward<Arguments>(arguments)...);
     return {};
-  } else {
-    return function(std::forward<Arguments>(arguments)...);
   }
 }
 

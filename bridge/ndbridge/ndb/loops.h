@@ -11,7 +11,6 @@
 #define NDBRIDGE_NDB_LOOPS_H_
 
 #include <cstdint>
-#include <type_traits>
 #include <utility>
 
 #include "ndbridge/ndb/internal/arrays.h"
@@ -39,7 +38,9 @@ Error ForEachItem(Function function,
 // Broadcasts the arrays together, and calls `function(count, pointers...)` for
 // each run of elements, in no particular order. Each pointer points to `count`
 // contiguous elements of one array. The arrays are a kernel's operands or
-// Arrays, and may have any strides. It fails as `begin_runs` in c_api.h does.
+// Arrays, and may have any strides. The axes of "..." meet each other, and the
+// other axes are paired from the last. It fails as `begin_runs` in c_api.h
+// does.
 template <class Function, class... Arrays>
 Error ForEachRun(Function function, const Arrays&... arrays) {
   return internal::PickElements(
@@ -53,21 +54,14 @@ Error ForEachRun(Function function, const Arrays&... arrays) {
 
 // Like ForEachRun, but calls `function(elements...)` with a reference to one
 // element of each array. An input's element is passed as a `float` if its type
-// is a narrower float, such as Bfloat16.
+// is a narrower float, such as Bfloat16. A lambda that takes an element of an
+// Out by value does not compile.
 template <class Function, class... Arrays>
 Error ForEach(Function function, const Arrays&... arrays) {
   return ForEachRun(
-      [function](int64_t count, auto*... runs) mutable {
-        for (int64_t i = 0; i < count; ++i) {
-          if (Error error = internal::Run(
-                  function,
-                  static_cast<
-                      internal::Reached<std::remove_pointer_t<decltype(runs)>>>(
-                      runs[i])...);
-              !error.ok())
-            return error;
-        }
-        return Error();
+      [function](int64_t count, auto*... runs) mutable -> Error {
+        return internal::WalkElements<Arrays...>(
+            std::index_sequence_for<Arrays...>(), function, count, runs...);
       },
       arrays...);
 }

@@ -183,6 +183,63 @@ Error WalkItems(List<T...> /*elements*/,
   return error;
 }
 
+// Finds out whether `Function` takes a parameter by value, without compiling
+// its body for other types. `Rival` has the types of the arguments, but that
+// one is a reference to const volatile. Any reference of the function's own
+// fits better than that, so the rival is chosen only over a value.
+template <class Function, class... Rival>
+struct BesideRival : Function {
+  using Function::operator();
+  List<> operator()(Rival...);
+};
+
+template <class Both, class... Arguments>
+auto ChoosesRival(int) -> std::is_same<
+    decltype(std::declval<Both&>()(std::declval<Arguments>()...)), List<>>;
+template <class...>
+std::false_type ChoosesRival(...);
+
+template <class A>
+inline constexpr bool kIsOut = false;
+template <class Set, uint32_t kFlags>
+inline constexpr bool kIsOut<Operand<Set, NDB_WRITE, kFlags>> = true;
+
+// Whether `Function` would get a copy of argument `kAt`, an element of `A`,
+// although that is an Out. The output would then stay uninitialized.
+template <class Function, class A, size_t kAt, class... Arguments,
+          size_t... kIndices>
+constexpr bool CopiesOutput(std::index_sequence<kIndices...> /*indices*/) {
+  if constexpr (kIsOut<A> && std::is_class_v<Function> &&
+                !std::is_final_v<Function> &&
+                std::is_invocable_v<Function&, Arguments...>) {
+    using Both = BesideRival<
+        Function,
+        std::conditional_t<kIndices == kAt,
+                           const volatile std::remove_reference_t<Arguments>&,
+                           Arguments>...>;
+    return decltype(ChoosesRival<Both, Arguments...>(0))::value;
+  } else {
+    return false;
+  }
+}
+
+// Calls `function` with each element of a run of `Arrays`.
+template <class... Arrays, size_t... kIndices, class Function, class... T>
+NDBRIDGE_INLINE Error WalkElements(std::index_sequence<kIndices...> /*indices*/,
+                                   Function& function, int64_t count,
+                                   T*... runs) {
+  static_assert(!(CopiesOutput<Function, Arrays, kIndices, Reached<T>...>(
+                      std::index_sequence_for<T...>()) ||
+                  ...),
+                "take an output's element as `auto&`, because a write to a "
+                "copy would be lost; to only read it, write `const auto&`");
+  for (int64_t i = 0; i < count; ++i) {
+    Error error = Run(function, static_cast<Reached<T>>(runs[i])...);
+    if (!error.ok()) return error;
+  }
+  return {};
+}
+
 // Whether `view` is in C order, with the shape of `model`.
 inline bool IsDenseLike(const View& view, size_t itemsize, const View& model) {
   if (view.rank != model.rank) return false;
@@ -195,6 +252,47 @@ inline bool IsDenseLike(const View& view, size_t itemsize, const View& model) {
     stride *= view.shape[axis];
   }
   return true;
+}
+
+template <class A>
+int32_t BatchRank([[maybe_unused]] const A& array) {
+  if constexpr (kIsArray<A>) {
+    return 0;
+  } else {
+    return array.batch_rank();
+  }
+}
+
+struct PaddedView {
+  ndb_view view;
+  int64_t shape[NDB_MAX_RANK];
+  int64_t strides[NDB_MAX_RANK];
+};
+
+// Broadcasting pairs the last axes, but "..." must meet "...". So beside
+// "x[... n]", the view of "s[...]" is replaced by one with the shape (..., 1).
+inline void AlignBatches(const ndb_view** views, const int32_t* batch_ranks,
+                         size_t count, PaddedView* room) {
+  int32_t rank = 0;
+  for (size_t i = 0; i < count; ++i) {
+    if (batch_ranks[i] != 0 && views[i]->rank > rank) rank = views[i]->rank;
+  }
+  for (size_t i = 0; i < count; ++i) {
+    const ndb_view& own = *views[i];
+    const int32_t batch = batch_ranks[i];
+    if (batch == 0 || own.rank == rank) continue;
+    PaddedView& padded = room[i];
+    for (int32_t axis = 0, from = 0; axis < rank; ++axis) {
+      const bool added = axis >= batch && axis < batch + rank - own.rank;
+      padded.shape[axis] = added ? 1 : own.shape[from];
+      padded.strides[axis] = added ? 0 : own.byte_strides[from++];
+    }
+    padded.view = own;
+    padded.view.rank = rank;
+    padded.view.shape = padded.shape;
+    padded.view.byte_strides = padded.strides;
+    views[i] = &padded.view;
+  }
 }
 
 // Ends the table's walk, even if the user's function throws.
@@ -221,7 +319,10 @@ Error WalkRuns(List<T...> /*elements*/,
   if ((kIsArray<Arrays> || ...) ||
       !(IsDenseLike(arrays.view(), sizeof(T), *views[0]) && ...)) {
     if (walk.api == nullptr) return internal::NotImported();
-    const ndb_view* const plain[] = {&arrays.view()...};
+    const ndb_view* plain[] = {&arrays.view()...};
+    const int32_t batch_ranks[] = {BatchRank(arrays)...};
+    PaddedView room[sizeof...(T)];
+    AlignBatches(plain, batch_ranks, sizeof...(T), room);
     const uint32_t access[] = {Walked<Arrays>::kAccess...};
     if (ndb_error* error =
             walk.api->begin_runs(plain, access, sizeof...(T), &walk.runs)) {
