@@ -1,6 +1,7 @@
 #include "python_ext/dtype_type.h"
 
 #include <cstddef>
+#include <string>
 #include <string_view>
 
 #include "ndbridge/core/internal/descriptions.h"
@@ -130,7 +131,7 @@ PyMethodDef dtype_functions[] = {
     Method<Lookup>("dtype", R"(dtype(name_or_numpy_dtype)
 --
 
-The DType for a name such as 'qint8', or for anything that np.dtype takes.
+The DType for a name such as 'qint8', a torch.dtype, or what np.dtype takes.
 
 Raises TypeError if tensors cannot have that type.)"),
     Method<All>("dtypes",
@@ -166,6 +167,13 @@ absl::StatusOr<DType> ParseDType(PyObject* value) {
     absl::StatusOr<DType> dtype = internal::ParseDTypeName(name);
     // NumPy has names of its own, but none for a record looks like ours.
     if (dtype.ok() || name.starts_with('{')) return dtype;
+  }
+  // np.dtype does not take torch's dtypes, which have the same names as ours.
+  static constinit Name torch("torch");
+  if (!PyUnicode_Check(value) && !PyType_Check(value) &&
+      internal::IsLoadedSubtype(Py_TYPE(value), torch, "dtype")) {
+    const std::string name = internal::Str(value);
+    return internal::ParseDTypeName(name.substr(name.find('.') + 1));
   }
   NDBRIDGE_ASSIGN_OR_RETURN(const PyRef descriptor,
                             internal::ToDescriptor(value));

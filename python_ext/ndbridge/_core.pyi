@@ -17,7 +17,11 @@ import numpy as np
 import numpy.typing as npt
 from _typeshed import structseq
 
-_DTypeLike: TypeAlias = DType | npt.DTypeLike
+class _TorchDType(Protocol):
+    @property
+    def is_floating_point(self) -> bool: ...
+
+_DTypeLike: TypeAlias = DType | npt.DTypeLike | _TorchDType
 _Order: TypeAlias = Literal["C", "F"] | None
 _CopyReason: TypeAlias = Literal[
     "requested",

@@ -169,6 +169,12 @@ def test_right_operators_raise_no_false_alarm(dtype, scale):
         assert gradient_passes(op, *examples)
 
 
+def test_an_example_may_have_a_models_parameters():
+    weights = torch.nn.Parameter(torch.tensor(W))
+    assert gradient_passes(ops.rms_norm, (torch.tensor(X), weights))
+    assert weights.grad is None
+
+
 def test_it_says_what_it_did_not_check(monkeypatch):
     report = in_numpy(ops.histogram, ([1, 2], {"bins": 3}), (1,))
     assert report.skipped[Check(0, "numpy", "gradient")] == "it has no vjp"

@@ -166,3 +166,15 @@ def test_nor_can_it_take_them(take):
 def test_an_expanded_tensor_cannot_be_written():
     with pytest.raises(nb.CopyRequiredError, match="overlap each other"):
         nb.as_tensor(torch.zeros(1).expand(4), writable=True)
+
+
+def test_torchs_dtypes_name_ours():
+    for name in ("bool", "int16", "uint64", "bfloat16", "float8_e4m3fn", "complex64"):
+        dtype = getattr(torch, name)
+        made = nb.as_tensor([True], dtype=dtype)
+        assert made.dtype == dtype
+        assert nb.to_framework(made, torch).dtype == dtype
+    assert nb.dtype(torch.long) == "int64"
+    assert nb.dtype("float32") != torch.half
+    with pytest.raises(TypeError, match="quint4x2"):
+        nb.dtype(torch.quint4x2)

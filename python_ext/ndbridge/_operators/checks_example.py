@@ -58,7 +58,8 @@ class Example:
         inputs, scalars, out = op._bind(*args, **keywords)
         if out is not None:
             raise TypeError("an example cannot have `out`")
-        return Example(op, (), scalars, tolerance).on(inputs)
+        plain = [x.detach() if getattr(x, "requires_grad", 0) else x for x in inputs]
+        return Example(op, (), scalars, tolerance).on(plain)
 
     def on(self, inputs: Sequence[Any]) -> Example:
         """The same call with other arrays."""

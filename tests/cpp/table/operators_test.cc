@@ -175,6 +175,7 @@ TEST_F(Operators, AWrongDefinitionSaysWhy) {
       {"x, n=300 -> out", "aia", "an integer that fits int8"},
       {"x, n=1 -> out", "aba", "True or False"},
       {"x, x=1 -> out", "afa", "the name of a new"},
+      {"(n)->(n)", "aa", "a name, as in \"x[... n]"},
       {"n=1, x -> out", "faa", "the inputs after it need one too"},
       {"n -> out[3]", "fa", "an array before '->'"},
       {"x, y", "aa", "and one after"},

@@ -80,7 +80,9 @@ class SignatureParser {
       SkipSpaces();
       const absl::string_view start = rest_;
       const std::string name = TakeWord();
-      if (name.empty() || std::ranges::count(seen_, name) != 0)
+      if (name.empty())
+        return Expected("a name, as in \"x[... n], w[n] -> out[...]\",");
+      if (std::ranges::count(seen_, name) != 0)
         return Expected("the name of a new array");
       const std::optional<DType> scalar =
           seen_.size() < types_.size() ? types_[seen_.size()] : std::nullopt;
