@@ -87,6 +87,10 @@ PyObject* ThroughVector(PyObject* /*module*/, PyObject* object) {
   return ndb::ToNumpy(*std::move(vector));
 }
 
+PyObject* SampleDType(PyObject* /*module*/, PyObject* /*unused*/) {
+  return ndb::NumpyDTypeOf<Sample>();
+}
+
 PyObject* NewSample(PyObject* /*module*/, PyObject* /*unused*/) {
   const auto samples = Array<Sample, ndb::Rank<1>>::Allocate({1});
   if (!samples) return samples.error().Raise();
@@ -172,6 +176,7 @@ PyMethodDef methods[] = {
     {"integers", Take<const int64_t>, METH_O},
     {"masses", Masses, METH_O},
     {"through_vector", ThroughVector, METH_O},
+    {"sample_dtype", SampleDType, METH_NOARGS},
     {"new_sample", NewSample, METH_NOARGS},
     {"drift", Call<Drift, kTwo, 0, 1>, METH_VARARGS},
     {"tag", Call<Tag, kMap, 0, 1>, METH_VARARGS},

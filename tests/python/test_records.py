@@ -1,5 +1,6 @@
 """Structured arrays, and strings of a fixed length."""
 
+import collections
 import ctypes
 import itertools
 import pickle
@@ -182,7 +183,7 @@ def test_a_field_is_cast_as_an_array_is(old, new, items):
 
 def test_a_struct_has_numpys_layout():
     sample = probe.new_sample()
-    assert sample.dtype == SAMPLE
+    assert sample.dtype == probe.sample_dtype() == SAMPLE
     assert sample["pair"][0, 1].tolist()[1:] == (4, 5)
     assert sample["weights"][0, 1, 0] == 2.5
     assert sample["when"][0] == np.datetime64("1970-01-01T00:00:01.500")
@@ -433,6 +434,42 @@ def test_a_list_of_records_has_one_dtype():
         for items in ([whole, other], [other, whole], [whole[0], whole[0], other[0]]):
             with raises(TypeError, f"index ({len(items) - 1},): records stack only"):
                 nb.as_tensor(items)
+
+
+def test_a_list_of_tuples_gives_the_records_that_are_required():
+    particles, sample = filled(PARTICLE, 3), probe.new_sample()
+    assert_fields_equal(probe.read(particles.tolist()), particles)
+    assert_fields_equal(probe.sample(sample.tolist()), sample)
+    assert not padding_of(probe.padded([(1, 2.5), (3, 4)])).any()
+    assert probe.total([(np.arange(1500),)]).tolist() == [1499]
+    nested = np.dtype([("id", "u1"), ("inner", [("name", "U3"), ("x", "f2")])])
+    rows = [(1, ("é", 0.5)), (255, ("abc", 2))]
+    assert nb.to_numpy(rows, dtype=nested).tolist() == rows
+    named = collections.namedtuple("Named", "x note tag")(2.5, None, 1)
+    assert probe.padded([named, (3, 4)]).tolist() == [(1, 2.5), (3, 4)]
+    with pytest.raises(nb.CopyRequiredError):
+        probe.write(particles.tolist())
+
+
+@pytest.mark.parametrize(
+    ("second", "error", "text"),
+    [
+        ((300, 1), OverflowError, "field 'tag'"),
+        ((0.5, 1), TypeError, "field 'tag'"),
+        ((1, "a"), TypeError, "field 'x'"),
+        ((1,), ValueError, "(1,): the tuple has 1 items, but the record has 2"),
+        ([1, 2], TypeError, "must be a tuple, not a list"),
+        (collections.namedtuple("T", "tag y")(1, 2), TypeError, "lacks it"),
+    ],
+)
+def test_a_tuple_that_is_no_such_record_is_refused(second, error, text):
+    with raises(error, text):
+        probe.padded([(1, 2), second])
+
+
+def test_a_tuples_number_does_not_fill_an_array():
+    with raises(ValueError, "field 'at'"):
+        probe.read([(1.0, 2.0, 3)])
 
 
 def test_the_padding_of_stacked_items_is_zero():

@@ -134,6 +134,19 @@ inline PyObject* ToPythonLike(PyObject* like, const Tensor& tensor) {
              : internal::NotImported().Raise();
 }
 
+// Returns the `numpy.dtype` of arrays of `T`. For a struct with NDB_RECORD, it
+// lets Python make records that need no conversion. It calls Import itself.
+template <class T>
+PyObject* NumpyDTypeOf() {
+  if (!Import()) return nullptr;
+  const Result<Tensor> empty = Tensor::Allocate(DTypeOf<T>(), {0});
+  PyObject* array = empty ? ToNumpy(*empty) : empty.error().Raise();
+  if (array == nullptr) return nullptr;
+  PyObject* result = PyObject_GetAttrString(array, "dtype");
+  Py_DECREF(array);
+  return result;
+}
+
 // Implementation details follow.
 
 namespace internal {

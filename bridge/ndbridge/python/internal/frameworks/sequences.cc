@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "ndbridge/convert/internal/promotion.h"
+#include "ndbridge/core/described.h"
 #include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/float_format.h"
@@ -451,7 +452,11 @@ absl::StatusOr<bool> IsPlainSequence(PyObject* object) {
 absl::StatusOr<Source> OpenValues(PyObject* values, const Require& require) {
   if (!AllowsCopy(require)) return RefuseValues(values, require);
   if (IsListOrTuple(values)) {
-    absl::StatusOr<Source> plain = OpenPlainList(values, require);
+    absl::StatusOr<Source> plain = require.dtype.has_value() &&
+                                           !IsInTable(*require.dtype) &&
+                                           !FieldsOf(*require.dtype).empty()
+                                       ? OpenRecordList(values, *require.dtype)
+                                       : OpenPlainList(values, require);
     if (!plain.ok() || plain->held.tensor) return plain;
   }
   Survey survey(require);

@@ -40,6 +40,10 @@ inline bool IsListOrTuple(PyObject* object) {
 // one with anything else the tensor is null.
 absl::StatusOr<Source> OpenPlainList(PyObject* list, const Require& require);
 
+// A copy of such a list of tuples, each of which has the fields of one record
+// of `dtype`. For a list that does not begin with a tuple the tensor is null.
+absl::StatusOr<Source> OpenRecordList(PyObject* list, DType dtype);
+
 // Releases the GIL if there are many.
 absl::Status CopyBytes(char* out, const char* data, int64_t bytes);
 
