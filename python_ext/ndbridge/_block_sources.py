@@ -184,4 +184,7 @@ def describe(obj: object) -> Description:
                 _check_torchao(obj, base)
             return known(obj)
     names = ", ".join(f"{package}'s {name}" for package, name in _KNOWN)
-    raise TypeError(f"expected a BlockTensor, or {names}; got a {type(obj).__name__}")
+    raise TypeError(
+        f"expected a BlockTensor, or {names}; got a {type(obj).__name__}. For the "
+        "plain tensors of a checkpoint, use layer_blocks"
+    )

@@ -9,6 +9,7 @@ Version 1: `restore(1, format, shape, block_shape, parts)`, with a dict of Tenso
 
 import itertools
 import operator
+import os
 import types
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn, SupportsIndex, final
@@ -140,11 +141,16 @@ def as_blocks(obj: object, /) -> BlockTensor:
 
 def _tensors_of_layer(tensors: Mapping[str, Any], layer: str) -> dict[str, Any]:
     """Reads only the layer's own values, since a mapping may load them lazily."""
+    # `keys` is all that safetensors' `safe_open` has in common with a mapping.
+    every = list(tensors.keys())
+    read = getattr(tensors, "get_tensor", None) or tensors.__getitem__
+    stem = layer.removesuffix(".").removesuffix(".weight")
     # The tensors of gpt-oss have names such as "experts.down_proj_blocks".
-    for prefix in (layer.removesuffix(".") + ".", layer + "_"):
-        if names := [name for name in tensors if name.startswith(prefix)]:
-            return {name.removeprefix(prefix): tensors[name] for name in names}
-    raise KeyError(f"no tensor belongs to the layer {layer!r}")
+    for prefix in (stem + ".", stem + "_"):
+        if names := [name for name in every if name.startswith(prefix)]:
+            return {name.removeprefix(prefix): read(name) for name in names}
+    hint = f"; the names are like {every[-1]!r}" if every else ""
+    raise KeyError(f"no tensor belongs to the layer {layer!r}{hint}")
 
 
 def _for_json(value: Any) -> object:
@@ -166,10 +172,23 @@ def layer_blocks(
     `settings` is config.json, its `quantization_config`, or the attributes of a
     MatMulNBits node, as a dict or as JSON. `tensors` are the layer's, by names such
     as "qweight". With `layer`, they are those of all the checkpoint's whose names
-    start with it. An unknown setting or tensor raises a ValueError that names it.
+    start with it, and `tensors` may also be safetensors' `safe_open`. An unknown
+    setting or tensor, or a layer that is not quantized, raises a ValueError.
     """
     import json  # It is slow to import.
 
+    if not hasattr(tensors, "keys"):
+        kind = type(tensors).__name__
+        raise TypeError(f"tensors must be a dict of tensors by name, not a {kind}")
+    if not isinstance(layer, str | None):
+        raise TypeError(f"layer must be a name, not a {type(layer).__name__}")
+    if isinstance(settings, os.PathLike) or (
+        isinstance(settings, str) and "{" not in settings
+    ):
+        raise ValueError(
+            f"settings must be a config's dict or its JSON, not {settings!r:.200}; "
+            "ndbridge opens no files"
+        )
     own = dict(tensors) if layer is None else _tensors_of_layer(tensors, layer)
     if not isinstance(settings, str):
         settings = json.dumps(settings, default=_for_json)

@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import json
+import pathlib
 import pickle
 import types
 
@@ -173,7 +174,7 @@ def test_what_is_unknown_or_missing_is_named(make):
         (awq, {"version": "gemv"}, "does not divide|part 'scales'"),
         (awq, {"backend": "llm-awq"}, "'backend'"),
         (awq, {"desc_act": True}, "'desc_act'"),
-        (bitsandbytes, {"load_in_8bit": True}, "'load_in_8bit'"),
+        (bitsandbytes, {"load_in_8bit": True}, "has: weight SCB"),
         (compressed, {"format": "marlin-24"}, "'format' is 'marlin-24'"),
         (compressed, {"transform_config": {"a": 1}}, "'transform_config.a'"),
         (compressed, {"sparsity_config": {"format": "sparse-bitmask"}}, "sparsity"),
@@ -277,7 +278,8 @@ def test_settings_may_be_a_whole_config_or_its_text():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("config.json", "expected '{' at byte 0"),
+        ("config.json", "not 'config.json'; ndbridge opens no files"),
+        ("[{}]", "expected '{' at byte 0"),
         ('{"a": 1,}', "expected a name at byte 8"),
         ('{"a" 1}', "expected ':'"),
         ('{"a": [1}', "closing bracket"),
@@ -302,6 +304,33 @@ def test_a_layer_is_chosen_by_its_whole_name():
     assert_same(values(model, config, "layers.1"), values(tensors, config))
     with pytest.raises(KeyError, match="'layers.2'"):
         nb.layer_blocks(model, config, "layers.2")
+    with pytest.raises(KeyError, match="the names are like 'layers.1"):
+        nb.layer_blocks(model, config, "model.layers.1")
+    opened = types.SimpleNamespace(keys=model.keys, get_tensor=model.get)
+    assert_same(values(opened, config, "layers.1.weight"), values(tensors, config))
+
+
+def test_arguments_of_the_wrong_sort_are_named():
+    tensors, config = gptq()
+    refused("model.safetensors", config, "tensors must be a dict")
+    refused(tensors, pathlib.Path("config.json"), "opens no files")
+    with pytest.raises(TypeError, match="layer must be a name, not a dict"):
+        nb.layer_blocks(tensors, "layers.1", config)
+
+
+@each_layer
+def test_a_layer_that_is_not_quantized_is_said_to_be(make):
+    plain = {"weight": floats(ROWS, COLUMNS), "bias": floats(ROWS)}
+    refused(plain, make()[1], "the layer is not quantized")
+
+
+def test_bitsandbytes_int8_has_each_rows_largest_magnitude():
+    codes, largest = noise("int8", ROWS, COLUMNS), floats(ROWS, dtype="f4")
+    tensors = {"weight": codes, "SCB": largest, "weight_format": np.uint8(0)}
+    config = {"quant_method": "bitsandbytes", "load_in_8bit": True}
+    assert_same(values(tensors, config), codes * (largest[:, None] / 127))
+    refused(tensors | {"weight_format": np.uint8(2)}, config, "must be 0")
+    refused(tensors | {"SCB": largest[1:]}, config, "'SCB'")
 
 
 @settings(max_examples=300)

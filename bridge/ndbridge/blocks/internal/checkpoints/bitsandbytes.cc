@@ -1,4 +1,4 @@
-// Reads a layer of bitsandbytes' nf4 or fp4.
+// Reads a layer of bitsandbytes' nf4, fp4 or int8.
 
 #include <algorithm>
 #include <cmath>
@@ -135,6 +135,29 @@ absl::StatusOr<BlockTensor> ReadByQuantState(const Layer& layer) {
                     {block});
 }
 
+// LLM.int8(), whose `SCB` has the largest magnitude of each row.
+absl::StatusOr<BlockTensor> ReadInt8Rows(const Layer& layer) {
+  NDBRIDGE_RETURN_IF_ERROR(layer.AllowTensors("weight SCB weight_format"));
+  if (const Tensor format = layer.Find("weight_format")) {
+    NDBRIDGE_ASSIGN_OR_RETURN(const auto code, layer.Elements<float>(format));
+    if (code != std::vector<float>{0})
+      return ValueError("tensor 'weight_format' must be 0, for plain rows");
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const Tensor values,
+                            layer.Get("weight", {DType::kInt8}, 2));
+  const int64_t rows = values.view().shape[0];
+  NDBRIDGE_ASSIGN_OR_RETURN(const auto largest,
+                            FloatsOfLayer(layer, "SCB", rows));
+  NDBRIDGE_ASSIGN_OR_RETURN(Tensor scales,
+                            Tensor::Allocate(DType::kFloat32, {rows, 1}));
+  InDefaultFloatMode([&] {
+    std::ranges::transform(largest, static_cast<float*>(scales.view().data),
+                           [](float each) { return each / 127; });
+  });
+  NDBRIDGE_ASSIGN_OR_RETURN(scales, layer.Beside(scales, values));
+  return layer.MakeLinear(values, scales, {}, 1, 0);
+}
+
 }  // namespace
 
 absl::StatusOr<BlockTensor> ReadBitsAndBytes(const Layer& layer) {
@@ -145,9 +168,10 @@ absl::StatusOr<BlockTensor> ReadBitsAndBytes(const Layer& layer) {
       "bnb_4bit_use_double_quant bnb_4bit_quant_storage llm_int8_threshold "
       "llm_int8_skip_modules llm_int8_enable_fp32_cpu_offload "
       "llm_int8_has_fp16_weight"));
-  NDBRIDGE_RETURN_IF_ERROR(
-      layer.Choice({"load_in_8bit", "_load_in_8bit"}, "false", "false")
-          .status());
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      const std::string int8,
+      layer.Choice({"load_in_8bit", "_load_in_8bit"}, "false true", "false"));
+  if (int8 == "true") return ReadInt8Rows(layer);
   const char* name = "weight.quant_state.bitsandbytes__fp4";
   if (!layer.Find(name)) name = "weight.quant_state.bitsandbytes__nf4";
   NDBRIDGE_RETURN_IF_ERROR(layer.AllowTensors(

@@ -305,6 +305,20 @@ absl::StatusOr<BlockTensor> ReadByMethod(const Layer& layer,
   return ReadGptqOrAwq(layer, method == "awq");
 }
 
+// Checkpoints leave some layers as they were, such as embeddings and norms.
+bool IsPlainLayer(absl::Span<const BlockPart> tensors) {
+  constexpr DTypeSet kPlain = {DType::kFloat16, DType::kBfloat16,
+                               DType::kFloat32, DType::kFloat64};
+  const auto is_weight = [&](const BlockPart& part) {
+    return part.name == "weight" && part.tensor &&
+           kPlain.contains(part.tensor.view().dtype);
+  };
+  return std::ranges::any_of(tensors, is_weight) &&
+         std::ranges::all_of(tensors, [&](const BlockPart& part) {
+           return is_weight(part) || part.name == "bias";
+         });
+}
+
 // A whole config.json has the quantization settings in one of these places.
 Settings QuantizationSettings(Settings all) {
   for (const char* key : {"quantization_config", "compression_config",
@@ -321,7 +335,7 @@ absl::StatusOr<BlockTensor> ReadLayer(absl::Span<const BlockPart> tensors,
                                       Waiter waiter) {
   // ndb.h cuts a longer list short, so it must not pass.
   if (tensors.size() >= 16)
-    return ValueError("no layer has so many tensors; pass those of one layer");
+    return ValueError("no layer has so many tensors; pass or name one layer");
   absl::StatusOr<Settings> all = ParseSettings(settings);
   if (!all.ok()) return WithContext(all.status(), "cannot read the settings");
   const Layer layer(tensors, QuantizationSettings(*std::move(all)), waiter);
@@ -330,6 +344,11 @@ absl::StatusOr<BlockTensor> ReadLayer(absl::Span<const BlockPart> tensors,
                         : layer.HasSetting("quantization.quant_algo")
                             ? "modelopt"
                             : nullptr;
+  if (implied == nullptr && !layer.HasSetting("quant_method")) {
+    return ValueError(
+        "setting 'quant_method' is missing, so these are not the settings of a "
+        "quantized checkpoint");
+  }
   NDBRIDGE_ASSIGN_OR_RETURN(
       const std::string method,
       layer.Choice({"quant_method"},
@@ -338,6 +357,10 @@ absl::StatusOr<BlockTensor> ReadLayer(absl::Span<const BlockPart> tensors,
                    implied));
   absl::StatusOr<BlockTensor> blocks = ReadByMethod(layer, method);
   if (blocks.ok()) return blocks;
+  if (IsPlainLayer(tensors)) {
+    return ValueError(
+        "the layer is not quantized, so use its tensor 'weight' as it is");
+  }
   return WithContext(blocks.status(), "cannot read a layer of " + method);
 }
 
