@@ -40,7 +40,8 @@ enum ndb_value_kind {
   NDB_IS_BOOL = 1,     // `integer` is 0 or 1.
   NDB_IS_INTEGER = 2,  // `integer`.
   NDB_IS_REAL = 3,     // `real`.
-  // The `size` bytes at `text`. In a result, a NUL follows them.
+  // The `size` bytes at `text`, so set `size` for a C string too. In a result,
+  // a NUL follows them.
   NDB_IS_TEXT = 4,
   NDB_IS_TENSOR = 5,  // `tensor`.
   // These three have `size` values at `items`. In a dict each has a `name`.
@@ -55,8 +56,9 @@ enum ndb_value_kind {
   NDB_IS_INVALID = 11,
 };
 
-// An argument or a result. A zeroed value is None. Values nest 64 levels deep
-// at most, and one may have 2^20 items in all.
+// An argument or a result. A zeroed value is None, and any other needs its
+// `kind`. Values nest 64 levels deep at most, and one may have 2^20 items in
+// all.
 typedef struct ndb_value {
   int64_t kind;  // An ndb_value_kind.
   union {
@@ -214,10 +216,11 @@ typedef struct ndb_host_function {
   const ndb_host_parameter* parameters;
   size_t count;
   // Borrows one argument for each parameter, and returns NULL or an error from
-  // `api`, which the script gets as an exception. `result` is None at first,
-  // and ndbridge frees what you store there. What a result only borrows must
-  // outlive the function, so use `value_copy` for a local buffer or a tensor
-  // that you release. Several threads may call this at once, without the GIL.
+  // `api`, which the script gets as an exception. `result` is None at first.
+  // What you fill in there only borrows, and must outlive the function. To
+  // return a local buffer or a new tensor, `value_copy` it into `result`, which
+  // ndbridge frees, and then release your own reference. Several threads may
+  // call this at once, without the GIL.
   ndb_error* (*run)(void* context, const ndb_value* arguments,
                     ndb_value* result);
   void* context;

@@ -106,7 +106,7 @@ TEST(Host, ReloadsAScriptWithItsSiblings) {
   };
   fails("def broken(", "SyntaxError");
   fails("raise SystemExit(1)", "SystemExit");
-  fails("del versions", "model.py has no 'versions'");
+  fails("del versions", "model.py has no 'versions'; the host has got that");
   fails("versions = 3", "not a callable");
   fails("while True: pass", "deadline", Within(300));
   std::filesystem::remove(internal::PathOf(folder.script()));

@@ -34,6 +34,7 @@ TEST(Table, RefusesMalformedValues) {
     EXPECT_EQ(result.kind, NDB_IS_INTEGER);
     return error;
   };
+  EXPECT_THAT(call(OfKind(NDB_IS_NONE, 1, "a")), Refused("has contents"));
   EXPECT_THAT(call(OfKind(99)), Refused("kind 99"));
   EXPECT_THAT(call(OfKind(NDB_IS_ANY)), Refused("kind 10"));
   EXPECT_THAT(call(OfKind(NDB_IS_TEXT, 1)), Refused("`text` is NULL"));
@@ -109,6 +110,17 @@ TEST(Table, AFunctionMayReturnItsArgumentOrACopy) {
   }
 }
 
+TEST(Table, AResultWithoutItsKindIsNotTakenForNone) {
+  ndb_host_function function = {sizeof function, "forgets"};
+  function.run = [](void*, const ndb_value*, ndb_value* result) -> ndb_error* {
+    result->real = 2.5;
+    return nullptr;
+  };
+  ndb_handle* made = nullptr;
+  ASSERT_THAT(Took(Table().make_function(&function, &made)), Succeeds());
+  EXPECT_THAT(ndb::Object(&Table(), made)().error(), Refused("has contents"));
+}
+
 TEST(Table, AFailedDefinitionReleasesItsContextOnce) {
   int releases = 0;
   const auto define = [&](const ndb_host_parameter& parameter,
@@ -123,13 +135,14 @@ TEST(Table, AFailedDefinitionReleasesItsContextOnce) {
   };
   const ndb_require require = {sizeof require, 999};
   EXPECT_THAT(define({nullptr, NDB_IS_ANY}), Refused("parameter 0: `name`"));
-  EXPECT_THAT(define({"x", NDB_IS_NONE}), Refused("kind 0"));
+  EXPECT_THAT(define({"x", NDB_IS_NONE}), Refused("`kind` is not set"));
+  EXPECT_THAT(define({"x", NDB_IS_TENSOR, NDB_FLOAT32}), Refused("`require`"));
   EXPECT_THAT(define({"x", NDB_IS_INTEGER, NDB_FLOAT32}), Refused("`dtype`"));
   EXPECT_THAT(define({"x", NDB_IS_REAL, 0, &require}),
               Refused("only a tensor"));
   EXPECT_THAT(define({"x", NDB_IS_TENSOR, 0, &require}), Refused("999"));
   EXPECT_THAT(define({"x", NDB_IS_ANY}, nullptr), Refused("`module`"));
-  EXPECT_EQ(releases, 6);
+  EXPECT_EQ(releases, 7);
 }
 
 TEST(Table, AResultCanBeGivenAName) {

@@ -90,7 +90,7 @@ TEST_F(Calls, OtherTensorsTakeACopyWithItsReason) {
 TEST_F(Calls, AWriteIsNeverLostInACopy) {
   for (const int64_t length : {4, 1 << 20}) {
     EXPECT_THAT(In(worker(), "fill")(Filled(length, 0, false), 1),
-                FailsWith("read-only"));
+                FailsWith("read-only\nA worker gets a read-only copy"));
   }
   const Tensor fixed = Must(BroadcastTo(Filled(4, 0, true), {4}));
   EXPECT_THAT(In(worker(), "fill")(fixed, 1), FailsWith("read-only"));

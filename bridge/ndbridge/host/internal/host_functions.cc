@@ -52,7 +52,8 @@ class UsersFunction {
     OwnedValue result;
     NDBRIDGE_RETURN_IF_ERROR(
         StatusOf(run_(context_.get(), values, result.get())));
-    if (result.get()->kind == NDB_IS_NONE) return nullptr;
+    if (result.get()->kind == NDB_IS_NONE && result.get()->integer == 0)
+      return nullptr;
     if (result.get()->kind == NDB_IS_REAL) return result.get()->real;
     absl::StatusOr<ObjectLike> read = ReadObjectLike(*result.get());
     return read.ok() ? std::move(read)

@@ -37,6 +37,9 @@ class ValueChecker {
     if (IsContainer(value)) return CheckItems(value, depth);
     switch (value.kind) {
       case NDB_IS_NONE:
+        if (value.integer == 0) return absl::OkStatus();
+        return ValueError(
+            "the value has contents, but its `kind` is NDB_IS_NONE; set it");
       case NDB_IS_BOOL:
       case NDB_IS_INTEGER:
       case NDB_IS_REAL:

@@ -43,13 +43,18 @@ static_assert(NDB_IS_TENSOR == kIndexOf<Tensor> &&
               NDB_IS_DICT == kIndexOf<Dict>);
 
 absl::Status CheckKind(int32_t kind, int32_t dtype) {
-  if (kind <= NDB_IS_NONE || kind > NDB_IS_ANY)
+  if (kind == NDB_IS_NONE)
+    return ValueError("`kind` is not set; NDB_IS_ANY takes any value");
+  if (kind < NDB_IS_NONE || kind > NDB_IS_ANY)
     return ValueError("nothing can be converted to the kind ", kind);
   if (dtype == 0 ||
       (kind == NDB_IS_INTEGER && dtype >= NDB_INT8 && dtype <= NDB_UINT64)) {
     return absl::OkStatus();
   }
-  return ValueError("only an integer has a `dtype`, from int8 to uint64");
+  return ValueError("only an integer has a `dtype`, from int8 to uint64",
+                    kind == NDB_IS_TENSOR
+                        ? "; cast a tensor with `require` or `conform`"
+                        : "");
 }
 
 bool FitsIn(int64_t number, int32_t dtype) {

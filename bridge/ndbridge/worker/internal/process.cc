@@ -7,6 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "ndbridge/c_api.h"
 #include "ndbridge/core/internal/errors.h"
 #include "ndbridge/core/internal/limits.h"
@@ -35,6 +38,16 @@ auto PatienceOf(const CallOptions& limits) {
 
 CallOptions AtMost(milliseconds wait, const CallOptions& limits) {
   return {std::min(limits.deadline, After(wait)), limits.cancellation};
+}
+
+// The error of a call that was given a read-only copy of a writable tensor.
+absl::Status ExplainReadOnly(const absl::Status& status) {
+  if (!absl::StrContains(status.message(), "read-only")) return status;
+  return WithMessage(
+      status,
+      absl::StrCat(absl::StripTrailingAsciiWhitespace(status.message()),
+                   "\nA worker gets a read-only copy of a tensor that is not "
+                   "in shared memory, so allocate outputs there."));
 }
 
 }  // namespace
@@ -303,7 +316,11 @@ absl::StatusOr<Outcome> WorkerProcess::Ask(
   absl::StatusOr<Reply> reply = Advance(exchange, options);
   if (exchange.pending != nullptr)
     return Outcome{.pending = std::move(exchange.pending)};
-  if (!IsLimit(reply.status())) return OutcomeOf(std::move(reply));
+  if (!IsLimit(reply.status())) {
+    absl::StatusOr<Outcome> outcome = OutcomeOf(std::move(reply));
+    if (outcome.ok() || !request.made_read_only()) return outcome;
+    return ExplainReadOnly(outcome.status());
+  }
   if (!interruptible) return Fail(reply.status(), {});
   // Without memory for this, the channel would stay out of step.
   absl::Status status = CatchNoMemory(

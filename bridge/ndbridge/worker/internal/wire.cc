@@ -209,6 +209,7 @@ absl::Status WireWriter::PutNumbers(const Tensor& tensor) {
   const TensorView& view = sent.view();
   const bool writable =
       given.writable && !(copied && rules_.copies_are_read_only);
+  made_read_only_ |= given.writable && !writable;
   PutHead(view, (writable ? kWireWritable : 0) |
                     (view.packed ? kWirePacked : 0) |
                     (carried ? 0 : kWireByHandle) | (copied ? kWireCopied : 0) |

@@ -75,6 +75,8 @@ class WireWriter {
 
   std::string& bytes() { return bytes_; }
   absl::Span<const Lent> lent() const { return lent_; }
+  // Whether `copies_are_read_only` has applied to a writable tensor.
+  bool made_read_only() const { return made_read_only_; }
 
  private:
   void Append(std::string_view bytes) {
@@ -98,6 +100,7 @@ class WireWriter {
   // While it only measures: the length so far, without tensors' elements.
   std::optional<size_t> measured_;
   std::vector<Lent> lent_;
+  bool made_read_only_ = false;
 };
 
 // It takes any bytes, which it borrows. What makes no sense fails with

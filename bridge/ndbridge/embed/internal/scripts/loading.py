@@ -19,6 +19,7 @@ from .sources import add_imported
 from .versions import Version
 
 loaded: dict[str, ModuleType] = {}  # What `load_once` has run, by file.
+_STILL_NEEDED = "; the host has got that function, so each version must keep it"
 
 
 class Garbage:
@@ -149,7 +150,7 @@ class Script:
         try:
             prepared.module = run(version, file)
             for name in self.functions.copy():
-                find_function(prepared.module, name)
+                find_function(prepared.module, name, _STILL_NEEDED)
             add_imported(version.sources, version.folder.search_path())
         except BaseException:
             prepared.retire()
@@ -163,11 +164,16 @@ class Script:
         return lambda *arguments: find(self.module)(*arguments)
 
 
-def find_function(module: ModuleType | None, name: str) -> None:
+def find_function(module: ModuleType | None, name: str, why: str = "") -> None:
     try:
         found = operator.attrgetter(name)(module)
     except AttributeError as error:
         file = os.path.basename(str(getattr(module, "__file__", "the script")))
-        raise AttributeError(f"{file} has no '{name}'") from error
+        # The cause says more only if the script's own code raised it.
+        own = error.__traceback__ is not None and error.__traceback__.tb_next
+        raise AttributeError(
+            f"{file} has no '{name}'{why}", name=error.name, obj=error.obj
+        ) from (error if own else None)
     if not callable(found):
-        raise TypeError(f"'{name}' is of type {type(found).__name__}, not a callable")
+        kind = type(found).__name__
+        raise TypeError(f"'{name}' is of type {kind}, not a callable{why}")

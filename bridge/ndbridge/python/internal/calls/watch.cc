@@ -146,7 +146,8 @@ absl::Status AsInterruption(const absl::Status& status) {
 absl::Status CheckSafeInterruption() {
   const WatchedCall* call = OwnLateCall();
   if (call == nullptr || !MayRaiseIn(*call)) return absl::OkStatus();
-  return InterruptionError(CheckWatches().message());
+  // The caller names the limit. A worker takes each for a cancellation.
+  return InterruptionError("");
 }
 
 absl::Status Watch::Start(std::chrono::milliseconds patience) {
