@@ -17,9 +17,10 @@ bool CastStrided(char* to, int64_t to_stride, const char* from,
   const auto cast = [&](int64_t i) NDBRIDGE_INLINE_LAMBDA {
     // With all the loads first, the compiler can join neighbouring casts.
     From values[kItems];
-    for (size_t k = 0; k < kItems; ++k)
+    for (size_t k = 0; k < kItems; ++k) {
       std::memcpy(&values[k], from + i * from_stride + k * sizeof(From),
                   sizeof(From));
+    }
     for (size_t k = 0; k < kItems; ++k) {
       if constexpr (std::is_integral_v<To>) {
         if (!std::in_range<To>(values[k])) [[unlikely]]
