@@ -66,6 +66,17 @@ def test_a_list_takes_one_copy(values):
     assert_same(tensor.numpy(), np.asarray(values))
 
 
+@pytest.mark.parametrize(
+    "shape", [(67, 20_011), (3, 5, 70_001), (1, 900_001), (601, 1025)]
+)
+def test_large_arrays_are_stacked_by_several_threads(shape):
+    whole = np.arange(np.prod(shape), dtype="i4").reshape(shape)
+    values = [row.copy() if row.ndim == 1 else list(row) for row in whole]
+    assert_same(nb.to_numpy(values), whole)
+    with pytest.raises(ValueError, match="inhomogeneous"):
+        nb.as_tensor([*values, whole.ravel()[:7]])
+
+
 def test_arrays_of_one_size_must_have_one_shape():
     with pytest.raises(ValueError, match=r"index \(1,\) does not fit"):
         nb.as_tensor([np.ones((2, 3)), np.ones((3, 2))])

@@ -1,12 +1,16 @@
 // The usual lists, read in one pass and without NumPy. Whatever is unusual is
 // left to the survey in sequences.cc, which also words every error.
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <iterator>
 #include <utility>
+#include <vector>
 
+#include "ndbridge/convert/internal/copy_pool.h"
 #include "ndbridge/convert/internal/engine.h"
 #include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/python/internal/cpython/gil.h"
@@ -47,6 +51,48 @@ bool IsDensePlainArray(PyObject* item, DType& dtype) {
          PyArray_IS_C_CONTIGUOUS(AsArray(item));
 }
 
+// Arrays of one size, which are copied one after another in a single long copy.
+class ArrayStack {
+ public:
+  // Holding a smaller array costs about as much as copying it.
+  static bool Pays(int64_t array_bytes, int64_t all_bytes) {
+    return array_bytes >= (4 << 10) && all_bytes >= kLongCopyBytes;
+  }
+
+  void Add(PyObject* array) {
+    arrays_.push_back({PyRef::NewRef(array), PyArray_BYTES(AsArray(array))});
+  }
+
+  // Lets go of the GIL meanwhile.
+  void CopyTo(char* out, int64_t array_bytes) const {
+    if (arrays_.empty()) return;
+    const int64_t bytes = std::ssize(arrays_) * array_bytes;
+    const auto threads = static_cast<int>(
+        std::clamp<int64_t>(bytes / kBytesPerThread, 1, ThreadCount()));
+    // More tasks than threads, so that a late thread holds nobody up.
+    const int64_t tasks = int64_t{4} * threads;
+    const int64_t share = bytes / tasks + 1;
+    const GilReleased released;
+    ParallelFor(tasks, threads, [&](int64_t task) {
+      const int64_t end = std::min(bytes, (task + 1) * share);
+      for (int64_t at = task * share; at < end;) {
+        const int64_t skipped = at % array_bytes;
+        const int64_t count = std::min(array_bytes - skipped, end - at);
+        std::memcpy(out + at, arrays_[at / array_bytes].data + skipped, count);
+        at += count;
+      }
+    });
+  }
+
+ private:
+  struct Held {
+    PyRef array;
+    const char* data;
+  };
+
+  std::vector<Held> arrays_;
+};
+
 class PlainListReader {
  public:
   // Takes the shape and the dtype from the first items.
@@ -81,6 +127,7 @@ class PlainListReader {
     // The shape of a longer list is a guess, which the survey may find wrong.
     if (!tensor) return point ? NoMemory() : absl::StatusOr<Tensor>(Tensor());
     next_ = static_cast<char*>(tensor.view().data);
+    if (has_arrays_) return ReadArrays(list, std::move(tensor));
     if (ReadList(list, 0)) return tensor;
     if (dtype_ != DType::kInt64 || !met_float_) return Tensor();
     dtype_ = DType::kFloat64;
@@ -102,6 +149,17 @@ class PlainListReader {
                                            .byte_strides = {&stride, 1}});
     if (TensorRep* rep = TensorAccess::Get(tensor))
       rep->view.data = rep->owner<decltype(room)>();
+    return tensor;
+  }
+
+  Tensor ReadArrays(PyObject* list, Tensor tensor) {
+    array_bytes_ = tensor.view().byte_strides[list_rank_ - 1];
+    ArrayStack stack;
+    if (ArrayStack::Pays(array_bytes_, tensor.view().nbytes())) stack_ = &stack;
+    const bool read = ReadList(list, 0);
+    stack_ = nullptr;
+    if (!read) return {};
+    stack.CopyTo(static_cast<char*>(tensor.view().data), array_bytes_);
     return tensor;
   }
 
@@ -183,10 +241,13 @@ class PlainListReader {
         ShapeOf(array) != absl::MakeSpan(shape_ + list_rank_, shape_ + rank_)) {
       return false;
     }
-    int64_t bytes = PyArray_ITEMSIZE(array);
-    for (size_t axis = list_rank_; axis < rank_; ++axis) bytes *= shape_[axis];
-    char* out = std::exchange(next_, next_ + bytes);
-    return CopyBytes(out, PyArray_BYTES(array), bytes).ok();
+    if (stack_ != nullptr) {
+      stack_->Add(item);
+    } else {
+      std::memcpy(next_, PyArray_BYTES(array), array_bytes_);
+      next_ += array_bytes_;
+    }
+    return true;
   }
 
   int64_t shape_[kMaxPlainRank];
@@ -196,6 +257,8 @@ class PlainListReader {
   bool has_arrays_ = false;
   bool met_float_ = false;
   char* next_ = nullptr;
+  int64_t array_bytes_ = 0;
+  ArrayStack* stack_ = nullptr;  // If null, each array is copied at once.
 };
 
 // Null unless each item is a string.
@@ -213,21 +276,6 @@ absl::StatusOr<Tensor> ReadListOfStrings(PyObject* list) {
 }
 
 }  // namespace
-
-absl::Status CopyBytes(char* out, const char* data, int64_t bytes) {
-  if (bytes < (64 << 10)) {
-    std::memcpy(out, data, bytes);
-    return absl::OkStatus();
-  }
-  static constexpr int64_t kStride = 1;
-  const auto row = [&bytes](const char* start) {
-    return TensorView{.data = const_cast<char*>(start),
-                      .dtype = DType::kUInt8,
-                      .shape = {&bytes, 1},
-                      .byte_strides = {&kStride, 1}};
-  };
-  return RunCopy(row(out), row(data), {}, WithoutGil);
-}
 
 absl::StatusOr<Source> OpenPlainList(PyObject* list, const Require& require) {
   if (PlainListReader reader;

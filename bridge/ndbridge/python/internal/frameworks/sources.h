@@ -44,9 +44,6 @@ absl::StatusOr<Source> OpenPlainList(PyObject* list, const Require& require);
 // of `dtype`. For a list that does not begin with a tuple the tensor is null.
 absl::StatusOr<Source> OpenRecordList(PyObject* list, DType dtype);
 
-// Releases the GIL if there are many.
-absl::Status CopyBytes(char* out, const char* data, int64_t bytes);
-
 // A scalar, or a sequence that NumPy would read item by item.
 absl::StatusOr<bool> IsPlainSequence(PyObject* object);
 absl::StatusOr<Source> OpenValues(PyObject* values, const Require& require);

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "ndbridge/convert/internal/engine.h"
 #include "ndbridge/convert/internal/loops.h"
 #include "ndbridge/core/internal/descriptions.h"
 #include "ndbridge/core/internal/errors.h"
@@ -18,6 +19,7 @@
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/core/views.h"
 #include "ndbridge/platform/internal/arithmetic.h"
+#include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/sources.h"
 #include "ndbridge/python/internal/numpy/api.h"
@@ -25,6 +27,22 @@
 
 namespace ndbridge::inline v1::internal {
 namespace {
+
+// memcpy, which lets go of the GIL if it takes long.
+absl::Status CopyBytes(char* out, const char* data, int64_t bytes) {
+  if (bytes < (64 << 10)) {
+    std::memcpy(out, data, bytes);
+    return absl::OkStatus();
+  }
+  static constexpr int64_t kStride = 1;
+  const auto row = [&bytes](const char* start) {
+    return TensorView{.data = const_cast<char*>(start),
+                      .dtype = DType::kUInt8,
+                      .shape = {&bytes, 1},
+                      .byte_strides = {&kStride, 1}};
+  };
+  return RunCopy(row(out), row(data), {}, WithoutGil);
+}
 
 void AppendRange(const RowRange& next, std::vector<RowRange>& all) {
   if (next.count == 0) return;
