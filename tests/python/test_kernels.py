@@ -61,6 +61,16 @@ def test_runs_longer_than_a_buffer(shape):
     assert (total[:, 1::2] == 1).all()
 
 
+@pytest.mark.parametrize("pitch", [100, 101])
+def test_a_column_is_broadcast_over_rows_with_or_without_gaps(pitch):
+    a = np.arange(90 * pitch, dtype="f4").reshape(90, pitch)[:, :100]
+    column = np.arange(90, dtype="f4")[:, None]
+    assert_same(kernels.add(a, column), a + column)
+    out = np.zeros((90, 101), "f4")
+    kernels.add(a, column, out[:, :100])
+    assert_same(out, np.pad(a + column, [(0, 0), (0, 1)]))
+
+
 @given(layouts(nb.dtype("int16")))
 def test_an_input_may_be_in_any_form(array):
     assert_same(kernels.add(array, 1), native(array).astype("f4") + 1)

@@ -145,7 +145,8 @@ void Runs::Simplify(size_t leader) {
 
 absl::Status Runs::PlanTiles() {
   const int64_t length = axes_[0].length;
-  whole_tiles_ = length < kShortRun && axes_[1].length > 1;
+  const bool short_rows = length < kShortRun && axes_[1].length > 1;
+  bool rows_join = true;  // In each operand that is not buffered.
   bool transposed = false;
   int64_t widest = 0;
   uint32_t buffered = 0;
@@ -160,12 +161,16 @@ absl::Status Runs::PlanTiles() {
   }
   for (size_t i = 0; i < count_; ++i) {
     const int64_t itemsize = cursors_[i].itemsize;
+    const bool joins = axes_[1].strides[i] == length * itemsize;
     if (!cursors_[i].aligned || axes_[0].strides[i] != itemsize ||
-        (whole_tiles_ && axes_[1].strides[i] != length * itemsize)) {
+        (short_rows && !joins)) {
       buffered |= 1U << i;
       widest = std::max(widest, itemsize);
+    } else {
+      rows_join = rows_join && joins;
     }
   }
+  whole_tiles_ = rows_join;
   most_columns_ = length;
   most_rows_ = axes_[1].length;
   if (buffered == 0) return absl::OkStatus();
