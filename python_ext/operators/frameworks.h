@@ -21,10 +21,14 @@ extern PyMethodDef xla_operator_functions[];
 extern PyMethodDef tensorflow_operator_functions[];
 
 // What in torch has to see a call with these arguments, of which at least one
-// is torch's. An output that was left out is null.
+// is torch's, provided that they are on the CPU. An output that was left out is
+// null.
 enum class SeenInTorch : uint8_t { kByNothing, kByAutograd, kByAll };
 absl::StatusOr<SeenInTorch> WhoSeesInTorch(
     absl::Span<const ndb_operand> operands);
+
+// Whether they are, after WhoSeesInTorch has given less than kByAll.
+absl::StatusOr<bool> AreOnTorchsCpu(absl::Span<const ndb_operand> operands);
 
 // Tells autograd that the Operator `op` made `result`, and returns that.
 absl::StatusOr<PyRef> RecordInTorch(PyObject* result, PyObject* op,

@@ -1,5 +1,6 @@
 #include "python_ext/operators/operator_type.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -84,23 +85,23 @@ class Arguments {
 
   absl::Status Bind(const Call& call) {
     const size_t count = compiled_.names.size();
-    PyObject* values[kMaxNames];
-    const auto given = static_cast<size_t>(call.positional);
-    const bool by_position = call.keywords == nullptr &&
-                             given >= compiled_.arity.required && given < count;
-    for (size_t i = 0; i < count; ++i) {
-      values[i] = !by_position ? nullptr
-                  : i < given  ? call.arguments[i]
-                               : Py_None;
-      NDBRIDGE_KEEP_LOOP_SCALAR();
-    }
-    if (!by_position) {
+    PyObject* const* values = call.arguments;
+    auto given = static_cast<size_t>(call.positional);
+    PyObject* bound[kMaxNames];
+    if (call.keywords != nullptr || given < compiled_.arity.required ||
+        given >= count) {
+      std::fill_n(bound, count, nullptr);
       NDBRIDGE_RETURN_IF_ERROR(BindArguments(op_.name.c_str(), call,
                                              absl::MakeSpan(compiled_.names),
-                                             compiled_.arity, values));
+                                             compiled_.arity, bound));
+      values = bound;
+      given = count;
     }
+    const auto value_at = [&](size_t i) {
+      return i < given ? values[i] : Py_None;
+    };
     for (size_t i = 0; i < op_.signature.inputs; ++i) {
-      operands_[i].argument = values[compiled_.positions[i]];
+      operands_[i].argument = value_at(compiled_.positions[i]);
       if (operands_[i].argument == Py_None) {
         return internal::TypeError("argument '",
                                    op_.signature.parameters[i].name,
@@ -109,14 +110,14 @@ class Arguments {
     }
     ndb_scalar* next = scalars_;
     for (const internal::ScalarParameter& scalar : op_.signature.scalars) {
-      PyObject* value = values[scalar.position];
+      PyObject* value = value_at(scalar.position);
       if (value == Py_None && scalar.fallback.has_value()) {
         *next++ = *scalar.fallback;
       } else {
         NDBRIDGE_ASSIGN_OR_RETURN(*next++, ParseScalar(scalar, value));
       }
     }
-    return TakeOutputs(values[count - 1]);
+    return TakeOutputs(value_at(count - 1));
   }
 
   // The reverse of AsObjects.
@@ -172,6 +173,8 @@ class Arguments {
       return RecordInTorch(result->get(), self, scalars.get(), inputs);
     }
     if (seen == SeenInTorch::kByAutograd || *result) return result;
+    NDBRIDGE_ASSIGN_OR_RETURN(const bool on_cpu, AreOnTorchsCpu(operands()));
+    if (!on_cpu) return PyRef();
     // torch may still compute with what a kernel refuses, such as a lazily
     // conjugated tensor.
     absl::Status begun = compiled_.kernel.Begin(operands_, scalars_);
@@ -291,9 +294,10 @@ NDBRIDGE_INLINE absl::StatusOr<PyRef> CallOperator(const Call& call) {
 
 PyObject* Vectorcall(PyObject* self, PyObject* const* arguments, size_t count,
                      PyObject* keywords) {
-  return Enter([&] {
+  // Enter, but inline.
+  return ReturnOrRaise(internal::CatchNoMemory([&]() NDBRIDGE_INLINE_LAMBDA {
     return CallOperator({self, arguments, PyVectorcall_NARGS(count), keywords});
-  });
+  }));
 }
 
 absl::StatusOr<PyRef> BindMethod(const Call& call) {

@@ -199,16 +199,25 @@ absl::StatusOr<SeenInTorch> WhoSeesInTorch(
       if (PyFloat_CheckExact(argument) || PyLong_CheckExact(argument)) continue;
       return SeenInTorch::kByAll;
     }
-    const int on_cpu = TorchSays(torch->is_cpu, argument);
-    if (on_cpu == 0) return SeenInTorch::kByAll;
-    if (on_cpu > 0 && tracked == 0)
-      tracked = TorchSays(torch->requires_grad, argument);
-    if (on_cpu < 0 || tracked < 0) return StatusFromPythonError();
+    if (tracked == 0) tracked = TorchSays(torch->requires_grad, argument);
+    if (tracked < 0) return StatusFromPythonError();
   }
   if (tracked > 0)
     tracked = TorchSays(PyObject_CallNoArgs(torch->is_grad_enabled.get()));
   if (tracked < 0) return StatusFromPythonError();
   return tracked > 0 ? SeenInTorch::kByAutograd : SeenInTorch::kByNothing;
+}
+
+absl::StatusOr<bool> AreOnTorchsCpu(absl::Span<const ndb_operand> operands) {
+  const TorchFront& torch = *torch_front.load();
+  for (const ndb_operand& operand : operands) {
+    PyObject* argument = operand.argument;
+    if (argument == nullptr || !torch.IsPlainType(argument)) continue;
+    const int on_cpu = TorchSays(torch.is_cpu, argument);
+    if (on_cpu < 0) return StatusFromPythonError();
+    if (on_cpu == 0) return false;
+  }
+  return true;
 }
 
 absl::StatusOr<PyRef> RecordInTorch(PyObject* result, PyObject* op,

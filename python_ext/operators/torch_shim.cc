@@ -58,6 +58,7 @@ struct Shim {
   bool has_objects = false;
   int32_t (*open)(void* object, void** tensor) = nullptr;
   int32_t (*wrap)(void* tensor, void* type, void** object) = nullptr;
+  Getter<int32_t> device_type = nullptr;
   Getter<bool> has_storage = nullptr;
   Getter<bool> is_conj = nullptr;
   Getter<bool> is_neg = nullptr;
@@ -147,21 +148,23 @@ class HandleCall {
   }
 
  private:
-  // Takes the next input, and says whether it is small and needs no cast.
+  // Takes the next input, and says whether it is a small one on the CPU, which
+  // needs no cast.
   bool Open(PyObject* object, const internal::KernelParameter& own) {
     constexpr int64_t kLargeSize = 8 << 10;
     if (PyFloat_CheckExact(object) || PyLong_CheckExact(object) ||
         shim_.open(object, &tensors_[count_]) != 0)
       return false;
     void* tensor = tensors_[count_++];
-    const auto is = [tensor](Shim::Getter<bool> ask, bool wanted) {
-      bool answer = !wanted;
+    const auto is = [tensor]<class T>(Shim::Getter<T> ask, T wanted) {
+      T answer = {};
       return ask(tensor, &answer) == 0 && answer == wanted;
     };
     TensorView& view = views_.emplace_back();
-    return is(shim_.has_storage, true) && is(shim_.is_conj, false) &&
-           is(shim_.is_neg, false) && Read(count_ - 1, view).ok() &&
-           view.size() < kLargeSize && own.dtypes().contains(view.dtype);
+    return is(shim_.device_type, shim_.cpu()) && is(shim_.has_storage, true) &&
+           is(shim_.is_conj, false) && is(shim_.is_neg, false) &&
+           Read(count_ - 1, view).ok() && view.size() < kLargeSize &&
+           own.dtypes().contains(view.dtype);
   }
 
   absl::StatusOr<PyRef> Wrap(size_t i) const {
@@ -306,6 +309,7 @@ void Find(const void* address) {
   shim.has_objects =
       shim.has_kernels && find(shim.open, "torch_tensor_from_pyobject") &&
       find(shim.wrap, "torch_tensor_to_pyobject") &&
+      find(shim.device_type, "aoti_torch_get_device_type") &&
       find(shim.has_storage, "torch_has_storage") &&
       find(shim.is_conj, "torch_is_conj") && find(shim.is_neg, "torch_is_neg");
   for (const DTypeInfo& info : AllDTypes()) {

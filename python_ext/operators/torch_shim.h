@@ -30,9 +30,9 @@ void ParallelFor(int64_t count, int threads,
 // if torch lacks the means.
 bool AddKernel(const internal::Operator& op, const char* name);
 
-// Runs that kernel on plain tensors of the CPU, if the call
-// is the usual one, and so short that it keeps the GIL. Nothing then has to
-// hold the tensors' memory. Returns null for any other call. It needs the GIL.
+// Runs that kernel on plain tensors, if the call is the usual one on the CPU,
+// and so short that it keeps the GIL. Nothing then has to hold the tensors'
+// memory. Returns null for any other call. It needs the GIL.
 absl::StatusOr<PyRef> RunIfSmall(const internal::Operator& op,
                                  absl::Span<const ndb_operand> inputs,
                                  const ndb_scalar* scalars);

@@ -17,6 +17,7 @@
 #include "ndbridge/core/internal/shared_memory.h"
 #include "ndbridge/core/internal/validate.h"
 #include "ndbridge/device/internal/table.h"
+#include "ndbridge/platform/internal/compiler.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -246,11 +247,11 @@ absl::StatusOr<Plan> MakePlan(const TensorView& view, const Quantization* scale,
 }
 
 bool HasRequiredOrder(const TensorView& view, const Require& require) {
-  return require.any_pitch ? HasPitchedOrder(view, require.order)
-                           : view.HasOrder(require.order);
+  return view.HasOrder(require.order) ||
+         (require.any_pitch && HasPitchedOrder(view, require.order));
 }
 
-bool Meets(const TensorView& view, const Require& require) {
+NDBRIDGE_FLATTEN bool Meets(const TensorView& view, const Require& require) {
   return require.copy != Copy::kAlways && HasRank(view, require) &&
          (require.dtypes.empty() ||
           (require.dtypes.contains(view.dtype) &&

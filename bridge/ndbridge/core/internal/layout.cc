@@ -53,17 +53,16 @@ void FillDenseStrides(absl::Span<const int64_t> shape, int64_t itemsize,
 }
 
 bool HasPitchedOrder(const TensorView& view, Order order) {
-  if (order == Order::kAny || view.size() == 0) return true;
-  int64_t inside = Info(view.dtype).itemsize();
+  if (view.HasOrder(order)) return true;  // So has an empty view.
+  const int64_t itemsize = Info(view.dtype).itemsize();
+  int64_t inside = itemsize;
   for (size_t i = 0; i < view.rank(); ++i) {
     const size_t axis = order == Order::kC ? view.rank() - 1 - i : i;
     if (view.shape[axis] == 1) continue;
     const int64_t stride = view.byte_strides[axis];
     // A library takes a pitch in elements.
-    if (i == 0 ? stride != inside
-               : stride < inside || stride % Info(view.dtype).itemsize() != 0) {
+    if (i == 0 ? stride != inside : stride < inside || stride % itemsize != 0)
       return false;
-    }
     inside += stride * (view.shape[axis] - 1);
   }
   return true;
