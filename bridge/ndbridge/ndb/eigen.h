@@ -132,7 +132,8 @@ struct EigenView : EigenDense<std::remove_const_t<M>> {
   static Result<T> Borrow(Tensor& tensor, bool writes) {
     // A Ref would take a stride of 0 for a dense one, so that is copied.
     Layout layout;
-    if (Error error = layout.Read<Eigen::Index>(tensor, Base::kOrder, writes);
+    if (Error error = layout.Read<Eigen::Index, sizeof(typename Base::Scalar)>(
+            tensor, Base::kOrder, writes);
         !error.ok()) {
       return error;
     }

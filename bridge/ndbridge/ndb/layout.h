@@ -379,9 +379,24 @@ class Require {
   // Returns the requirement as the C table takes it. The result's `shape`
   // points into this object.
   ndb_require get() const {
-    ndb_require result = c_;
-    if (shape_.size() != 0) result.shape = shape_.data();
-    return result;
+    // Copying the whole struct, just after a field was set, would stall.
+    static_assert(
+        sizeof c_ == offsetof(ndb_require, max_rank) + sizeof c_.max_rank,
+        "copy each field");
+    return {sizeof c_,
+            c_.dtype,
+            c_.order,
+            c_.writable,
+            c_.copy,
+            {c_.device.type, c_.device.index},
+            shape_.size() != 0 ? shape_.data() : nullptr,
+            c_.rank,
+            c_.flags,
+            c_.alignment,
+            c_.stream,
+            c_.dtypes,
+            c_.min_rank,
+            c_.max_rank};
   }
 
  private:

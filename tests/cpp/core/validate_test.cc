@@ -3,8 +3,10 @@
 #include <cstdint>
 #include <cstdlib>
 #include <random>
+#include <set>
 #include <vector>
 
+#include "ndbridge/core/internal/overlap.h"
 #include "tests/cpp/support.h"
 
 namespace ndbridge::test {
@@ -61,6 +63,34 @@ TEST(ValidateTest, NeitherTheCheckNorItsShortcutErrs) {
   }
   EXPECT_GT(sure, 5000);
   EXPECT_GT(refused, 5000);
+}
+
+TEST(Validate, OverlapWithinAViewIsFoundExactly) {
+  std::mt19937_64 random(0);
+  const auto pick = [&](int64_t least, int64_t most) {
+    return std::uniform_int_distribution<int64_t>(least, most)(random);
+  };
+  int16_t memory[1] = {};  // It is never read.
+  int overlapping = 0;
+  for (int round = 0; round < 5000; ++round) {
+    const int64_t shape[] = {pick(0, 3), pick(1, 3), pick(1, 3)};
+    const int64_t strides[] = {pick(-20, 20), pick(-8, 8), pick(-20, 20)};
+    const TensorView view = {.data = memory,
+                             .dtype = DType::kInt16,
+                             .shape = shape,
+                             .byte_strides = strides};
+    std::set<int64_t> bytes;
+    for (int64_t i = 0; i < view.size(); ++i) {
+      const int64_t start = i % shape[0] * strides[0] +
+                            i / shape[0] % shape[1] * strides[1] +
+                            i / shape[0] / shape[1] * strides[2];
+      bytes.insert({start, start + 1});
+    }
+    const bool overlaps = std::ssize(bytes) != view.nbytes();
+    ASSERT_EQ(internal::OverlapsItself(view), overlaps) << round;
+    overlapping += overlaps ? 1 : 0;
+  }
+  EXPECT_GT(overlapping, 500);
 }
 
 }  // namespace

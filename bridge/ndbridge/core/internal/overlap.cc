@@ -7,6 +7,7 @@
 
 #include "ndbridge/core/dims.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/platform/internal/compiler.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -92,6 +93,20 @@ class BoundedSum {
   Term terms_[2 * kMaxRank + 2];
 };
 
+// Whether each step along an axis passes all that the faster axes of `order`
+// reach. That is so of a dense view, and of any slice of one.
+NDBRIDGE_INLINE bool AxesNest(const TensorView& view, Order order) {
+  uint64_t reach = Info(view.dtype).itemsize();
+  for (size_t i = 0; i < view.rank(); ++i) {
+    const size_t axis = order == Order::kF ? i : view.rank() - 1 - i;
+    if (view.shape[axis] == 1) continue;
+    const uint64_t step = Magnitude(view.byte_strides[axis]);
+    if (step < reach) return false;
+    reach += step * (view.shape[axis] - 1);
+  }
+  return true;
+}
+
 }  // namespace
 
 bool Overlap(const TensorView& a, const TensorView& b) {
@@ -108,7 +123,9 @@ bool Overlap(const TensorView& a, const TensorView& b) {
 }
 
 bool OverlapsItself(const TensorView& view) {
-  if (view.HasOrder(Order::kC)) return false;
+  if (AxesNest(view, Order::kC) || AxesNest(view, Order::kF) ||
+      view.size() == 0)
+    return false;
   // Two elements first differ along some axis. So compare the first slab of
   // each axis with the rest of that axis.
   int64_t lengths[kMaxRank];

@@ -3,6 +3,7 @@
 #ifndef NDBRIDGE_NDB_INTERNAL_ADAPTER_H_
 #define NDBRIDGE_NDB_INTERNAL_ADAPTER_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
@@ -104,13 +105,14 @@ class Layout {
  public:
   // Where an axis has a stride below `least`, or one that splits an element,
   // this makes `tensor` dense. Where a stride is never used, it is the one that
-  // `order` gives. `Index` is the type in which the library counts.
-  template <class Index>
+  // `order` gives. `Index` is the type in which the library counts. If it knows
+  // the size of an element, `kItemSize` spares a division.
+  template <class Index, size_t kItemSize = 0>
   Error Read(Tensor& tensor, ndb_order order, bool writes, int64_t least = 1) {
-    if (!ReadStrides(tensor, order, least)) {
+    if (!ReadStrides<kItemSize>(tensor, order, least)) {
       if (Error error = MakeDense(tensor, order, writes); !error.ok())
         return error;
-      ReadStrides(tensor, order, least);
+      ReadStrides<kItemSize>(tensor, order, least);
     }
     if constexpr (sizeof(Index) < sizeof(int64_t)) {
       constexpr int64_t kMost = (std::numeric_limits<Index>::max)();
@@ -136,9 +138,11 @@ class Layout {
   int64_t stride(int32_t axis) const { return strides_[axis]; }
 
  private:
+  template <size_t kItemSize>
   bool ReadStrides(const Tensor& tensor, ndb_order order, int64_t least) {
     view_ = tensor.view();
-    const int64_t itemsize = ItemSize(dtype());
+    const int64_t itemsize =
+        kItemSize != 0 ? int64_t{kItemSize} : ItemSize(dtype());
     const bool empty = view_.size() == 0;
     int64_t dense = 1;
     reach_ = 1;

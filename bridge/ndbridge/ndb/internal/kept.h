@@ -50,6 +50,13 @@ inline bool Covers(const ndb_api* api, const ndb_tensor* tensor,
          api->contains(tensor, range.last) != 0;
 }
 
+// For a class whose ownership is known.
+template <class Marshaller, class T>
+bool Borrows(const T& value) {
+  return ::ndbridge::internal::Borrows<typename Marshaller::Traits>(
+      value, [&] { return Marshaller::DataOf(value); });
+}
+
 // Moves `value` into `kept`, with the argument that `find(range)` gives for
 // its elements, unless it is known to own them.
 template <class Marshaller, class T, class Parent, class Find>
@@ -60,8 +67,7 @@ Result<Ownership> KeepWithLender(T& value, Kept<T, Parent>& kept, Find find) {
   ElementRange range;
   if constexpr (runtime::kIsOwnershipKnown<Own, T>) {
     const T& held = kept.held.emplace(std::move(value));
-    if (!runtime::Borrows<Own>(held, [&] { return Marshaller::DataOf(held); }))
-      return Ownership::kOwns;
+    if (!Borrows<Marshaller>(held)) return Ownership::kOwns;
     range = Marshaller::ElementRangeOf(held);
   } else {
     const runtime::MoveWatch<T> watch(value);

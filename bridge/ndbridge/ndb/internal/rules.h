@@ -66,7 +66,8 @@ class ClassResult {
   static PyObject* OfValue(T& value, Policy policy) {
     if constexpr (::ndbridge::internal::kIsOwnershipKnown<
                       typename Marshaller::Traits, T>) {
-      if (policy.kind == Policy::kAutomatic && OpenArguments::Get().empty())
+      if (policy.kind == Policy::kAutomatic &&
+          (OpenArguments::Get().empty() || !Borrows<Marshaller>(value)))
         return Marshaller::Export(value);
     }
     Held kept = {Parent::NewRef(nullptr)};
