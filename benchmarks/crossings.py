@@ -27,7 +27,7 @@ def measure() -> list[Row]:
     return [
         row(
             "C++ tensor to ndarray",
-            1.25,
+            1.15,
             ndbridge=per_call(ours.export),
             floor=per_call(floor.export),
             nanobind=per_call(nanobind.export),
@@ -35,7 +35,7 @@ def measure() -> list[Row]:
         ),
         row(
             "the same, bfloat16",
-            1.25,
+            1.15,
             ndbridge=per_call(ours.export_bfloat16),
             floor=per_call(floor.export),
         ),

@@ -65,7 +65,7 @@ def views() -> list[Row]:
             f"`{code}`",
             statement(code, x=nb.as_tensor(array)),
             {"NumPy's": statement(code, x=array)},
-            1.25,
+            1,
             lead=False,
         )
         for code in ("x[1:, ::2]", "x[1]", "x.transpose()", "x.transpose(1, 0)")

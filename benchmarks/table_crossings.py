@@ -36,7 +36,7 @@ def measure() -> list[Row]:
     return [
         row(
             "C++ tensor to ndarray",
-            1.25,
+            1.15,
             *map(per_call, exports),
             per_call(lambda: np.from_dlpack(export_tensor())),
         ),
@@ -57,7 +57,7 @@ def measure() -> list[Row]:
         ),
         row(
             "ndarray borrowed for one call",
-            1.5,
+            1.3,
             *on_array(ours.borrow, floor.borrow, None, tvm.borrow),
         ),
     ]

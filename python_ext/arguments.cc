@@ -201,7 +201,8 @@ absl::StatusOr<Dims> ParseIntegers(absl::Span<PyObject* const> values) {
       return TypeError("expected an integer, got a bool");
     NDBRIDGE_ASSIGN_OR_RETURN(numbers[i], ParseInteger(values[i]));
   }
-  return Dims(absl::MakeSpan(numbers, values.size()));
+  return absl::StatusOr<Dims>(internal::kEmplace,
+                              absl::MakeSpan(numbers, values.size()));
 }
 
 absl::StatusOr<Dims> ParseShape(PyObject* value) {

@@ -9,12 +9,16 @@
 
 #include "ndbridge/core/described.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/core/internal/view_builder.h"
 #include "ndbridge/python/internal/numpy/api.h"
+#include "ndbridge/python/internal/release/owners.h"
 #include "python_ext/dtype_type.h"
 #include "python_ext/tensor_type.h"
 
 namespace ndbridge::python_ext {
 namespace {
+
+using internal::ViewBuilder;
 
 // One part of a slice. Like Python's own sequences, it clips a huge number.
 bool ParseSlicePart(PyObject* value, int64_t& part) {
@@ -62,6 +66,16 @@ absl::StatusOr<Dims> ParseDims(const char* function, const Call& call,
   return ParseIntegers({call.arguments, static_cast<size_t>(call.positional)});
 }
 
+// BuildView and NewTensorObject, with the allocations that the GIL guards.
+template <class Describe>
+NDBRIDGE_INLINE absl::StatusOr<PyRef> NewView(PyObject* self,
+                                              Describe describe) {
+  ViewBuilder view(TensorOf(self));
+  NDBRIDGE_RETURN_IF_ERROR(describe(view));
+  return NewTensorObject(view.Finish(
+      [](size_t rank) { return internal::AllocateAliasUnderGil(rank); }));
+}
+
 }  // namespace
 
 PyObject* GetItem(PyObject* self, PyObject* key) {
@@ -82,8 +96,11 @@ PyObject* GetItem(PyObject* self, PyObject* key) {
     if (!ParseIndex(several ? PyTuple_GET_ITEM(key, i) : key, indices[i]))
       return nullptr;
   }
-  return Enter(
-      [&] { return NewTensorObject(Slice(TensorOf(self), {indices, count})); });
+  return Enter([&] {
+    return NewView(self, [&](ViewBuilder& view) {
+      return DescribeSlice({indices, count}, view);
+    });
+  });
 }
 
 Py_ssize_t Length(PyObject* self) {
@@ -105,8 +122,11 @@ PyObject* Iterate(PyObject* self) {
 
 absl::StatusOr<PyRef> ReshapeMethod(const Call& call) {
   static constinit Name name[] = {"shape"};
-  NDBRIDGE_ASSIGN_OR_RETURN(const Dims shape, ParseDims("reshape", call, name));
-  return NewTensorObject(Reshape(TensorOf(call.self), shape));
+  const absl::StatusOr<Dims> shape = ParseDims("reshape", call, name);
+  if (!shape.ok()) return shape.status();
+  return NewView(call.self, [&](ViewBuilder& view) {
+    return DescribeReshape(*shape, view);
+  });
 }
 
 absl::StatusOr<PyRef> TransposeMethod(const Call& call) {
@@ -116,17 +136,21 @@ absl::StatusOr<PyRef> TransposeMethod(const Call& call) {
     NDBRIDGE_RETURN_IF_ERROR(Bind("transpose", call, name, {0, 0, 1}).status());
     reverses = true;
   }
-  if (reverses) return NewTensorObject(Transpose(TensorOf(call.self)));
+  if (reverses) return NewView(call.self, internal::DescribeReversal);
   const absl::StatusOr<Dims> axes = ParseDims("transpose", call, name);
   if (!axes.ok()) return axes.status();
-  return NewTensorObject(Transpose(TensorOf(call.self), *axes));
+  return NewView(call.self, [&](ViewBuilder& view) {
+    return DescribeTranspose(*axes, view);
+  });
 }
 
 absl::StatusOr<PyRef> BroadcastMethod(const Call& call) {
   static constinit Name name[] = {"shape"};
-  NDBRIDGE_ASSIGN_OR_RETURN(const Dims shape,
-                            ParseDims("broadcast_to", call, name));
-  return NewTensorObject(BroadcastTo(TensorOf(call.self), shape));
+  const absl::StatusOr<Dims> shape = ParseDims("broadcast_to", call, name);
+  if (!shape.ok()) return shape.status();
+  return NewView(call.self, [&](ViewBuilder& view) {
+    return DescribeBroadcast(*shape, view);
+  });
 }
 
 absl::StatusOr<PyRef> ViewMethod(const Call& call) {

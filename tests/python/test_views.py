@@ -1,5 +1,6 @@
 """Views give what NumPy's do, and keep all that their parent knows."""
 
+import itertools
 import pickle
 import re
 import sys
@@ -184,6 +185,17 @@ def test_a_chain_does_not_grow():
     assert sys.getrefcount(array) == references
     del array
     assert int(tensor[0]) == 100_000
+
+
+def test_views_of_any_rank_share_their_allocations():
+    """One that Python drops leaves its allocation to a view, or to an import."""
+    whole = np.arange(2**7).reshape((2,) * 7)
+    for first, second in itertools.product(range(8), repeat=2):
+        nb.as_tensor(whole)[(1,) * first].stored()
+        array = whole[(1,) * second + (...,)]
+        kept = [nb.as_tensor(array).transpose() for _ in range(10)]
+        for view in kept:
+            assert_same(view.numpy(), array.T)
 
 
 def test_strings_and_iteration():

@@ -69,47 +69,6 @@ absl::StatusOr<size_t> CountSkippedAxes(const TensorView& from,
   return from.rank() - ranges - positions;
 }
 
-absl::Status DescribeSlice(absl::Span<const Index> indices, ViewBuilder& view) {
-  const TensorView& from = view.from();
-  NDBRIDGE_ASSIGN_OR_RETURN(const size_t skipped,
-                            CountSkippedAxes(from, indices));
-  // The strides of an empty tensor are not validated, and mean nothing.
-  const int64_t has_elements = from.size() != 0 ? 1 : 0;
-  const int scaled = view.scaled_axis();
-  size_t axis = 0;
-  const auto take = [&](const Picked& picked, bool stays) {
-    if (std::cmp_equal(axis, scaled)) {
-      view.MoveScales(stays ? std::optional(view.rank()) : std::nullopt,
-                      picked.start, picked.step);
-    }
-    const int64_t stride = from.byte_strides[axis++] * has_elements;
-    view.Advance(picked.start * stride);
-    if (stays) view.AddAxis(picked.count, picked.step * stride);
-  };
-  const auto keep_until = [&](size_t end) {
-    while (axis < end) take({0, from.shape[axis], 1}, true);
-  };
-  for (const Index& index : indices) {
-    if (index.kind == Index::Kind::kRange) {
-      if (index.step == 0) return ValueError("a slice's step cannot be zero");
-      take(Pick(index, from.shape[axis]), true);
-    } else if (index.kind == Index::Kind::kAt) {
-      const int64_t length = from.shape[axis];
-      if (index.start < -length || index.start >= length) {
-        return IndexError("index ", index.start, " is out of bounds for axis ",
-                          axis, ", which has length ", length);
-      }
-      take({index.start < 0 ? index.start + length : index.start, 1, 1}, false);
-    } else if (index.kind == Index::Kind::kNewAxis) {
-      view.AddAxis(1, 0);
-    } else {
-      keep_until(axis + skipped);
-    }
-  }
-  keep_until(from.rank());
-  return absl::OkStatus();
-}
-
 // `given` in `room`, with its -1 worked out, if it has the size of `from`.
 absl::StatusOr<Lengths> CompleteShape(const TensorView& from, const Dims& given,
                                       int64_t (&room)[kMaxRank + 1]) {
@@ -179,6 +138,54 @@ absl::Status FollowScales(Lengths shape, ViewBuilder& view) {
                     "joined; dequantize it first");
 }
 
+void AddParentsAxis(size_t axis, ViewBuilder& view) {
+  if (std::cmp_equal(axis, view.scaled_axis())) view.MoveScales(view.rank());
+  view.AddAxis(view.from().shape[axis], view.from().byte_strides[axis]);
+}
+
+}  // namespace
+
+absl::Status DescribeSlice(absl::Span<const Index> indices, ViewBuilder& view) {
+  const TensorView& from = view.from();
+  NDBRIDGE_ASSIGN_OR_RETURN(const size_t skipped,
+                            CountSkippedAxes(from, indices));
+  // The strides of an empty tensor are not validated, and mean nothing.
+  const int64_t has_elements = from.size() != 0 ? 1 : 0;
+  const int scaled = view.scaled_axis();
+  size_t axis = 0;
+  const auto take = [&](const Picked& picked, bool stays) {
+    if (std::cmp_equal(axis, scaled)) {
+      view.MoveScales(stays ? std::optional(view.rank()) : std::nullopt,
+                      picked.start, picked.step);
+    }
+    const int64_t stride = from.byte_strides[axis++] * has_elements;
+    view.Advance(picked.start * stride);
+    if (stays) view.AddAxis(picked.count, picked.step * stride);
+  };
+  const auto keep_until = [&](size_t end) {
+    while (axis < end) take({0, from.shape[axis], 1}, true);
+  };
+  for (const Index& index : indices) {
+    if (index.kind == Index::Kind::kRange) {
+      if (index.step == 0) return ValueError("a slice's step cannot be zero");
+      take(Pick(index, from.shape[axis]), true);
+    } else if (index.kind == Index::Kind::kAt) {
+      const int64_t length = from.shape[axis];
+      if (index.start < -length || index.start >= length) {
+        return IndexError("index ", index.start, " is out of bounds for axis ",
+                          axis, ", which has length ", length);
+      }
+      take({index.start < 0 ? index.start + length : index.start, 1, 1}, false);
+    } else if (index.kind == Index::Kind::kNewAxis) {
+      view.AddAxis(1, 0);
+    } else {
+      keep_until(axis + skipped);
+    }
+  }
+  keep_until(from.rank());
+  return absl::OkStatus();
+}
+
 absl::Status DescribeReshape(const Dims& given, ViewBuilder& view) {
   const TensorView& from = view.from();
   int64_t room[kMaxRank + 1];
@@ -202,9 +209,10 @@ absl::Status DescribeReshape(const Dims& given, ViewBuilder& view) {
   return absl::OkStatus();
 }
 
-void AddParentsAxis(size_t axis, ViewBuilder& view) {
-  if (std::cmp_equal(axis, view.scaled_axis())) view.MoveScales(view.rank());
-  view.AddAxis(view.from().shape[axis], view.from().byte_strides[axis]);
+absl::Status DescribeReversal(ViewBuilder& view) {
+  for (size_t axis = view.from().rank(); axis-- > 0;)
+    AddParentsAxis(axis, view);
+  return absl::OkStatus();
 }
 
 absl::Status DescribeTranspose(const Dims& axes, ViewBuilder& view) {
@@ -251,7 +259,6 @@ absl::Status DescribeBroadcast(const Dims& given, ViewBuilder& view) {
   return absl::OkStatus();
 }
 
-}  // namespace
 }  // namespace internal
 
 absl::StatusOr<Tensor> Slice(const Tensor& tensor,
@@ -268,11 +275,7 @@ absl::StatusOr<Tensor> Reshape(const Tensor& tensor, const Dims& shape) {
 }
 
 absl::StatusOr<Tensor> Transpose(const Tensor& tensor) {
-  return internal::BuildView(tensor, [](internal::ViewBuilder& view) {
-    for (size_t axis = view.from().rank(); axis-- > 0;)
-      internal::AddParentsAxis(axis, view);
-    return absl::OkStatus();
-  });
+  return internal::BuildView(tensor, internal::DescribeReversal);
 }
 
 absl::StatusOr<Tensor> Transpose(const Tensor& tensor, const Dims& axes) {

@@ -80,14 +80,19 @@ class Borrowed {
   }
   Error Load(PyObject* object, const ndb_require* require) {
     const ndb_api* api = Api();
-    if (api == nullptr) return internal::NotImported();
-    return Error(api, api->borrow(object, require,
-                                  internal::TensorAccess::Slot(holder_, api),
-                                  &view_, dims_));
+    if (api == nullptr) return Refuse(internal::NotImported());
+    ndb_error* error =
+        api->borrow(object, require, internal::TensorAccess::Slot(holder_, api),
+                    &view_, dims_);
+    return error == nullptr ? Error() : Refuse(Error(api, error));
+  }
+  Error Refuse(Error error) {
+    view_ = View();
+    return error;
   }
 
   Tensor holder_;
-  View view_;
+  View view_{internal::Unset()};
   int64_t dims_[NDB_BORROW_DIMS];
   Error error_;  // Last, because making it fills in the others.
 };

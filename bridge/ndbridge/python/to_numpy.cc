@@ -16,6 +16,7 @@
 #include "ndbridge/python/internal/numpy/dtypes.h"
 #include "ndbridge/python/internal/numpy/new_array.h"
 #include "ndbridge/python/internal/numpy/strings.h"
+#include "ndbridge/python/internal/release/new_releaser.h"
 #include "ndbridge/python/internal/release/owners.h"
 #include "ndbridge/python/internal/release/tracing.h"
 
@@ -78,9 +79,9 @@ NDBRIDGE_NOINLINE absl::StatusOr<PyRef> ConvertThenView(Tensor tensor,
   return ViewTensor(copy, descriptor.get());
 }
 
-NDBRIDGE_NOINLINE absl::StatusOr<PyRef> CheckThenFinish(Releaser* releaser,
-                                                        const TensorSpec& spec,
-                                                        NumpyOptions options) {
+absl::StatusOr<PyRef> CheckThenFinish(Releaser* releaser,
+                                      const TensorSpec& spec,
+                                      NumpyOptions options) {
   ReleaserGuard guard(releaser);
   NDBRIDGE_RETURN_IF_ERROR(CheckSpec(spec));
   NDBRIDGE_RETURN_IF_ERROR(
@@ -102,6 +103,12 @@ NDBRIDGE_NOINLINE absl::StatusOr<PyRef> CheckThenFinish(Releaser* releaser,
   Tensor tensor = WrapObject(&releaser->header, view);
   if (!tensor) return NoMemory();
   return ConvertThenView(std::move(tensor), options);
+}
+
+NDBRIDGE_NOINLINE absl::StatusOr<PyRef> FinishAnyArray(
+    Releaser* releaser, const TensorSpec& spec, const NumpyOptions& options) {
+  return CatchNoMemory(
+      [&] { return CheckThenFinish(releaser, spec, options); });
 }
 
 // Calls its function when it is destroyed.
@@ -135,13 +142,12 @@ Releaser* NewReleaser(size_t owner_bytes, void (*destroy)(Releaser*),
 }
 
 absl::StatusOr<PyRef> FinishArray(Releaser* releaser, const TensorSpec& spec,
-                                  NumpyOptions options) {
+                                  const NumpyOptions& options) {
   PyObject* descriptor = options.tagged ? nullptr : KnownDescriptor(spec.dtype);
   if (descriptor == nullptr || options.copy == Copy::kAlways ||
       spec.device != Device{} || spec.ready != nullptr || !IsSurelyValid(spec))
       [[unlikely]] {
-    return CatchNoMemory(
-        [&] { return CheckThenFinish(releaser, spec, options); });
+    return FinishAnyArray(releaser, spec, options);
   }
   const absl::Span<const int64_t> strides = spec.byte_strides.span();
   return Checked(NewArray(releaser, descriptor, spec.data, spec.shape.span(),
@@ -151,7 +157,7 @@ absl::StatusOr<PyRef> FinishArray(Releaser* releaser, const TensorSpec& spec,
 
 absl::StatusOr<PyRef> FinishArray(Releaser* releaser,
                                   const absl::StatusOr<TensorSpec>& spec,
-                                  NumpyOptions options) {
+                                  const NumpyOptions& options) {
   if (spec.ok()) return FinishArray(releaser, *spec, options);
   const ReleaserGuard dropped(releaser);
   return spec.status();

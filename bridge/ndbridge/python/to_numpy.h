@@ -69,10 +69,10 @@ Releaser* NewReleaser(size_t owner_bytes, void (*destroy)(Releaser*),
 
 // Consumes `releaser`, whose owner keeps `spec.data` valid.
 absl::StatusOr<PyRef> FinishArray(Releaser* releaser, const TensorSpec& spec,
-                                  NumpyOptions options);
+                                  const NumpyOptions& options);
 absl::StatusOr<PyRef> FinishArray(Releaser* releaser,
                                   const absl::StatusOr<TensorSpec>& spec,
-                                  NumpyOptions options);
+                                  const NumpyOptions& options);
 
 // Drops `releaser` if Describe throws.
 class ReleaserGuard {

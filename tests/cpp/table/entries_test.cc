@@ -360,6 +360,10 @@ TEST_F(TableTest, ABorrowedViewSurvivesAReshapeInPlace) {
                            ndb::Require().dtype(NDB_INT8));
   EXPECT_EQ(static_cast<int8_t*>(list.view().data)[1], 2);
   EXPECT_EQ(list.copy_reason(), NDB_REASON_SEQUENCE);
+  const ndb::Borrowed refused(Py_None);
+  EXPECT_FALSE(refused);
+  EXPECT_EQ(refused.view().data, nullptr);
+  EXPECT_EQ(refused.view().size(), 0);
 }
 
 TEST_F(TableTest, AnyThreadDropsWithoutTheGil) {

@@ -22,6 +22,7 @@
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/frameworks/unchanged.h"
 #include "ndbridge/python/internal/numpy/new_array.h"
+#include "ndbridge/python/internal/release/new_releaser.h"
 #include "ndbridge/python/internal/release/owners.h"
 #include "ndbridge/python/internal/release/releaser.h"
 #include "ndbridge/python/to_numpy.h"
@@ -181,10 +182,10 @@ NDBRIDGE_INLINE PyObject* FinishWith(void* room, ReleaseHeader header,
     const absl::Span<const int64_t> shape(view->shape, view->rank);
     PyObject* descriptor = KnownDescriptor(static_cast<DType>(view->dtype - 1));
     if (descriptor != nullptr &&
-        IsSurelyValid(view->data, shape,
-                      {view->byte_strides,
-                       view->byte_strides != nullptr ? shape.size() : 0}))
-        [[likely]] {
+        (view->byte_strides == nullptr
+             ? IsSurelyValid(view->data, shape, {})
+             : IsSurelyValid(view->data, shape,
+                             {view->byte_strides, shape.size()}))) [[likely]] {
       return NewArray(releaser, descriptor, view->data, shape,
                       view->byte_strides, view->writable != 0);
     }

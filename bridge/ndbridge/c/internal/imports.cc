@@ -203,20 +203,52 @@ NDBRIDGE_NOINLINE ndb_error* BorrowFully(PyObject* object,
                              "` is NULL"));
 }
 
+// Whether `object` is an exact array, and the outputs have room for it.
+NDBRIDGE_INLINE bool CanBorrowArray(PyObject* object, ndb_tensor** holder,
+                                    const ndb_view* view, const int64_t* dims) {
+  if (!IsExactArray(object) || holder == nullptr || !HasKnownSize(view))
+      [[unlikely]]
+    return false;
+  return dims != nullptr &&
+         PyArray_NDIM(AsArray(object)) <= NDB_BORROW_DIMS / 2;
+}
+
+NDBRIDGE_INLINE ndb_error* BorrowArray(PyObject* object, DType dtype,
+                                       ndb_tensor** holder, ndb_view* view,
+                                       int64_t* dims) {
+  *holder = nullptr;
+  const TensorView own = ViewOfArray(object, dtype);
+  FillView(*view, own);
+  // Another thread may reshape the array once the caller releases the GIL.
+  view->shape = dims;
+  view->byte_strides = dims + own.rank();
+  CopyDims(own, dims);
+  return nullptr;
+}
+
+NDBRIDGE_NOINLINE NDBRIDGE_FLATTEN ndb_error* JudgeAndBorrow(
+    PyObject* object, const ndb_require* require, ndb_tensor** holder,
+    ndb_view* view, int64_t* dims) {
+  if (DType dtype{}; CanBorrowArray(object, holder, view, dims) &&
+                     JudgeArray(object, require, dtype) == Verdict::kMeets)
+      [[likely]] {
+    return BorrowArray(object, dtype, holder, view, dims);
+  }
+  return BorrowFully(object, require, holder, view, dims);
+}
+
+// A dense array without a requirement needs no call, and so no saved registers.
 NDBRIDGE_FLATTEN ndb_error* BorrowForACall(PyObject* object,
                                            const ndb_require* require,
                                            ndb_tensor** holder, ndb_view* view,
                                            int64_t* dims) {
-  if (DType dtype{};
-      IsExactArray(object) && holder != nullptr && HasKnownSize(view) &&
-      dims != nullptr && 2 * PyArray_NDIM(AsArray(object)) <= NDB_BORROW_DIMS &&
-      JudgeArray(object, require, dtype) == Verdict::kMeets) [[likely]] {
-    // Another thread may reshape the array once the caller releases the GIL.
-    FillView(*view, ViewWithDimsAt(ViewOfArray(object, dtype), dims));
-    *holder = nullptr;
-    return nullptr;
+  if (DType dtype{}; require == nullptr &&
+                     CanBorrowArray(object, holder, view, dims) &&
+                     HasPlainElements(object, dtype) &&
+                     IsSurelyValidArray(object)) [[likely]] {
+    return BorrowArray(object, dtype, holder, view, dims);
   }
-  return BorrowFully(object, require, holder, view, dims);
+  return JudgeAndBorrow(object, require, holder, view, dims);
 }
 
 NDBRIDGE_NOINLINE ndb_error* LoadFully(PyObject* object,

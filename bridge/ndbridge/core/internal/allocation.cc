@@ -84,18 +84,16 @@ absl::StatusOr<Tensor> FinishRep(Tensor fresh, const TensorSpec& spec) {
   });
 }
 
+TensorRep* AllocateAlias(size_t rank) {
+  TensorRep* rep = AllocateOneWordRep(rank);
+  if (rep != nullptr) counters.live.fetch_add(1, std::memory_order_relaxed);
+  return rep;
+}
+
 absl::StatusOr<Tensor> Alias(const Tensor& parent, const TensorView& view) {
-  Tensor fresh = NewRep(sizeof(Tensor), alignof(Tensor), view.rank());
-  if (!fresh) return NoMemory();
-  TensorRep* parent_rep = TensorAccess::Get(parent);
-  Tensor root = parent_rep->kind == OwnerKind::kAlias
-                    ? *parent_rep->owner<Tensor>()
-                    : parent;
-  EmplaceOwner(fresh, root);
-  TensorRep* rep = TensorAccess::Get(fresh);
-  rep->kind = OwnerKind::kAlias;
-  StoreView(rep, view);
-  return fresh;
+  TensorRep* rep = AllocateAlias(view.rank());
+  if (rep == nullptr) return NoMemory();
+  return MakeAlias(rep, parent, view);
 }
 
 absl::StatusOr<Tensor> ReadOnly(const Tensor& tensor) {

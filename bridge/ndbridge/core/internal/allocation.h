@@ -50,11 +50,18 @@ inline TensorRep* AllocateRep(size_t rank, size_t tail_bytes) {
   return memory == nullptr ? nullptr : ConstructRep(memory, rank);
 }
 
-// Makes `copy` the layout of `view`, with its shape and strides at `dims`,
-// which has room for both. A view that was assigned whole would pass through
-// the stack, and reading it back from there stalls the processor.
-NDBRIDGE_INLINE void CopyLayout(const TensorView& view, int64_t* dims,
-                                TensorView& copy) {
+// Tensors with an owner of one word and at most this rank have one size, so
+// that the Python layer can use one's allocation for another.
+inline constexpr size_t kSmallRank = 4;
+
+// AllocateRep for an owner of one word.
+inline TensorRep* AllocateOneWordRep(size_t rank) {
+  const size_t unused_axes = rank < kSmallRank ? kSmallRank - rank : 0;
+  return AllocateRep(rank, sizeof(void*) + 2 * unused_axes * sizeof(int64_t));
+}
+
+// Writes the shape of `view` to `dims`, and then its strides.
+NDBRIDGE_INLINE void CopyDims(const TensorView& view, int64_t* dims) {
   const size_t rank = view.rank();
   const int64_t* shape = view.shape.data();
   const int64_t* strides = view.byte_strides.data();
@@ -64,6 +71,15 @@ NDBRIDGE_INLINE void CopyLayout(const TensorView& view, int64_t* dims,
     // Ranks are small: a vectorized loop or a call to memcpy is slower.
     NDBRIDGE_KEEP_LOOP_SCALAR();
   }
+}
+
+// Makes `copy` the layout of `view`, with its shape and strides at `dims`,
+// which has room for both. A view that was assigned whole would pass through
+// the stack, and reading it back from there stalls the processor.
+NDBRIDGE_INLINE void CopyLayout(const TensorView& view, int64_t* dims,
+                                TensorView& copy) {
+  const size_t rank = view.rank();
+  CopyDims(view, dims);
   copy.data = view.data;
   copy.dtype = view.dtype;
   copy.writable = view.writable;
@@ -95,15 +111,31 @@ absl::StatusOr<Tensor> WrapView(Owner owner, const TensorView& view) {
   return fresh;
 }
 
-// Another valid view of `parent`'s memory, with nothing but that view.
-// An alias of an alias holds the original, so round trips build no chain.
-absl::StatusOr<Tensor> Alias(const Tensor& parent, const TensorView& view);
-
 // The rep whose owner keeps the memory of `rep` valid, borrowed from it.
 inline TensorRep* RootOf(TensorRep* rep) {
   return rep->kind == OwnerKind::kAlias
              ? TensorAccess::Get(*rep->owner<Tensor>())
              : rep;
+}
+
+// Another valid view of `parent`'s memory, with nothing but that view.
+// An alias of an alias holds the original, so round trips build no chain.
+absl::StatusOr<Tensor> Alias(const Tensor& parent, const TensorView& view);
+
+// Its two steps. The first is AllocateOneWordRep, and counts the rep as live.
+TensorRep* AllocateAlias(size_t rank);
+NDBRIDGE_INLINE Tensor MakeAlias(TensorRep* rep, const Tensor& parent,
+                                 const TensorView& view) {
+  TensorRep* root = RootOf(TensorAccess::Get(parent));
+  root->Ref();
+  new (rep->owner<Tensor>()) Tensor(TensorAccess::Adopt(root));
+  rep->release = rep->destroy = [](TensorRep* dying) {
+    dying->owner<Tensor>()->~Tensor();
+    FreeRep(dying);
+  };
+  rep->kind = OwnerKind::kAlias;
+  StoreView(rep, view);
+  return TensorAccess::Adopt(rep);
 }
 
 // Whether no other Tensor holds that owner, directly or through an alias.

@@ -13,7 +13,8 @@ namespace ndbridge::inline v1::internal {
 // Other binaries read it, through the shared state.
 struct Counters {
   // Live owners, in two parts: the second changes only under the GIL, so the
-  // hottest crossings need no locked instruction.
+  // hottest crossings need no locked instruction. An owner may be added to one
+  // part and taken from the other.
   std::atomic<int64_t> live;
   std::atomic<int64_t> live_under_gil;
   std::atomic<int64_t> copies;

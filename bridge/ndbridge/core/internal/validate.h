@@ -38,22 +38,20 @@ absl::Status CheckView(const TensorView& view);
 inline bool IsSurelyValid(const void* data, absl::Span<const int64_t> shape,
                           absl::Span<const int64_t> strides) {
   if (data == nullptr) return false;
-  uint64_t bytes = 16;
-  for (uint64_t length : shape) {
-    if (MulOverflows(bytes, length, &bytes) || length == 0) {
+  int64_t large = 16;
+  for (const int64_t length : shape) {
+    if (length <= 0 || MulOverflows(large, length, &large)) [[unlikely]]
       return false;
-    }
   }
-  uint64_t large = bytes;
   for (size_t axis = 0; axis < strides.size(); ++axis) {
-    uint64_t reach = 0;
-    if (MulOverflows(static_cast<uint64_t>(strides[axis]),
-                     static_cast<uint64_t>(shape[axis]), &reach)) {
+    int64_t reach = 0;
+    if (MulOverflows(strides[axis], shape[axis], &reach)) [[unlikely]]
       return false;
-    }
     large |= reach;
   }
-  return (large | reinterpret_cast<uintptr_t>(data)) >> 56 == 0;
+  return (static_cast<uint64_t>(large) | reinterpret_cast<uintptr_t>(data)) >>
+             56 ==
+         0;
 }
 
 // The same for the layout of a spec.

@@ -16,7 +16,8 @@ void ViewBuilder::AddDenseAxes(absl::Span<const int64_t> shape) {
 }
 
 // Also turns `offset_` into bytes.
-absl::Status ViewBuilder::FitPacked(TensorView& view) {
+absl::Status ViewBuilder::FitPacked() {
+  const TensorView view = Layout();
   const auto refuse = [&](const char* why) {
     return CopyRequiredError(
         CopyReason::kPacking,
@@ -33,7 +34,7 @@ absl::Status ViewBuilder::FitPacked(TensorView& view) {
     if (!ends_a_byte(offset_)) return refuse("start inside a byte");
     if (const int64_t end = offset_ + view.size();
         !ends_a_byte(end) && end != from_.size()) {
-      view.writable = false;
+      writable_ = false;
     }
     offset_ = DenseBytes(view.dtype, /*packed=*/true, offset_);
   }
@@ -60,32 +61,6 @@ std::shared_ptr<const Quantization> ViewBuilder::PickScales() const {
       picked->zero_points[i] = all->zero_points[index];
   }
   return picked;
-}
-
-absl::StatusOr<Tensor> ViewBuilder::Finish() {
-  TensorView view = {.dtype = dtype_,
-                     .writable = writable_,
-                     .packed = packed_,
-                     .device = from_.device,
-                     .shape = {shape_, rank_},
-                     .byte_strides = {strides_, rank_}};
-  // An empty view may start past its parent's end, or at null.
-  if (offset_ != 0 && view.size() == 0) offset_ = 0;
-  if (packed_) [[unlikely]] {
-    NDBRIDGE_RETURN_IF_ERROR(FitPacked(view));
-  }
-  // Some devices have handles, which are no pointers.
-  view.data = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(from_.data) +
-                                      static_cast<uintptr_t>(offset_));
-  absl::StatusOr<Tensor> result = Alias(parent_, view);
-  if (!result.ok()) return result;
-  const TensorRep& parent = *TensorAccess::Get(parent_);
-  TensorRep& rep = *TensorAccess::Get(*result);
-  if (!view.device.host_readable())
-    rep.handle_offset = parent.handle_offset + static_cast<uint64_t>(offset_);
-  if (parent.ready != nullptr) rep.ready = parent.ready;
-  if (parent.quantization != nullptr) rep.SetScale(PickScales());
-  return result;
 }
 
 }  // namespace ndbridge::inline v1::internal

@@ -14,6 +14,8 @@
 #include "ndbridge/core/internal/allocation.h"
 #include "ndbridge/core/internal/no_memory.h"
 #include "ndbridge/core/tensor.h"
+#include "ndbridge/core/views.h"
+#include "ndbridge/platform/internal/compiler.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -62,7 +64,28 @@ class ViewBuilder {
     moved_ = {axis.has_value() ? static_cast<int>(*axis) : -1, start, step};
   }
 
-  absl::StatusOr<Tensor> Finish();
+  // `allocate` does what AllocateAlias does.
+  template <class Allocate>
+  NDBRIDGE_INLINE absl::StatusOr<Tensor> Finish(Allocate allocate) {
+    // An empty view may start past its parent's end, or at null.
+    if (offset_ != 0 && Layout().size() == 0) offset_ = 0;
+    if (packed_) [[unlikely]] {
+      if (absl::Status status = FitPacked(); !status.ok()) return status;
+    }
+    TensorRep* rep = allocate(rank_);
+    if (rep == nullptr) [[unlikely]]
+      return NoMemory();
+    Tensor result = MakeAlias(rep, parent_, Layout());
+    const TensorRep& parent = *TensorAccess::Get(parent_);
+    if (!from_.device.host_readable())
+      rep->handle_offset =
+          parent.handle_offset + static_cast<uint64_t>(offset_);
+    if (parent.ready != nullptr) [[unlikely]]
+      rep->ready = parent.ready;
+    if (parent.quantization != nullptr) [[unlikely]]
+      rep->SetScale(PickScales());
+    return result;
+  }
 
  private:
   struct MovedScales {
@@ -71,7 +94,20 @@ class ViewBuilder {
     int64_t step = 1;
   };
 
-  absl::Status FitPacked(TensorView& view);
+  TensorView Layout() const {
+    // Some devices have handles, which are no pointers.
+    return {.data = reinterpret_cast<void*>(
+                reinterpret_cast<uintptr_t>(from_.data) +
+                static_cast<uintptr_t>(offset_)),
+            .dtype = dtype_,
+            .writable = writable_,
+            .packed = packed_,
+            .device = from_.device,
+            .shape = {shape_, rank_},
+            .byte_strides = {strides_, rank_}};
+  }
+
+  absl::Status FitPacked();
   std::shared_ptr<const Quantization> PickScales() const;
 
   const Tensor& parent_;
@@ -86,6 +122,14 @@ class ViewBuilder {
   int64_t strides_[kMaxRank];
 };
 
+// These lay out the views of Slice, Reshape, the two forms of Transpose, and
+// BroadcastTo.
+absl::Status DescribeSlice(absl::Span<const Index> indices, ViewBuilder& view);
+absl::Status DescribeReshape(const Dims& given, ViewBuilder& view);
+absl::Status DescribeReversal(ViewBuilder& view);
+absl::Status DescribeTranspose(const Dims& axes, ViewBuilder& view);
+absl::Status DescribeBroadcast(const Dims& given, ViewBuilder& view);
+
 // The body of a function of views.h. `describe(builder)` returns a Status.
 template <class Describe>
 absl::StatusOr<Tensor> BuildView(const Tensor& parent, Describe describe) {
@@ -93,7 +137,7 @@ absl::StatusOr<Tensor> BuildView(const Tensor& parent, Describe describe) {
     if (!parent) return NullTensorError();
     ViewBuilder builder(parent);
     if (absl::Status status = describe(builder); !status.ok()) return status;
-    return builder.Finish();
+    return builder.Finish(AllocateAlias);
   });
 }
 

@@ -11,14 +11,21 @@
 
 #include "absl/status/statusor.h"
 #include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/platform/internal/compiler.h"
 #include "ndbridge/python/errors.h"
 #include "ndbridge/python/py_ref.h"
 
 namespace ndbridge::inline v1::internal {
 
+// StatusFromPythonError, out of line, so that Checked stays small.
+NDBRIDGE_NOINLINE inline absl::StatusOr<PyRef> FailedResult() {
+  return StatusFromPythonError();
+}
+
 // The result of a CPython call that returns a new reference or null.
-inline absl::StatusOr<PyRef> Checked(PyObject* result) {
-  if (result == nullptr) return StatusFromPythonError();
+NDBRIDGE_INLINE absl::StatusOr<PyRef> Checked(PyObject* result) {
+  if (result == nullptr) [[unlikely]]
+    return FailedResult();
   return PyRef::Steal(result);
 }
 

@@ -55,20 +55,22 @@ NDBRIDGE_NOINLINE inline bool HasValidLayout(PyObject* object, DType dtype) {
       .ok();
 }
 
+// NumPy has checked the size of a dense array, which then cannot run off the
+// address space from its lower half.
+inline bool IsSurelyValidArray(PyObject* object) {
+  return PyArray_ISONESEGMENT(AsArray(object)) &&
+         reinterpret_cast<intptr_t>(PyArray_DATA(AsArray(object))) > 0;
+}
+
 NDBRIDGE_INLINE bool IsValidArray(PyObject* object, DType dtype) {
-  // NumPy has checked the size of a dense array, which then cannot run off the
-  // address space from its lower half.
-  if (PyArray_ISONESEGMENT(AsArray(object)) &&
-      reinterpret_cast<intptr_t>(PyArray_DATA(AsArray(object))) > 0)
-      [[likely]] {
+  if (IsSurelyValidArray(object)) [[likely]]
     return true;
-  }
   return HasValidLayout(object, dtype);
 }
 
-// Whether an exact array is valid, aligned and native, with a numeric dtype
-// that has been seen before. If so, sets `dtype`.
-inline bool IsPlainArray(PyObject* object, DType& dtype) {
+// Whether an exact array is aligned and native, with a numeric dtype that has
+// been seen before. If so, sets `dtype`.
+inline bool HasPlainElements(PyObject* object, DType& dtype) {
   PyArrayObject* array = AsArray(object);
   const auto number = static_cast<size_t>(PyArray_TYPE(array));
   if (number >= NumpyCache::kTypeNumbers) [[unlikely]]
@@ -80,7 +82,12 @@ inline bool IsPlainArray(PyObject* object, DType& dtype) {
       [[unlikely]] {
     return false;
   }
-  return IsValidArray(object, dtype);
+  return true;
+}
+
+// Whether it is valid too.
+inline bool IsPlainArray(PyObject* object, DType& dtype) {
+  return HasPlainElements(object, dtype) && IsValidArray(object, dtype);
 }
 
 // The tests of PlainArrayMeets that NumPy's flags do not answer.

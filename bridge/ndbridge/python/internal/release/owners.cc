@@ -132,7 +132,7 @@ absl::StatusOr<Tensor> WrapObject(PyObject* object, const TensorSpec& spec) {
 void DestroyNow(TensorRep* rep) {
   if (rep->kind == OwnerKind::kAlias) {
     Tensor root = std::move(*rep->owner<Tensor>());
-    rep->destroy(rep);
+    FreePythonRep<Tensor>(rep);
     ReleaseNow(std::move(root));
   } else if (rep->kind == OwnerKind::kGuard &&
              !NDBRIDGE_FAULT("deallocation_skips_the_fence")) {

@@ -61,8 +61,7 @@ class SpareAllocations {
   void* kept_[kRoom] = {};
 };
 
-// Tensors with an owner of one word and at most this rank have one size.
-inline constexpr size_t kSmallRank = 4;
+// From AllocateOneWordRep, for a rank up to kSmallRank.
 NDBRIDGE_HIDDEN extern SpareAllocations spare_reps;
 
 template <class Owner>
@@ -72,11 +71,18 @@ NDBRIDGE_INLINE TensorRep* AllocatePythonRep(size_t rank) {
   }
   if (void* spare = spare_reps.Take()) [[likely]]
     return ConstructRep(spare, rank);
-  return AllocateRep(rank,
-                     sizeof(Owner) + 2 * (kSmallRank - rank) * sizeof(int64_t));
+  return AllocateOneWordRep(rank);
 }
 
-// Frees a TensorRep from AllocatePythonRep whose owner is gone.
+// AllocateAlias for a caller with the GIL, which needs no locked instruction.
+NDBRIDGE_INLINE TensorRep* AllocateAliasUnderGil(size_t rank) {
+  TensorRep* rep = AllocatePythonRep<Tensor>(rank);
+  if (rep != nullptr) [[likely]]
+    CountLive(1);
+  return rep;
+}
+
+// Frees an alias, or a TensorRep from AllocatePythonRep, whose owner is gone.
 template <class Owner>
 void FreePythonRep(TensorRep* rep) {
   const bool is_small =

@@ -1,20 +1,18 @@
 #include "ndbridge/python/internal/release/releaser.h"
 
-#include <algorithm>
-#include <cstddef>
 #include <new>
 #include <utility>
 
 #include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/python/internal/release/new_releaser.h"
 #include "ndbridge/python/internal/release/owners.h"
 #include "ndbridge/python/internal/release/shared_state.h"
 
 namespace ndbridge::inline v1::internal {
-namespace {
 
-// Most owners fit in this, and their allocations are interchangeable.
-constexpr size_t kSmallOwner = 64;
-constinit SpareAllocations spare;
+constinit SpareAllocations spare_releasers;
+
+namespace {
 
 void Deallocate(PyObject* self) {
   auto* releaser = reinterpret_cast<Releaser*>(self);
@@ -24,7 +22,7 @@ void Deallocate(PyObject* self) {
     releaser->destroy(releaser);
     CountLive(-1);
   }
-  if (!releaser->is_small || !spare.Keep(self)) PyObject_Free(self);
+  if (!releaser->is_small || !spare_releasers.Keep(self)) PyObject_Free(self);
 }
 
 // NumPy lets WRITEABLE be set again only if the base grants a writable buffer,
@@ -48,23 +46,6 @@ PyTypeObject releaser_type = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_doc = "Keeps a runtime's memory alive under NumPy arrays.",
 };
-
-Releaser* AllocateReleaser(size_t owner_bytes, void (*destroy)(Releaser*)) {
-  const bool is_small = owner_bytes <= kSmallOwner;
-  void* memory = is_small ? spare.Take() : nullptr;
-  if (memory == nullptr) {
-    memory =
-        PyObject_Malloc(sizeof(Releaser) + std::max(owner_bytes, kSmallOwner));
-    if (memory == nullptr) return nullptr;
-  }
-  auto* releaser = static_cast<Releaser*>(memory);
-  PyObject_Init(&releaser->header, &releaser_type);
-  releaser->destroy = destroy;
-  releaser->writable = false;
-  releaser->is_small = is_small;
-  if (destroy != nullptr) CountLive(1);
-  return releaser;
-}
 
 absl::StatusOr<PyRef> ReleaserOf(Tensor tensor) {
   Releaser* releaser = AllocateReleaser(sizeof(Tensor), nullptr);

@@ -34,10 +34,6 @@ struct Releaser {
 
 NDBRIDGE_HIDDEN extern PyTypeObject releaser_type;  // Initialize readies it.
 
-// A new reference with `owner_bytes` of room, or null. The caller places the
-// owner before anything can drop it. Call EnsureInitialized first.
-Releaser* AllocateReleaser(size_t owner_bytes, void (*destroy)(Releaser*));
-
 // A releaser that holds `tensor`, and so keeps its memory valid.
 absl::StatusOr<PyRef> ReleaserOf(Tensor tensor);
 
