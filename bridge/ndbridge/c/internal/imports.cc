@@ -207,8 +207,9 @@ NDBRIDGE_NOINLINE ndb_error* BorrowFully(PyObject* object,
 NDBRIDGE_INLINE bool CanBorrowArray(PyObject* object, ndb_tensor** holder,
                                     const ndb_view* view, const int64_t* dims) {
   if (!IsExactArray(object) || holder == nullptr || !HasKnownSize(view))
-      [[unlikely]]
+      [[unlikely]] {
     return false;
+  }
   return dims != nullptr &&
          PyArray_NDIM(AsArray(object)) <= NDB_BORROW_DIMS / 2;
 }

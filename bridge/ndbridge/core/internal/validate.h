@@ -49,9 +49,7 @@ inline bool IsSurelyValid(const void* data, absl::Span<const int64_t> shape,
       return false;
     large |= reach;
   }
-  return (static_cast<uint64_t>(large) | reinterpret_cast<uintptr_t>(data)) >>
-             56 ==
-         0;
+  return ((large | reinterpret_cast<intptr_t>(data)) >> 56) == 0;
 }
 
 // The same for the layout of a spec.

@@ -77,9 +77,10 @@ class ViewBuilder {
       return NoMemory();
     Tensor result = MakeAlias(rep, parent_, Layout());
     const TensorRep& parent = *TensorAccess::Get(parent_);
-    if (!from_.device.host_readable())
+    if (!from_.device.host_readable()) {
       rep->handle_offset =
           parent.handle_offset + static_cast<uint64_t>(offset_);
+    }
     if (parent.ready != nullptr) [[unlikely]]
       rep->ready = parent.ready;
     if (parent.quantization != nullptr) [[unlikely]]
