@@ -17,6 +17,7 @@
 #include "ndbridge/core/tensor_spec.h"
 #include "ndbridge/core/tensor_view.h"
 #include "ndbridge/platform/internal/arithmetic.h"
+#include "ndbridge/platform/internal/compiler.h"
 
 namespace ndbridge::inline v1::internal {
 
@@ -35,8 +36,9 @@ absl::Status CheckView(const TensorView& view);
 // kMaxRank axes, or none. Its dtype is in the table, or it has passed
 // CheckShape. True means that it has data, and numbers so small that CheckView
 // would accept it. False leaves the decision to CheckView.
-inline bool IsSurelyValid(const void* data, absl::Span<const int64_t> shape,
-                          absl::Span<const int64_t> strides) {
+NDBRIDGE_INLINE bool IsSurelyValid(const void* data,
+                                   absl::Span<const int64_t> shape,
+                                   absl::Span<const int64_t> strides) {
   if (data == nullptr) return false;
   int64_t large = 16;
   for (const int64_t length : shape) {
