@@ -22,6 +22,7 @@ LINK = re.compile(r"```.*?```|`[^`\n]*`|\]\((?!\w+:)([^)#]+)", re.S)
 LANGUAGES = {
     ".h": "cpp",
     ".cc": "cpp",
+    ".cu": "cuda",
     ".c": "c",
     ".py": "python",
     ".rs": "rust",

@@ -220,7 +220,7 @@ Error AddOperators(PyObject* module, Define define) {
 namespace internal {
 
 template <void (*kDefine)(Module&)>
-NDBRIDGE_HIDDEN PyObject* InitModule(const char* name) {
+PyObject* InitModule(const char* name) {
   int (*execute)(PyObject*) = [](PyObject* module) {
     if (!Import()) return -1;
     const Error error =

@@ -54,7 +54,7 @@ inline Error NotImported();
 // The outcome of a call that returns no value: either success, or an error that
 // this object owns. It may be used on any thread, except where a method says
 // that it needs the GIL.
-class [[nodiscard]] Error {
+class NDBRIDGE_NODISCARD Error {
  public:
   // Makes an Error that stands for success.
   Error() = default;
@@ -168,7 +168,7 @@ struct ErrorAccess {
 //   const auto tensor = ndb::FromPython(object);
 //   if (!tensor) return tensor.error().Raise();
 template <class T>
-class [[nodiscard]] Result {
+class NDBRIDGE_NODISCARD Result {
  public:
   // NOLINTBEGIN(google-explicit-constructor): for `return value;`.
   Result(const T& value) : value_(value) {}

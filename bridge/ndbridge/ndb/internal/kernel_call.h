@@ -29,7 +29,7 @@ struct SignatureOf<R (C::*)(P...) const noexcept(kNoexcept)> {
 
 // A kernel's outputs, or its error. It is made without the GIL, which a binding
 // library's call guard may have released.
-class [[nodiscard]] Outputs {
+class NDBRIDGE_NODISCARD Outputs {
  public:
   explicit Outputs(PyObject* object) : object_(object) {}
   // NOLINTNEXTLINE(google-explicit-constructor)

@@ -22,7 +22,11 @@
 #define NDBRIDGE_PRAGMA(text) _Pragma(#text)
 
 // Before a loop.
+#ifdef __NVCC__
+#define NDBRIDGE_UNROLL(count)
+#else
 #define NDBRIDGE_UNROLL(count) NDBRIDGE_PRAGMA(GCC unroll count)
+#endif
 
 // Before a short loop, which GCC would unroll and then fail to vectorize.
 #define NDBRIDGE_KEEP_LOOP_ROLLED NDBRIDGE_UNROLL(1)
@@ -52,6 +56,13 @@
   __pragma(warning(push)) __pragma(warning(disable : 4996))
 #define NDBRIDGE_END_DEPRECATED_USE __pragma(warning(pop))
 
+#endif
+
+// For a class. nvcc would warn of every assignment to one.
+#ifdef __NVCC__
+#define NDBRIDGE_NODISCARD
+#else
+#define NDBRIDGE_NODISCARD [[nodiscard]]
 #endif
 
 // std::addressof without <memory>, which takes long to compile. MSVC has it
