@@ -114,7 +114,8 @@ def test_jax_narrows_nothing(name, give):
         with pytest.raises(TypeError, match=f"{name}.*jax_enable_x64"):
             give(nb.as_tensor(array))
         assert give(nb.as_tensor(np.complex64([1j]))).tolist() == [1j]
-    assert_same(np.asarray(give(nb.as_tensor(array))), array)
+    with jax.enable_x64(True):
+        assert_same(np.asarray(give(nb.as_tensor(array))), array)
 
 
 @pytest.mark.parametrize("name", sorted(set(KINDS) - {"numpy", "ndbridge"}))

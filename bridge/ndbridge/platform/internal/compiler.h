@@ -34,6 +34,9 @@
 // In a loop that must neither be vectorized nor become a call to memcpy.
 #define NDBRIDGE_KEEP_LOOP_SCALAR() asm("")
 
+// Makes the compiler forget what it knows of a variable in a register.
+#define NDBRIDGE_FORGET_VALUE(variable) asm("" : "+r"(variable))
+
 // Around a use of a deprecated name.
 #define NDBRIDGE_BEGIN_DEPRECATED_USE  \
   NDBRIDGE_PRAGMA(GCC diagnostic push) \
@@ -52,6 +55,7 @@
 #define NDBRIDGE_UNROLL(count)
 #define NDBRIDGE_KEEP_LOOP_ROLLED
 #define NDBRIDGE_KEEP_LOOP_SCALAR() static_cast<void>(0)
+#define NDBRIDGE_FORGET_VALUE(variable) static_cast<void>(0)
 #define NDBRIDGE_BEGIN_DEPRECATED_USE \
   __pragma(warning(push)) __pragma(warning(disable : 4996))
 #define NDBRIDGE_END_DEPRECATED_USE __pragma(warning(pop))

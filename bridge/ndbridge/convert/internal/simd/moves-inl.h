@@ -153,9 +153,7 @@ HWY_INLINE void TransposeInStrips(char* HWY_RESTRICT out, int64_t out_stride,
   // addresses first, and keep them in memory.
   const auto advance = [](auto& row, int64_t stride) NDBRIDGE_INLINE_LAMBDA {
     row += stride;
-#if !NDBRIDGE_MSVC
-    asm("" : "+r"(row));
-#endif
+    NDBRIDGE_FORGET_VALUE(row);
   };
   NDBRIDGE_UNROLL(1)
   for (size_t strip = 0; strip < kBytes; strip += 16) {
