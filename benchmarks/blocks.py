@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import gguf
+import matplotlib.pyplot as plt
 import ml_dtypes
 import ndbridge as nb
 import numpy as np
 import torch
-from harness import instruction_sets, per_call, race, table
+from harness import Row, instruction_sets, per_call, race
 
 sys.path += [str(Path(__file__).parents[1] / "tests" / f) for f in ("peers", "python")]
 import block_oracles as oracles
@@ -160,9 +161,8 @@ def decoding(title: str, instructions: str, cost: dict[str, float]) -> str:
     return " / ".join([mark(f32, f32 <= limit), *figures])
 
 
-def row(entry: Entry) -> list[object]:
+def row(entry: Entry, by_set: dict[str, dict[str, float]]) -> Row:
     title, rival = entry[0], entry[2]
-    by_set = {name: costs(entry) for name in instruction_sets()}
     runs = by_set.values()
     # The rivals choose their own instructions. Each lead must hold in every run.
     lead = 2 if title.startswith(oracles.LATTICES) else 1 if rival == "ggml" else 3
@@ -181,21 +181,38 @@ def row(entry: Entry) -> list[object]:
     return [*cells, " / ".join(encoding), f"{min(cost['rival'] for cost in runs):.1f}"]
 
 
-def measure() -> str:
+def draw(results: dict[str, dict[str, float]], path: Path) -> None:
+    figure, axes = plt.subplots(figsize=(8, 9), layout="constrained")
+    places = np.arange(len(results))
+    bars = [("float32", "ndbridge", "C0", -0.2), ("decode", "Rival", "0.7", 0.2)]
+    for key, label, color, shift in bars:
+        times = [cost[key] for cost in results.values()]
+        axes.barh(places + shift, times, 0.4, label=label, color=color)
+    axes.set_yticks(places, list(results))
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set_xlabel("Time to decode to float32, over memcpy's; shorter is faster")
+    axes.set_ylim(len(results), -1)
+    axes.legend()
+    figure.savefig(path, dpi=80)
+
+
+def measure(chart: Path | None = None) -> list[Row]:
+    """The header, and then the rows."""
     warnings.simplefilter("ignore")
     nb.set_num_threads(1)
     torch.set_num_threads(1)
     entries = [*ggml_entries(), *torch_entries(), compressed_entry()]
     sets = list(instruction_sets())
-    header = [
+    runs = [{name: costs(entry) for name in instruction_sets()} for entry in entries]
+    if chart:
+        pairs = zip(entries, runs, strict=True)
+        draw({entry[0]: run[sets[0]] for entry, run in pairs}, chart)
+    header: Row = [
         "Format",
         *(f"{name}: to float32 / bfloat16 / float16" for name in sets),
         "Rival",
         f"Encoding: {' / '.join(sets)}",
         "Rival's",
     ]
-    return table(header, map(row, entries))
-
-
-if __name__ == "__main__":
-    print(measure())
+    return [header, *map(row, entries, runs)]
