@@ -127,7 +127,10 @@ def _unswizzled(scales: Any, rows: int, columns: int) -> Any:
     come first. Moving four scales as one integer is many times faster.
     """
     down, across = -(-rows // 128), -(-columns // 4)
-    words = scales.reshape(-1).view(importlib.import_module("torch").int32)
+    words = scales.reshape(-1).contiguous()
+    if words.storage_offset() % 4:
+        words = words.clone()
+    words = words.view(importlib.import_module("torch").int32)
     words = words.view(down, across, 32, 4).permute(0, 3, 2, 1).reshape(-1)
     return words.view(scales.dtype).view(128 * down, 4 * across)[:rows, :columns]
 

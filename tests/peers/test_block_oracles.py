@@ -238,8 +238,13 @@ def test_swizzled_scales_are_put_in_order(shape):
 
     x = torch.tensor(np.random.default_rng(0).lognormal(0, 2, shape), dtype=torch.float)
     tensor = NVFP4Tensor.to_nvfp4(x, is_swizzled_scales=True)
-    decoded = nb.dequantize(nb.as_blocks(tensor)).numpy()
-    assert_equal(decoded, tensor.dequantize().numpy())
+    expected = tensor.dequantize().numpy()
+    assert_equal(nb.dequantize(nb.as_blocks(tensor)).numpy(), expected)
+    # As they may lie in a file.
+    scales = tensor.scale
+    shifted = torch.empty(scales.numel() + 1, dtype=scales.dtype)[1:]
+    tensor.scale = shifted.view(scales.shape).copy_(scales)
+    assert_equal(nb.dequantize(nb.as_blocks(tensor)).numpy(), expected)
 
 
 @pytest.mark.parametrize(

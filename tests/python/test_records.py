@@ -467,6 +467,22 @@ def test_a_tuple_that_is_no_such_record_is_refused(second, error, text):
         probe.padded([(1, 2), second])
 
 
+def test_lists_of_tuples_may_nest():
+    grid = filled(PADDED, (2, 3, 2))
+    assert_fields_equal(nb.to_numpy(grid.tolist(), dtype=PADDED), grid)
+    dtype = np.dtype([("a", "i4"), ("b", "i2,f8", 2)])
+    rows = [(1, [(2, 3), (4, 5)]), (6, [(7, 8), (9, 10)])]
+    assert np.array_equal(nb.to_numpy(rows, dtype=dtype), np.array(rows, dtype))
+    with raises(ValueError, "ragged: one has 1 items, and another 2"):
+        nb.to_numpy([[(1, 2)], [(1, 2), (3, 4)]], dtype=PADDED)
+    with raises(TypeError, "a list of records, not a tuple"):
+        nb.to_numpy([[(1, 2)], (1, 2)], dtype=PADDED)
+    endless = []
+    endless.append(endless)
+    with raises(ValueError, "nested deeper than 64"):
+        nb.to_numpy(endless, dtype=PADDED)
+
+
 def test_a_tuples_number_does_not_fill_an_array():
     with raises(ValueError, "field 'at'"):
         probe.read([(1.0, 2.0, 3)])

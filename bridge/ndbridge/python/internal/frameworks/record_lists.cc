@@ -70,21 +70,56 @@ absl::Status FillField(const Tensor& records, PyObject* rows, size_t position) {
   return CopyIntoView(out.view(), values.view(), {}, WithoutGil);
 }
 
+// The items of `lists`, a tuple of lists that must each have `length`.
+absl::StatusOr<PyRef> JoinLists(PyObject* lists, Py_ssize_t length) {
+  const Py_ssize_t count = PyTuple_GET_SIZE(lists);
+  NDBRIDGE_ASSIGN_OR_RETURN(PyRef items, Checked(PyTuple_New(count * length)));
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    PyObject* list = PyTuple_GET_ITEM(lists, i);
+    if (!PyList_Check(list))
+      return TypeError("expected a list of records, not a ", TypeName(list));
+    NDBRIDGE_ASSIGN_OR_RETURN(const PyRef own, Checked(PyList_AsTuple(list)));
+    if (PyTuple_GET_SIZE(own.get()) != length) {
+      return ValueError("the lists are ragged: one has ", length,
+                        " items, and another ", PyTuple_GET_SIZE(own.get()));
+    }
+    for (Py_ssize_t k = 0; k < length; ++k) {
+      PyTuple_SET_ITEM(items.get(), i * length + k,
+                       Py_NewRef(PyTuple_GET_ITEM(own.get(), k)));
+    }
+  }
+  return items;
+}
+
 }  // namespace
 
 absl::StatusOr<Source> OpenRecordList(PyObject* list, DType dtype) {
-  // Importing a field may run code that changes the list.
-  NDBRIDGE_ASSIGN_OR_RETURN(const PyRef rows, Checked(PySequence_Tuple(list)));
-  const Py_ssize_t count = PyTuple_GET_SIZE(rows.get());
-  if (count == 0 || !PyTuple_Check(PyTuple_GET_ITEM(rows.get(), 0)))
-    return Source();
-  NDBRIDGE_ASSIGN_OR_RETURN(Tensor records, Tensor::Allocate(dtype, {count}));
+  // Importing a field may run code that changes the lists, so they are copied.
+  NDBRIDGE_ASSIGN_OR_RETURN(PyRef rows, Checked(PySequence_Tuple(list)));
+  int64_t lengths[kMaxRank];
+  size_t rank = 0;
+  for (PyRef level = PyRef::NewRef(rows.get());;) {
+    lengths[rank++] = PyTuple_GET_SIZE(level.get());
+    if (lengths[rank - 1] == 0) return Source();
+    PyObject* first = PyTuple_GET_ITEM(level.get(), 0);
+    if (PyTuple_Check(first)) break;
+    if (!PyList_Check(first) || rank == kMaxRank) return Source();
+    NDBRIDGE_ASSIGN_OR_RETURN(level, Checked(PyList_AsTuple(first)));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(
+      Tensor whole,
+      Tensor::Allocate(dtype, absl::MakeConstSpan(lengths, rank)));
+  for (size_t axis = 1; axis < rank; ++axis) {
+    NDBRIDGE_ASSIGN_OR_RETURN(rows, JoinLists(rows.get(), lengths[axis]));
+  }
+  NDBRIDGE_ASSIGN_OR_RETURN(const Tensor records,
+                            Reshape(whole, {whole.view().size()}));
   for (size_t i = 0; const RecordField& field : FieldsOf(dtype)) {
     const absl::Status filled = FillField(records, rows.get(), i++);
     if (!filled.ok())
       return WithContext(filled, "field '" + std::string(field.name) + "'");
   }
-  return Source{LocalTensor(std::move(records)),
+  return Source{LocalTensor(std::move(whole)),
                 {.copied = CopyReason::kSequence, .private_copy = true}};
 }
 

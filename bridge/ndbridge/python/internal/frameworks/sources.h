@@ -41,7 +41,8 @@ inline bool IsListOrTuple(PyObject* object) {
 absl::StatusOr<Source> OpenPlainList(PyObject* list, const Require& require);
 
 // A copy of such a list of tuples, each of which has the fields of one record
-// of `dtype`. For a list that does not begin with a tuple the tensor is null.
+// of `dtype`. The lists may nest. If their first item is not a tuple, the
+// tensor is null.
 absl::StatusOr<Source> OpenRecordList(PyObject* list, DType dtype);
 
 // A scalar, or a sequence that NumPy would read item by item.
