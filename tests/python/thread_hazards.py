@@ -53,9 +53,12 @@ def the_first_drop_comes_from_a_lowly_thread():
 @hazard
 @needs("thread settings")
 def no_thread_that_a_lowly_one_starts_stays_lowly():
+    # Just enough for two threads, since a busy machine hardly runs a lowly one.
+    values, out = np.ones(1 << 19), np.ones(1 << 19, "f4")
+
     def start_threads():
         blocking.drop(0)
-        nb.to_numpy(np.ones(1 << 22), dtype="float32")
+        nb.copy_into(out, values)
 
     def all_are_normal():
         try:

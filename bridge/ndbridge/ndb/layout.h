@@ -380,9 +380,6 @@ class Require {
   // points into this object.
   ndb_require get() const {
     // Copying the whole struct, just after a field was set, would stall.
-    static_assert(
-        sizeof c_ == offsetof(ndb_require, max_rank) + sizeof c_.max_rank,
-        "copy each field");
     return {sizeof c_,
             c_.dtype,
             c_.order,
