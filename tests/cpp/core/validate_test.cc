@@ -66,7 +66,7 @@ TEST(ValidateTest, NeitherTheCheckNorItsShortcutErrs) {
 }
 
 TEST(Validate, OverlapWithinAViewIsFoundExactly) {
-  std::mt19937_64 random(0);
+  std::mt19937_64 random(0);  // NOLINT(bugprone-random-generator-seed)
   const auto pick = [&](int64_t least, int64_t most) {
     return std::uniform_int_distribution<int64_t>(least, most)(random);
   };

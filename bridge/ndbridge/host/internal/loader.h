@@ -47,9 +47,10 @@ static inline int ndbridge_loader_choose(ndbridge_sys_work* work,
       while (size > 0 &&
              !strchr(NDBRIDGE_SYS_SLASHES, work->variable[size - 1]))
         --size;
-      if (size == 0)
+      if (size == 0) {
         return NDBRIDGE_SYS_FAIL(work,
                                  "`home` must be absolute on this system");
+      }
     }
     snprintf(work->variable + size, NDBRIDGE_SYS_PATH_SIZE, "%s",
              options->home);
@@ -105,9 +106,10 @@ static inline const ndb_host_api* ndbridge_loader_follow(
       library = ndbridge_sys_open(work, step + 1, *step == 'G');
       if (library == NULL) return NULL;
     }
-    if (*step == 'T')
+    if (*step == 'T') {
       return ndbridge_loader_check(work,
                                    ndbridge_loader_enter(library, step + 1));
+    }
   }
   snprintf(work->error, sizeof work->error, "%.8000s",
            *step != 0 ? step + 1 : "Python's answer was cut short");
