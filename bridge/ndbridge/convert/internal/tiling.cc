@@ -161,11 +161,15 @@ void Tiling::ChooseTiles(int64_t elements) {
   if (squares && dense_destination && !job_.dry_run) {
     const int64_t bytes = elements * job_.to_size;
     const bool straddles = row_.to % kLine != 0;
-    // A diagonal walk is not enough for the many rows of a narrow element's
-    // square, nor in huge pages, where such rows conflict in every cache.
-    const bool conflicts =
-        row_.to % kConflictingStride == 0 &&
-        (job_.to_size < 4 || (job_.to_size < 8 && bytes > kHugePageBytes));
+    // A diagonal walk is not enough in huge pages, where such rows conflict in
+    // every cache. Nor is it for the many rows of a narrow element's square,
+    // which conflict even if they are a few bytes off a multiple.
+    const bool exactly = row_.to % kConflictingStride == 0;
+    const bool nearly =
+        (std::abs(row_.to) + 5) % (2 * kConflictingStride) <= 10;
+    const bool conflicts = job_.to_size < 4 ? exactly || nearly
+                                            : exactly && job_.to_size < 8 &&
+                                                  bytes > kHugePageBytes;
     // Intel's cores wait for each store that straddles two uncached lines, one
     // after another. For AMD's the buffer costs more than it saves.
     const bool stalls = straddles && NDBRIDGE_X86 && !IsAmd();

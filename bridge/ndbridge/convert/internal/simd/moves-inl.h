@@ -235,7 +235,17 @@ HWY_NOINLINE void Transpose(Plane to, Plane from, int64_t rows,
           TransposeInStrips<T, kBytes>(out, to.row, in, from.column);
         }
       } else {
-        TransposeSquare<T, kBytes>(out, to.row, in, from.column);
+        constexpr int64_t kPart =
+            std::min<size_t>(kBytes, HWY_MAX_BYTES) / kSize;
+        NDBRIDGE_UNROLL(4)
+        for (int64_t i = 0; i < kSide; i += kPart) {
+          NDBRIDGE_UNROLL(4)
+          for (int64_t j = 0; j < kSide; j += kPart) {
+            TransposeSquare<T, kPart * kSize>(
+                out + i * to.row + j * kSize, to.row,
+                in + j * from.column + i * kSize, from.column);
+          }
+        }
       }
       r = row_starts.After(r);
       if (diagonally) {
@@ -413,8 +423,10 @@ void MoveAny(Plane to, Plane from, int64_t rows, int64_t columns) {
     }
     if constexpr (kSize <= 16) {
       if (from.row == kSize) {
-        Transpose<T, std::min<size_t>(HWY_MAX_BYTES, 64)>(to, from, rows,
-                                                          columns);
+        // Wide elements go by whole cache lines, even with shorter vectors.
+        constexpr size_t kBytes =
+            kSize >= 8 ? 64 : std::min<size_t>(HWY_MAX_BYTES, 64);
+        Transpose<T, kBytes>(to, from, rows, columns);
         return;
       }
     }
