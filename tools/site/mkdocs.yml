@@ -14,7 +14,10 @@ validation:
   omitted_files: warn
   unrecognized_links: warn
   anchors: warn
-not_in_nav: /examples/
+not_in_nav: |
+  /examples/
+  /benchmarks/
+  /tests/
 nav:
   - index.md
   - installing.md

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[2]
 LIBRARY = ROOT / "bridge/ndbridge"
 PUBLIC = "*.h", "*/*.h", "ndb/host/*.h", "fortran/*.f90"
 HEADERS = sorted(path for pattern in PUBLIC for path in LIBRARY.glob(pattern))
+SOURCES = "examples", "benchmarks", "tests"  # What a page links to there is shown.
 TOP_PAGES = {ROOT / "README.md": "index.md", ROOT / "CHANGELOG.md": "changelog.md"}
 PAGES = [*TOP_PAGES, *ROOT.glob("docs/*.md")]
 # Code comes first, so that what looks like a link inside it is passed over.
@@ -86,7 +87,7 @@ def on_files(files: Any, config: Any) -> None:
     made |= {
         path: example_page(path)
         for path in linked
-        if path.is_relative_to(ROOT / "examples") and path.exists()
+        if path.exists() and any(path.is_relative_to(ROOT / top) for top in SOURCES)
     }
     for path, text in made.items():
         files.append(File.generated(config, page_of(path), content=text))
