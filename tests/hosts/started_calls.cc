@@ -80,6 +80,8 @@ TEST(Host, StopsAStartedCallInEveryState) {
   };
   cancel(Must(Startable("spin_plainly").Start({})), "spinning").IgnoreError();
   cancel(Must(Startable("wait_at").Start({"never"})), "never").IgnoreError();
+  // It cleans up in the background, which it cannot while another task spins.
+  ASSERT_TRUE(ComesToNote(seen, "never left"));
   cancel(Must(Startable("spin").Start({})), "left spinning").IgnoreError();
   EXPECT_THAT(cancel(Must(Startable("block_plainly").Start({})), "blocked"),
               FailsWith("goes on in the background"));
