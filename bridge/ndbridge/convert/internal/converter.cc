@@ -8,6 +8,7 @@
 #include "ndbridge/convert/internal/wide_steps.h"
 #include "ndbridge/core/internal/float_format.h"
 #include "ndbridge/core/internal/layout.h"
+#include "ndbridge/platform/internal/processor.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -143,9 +144,8 @@ bool Converter::Run(const char* source, char* destination, int64_t count,
   StepParameters parameters = parameters_;
   parameters.per_element = channel_step != 0;
   // Stores that straddle cache lines are slow: one short chunk aligns them.
-  const auto gap =
-      static_cast<int64_t>((0 - reinterpret_cast<uintptr_t>(destination)) % 64);
-  const int64_t head = count >= 2 * kChunk ? gap / destination_size_ : 0;
+  const int64_t head =
+      count >= 2 * kChunk ? ToNextLine(destination) / destination_size_ : 0;
   for (int64_t done = 0; done < count;) {
     const int64_t n = done < head        ? head
                       : step_count_ == 1 ? count - done

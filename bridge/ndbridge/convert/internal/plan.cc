@@ -247,8 +247,8 @@ absl::StatusOr<Plan> MakePlan(const TensorView& view, const Quantization* scale,
 }
 
 bool HasRequiredOrder(const TensorView& view, const Require& require) {
-  return view.HasOrder(require.order) ||
-         (require.any_pitch && HasPitchedOrder(view, require.order));
+  return require.any_pitch ? HasPitchedOrder(view, require.order)
+                           : view.HasOrder(require.order);
 }
 
 NDBRIDGE_FLATTEN bool Meets(const TensorView& view, const Require& require) {

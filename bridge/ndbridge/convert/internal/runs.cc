@@ -13,6 +13,7 @@
 #include "ndbridge/core/internal/layout.h"
 #include "ndbridge/core/internal/overlap.h"
 #include "ndbridge/core/internal/validate.h"
+#include "ndbridge/platform/internal/processor.h"
 
 namespace ndbridge::inline v1::internal {
 namespace {
@@ -179,13 +180,10 @@ absl::Status Runs::PlanTiles() {
   // A run that is a tile has whole rows.
   whole_tiles_ = whole_tiles_ && most_columns_ == length;
   most_rows_ = std::min(most_rows_, room / most_columns_);
-  constexpr int64_t kLine = 64;
-  const int64_t bytes =
-      (most_rows_ * most_columns_ * widest + kLine - 1) / kLine * kLine;
-  buffers_.reset(static_cast<char*>(std::malloc(count_ * bytes + kLine)));
+  const int64_t bytes = InWholeLines(most_rows_ * most_columns_ * widest);
+  buffers_.reset(static_cast<char*>(std::malloc(count_ * bytes + kCacheLine)));
   if (buffers_ == nullptr) return NoMemory();
-  char* next = buffers_.get() +
-               (0 - reinterpret_cast<uintptr_t>(buffers_.get())) % kLine;
+  char* next = buffers_.get() + ToNextLine(buffers_.get());
   for (size_t i = 0; i < count_; ++i) {
     if ((buffered >> i & 1) == 0) continue;
     if (!cursors_[i].reads)

@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "ndbridge/convert/internal/native_types.h"
 #include "ndbridge/platform/internal/compiler.h"
 
 namespace ndbridge::inline v1::internal {
@@ -43,36 +44,17 @@ bool CastStrided(char* to, int64_t to_stride, const char* from,
   return true;
 }
 
-// Calls `visit` with a value of the C++ type for `dtype`, if there is one.
-template <class Visitor>
-StridedCast WithPlainType(DType dtype, Visitor visit) {
-  switch (dtype) {
-      // clang-format off
-    case DType::kInt8:    return visit(int8_t{});
-    case DType::kInt16:   return visit(int16_t{});
-    case DType::kInt32:   return visit(int32_t{});
-    case DType::kInt64:   return visit(int64_t{});
-    case DType::kUInt8:   return visit(uint8_t{});
-    case DType::kUInt16:  return visit(uint16_t{});
-    case DType::kUInt32:  return visit(uint32_t{});
-    case DType::kUInt64:  return visit(uint64_t{});
-    case DType::kFloat32: return visit(float{});
-    case DType::kFloat64: return visit(double{});
-    default:              return nullptr;
-      // clang-format on
-  }
-}
-
 }  // namespace
 
 StridedCast FindStridedCast(DType from, DType to, int64_t items,
                             const Conversion& conversion) {
   if (conversion.swap_source || conversion.swap_destination ||
-      conversion.dry_run || conversion.scales != nullptr) {
+      conversion.dry_run || conversion.scales != nullptr ||
+      Info(from).quantized() || Info(to).quantized()) {
     return nullptr;
   }
-  return WithPlainType(from, [to, items]<class From>(From) {
-    return WithPlainType(to, [items]<class To>(To) -> StridedCast {
+  return RealTypes::Visit(from, [to, items]<class From>(From) {
+    return RealTypes::Visit(to, [items]<class To>(To) -> StridedCast {
       if constexpr (std::is_same_v<From, To> ||
                     (std::is_floating_point_v<From> &&
                      std::is_integral_v<To>)) {

@@ -17,7 +17,6 @@
 namespace ndbridge::inline v1::internal {
 namespace {
 
-constexpr int64_t kLine = 64;
 // A destination this large would only evict itself from the caches.
 constexpr int64_t kStreamBytes = int64_t{16} << 20;
 // One this small stays in the second-level cache.
@@ -32,10 +31,6 @@ constexpr int64_t kTransposedTileBytes = int64_t{256} << 10;
 bool IsProduct(int64_t value, int64_t a, int64_t b) {
   int64_t product = 0;
   return !MulOverflows(a, b, &product) && product == value;
-}
-
-int64_t ToNextLine(const char* data) {
-  return static_cast<int64_t>((0 - reinterpret_cast<uintptr_t>(data)) % kLine);
 }
 
 Axis TakeAxis(CopyJob& job, size_t index) {
@@ -60,8 +55,8 @@ struct Cuts {
 Cuts CutAtLines(int64_t length, int64_t piece, const char* data, int itemsize) {
   if (length <= piece) return {length, length};
   const auto offset =
-      static_cast<int64_t>(reinterpret_cast<uintptr_t>(data) % kLine);
-  return {length, piece, piece * itemsize > kLine ? offset / itemsize : 0};
+      static_cast<int64_t>(reinterpret_cast<uintptr_t>(data) % kCacheLine);
+  return {length, piece, piece * itemsize > kCacheLine ? offset / itemsize : 0};
 }
 
 // Columns are the destination's densest axis. Rows are the source's, or if
@@ -87,9 +82,8 @@ class Tiling {
   // Rows of a buffer. A power of two would map them to the same cache sets.
   int64_t Pitch(int64_t columns, int itemsize) const {
     const int64_t bytes = columns * itemsize;
-    return transposes_ && bytes >= 256
-               ? (bytes + kLine - 1) / kLine * kLine | kLine
-               : bytes;
+    return transposes_ && bytes >= 256 ? InWholeLines(bytes) | kCacheLine
+                                       : bytes;
   }
 
   CopyJob& job_;
@@ -100,9 +94,7 @@ class Tiling {
   Cuts row_cuts_;
   Cuts column_cuts_;
   bool transposes_ = false;
-  // A transposed tile goes through a buffer, and then out in whole cache lines.
-  bool writes_lines_ = false;
-  bool streams_ = false;  // Those go past the caches.
+  bool streams_ = false;  // Transposed tiles are written past the caches.
   // If the rows do not all start alike within a line, each tile has this many
   // columns of the next, to fill the last line of each row.
   int64_t overlap_ = 0;
@@ -158,9 +150,11 @@ void Tiling::ChooseTiles(int64_t elements) {
   const bool dense_rows = row_.to == column_.length * column_.to;
   const bool short_rows = column_.length < 32 && row_.length > 1;
   const bool squares = transposes_ && row_.length > 4 && column_.length > 4;
+  // A transposed tile goes through a buffer, and then out in whole cache lines.
+  bool writes_lines = false;
   if (squares && dense_destination && !job_.dry_run) {
     const int64_t bytes = elements * job_.to_size;
-    const bool straddles = row_.to % kLine != 0;
+    const bool straddles = row_.to % kCacheLine != 0;
     // A diagonal walk is not enough in huge pages, where such rows conflict in
     // every cache. Nor is it for the many rows of a narrow element's square,
     // which conflict even if they are a few bytes off a multiple.
@@ -174,13 +168,13 @@ void Tiling::ChooseTiles(int64_t elements) {
     // after another. For AMD's the buffer costs more than it saves.
     const bool stalls = straddles && NDBRIDGE_X86 && !IsAmd();
     streams_ = bytes >= kStreamBytes;
-    writes_lines_ = streams_ || (identity && (conflicts || stalls));
-    if (writes_lines_ && straddles)
-      overlap_ = (kLine + job_.to_size - 1) / job_.to_size;
+    writes_lines = streams_ || (identity && (conflicts || stalls));
+    if (writes_lines && straddles)
+      overlap_ = (kCacheLine + job_.to_size - 1) / job_.to_size;
   }
   gathers_ = !identity && (!dense_source || short_rows);
   scatters_ =
-      writes_lines_ || job_.dry_run ||
+      writes_lines || job_.dry_run ||
       (!identity && (!dense_destination || (short_rows && !dense_rows)));
 
   int64_t columns = std::min(column_.length, kTileBytes / widest);
@@ -195,7 +189,7 @@ void Tiling::ChooseTiles(int64_t elements) {
                column_.from % kConflictingStride != 0) {
       // Only for Intel's cores, which write long runs best.
       to_run = 512 * job_.to_size;
-      from_run = 2 * kLine;
+      from_run = 2 * kCacheLine;
     } else if (identity && scatters_) {
       to_run = 512;
       from_run = IsAmd() && job_.to_size == 1 ? 128 : 256;
@@ -211,8 +205,8 @@ void Tiling::ChooseTiles(int64_t elements) {
                                 (job_.from_size + job_.to_size));
     }
     // A narrow plane gets tiles of a useful size too.
-    columns =
-        std::max(columns, kTileBytes / widest / row_.length / kLine * kLine);
+    columns = std::max(
+        columns, kTileBytes / widest / row_.length / kCacheLine * kCacheLine);
   } else if (!gathers_ && !scatters_ && !short_rows &&
              (!transposes_ || (dense_destination && row_.length <= 4))) {
     // Nothing is read twice: one tile for each thread.
@@ -223,7 +217,7 @@ void Tiling::ChooseTiles(int64_t elements) {
     if (transposes_) columns = std::min(columns, kCachedBytes / 8 / widest);
   } else if (transposes_ && row_.length <= 4) {
     rows = row_.length;
-    columns = kTileBytes / widest / rows / kLine * kLine;
+    columns = kTileBytes / widest / rows / kCacheLine * kCacheLine;
   } else {
     rows = kTileBytes / widest / columns;
   }
@@ -231,9 +225,8 @@ void Tiling::ChooseTiles(int64_t elements) {
   row_cuts_ = squares ? CutAtLines(row_.length, rows, job_.from, job_.from_size)
                       : Cuts{row_.length, std::min(rows, row_.length)};
   const auto buffer_bytes = [&](int itemsize) {
-    const int64_t bytes =
-        row_cuts_.piece * Pitch(column_cuts_.piece + overlap_, itemsize);
-    return (bytes + kLine - 1) / kLine * kLine;
+    return InWholeLines(row_cuts_.piece *
+                        Pitch(column_cuts_.piece + overlap_, itemsize));
   };
   if (gathers_) gather_bytes_ = buffer_bytes(job_.from_size);
   if (scatters_) scatter_bytes_ = buffer_bytes(job_.to_size);
@@ -244,7 +237,7 @@ CopyResult Tiling::Run(int64_t first_tile, int64_t end_tile) const {
   char* scratch = nullptr;
   if (gathers_ || scatters_) {
     memory.reset(static_cast<char*>(
-        std::malloc(gather_bytes_ + scatter_bytes_ + kLine)));
+        std::malloc(gather_bytes_ + scatter_bytes_ + kCacheLine)));
     if (memory == nullptr) return CopyResult::kNoMemory;
     scratch = memory.get() + ToNextLine(memory.get());
   }
@@ -326,7 +319,7 @@ void Tiling::WriteLines(Plane to, Plane buffer, Plane source, int64_t rows,
   for (int64_t r = 0, c = 0; r < rows; r += step) {
     const int64_t count = std::min(step, rows - r);
     for (; c * rows < (r + count) * columns; ++c) {
-      for (int64_t i = 0; i < run; i += kLine) {
+      for (int64_t i = 0; i < run; i += kCacheLine) {
         PrefetchLineForLater(next + c * source.column + i);
       }
     }

@@ -46,6 +46,19 @@ inline void RelaxCore() { asm volatile("isb"); }  // `yield` takes no time.
 inline void RelaxCore() {}
 #endif
 
+inline constexpr int64_t kCacheLine = 64;
+
+// The bytes from `data` to the start of a cache line, which may be none.
+NDBRIDGE_INLINE int64_t ToNextLine(const void* data) {
+  return static_cast<int64_t>((0 - reinterpret_cast<uintptr_t>(data)) %
+                              kCacheLine);
+}
+
+// `bytes`, rounded up to whole cache lines.
+constexpr int64_t InWholeLines(int64_t bytes) {
+  return (bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
+}
+
 // Asks for a cache line, which may lie at any address. The second leaves the
 // first-level cache alone.
 #if !NDBRIDGE_MSVC

@@ -149,9 +149,8 @@ bool RingChannel::Spin(Rings::State goal) {
 // The other core's cache has the lines that the next Write fills. Taking them
 // over now spares that Write the wait.
 void RingChannel::TakeNextLines() {
-  constexpr size_t kLine = 64;
   const size_t end = std::min<size_t>(room_, 2 << 10);
-  for (size_t ahead = kLine; ahead < end; ahead += kLine)
+  for (size_t ahead = kCacheLine; ahead < end; ahead += kCacheLine)
     own_->ring[(written_ + ahead) % Rings::kBytes] = 0;
 }
 

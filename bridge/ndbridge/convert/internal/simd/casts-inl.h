@@ -19,6 +19,7 @@
 #include <utility>
 
 #include "ndbridge/convert/internal/loops.h"
+#include "ndbridge/convert/internal/native_types.h"
 #include "ndbridge/convert/internal/simd/vectors-inl.h"
 #include "ndbridge/core/dtype.h"
 #include "ndbridge/core/internal/float_format.h"
@@ -26,45 +27,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace ndbridge::inline v1::internal::HWY_NAMESPACE {
 namespace {  // NOLINT(google-build-namespaces)
-
-template <class T>
-struct Complex {
-  T real;
-  T imaginary;
-};
-enum class Bool : uint8_t {};  // Any byte but 0 is true.
-
-template <class T>
-constexpr bool kIsComplex = std::is_class_v<T>;
-
-// Whether `T` holds the elements of `row`.
-template <class T>
-constexpr bool Holds(const DTypeInfo& row) {
-  constexpr DTypeKind kKind = std::is_same_v<T, Bool> ? DTypeKind::kBool
-                              : kIsComplex<T>         ? DTypeKind::kComplex
-                              : std::is_floating_point_v<T> ? DTypeKind::kFloat
-                              : std::is_signed_v<T> ? DTypeKind::kSigned
-                                                    : DTypeKind::kUnsigned;
-  return row.kind == kKind && row.bits == 8 * sizeof(T);
-}
-
-template <class... Types>
-struct TypeList {
-  static constexpr bool AnyHolds(const DTypeInfo& row) {
-    return (Holds<Types>(row) || ...);
-  }
-
-  template <class Visitor>
-  static HWY_INLINE Step Visit(const DTypeInfo& row, Visitor visit) {
-    Step step = nullptr;
-    static_cast<void>(
-        ((Holds<Types>(row) && (step = visit(Types()), true)) || ...));
-    return step;
-  }
-};
-using NativeTypes = TypeList<Bool, int8_t, int16_t, int32_t, int64_t, uint8_t,
-                             uint16_t, uint32_t, uint64_t, float, double,
-                             Complex<float>, Complex<double>>;
 
 // A number is converted as a C++ type, as a narrow or a wide float, as a
 // sub-byte integer in a byte, or as two of those.
@@ -87,20 +49,14 @@ static_assert(
                         }),
     "a dtype has no loops: give its row a format or a part, or write them");
 
-// Calls `visit` with a value of the C++ type for `dtype`, if there is one.
-template <class Visitor>
-HWY_INLINE Step WithType(DType dtype, Visitor visit) {
-  return NativeTypes::Visit(Info(dtype), visit);
-}
-
 template <class From, class To>
 bool Cast(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
           size_t count, const StepParameters& /*parameters*/) {
-  using Raw = std::conditional_t<std::is_same_v<From, Bool>, uint8_t, From>;
+  using Raw = std::conditional_t<std::is_same_v<From, BoolByte>, uint8_t, From>;
   Raw outside = 0;
   for (size_t i = 0; i < count; ++i) {
     Raw value = In<Raw>(source)[i].value;
-    if constexpr (std::is_same_v<From, Bool>) value = value != 0;
+    if constexpr (std::is_same_v<From, BoolByte>) value = value != 0;
     if constexpr (kIsComplex<To>) {
       using Part = decltype(To::real);
       Out<Part>(destination)[2 * i].value = static_cast<Part>(value);
@@ -116,9 +72,9 @@ bool Cast(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
 }
 
 Step FindCast(DType from, DType to) {
-  return WithType(from, [to]<class From>(From) HWY_ATTR {
-    return WithType(to, []<class To>(To) HWY_ATTR -> Step {
-      if constexpr (std::is_same_v<From, To> || std::is_same_v<To, Bool> ||
+  return NativeTypes::Visit(from, [to]<class From>(From) HWY_ATTR {
+    return NativeTypes::Visit(to, []<class To>(To) HWY_ATTR -> Step {
+      if constexpr (std::is_same_v<From, To> || std::is_same_v<To, BoolByte> ||
                     kIsComplex<From> ||
                     (std::is_floating_point_v<From> &&
                      std::is_integral_v<To>)) {
@@ -152,7 +108,7 @@ bool ToOddFloat(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
 }
 
 Step FindToOddFloat(DType from) {
-  return WithType(from, []<class From>(From) HWY_ATTR -> Step {
+  return NativeTypes::Visit(from, []<class From>(From) HWY_ATTR -> Step {
     if constexpr (kIsComplex<From> || std::is_same_v<From, float>) {
       return nullptr;
     } else if constexpr (sizeof(From) < 4) {
@@ -269,7 +225,7 @@ concept QuantizedStorage =
 
 Step FindQuantize(DType to) {
   if (to == DType::kFloat32) return ScaleFloats<true>;
-  return WithType(to, []<class To>(To) HWY_ATTR -> Step {
+  return NativeTypes::Visit(to, []<class To>(To) HWY_ATTR -> Step {
     if constexpr (QuantizedStorage<To>) return Quantize<To>;
     return nullptr;
   });
@@ -277,7 +233,7 @@ Step FindQuantize(DType to) {
 
 Step FindDequantize(DType from) {
   if (from == DType::kFloat32) return ScaleFloats<false>;
-  return WithType(from, []<class From>(From) HWY_ATTR -> Step {
+  return NativeTypes::Visit(from, []<class From>(From) HWY_ATTR -> Step {
     if constexpr (QuantizedStorage<From>) return Dequantize<From>;
     return nullptr;
   });
@@ -314,14 +270,15 @@ bool Round(const char* HWY_RESTRICT source, char* HWY_RESTRICT destination,
 }
 
 Step FindRound(DType from, DType to, bool truncate) {
-  return WithType(to, [from, truncate]<class To>(To) HWY_ATTR -> Step {
-    if constexpr (std::is_integral_v<To>) {
-      if (from == DType::kFloat32)
-        return truncate ? Round<float, To, true> : Round<float, To, false>;
-      return truncate ? Round<double, To, true> : Round<double, To, false>;
-    }
-    return nullptr;
-  });
+  return NativeTypes::Visit(
+      to, [from, truncate]<class To>(To) HWY_ATTR -> Step {
+        if constexpr (std::is_integral_v<To>) {
+          if (from == DType::kFloat32)
+            return truncate ? Round<float, To, true> : Round<float, To, false>;
+          return truncate ? Round<double, To, true> : Round<double, To, false>;
+        }
+        return nullptr;
+      });
 }
 
 constexpr Loops WithCasts(Loops loops) {
