@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import matplotlib.pyplot as plt
 import ml_dtypes
 import ndbridge as nb
 import numpy as np
 import torch
-from harness import Row, instruction_sets, per_call, race
+from charts import draw_bars
+from harness import Row, instruction_sets, mark, per_call, race
 
 sys.path += [str(Path(__file__).parents[1] / "tests" / f) for f in ("peers", "python")]
 import block_oracles as oracles
@@ -129,10 +129,6 @@ def compressed_entry() -> Entry:
     return "grouped_uint, W4A16", blocks, "compressed-tensors", decode, None, None
 
 
-def mark(ratio: float, holds: bool) -> str:
-    return f"{ratio:.2f}" if holds else f"**{ratio:.2f}**"
-
-
 def costs(entry: Entry) -> dict[str, float]:
     """Times over that of memcpy, with the instruction set that is in use."""
     _, blocks, rival, decode, encode, ours = entry
@@ -181,22 +177,6 @@ def row(entry: Entry, by_set: dict[str, dict[str, float]]) -> Row:
     return [*cells, " / ".join(encoding), f"{min(cost['rival'] for cost in runs):.1f}"]
 
 
-def draw(results: dict[str, dict[str, float]], path: Path) -> None:
-    figure, axes = plt.subplots(figsize=(8, 9), layout="constrained")
-    places = np.arange(len(results))
-    bars = [("float32", "ndbridge", "C0", -0.2), ("decode", "Rival", "0.7", 0.2)]
-    for key, label, color, shift in bars:
-        times = [cost[key] for cost in results.values()]
-        axes.barh(places + shift, times, 0.4, label=label, color=color)
-    axes.set_yticks(places, list(results))
-    axes.set_xscale("log")
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.set_xlabel("Time to decode to float32, over memcpy's; shorter is faster")
-    axes.set_ylim(len(results), -1)
-    axes.legend()
-    figure.savefig(path, dpi=80)
-
-
 def measure(chart: Path | None = None) -> list[Row]:
     """The header, and then the rows."""
     warnings.simplefilter("ignore")
@@ -206,8 +186,15 @@ def measure(chart: Path | None = None) -> list[Row]:
     sets = list(instruction_sets())
     runs = [{name: costs(entry) for name in instruction_sets()} for entry in entries]
     if chart:
-        pairs = zip(entries, runs, strict=True)
-        draw({entry[0]: run[sets[0]] for entry, run in pairs}, chart)
+        results = {
+            entry[0]: {
+                "ndbridge": run[sets[0]]["float32"],
+                "Rival": run[sets[0]]["decode"],
+            }
+            for entry, run in zip(entries, runs, strict=True)
+        }
+        colors = {"ndbridge": "C0", "Rival": "0.7"}
+        draw_bars(results, colors, "Time to decode to float32, over memcpy's", chart)
     header: Row = [
         "Format",
         *(f"{name}: to float32 / bfloat16 / float16" for name in sets),

@@ -3,12 +3,12 @@
 import warnings
 from pathlib import Path
 
-import matplotlib.pyplot as plt
-import numpy as np
+from charts import draw_bars
 from copies import SIZES, Case, all_ratios
-from harness import Row, instruction_sets
+from harness import Row, instruction_sets, mark
 
 PEERS = ("NumPy", "torch", "JAX")
+COLORS = {"ndbridge": "C0", "NumPy": "0.8", "torch": "0.6", "JAX": "0.4"}
 Sizes = list[dict[str, float]]
 
 
@@ -33,28 +33,10 @@ def holds(case: Case, size: str, times: dict[str, float], run: str) -> bool:
 def cells(case: Case, sizes: Sizes, run: str) -> tuple[str, str]:
     """Ours, bold where it misses a target, and the best peer's."""
     ours = [
-        ("{:.2f}" if holds(case, size, times, run) else "**{:.2f}**").format(
-            times["ndbridge"]
-        )
+        mark(times["ndbridge"], holds(case, size, times, run))
         for size, times in zip(SIZES, sizes, strict=True)
     ]
     return " / ".join(ours), " / ".join(f"{best_peer(times):.2f}" for times in sizes)
-
-
-def draw(results: dict[Case, Sizes], path: Path) -> None:
-    figure, axes = plt.subplots(figsize=(8, 8), layout="constrained")
-    places = np.arange(len(results))
-    colors = {"ndbridge": "C0", "NumPy": "0.8", "torch": "0.6", "JAX": "0.4"}
-    for index, (name, color) in enumerate(colors.items()):
-        times = [sizes[1].get(name, np.nan) for sizes in results.values()]
-        axes.barh(places + 0.2 * index - 0.3, times, 0.2, label=name, color=color)
-    axes.set_yticks(places, [case.title for case in results])
-    axes.set_xscale("log")
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.set_xlabel("Time over memcpy's; 4 MiB, one thread; shorter is faster")
-    axes.invert_yaxis()
-    axes.legend()
-    figure.savefig(path, dpi=80)
 
 
 def measure(chart: Path | None = None) -> list[Row]:
@@ -63,7 +45,8 @@ def measure(chart: Path | None = None) -> list[Row]:
     single = {name: dict(all_ratios(1)) for name in instruction_sets()}
     best = next(iter(single))
     if chart:
-        draw(single[best], chart)
+        results = {case.title: sizes[1] for case, sizes in single[best].items()}
+        draw_bars(results, COLORS, "Time over memcpy's; 4 MiB, one thread", chart)
     rows: list[Row] = [
         ["Copy", *single, "Best peer", "Two threads", "Best peer on two"]
     ]

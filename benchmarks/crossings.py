@@ -8,16 +8,11 @@ import bench_ndbridge as ours
 import bench_pybind11 as pybind11
 import ml_dtypes
 import numpy as np
-from harness import Row, at_most, listed, per_call, race
-
-ROUNDS = 3000
+from harness import Row, floor_row, per_call
 
 
 def row(title: str, limit: float, **timers: Callable[[], float]) -> Row:
-    times = race(timers, ROUNDS)
-    mine = times.pop("ndbridge")
-    result = at_most(mine.best / times["floor"].best, limit, "floor")
-    return [f"`ndbridge.h`: {title}", mine, listed(times), result]
+    return floor_row(f"`ndbridge.h`: {title}", limit, timers, 3000)
 
 
 def measure() -> list[Row]:

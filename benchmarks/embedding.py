@@ -5,7 +5,7 @@ from pathlib import Path
 
 import bench_ndbridge
 import numpy as np
-from harness import Row, Timing, at_most, faster, listed
+from harness import Row, Timing, at_most, faster, lag_row, lead_row, listed
 
 
 def measure() -> list[Row]:
@@ -17,20 +17,10 @@ def measure() -> list[Row]:
     kept, table, header, host, holding, releasing = rest
 
     def lead(title: str, ours: Timing) -> Row:
-        return [
-            title,
-            ours,
-            wrapper,
-            faster(wrapper.best / ours.best, 10, "pybind11's `std::function`"),
-        ]
+        return lead_row(title, ours, wrapper, "pybind11's `std::function`", 10)
 
     def lag(title: str, ours: Timing, limit: float | None) -> Row:
-        return [
-            title,
-            ours,
-            "",
-            at_most(ours.best / function.best, limit, "`ndbridge::Function`"),
-        ]
+        return lag_row(title, ours, function, "`ndbridge::Function`", limit)
 
     return [
         [

@@ -72,6 +72,11 @@ def missed(so: bool) -> str:
     return ", **missed**" if so else ""
 
 
+def mark(figure: float, met: bool) -> str:
+    """Bold if it misses its target."""
+    return f"{figure:.2f}" if met else f"**{figure:.2f}**"
+
+
 def at_most(ratio: float, limit: float | None, what: str) -> str:
     if limit is None:
         return f"{ratio:.2f}x {what}"
@@ -91,6 +96,23 @@ def statement(code: str, number: int = 1000, **names: object) -> Callable[[], fl
     return lambda: timer.timeit(number) / number * 1e9
 
 
+def lead_row(
+    title: str,
+    ours: Timing,
+    theirs: Timing,
+    name: str,
+    least: float | None,
+    digits: int = 1,
+) -> Row:
+    return [title, ours, theirs, faster(theirs.best / ours.best, least, name, digits)]
+
+
+def lag_row(
+    title: str, ours: Timing, theirs: Timing, name: str, most: float | None
+) -> Row:
+    return [title, ours, theirs, at_most(ours.best / theirs.best, most, name)]
+
+
 def row(
     title: str,
     ours: Callable[[], float],
@@ -102,9 +124,21 @@ def row(
     """`target` is the least lead over the fastest rival, or else the most lag."""
     times = race({"ours": ours, **rivals}, rounds)
     name = min(rivals, key=lambda rival: times[rival].best)
-    ratio = times["ours"].best / times[name].best
-    result = faster(1 / ratio, target, name) if lead else at_most(ratio, target, name)
-    return [title, times["ours"], times[name], result]
+    make = lead_row if lead else lag_row
+    return make(title, times["ours"], times[name], name, target)
+
+
+def floor_row(
+    title: str,
+    most: float | None,
+    timers: Mapping[str, Callable[[], float]],
+    rounds: int,
+) -> Row:
+    """Compares the timer "ndbridge" with "floor", and lists the others."""
+    times = race(timers, rounds)
+    ours = times.pop("ndbridge")
+    result = at_most(ours.best / times["floor"].best, most, "floor")
+    return [title, ours, listed(times), result]
 
 
 def listed(times: Mapping[str, object]) -> str:

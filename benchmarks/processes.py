@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import ndbridge as nb
 import numpy as np
 import torch
 import torch.multiprocessing
-from harness import Row, Timing, at_most, duration, faster, race
+from harness import Row, Timing, faster, lag_row, lead_row, race
 
 SIZES = {"1 KiB": 1 << 8, "64 MiB": 1 << 24}
 
@@ -80,45 +81,26 @@ def measure() -> list[Row]:
     rounds = np.array(output.split()).astype(float).reshape(-1, 14)
     # Where the system happens to place two processes decides a round's time, so
     # these compare the medians.
-    times = np.median(rounds, axis=0) * 1e3
+    times = [Timing(time, time) for time in np.median(rounds, axis=0) * 1e3]
     bare, small, limited, small_shared, large_shared, copied, text = times[:7]
     late_bare, late, crowd_bare, crowd, one, two, idle = times[7:]
-    small_pool, large_pool = (timing.median for timing in through_an_executor())
+    small_pool, large_pool = (Timing(t.median, t.median) for t in through_an_executor())
     pool = "`ProcessPoolExecutor`"
 
-    def lead(
-        title: str, ours: float, theirs: float, name: str, target: float | None
-    ) -> Row:
-        return [
-            title,
-            duration(ours),
-            duration(theirs),
-            faster(theirs / ours, target, name, 2),
-        ]
-
-    def lag(
-        title: str, ours: float, theirs: float, name: str, target: float | None
-    ) -> Row:
-        return [
-            title,
-            duration(ours),
-            duration(theirs),
-            at_most(ours / theirs, target, name),
-        ]
-
+    lead = partial(lead_row, digits=2)
     return [
         lead("A `Worker` call with 1 KiB", small, bare, "a byte over a socket", 2.5),
         lead("the same", small, small_pool, pool, None),
-        lag("the same with a deadline", limited, small, "without", 1.1),
-        lag("the same after a pause of 1 ms", late, late_bare, "the socket", 2),
-        lag(
+        lag_row("the same with a deadline", limited, small, "without", 1.1),
+        lag_row("the same after a pause of 1 ms", late, late_bare, "the socket", 2),
+        lag_row(
             "the same with four busy workers for each core",
             crowd,
             crowd_bare,
             "the sockets",
             2,
         ),
-        lag(
+        lag_row(
             "A call with 64 MiB in shared memory",
             large_shared,
             small_shared,
@@ -126,11 +108,11 @@ def measure() -> list[Row]:
             2,
         ),
         lead("A call with 64 MiB that must be copied", copied, large_pool, pool, None),
-        ["A call with a string of 8 MiB", duration(text), "", ""],
+        ["A call with a string of 8 MiB", text, "", ""],
         lead("A script that the GIL binds, on two workers", two, one, "one", 1.8),
         [
             "CPU time of an idle worker and its host, each second",
-            duration(idle),
+            idle,
             "",
             "target 0",
         ],

@@ -8,18 +8,15 @@ import bench_ndb as ours
 import bench_split as split
 import numpy as np
 import tvm_ffi
-from harness import Row, at_most, listed, per_call, race
+from harness import Row, floor_row, per_call
 
-COLUMNS = ("`ndb.h`", "floor", "nanobind", "tvm-ffi")
+COLUMNS = ("ndbridge", "floor", "nanobind", "tvm-ffi")
 
 
 def row(title: str, limit: float | None, *timers: Callable[[], float] | None) -> Row:
     named = zip(COLUMNS, timers, strict=True)
-    times = race({column: timer for column, timer in named if timer}, 1500)
-    mine = times.pop(COLUMNS[0])
-    ratio = mine.best / times["floor"].best
-    result = at_most(ratio, limit, "floor")
-    return [f"`ndb.h`: {title}", mine, listed(times), result]
+    given = {column: timer for column, timer in named if timer}
+    return floor_row(f"`ndb.h`: {title}", limit, given, 1500)
 
 
 def measure() -> list[Row]:
