@@ -126,6 +126,10 @@ get_peers() {
   once build/envs/peers/.stamp make_peers
 }
 
+make_nvcc() { make_env build/envs/nvcc cuda-nvcc-impl; }
+
+get_nvcc() { once build/envs/nvcc/.stamp make_nvcc; }
+
 get_numpy() { once build/envs/numpy.stamp make_numpy; }
 
 set_up() {

@@ -1,7 +1,6 @@
 """An operator that nvcc compiles. Its kernels need a real GPU."""
 
 import importlib.util
-import shutil
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -17,8 +16,6 @@ on_a_gpu = pytest.mark.skipif(cu.IS_DOUBLE, reason="kernels need a real GPU")
 
 @pytest.fixture(scope="module")
 def gated(tmp_path_factory):
-    if not shutil.which("nvcc"):
-        pytest.skip("needs nvcc")
     built = tmp_path_factory.mktemp("nvcc") / "gated.so"
     options = [
         "-O2",
