@@ -184,9 +184,9 @@ def test_any_layout_is_copied_shared_and_pickled(code, data):
     assert_same(nb.to_numpy(array, order="C", copy=True), clean(array))
     assert_same(nb.as_tensor(array, shared=True).numpy(), clean(array))
     assert_same(pickle.loads(pickle.dumps(nb.as_tensor(array))).numpy(), clean(array))
-    with np.errstate(all="ignore"):
-        expected = native(array).astype("c16")
-    assert np.array_equal(nb.to_numpy(array, dtype="c16"), expected, equal_nan=True)
+    found = nb.to_numpy(array, dtype="c16")
+    with np.errstate(all="ignore"):  # Even comparing a signalling NaN warns.
+        assert np.array_equal(found, native(array).astype("c16"), equal_nan=True)
 
 
 @each_code
