@@ -76,17 +76,18 @@ TEST(Replacement, AtAMemoryLimitDoesNotLoopOrCountSharedTensors) {
   ASSERT_GT(fresh, 1 << 20);
   const Function grow = Served(worker, "grow");
   for (int i = 0; i < 100; ++i) ASSERT_EQ(As<int64_t>(grow(0)), first);
-  // Only Linux surely tells the two apart, and a sanitizer shadows both.
-  if (NDBRIDGE_LINUX && std::string(WORKER_PRELOAD).empty()) {
-    Must(Served(worker, "fill")(Filled(fresh / 2, 0, /*shared=*/true)));
-    EXPECT_LT(internal::OwnResidentBytes(first), fresh + fresh / 2);
-  }
   EXPECT_EQ(As<int64_t>(grow(fresh >> 20)), first);
   EXPECT_TRUE(Eventually([&] { return worker.health().replaced == 1; }));
   EXPECT_NE(As<int64_t>(grow(0)), first);
 
-  const Worker roomy = NewWorker({.max_memory = 8 * fresh});
+  const Worker roomy = NewWorker({.max_memory = 5 * fresh});
   const int64_t id = roomy.process_id();
+  // Only Linux surely tells the two apart, and a sanitizer shadows both.
+  if (NDBRIDGE_LINUX && std::string(WORKER_PRELOAD).empty()) {
+    const Tensor over_the_limit = Filled(5 * fresh / 4, 0, /*shared=*/true);
+    EXPECT_EQ(As<int64_t>(Served(roomy, "fill")(over_the_limit)), id);
+    EXPECT_LT(internal::OwnResidentBytes(id), 5 * fresh);
+  }
   EXPECT_EQ(As<int64_t>(Served(roomy, "grow")(fresh >> 20)), id);
   EXPECT_EQ(As<int64_t>(Served(roomy, "grow")(0)), id);
   EXPECT_EQ(worker.health().restarts + roomy.health().replaced, 0);
