@@ -104,6 +104,9 @@ def test_a_module_from_elsewhere_is_not_taken_for_a_namesake(host, tmp_path, way
 def test_a_module_that_is_loaded_by_hand_is_reloaded_and_stays_apart(host, tmp_path):
     source = """
         import importlib.util, os, sys
+        for _ in range(10_000):  # The dict is rebuilt, with the older key first.
+            sys.modules["passing"] = sys
+            del sys.modules["passing"]
         if "settings" not in sys.modules:
             file = os.path.join(os.path.dirname(__file__), "settings.py")
             spec = importlib.util.spec_from_file_location("settings", file)

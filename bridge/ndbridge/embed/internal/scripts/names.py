@@ -24,6 +24,10 @@ def top_of(name: str) -> str:
     return name.partition(".")[0]
 
 
+class PlainOnly(str):
+    """Looks up the plain key of its spelling, and never a `Name`."""
+
+
 class Name(str):
     """A key for a module of version `number`, or for an installed one if that is 0.
 
@@ -48,7 +52,7 @@ class Name(str):
     __hash__ = str.__hash__
 
     def __eq__(self, other: Any) -> bool:
-        if str.__eq__(self, other) is not True:
+        if str.__eq__(self, other) is not True or type(other) is PlainOnly:
             return False
         if type(other) is type(self):
             return bool(self.number == other.number)
@@ -83,8 +87,8 @@ def set_aside(key: Name, module: Any) -> None:
     """Replaces the plain key of `module` with `key`. Other threads see no change."""
     key.hidden_from = threading.get_ident()
     sys.modules[key] = module
-    sys.modules.pop(str(key), None)
     key.hidden_from = 0
+    sys.modules.pop(PlainOnly(key), None)
 
 
 def plain_keys() -> dict[str, Any]:
