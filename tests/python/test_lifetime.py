@@ -317,7 +317,8 @@ def other_build(tmp_path_factory):
         *Path("/usr/bin").glob(name),
         *Path.home().glob(f".pyenv/versions/*/bin/{name}"),
         *Path.home().glob(f".local/share/uv/python/*/bin/{name}"),
-        *ROOT.glob(f"build/envs/*/bin/{name}"),
+        *ROOT.glob(f"build/envs/3.*/bin/{name}"),
+        *ROOT.glob(f"build/envs/peers/bin/{name}"),
     ]
     for python in candidates:
         flags, version, base = launch(python, "-I", "-c", DESCRIBE)[1].splitlines()
