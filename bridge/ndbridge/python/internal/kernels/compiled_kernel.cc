@@ -7,6 +7,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "ndbridge/core/internal/errors.h"
+#include "ndbridge/python/errors.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/kernels/call.h"
 
