@@ -19,7 +19,7 @@ from .names import (
     Filing,
     Name,
     PrivatePackage,
-    plain_keys,
+    plain_modules,
     set_aside,
     split,
     top_of,
@@ -214,9 +214,8 @@ class Record:
                 return
             folder.names.add(name)
             if name not in self.holders and name in sys.modules:
-                for loaded, module in plain_keys().items():
-                    if top_of(loaded) == name:
-                        self.set_aside_installed(loaded, module)
+                for loaded, module in plain_modules({name}).items():
+                    self.set_aside_installed(loaded, module)
             self.holders.setdefault(name, []).append(folder)
 
     def set_aside_installed(self, name: str, module: Any) -> None:
@@ -230,9 +229,9 @@ class Record:
         """Gives keys to the modules that a script has put in `sys.modules` itself."""
         folder = version.folder
         with self.lock:
-            for name, module in plain_keys().items():
+            for name, module in plain_modules(self.holders).items():
                 top = top_of(name)
-                if top not in self.holders or top in self.host_modules:
+                if top in self.host_modules:
                     continue
                 # This does not make a lazy module load.
                 is_module = issubclass(type(module), ModuleType)

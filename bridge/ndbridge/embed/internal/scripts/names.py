@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from types import ModuleType
@@ -91,8 +92,15 @@ def set_aside(key: Name, module: Any) -> None:
     sys.modules.pop(PlainOnly(key), None)
 
 
-def plain_keys() -> dict[str, Any]:
-    return {n: module for n, module in sys.modules.copy().items() if type(n) is str}
+def plain_modules(tops: Container[str]) -> dict[str, Any]:
+    """What `sys.modules` has under plain keys with those top-level names."""
+    found = {}
+    # A copy of the dict could merge a plain key with a Name that equals it.
+    for name in list(sys.modules):
+        if type(name) is str and top_of(name) in tops:
+            with suppress(KeyError):  # Another thread has removed it.
+                found[name] = sys.modules[PlainOnly(name)]
+    return found
 
 
 class Filing:
