@@ -1,5 +1,8 @@
 """What is particular to each framework but torch."""
 
+import sys
+from pathlib import Path
+
 import ml_dtypes as md
 import ndbridge as nb
 import numpy as np
@@ -120,7 +123,9 @@ def test_tensorflows_other_types():
 
 
 def test_a_host_gets_torch_and_jax_results_without_a_copy():
-    run_host("Peers.ResultsComeBackWithoutACopy")
+    # conda's torch needs conda's C++ library, and this is the manual's advice.
+    libraries = str(Path(sys.base_prefix, "lib"))
+    run_host("Peers.ResultsComeBackWithoutACopy", LD_LIBRARY_PATH=libraries)
 
 
 def test_a_pillow_image():
