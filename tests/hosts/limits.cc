@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "ndbridge/embed/host_functions.h"
 #include "ndbridge/embed/script.h"
 #include "ndbridge/python/callback.h"
