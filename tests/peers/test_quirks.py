@@ -123,9 +123,11 @@ def test_tensorflows_other_types():
 
 
 def test_a_host_gets_torch_and_jax_results_without_a_copy():
-    # conda's torch needs conda's C++ library, and this is the manual's advice.
-    libraries = str(Path(sys.base_prefix, "lib"))
-    run_host("Peers.ResultsComeBackWithoutACopy", LD_LIBRARY_PATH=libraries)
+    variables = {}
+    if any(Path(sys.base_prefix).glob("conda-meta/pytorch-*.json")):
+        # conda's torch needs conda's C++ library, and this is the manual's advice.
+        variables["LD_LIBRARY_PATH"] = str(Path(sys.base_prefix, "lib"))
+    run_host("Peers.ResultsComeBackWithoutACopy", **variables)
 
 
 def test_a_pillow_image():
