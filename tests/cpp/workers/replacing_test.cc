@@ -80,13 +80,18 @@ TEST(Replacement, AtAMemoryLimitDoesNotLoopOrCountSharedTensors) {
   EXPECT_TRUE(Eventually([&] { return worker.health().replaced == 1; }));
   EXPECT_NE(As<int64_t>(grow(0)), first);
 
-  const Worker roomy = NewWorker({.max_memory = 5 * fresh});
+  // ThreadSanitizer makes the growth below several times as large.
+  const Worker roomy = NewWorker({.max_memory = 8 * fresh});
   const int64_t id = roomy.process_id();
   // Only Linux surely tells the two apart, and a sanitizer shadows both.
   if (NDBRIDGE_LINUX && std::string(WORKER_PRELOAD).empty()) {
-    const Tensor over_the_limit = Filled(5 * fresh / 4, 0, /*shared=*/true);
-    EXPECT_EQ(As<int64_t>(Served(roomy, "fill")(over_the_limit)), id);
-    EXPECT_LT(internal::OwnResidentBytes(id), 5 * fresh);
+    const Function fill = Served(roomy, "fill");
+    EXPECT_EQ(As<int64_t>(fill(Filled(1, 0, false))),
+              id);  // This imports NumPy.
+    const int64_t before = internal::OwnResidentBytes(id);
+    const Tensor over_the_limit = Filled(2 * fresh, 0, /*shared=*/true);
+    EXPECT_EQ(As<int64_t>(fill(over_the_limit)), id);
+    EXPECT_LT(internal::OwnResidentBytes(id) - before, fresh / 2);
   }
   EXPECT_EQ(As<int64_t>(Served(roomy, "grow")(fresh >> 20)), id);
   EXPECT_EQ(As<int64_t>(Served(roomy, "grow")(0)), id);
