@@ -8,7 +8,10 @@
 #include <utility>
 
 #include "ndbridge/core/internal/fault_points.h"
+#include "ndbridge/core/internal/no_memory.h"
+#include "ndbridge/core/internal/status_macros.h"
 #include "ndbridge/platform/internal/process.h"
+#include "ndbridge/python/internal/cpython/exceptions.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
 #include "ndbridge/python/internal/cpython/spare_thread_state.h"
@@ -213,6 +216,25 @@ bool AwaitOthers(ReleaseQueue& queue, Mark end, DrainScope scope) {
   return true;
 }
 
+#ifdef Py_GIL_DISABLED
+// When another thread drops the last reference to an object, Python may leave
+// its end to the thread that made it, which sees to that in its next bytecode.
+void EndObjectsLeftToThisThread() {
+  if (!HoldsGil()) return;
+  ReleaseNode node = {};
+  node.run = [](ReleaseNode*) {
+    PassOnInterrupt(CatchNoMemory([]() -> absl::Status {
+      NDBRIDGE_ASSIGN_OR_RETURN(const PyRef names, Checked(PyDict_New()));
+      return Checked(PyRun_String("0", Py_eval_input, names.get(), names.get()))
+          .status();
+    }));
+  };
+  RunNow(&node);
+}
+#else
+void EndObjectsLeftToThisThread() {}
+#endif
+
 // Changes when a release may have led to another.
 uint64_t CountKnockOns(DrainScope scope) {
   uint64_t count = knock_on_pushes;
@@ -245,6 +267,7 @@ int64_t Drain(DrainScope scope) {
     }
     // A stuck release may be why the exit gave up on a queue's threads.
     if (!reaper.abandoned() && !AwaitOthers(cache, end, scope)) return -1;
+    EndObjectsLeftToThisThread();
     if (scope >= DrainScope::kAll && !blocking_threads.abandoned()) {
       count += blocking_count;
       if (!AwaitOthers(blocking, blocking_end, scope)) return -1;
