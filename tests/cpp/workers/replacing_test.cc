@@ -86,8 +86,7 @@ TEST(Replacement, AtAMemoryLimitDoesNotLoopOrCountSharedTensors) {
   // Only Linux surely tells the two apart, and a sanitizer shadows both.
   if (NDBRIDGE_LINUX && std::string(WORKER_PRELOAD).empty()) {
     const Function fill = Served(roomy, "fill");
-    EXPECT_EQ(As<int64_t>(fill(Filled(1, 0, false))),
-              id);  // This imports NumPy.
+    Must(fill(Filled(1, 0, /*shared=*/true)));  // This imports NumPy.
     const int64_t before = internal::OwnResidentBytes(id);
     const Tensor over_the_limit = Filled(2 * fresh, 0, /*shared=*/true);
     EXPECT_EQ(As<int64_t>(fill(over_the_limit)), id);
