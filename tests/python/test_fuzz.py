@@ -17,7 +17,7 @@ from dlpack_structs import PADDED, Versioned
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from ndbridge import _pickle
-from support import PLAIN, assert_same, random_array
+from support import PLAIN, assert_same, native, random_array
 
 FUZZ = int(os.environ.get("NDBRIDGE_FUZZ", "0"))
 fuzz = settings(max_examples=FUZZ or 150, derandomize=not FUZZ)
@@ -63,6 +63,14 @@ def is_readable(tensor):
     return tensor.device == "cpu" and inside and tensor.nbytes < 1 << 16
 
 
+def without_padding(array):
+    """A copy clears the six unused bytes of x86's long double."""
+    array = native(array)
+    if array.dtype.char in "gG" and np.finfo(array.dtype).nmant == 63:
+        array.reshape(-1).view("u1").reshape(-1, 16)[:, 10:] = 0
+    return array
+
+
 def exercise(tensor):
     assert all(length >= 0 for length in tensor.shape)
     assert tensor.nbytes >= 0
@@ -75,7 +83,7 @@ def exercise(tensor):
         return
     dense = nb.to_numpy(tensor, order="C", copy=True)
     if not tensor.packed:
-        assert_same(dense, tensor.numpy())
+        assert_same(dense, without_padding(tensor.numpy()))
     assert_same(pickle.loads(pickle.dumps(tensor)).numpy(), dense)
 
 
@@ -209,6 +217,7 @@ def interfaces(draw, *extra):
         "data": (MIDDLE, False),
     }
 )
+@example({"version": 3, "shape": (), "typestr": "f16", "data": (MIDDLE, False)})
 def test_array_interfaces(fields):
     if "S" in str(fields["typestr"]) or "U" in str(fields["typestr"]):
         fields["shape"], fields["strides"] = (0,), None  # Text is read at once.
