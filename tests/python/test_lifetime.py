@@ -117,6 +117,22 @@ def main(): pass
     assert hosted(source, *words) == (0, "(7,)\n", "")
 
 
+def test_the_end_on_a_hosts_thread_may_give_up_the_gil_and_take_it_again(hosted):
+    source = """
+import atexit, ctypes, os, sqlite3, threading, time
+local = threading.local()
+class Last:
+    def __del__(self, sleep=time.sleep, again=ctypes.CFUNCTYPE(None), write=os.write):
+        sleep(0.01)
+        again(lambda: write(1, b"last"))()
+def main():
+    global last
+    local.db, last = sqlite3.connect(":memory:"), Last()
+    atexit.register(lambda: print(local.db.execute("select 7").fetchone(), flush=True))
+"""
+    assert hosted(source) == (0, "(7,)\nlast", "")
+
+
 def test_closed_pipes_are_errors_and_children_get_pythons_signals(hosted):
     need("signal masks")
     source = """

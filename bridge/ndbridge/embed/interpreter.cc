@@ -33,6 +33,7 @@ namespace {
 
 constexpr char kEndingSource[] = {
 #include "ending_py.inc"
+#include "ndbridge/python/internal/cpython/private_api.h"
     0};
 constinit EmbeddedFile ending_py(kEndingSource);
 
@@ -116,6 +117,7 @@ class MainThread : public std::enable_shared_from_this<MainThread> {
     if (outcome_.get() == Outcome::kLeftToHost) {
       if (std::exchange(host_is_ending_, true)) return InsideCallError();
       PyGILState_Ensure();
+      PrepareToEndInPlaceOf(idle_state_);
       flushed = FinishEnding();
       host_has_ended_.set_value();
     }
@@ -179,7 +181,7 @@ class MainThread : public std::enable_shared_from_this<MainThread> {
       return stopped_.set_value(FinishEnding() ? Outcome::kEnded
                                                : Outcome::kEndedUnflushed);
     }
-    PyEval_SaveThread();
+    idle_state_ = PyEval_SaveThread();
     stopped_.set_value(Outcome::kLeftToHost);
     // Without a GIL, a thread state must not outlive its thread.
     host_has_ended_.get_future().wait();
@@ -196,6 +198,7 @@ class MainThread : public std::enable_shared_from_this<MainThread> {
   std::shared_future<std::string> threads_ = threads_found_.get_future();
   std::promise<Outcome> stopped_;
   std::shared_future<Outcome> outcome_ = stopped_.get_future();
+  PyThreadState* idle_state_ = nullptr;  // Its own, once it has left the end.
   std::promise<void> host_has_ended_;
   bool host_is_ending_ = false;
   bool stop_was_tried_ = false;

@@ -72,6 +72,20 @@ inline void DeleteStateOfEndedThread(PyThreadState* state) {
   PyThreadState_Delete(state);
 }
 
+// Prepares for Py_FinalizeEx on another thread than Python's main one, whose
+// state is `main` and must stay idle. Python 3.13 ends with that state whoever
+// calls, and frees the caller's own under it. So there the caller changes to
+// `main`, and brings its `threading.local` values along.
+inline void PrepareToEndInPlaceOf([[maybe_unused]] PyThreadState* main) {
+#if PY_MINOR_VERSION == 13
+  PyThreadState* own = PyThreadState_Get();
+  std::swap(own->threading_local_key, main->threading_local_key);
+  std::swap(own->threading_local_sentinel, main->threading_local_sentinel);
+  main->_status.bound_gilstate = 0;  // The swap then binds it to this thread.
+  PyThreadState_Swap(main);
+#endif
+}
+
 // A free-threaded Python may have turned the GIL on, and only `sys` says so. If
 // it cannot, the answer is no.
 inline bool GilIsEnabled() {
