@@ -25,6 +25,7 @@
 #include "ndbridge/python/internal/calls/gate.h"
 #include "ndbridge/python/internal/cpython/gil.h"
 #include "ndbridge/python/internal/cpython/objects.h"
+#include "ndbridge/python/internal/cpython/private_api.h"
 #include "ndbridge/worker/internal/paths.h"
 
 namespace ndbridge::inline v1 {
@@ -33,7 +34,6 @@ namespace {
 
 constexpr char kEndingSource[] = {
 #include "ending_py.inc"
-#include "ndbridge/python/internal/cpython/private_api.h"
     0};
 constinit EmbeddedFile ending_py(kEndingSource);
 
